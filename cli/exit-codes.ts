@@ -1,0 +1,13 @@
+import { ConnectionRefused, MusterError, type Problem } from "../schemas/errors.ts";
+
+export const FAILURE_EXIT_CODE = 1;
+export const USAGE_EXIT_CODE = 2;
+export const UNAVAILABLE_EXIT_CODE = 3;
+
+/** Tells a script whether trying again later could help. */
+export function exitCodeFor(problem: Problem): number {
+  const unavailable =
+    (problem instanceof MusterError && problem.code === "unavailable") ||
+    (problem instanceof ConnectionRefused && problem.reason === "unavailable");
+  return unavailable ? UNAVAILABLE_EXIT_CODE : FAILURE_EXIT_CODE;
+}

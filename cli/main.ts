@@ -1,0 +1,30 @@
+#!/usr/bin/env node
+import { createRequire } from "node:module";
+import { Command, CommanderError } from "commander";
+import { Problem } from "../schemas/errors.ts";
+import { exitCodeFor, USAGE_EXIT_CODE } from "./exit-codes.ts";
+import { remark } from "./terminal.ts";
+
+const { version } = createRequire(import.meta.url)("muster/package.json") as { version: string };
+
+// Command files only declare flags. Each action imports what it runs, so that a command loads no other's code.
+const program = new Command("muster")
+  .description("A control plane for edge hosts and the USB and serial devices plugged into them.")
+  .version(version)
+  .showHelpAfterError("Add --help to see what this command takes.")
+  .exitOverride();
+
+// A reader such as `head` may leave before the output ends.
+process.stdout.on("error", (error: NodeJS.ErrnoException) => {
+  if (error.code !== "EPIPE") throw error;
+});
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : USAGE_EXIT_CODE;
+  else if (error instanceof Problem) {
+    remark(`muster: ${error.message}`);
+    process.exitCode = exitCodeFor(error);
+  } else throw error;
+}

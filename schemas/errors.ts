@@ -1,0 +1,62 @@
+/** Every code that a reply can carry, with what it means. */
+export const errorCodes = {
+  invalid_request: "The request is malformed. The message names the field.",
+  invalid_token: "The token is unknown, expired or cancelled.",
+  token_used: "Another machine has spent the token.",
+  credential_mismatch: "The instance is already enrolled with another secret.",
+  registration_closed: "The server admits hosts by token only.",
+  revoked: "The host has been revoked.",
+  forbidden: "The caller may not do this.",
+  not_found: "No such thing exists, or it belongs to someone else.",
+  conflict: "The request contradicts the current state.",
+  lease_lost: "The lease has ended.",
+  rate_limited: "A limit was reached. Try again after `retry_after_ms`.",
+  unavailable: "The server or its database is out of reach. The request may have taken effect; repeat it.",
+} as const;
+
+export type ErrorCode = keyof typeof errorCodes;
+
+/** A failure whose message is written for a person: it names the cause and the next step, and needs no stack. */
+export class Problem extends Error {
+  override name = "Problem";
+}
+
+/** A refusal that crosses the wire. */
+export class MusterError extends Problem {
+  override name = "MusterError";
+  readonly code: ErrorCode;
+  readonly retryAfterMs: number | undefined;
+
+  constructor(code: ErrorCode, message: string, retryAfterMs?: number) {
+    super(message);
+    this.code = code;
+    this.retryAfterMs = retryAfterMs;
+  }
+}
+
+/** The CONNACK return code of each reason to refuse a connection. */
+export const connackCodes = { twin: 2, unavailable: 3, bad_credential: 4, revoked: 5 } as const;
+
+export type RefusalReason = keyof typeof connackCodes;
+
+const refusalMessages: Record<RefusalReason, string> = {
+  twin: "Another agent with this host's identity is connected.",
+  unavailable: "The server cannot reach its database. Try again shortly.",
+  bad_credential: "The server does not know this credential.",
+  revoked: "This credential has been revoked.",
+};
+
+/** A connection that the server turned away at CONNECT. */
+export class ConnectionRefused extends Problem {
+  override name = "ConnectionRefused";
+  readonly reason: RefusalReason;
+
+  constructor(reason: RefusalReason) {
+    super(refusalMessages[reason]);
+    this.reason = reason;
+  }
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

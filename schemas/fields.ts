@@ -1,0 +1,94 @@
+import { z } from "zod";
+import { limits } from "./limits.ts";
+
+/** No control characters, no half of a surrogate pair, and no trace of a failed decoding. */
+const PRINTABLE = /^[^\p{Cc}\p{Cs}\uFFFD]*$/u;
+
+export function printable(min: number, max: number): z.ZodString {
+  return z.string().min(min).max(max).regex(PRINTABLE, "must be valid Unicode text without control characters");
+}
+
+/** Text that is stored and compared as it is. BSON would turn half of a surrogate pair into other text. */
+export function opaque(min: number, max: number): z.ZodString {
+  return z
+    .string()
+    .min(min)
+    .max(max)
+    .regex(/^[^\p{Cs}]*$/u, "must be valid Unicode text");
+}
+
+export const id = z.string().regex(/^\w{1,64}$/, "must be an id: 1 to 64 letters, digits or underscores");
+export const name = printable(1, limits.nameLength);
+export const secret = opaque(32, 128);
+export const time = z.iso.datetime();
+export const identifier = z
+  .string()
+  .regex(/^[A-Za-z0-9][\w.:/-]{0,63}$/, "must be 1 to 64 letters, digits or . _ : / -, and start with no punctuation");
+
+export const labelKey = z
+  .string()
+  .max(limits.labelKeyLength)
+  .regex(/^[A-Za-z0-9][\w./-]*$/, "a label's key must be letters, digits or . _ / -, and start with no punctuation");
+export const labelValue = printable(0, limits.labelValueLength);
+
+export type Labels = Record<string, string>;
+
+/** Checks a map's keys as they were sent: zod's record would drop `__proto__` without a word. */
+export function boundedMap<Value extends z.ZodType>(
+  key: z.ZodString,
+  value: Value,
+  most: number,
+): z.ZodType<Record<string, z.output<Value>>, Record<string, z.input<Value>>> {
+  return z.preprocess(
+    (input: Record<string, z.input<Value>>, context) => {
+      if (typeof input !== "object" || input === null) return input;
+      const keys = Object.keys(input);
+      if (keys.length > most) context.addIssue(`must have at most ${most} entries`);
+      else if (keys.includes("__proto__")) context.addIssue("must not have the key __proto__");
+      return input;
+    },
+    z.record(key, value),
+  );
+}
+
+export const labels: z.ZodType<Labels, Labels> = boundedMap(labelKey, labelValue, limits.labels);
+
+export type JsonObject = Record<string, unknown>;
+
+function faultInJson(value: unknown, depth: number, refuseKey: (key: string) => boolean): string | undefined {
+  if (typeof value !== "object" || value === null) return undefined;
+  if (depth > limits.jsonDepth) return `must nest at most ${limits.jsonDepth} levels deep`;
+  for (const [key, child] of Object.entries(value)) {
+    const fault = refuseKey(key)
+      ? `must not have the key ${key.slice(0, 40)}`
+      : faultInJson(child, depth + 1, refuseKey);
+    if (fault) return fault;
+  }
+  return undefined;
+}
+
+/** Free-form data, bounded in size and depth, whose keys could never be taken for a query operator or a prototype. */
+export function jsonObject(maxBytes: number): z.ZodType<JsonObject, JsonObject> {
+  return z.preprocess(
+    (input: JsonObject, context) => {
+      const fault = faultInJson(input, 1, (key) => key === "__proto__" || key.startsWith("$"));
+      if (fault) context.addIssue(fault);
+      else if (Buffer.byteLength(JSON.stringify(input) ?? "") > maxBytes) {
+        context.addIssue(`must be at most ${maxBytes} bytes of JSON`);
+      }
+      return input;
+    },
+    z.record(z.string(), z.unknown()),
+  );
+}
+
+/** The first few faults that zod found, each behind the path of its field. Values are left out: they may be secrets. */
+export function describeFaults(error: z.ZodError): string {
+  return error.issues
+    .slice(0, 3)
+    .map((issue) => {
+      const message = issue.code === "invalid_key" ? (issue.issues[0]?.message ?? issue.message) : issue.message;
+      return issue.path.length > 0 ? `${issue.path.map(String).join(".").slice(0, 120)}: ${message}` : message;
+    })
+    .join("; ");
+}

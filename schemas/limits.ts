@@ -1,0 +1,36 @@
+const KIB = 1024;
+const MIB = 1024 * KIB;
+
+/** The bounds on what a peer can send or make the server hold. docs/limits.md explains each one. */
+export const limits = {
+  connectPacketBytes: 4 * KIB,
+  joinPacketBytes: 64 * KIB,
+  packetBytes: MIB,
+  handshakeMs: 20_000,
+  connectMs: 10_000,
+  joinConnectionMs: 60_000,
+  anonymousConnections: 8192,
+  filtersPerConnection: 256,
+  filterLength: 256,
+  unsentBytes: 16 * MIB,
+  mailboxRequests: 16_384,
+  mailboxBytes: 16 * MIB,
+  joinMailboxBytes: 128 * KIB,
+  failedJoinBurst: 200,
+  failedJoinsPerSecond: 10,
+  pendingHosts: 2000,
+  devicesPerPendingHost: 64,
+  devicesPerHost: 10_000,
+  labels: 64,
+  labelKeyLength: 63,
+  labelValueLength: 256,
+  nameLength: 128,
+  actionsPerDevice: 128,
+  metadataBytes: 8 * KIB,
+  jsonDepth: 16,
+  selectorLength: 4096,
+  selectorTerms: 32,
+  pageItems: 1000,
+  tokensPerRequest: 1000,
+  historyEntries: 20,
+} as const;

@@ -1,0 +1,114 @@
+import { z } from "zod";
+import { device, deviceState, host, hostState, token } from "../entities.ts";
+import { id, labelKey, labels, name, time } from "../fields.ts";
+import { limits } from "../limits.ts";
+import type { Operations } from "./define.ts";
+import { page, pageRequest } from "./paging.ts";
+
+const DAY_SECONDS = 86_400;
+
+export const configuredToken = z
+  .string()
+  .regex(/^[\x21-\x7e]{16,256}$/, "a token must be 16 to 256 ASCII characters without spaces");
+
+const ttlSeconds = z
+  .int()
+  .min(1)
+  .max(3660 * DAY_SECONDS)
+  .default(DAY_SECONDS);
+const tokenTerms = z.object({
+  ttl_seconds: ttlSeconds,
+  labels: labels.optional().describe("Stamped on the host, which cannot override them."),
+});
+const issuedToken = z.object({ token_id: id, token: z.string(), join: z.string(), expires_at: time });
+
+const search = pageRequest.extend({
+  selector: z.string().max(limits.selectorLength).optional(),
+  host_id: id.optional(),
+  online: z.boolean().optional(),
+});
+const reference = z.object({ reference: name.describe("An id, the start of one, or a name.") });
+const labelChange = {
+  set: labels.optional(),
+  remove: z.array(labelKey).max(limits.labels).optional().describe("Keys of labels that an operator set."),
+};
+const oneHost = z.object({ host_id: id });
+const oneDevice = z.object({ device_id: id });
+
+export const controllerOperations = {
+  "server/info": {
+    summary: "Describe the server, with a join string that carries no token.",
+    request: z.object({}),
+    result: z.object({ urls: z.array(z.string()), join: z.string(), registration: z.string() }),
+  },
+  "tokens/create": {
+    summary: "Make a one-time token. This reply is the only place where it is shown.",
+    request: tokenTerms.extend({
+      recovers: id.optional().describe("Give the machine that spends it this host's id and devices."),
+    }),
+    result: issuedToken,
+    unrepeatable: true,
+  },
+  "tokens/create-many": {
+    summary: "Make several tokens on the same terms.",
+    request: tokenTerms.extend({ count: z.int().min(1).max(limits.tokensPerRequest) }),
+    result: z.object({ items: z.array(issuedToken) }),
+    unrepeatable: true,
+  },
+  "tokens/import": {
+    summary: "Accept tokens that were made elsewhere. One that is already known keeps its terms and its state.",
+    request: z.object({
+      ttl_seconds: ttlSeconds,
+      tokens: z.array(z.object({ token: configuredToken, labels: labels.optional() })).max(limits.tokensPerRequest),
+    }),
+    result: z.object({ added: z.int(), known: z.int() }),
+  },
+  "tokens/list": { summary: "List tokens, without their secrets.", request: pageRequest, result: page(token) },
+  "tokens/resolve": { summary: "Find the one token that a prefix means.", request: reference, result: token },
+  "tokens/cancel": { summary: "End a token that is not used.", request: z.object({ token_id: id }), result: token },
+  "hosts/list": {
+    summary: "List hosts.",
+    request: search.extend({ state: hostState.optional() }),
+    result: page(host),
+  },
+  "hosts/get": { summary: "Read a host.", request: oneHost, result: host },
+  "hosts/resolve": {
+    summary: "Find the one host that a name or prefix means. A host that was never approved has no usable name.",
+    request: reference,
+    result: host,
+  },
+  "hosts/label": {
+    summary: "Set or remove an operator's labels on a host. Its devices inherit them.",
+    request: oneHost.extend(labelChange),
+    result: host,
+  },
+  "hosts/approve": { summary: "Admit a pending host.", request: oneHost, result: host },
+  "hosts/revoke": { summary: "Cut a host off for good. Its records are kept.", request: oneHost, result: host },
+  "hosts/rotate": {
+    summary: "Ask a host to replace its secret, now or when it next connects.",
+    request: oneHost,
+    result: host,
+  },
+  "devices/list": {
+    summary: "List devices.",
+    request: search.extend({ state: deviceState.optional() }),
+    result: page(device),
+  },
+  "devices/get": { summary: "Read a device.", request: oneDevice, result: device },
+  "devices/resolve": {
+    summary: "Find the one device that a name, a `host/name` pair or a prefix means.",
+    request: z.object({ reference: z.string().min(1).max(512) }),
+    result: device,
+  },
+  "devices/label": {
+    summary: "Set or remove an operator's labels on a device. They outlast re-enrollment.",
+    request: oneDevice.extend(labelChange),
+    result: device,
+  },
+  "devices/retire": {
+    summary: "Take a device out of the fleet. Its records are kept.",
+    request: oneDevice,
+    result: device,
+  },
+  "devices/restore": { summary: "Bring a retired device back.", request: oneDevice, result: device },
+} as const satisfies Operations;

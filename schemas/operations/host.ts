@@ -1,0 +1,50 @@
+import { z } from "zod";
+import { device, hostState } from "../entities.ts";
+import { id, identifier, jsonObject, labels, name, opaque, printable, secret } from "../fields.ts";
+import { limits } from "../limits.ts";
+import type { Operations } from "./define.ts";
+import { page, pageRequest } from "./paging.ts";
+
+export const deviceStatus = z.enum(["ready", "busy", "absent", "fault"]);
+
+export const hostOperations = {
+  "devices/enroll": {
+    summary: "Enroll a device, or update its description. The same reference always gets the same id.",
+    request: z.object({
+      local_ref: opaque(1, 256).describe("The host's own lasting name for the device."),
+      driver: z.object({ type: identifier, metadata: jsonObject(limits.metadataBytes).optional() }),
+      name: name.optional(),
+      labels: labels.optional(),
+      actions: z.array(identifier).max(limits.actionsPerDevice).optional(),
+    }),
+    result: z.object({ device_id: id }),
+  },
+  "devices/list": {
+    summary: "List this host's own devices.",
+    request: pageRequest,
+    result: page(device),
+  },
+  heartbeat: {
+    summary: "Report that the host is alive, and the status of all its devices. A device left out is offline.",
+    request: z.object({
+      devices: z
+        .array(z.object({ device_id: id, status: deviceStatus, fault: printable(1, 512).optional() }))
+        .max(limits.devicesPerHost),
+    }),
+    result: z.object({
+      heartbeat_ms: z.int(),
+      state: hostState,
+      rotate: z.literal(true).optional().describe("An operator has asked the host to rotate its secret."),
+    }),
+  },
+  rotate: {
+    summary: "Replace the host's secret. Save the new one first, and keep both until the reply arrives.",
+    request: z.object({ secret }),
+    result: z.object({}),
+  },
+} as const satisfies Operations;
+
+/** What the server pushes on a host's `event` topic. A client ignores types that it does not know. */
+export type HostEvent =
+  /** Send a heartbeat now: the server is probing for a twin, or the reply has news. */
+  { type: "probe" };

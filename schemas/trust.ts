@@ -1,0 +1,8 @@
+/**
+ * Every server certificate carries this name, and Muster's own clients ask for it. The CA signs nothing but Muster
+ * servers, so they work through any address, tunnel or port forward that reaches one.
+ */
+export const SERVER_NAME = "server.muster.internal";
+
+/** Named on both ends: with OpenSSL's default list a handshake costs the server over three times the CPU. */
+export const TLS_CURVES = "X25519:prime256v1";
