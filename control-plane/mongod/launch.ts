@@ -1,0 +1,115 @@
+import { closeSync, fstatSync, openSync } from "node:fs";
+import { chmod, mkdir } from "node:fs/promises";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { MongoClient } from "mongodb";
+import { Problem } from "../../schemas/errors.ts";
+import { firstError, trimLog } from "./log.ts";
+import { findProgram } from "./program.ts";
+import { type MongodSettings, USE_ANOTHER } from "./settings.ts";
+import { isListening, prepareSocket, uriOf } from "./socket.ts";
+import { spawnTethered, type Tethered, withLock } from "./tether.ts";
+import { dataVersion, recordDataVersion, unsupportedProcessor } from "./version.ts";
+
+const STOP_LIMIT_MS = 30_000;
+const START_LIMIT_MS = 300_000;
+const TRIM_EVERY_MS = 10_000;
+
+/** One run of mongod. */
+export interface Mongod {
+  socket: string;
+  ended: Tethered["ended"];
+  stop(): Promise<void>;
+}
+
+/** Starts mongod on the data in `folder`, once any earlier one has gone. Resolves when it takes connections. */
+export async function launch(folder: string, settings: MongodSettings): Promise<Mongod> {
+  await mkdir(join(folder, "data"), { recursive: true, mode: 0o700 });
+  await chmod(folder, 0o700);
+  const socket = await prepareSocket(folder);
+
+  const whileEarlierRuns = async (waitedMs: number): Promise<void> => {
+    settings.signal?.throwIfAborted();
+    if (waitedMs > 2 * STOP_LIMIT_MS) {
+      throw new Problem(
+        `An earlier mongod is still using ${folder} and does not stop. ` +
+          `End it (its process id is in ${join(folder, "data", "mongod.lock")}), then start again.`,
+      );
+    }
+    if (await isListening(socket)) await askToShutDown(socket);
+  };
+  return withLock(join(folder, "running.lock"), whileEarlierRuns, async (lock) => {
+    const madeBy = await dataVersion(folder);
+    const program = await findProgram(madeBy, settings);
+    if (!madeBy) await recordDataVersion(folder, program.version);
+    return run([program.path, ...flags(folder, socket)], { folder, socket, lock }, settings);
+  });
+}
+
+function flags(folder: string, socket: string): string[] {
+  return [
+    `--dbpath=${join(folder, "data")}`,
+    // With a path as its only address mongod opens no TCP port. --nounixsocket drops its default socket in /tmp.
+    `--bind_ip=${socket}`,
+    "--nounixsocket",
+    "--wiredTigerCacheSizeGB=0.5",
+    "--quiet",
+    "--slowms=1000",
+    "--setParameter=diagnosticDataCollectionEnabled=false",
+  ];
+}
+
+async function run(
+  command: string[],
+  { folder, socket, lock }: { folder: string; socket: string; lock: number },
+  { report, signal }: MongodSettings,
+): Promise<Mongod> {
+  const logPath = join(folder, "mongod.log");
+  await trimLog(logPath);
+  // A file, not a pipe: mongod must be able to log while this process is busy, or gone.
+  const output = openSync(logPath, "a", 0o600);
+  const logStart = fstatSync(output).size;
+  const { child, ended } = spawnTethered(command, { lock, output });
+  closeSync(output);
+
+  const trimming = setInterval(() => void trimLog(logPath), TRIM_EVERY_MS);
+  void ended.then(() => clearInterval(trimming));
+  const stop = async (): Promise<void> => {
+    child.kill("SIGTERM");
+    // Every acknowledged write is in the journal, so even this loses nothing.
+    const impatience = setTimeout(() => child.kill("SIGKILL"), STOP_LIMIT_MS);
+    await ended;
+    clearTimeout(impatience);
+  };
+  const failure = (cause: string): Problem =>
+    new Problem(`MongoDB did not start (${cause}). Its log is ${logPath}. Fix the cause, or ${USE_ANOTHER}.`);
+
+  const slow = setTimeout(() => report(`MongoDB is still starting. Its log is ${logPath}.`), 10_000);
+  const deadline = performance.now() + START_LIMIT_MS;
+  try {
+    while (!(await isListening(socket))) {
+      signal?.throwIfAborted();
+      if (performance.now() > deadline) throw failure(`no answer in ${START_LIMIT_MS / 1000} s`);
+      const outcome = await Promise.race([ended, sleep(15)]);
+      if (outcome === "SIGILL") throw unsupportedProcessor();
+      if (outcome !== undefined) throw failure((await firstError(logPath, logStart)) ?? `it ended with ${outcome}`);
+    }
+    return { socket, ended, stop };
+  } catch (error) {
+    await stop();
+    throw error;
+  } finally {
+    clearTimeout(slow);
+  }
+}
+
+/** For a mongod whose watcher was killed along with the server. Its socket names it more surely than a process id. */
+async function askToShutDown(socket: string): Promise<void> {
+  const client = new MongoClient(uriOf(socket), { serverSelectionTimeoutMS: 250, timeoutMS: 1_000 });
+  // Success closes the connection, so it too looks like an error. The lock tells when mongod has gone.
+  await client
+    .db("admin")
+    .command({ shutdown: 1 })
+    .catch(() => {});
+  await client.close();
+}
