@@ -1,0 +1,62 @@
+import { WrongServer } from "../../client/pinning.ts";
+import { ConnectionRefused, type ErrorCode, MusterError, messageOf, Problem } from "../../schemas/errors.ts";
+
+const NEW_TOKEN = "start the agent with --join and a new string from `muster token create`.";
+
+const joinAdvice: Partial<Record<ErrorCode, string>> = {
+  invalid_token: `The token is unknown, expired or cancelled. Check that it was copied whole, or ${NEW_TOKEN}`,
+  token_used: `Another machine has spent the token. Each machine needs its own: ${NEW_TOKEN}`,
+  registration_closed: `The server admits hosts by token only: ${NEW_TOKEN}`,
+  credential_mismatch:
+    "The server knows this instance under another secret, so this state folder is a copy or out of date. " +
+    "Run `muster agent reset`, then join again.",
+};
+
+function isRevocation(error: unknown): boolean {
+  if (error instanceof ConnectionRefused) return error.reason === "revoked";
+  return error instanceof MusterError && error.code === "revoked";
+}
+
+/** Whether another attempt could succeed with nothing changed on this machine. */
+export function isWorthRetrying(error: unknown): boolean {
+  if (error instanceof MusterError) return error.code === "unavailable" || error.code === "rate_limited";
+  return error instanceof WrongServer || (error instanceof ConnectionRefused && !isRevocation(error));
+}
+
+/** Whether the server turned down this request to join, as opposed to the host or the moment. */
+export function isJoinRefusal(error: unknown): boolean {
+  return error instanceof MusterError && !isWorthRetrying(error) && !isRevocation(error);
+}
+
+/** What to tell the operator about a failure that the agent will retry. */
+export function explainSetback(error: unknown, hostId: string | undefined): string {
+  const reason = error instanceof ConnectionRefused ? error.reason : undefined;
+  if (reason === "twin") {
+    return (
+      `Another agent is connected as ${hostId}, so one of the two runs on a copied disk or state folder. ` +
+      "On the copy, stop the agent and run `muster agent reset` to give it its own identity."
+    );
+  }
+  if (reason === "bad_credential" && hostId) {
+    return (
+      `The server does not accept the secret of ${hostId}. The host may have been recovered on another machine, or ` +
+      "the server's database restored from an older backup. To join again, stop the agent, run `muster agent reset`, " +
+      `and ${NEW_TOKEN}`
+    );
+  }
+  return messageOf(error);
+}
+
+/** The error that the agent ends with. */
+export function explainEnd(error: unknown, hostId: string | undefined): unknown {
+  if (isRevocation(error)) {
+    return new Problem(
+      `${hostId ? `Host ${hostId}` : "This host"} has been revoked, and can never connect again. ` +
+        `To join as a new host, run \`muster agent reset\` and ${NEW_TOKEN}`,
+    );
+  }
+  if (!(error instanceof MusterError)) return error;
+  return new Problem(
+    `The server refused to admit this host (${error.code}). ${joinAdvice[error.code] ?? error.message}`,
+  );
+}

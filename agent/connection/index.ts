@@ -1,0 +1,82 @@
+import type { Logger } from "pino";
+import { createActor } from "xstate";
+import { backoffMs } from "../../client/backoff.ts";
+import type { HostState } from "../../schemas/entities.ts";
+import type { Roster } from "../devices/roster.ts";
+import type { IdentityStore } from "../identity/store.ts";
+import { Dialer } from "./dialer.ts";
+import { explainEnd, explainSetback } from "./failures.ts";
+import { joinServer } from "./join.ts";
+import { type ConnectionInput, connectionMachine } from "./machine.ts";
+import { Session } from "./session.ts";
+
+/** How many different warnings one outage remembers having given. */
+const REMEMBERED_SETBACKS = 32;
+
+export interface OnlineHost {
+  host_id: string;
+  state: HostState;
+}
+
+export interface ConnectionParts {
+  store: IdentityStore;
+  roster: Roster;
+  log: Logger;
+  onOnline?: (host: OnlineHost) => void;
+}
+
+function effectsOf({ store, roster, log, onOnline }: ConnectionParts): ConnectionInput {
+  const dialer = new Dialer(store);
+  const setbacks = new Set<string>();
+  let announcedState: HostState | undefined;
+
+  return {
+    backoffMs,
+    needsJoin: () => !store.current.host_id || store.current.token !== undefined,
+    join: (signal) => joinServer(store, dialer, log, signal),
+    connect: (signal) => dialer.asHost(signal),
+    serve(link, report) {
+      const session = new Session({
+        link,
+        roster,
+        store,
+        log,
+        onLost: (error) => report({ type: "lost", error }),
+        onSynced(state) {
+          report({ type: "synced" });
+          if (setbacks.size > 0) log.info(`Connected to ${link.url}.`);
+          setbacks.clear();
+          if (state !== announcedState) onOnline?.({ host_id: store.current.host_id as string, state });
+          announcedState = state;
+        },
+      });
+      return () => session.stop();
+    },
+    reportSetback(error) {
+      const message = explainSetback(error, store.current.host_id);
+      if (setbacks.has(message)) return;
+      if (setbacks.size >= REMEMBERED_SETBACKS) setbacks.clear();
+      setbacks.add(message);
+      log.warn(`${message} The agent keeps trying.`);
+    },
+  };
+}
+
+/** Joins if need be, then keeps the host connected. Resolves once aborted; rejects when retrying cannot help. */
+export function stayConnected(parts: ConnectionParts, signal: AbortSignal): Promise<void> {
+  if (signal.aborted) return Promise.resolve();
+  const actor = createActor(connectionMachine, { input: effectsOf(parts) });
+  const stop = (): void => void actor.stop();
+  signal.addEventListener("abort", stop);
+  return new Promise<void>((resolve, reject) => {
+    actor.subscribe({
+      error: reject,
+      complete() {
+        const { output } = actor.getSnapshot();
+        if (output) reject(explainEnd(output.error, parts.store.current.host_id));
+        else resolve();
+      },
+    });
+    actor.start();
+  }).finally(() => signal.removeEventListener("abort", stop));
+}

@@ -1,0 +1,138 @@
+import type { Logger } from "pino";
+import type { HostState } from "../../schemas/entities.ts";
+import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
+import type { Roster } from "../devices/roster.ts";
+import { rotateSecret } from "../identity/secrets.ts";
+import type { IdentityStore } from "../identity/store.ts";
+import type { Link } from "./dialer.ts";
+import { isWorthRetrying } from "./failures.ts";
+
+/** The pace until the server has named its own. */
+const FIRST_INTERVAL_MS = 1000;
+/** A link is dead when a heartbeat has had no reply for two intervals, but never sooner than this. */
+const LEAST_PATIENCE_MS = 10_000;
+
+export interface SessionOptions {
+  link: Link;
+  roster: Roster;
+  store: IdentityStore;
+  log: Logger;
+  /** Called for each heartbeat that is accepted once the devices are enrolled. */
+  onSynced(state: HostState): void;
+  /** The link is of no more use. The owner stops the session. */
+  onLost(error: unknown): void;
+}
+
+/** What a host owes the server on one connection: its devices, its heartbeats and, when asked, a new secret. */
+export class Session {
+  readonly #options: SessionOptions;
+  readonly #stopListening: () => void;
+  #intervalMs = FIRST_INTERVAL_MS;
+  #nextBeat: NodeJS.Timeout | undefined;
+  #devicesEnrolled = false;
+  #syncDue = false;
+  #syncing = false;
+  #rotating = false;
+  #rotationFailed = false;
+
+  constructor(options: SessionOptions) {
+    const { link, roster, onLost } = options;
+    this.#options = options;
+    void link.connection.closed.then(onLost);
+    link.events.on("event", (event) => {
+      if (event?.type === "probe") void this.#beat();
+    });
+    this.#stopListening = roster.onChange(() => void this.#sync());
+    this.#scheduleBeat();
+    void this.#sync();
+  }
+
+  stop(): void {
+    this.#stopListening();
+    clearTimeout(this.#nextBeat);
+    void this.#options.link.connection.close();
+  }
+
+  /** Enrolls what has changed and reports it. Changes that come meanwhile share one more round. */
+  async #sync(): Promise<void> {
+    const { link, roster } = this.#options;
+    this.#syncDue = true;
+    if (this.#syncing) return;
+    this.#syncing = true;
+    try {
+      while (this.#syncDue && link.connection.open) {
+        this.#syncDue = false;
+        await roster.enroll(link.connection);
+        this.#devicesEnrolled = true;
+        await this.#beat();
+      }
+    } catch (error) {
+      this.#syncDue = true;
+      if (!isWorthRetrying(error)) this.#options.onLost(error);
+    } finally {
+      this.#syncing = false;
+    }
+  }
+
+  /** Heartbeats keep their pace whatever else is waiting for a reply. Each tick also retries a failed enrollment. */
+  #scheduleBeat(): void {
+    clearTimeout(this.#nextBeat);
+    this.#nextBeat = setTimeout(() => {
+      void this.#beat();
+      if (this.#syncDue) void this.#sync();
+    }, this.#intervalMs);
+  }
+
+  /** Never rejects. */
+  async #beat(): Promise<void> {
+    const { link, roster, store, onSynced, onLost } = this.#options;
+    if (!link.connection.open) return;
+    this.#scheduleBeat();
+    const complete = this.#devicesEnrolled;
+    const patienceMs = Math.max(LEAST_PATIENCE_MS, 2 * this.#intervalMs);
+    // The request's own timeout would look like an `unavailable` reply, which shows that the link works.
+    const watchdog = setTimeout(
+      () => onLost(new MusterError("unavailable", `The server at ${link.url} has stopped answering.`)),
+      patienceMs,
+    );
+    try {
+      const reply = await link.connection.request("heartbeat", { devices: roster.statuses() }, 2 * patienceMs);
+      if (reply.heartbeat_ms !== this.#intervalMs && link.connection.open) {
+        this.#intervalMs = reply.heartbeat_ms;
+        this.#scheduleBeat();
+      }
+      if (reply.rotate || store.current.next_secret) void this.#rotate();
+      if (complete) onSynced(reply.state);
+    } catch (error) {
+      // Until the devices are enrolled, the ids from an earlier connection may well be unknown.
+      const staleIds = !complete && error instanceof MusterError && error.code === "not_found";
+      if (!isWorthRetrying(error) && !staleIds) onLost(asReasonToReconnect(error));
+    } finally {
+      clearTimeout(watchdog);
+    }
+  }
+
+  /** After a failure, the next heartbeat's reply brings another try. */
+  async #rotate(): Promise<void> {
+    const { link, store, log, onLost } = this.#options;
+    if (this.#rotating) return;
+    this.#rotating = true;
+    try {
+      await rotateSecret(store, link.connection);
+      this.#rotationFailed = false;
+      log.info("Rotated this host's secret.");
+    } catch (error) {
+      if (!(error instanceof Problem)) onLost(error);
+      else if (!this.#rotationFailed) log.warn(`The secret is not rotated yet; will try again. ${messageOf(error)}`);
+      this.#rotationFailed = true;
+    } finally {
+      this.#rotating = false;
+    }
+  }
+}
+
+/** A new connection enrolls every device again, and its CONNACK says whether the host is still welcome. */
+function asReasonToReconnect(error: unknown): unknown {
+  if (!(error instanceof MusterError)) return error;
+  return new MusterError("unavailable", `The server refused a heartbeat (${error.code}). ${error.message}`);
+}

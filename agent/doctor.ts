@@ -1,0 +1,103 @@
+import { existsSync } from "node:fs";
+import { mkdtemp, rm, stat, writeFile } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
+import { Connection } from "../client/connection.ts";
+import { messageOf, Problem } from "../schemas/errors.ts";
+import { parseJoinString } from "../schemas/join-string.ts";
+import { findCa } from "./connection/dialer.ts";
+import { checkPorts } from "./devices/check-ports.ts";
+import { identityPath, type KnownServer, readIdentity } from "./identity/file.ts";
+import { readHardware } from "./identity/hardware.ts";
+import { requireSameHardware, requireSameServer, serverFrom } from "./identity/open.ts";
+
+/** Older than any copy of Muster, so a clock that shows less has not been set. */
+const EARLIEST_PLAUSIBLE_TIME = Date.UTC(2026, 0, 1);
+
+export interface Finding {
+  check: "clock" | "folder" | "identity" | "ports" | "server";
+  ok: boolean;
+  message: string;
+}
+
+export interface DoctorOptions {
+  stateDir: string;
+  /** Checks the way to this server, for a machine that has not joined. */
+  join?: string;
+  configFile?: string;
+}
+
+async function finding(check: Finding["check"], examine: () => Promise<string>): Promise<Finding> {
+  try {
+    return { check, ok: true, message: await examine() };
+  } catch (error) {
+    return { check, ok: false, message: messageOf(error) };
+  }
+}
+
+async function examineClock(): Promise<string> {
+  const reading = `It reads ${new Date().toISOString()}.`;
+  if (Date.now() >= EARLIEST_PLAUSIBLE_TIME) return reading;
+  throw new Problem(`${reading} The agent works regardless, but its log's times are wrong. Turn on NTP.`);
+}
+
+/** Only a real write shows a full disk. */
+async function examineFolder(stateDir: string): Promise<string> {
+  let nearest = resolve(stateDir);
+  while (!existsSync(nearest) && nearest !== dirname(nearest)) nearest = dirname(nearest);
+  let scratch: string | undefined;
+  try {
+    scratch = await mkdtemp(join(nearest, ".muster-doctor-"));
+    await writeFile(join(scratch, "probe"), Buffer.alloc(16 * 1024));
+  } catch (error) {
+    throw new Problem(`Cannot write to ${nearest} (${messageOf(error)}). Free some space, or make it writable.`);
+  } finally {
+    if (scratch) await rm(scratch, { recursive: true });
+  }
+  return existsSync(stateDir) ? `${stateDir} is writable.` : `${stateDir} can be made.`;
+}
+
+async function examineIdentity({ stateDir, join }: DoctorOptions): Promise<string> {
+  const identity = await readIdentity(stateDir);
+  if (!identity || "reset" in identity) return "There is none yet. The agent makes one when it joins.";
+  const path = identityPath(stateDir);
+  if (process.platform !== "win32" && (await stat(path)).mode & 0o077) {
+    throw new Problem(`${path} holds this host's secret, and is open to other users. Give it mode 600.`);
+  }
+  requireSameHardware(identity, readHardware());
+  if (join) requireSameServer(identity, parseJoinString(join));
+  return identity.host_id ? `This machine is ${identity.host_id}.` : "It is saved, but the join has not finished.";
+}
+
+/** Connects as a joining host would, and asks nothing. A login as the host would look like its twin. */
+async function examineAddress(url: string, server: KnownServer): Promise<string> {
+  const ca = server.ca ?? (await findCa(url, server.fingerprint));
+  const connection = await Connection.open({ url, ca, scope: "join", connectTimeoutMs: 10_000 });
+  await connection.close();
+  return `${url} answers, with a certificate from the pinned CA.`;
+}
+
+async function examineServer({ stateDir, join }: DoctorOptions): Promise<Finding[]> {
+  const known = (await readIdentity(stateDir).catch(() => undefined))?.server;
+  const server = join ? serverFrom(parseJoinString(join), known) : known;
+  if (!server) throw new Problem("No server is known. Give a join string with --join to check the way to one.");
+  return Promise.all(server.urls.map((url) => finding("server", () => examineAddress(url, server))));
+}
+
+function asFailure(check: Finding["check"]): (error: unknown) => Finding[] {
+  return (error) => [{ check, ok: false, message: messageOf(error) }];
+}
+
+/** Looks for what would keep an agent from working. It changes nothing, and is safe beside a running agent. */
+export async function examineHost(options: DoctorOptions): Promise<Finding[]> {
+  const findings = await Promise.all([
+    finding("clock", examineClock),
+    finding("folder", () => examineFolder(options.stateDir)),
+    finding("identity", () => examineIdentity(options)),
+    checkPorts(options.configFile).then(
+      (ports) => ports.map((port): Finding => ({ check: "ports", ...port })),
+      asFailure("ports"),
+    ),
+    examineServer(options).catch(asFailure("server")),
+  ]);
+  return findings.flat();
+}

@@ -1,0 +1,85 @@
+import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
+import { basename, join } from "node:path";
+
+/** What tells this machine from others of its model, by source: `dmi_uuid`, `mac:eth0` and so on. */
+export type HardwareMarks = Record<string, string>;
+
+const MAC = "mac:";
+const SERIAL_FILES = {
+  dmi_serial: "sys/class/dmi/id/product_serial",
+  device_tree_serial: "sys/firmware/devicetree/base/serial-number",
+  board_serial: "sys/class/dmi/id/board_serial",
+  dmi_uuid: "sys/class/dmi/id/product_uuid",
+};
+const CONTAINER_SIGNS = [".dockerenv", "run/.containerenv", "run/systemd/container", "run/secrets/kubernetes.io"];
+/** An adapter on any other bus is pluggable or virtual, and its address says nothing about the machine. */
+const BUILT_IN_BUSES = ["pci", "platform", "sdio"];
+/** What firmware says when its maker set no serial. */
+const PLACEHOLDERS = [
+  /^[0fx\s.:-]*$/i,
+  /^(none|n\/a|unknown|invalid|empty|0?123456789?0?)$/i,
+  /o\.?e\.?m\b|default|serial|\bnot\b/i,
+  /^03000200-0400-0500-0006-000700080009$/,
+];
+
+const rooted = (...path: string[]): string => join(process.env.MUSTER_HARDWARE_ROOT ?? "/", ...path);
+
+/** Most sources are absent on any one machine, and some are for root alone. */
+function ifReadable<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
+  }
+}
+
+function textOf(...path: string[]): string {
+  return ifReadable(() => readFileSync(rooted(...path), "latin1")) ?? "";
+}
+
+function serials(): [string, string][] {
+  const found = Object.entries(SERIAL_FILES).map(([source, path]): [string, string] => [source, textOf(path)]);
+  found.push(["cpu_serial", /^Serial\s*:(.*)$/m.exec(textOf("proc/cpuinfo"))?.[1] ?? ""]);
+  return found
+    .map(([source, text]): [string, string] => [
+      source,
+      text
+        .replace(/[^ -~]/g, "")
+        .trim()
+        .slice(0, 128),
+    ])
+    .filter(([, serial]) => !PLACEHOLDERS.some((placeholder) => placeholder.test(serial)));
+}
+
+function permanentMacs(): [string, string][] {
+  return (ifReadable(() => readdirSync(rooted("sys/class/net"))) ?? []).flatMap((adapter): [string, string][] => {
+    const folder = join("sys/class/net", adapter);
+    const bus = basename(ifReadable(() => readlinkSync(rooted(folder, "device/subsystem"))) ?? "");
+    const address = textOf(folder, "address").trim();
+    // Bit 1 of the first byte marks an address that software made up.
+    const burntIn = textOf(folder, "addr_assign_type").trim() === "0" && (Number.parseInt(address, 16) & 2) === 0;
+    return BUILT_IN_BUSES.includes(bus) && burntIn && /[1-9a-f]/.test(address) ? [[MAC + adapter, address]] : [];
+  });
+}
+
+/** The serial to show an operator who decides whether to admit this machine. */
+export function hardwareSerial(): string | undefined {
+  return serials()[0]?.[1];
+}
+
+/** Empty in a container, which may rightly be started on any machine, and on systems other than Linux. */
+export function readHardware(): HardwareMarks {
+  if (CONTAINER_SIGNS.some((sign) => existsSync(rooted(sign)))) return {};
+  return Object.fromEntries([...serials(), ...permanentMacs()]);
+}
+
+/** Describes the proof that this is another machine. A mark that only one side has proves nothing. */
+export function hardwareChange(saved: HardwareMarks, now: HardwareMarks): string | undefined {
+  const shared = Object.keys(now).filter((source) => source in saved);
+  const sharedSerials = shared.filter((source) => !source.startsWith(MAC));
+  // Adapters are renamed and replaced, so they count only without a serial, and only if none of them is left.
+  const anyMarkRemains = Object.values(now).some((mark) => Object.values(saved).includes(mark));
+  const witnesses = sharedSerials.length > 0 || anyMarkRemains ? sharedSerials : shared;
+  const changed = witnesses.find((source) => saved[source] !== now[source]);
+  return changed && `${changed} was ${saved[changed]} and is now ${now[changed]}`;
+}

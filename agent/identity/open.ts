@@ -1,0 +1,118 @@
+import { randomUUID } from "node:crypto";
+import { isDeepStrictEqual } from "node:util";
+import type { Logger } from "pino";
+import { Problem } from "../../schemas/errors.ts";
+import { describeFaults, type Labels } from "../../schemas/fields.ts";
+import { type JoinDetails, parseJoinString } from "../../schemas/join-string.ts";
+import { joinOperations } from "../../schemas/operations/join.ts";
+import { backUp, type Identity, identityPath, type KnownServer, readIdentity, writeIdentity } from "./file.ts";
+import { type HardwareMarks, hardwareChange, readHardware } from "./hardware.ts";
+import { newSecret, tokenDigest } from "./secrets.ts";
+import { IdentityStore } from "./store.ts";
+
+export interface IdentityOptions {
+  stateDir: string;
+  /** Needed once. Later it can bring new addresses, or a token that admits a pending host. */
+  join?: string;
+  /** The name and labels that the host gives itself when it joins. */
+  name?: string;
+  labels?: Labels;
+  /** Confirms that this is the same host, though its hardware has changed. */
+  sameHost?: boolean;
+  log: Logger;
+}
+
+type Description = Pick<Identity, "name" | "labels">;
+
+function describedBy({ name, labels }: IdentityOptions): Description {
+  const parsed = joinOperations.register.request.pick({ name: true, labels: true }).safeParse({ name, labels });
+  if (!parsed.success) throw new Problem(`Correct --name or --label (${describeFaults(parsed.error)}).`);
+  return { ...(name && { name }), ...(labels && Object.keys(labels).length > 0 && { labels }) };
+}
+
+/** The server that a join string names, keeping the CA if it is the one already pinned. */
+export function serverFrom({ urls, fingerprint }: JoinDetails, known?: KnownServer): KnownServer {
+  return { urls, fingerprint, ca: known?.fingerprint === fingerprint ? known.ca : undefined };
+}
+
+export function requireSameHardware(saved: Identity, hardware: HardwareMarks): void {
+  const change = hardwareChange(saved.hardware, hardware);
+  if (!change) return;
+  throw new Problem(
+    `The identity of ${saved.host_id ?? "this agent"} was made on other hardware (${change}). ` +
+      "If this disk is a copy, run `muster agent reset` to give this machine its own identity. " +
+      "If the disk has moved and the old machine is gone, start the agent once with --same-host.",
+  );
+}
+
+export function requireSameServer(saved: Identity, join: JoinDetails): void {
+  if (!saved.host_id || join.fingerprint === saved.server.fingerprint) return;
+  throw new Problem(
+    `This machine is ${saved.host_id} on the server at ${saved.server.urls.join(", ")}, and the join string is for ` +
+      "a server with another CA. To stay, leave out --join. To move, run `muster agent reset` first.",
+  );
+}
+
+async function resume(
+  saved: Identity,
+  join: JoinDetails | undefined,
+  description: Description,
+  { stateDir, sameHost, log }: IdentityOptions,
+): Promise<IdentityStore> {
+  const store = new IdentityStore(stateDir, saved, log);
+  const hardware = readHardware();
+  if (sameHost && hardwareChange(saved.hardware, hardware)) await store.save({ hardware });
+  requireSameHardware(store.current, hardware);
+  await store.remember({ hardware: { ...store.current.hardware, ...hardware } });
+
+  const token = join?.token && tokenDigest(join.token) !== saved.used_token_sha256 ? join.token : undefined;
+  const joinDetails = join && { server: serverFrom(join, saved.server), token };
+  if (!saved.host_id) {
+    await store.save({ ...joinDetails, ...description });
+    return store;
+  }
+  await store.remember({ ...joinDetails });
+  if (!isDeepStrictEqual({ ...saved, ...description }, saved)) {
+    log.warn("--name and --label count only when a host first joins. Use `muster hosts label` to change labels now.");
+  }
+  return store;
+}
+
+/**
+ * Loads the identity, or makes one in a folder that has none. When this resolves, all that a first join will send is
+ * on disk. The caller holds the folder's lock.
+ */
+export async function openIdentity(options: IdentityOptions): Promise<IdentityStore> {
+  const { stateDir, log } = options;
+  const join = options.join ? parseJoinString(options.join) : undefined;
+  const description = describedBy(options);
+  const saved = await readIdentity(stateDir);
+
+  if (saved && "secret" in saved) {
+    if (!join || join.fingerprint === saved.server.fingerprint) return resume(saved, join, description, options);
+    requireSameServer(saved, join);
+    // The first server may have seen this secret, and even made a host of it. The second gets another.
+    if (saved.server.ca) {
+      const backup = await backUp(identityPath(stateDir));
+      log.warn(`Giving up the unfinished join to ${saved.server.urls.join(", ")}. Its details are kept in ${backup}.`);
+    }
+  }
+
+  const server = join ? serverFrom(join, saved?.server) : saved?.server;
+  if (!server) {
+    throw new Problem(
+      `The agent in ${stateDir} has not joined a server. Start it once with --join and the string that ` +
+        "`muster token create` prints.",
+    );
+  }
+  const identity: Identity = {
+    instance_id: randomUUID(),
+    secret: newSecret(),
+    token: join?.token,
+    ...description,
+    hardware: readHardware(),
+    server,
+  };
+  await writeIdentity(stateDir, identity);
+  return new IdentityStore(stateDir, identity, log);
+}

@@ -1,0 +1,47 @@
+import type { Logger } from "pino";
+import { messageOf } from "../../schemas/errors.ts";
+import { type Identity, writeIdentity } from "./file.ts";
+
+/** The identity of a running agent. Changes apply one at a time; a field set to undefined is removed. */
+export class IdentityStore {
+  readonly stateDir: string;
+  readonly #log: Logger;
+  #current: Identity;
+  #writes: Promise<unknown> = Promise.resolve();
+
+  constructor(stateDir: string, saved: Identity, log: Logger) {
+    this.stateDir = stateDir;
+    this.#current = saved;
+    this.#log = log;
+  }
+
+  get current(): Readonly<Identity> {
+    return this.#current;
+  }
+
+  /** The change takes effect only once it is on disk. Rejects with a Problem otherwise. */
+  save(change: Partial<Identity>): Promise<void> {
+    return this.#apply(change, (error) => Promise.reject(error));
+  }
+
+  /** For a change that the next start could work out again: it takes effect even if the disk refuses it. */
+  remember(change: Partial<Identity>): Promise<void> {
+    return this.#apply(change, async (error) => this.#log.warn(messageOf(error)));
+  }
+
+  /** Resolves once no write is under way. */
+  async settled(): Promise<void> {
+    await this.#writes;
+  }
+
+  #apply(change: Partial<Identity>, onFailure: (error: unknown) => Promise<void>): Promise<void> {
+    const write = this.#writes.then(async () => {
+      const next = { ...this.#current, ...change };
+      if (JSON.stringify(next) === JSON.stringify(this.#current)) return;
+      await writeIdentity(this.stateDir, next).catch(onFailure);
+      this.#current = next;
+    });
+    this.#writes = write.catch(() => {});
+    return write;
+  }
+}

@@ -1,0 +1,40 @@
+import { lockFolder } from "../system/folder-lock.ts";
+import { type OnlineHost, stayConnected } from "./connection/index.ts";
+import { startDevices } from "./devices/index.ts";
+import { readIdentity } from "./identity/file.ts";
+import { type IdentityOptions, openIdentity } from "./identity/open.ts";
+
+export type { OnlineHost };
+
+export interface AgentOptions extends IdentityOptions {
+  configFile?: string;
+  /** Adds two simulated boards. */
+  simulated?: boolean;
+  signal: AbortSignal;
+  /** Called when the host is first online with its devices, and again whenever its state changes. */
+  onOnline?: (host: OnlineHost) => void;
+}
+
+/** Runs a host's agent. Resolves once the signal has stopped it, and rejects with a Problem if it cannot go on. */
+export async function runAgent(options: AgentOptions): Promise<void> {
+  const { stateDir, configFile, simulated = false, log, signal, onOnline } = options;
+  const lock = lockFolder(stateDir, "agent", "--state-dir");
+  try {
+    // The identity is saved first, so devices.json without identity.json always means that an identity was lost.
+    const store = await openIdentity(options);
+    const roster = await startDevices({ stateDir, configFile, simulated, log });
+    try {
+      await stayConnected({ store, roster, log, onOnline }, signal);
+    } finally {
+      await Promise.all([roster.stop(), store.settled()]);
+    }
+  } finally {
+    lock.release();
+  }
+}
+
+/** Whether the agent in this folder has a host id. Rejects with a Problem if its identity is damaged. */
+export async function hasIdentity(stateDir: string): Promise<boolean> {
+  const identity = await readIdentity(stateDir);
+  return identity !== undefined && "secret" in identity && identity.host_id !== undefined;
+}

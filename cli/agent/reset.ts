@@ -1,0 +1,14 @@
+import { resetIdentity } from "../../agent/identity/reset.ts";
+import { inert, print } from "../terminal.ts";
+
+export async function reset(stateDir: string): Promise<void> {
+  const { hostId, backup, urls } = await resetIdentity(stateDir);
+  const lines = [
+    "This machine now has no identity.",
+    backup && `The old one${hostId ? ` (${hostId})` : ""} is kept in ${backup}, secret included.`,
+    urls
+      ? `Start the agent to register with ${urls.join(", ")} as a new host, or add --join to use a token.`
+      : "Start the agent with --join and a string from `muster token create`.",
+  ];
+  for (const line of lines) if (line) print(inert(line));
+}

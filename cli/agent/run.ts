@@ -1,0 +1,21 @@
+import { type OnlineHost, runAgent } from "../../agent/index.ts";
+import { stopSignal } from "../lifetime.ts";
+import { createLogger } from "../logger.ts";
+import { inert, print } from "../terminal.ts";
+import type { AgentFlags } from "./command.ts";
+
+function announce({ host_id: hostId, state }: OnlineHost): void {
+  const next = state === "pending" ? ` It gets no work until an operator runs: muster hosts approve ${hostId}` : "";
+  print(inert(`Host ${hostId} is online (${state}).${next}`));
+}
+
+export function run({ config, label, ...flags }: AgentFlags): Promise<void> {
+  return runAgent({
+    ...flags,
+    configFile: config,
+    labels: label,
+    log: createLogger(),
+    signal: stopSignal(),
+    onOnline: announce,
+  });
+}
