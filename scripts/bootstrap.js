@@ -1,0 +1,58 @@
+// Installs and builds whatever is out of date. It runs before anything is installed, so it uses only Node itself.
+import { spawnSync } from "node:child_process";
+import { chmodSync, existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { join, relative } from "node:path";
+
+const sourceFolders = JSON.parse(readFileSync("tsconfig.json", "utf8")).include;
+
+unlessCurrent("node_modules/.installed", () => ["package-lock.json", "node_modules/.package-lock.json"], install);
+unlessCurrent(
+  "node_modules/.built",
+  () => ["tsconfig.json", "package-lock.json", ...[...sourceFolders, "dist"].flatMap(filesIn)],
+  build,
+);
+
+function install() {
+  console.error("Installing dependencies.");
+  // Native dependencies ship prebuilt, so none needs its install script. The flags that say where and what to install
+  // undo settings inherited from an outer npm, as in `npm install --global GIT_URL` or `npm pack --dry-run`.
+  run(
+    "npm install --no-save --ignore-scripts --no-audit --no-fund --loglevel=error " +
+      "--include=dev --global=false --location=project --dry-run=false",
+  );
+}
+
+function build() {
+  for (const output of filesIn("dist")) {
+    const source = relative("dist", output).replace(/\.(d\.ts|js)$/, ".ts");
+    if (!existsSync(source)) rmSync(output, { force: true });
+  }
+  // Checking types is the job of `npm run typecheck`.
+  run("tsc --noCheck");
+  chmodSync("dist/cli/main.js", 0o755);
+}
+
+/** Runs `step`, unless `files()` are as they were when it last succeeded. */
+function unlessCurrent(stampPath, files, step) {
+  const stamp = () =>
+    files()
+      .map((file) => `${file} ${statSync(file, { throwIfNoEntry: false })?.mtimeMs}\n`)
+      .join("");
+  if (existsSync(stampPath) && readFileSync(stampPath, "utf8") === stamp()) return;
+  step();
+  writeFileSync(stampPath, stamp());
+}
+
+function filesIn(folder) {
+  if (!existsSync(folder)) return [];
+  return readdirSync(folder, { recursive: true, withFileTypes: true })
+    .filter((entry) => entry.isFile())
+    .map((entry) => join(entry.parentPath, entry.name));
+}
+
+/** Output goes to stderr, since stdout belongs to the command that this prepares for. */
+function run(command) {
+  if (spawnSync(command, { shell: true, stdio: ["ignore", 2, 2] }).status === 0) return;
+  console.error(`This failed: ${command}`);
+  process.exit(1);
+}
