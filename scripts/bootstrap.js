@@ -4,13 +4,10 @@ import { chmodSync, existsSync, readdirSync, readFileSync, rmSync, statSync, wri
 import { join, relative } from "node:path";
 
 const sourceFolders = JSON.parse(readFileSync("tsconfig.json", "utf8")).include;
+const sources = ["tsconfig.json", "package-lock.json", ...sourceFolders.flatMap(filesIn)];
 
-unlessCurrent("node_modules/.installed", () => ["package-lock.json", "node_modules/.package-lock.json"], install);
-unlessCurrent(
-  "node_modules/.built",
-  () => ["tsconfig.json", "package-lock.json", ...[...sourceFolders, "dist"].flatMap(filesIn)],
-  build,
-);
+unlessCurrent(install, ["package-lock.json"], () => ["node_modules/.package-lock.json"]);
+unlessCurrent(build, sources, () => filesIn("dist"));
 
 function install() {
   console.error("Installing dependencies.");
@@ -32,15 +29,17 @@ function build() {
   chmodSync("dist/cli/main.js", 0o755);
 }
 
-/** Runs `step`, unless `files()` are as they were when it last succeeded. */
-function unlessCurrent(stampPath, files, step) {
-  const stamp = () =>
-    files()
-      .map((file) => `${file} ${statSync(file, { throwIfNoEntry: false })?.mtimeMs}\n`)
-      .join("");
-  if (existsSync(stampPath) && readFileSync(stampPath, "utf8") === stamp()) return;
+/** Runs `step`, unless its inputs are as it last found them and its outputs as it left them. */
+function unlessCurrent(step, inputs, outputs) {
+  const path = `node_modules/.last-${step.name}`;
+  const found = stamp(inputs);
+  if (existsSync(path) && readFileSync(path, "utf8") === found + stamp(outputs())) return;
   step();
-  writeFileSync(stampPath, stamp());
+  writeFileSync(path, found + stamp(outputs()));
+}
+
+function stamp(files) {
+  return files.map((file) => `${file} ${statSync(file, { throwIfNoEntry: false })?.mtimeMs}\n`).join("");
 }
 
 function filesIn(folder) {

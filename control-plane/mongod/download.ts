@@ -10,6 +10,10 @@ const [version, downloadDir] = process.argv.slice(2) as [string, string];
 
 try {
   const options = await DryMongoBinary.generateOptions({ version, downloadDir });
+  // MongoDB has no Arm build for Debian, and so none for Raspberry Pi OS. Ubuntu's needs the same libraries.
+  if (process.arch === "arm64" && options.os && "dist" in options.os && options.os.dist === "debian") {
+    options.os = { os: "linux", dist: "ubuntu", release: "22.04" };
+  }
   const download = new MongoBinaryDownload({ ...options, version, downloadDir, checkMD5: true });
   await rename(await download.getMongodPath(), join(downloadDir, "mongod"));
 } catch (error) {

@@ -53,6 +53,8 @@ function flags(folder: string, socket: string): string[] {
     `--bind_ip=${socket}`,
     "--nounixsocket",
     "--wiredTigerCacheSizeGB=0.5",
+    // Two journal files are allocated in advance, at 100 MB each by default.
+    "--wiredTigerEngineConfigString=log=(file_max=32MB)",
     "--quiet",
     "--slowms=1000",
     "--setParameter=diagnosticDataCollectionEnabled=false",
@@ -76,6 +78,7 @@ async function run(
   void ended.then(() => clearInterval(trimming));
   const stop = async (): Promise<void> => {
     child.kill("SIGTERM");
+    child.kill("SIGCONT");
     // Every acknowledged write is in the journal, so even this loses nothing.
     const impatience = setTimeout(() => child.kill("SIGKILL"), STOP_LIMIT_MS);
     await ended;
