@@ -1,0 +1,34 @@
+import { hostname } from "node:os";
+import { readTextFile } from "../../system/text-file.ts";
+import { type AgentConfig, agentConfig, configLimits, type DeclaredDevice } from "./schema.ts";
+import { parseYamlFile } from "./yaml-file.ts";
+
+export function shortHostname(): string {
+  return hostname().split(".")[0] as string;
+}
+
+function isOnThisHost({ hosts }: DeclaredDevice): boolean {
+  const names = [hostname().toLowerCase(), shortHostname().toLowerCase()];
+  return hosts?.some((host) => names.includes(host.toLowerCase())) ?? true;
+}
+
+/** Hosts that share a file may each have a device of one name, so names are compared only among this host's. */
+const configOfThisHost = agentConfig.transform((config, context) => {
+  const taken = new Set<string>();
+  for (const [index, device] of config.devices.entries()) {
+    if (!isOnThisHost(device)) continue;
+    const ref = device.ref ?? device.name;
+    if (taken.has(ref)) {
+      const path = ["devices", index, device.ref ? "ref" : "name"];
+      context.addIssue({ code: "custom", path, message: "expected a name that no other device on this host has" });
+    }
+    taken.add(ref);
+  }
+  return { ...config, devices: config.devices.filter(isOnThisHost) };
+});
+
+/** The config as it applies to this host. With no file, the defaults. */
+export async function loadConfig(file: string | undefined): Promise<AgentConfig> {
+  if (file === undefined) return agentConfig.parse({});
+  return parseYamlFile(file, await readTextFile(file, "the agent's config", configLimits.bytes), configOfThisHost);
+}

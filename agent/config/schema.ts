@@ -1,0 +1,136 @@
+import { z } from "zod";
+import { boundedMap, labelKey, labelValue, name, printable } from "../../schemas/fields.ts";
+import { limits } from "../../schemas/limits.ts";
+import { usbKinds } from "../devices/usb-device.ts";
+import { flag, oneOf, scalar, section, textLike, usbId, wholeNumber } from "./scalars.ts";
+
+export const configLimits = { bytes: 1024 * 1024, entries: 1000, labels: 32, parts: 8, portNames: 64 } as const;
+
+export const PLACEHOLDER = /\{([^{}]*)\}/g;
+const placeholders = ["serial", "usb_port", "vendor", "product", "port", "host"];
+
+const text = textLike("text of 1 to 256 characters", printable(1, 256));
+const deviceName = textLike(`a name of 1 to ${limits.nameLength} characters`, name);
+const partName = z.string().regex(/^[a-z][a-z0-9_]{0,31}$/, "expected a name of lower-case letters, digits and _");
+const portId = textLike("a port as `muster agent scan` shows it, such as if0", z.string().regex(/^if\d+(p\d+)?$/));
+
+const usbPort = textLike(
+  "a socket as `muster agent scan` shows it, such as 0000:00:14.0-2.1, or only its port numbers, such as 2.1 " +
+    "(a form like 1-2.1 starts with a bus number, which can change at a reboot)",
+  printable(1, 128).regex(/^(?!\d+-)(.+-(ss)?)?\d+(\.\d+)*$/),
+);
+
+const path = textLike(
+  "the full path of a port whose name lasts, such as /dev/ttyAMA0 or COM3 (ttyUSB and ttyACM numbers pass from " +
+    "board to board, so for those use `match`, as `muster agent scan` shows)",
+  printable(1, 512).regex(/^(?!\/dev\/tty(USB|ACM)\d+$)(\/|\\\\|COM\d+$)/i),
+);
+
+const match = z
+  .strictObject({
+    vendor: usbId.optional().describe("The USB vendor id, in hexadecimal."),
+    product: usbId.optional().describe("The USB product id, in hexadecimal."),
+    serial: text.optional().describe("The serial number, exactly."),
+    usb_port: usbPort.optional().describe("The physical socket."),
+    kind: oneOf(...usbKinds).optional(),
+  })
+  .refine(
+    (fields) => Object.keys(fields).length > 0,
+    "expected at least one of vendor, product, serial, usb_port, kind",
+  )
+  .meta({ id: "match", description: "Picks USB devices. Every key given must fit." });
+
+const uart = z
+  .strictObject({
+    baud: wholeNumber(50, 50_000_000).optional(),
+    data_bits: oneOf(5, 6, 7, 8).optional(),
+    parity: oneOf("none", "even", "odd").optional(),
+    stop_bits: oneOf(1, 2).optional(),
+    flow_control: oneOf("none", "rtscts", "xonxoff").optional(),
+  })
+  .meta({ id: "uart", description: "Serial settings. The default is 115200 baud, 8N1, with no flow control." });
+
+const labels = boundedMap(
+  labelKey.refine(
+    (key) => key !== "pool",
+    "a host cannot choose its pool; an operator sets it, with `muster devices label` or on a token",
+  ),
+  textLike(`text of at most ${limits.labelValueLength} characters`, labelValue),
+  configLimits.labels,
+).meta({ id: "labels", description: "Labels for selectors." });
+
+/** What both a rule and a declared device can say about a device. */
+const traits = { labels: labels.nullish(), uart: uart.nullish() };
+
+const rule = z.strictObject({
+  match,
+  name: scalar(`a name, in which only ${placeholders.map((key) => `{${key}}`).join(", ")} are filled in`, (template) =>
+    name.safeParse(template).success &&
+    [...template.matchAll(PLACEHOLDER)].every(([, key]) => placeholders.includes(key as string))
+      ? template
+      : undefined,
+  ).optional(),
+  ...traits,
+  ports: boundedMap(partName, portId, configLimits.portNames).optional().describe("Names for ports: console: if1."),
+  split: flag.optional().describe("Make each serial port a device of its own."),
+  identity: oneOf("port").optional().describe("Tie these devices to their sockets: their serial numbers repeat."),
+});
+
+const source = {
+  match: match.optional(),
+  path: path.optional().describe("A serial port with a fixed name."),
+  port: portId.optional().describe("With `match`: take only this port of the adapter."),
+  optional: flag.optional().describe("The device is usable while this is missing, as when it is powered off."),
+};
+
+/** Checks that an entry says in exactly one way where its hardware is. */
+function oneSource(...keys: string[]): (entry: Record<string, unknown>, context: z.RefinementCtx) => void {
+  return (entry, context) => {
+    if (keys.filter((key) => entry[key] !== undefined).length !== 1) {
+      context.addIssue(`expected exactly one of ${keys.join(", ")}`);
+    }
+    if (entry.port !== undefined && entry.match === undefined) {
+      context.addIssue({ code: "custom", path: ["port"], message: "expected only beside `match`" });
+    }
+  };
+}
+
+const part = z
+  .strictObject({
+    ...source,
+    shared: flag.optional().describe("Other devices have this part too, as with one relay board for many."),
+    uart: uart.nullish(),
+  })
+  .superRefine(oneSource("match", "path"));
+
+const device = z
+  .strictObject({
+    name: deviceName.describe("The device's id follows this name, unless `ref` is given."),
+    ref: deviceName.optional().describe("The name that the device first had. It keeps the id through a renaming."),
+    hosts: z.array(text).min(1).optional().describe("The hostnames that have this device. The default is all."),
+    ...traits,
+    ...source,
+    driver: oneOf("simulated").optional().describe("A board that exists only inside the agent."),
+    parts: boundedMap(partName, part, configLimits.parts)
+      .refine((parts) => Object.keys(parts).length > 0, "expected at least one part")
+      .optional()
+      .describe("The pieces of a board that is leased as one."),
+  })
+  .superRefine(oneSource("match", "path", "parts", "driver"));
+
+export const agentConfig = z
+  .strictObject({
+    include: section(match, configLimits.entries).describe("USB devices to enroll beside the default kinds."),
+    exclude: section(match, configLimits.entries).describe("USB devices to leave alone. This outranks `include`."),
+    uart: uart.nullish(),
+    rules: section(rule, configLimits.entries).describe("Settings for discovered devices. Later rules win."),
+    devices: section(device, configLimits.entries).describe("Devices that are in the fleet, attached or not."),
+  })
+  .meta({ title: "Muster agent config" });
+
+export type AgentConfig = z.output<typeof agentConfig>;
+export type Match = z.output<typeof match>;
+export type Uart = z.output<typeof uart>;
+export type Rule = z.output<typeof rule>;
+export type DeclaredPart = z.output<typeof part>;
+export type DeclaredDevice = z.output<typeof device>;

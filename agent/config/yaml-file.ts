@@ -1,0 +1,71 @@
+import { type Document, isAlias, isMap, isNode, isScalar, isSeq, LineCounter, parseDocument } from "yaml";
+import type { z } from "zod";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+
+const FAULTS_SHOWN = 5;
+const shapes: Record<string, string> = { array: "a list", object: "keys with values", record: "keys with values" };
+
+/** The node at a path, and where its key starts. A path that leads nowhere gives the nearest place that exists. */
+function locate(document: Document, path: PropertyKey[]): { offset: number; node: unknown } {
+  let node: unknown = document.contents;
+  let offset = document.contents?.range?.[0] ?? 0;
+  for (const step of path) {
+    if (isAlias(node)) node = node.resolve(document);
+    const pair = isMap(node) ? node.items.find(({ key }) => isScalar(key) && key.value === step) : undefined;
+    node = isSeq(node) ? node.items[step as number] : pair?.value;
+    const start = pair?.key ?? node;
+    if (isNode(start)) offset = start.range?.[0] ?? offset;
+  }
+  return { offset, node };
+}
+
+function describeFound(node: unknown): string {
+  if (isSeq(node)) return ", found a list";
+  if (isScalar(node) && node.value !== null) return `, found ${JSON.stringify(String(node.value).slice(0, 60))}`;
+  return isMap(node) || isAlias(node) ? "" : ", found nothing";
+}
+
+function wording(issue: z.core.$ZodRawIssue): string | undefined {
+  if (issue.code === "invalid_type") return `expected ${shapes[issue.expected] ?? issue.expected}`;
+  if (issue.code !== "unrecognized_keys") return undefined;
+  return `unknown key; expected one of ${Object.keys((issue.inst as z.ZodObject).shape).join(", ")}`;
+}
+
+/** Parses YAML with every scalar left as text. Each fault in the Problem gives the file, line, key and expectation. */
+export function parseYamlFile<Shape extends z.ZodType>(file: string, text: string, shape: Shape): z.output<Shape> {
+  const lineCounter = new LineCounter();
+  const at = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
+  const document = parseDocument(text, {
+    schema: "failsafe",
+    customTags: ["null"],
+    merge: true,
+    lineCounter,
+    prettyErrors: false,
+    logLevel: "error",
+  });
+  const [broken] = document.errors;
+  if (broken) {
+    const cause = broken.code === "MULTIPLE_DOCS" ? "A second document starts here" : broken.message;
+    throw new Problem(`${at(broken.pos[0])}: expected one valid YAML document. ${cause}.`);
+  }
+
+  let content: unknown;
+  try {
+    content = document.toJS({ maxAliasCount: 10_000 });
+  } catch (cause) {
+    throw new Problem(`${file}: expected valid YAML. ${messageOf(cause)}.`, { cause });
+  }
+  const result = shape.safeParse(content ?? {}, { error: wording });
+  if (result.success) return result.data;
+
+  const faults = result.error.issues.slice(0, FAULTS_SHOWN).map((issue) => {
+    const path = issue.code === "unrecognized_keys" ? [...issue.path, ...issue.keys.slice(0, 1)] : issue.path;
+    const { offset, node } = locate(document, path);
+    const key = path.map((step) => (typeof step === "number" ? `[${step}]` : `.${String(step).slice(0, 60)}`)).join("");
+    let message = issue.message;
+    if (issue.code === "invalid_key") message = issue.issues[0]?.message ?? message;
+    else if (issue.code !== "unrecognized_keys") message += describeFound(node);
+    return `${at(offset)}: ${key.slice(1) || "the top level"}: ${message}`;
+  });
+  throw new Problem(faults.join("\n"));
+}

@@ -1,0 +1,39 @@
+import { accessSync, constants, readFileSync, statSync } from "node:fs";
+import { messageOf } from "../../schemas/errors.ts";
+
+const GROUP_READ_WRITE = 0o060;
+
+/** The name that an account file gives a number, or else the number, which usermod takes too. */
+function nameIn(file: string, id: number): string {
+  try {
+    const entries = readFileSync(file, "utf8").split("\n");
+    return entries.map((entry) => entry.split(":")).find((fields) => fields[2] === String(id))?.[0] ?? String(id);
+  } catch {
+    return String(id);
+  }
+}
+
+function adviceFor(path: string): string {
+  const file = statSync(path, { throwIfNoEntry: false });
+  if (!file || file.gid === 0 || (file.mode & GROUP_READ_WRITE) !== GROUP_READ_WRITE) {
+    return 'No ordinary group may use it. Give it one with a udev rule (GROUP="dialout", MODE="0660"), and join that group.';
+  }
+  const group = nameIn("/etc/group", file.gid);
+  const user = nameIn("/etc/passwd", process.getuid?.() ?? -1);
+  return `Join the group ${group} (sudo usermod -aG ${group} ${user}), then log in again and restart the agent.`;
+}
+
+/** Why this process could not open a device file. It only asks, since opening a port resets many boards. */
+export function accessFault(path: string): string | undefined {
+  // A COM port is not a file that can be asked about.
+  if (process.platform === "win32") return undefined;
+  try {
+    accessSync(path, constants.R_OK | constants.W_OK);
+    return undefined;
+  } catch (error) {
+    const { code } = error as NodeJS.ErrnoException;
+    if (code === "ENOENT") return `${path} is missing, though the device is attached. In a container, pass it in.`;
+    if (code === "EACCES") return `The agent may not open ${path}. ${adviceFor(path)}`;
+    return `The agent cannot use ${path} (${messageOf(error)}).`;
+  }
+}

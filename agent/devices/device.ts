@@ -1,0 +1,87 @@
+import { isDeepStrictEqual } from "node:util";
+import { type Actor, createActor } from "xstate";
+import { Problem } from "../../schemas/errors.ts";
+import { isBootloader } from "./classify.ts";
+import { type Description, describe } from "./description.ts";
+import { Hold } from "./hold.ts";
+import { keyOf } from "./identity.ts";
+import type { Placement } from "./layout.ts";
+import { type DeviceStatus, deviceMachine, statusOf } from "./machine.ts";
+import { printableText } from "./usb-device.ts";
+
+const FAULT_LENGTH = 512;
+
+export interface Surroundings {
+  /** Resolves once a scan begun after the call has reached every device. */
+  rescan(): Promise<void>;
+  changed(device: Device, what: "description" | "status"): void;
+}
+
+/** One fleet device in the agent: its actor, and where its hardware was at the last scan. */
+export class Device {
+  /** Replaced only when it differs, so it can be compared by identity. */
+  description: Description;
+  status: DeviceStatus = { status: "absent" };
+  #placement: Placement;
+  #hold: Hold | undefined;
+  readonly #actor: Actor<typeof deviceMachine> = createActor(deviceMachine).start();
+  readonly #surroundings: Surroundings;
+
+  constructor(placement: Placement, surroundings: Surroundings) {
+    this.#placement = placement;
+    this.#surroundings = surroundings;
+    this.description = describe(placement);
+    this.#actor.subscribe((snapshot) => {
+      if (isDeepStrictEqual(statusOf(snapshot), this.status)) return;
+      this.status = statusOf(snapshot);
+      surroundings.changed(this, "status");
+    });
+  }
+
+  get placement(): Placement {
+    return this.#placement;
+  }
+
+  /** Whether whatever appears in its socket is taken to be this device. */
+  get inUse(): boolean {
+    return this.#actor.getSnapshot().value.use !== "free";
+  }
+
+  update(placement: Placement): void {
+    this.#placement = placement;
+    const description = describe(placement);
+    if (!isDeepStrictEqual(description, this.description)) {
+      this.description = description;
+      this.#surroundings.changed(this, "description");
+    }
+    // A scan that could not read the hardware says nothing about it.
+    if (placement.parts.some(({ usb }) => usb?.unreadable)) return;
+    const enumeration = placement.parts.map(({ usb }) => `${usb?.busPath}@${usb?.address}`).join();
+    const fault = placement.fault && printableText(placement.fault, FAULT_LENGTH);
+    this.#actor.send(placement.present ? { type: "seen", enumeration, fault } : { type: "gone" });
+  }
+
+  /** Takes the device, attached or not, so that a power cycle can bring it back. Throws if it is already held. */
+  acquire(): Hold {
+    const { name } = this.#placement.blueprint;
+    if (this.#hold) throw new Problem(`${name} is in use. Wait for its work to end.`);
+    if (this.#placement.contested) throw new Problem(`${name} cannot be used. ${this.#placement.fault}`);
+    const look = (): Promise<Placement> => this.#surroundings.rescan().then(() => this.#placement);
+    this.#hold = new Hold(name, look, async () => {
+      // The work's last act may have been a reset that no scan has seen yet.
+      const { parts } = await look().catch(() => this.#placement);
+      const midway = parts.some(
+        ({ record, usb }) => record && (!usb || keyOf(usb) !== keyOf(record) || isBootloader(usb)),
+      );
+      this.#hold = undefined;
+      this.#actor.send({ type: "release", midway });
+    });
+    this.#actor.send({ type: "acquire" });
+    return this.#hold;
+  }
+
+  async stop(): Promise<void> {
+    await this.#hold?.release();
+    this.#actor.stop();
+  }
+}

@@ -1,0 +1,78 @@
+import type { Duplex } from "node:stream";
+import { Problem } from "../../schemas/errors.ts";
+import type { Part, Placement, Port } from "./layout.ts";
+import { openSimulatedPort } from "./simulated.ts";
+
+function choosePort(device: string, parts: Part[], name: string | undefined): { part: Part; port: Port } {
+  const all = parts.flatMap((part) => part.ports.map((port) => ({ part, port })));
+  const wanted = name ?? (parts.length === 1 && all.length === 1 ? all[0]?.port.name : "console");
+  const fitting = all.filter(({ part, port }) => port.name === wanted || part.name === wanted);
+  if (fitting[0] && fitting.length === 1) return fitting[0];
+  if (all.length === 0) throw new Problem(`${device} has no serial port now. Check that it is plugged in and powered.`);
+  const names = all.map(({ port }) => port.name).join(", ");
+  throw new Problem(`${device} has no single port called ${wanted} now. Name one of: ${names}.`);
+}
+
+/** Differs if the port is no longer the same file on the same hardware. */
+function whereIs({ part, port }: { part: Part; port: Port }): string {
+  return [port.path, part.usb?.busPath, part.usb?.address].join();
+}
+
+/** The sole use of one device. Meanwhile the device is busy, keeps its config, and is followed into a bootloader. */
+export class Hold {
+  readonly #name: string;
+  readonly #look: () => Promise<Placement>;
+  readonly #free: () => Promise<void>;
+  readonly #streams = new Map<Duplex, Promise<unknown>>();
+  #released: Promise<void> | undefined;
+
+  constructor(name: string, look: () => Promise<Placement>, free: () => Promise<void>) {
+    this.#name = name;
+    this.#look = look;
+    this.#free = free;
+  }
+
+  /** The device's parts and ports, from a scan begun after this call. It rejects rather than guess. */
+  async resolve(): Promise<Part[]> {
+    const { parts } = await this.#look();
+    if (this.#released) throw new Problem(`${this.#name} has been released.`);
+    return parts.map(({ name, present, usb, ports, fault }) => {
+      const doubt = usb?.unreadable ?? (present && !usb && ports.length === 0 ? fault : undefined);
+      if (doubt) throw new Problem(`Cannot tell where ${this.#name} is now: ${doubt}`);
+      return { name, present, usb, ports };
+    });
+  }
+
+  /**
+   * Opens a port by its name, or by its part's if that has only one. With no name: the only port, else `console`.
+   * Destroy the stream to close the port. A real port's stream is a SerialPort, with its `set` and `update`.
+   */
+  async open(name?: string): Promise<Duplex> {
+    const chosen = choosePort(this.#name, await this.resolve(), name);
+    const { path, uart } = chosen.port;
+    const stream = path
+      ? await (await import("./serial-port.ts")).openSerialPort(path, uart)
+      : openSimulatedPort(this.#name);
+    const closed = new Promise((resolve) => stream.once("close", resolve));
+    this.#streams.set(
+      stream,
+      closed.then(() => this.#streams.delete(stream)),
+    );
+    try {
+      // The tty's name could have passed to another board between the look and the opening.
+      if (whereIs(choosePort(this.#name, await this.resolve(), name)) === whereIs(chosen)) return stream;
+      throw new Problem(`${this.#name} was plugged in again while its port was being opened. Try again.`);
+    } catch (error) {
+      stream.destroy();
+      await closed;
+      throw error;
+    }
+  }
+
+  /** Closes every port that is still open, then frees the device. Calling it again does no more. */
+  release(): Promise<void> {
+    for (const stream of this.#streams.keys()) stream.destroy();
+    this.#released ??= Promise.all(this.#streams.values()).then(this.#free);
+    return this.#released;
+  }
+}

@@ -1,0 +1,89 @@
+import type { Logger } from "pino";
+import { loadConfig } from "../config/load.ts";
+import type { AgentConfig } from "../config/schema.ts";
+import { cacheWriter, readCache } from "./cache.ts";
+import type { Device } from "./device.ts";
+import { Enrollment } from "./enrollment.ts";
+import { Inventory } from "./inventory.ts";
+import { type Platform, thisPlatform } from "./platform.ts";
+import type { Roster } from "./roster.ts";
+import { simulatedBoards } from "./simulated.ts";
+import { fileStamp, watch } from "./watch.ts";
+
+export interface DeviceOptions {
+  stateDir: string;
+  configFile?: string | undefined;
+  /** Adds the boards sim-1 and sim-2. */
+  simulated: boolean;
+  log: Logger;
+  platform?: Platform;
+}
+
+/** The roster, and the way for work to reach a device. */
+export interface Devices extends Roster {
+  /** Undefined if the device is not this host's, or the config no longer has it. */
+  get(deviceId: string): Device | undefined;
+  /** Looks at the hardware now. Rejects if the scan fails. */
+  rescan(): Promise<void>;
+}
+
+/** Finds this host's devices and follows them until stopped. Rejects with a Problem if the config is bad. */
+export async function startDevices(options: DeviceOptions): Promise<Devices> {
+  const { stateDir, configFile, simulated, log, platform = thisPlatform() } = options;
+  async function readConfig(): Promise<AgentConfig> {
+    const config = await loadConfig(configFile);
+    return simulated ? { ...config, devices: [...config.devices, ...simulatedBoards] } : config;
+  }
+  const configStamp = fileStamp(configFile);
+  const config = await readConfig();
+  const cached = await readCache(stateDir);
+  const writeCache = cacheWriter(stateDir, cached, log);
+
+  const listeners = new Set<() => void>();
+  let announcing = false;
+  /** One scan can change many devices. Listeners hear of it once. */
+  function changed(): void {
+    if (announcing) return;
+    announcing = true;
+    setImmediate(() => {
+      announcing = false;
+      void save();
+      for (const listener of listeners) listener();
+    });
+  }
+  async function save(): Promise<void> {
+    if (enrollment.recalled) await writeCache({ device_ids: Object.fromEntries(enrollment.ids), usb: inventory.known });
+  }
+
+  const inventory = new Inventory(platform, config, cached.usb, log, changed);
+  const enrollment = new Enrollment(inventory, cached.usb, log, changed);
+  const stopWatching = watch({ inventory, platform, log, configFile, configStamp, readConfig });
+
+  return {
+    async enroll(connection) {
+      await enrollment.enroll(connection);
+      await save();
+    },
+    statuses: () =>
+      [...inventory.devices].flatMap(([localRef, { status }]) => {
+        const deviceId = enrollment.recalled && enrollment.ids.get(localRef);
+        return deviceId ? { device_id: deviceId, ...status } : [];
+      }),
+    onChange(listener) {
+      listeners.add(listener);
+      return () => listeners.delete(listener);
+    },
+    get(deviceId) {
+      if (!enrollment.recalled) return undefined;
+      return [...inventory.devices].find(([localRef]) => enrollment.ids.get(localRef) === deviceId)?.[1];
+    },
+    rescan: () => inventory.rescan(),
+    async stop() {
+      listeners.clear();
+      enrollment.stop();
+      await stopWatching();
+      await inventory.stop();
+      await save();
+    },
+  };
+}

@@ -1,0 +1,92 @@
+import type { Logger } from "pino";
+import type { AgentConfig } from "../config/schema.ts";
+import { Device, type Surroundings } from "./device.ts";
+import type { KnownUsb } from "./known.ts";
+import { layOut } from "./layout.ts";
+import { type Platform, scanUsb } from "./platform.ts";
+
+/** The agent's devices, kept in step with the hardware and the config. It knows nothing of the server. */
+export class Inventory {
+  /** By local reference. */
+  readonly devices = new Map<string, Device>();
+  config: AgentConfig;
+  #known: KnownUsb[];
+  #scans: Promise<unknown> = Promise.resolve();
+  #nextScan: Promise<void> | undefined;
+  readonly #platform: Platform;
+  readonly #surroundings: Surroundings;
+  readonly #onChange: () => void;
+
+  /** `onChange` is called when a device comes or goes, or its description or status differs. */
+  constructor(platform: Platform, config: AgentConfig, known: KnownUsb[], log: Logger, onChange: () => void) {
+    this.#platform = platform;
+    this.config = config;
+    this.#known = known;
+    this.#onChange = onChange;
+    this.#surroundings = {
+      rescan: () => this.rescan(),
+      changed: ({ description, status }, what) => {
+        if (what === "status" && status.fault) log.warn(`Device ${description.name} has a fault. ${status.fault}`);
+        else if (what === "status") log.info(`Device ${description.name} is ${status.status}.`);
+        onChange();
+      },
+    };
+  }
+
+  get known(): KnownUsb[] {
+    return this.#known;
+  }
+
+  /** Scans run one at a time, and callers that wait share the next. One that fails rejects, and changes nothing. */
+  rescan(): Promise<void> {
+    this.#nextScan ??= this.#enqueue(() => {
+      this.#nextScan = undefined;
+      return this.#scan();
+    });
+    return this.#nextScan;
+  }
+
+  /** Forgets whatever was concluded so far, and identifies the hardware again from these records. */
+  startOver(known: KnownUsb[]): Promise<void> {
+    return this.#enqueue(async () => {
+      this.#known = known;
+      await Promise.all([...this.devices.values()].map((device) => device.stop()));
+      this.devices.clear();
+      await this.#scan();
+    });
+  }
+
+  async stop(): Promise<void> {
+    await this.#scans;
+    await Promise.all([...this.devices.values()].map((device) => device.stop()));
+  }
+
+  #enqueue(work: () => Promise<void>): Promise<void> {
+    const done = this.#scans.then(work);
+    this.#scans = done.catch(() => undefined);
+    return done;
+  }
+
+  async #scan(): Promise<void> {
+    const attached = await scanUsb(this.#platform);
+    const current = [...this.devices];
+    const { known, placements } = layOut({
+      config: this.config,
+      devices: attached,
+      devRoot: this.#platform.devRoot,
+      known: this.#known,
+      earlier: new Map(current.map(([localRef, device]) => [localRef, device.placement])),
+      inUse: new Set(current.filter(([, device]) => device.inUse).map(([localRef]) => localRef)),
+    });
+    this.#known = known;
+    const dropped = current.filter(([localRef]) => !placements.has(localRef));
+    for (const [localRef] of dropped) this.devices.delete(localRef);
+    for (const [localRef, placement] of placements) {
+      const device = this.devices.get(localRef) ?? new Device(placement, this.#surroundings);
+      this.devices.set(localRef, device);
+      device.update(placement);
+    }
+    if (dropped.length > 0 || this.devices.size !== current.length) this.#onChange();
+    await Promise.all(dropped.map(([, device]) => device.stop()));
+  }
+}

@@ -1,0 +1,159 @@
+import { existsSync, lstatSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { basename, join } from "node:path";
+import { messageOf } from "../../schemas/errors.ts";
+import { classify, type UsbInterface } from "./classify.ts";
+import { portId, type UsbDevice, type UsbSource, type UsbStrings, usbStrings } from "./usb-device.ts";
+
+const DEVICE_NAME = /^\d+-[\d.]+$/;
+const SUPER_SPEED_MBPS = 5000;
+
+/** What cannot change until the device enumerates again. */
+interface Descriptors extends UsbStrings, Pick<UsbDevice, "vendor" | "product" | "usbPort" | "bus" | "address"> {
+  builtIn: boolean;
+}
+
+interface Reading {
+  enumeration: string;
+  descriptors: Descriptors;
+  device: UsbDevice;
+}
+
+function attribute(folder: string, name: string): string {
+  return readFileSync(`${folder}/${name}`, "utf8").trim();
+}
+
+function optionalAttribute(folder: string, name: string): string | undefined {
+  return existsSync(`${folder}/${name}`) ? attribute(folder, name) : undefined;
+}
+
+function linkName(path: string): string | undefined {
+  return existsSync(path) ? basename(readlinkSync(path)) : undefined;
+}
+
+/** The kernel locks the device to give these, so a board stuck in a reset would stall a synchronous read. */
+async function lockedString(folder: string, name: string): Promise<string | undefined> {
+  if (!existsSync(`${folder}/${name}`)) return undefined;
+  return (await readFile(`${folder}/${name}`, "utf8")).replace(/\n$/, "");
+}
+
+/** Names a socket by its controller's address, since bus numbers follow the order in which drivers load. */
+function usbPortOf(link: string, bus: string, chain: string): string {
+  const steps = readlinkSync(link).split("/");
+  // Controllers such as xhci-hcd.1.auto are numbered in that order too, but their parents have an address.
+  const [parent, own = ""] = steps.slice(0, steps.lastIndexOf(`usb${bus}`)).slice(-2);
+  const controller = /^xhci-hcd\.|\.auto$/.test(own) && parent !== "platform" ? parent : own;
+  if (Number(optionalAttribute(link, "speed") ?? 0) < SUPER_SPEED_MBPS) return `${controller}-${chain}`;
+  // A USB 3 socket is two ports. It goes by its USB 2 half, which is where a bootloader would appear.
+  // A hub is on both halves at once, so its fast half keeps a name of its own.
+  const peer = attribute(link, "bDeviceClass") === "09" ? undefined : linkName(`${link}/port/peer`);
+  return `${controller}-${peer?.replace(/^(usb\d+-port|\d+-)/, "").replace("-port", ".") ?? `ss${chain}`}`;
+}
+
+async function readDescriptors(link: string, name: string): Promise<Descriptors> {
+  const [bus, chain] = name.split("-") as [string, string];
+  const strings = await Promise.all(["serial", "manufacturer", "product"].map((file) => lockedString(link, file)));
+  return {
+    ...usbStrings(...strings),
+    vendor: attribute(link, "idVendor"),
+    product: attribute(link, "idProduct"),
+    usbPort: usbPortOf(link, bus, chain),
+    bus: Number(bus),
+    address: Number(attribute(link, "devnum")),
+    // Behind a hub, "fixed" only means that the board carries its own hub.
+    builtIn: !chain.includes(".") && optionalAttribute(link, "removable") === "fixed",
+  };
+}
+
+/** Differs once a device has been plugged in again, however quickly. */
+function enumerationOf(link: string): string {
+  const { ino, ctimeMs } = statSync(`${link}/devnum`);
+  return `${ino}:${ctimeMs}:${attribute(link, "devnum")}`;
+}
+
+/** Reads USB devices from Linux's sysfs. It needs no udev, and touches nothing under /dev. */
+export class SysfsSource implements UsbSource {
+  readonly #folder: string;
+  readonly #ttyFolder: string;
+  readonly #devRoot: string;
+  #readings: Map<string, Reading> | undefined;
+
+  constructor(sysfsRoot: string, devRoot: string) {
+    this.#folder = join(sysfsRoot, "bus/usb/devices");
+    this.#ttyFolder = join(sysfsRoot, "class/tty");
+    this.#devRoot = devRoot;
+  }
+
+  fingerprint(): string {
+    try {
+      const links = readdirSync(this.#folder).map((name) => {
+        const link = DEVICE_NAME.test(name) && lstatSync(`${this.#folder}/${name}`);
+        return link ? `${name}:${link.ino}:${link.ctimeMs}` : name;
+      });
+      return `${links.join()} ${readdirSync(this.#ttyFolder).join()}`;
+    } catch (error) {
+      return messageOf(error);
+    }
+  }
+
+  async scan(): Promise<UsbDevice[]> {
+    // A machine with no USB bus has no such folder.
+    if (!this.#readings && !existsSync(this.#folder)) return [];
+    const names = readdirSync(this.#folder).filter((name) => DEVICE_NAME.test(name));
+    const readings = new Map<string, Reading>();
+    for (const name of names) {
+      const earlier = this.#readings?.get(name);
+      try {
+        readings.set(name, await this.#read(name, earlier));
+      } catch (error) {
+        if (!earlier || !existsSync(`${this.#folder}/${name}`)) continue;
+        readings.set(name, { ...earlier, device: { ...earlier.device, unreadable: messageOf(error) } });
+      }
+    }
+    this.#readings = readings;
+    return [...readings.values()].map(({ device }) => device);
+  }
+
+  async #read(name: string, earlier: Reading | undefined): Promise<Reading> {
+    const link = `${this.#folder}/${name}`;
+    const enumeration = enumerationOf(link);
+    const descriptors = earlier?.enumeration === enumeration ? earlier.descriptors : await readDescriptors(link, name);
+    const interfaces: UsbInterface[] = [];
+    const ttys: Record<string, string> = {};
+    for (const entry of readdirSync(link)) {
+      if (entry.startsWith(`${name}:`)) interfaces.push(this.#readInterface(`${link}/${entry}`, ttys));
+    }
+    // A device that left halfway would otherwise pass for one with no serial number, or lend its name to the next.
+    if (enumerationOf(link) !== enumeration) throw new Error("it was plugged in again while it was being read");
+
+    const { builtIn, ...facts } = descriptors;
+    const numbers = [facts.bus, facts.address].map((number) => String(number).padStart(3, "0"));
+    const device: UsbDevice = {
+      ...facts,
+      kind: classify({ ...descriptors, interfaces, hasTty: Object.keys(ttys).length > 0 }),
+      busPath: name,
+      ttys,
+      node: `${this.#devRoot}/bus/usb/${numbers.join("/")}`,
+    };
+    return { enumeration, descriptors, device };
+  }
+
+  /** Adds the interface's serial ports to `ttys`. */
+  #readInterface(folder: string, ttys: Record<string, string>): UsbInterface {
+    const number = Number(folder.slice(folder.lastIndexOf(".") + 1));
+    const entries = readdirSync(folder);
+    for (const entry of entries) {
+      // CDC-ACM keeps its tty in a folder called tty. A usb-serial driver makes a folder for each port.
+      if (entry === "tty") {
+        for (const tty of readdirSync(`${folder}/tty`)) ttys[portId(number)] = `${this.#devRoot}/${tty}`;
+      } else if (entry.startsWith("tty")) {
+        ttys[portId(number, Number(attribute(`${folder}/${entry}`, "port_number")))] = `${this.#devRoot}/${entry}`;
+      }
+    }
+    return {
+      code: ["Class", "SubClass", "Protocol"].map((field) => attribute(folder, `bInterface${field}`)).join(":"),
+      name: entries.includes("interface") ? attribute(folder, "interface") : undefined,
+      driver: entries.includes("driver") ? basename(readlinkSync(`${folder}/driver`)) : undefined,
+    };
+  }
+}

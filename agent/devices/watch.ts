@@ -1,0 +1,111 @@
+import { statSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Logger } from "pino";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import type { AgentConfig } from "../config/schema.ts";
+import type { Inventory } from "./inventory.ts";
+import { underDevRoot } from "./layout.ts";
+import { listenToUsbEvents, type Platform } from "./platform.ts";
+
+const GLANCE_MS = 500;
+/** Lets a driver bind, udev set permissions, or an editor finish writing, before the result is read. */
+const SETTLE_MS = 150;
+/** A scan follows a change for this many glances, since ttys and permissions can arrive late. */
+const FOLLOW_UP_GLANCES = 2;
+/** What no glance shows, such as a port's permissions, is seen this often. */
+const GLANCES_PER_SCAN = 20;
+
+/** Differs when a file is written, replaced, removed or given other permissions. */
+export function fileStamp(path: string | undefined): string {
+  try {
+    const file = path === undefined ? undefined : statSync(path, { throwIfNoEntry: false });
+    return `${file?.ino}:${file?.size}:${file?.ctimeMs}`;
+  } catch (error) {
+    return messageOf(error);
+  }
+}
+
+export interface WatchOptions {
+  inventory: Inventory;
+  platform: Platform;
+  log: Logger;
+  configFile: string | undefined;
+  /** The stamp that the config had just before it was first read. */
+  configStamp: string;
+  readConfig(): Promise<AgentConfig>;
+}
+
+/** Rescans when hardware or the config changes. Returns the way to stop. */
+export function watch(options: WatchOptions): () => Promise<void> {
+  const { inventory, platform, log, configFile, readConfig } = options;
+  let { configStamp } = options;
+  let stopped = false;
+  let usbEvents = 0;
+  let wake = (): void => {};
+  let lastFailure = "";
+
+  const listening = platform.hasUsbEvents
+    ? listenToUsbEvents(() => {
+        usbEvents++;
+        wake();
+      }).catch((error) => log.warn(`USB events are unavailable (${messageOf(error)}), so devices are only polled.`))
+    : undefined;
+
+  function glance(): string {
+    const paths = inventory.config.devices
+      .flatMap((device) => [device, ...Object.values(device.parts ?? {})])
+      .flatMap(({ path }) => (path ? underDevRoot(path, platform.devRoot) : []));
+    return [usbEvents, platform.usb.fingerprint(), ...[configFile, ...paths].map(fileStamp)].join();
+  }
+
+  async function reloadConfig(): Promise<void> {
+    const stamp = fileStamp(configFile);
+    if (configFile === undefined || stamp === configStamp) return;
+    configStamp = stamp;
+    try {
+      const config = await readConfig();
+      if (statSync(configFile).size === 0) throw new Problem(`${configFile} is empty, as if only half saved.`);
+      // A file that changed under the reader is read again at the next glance.
+      if (fileStamp(configFile) !== stamp) return;
+      inventory.config = config;
+      log.info(`Reloaded ${configFile}.`);
+    } catch (error) {
+      log.error(`The config was not reloaded, and the previous one stays in force. ${messageOf(error)}`);
+    }
+  }
+
+  async function scan(): Promise<void> {
+    const failure = await inventory.rescan().then(() => "", messageOf);
+    if (failure && failure !== lastFailure) log.warn(`${failure} Devices stay as they were until a scan succeeds.`);
+    lastFailure = failure;
+  }
+
+  async function run(): Promise<void> {
+    let seen = "";
+    for (let quiet = 0; !stopped; quiet++) {
+      if (glance() !== seen) {
+        await sleep(SETTLE_MS);
+        seen = glance();
+        quiet = 0;
+        await reloadConfig();
+      }
+      if (quiet <= FOLLOW_UP_GLANCES || quiet % GLANCES_PER_SCAN === 0 || lastFailure) await scan();
+      if (stopped) return;
+      await new Promise<void>((resolve) => {
+        const timer = setTimeout(resolve, GLANCE_MS);
+        wake = () => {
+          clearTimeout(timer);
+          resolve();
+        };
+      });
+    }
+  }
+
+  const running = run();
+  return async () => {
+    stopped = true;
+    wake();
+    await running;
+    await (await listening)?.();
+  };
+}
