@@ -1,3 +1,4 @@
+import { createHash, X509Certificate } from "node:crypto";
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
@@ -11,12 +12,22 @@ const FORMAT = 1;
 const MAX_BYTES = 1024 * 1024;
 const digest = z.string().regex(/^[0-9a-f]{64}$/);
 
-const server = z.object({
-  urls: z.array(z.url({ protocol: /^mqtts$/ })).min(1),
-  fingerprint: digest,
-  /** Saved once the server is pinned. Until then, nothing has been sent to it. */
-  ca: z.string().optional(),
-});
+function fingerprintOf(pem: string): string | undefined {
+  try {
+    return createHash("sha256").update(new X509Certificate(pem).raw).digest("hex");
+  } catch {
+    return undefined;
+  }
+}
+
+const server = z
+  .object({
+    urls: z.array(z.url({ protocol: /^mqtts$/ })).min(1),
+    fingerprint: digest,
+    /** Saved once the server is pinned. Until then, nothing has been sent to it. */
+    ca: z.string().optional(),
+  })
+  .refine(({ ca, fingerprint }) => !ca || fingerprintOf(ca) === fingerprint, "the CA does not fit its fingerprint");
 
 const identity = z.object({
   host_id: id.optional(),
