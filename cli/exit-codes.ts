@@ -1,11 +1,15 @@
-import { ConnectionRefused, MusterError, type Problem } from "../schemas/errors.ts";
+import { ConnectionRefused, MusterError, Problem } from "../schemas/errors.ts";
 
 export const FAILURE_EXIT_CODE = 1;
 export const USAGE_EXIT_CODE = 2;
 export const UNAVAILABLE_EXIT_CODE = 3;
 
+/** The command was written wrongly, in a way that the flag parser cannot see. */
+export class UsageProblem extends Problem {}
+
 /** Tells a script whether trying again later could help. */
-export function exitCodeFor(problem: Problem): number {
+export function exitCodeFor(problem: unknown): number {
+  if (problem instanceof UsageProblem) return USAGE_EXIT_CODE;
   const unavailable =
     (problem instanceof MusterError && problem.code === "unavailable") ||
     (problem instanceof ConnectionRefused && problem.reason === "unavailable");

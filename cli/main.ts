@@ -2,8 +2,13 @@
 import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
 import { Problem } from "../schemas/errors.ts";
+import { addAgentCommand } from "./agent/command.ts";
+import { addDevicesCommand } from "./devices/command.ts";
 import { exitCodeFor, USAGE_EXIT_CODE } from "./exit-codes.ts";
+import { addHostsCommand } from "./hosts/command.ts";
+import { addServerCommands } from "./server/command.ts";
 import { remark } from "./terminal.ts";
+import { addTokenCommand } from "./tokens/command.ts";
 
 const { version } = createRequire(import.meta.url)("muster/package.json") as { version: string };
 
@@ -13,6 +18,12 @@ const program = new Command("muster")
   .version(version)
   .showHelpAfterError("Add --help to see what this command takes.")
   .exitOverride();
+
+addServerCommands(program);
+addAgentCommand(program);
+addTokenCommand(program);
+addHostsCommand(program);
+addDevicesCommand(program);
 
 // A reader such as `head` may leave before the output ends.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => {

@@ -1,18 +1,17 @@
-import { join } from "node:path";
 import { InvalidArgumentError, Option } from "commander";
-import envPaths from "env-paths";
 import ms from "ms";
+import type { Labels } from "../schemas/fields.ts";
 
-const userFolders = envPaths("muster", { suffix: "" });
-
-export const defaultDataDir = join(userFolders.data, "server");
-export const defaultStateDir = join(userFolders.data, "agent");
-export const cacheDir = userFolders.cache;
+export { cacheDir, defaultDataDir, defaultStateDir } from "../system/user-folders.ts";
 
 /** An option that can also be set by its variable: `--data-dir` by `MUSTER_DATA_DIR`. */
 export function setting(flags: string, description: string): Option {
   const option = new Option(flags, description);
-  return option.env(`MUSTER_${option.name().replaceAll("-", "_").toUpperCase()}`);
+  const variable = `MUSTER_${option.name().replaceAll("-", "_").toUpperCase()}`;
+  // Commander takes any value at all for "on", and an empty one for a setting.
+  const off = option.isBoolean() ? /^(0|false|no|off|)$/i : /^$/;
+  if (off.test(process.env[variable] ?? "")) delete process.env[variable];
+  return option.env(variable);
 }
 
 export function wholeNumber(min: number, max: number): (text: string) => number {
@@ -32,4 +31,11 @@ export function duration(text: string): number {
 /** Gathers an option that may be given several times. */
 export function repeated(value: string, earlier: string[] = []): string[] {
   return [...earlier, value];
+}
+
+/** Gathers `key=value` pairs. The value is all that follows the first `=`. */
+export function keyValue(text: string, earlier: Labels = {}): Labels {
+  const equals = text.indexOf("=");
+  if (equals < 1) throw new InvalidArgumentError("Write it as key=value.");
+  return { ...earlier, [text.slice(0, equals)]: text.slice(equals + 1) };
 }

@@ -1,0 +1,70 @@
+import { createServer, type SecureContextOptions } from "node:tls";
+import type { Client } from "aedes";
+import type { Gateway } from "../schemas/gateway.ts";
+import { limits } from "../schemas/limits.ts";
+import { listen } from "../system/listen.ts";
+import { createAuthorizingAedes } from "./authorizer.ts";
+import { Link } from "./link.ts";
+import { Strangers, socketKey } from "./strangers.ts";
+
+/** TCP's own probes end the dead connections of clients that turned MQTT's keepalive off. */
+const TCP_KEEPALIVE_MS = 300_000;
+
+export interface BrokerOptions {
+  host: string;
+  port: number;
+  tls: SecureContextOptions;
+  gateway: Gateway;
+  /** Hears of failures to accept a connection, such as running out of file descriptors. */
+  onError(error: Error): void;
+}
+
+export interface Broker {
+  port: number;
+  /** Applies to new connections. */
+  useCertificate(tls: SecureContextOptions): void;
+  close(): Promise<void>;
+}
+
+/** MQTT on TLS. The broker carries bytes and enforces scopes; the gateway decides who gets in and what they get. */
+export async function startBroker({ host, port, tls, gateway, onError }: BrokerOptions): Promise<Broker> {
+  const links = new WeakMap<Client, Link>();
+  const open = new Set<Link>();
+  const strangers = new Strangers();
+  const aedes = await createAuthorizingAedes(gateway, (client) => links.get(client) as Link);
+
+  const server = createServer({
+    ...tls,
+    handshakeTimeout: limits.handshakeMs,
+    noDelay: true,
+    keepAlive: true,
+    keepAliveInitialDelay: TCP_KEEPALIVE_MS,
+  });
+  server.on("connection", (socket) => strangers.add(socket));
+  server.on("tlsClientError", (_error, socket) => socket.destroy());
+  server.on("secureConnection", (socket) => {
+    const key = socketKey(socket);
+    const address = (socket.remoteAddress ?? "unknown").replace(/^::ffff:/, "");
+    const client = aedes.handle(socket);
+    const link = new Link(socket, address, () => strangers.forget(key));
+    links.set(client, link);
+    open.add(link);
+    socket.on("close", () => open.delete(link));
+  });
+
+  async function close(): Promise<void> {
+    server.close();
+    strangers.dropAll();
+    for (const link of open) link.close("the server stopped");
+    await new Promise<void>((resolve) => aedes.close(resolve));
+  }
+
+  try {
+    const boundPort = await listen(server, host, port, "--port");
+    server.on("error", onError);
+    return { port: boundPort, useCertificate: (next) => server.setSecureContext(next), close };
+  } catch (error) {
+    await close();
+    throw error;
+  }
+}

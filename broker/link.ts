@@ -1,0 +1,116 @@
+import type { Duplex } from "node:stream";
+import { generate } from "mqtt-packet";
+import type { Peer, Session } from "../schemas/gateway.ts";
+import { limits } from "../schemas/limits.ts";
+import { FLEET_ROOT, filterMatches, type Principal, scopePrefix } from "../schemas/topics.ts";
+import { PacketGuard } from "./packet-guard.ts";
+
+function uncork(socket: Duplex): void {
+  socket.uncork();
+}
+
+/** One client's connection: who it is bound to, what it has subscribed to, and the way to write to it. */
+export class Link implements Peer {
+  readonly address: string;
+  scope = "";
+  closed = false;
+  readonly #socket: Duplex;
+  readonly #onVerified: () => void;
+  readonly #guard = new PacketGuard();
+  readonly #filters: string[] = [];
+  #readsFleet = false;
+  #session: Session | undefined;
+
+  /** Aedes must already be reading the socket, so that listening for data here does not start it flowing. */
+  constructor(socket: Duplex, address: string, onVerified: () => void) {
+    this.#socket = socket;
+    this.address = address;
+    this.#onVerified = onVerified;
+    socket.on("data", (chunk: Buffer) => {
+      if (!this.#guard.allows(chunk)) this.close("it sent a packet over the size limit");
+      else this.#dropIfBehind();
+    });
+    socket.on("close", () => this.close("the connection closed"));
+  }
+
+  /** Ties the connection to its verified principal, for as long as it lasts. */
+  bind(principal: Principal, session: Session): void {
+    if (this.closed) {
+      session.close("the connection closed");
+      return;
+    }
+    this.scope = scopePrefix(principal.kind, principal.clientId);
+    this.#readsFleet = principal.kind === "controller";
+    this.#session = session;
+    if (principal.kind === "join") return;
+    this.#guard.publishBytes = limits.packetBytes;
+    this.#onVerified();
+  }
+
+  /** Hands a request to the session. False, with nothing handed over, if the topic is outside the scope. */
+  request(topic: string, payload: Buffer): boolean {
+    if (!this.#session || !topic.startsWith(this.scope)) return false;
+    this.#session.receive(topic.slice(this.scope.length), payload);
+    return true;
+  }
+
+  /** False if the filter could match anything that this connection may not read. */
+  subscribe(filter: string): boolean {
+    if (!this.#session || filter.length > limits.filterLength) return false;
+    if (!filter.startsWith(this.scope) && !(this.#readsFleet && filter.startsWith(FLEET_ROOT))) return false;
+    if (this.#filters.includes(filter)) return true;
+    if (this.#filters.length >= limits.filtersPerConnection) return false;
+    this.#filters.push(filter);
+    return true;
+  }
+
+  subscribed(filters: string[]): void {
+    this.#session?.subscribed?.(filters);
+  }
+
+  unsubscribe(filter: string): void {
+    const index = this.#filters.indexOf(filter);
+    if (index >= 0) this.#filters.splice(index, 1);
+  }
+
+  wants(topic: string): boolean {
+    return this.#filters.includes(topic) || this.#filters.some((filter) => filterMatches(filter, topic));
+  }
+
+  /** Always at QoS 0 and past Aedes's queues: one path keeps messages in order, and no other client waits on it. */
+  send(topic: string, payload: string): void {
+    if (this.closed || !this.wants(topic) || this.#dropIfBehind()) return;
+    // Everything sent in one turn of the event loop leaves in one TLS write.
+    if (!this.#socket.writableCorked) {
+      this.#socket.cork();
+      process.nextTick(uncork, this.#socket);
+    }
+    this.#socket.write(generate({ cmd: "publish", topic, payload, qos: 0, dup: false, retain: false }));
+  }
+
+  drained(): Promise<void> {
+    const socket = this.#socket;
+    if (this.closed || !socket.writableNeedDrain) return Promise.resolve();
+    return new Promise((resolve) => {
+      const done = (): void => {
+        socket.off("drain", done).off("close", done);
+        resolve();
+      };
+      socket.on("drain", done).on("close", done);
+    });
+  }
+
+  close(reason: string): void {
+    if (this.closed) return;
+    this.closed = true;
+    this.#socket.destroy();
+    const session = this.#session;
+    this.#session = undefined;
+    session?.close(reason);
+  }
+
+  #dropIfBehind(): boolean {
+    if (this.#socket.writableLength > limits.unsentBytes) this.close("it stopped reading");
+    return this.closed;
+  }
+}

@@ -1,0 +1,93 @@
+import type { Controller, Device } from "../../client/index.ts";
+import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
+import { collect, settleAll, withController } from "../remote/session.ts";
+import { byName, type Columns, formatLabels, printDetails, printList } from "../remote/tables.ts";
+import { type BulkAction, runBulk, splitLabelArguments } from "../remote/targets.ts";
+import { printJson } from "../terminal.ts";
+import type { DeviceChange, DeviceListFlags } from "./command.ts";
+import { describeDevicePresence } from "./present.ts";
+
+function columns(hostNames?: Map<string, string>): Columns<Device> {
+  return {
+    DEVICE: ({ device_id }) => device_id,
+    NAME: ({ name }) => name,
+    HOST: ({ host_id }) => hostNames?.get(host_id) ?? host_id,
+    DRIVER: ({ driver }) => driver.type,
+    STATE: ({ state }) => state,
+    PRESENCE: describeDevicePresence,
+    LABELS: ({ labels }) => formatLabels(labels),
+  };
+}
+
+/** A pending host is left to its id, since its name is only its own claim. */
+async function namesOfHosts(controller: Controller, devices: Device[]): Promise<Map<string, string>> {
+  const ids = [...new Set(devices.map(({ host_id }) => host_id))];
+  const outcomes = await settleAll(ids, (host_id) => controller.request("hosts/get", { host_id }));
+  const hosts = outcomes.flatMap((outcome) => (outcome.status === "fulfilled" ? [outcome.value] : []));
+  return new Map(hosts.filter(({ state }) => state !== "pending").map(({ host_id, name }) => [host_id, name]));
+}
+
+export function list({ selector, host, all, ...flags }: DeviceListFlags): Promise<void> {
+  return withController(flags, async (controller) => {
+    const owner = host === undefined ? undefined : await controller.request("hosts/resolve", { reference: host });
+    const found = await collect(controller.list("devices/list", { selector, host_id: owner?.host_id }));
+    const devices = byName(found.filter(({ state }) => all || state !== "retired"));
+    const hostNames = flags.json ? undefined : await namesOfHosts(controller, devices);
+    printList(
+      flags,
+      devices,
+      columns(hostNames),
+      selector || host ? "No device matches." : "There are no devices yet.",
+    );
+  });
+}
+
+export function show(reference: string, flags: RemoteFlags): Promise<void> {
+  return withController(flags, async (controller) => {
+    const device = await controller.request("devices/resolve", { reference });
+    if (flags.json) return printJson(device);
+    const host = await controller.request("hosts/get", { host_id: device.host_id });
+    const facts = {
+      Device: device.device_id,
+      Name: device.name,
+      Host: `${host.host_id} (${host.name}, ${host.state})`,
+      State: device.state,
+      Presence: describeDevicePresence(device),
+      Fault: device.fault,
+      Reference: device.local_ref,
+      Driver: device.driver.type,
+      Details: device.driver.metadata && JSON.stringify(device.driver.metadata),
+      Labels: formatLabels(device.labels),
+      Actions: device.actions.join(", "),
+    };
+    printDetails(facts, device.history);
+  });
+}
+
+function bulkAction(verb: string, apply: BulkAction<Device>["apply"]): BulkAction<Device> {
+  return {
+    verb,
+    noun: "device",
+    columns: columns(),
+    idOf: ({ device_id }) => device_id,
+    resolve: (controller, reference) => controller.request("devices/resolve", { reference }),
+    async select(controller, selector) {
+      const devices = await collect(controller.list("devices/list", { selector }));
+      return byName(devices.filter(({ state }) => (state === "retired") === (verb === "restore")));
+    },
+    apply,
+  };
+}
+
+export function change(verb: DeviceChange, references: string[], flags: TargetFlags): Promise<void> {
+  const action = bulkAction(verb, (controller, device_id) => controller.request(`devices/${verb}`, { device_id }));
+  return runBulk(action, references, flags);
+}
+
+export function label(words: string[], flags: TargetFlags): Promise<void> {
+  const { references, ...edit } = splitLabelArguments(words);
+  const action = bulkAction("label", (controller, device_id) =>
+    controller.request("devices/label", { device_id, ...edit }),
+  );
+  return runBulk(action, references, flags);
+}

@@ -1,0 +1,89 @@
+import type { Host } from "../../client/index.ts";
+import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
+import { collect, withController } from "../remote/session.ts";
+import { byName, type Columns, formatLabels, printDetails, printList, relativeTime } from "../remote/tables.ts";
+import { type BulkAction, runBulk, splitLabelArguments } from "../remote/targets.ts";
+import { printJson } from "../terminal.ts";
+import type { HostChange, HostListFlags } from "./command.ts";
+
+function describePresence({ online, last_seen_at, conflict }: Host): string {
+  const presence = online ? "online" : `offline${last_seen_at ? `, seen ${relativeTime(last_seen_at)}` : ""}`;
+  return conflict ? `${presence}, CONFLICT` : presence;
+}
+
+const summary: Columns<Host> = {
+  HOST: ({ host_id }) => host_id,
+  NAME: ({ name }) => name,
+  STATE: ({ state }) => state,
+  PRESENCE: describePresence,
+  ADDRESS: ({ address }) => address,
+};
+const labels: Columns<Host> = { LABELS: (host) => formatLabels(host.labels) };
+const columns = { ...summary, ...labels };
+/** What an operator checks before approving a host. */
+const pendingColumns: Columns<Host> = {
+  ...summary,
+  HOSTNAME: ({ hostname }) => hostname,
+  SERIAL: ({ hardware_serial }) => hardware_serial,
+  ...labels,
+};
+
+export function list({ selector, state, ...flags }: HostListFlags): Promise<void> {
+  return withController(flags, async (controller) => {
+    const hosts = byName(await collect(controller.list("hosts/list", { selector, state })));
+    const none = selector || state ? "No host matches." : "There are no hosts yet. Add one with `muster token create`.";
+    printList(flags, hosts, hosts.some((host) => host.state === "pending") ? pendingColumns : columns, none);
+  });
+}
+
+export function show(reference: string, flags: RemoteFlags): Promise<void> {
+  return withController(flags, async (controller) => {
+    const host = await controller.request("hosts/resolve", { reference });
+    if (flags.json) return printJson(host);
+    const devices = await collect(controller.list("devices/list", { host_id: host.host_id }));
+    const facts = {
+      Host: host.host_id,
+      Name: host.name,
+      State: host.state,
+      Presence: describePresence(host),
+      Conflict:
+        host.conflict &&
+        `A second machine at ${host.conflict.address} has this host's identity, as after cloning a disk. ` +
+          "Run `muster agent reset` on the copy.",
+      Hostname: host.hostname,
+      Serial: host.hardware_serial,
+      Address: host.address,
+      Labels: formatLabels(host.labels),
+      Devices: `${devices.length}, of which ${devices.filter(({ online }) => online).length} online`,
+      Secret: host.rotation_requested ? "rotation requested" : undefined,
+    };
+    printDetails(facts, host.history);
+  });
+}
+
+function bulkAction(verb: string, apply: BulkAction<Host>["apply"]): BulkAction<Host> {
+  return {
+    verb,
+    noun: "host",
+    columns: verb === "approve" ? pendingColumns : columns,
+    idOf: ({ host_id }) => host_id,
+    resolve: (controller, reference) => controller.request("hosts/resolve", { reference }),
+    async select(controller, selector) {
+      const state = verb === "approve" ? "pending" : undefined;
+      const hosts = await collect(controller.list("hosts/list", { selector, state }));
+      return byName(hosts.filter((host) => host.state !== "revoked"));
+    },
+    apply,
+  };
+}
+
+export function change(verb: HostChange, references: string[], flags: TargetFlags): Promise<void> {
+  const action = bulkAction(verb, (controller, host_id) => controller.request(`hosts/${verb}`, { host_id }));
+  return runBulk(action, references, flags);
+}
+
+export function label(words: string[], flags: TargetFlags): Promise<void> {
+  const { references, ...edit } = splitLabelArguments(words);
+  const action = bulkAction("label", (controller, host_id) => controller.request("hosts/label", { host_id, ...edit }));
+  return runBulk(action, references, flags);
+}

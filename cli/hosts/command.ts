@@ -1,0 +1,42 @@
+import { type Command, Option } from "commander";
+import type { HostState } from "../../schemas/entities.ts";
+import { type RemoteFlags, remoteCommand, type TargetFlags, targetedCommand } from "../remote/flags.ts";
+
+export interface HostListFlags extends RemoteFlags {
+  selector?: string;
+  state?: HostState;
+}
+
+const changes = {
+  approve: "Admit pending hosts. A pending host is named by its id, never by a name that it chose.",
+  revoke: "Cut hosts off for good. Their records are kept.",
+  rotate: "Have hosts replace their secrets, now or when they next connect.",
+};
+
+export type HostChange = keyof typeof changes;
+
+export function addHostsCommand(program: Command): void {
+  const hosts = program.command("hosts").alias("host").description("See and manage the fleet's machines.");
+  const actions = (): Promise<typeof import("./actions.ts")> => import("./actions.ts");
+
+  remoteCommand(hosts, "list", "List hosts.")
+    .option("-l, --selector <selector>", "only those whose labels match, such as site=berlin")
+    .addOption(
+      new Option("--state <state>", "only those in this state").choices(["pending", "active", "draining", "revoked"]),
+    )
+    .action(async (flags: HostListFlags) => (await actions()).list(flags));
+
+  remoteCommand(hosts, "show <host>", "Show a host, by name, id or the start of its id.").action(
+    async (reference: string, flags: RemoteFlags) => (await actions()).show(reference, flags),
+  );
+
+  targetedCommand(hosts, "label <hosts-and-labels...>", "Set labels as key=value, or remove them as key-.").action(
+    async (words: string[], flags: TargetFlags) => (await actions()).label(words, flags),
+  );
+
+  for (const [verb, description] of Object.entries(changes)) {
+    targetedCommand(hosts, `${verb} [hosts...]`, description).action(async (references: string[], flags: TargetFlags) =>
+      (await actions()).change(verb as HostChange, references, flags),
+    );
+  }
+}

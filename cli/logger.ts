@@ -1,0 +1,21 @@
+import { createRequire } from "node:module";
+import { destination, type Logger, levels, pino } from "pino";
+import { Problem } from "../schemas/errors.ts";
+
+/** Logs to standard error: JSON lines, or short readable ones on a terminal. MUSTER_LOG_LEVEL sets the level. */
+export function createLogger(defaultLevel = "info"): Logger {
+  const level = process.env.MUSTER_LOG_LEVEL || defaultLevel;
+  if (level !== "silent" && !Object.hasOwn(levels.values, level)) {
+    throw new Problem("MUSTER_LOG_LEVEL must be one of debug, info, warn, error and silent.");
+  }
+  const options = { level, base: undefined };
+  if (!process.stderr.isTTY) {
+    // A log that cannot be written, on a full disk say, must not stop the program.
+    return pino(
+      options,
+      destination({ fd: 2, sync: true, maxLength: 1 << 20 }).on("error", () => {}),
+    );
+  }
+  const pretty = createRequire(import.meta.url)("pino-pretty") as typeof import("pino-pretty");
+  return pino(options, pretty({ destination: 2, sync: true, singleLine: true, translateTime: "SYS:HH:MM:ss" }));
+}

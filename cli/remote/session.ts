@@ -1,0 +1,39 @@
+import { type Controller, connect } from "../../client/index.ts";
+import { localProfilePath } from "../../client/profile.ts";
+import type { RemoteFlags } from "./flags.ts";
+
+export async function withController<Result>(
+  flags: RemoteFlags,
+  work: (controller: Controller) => Promise<Result>,
+): Promise<Result> {
+  const controller = await connect(flags.profile ?? localProfilePath(flags.dataDir));
+  try {
+    return await work(controller);
+  } finally {
+    await controller.close();
+  }
+}
+
+export async function collect<Item>(items: AsyncIterable<Item>): Promise<Item[]> {
+  const all: Item[] = [];
+  for await (const item of items) all.push(item);
+  return all;
+}
+
+/** Enough requests at once to fill the server's batches, and few enough to stay within its mailbox. */
+const REQUESTS_AT_ONCE = 1000;
+
+export function chunks<Item>(items: Item[], size = REQUESTS_AT_ONCE): Item[][] {
+  return Array.from({ length: Math.ceil(items.length / size) }, (_, index) =>
+    items.slice(index * size, (index + 1) * size),
+  );
+}
+
+export async function settleAll<Item, Result>(
+  items: Item[],
+  request: (item: Item) => Promise<Result>,
+): Promise<PromiseSettledResult<Result>[]> {
+  const outcomes: PromiseSettledResult<Result>[] = [];
+  for (const chunk of chunks(items)) outcomes.push(...(await Promise.allSettled(chunk.map(request))));
+  return outcomes;
+}

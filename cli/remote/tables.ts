@@ -1,0 +1,59 @@
+import stringWidth from "fast-string-width";
+import ms from "ms";
+import textTable from "text-table";
+import type { HistoryEntry } from "../../schemas/entities.ts";
+import type { Labels } from "../../schemas/fields.ts";
+import { inert, print, printJson, remark } from "../terminal.ts";
+import type { RemoteFlags } from "./flags.ts";
+
+export type Columns<Row> = Record<string, (row: Row) => string | null | undefined>;
+
+function printRows(rows: string[][]): void {
+  const cells = rows.map((row) => row.map(inert));
+  print(textTable(cells, { stringLength: stringWidth }));
+}
+
+export function printTable<Row>(rows: Row[], columns: Columns<Row>): void {
+  const cells = Object.values(columns);
+  printRows([Object.keys(columns), ...rows.map((row) => cells.map((cell) => cell(row) || "-"))]);
+}
+
+/** A JSON array for scripts, a table for people. `none` is said when there is nothing to show. */
+export function printList<Row>({ json }: RemoteFlags, rows: Row[], columns: Columns<Row>, none: string): void {
+  if (json) printJson(rows);
+  else if (rows.length === 0) remark(none);
+  else printTable(rows, columns);
+}
+
+/** One thing's facts, a line each, and then its history. Facts with no value are left out. */
+export function printDetails(facts: Record<string, string | null | undefined>, history: HistoryEntry[]): void {
+  printRows(Object.entries(facts).flatMap(([name, value]) => (value ? [[name, value]] : [])));
+  print();
+  printTable(history, {
+    TIME: ({ at }) => at,
+    EVENT: ({ event }) => event,
+    STATE: ({ from, to }) => (from && from !== to ? `${from} -> ${to}` : to),
+    BY: ({ by }) => by,
+    CAUSE: ({ cause }) => cause,
+  });
+}
+
+export function formatLabels(labels: Labels): string {
+  return Object.entries(labels)
+    .map(([key, value]) => `${key}=${/[,()"=!]|^\s|\s$/.test(value) ? JSON.stringify(value) : value}`)
+    .sort()
+    .join(",");
+}
+
+/** Such as "3m ago" or "in 2h". */
+export function relativeTime(time: string): string {
+  const seconds = Math.round((Date.parse(time) - Date.now()) / 1000);
+  if (seconds === 0) return "now";
+  return seconds < 0 ? `${ms(-seconds * 1000)} ago` : `in ${ms(seconds * 1000)}`;
+}
+
+/** Sorts `rack-2` before `rack-10`. */
+export function byName<Row extends { name: string }>(rows: Row[]): Row[] {
+  const { compare } = new Intl.Collator("en", { numeric: true });
+  return rows.sort((one, other) => compare(one.name, other.name));
+}

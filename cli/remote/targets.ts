@@ -1,0 +1,95 @@
+import { createInterface } from "node:readline/promises";
+import type { Controller } from "../../client/index.ts";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import type { Labels } from "../../schemas/fields.ts";
+import { exitCodeFor, UsageProblem } from "../exit-codes.ts";
+import { readLines } from "../line-file.ts";
+import { printJson, remark } from "../terminal.ts";
+import type { TargetFlags } from "./flags.ts";
+import { settleAll, withController } from "./session.ts";
+import { type Columns, printTable } from "./tables.ts";
+
+const MOST_PROBLEMS_SHOWN = 10;
+
+/** One change, for any number of hosts or devices. */
+export interface BulkAction<Entity> {
+  verb: string;
+  noun: string;
+  columns: Columns<Entity>;
+  idOf(entity: Entity): string;
+  resolve(controller: Controller, reference: string): Promise<Entity>;
+  select?(controller: Controller, selector: string): Promise<Entity[]>;
+  apply(controller: Controller, id: string): Promise<Entity>;
+}
+
+/** Splits `lab-1 site=berlin rack-` into what to label, what to set and what to remove. */
+export function splitLabelArguments(words: string[]): { references: string[]; set: Labels; remove: string[] } {
+  const isChange = (word: string): boolean => word.includes("=") || word.endsWith("-");
+  const changes = words.filter(isChange);
+  if (changes.length === 0) throw new UsageProblem("Give a label to set as key=value, or one to remove as key-.");
+  const pairs = changes.filter((word) => word.includes("=")).map((word) => word.split(/=(.*)/s, 2));
+  return {
+    references: words.filter((word) => !isChange(word)),
+    set: Object.fromEntries(pairs),
+    remove: changes.filter((word) => !word.includes("=")).map((word) => word.slice(0, -1)),
+  };
+}
+
+/** A selector can match more than its author expects, so its matches are shown before anything is changed. */
+async function confirm<Entity>({ verb, noun, columns }: BulkAction<Entity>, matches: Entity[]): Promise<void> {
+  const what = `${verb} ${matches.length} ${noun}${matches.length === 1 ? "" : "s"}`;
+  if (!process.stdin.isTTY) throw new UsageProblem(`This would ${what}. Add --yes to go ahead.`);
+  printTable(matches, columns);
+  const terminal = createInterface({ input: process.stdin, output: process.stderr });
+  const answer = await terminal.question(`This will ${what}. Go ahead? [y/N] `).catch(() => "");
+  terminal.close();
+  if (!/^y(es)?$/i.test(answer.trim())) throw new Problem("Nothing was changed.");
+}
+
+async function findTargets<Entity>(
+  controller: Controller,
+  action: BulkAction<Entity>,
+  references: string[],
+  { selector, yes }: TargetFlags,
+): Promise<Entity[]> {
+  if (selector !== undefined && action.select) {
+    const matches = await action.select(controller, selector);
+    if (matches.length === 0) throw new Problem(`No ${action.noun} to ${action.verb} matches ${selector}.`);
+    if (!yes) await confirm(action, matches);
+    return matches;
+  }
+  const outcomes = await settleAll(references, (reference) => action.resolve(controller, reference));
+  const problems = outcomes.flatMap((outcome) => (outcome.status === "rejected" ? [outcome.reason as Error] : []));
+  if (problems.length === 0) return outcomes.map((outcome) => (outcome as PromiseFulfilledResult<Entity>).value);
+  if (references.length === 1) throw problems[0];
+  for (const problem of problems.slice(0, MOST_PROBLEMS_SHOWN)) remark(`muster: ${problem.message}`);
+  throw new Problem(`${problems.length} of ${references.length} could not be found, so nothing was changed.`);
+}
+
+/** Finds every target before it changes any. With `--json`, one named target prints an object and all else an array. */
+export async function runBulk<Entity>(action: BulkAction<Entity>, named: string[], flags: TargetFlags): Promise<void> {
+  const ways = [named.length > 0, flags.selector !== undefined, flags.file !== undefined].filter(Boolean);
+  if (ways.length !== 1)
+    throw new UsageProblem(`Say which to ${action.verb} in one way: by name or id, --selector or --file.`);
+  // An empty selector matches everything, and is most often a shell variable that was not set.
+  if (flags.selector?.trim() === "") throw new UsageProblem("The selector is empty. To match everything, use `pool`.");
+  const listed = flags.file === undefined ? undefined : await readLines(flags.file, `a list of ${action.noun}s`);
+  if (listed?.length === 0)
+    throw new Problem(`${flags.file} names no ${action.noun}. Put one name or id on each line.`);
+
+  await withController(flags, async (controller) => {
+    const targets = await findTargets(controller, action, listed?.map(({ text }) => text) ?? named, flags);
+    const ids = [...new Set(targets.map(action.idOf))];
+    const changed: Entity[] = [];
+    for (const [index, outcome] of (await settleAll(ids, (id) => action.apply(controller, id))).entries()) {
+      if (outcome.status === "fulfilled") changed.push(outcome.value);
+      else if (ids.length === 1) throw outcome.reason;
+      else {
+        remark(`muster: ${ids[index]}: ${messageOf(outcome.reason)}`);
+        process.exitCode = exitCodeFor(outcome.reason);
+      }
+    }
+    if (flags.json) printJson(named.length === 1 ? changed[0] : changed);
+    else if (changed.length > 0) printTable(changed, action.columns);
+  });
+}

@@ -1,0 +1,12 @@
+import { once } from "node:events";
+import { stopSignal } from "../lifetime.ts";
+import { createLogger } from "../logger.ts";
+import type { ServerFlags } from "./command.ts";
+import { withServer } from "./start.ts";
+
+export function serve(flags: ServerFlags): Promise<void> {
+  const signal = stopSignal();
+  return withServer(flags, { log: createLogger(), signal }, async () => {
+    if (!signal.aborted) await once(signal, "abort");
+  });
+}

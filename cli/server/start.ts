@@ -1,0 +1,108 @@
+import { readFile } from "node:fs/promises";
+import { resolve } from "node:path";
+import { createSecureContext, type SecureContextOptions } from "node:tls";
+import type { Logger } from "pino";
+import { type Broker, startBroker } from "../../broker/index.ts";
+import { keepRenewing } from "../../control-plane/access/authority.ts";
+import { openDataFolder } from "../../control-plane/data-folder.ts";
+import { startHttp } from "../../control-plane/http.ts";
+import { startControlPlane } from "../../control-plane/index.ts";
+import { startPrivateMongod } from "../../control-plane/mongod/index.ts";
+import { Database } from "../../control-plane/storage/database.ts";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import { lockFolder } from "../../system/folder-lock.ts";
+import { cacheDir } from "../../system/user-folders.ts";
+import { print, remark } from "../terminal.ts";
+import { readTokenFile } from "../tokens/token-file.ts";
+import { type Addresses, workOutAddresses } from "./addresses.ts";
+import type { ServerFlags } from "./command.ts";
+
+const DAY_MS = 86_400_000;
+
+export interface RunningServer {
+  addresses: Addresses;
+  port: number;
+  fingerprint: string;
+}
+
+async function readBrowserCertificate({ httpsCert, httpsKey }: ServerFlags): Promise<SecureContextOptions | undefined> {
+  if (!httpsCert && !httpsKey) return undefined;
+  if (!httpsCert || !httpsKey) throw new Problem("--https-cert and --https-key go together. Give both.");
+  try {
+    const tls = { cert: await readFile(httpsCert), key: await readFile(httpsKey) };
+    createSecureContext(tls);
+    return tls;
+  } catch (error) {
+    throw new Problem(`Cannot use ${httpsCert} with ${httpsKey} (${messageOf(error)}). Give a PEM chain and its key.`);
+  }
+}
+
+/** Starts every part of a server, runs `work` while it serves, and then stops them in reverse, come what may. */
+export async function withServer(
+  flags: ServerFlags,
+  { log, signal }: { log: Logger; signal: AbortSignal },
+  work: (server: RunningServer) => Promise<void>,
+): Promise<void> {
+  const dataDir = resolve(flags.dataDir);
+  const addresses = workOutAddresses(flags.listen, flags.advertise);
+  const browserTls = await readBrowserCertificate(flags);
+  const configuredTokens = flags.tokensFile ? await readTokenFile(flags.tokensFile) : [];
+  const stops: (() => unknown)[] = [];
+  try {
+    stops.push(lockFolder(dataDir, "server", "--data-dir").release);
+    const folder = await openDataFolder(dataDir);
+    const { serverId, admin, authority } = folder;
+
+    let uri = flags.mongodbUri;
+    if (!uri) {
+      const mongod = await startPrivateMongod({ dataDir, cacheDir, report: remark, signal });
+      stops.push(mongod.stop);
+      uri = mongod.uri;
+    }
+    const database = await Database.open(uri);
+    stops.push(() => database.close());
+
+    let broker: Broker | undefined;
+    const controlPlane = await startControlPlane({
+      database,
+      serverId,
+      admin,
+      registration: flags.registration,
+      heartbeatMs: flags.heartbeatSeconds * 1000,
+      whereabouts: () => ({
+        urls: addresses.advertisedUrls(broker?.port ?? flags.port),
+        fingerprint: authority.fingerprint,
+      }),
+      log,
+    });
+    stops.push(() => controlPlane.stop(async () => broker?.close()));
+    await controlPlane.acceptTokens(configuredTokens, Math.ceil((flags.tokensTtl ?? DAY_MS) / 1000));
+
+    const issue = (): ReturnType<typeof authority.issue> => authority.issue(addresses.certificateNames);
+    const certificate = await issue();
+    const { listen: host } = flags;
+    const { tls } = certificate;
+    const httpTls = addresses.loopback && !browserTls ? undefined : tls;
+    const http = await startHttp({ host, port: flags.httpPort, tls: httpTls, browserTls, app: controlPlane.http });
+    stops.push(http.close);
+    const onError = (error: Error): void => log.error({ err: error }, "Cannot accept a connection");
+    broker = await startBroker({ host, port: flags.port, tls, gateway: controlPlane.gateway, onError });
+    const { port, useCertificate } = broker;
+    stops.push(
+      keepRenewing(certificate, issue, (renewed) => {
+        useCertificate(renewed);
+        http.useCertificate(renewed);
+        log.info("Renewed the server's certificate");
+      }),
+    );
+
+    const mqttUrl = addresses.localUrl("mqtts", port);
+    await folder.saveAdminProfile([...new Set([mqttUrl, ...addresses.advertisedUrls(port)])]);
+    print(`Muster is ready on ${mqttUrl} and ${addresses.localUrl(httpTls ? "https" : "http", http.port)}`);
+    await work({ addresses, port, fingerprint: authority.fingerprint });
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  } finally {
+    for (const stop of stops.reverse()) await stop();
+  }
+}

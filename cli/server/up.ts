@@ -1,0 +1,77 @@
+import { resolve } from "node:path";
+import { hasIdentity, type OnlineHost, runAgent } from "../../agent/index.ts";
+import { formatJoinString } from "../../schemas/join-string.ts";
+import { describeDevicePresence } from "../devices/present.ts";
+import { musterCommand, shellWord } from "../invocation.ts";
+import { stopSignal } from "../lifetime.ts";
+import { createLogger } from "../logger.ts";
+import { collect, withController } from "../remote/session.ts";
+import { printTable } from "../remote/tables.ts";
+import { inert, print } from "../terminal.ts";
+import type { UpFlags } from "./command.ts";
+import { type RunningServer, withServer } from "./start.ts";
+
+const LOCAL_TOKEN_SECONDS = 600;
+
+function localToken({ dataDir }: UpFlags): Promise<string> {
+  return withController({ dataDir }, async (controller) => {
+    return (await controller.request("tokens/create", { ttl_seconds: LOCAL_TOKEN_SECONDS })).token;
+  });
+}
+
+/** Each command names the program and the profile in full, since a fresh shell has neither on its path. */
+function printNextSteps(flags: UpFlags, { addresses }: RunningServer): void {
+  const muster = musterCommand();
+  const profile = `--profile ${shellWord(resolve(flags.dataDir, "admin.json"))}`;
+  print("\nTry next, in another terminal:");
+  for (const command of ["hosts list", "devices list"]) print(`  ${muster} ${command} ${profile}`);
+  print("\nTo add another machine, make a token. This prints the command to run there:");
+  print(`  ${muster} token create ${profile}`);
+  if (addresses.loopback) {
+    const again = process.env.npm_lifecycle_event === "start" ? "npm start --" : "muster up";
+    print(
+      `Only this machine can connect for now. To let others in, stop with Ctrl-C and use \`${again} --listen 0.0.0.0\`.`,
+    );
+  }
+}
+
+async function welcome(flags: UpFlags, server: RunningServer, { host_id }: OnlineHost): Promise<void> {
+  await withController({ dataDir: flags.dataDir }, async (controller) => {
+    const host = await controller.request("hosts/get", { host_id });
+    const devices = await collect(controller.list("devices/list", { host_id }));
+    print(inert(`This machine, ${host.name}, is online as ${host_id} with ${devices.length} devices.`));
+    if (devices.length === 0) return;
+    print();
+    printTable(devices, {
+      DEVICE: ({ device_id }) => device_id,
+      NAME: ({ name }) => name,
+      DRIVER: ({ driver }) => driver.type,
+      PRESENCE: describeDevicePresence,
+    });
+  });
+  printNextSteps(flags, server);
+}
+
+/** A server, and an agent that joins it the way any host does. The agent's state is in the server's data folder. */
+export function up(flags: UpFlags): Promise<void> {
+  const signal = stopSignal();
+  const log = createLogger("warn");
+  const stateDir = resolve(flags.dataDir, "agent");
+  return withServer(flags, { log, signal }, async (server) => {
+    const token = (await hasIdentity(stateDir)) ? undefined : await localToken(flags);
+    const urls = [server.addresses.localUrl("mqtts", server.port)];
+    let welcomed: Promise<void> | undefined;
+    await runAgent({
+      stateDir,
+      join: formatJoinString({ urls, fingerprint: server.fingerprint, token }),
+      configFile: flags.config,
+      simulated: flags.simulated,
+      log,
+      signal,
+      onOnline: (host) => {
+        welcomed ??= welcome(flags, server, host).catch((error: unknown) => log.warn({ err: error }, "Cannot list"));
+      },
+    });
+    await welcomed;
+  });
+}

@@ -1,0 +1,98 @@
+import type { Controller, Request, Result, Token } from "../../client/index.ts";
+import { limits } from "../../schemas/limits.ts";
+import { shellWord } from "../invocation.ts";
+import type { RemoteFlags } from "../remote/flags.ts";
+import { chunks, collect, withController } from "../remote/session.ts";
+import { type Columns, formatLabels, printList, relativeTime } from "../remote/tables.ts";
+import { runBulk } from "../remote/targets.ts";
+import { print, printJson, remark } from "../terminal.ts";
+import type { TokenCreateFlags, TokenListFlags, TokenTermsFlags } from "./command.ts";
+import { readTokenFile } from "./token-file.ts";
+
+/** Small enough that a request fits in a packet even with many labels on each line. */
+const TOKENS_PER_IMPORT = 250;
+
+const columns: Columns<Token> = {
+  TOKEN: ({ token_id }) => token_id,
+  STATE: ({ state }) => state,
+  CREATED: ({ created_at }) => relativeTime(created_at),
+  EXPIRES: ({ state, expires_at }) =>
+    state === "unused" || state === "expired" ? relativeTime(expires_at) : undefined,
+  HOST: ({ used_by, recovers }) => used_by ?? (recovers && `recovers ${recovers}`),
+  LABELS: ({ labels }) => formatLabels(labels),
+};
+
+function termsOf({ ttl, label }: TokenTermsFlags): Request<"tokens/create"> {
+  return { ttl_seconds: ttl && Math.ceil(ttl / 1000), labels: label };
+}
+
+/** Prints each batch as it comes, so that a failure halfway loses no token that was made. */
+async function createMany(controller: Controller, count: number, flags: TokenCreateFlags): Promise<void> {
+  const made: Result<"tokens/create">[] = [];
+  try {
+    while (made.length < count) {
+      const batch = Math.min(limits.tokensPerRequest, count - made.length);
+      const { items } = await controller.request("tokens/create-many", { ...termsOf(flags), count: batch });
+      made.push(...items);
+      if (!flags.json) print(items.map(({ join }) => join).join("\n"));
+    }
+  } finally {
+    if (flags.json) printJson(made);
+  }
+}
+
+export function create(flags: TokenCreateFlags): Promise<void> {
+  return withController(flags, async (controller) => {
+    if (flags.count) return createMany(controller, flags.count, flags);
+    const reference = flags.recover;
+    const host = reference === undefined ? undefined : await controller.request("hosts/resolve", { reference });
+    const made = await controller.request("tokens/create", { ...termsOf(flags), recovers: host?.host_id });
+    if (flags.json) return printJson(made);
+    const machine = host ? `the machine that takes over ${host.host_id}` : "the machine that is to join";
+    remark(`Token ${made.token_id} works once, expires ${relativeTime(made.expires_at)}, and is not shown again.`);
+    remark(`Run this on ${machine}:\n`);
+    print(`muster agent --join ${shellWord(made.join)}`);
+    if (/^muster:\/\/(127\.[\d.]+|localhost|\[::1\]):\d+\//.test(made.join)) {
+      remark("\nThat address works on the server's machine alone. For others, start the server with --listen 0.0.0.0.");
+    }
+  });
+}
+
+export async function importFile(path: string, flags: TokenTermsFlags): Promise<void> {
+  const { ttl_seconds, labels } = termsOf(flags);
+  const entries = (await readTokenFile(path)).map((entry) => ({ ...entry, labels: { ...labels, ...entry.labels } }));
+  await withController(flags, async (controller) => {
+    const total = { added: 0, known: 0 };
+    for (const tokens of chunks(entries, TOKENS_PER_IMPORT)) {
+      const { added, known } = await controller.request("tokens/import", { ttl_seconds, tokens });
+      total.added += added;
+      total.known += known;
+    }
+    if (flags.json) printJson(total);
+    else print(`Tokens added: ${total.added}. Known already, and left as they were: ${total.known}.`);
+  });
+}
+
+export function list(flags: TokenListFlags): Promise<void> {
+  return withController(flags, async (controller) => {
+    const tokens = (await collect(controller.list("tokens/list")))
+      .filter(({ state }) => flags.state === undefined || state === flags.state)
+      .sort((one, other) => Date.parse(one.created_at) - Date.parse(other.created_at));
+    printList(flags, tokens, columns, "There are no such tokens. Make one with `muster token create`.");
+  });
+}
+
+export function cancel(references: string[], flags: RemoteFlags): Promise<void> {
+  return runBulk<Token>(
+    {
+      verb: "cancel",
+      noun: "token",
+      columns,
+      idOf: ({ token_id }) => token_id,
+      resolve: (controller, reference) => controller.request("tokens/resolve", { reference }),
+      apply: (controller, token_id) => controller.request("tokens/cancel", { token_id }),
+    },
+    references,
+    flags,
+  );
+}

@@ -1,0 +1,49 @@
+import { type Command, Option } from "commander";
+import type { Token } from "../../schemas/entities.ts";
+import type { Labels } from "../../schemas/fields.ts";
+import { duration, keyValue, wholeNumber } from "../options.ts";
+import { type RemoteFlags, remoteCommand } from "../remote/flags.ts";
+
+export interface TokenTermsFlags extends RemoteFlags {
+  ttl?: number;
+  label?: Labels;
+}
+
+export interface TokenCreateFlags extends TokenTermsFlags {
+  count?: number;
+  recover?: string;
+}
+
+export interface TokenListFlags extends RemoteFlags {
+  state?: Token["state"];
+}
+
+function withTerms(command: Command): Command {
+  return command
+    .option("--ttl <time>", "how long it stays valid, such as 30m or 7d (default: 1d)", duration)
+    .option("--label <key=value>", "a label to stamp on the host; may be repeated", keyValue);
+}
+
+export function addTokenCommand(program: Command): void {
+  const token = program.command("token").alias("tokens").description("Make and manage one-time tokens for joining.");
+  const actions = (): Promise<typeof import("./actions.ts")> => import("./actions.ts");
+
+  withTerms(remoteCommand(token, "create", "Make a token, and print the command that joins a machine with it."))
+    .option("--count <number>", "make this many, and print one join string a line", wholeNumber(1, 100_000))
+    .addOption(new Option("--recover <host>", "give a reimaged machine this host's id and devices").conflicts("count"))
+    .action(async (flags: TokenCreateFlags) => (await actions()).create(flags));
+
+  withTerms(remoteCommand(token, "import <file>", "Accept tokens that were made elsewhere, one a line.")).action(
+    async (file: string, flags: TokenTermsFlags) => (await actions()).importFile(file, flags),
+  );
+
+  remoteCommand(token, "list", "List tokens. Their secrets are not stored, so they cannot be shown.")
+    .addOption(
+      new Option("--state <state>", "only those in this state").choices(["unused", "used", "expired", "cancelled"]),
+    )
+    .action(async (flags: TokenListFlags) => (await actions()).list(flags));
+
+  remoteCommand(token, "cancel <tokens...>", "End unused tokens, by id or the start of it.").action(
+    async (references: string[], flags: RemoteFlags) => (await actions()).cancel(references, flags),
+  );
+}

@@ -1,0 +1,117 @@
+import "reflect-metadata";
+import { createPrivateKey, KeyObject, X509Certificate as NodeCertificate } from "node:crypto";
+import { isIP } from "node:net";
+import type { SecureContextOptions } from "node:tls";
+import * as x509 from "@peculiar/x509";
+import { SERVER_NAME, TLS_CURVES } from "../../schemas/trust.ts";
+
+const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
+const DAY_MS = 86_400_000;
+const CERTIFICATE_LIFE_MS = 365 * DAY_MS;
+const RENEW_AFTER_MS = 30 * DAY_MS;
+/** A board with no clock battery boots in 1970, and must still accept the server. */
+const VALID_FROM = new Date(-DAY_MS);
+/** RFC 5280's date for "no expiry". Every host pins the CA, so it must outlast them all. */
+const NEVER = new Date("9999-12-31T23:59:59Z");
+
+export interface ServerCertificate {
+  /** The chain includes the CA, where a joining host finds it by its fingerprint. */
+  tls: SecureContextOptions;
+  renewAt: Date;
+}
+
+function newKeys(): Promise<CryptoKeyPair> {
+  return crypto.subtle.generateKey(ALGORITHM, true, ["sign", "verify"]);
+}
+
+function privatePem(key: CryptoKey): string {
+  return KeyObject.from(key as Parameters<typeof KeyObject.from>[0]).export({ type: "pkcs8", format: "pem" }) as string;
+}
+
+/** Makes a CA, as one PEM text that holds its key and its certificate. */
+export async function newAuthorityPem(): Promise<string> {
+  const keys = await newKeys();
+  const keyId = await x509.SubjectKeyIdentifierExtension.create(keys.publicKey);
+  const certificate = await x509.X509CertificateGenerator.createSelfSigned({
+    name: `CN=Muster CA ${keyId.keyId.slice(0, 8)}`,
+    notBefore: VALID_FROM,
+    notAfter: NEVER,
+    keys,
+    signingAlgorithm: ALGORITHM,
+    extensions: [
+      new x509.BasicConstraintsExtension(true, 0, true),
+      new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign, true),
+      keyId,
+    ],
+  });
+  return `${privatePem(keys.privateKey)}${certificate.toString("pem")}\n`;
+}
+
+/** The fleet's own certificate authority. It signs nothing but the certificates of Muster servers. */
+export class Authority {
+  /** The CA's certificate, as PEM. */
+  readonly certificate: string;
+  readonly fingerprint: string;
+  readonly #key: KeyObject;
+
+  /** Throws if the text does not hold a certificate and its key. */
+  constructor(pem: string) {
+    const certificate = new NodeCertificate(pem);
+    this.#key = createPrivateKey(pem);
+    if (!certificate.checkPrivateKey(this.#key)) throw new Error("the key does not belong to the certificate");
+    this.certificate = certificate.toString();
+    this.fingerprint = certificate.fingerprint256.replaceAll(":", "").toLowerCase();
+  }
+
+  /** A certificate for these names and addresses, with a new key that is never written to disk. */
+  async issue(names: string[]): Promise<ServerCertificate> {
+    const issuer = new x509.X509Certificate(this.certificate);
+    const keys = await newKeys();
+    const der = new Uint8Array(this.#key.export({ type: "pkcs8", format: "der" }));
+    const alternativeNames = [...new Set([SERVER_NAME, ...names])].map((value) => ({
+      type: isIP(value) ? ("ip" as const) : ("dns" as const),
+      value,
+    }));
+    const certificate = await x509.X509CertificateGenerator.create({
+      subject: "CN=Muster server",
+      issuer: issuer.subject,
+      notBefore: VALID_FROM,
+      notAfter: new Date(Date.now() + CERTIFICATE_LIFE_MS),
+      publicKey: keys.publicKey,
+      signingKey: await crypto.subtle.importKey("pkcs8", der, ALGORITHM, false, ["sign"]),
+      signingAlgorithm: ALGORITHM,
+      extensions: [
+        new x509.BasicConstraintsExtension(false, undefined, true),
+        new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
+        new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth]),
+        new x509.SubjectAlternativeNameExtension(alternativeNames),
+        await x509.AuthorityKeyIdentifierExtension.create(issuer.publicKey),
+      ],
+    });
+    return {
+      tls: {
+        key: privatePem(keys.privateKey),
+        cert: `${certificate.toString("pem")}\n${this.certificate}`,
+        ecdhCurve: TLS_CURVES,
+      },
+      renewAt: new Date(Date.now() + RENEW_AFTER_MS),
+    };
+  }
+}
+
+/** Hands over a new certificate whenever the last is due, which a clock that jumps ahead can bring about. */
+export function keepRenewing(
+  first: ServerCertificate,
+  issue: () => Promise<ServerCertificate>,
+  use: (tls: SecureContextOptions) => void,
+  checkEveryMs = 10_000,
+): () => void {
+  let { renewAt } = first;
+  const timer = setInterval(async () => {
+    if (new Date() < renewAt) return;
+    const renewed = await issue();
+    renewAt = renewed.renewAt;
+    use(renewed.tls);
+  }, checkEveryMs).unref();
+  return () => clearInterval(timer);
+}

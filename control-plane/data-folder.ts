@@ -1,0 +1,81 @@
+import { existsSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { z } from "zod";
+import { messageOf, Problem } from "../schemas/errors.ts";
+import { type Profile, profile } from "../schemas/profile.ts";
+import { writeDurably } from "../system/durable-file.ts";
+import { Authority, newAuthorityPem } from "./access/authority.ts";
+import { type KeyCredential, newKeyCredential } from "./access/keys.ts";
+import { newId } from "./storage/ids.ts";
+
+const FORMAT_VERSION = 1;
+const RESTORE = "Restore it from a backup.";
+
+const serverFile = z.object({ format: z.int(), server_id: z.string() });
+
+/** What a server keeps beside its database. */
+export interface DataFolder {
+  serverId: string;
+  authority: Authority;
+  admin: KeyCredential;
+  /** Writes the first admin's profile, once the addresses are known. Its key lasts across restarts. */
+  saveAdminProfile(urls: string[]): Promise<void>;
+}
+
+async function load<Value>(path: string, parse: (text: string) => Value, advice: string): Promise<Value> {
+  const text = await readFile(path, "utf8").catch((cause: unknown) => {
+    throw new Problem(`Cannot read ${path} (${messageOf(cause)}). ${advice}`, { cause });
+  });
+  try {
+    return parse(text);
+  } catch {
+    // The parser's message could quote a secret.
+    throw new Problem(`${path} is damaged. ${advice}`);
+  }
+}
+
+/** Writes only what differs, so that a server whose disk is full can still start. */
+async function save(path: string, content: string, mode?: number): Promise<void> {
+  if (existsSync(path) && (await readFile(path, "utf8")) === content) return;
+  await writeDurably(path, content, mode).catch((cause: unknown) => {
+    throw new Problem(`Cannot write ${path} (${messageOf(cause)}). Free some space, or make the folder writable.`, {
+      cause,
+    });
+  });
+}
+
+function asJson(value: unknown): string {
+  return `${JSON.stringify(value, null, 2)}\n`;
+}
+
+/** Opens the folder, and fills it at the first start. A CA that has gone missing is never replaced silently. */
+export async function openDataFolder(folder: string): Promise<DataFolder> {
+  const serverPath = join(folder, "server.json");
+  const authorityPath = join(folder, "ca-key.pem");
+  const adminPath = join(folder, "admin.json");
+  if (!existsSync(serverPath)) {
+    if (!existsSync(authorityPath)) await save(authorityPath, await newAuthorityPem());
+    await save(serverPath, asJson({ format: FORMAT_VERSION, server_id: newId("s") }));
+  }
+
+  const server = await load(serverPath, (text) => serverFile.parse(JSON.parse(text)), RESTORE);
+  if (server.format !== FORMAT_VERSION) {
+    throw new Problem(
+      `${folder} is in format ${server.format}, and this Muster reads ${FORMAT_VERSION}. Upgrade Muster.`,
+    );
+  }
+  const authority = await load(authorityPath, (pem) => new Authority(pem), `Every host trusts that CA. ${RESTORE}`);
+  await save(join(folder, "ca.pem"), authority.certificate, 0o644);
+
+  const { key_id, secret } = existsSync(adminPath)
+    ? await load(adminPath, (text) => profile.parse(JSON.parse(text)), "Delete it, and a new admin key is made.")
+    : newKeyCredential();
+  return {
+    serverId: server.server_id,
+    authority,
+    admin: { key_id, secret },
+    saveAdminProfile: (urls) =>
+      save(adminPath, asJson({ urls, ca: authority.certificate, key_id, secret } satisfies Profile)),
+  };
+}

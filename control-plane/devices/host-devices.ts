@@ -1,0 +1,193 @@
+import { MusterError } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
+import type { ValidRequest } from "../../schemas/operations/index.ts";
+import type { HostRecord } from "../hosts/record.ts";
+import { sameLabels, selfAssigned } from "../labels.ts";
+import { remark } from "../lifecycle.ts";
+import type { Change } from "../storage/entity-store.ts";
+import { newId } from "../storage/ids.ts";
+import { inherit } from "./inheritance.ts";
+import { deviceLifecycle } from "./machine.ts";
+import { type DeviceDescription, type DeviceRecord, type DeviceStore, deviceLabels } from "./record.ts";
+
+type Enrollment = ValidRequest<"host", "devices/enroll">;
+type Report = ValidRequest<"host", "heartbeat">["devices"][number];
+
+/** The connection that the devices are reached through. */
+interface Owner {
+  readonly host: HostRecord;
+  readonly connection: number;
+}
+
+interface Slot {
+  device: DeviceRecord;
+  /** The entry in the heartbeat that is being read. */
+  report: Report | undefined;
+}
+
+function descriptionOf({ local_ref, name, driver, actions, labels }: Enrollment): DeviceDescription {
+  return {
+    name: name ?? local_ref,
+    driver: { type: driver.type, metadata: driver.metadata && JSON.stringify(driver.metadata) },
+    actions: [...new Set(actions)],
+    own_labels: selfAssigned(labels),
+  };
+}
+
+function sameDescription(one: DeviceDescription, other: DeviceDescription): boolean {
+  return (
+    one.name === other.name &&
+    one.driver.type === other.driver.type &&
+    one.driver.metadata === other.driver.metadata &&
+    one.actions.join() === other.actions.join() &&
+    sameLabels(one.own_labels, other.own_labels)
+  );
+}
+
+function faultOf(report: Report | undefined): string | undefined {
+  return report?.status === "fault" ? (report.fault ?? "The host reports a fault.") : undefined;
+}
+
+function isPresent(report: Report | undefined): boolean {
+  return report !== undefined && report.status !== "absent";
+}
+
+/** A connected host's devices, kept in memory so that a heartbeat which changes nothing needs no database. */
+export class HostDevices {
+  readonly #store: DeviceStore;
+  readonly #owner: Owner;
+  readonly #serverId: string;
+  readonly #slots = new Map<string, Slot>();
+  /** Every reference that counts against the host's cap, with its id once it has one. */
+  readonly #idsByRef = new Map<string, string | undefined>();
+
+  constructor(store: DeviceStore, owner: Owner, serverId: string) {
+    this.#store = store;
+    this.#owner = owner;
+    this.#serverId = serverId;
+  }
+
+  /** To a host, another host's device looks exactly like one that does not exist. */
+  get(id: string): DeviceRecord {
+    return this.#slot(id).device;
+  }
+
+  /** Takes a stored version of one of this host's devices, unless a newer one is already here. */
+  follow(device: DeviceRecord): void {
+    const slot = this.#slots.get(device._id);
+    if (!slot) {
+      this.#slots.set(device._id, { device, report: undefined });
+      this.#idsByRef.set(device.local_ref, device._id);
+    } else if (device.revision > slot.device.revision) slot.device = device;
+  }
+
+  async enroll(enrollment: Enrollment): Promise<DeviceRecord> {
+    const description = descriptionOf(enrollment);
+    const knownId = this.#idsByRef.get(enrollment.local_ref);
+    let device = knownId ? this.get(knownId) : await this.#create(enrollment.local_ref, description);
+    const redescribe = (stored: DeviceRecord): Change<DeviceRecord> | undefined =>
+      sameDescription(stored, description)
+        ? inherit(this.#owner.host, stored)
+        : { ...description, ...deviceLabels(this.#owner.host, { ...stored, ...description }) };
+    // The host's labels may change while a write is in flight.
+    do device = await this.#store.update(device._id, redescribe, this.get(device._id));
+    while (inherit(this.#owner.host, device));
+    return device;
+  }
+
+  /**
+   * Applies a heartbeat's full list. Returns nothing to wait for unless something has to be stored. `recheck` is for
+   * when writes may be in flight that memory does not show yet.
+   */
+  report(reports: Report[], recheck: boolean): Promise<unknown> | undefined {
+    try {
+      for (const report of reports) this.#slot(report.device_id).report = report;
+      let writes: Promise<unknown>[] | undefined;
+      for (const { device, report } of this.#slots.values()) {
+        if (!recheck && this.#agrees(device, report)) continue;
+        writes ??= [];
+        writes.push(this.#updateOwn(device, (stored) => this.#reported(stored, report)));
+      }
+      return writes && Promise.all(writes);
+    } finally {
+      for (const slot of this.#slots.values()) slot.report = undefined;
+    }
+  }
+
+  loseAll(cause: string): Promise<unknown> {
+    const lose = (device: DeviceRecord): Change<DeviceRecord> | undefined => {
+      const step = deviceLifecycle.step(device.state, { type: "lose_host" }, { cause, by: "server" });
+      return step && { ...step, fault: undefined };
+    };
+    return Promise.all(Array.from(this.#slots.values(), ({ device }) => this.#updateOwn(device, lose)));
+  }
+
+  #slot(id: string): Slot {
+    const slot = this.#slots.get(id);
+    if (!slot) throw new MusterError("not_found", `This host has no device ${id}. Enroll it first.`);
+    return slot;
+  }
+
+  #agrees(device: DeviceRecord, report: Report | undefined): boolean {
+    if (device.state.presence === "offline") return !isPresent(report);
+    return isPresent(report) && device.connection === this.#owner.connection && device.fault === faultOf(report);
+  }
+
+  #reported(device: DeviceRecord, report: Report | undefined): Change<DeviceRecord> | undefined {
+    if (this.#agrees(device, report)) return undefined;
+    const by = device.host_id;
+    const present = isPresent(report);
+    const fault = faultOf(report);
+    const step = present
+      ? deviceLifecycle.step(device.state, { type: "attach" }, { cause: fault ?? "its host reports it present", by })
+      : deviceLifecycle.step(device.state, { type: "detach" }, { cause: "its host reports it absent", by });
+    const faultChange =
+      fault === device.fault ? {} : { history: [remark("online", "fault", { cause: fault ?? "cleared", by })] };
+    return { ...(step ?? faultChange), fault, connection: this.#owner.connection, server_id: this.#serverId };
+  }
+
+  /** Changes a device only if no newer connection of its host has reported on it. */
+  #updateOwn(
+    known: DeviceRecord,
+    decide: (device: DeviceRecord) => Change<DeviceRecord> | undefined,
+  ): Promise<DeviceRecord> {
+    const decideIfCurrent = (device: DeviceRecord): Change<DeviceRecord> | undefined =>
+      device.connection <= this.#owner.connection ? decide(device) : undefined;
+    return this.#store.update(known._id, decideIfCurrent, known);
+  }
+
+  async #create(localRef: string, description: DeviceDescription): Promise<DeviceRecord> {
+    const { host } = this.#owner;
+    this.#reserve(localRef);
+    const labelLayers = { own_labels: description.own_labels, operator_labels: {} };
+    const created: DeviceRecord = {
+      _id: newId("d"),
+      host_id: host._id,
+      local_ref: localRef,
+      ...description,
+      ...labelLayers,
+      ...deviceLabels(host, labelLayers),
+      ...deviceLifecycle.begin("enroll", { cause: "its host enrolled it", by: host._id }),
+      connection: 0,
+      created_at: new Date(),
+      revision: 1,
+    };
+    const device = (await this.#store.insert(created))
+      ? created
+      : ((await this.#store.collection.findOne({ host_id: host._id, local_ref: localRef })) as DeviceRecord);
+    this.follow(device);
+    return device;
+  }
+
+  #reserve(localRef: string): void {
+    if (this.#idsByRef.has(localRef)) return;
+    if (this.#owner.host.state.admission === "pending" && this.#idsByRef.size >= limits.devicesPerPendingHost) {
+      const message = `A pending host can have ${limits.devicesPerPendingHost} devices. Ask an operator to approve it.`;
+      throw new MusterError("rate_limited", message, 30_000);
+    }
+    if (this.#idsByRef.size >= limits.devicesPerHost) {
+      throw new MusterError("conflict", `A host can have ${limits.devicesPerHost} devices. Use another host.`);
+    }
+    this.#idsByRef.set(localRef, undefined);
+  }
+}

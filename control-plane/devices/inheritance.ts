@@ -1,0 +1,51 @@
+import type { HostLabelLayers, HostRecord, HostStore } from "../hosts/record.ts";
+import { sameLabels } from "../labels.ts";
+import type { Change } from "../storage/entity-store.ts";
+import { KeyedQueue } from "../storage/keyed-queue.ts";
+import { lookupAll } from "../storage/queries.ts";
+import { type DeviceRecord, type DeviceStore, deviceLabels } from "./record.ts";
+
+/** The change that brings a device's labels in line with its host's, if they differ. */
+export function inherit(host: HostLabelLayers, device: DeviceRecord): Change<DeviceRecord> | undefined {
+  const labelled = deviceLabels(host, device);
+  return sameLabels(labelled.labels, device.labels) ? undefined : labelled;
+}
+
+/**
+ * Devices store their host's labels beside their own, so that one index answers any selector. A host whose labels
+ * change stays marked until its devices have followed, so a crash in between is made good at the next start.
+ */
+export class LabelInheritance {
+  readonly #hosts: HostStore;
+  readonly #devices: DeviceStore;
+  readonly #findDevices: (hostId: string) => Promise<DeviceRecord[]>;
+  readonly #queue = new KeyedQueue();
+
+  constructor(hosts: HostStore, devices: DeviceStore) {
+    this.#hosts = hosts;
+    this.#devices = devices;
+    this.#findDevices = lookupAll(devices.collection, "host_id");
+  }
+
+  /** Runs work that reads the host's labels and writes a device's, so that it cannot cross a change of them. */
+  withHost<Result>(hostId: string, work: (host: HostRecord) => Promise<Result>): Promise<Result> {
+    return this.#queue.run(hostId, async () => work(await this.#hosts.get(hostId)));
+  }
+
+  /** Updates the devices of a marked host, and returns the host as it then is. */
+  async passOn(changed: HostRecord): Promise<HostRecord> {
+    if (changed.relabelling === undefined) return changed;
+    return this.withHost(changed._id, async (host) => {
+      const devices = await this.#findDevices(host._id);
+      await Promise.all(devices.map(({ _id }) => this.#devices.update(_id, (device) => inherit(host, device))));
+      return this.#hosts.update(host._id, ({ relabelling }) =>
+        relabelling !== undefined && relabelling === host.relabelling ? { relabelling: undefined } : undefined,
+      );
+    });
+  }
+
+  async finishInterrupted(): Promise<void> {
+    const marked = await this.#hosts.collection.find({ relabelling: { $exists: true } }).toArray();
+    await Promise.all(marked.map((host) => this.passOn(host)));
+  }
+}

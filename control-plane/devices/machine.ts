@@ -1,0 +1,33 @@
+import { setup } from "xstate";
+import type { DeviceState } from "../../schemas/entities.ts";
+import { Lifecycle } from "../lifecycle.ts";
+
+export type DeviceEventType = "quarantine" | "release" | "retire" | "restore" | "attach" | "detach" | "lose_host";
+export type DeviceStateValue = { admission: DeviceState; presence: "online" | "offline" };
+
+/** Whether a device may be used, and beside that whether it is there. Who holds it comes from the task. */
+export const deviceMachine = setup({
+  types: { events: {} as { type: DeviceEventType } },
+}).createMachine({
+  id: "device",
+  type: "parallel",
+  states: {
+    admission: {
+      initial: "enrolled",
+      states: {
+        enrolled: { on: { quarantine: "quarantined", retire: "retired" } },
+        quarantined: { on: { release: "enrolled", retire: "retired" } },
+        retired: { on: { restore: "enrolled" } },
+      },
+    },
+    presence: {
+      initial: "offline",
+      states: {
+        offline: { on: { attach: "online" } },
+        online: { on: { detach: "offline", lose_host: "offline" } },
+      },
+    },
+  },
+});
+
+export const deviceLifecycle = new Lifecycle<typeof deviceMachine, DeviceStateValue>(deviceMachine);

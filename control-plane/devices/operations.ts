@@ -1,0 +1,69 @@
+import type { Device } from "../../schemas/entities.ts";
+import type { Operator } from "../access/keys.ts";
+import { resolveHost } from "../hosts/operations.ts";
+import type { HostStore } from "../hosts/record.ts";
+import { changeOperatorLabels, describeLabelChange, sameLabels } from "../labels.ts";
+import { remark } from "../lifecycle.ts";
+import type { Handlers } from "../requests/routes.ts";
+import { searchConditions, viewPage } from "../search.ts";
+import { idPrefix, onlyMatch } from "../storage/queries.ts";
+import type { LabelInheritance } from "./inheritance.ts";
+import { type DeviceEventType, deviceLifecycle } from "./machine.ts";
+import { type DeviceRecord, type DeviceStore, deviceLabels, deviceView } from "./record.ts";
+
+/** What operators can do with devices. Each is safe to repeat. */
+export function operatorDeviceOperations(hosts: HostStore, devices: DeviceStore, inheritance: LabelInheritance) {
+  /** Names count only on admitted hosts, and a device in service hides those that are not. */
+  async function withName(name: string, hostId?: string): Promise<DeviceRecord[]> {
+    const named = await devices.collection.find({ name, ...(hostId && { host_id: hostId }) }).toArray();
+    const owners = await Promise.all(named.map(({ host_id }) => hosts.get(host_id)));
+    const inService = named.filter(({ state }, index) => {
+      const owner = owners[index]?.state.admission;
+      return state.admission !== "retired" && owner !== "pending" && owner !== "revoked";
+    });
+    return inService.length > 0 ? inService : named.filter((_, index) => hostId ?? owners[index]?.admitted_at);
+  }
+
+  async function resolve(reference: string): Promise<DeviceRecord> {
+    const [byId, byName] = await Promise.all([devices.page([idPrefix(reference)], { limit: 20 }), withName(reference)]);
+    const matches = [...byId.items, ...byName];
+    const slash = reference.indexOf("/");
+    if (matches.length === 0 && slash > 0) {
+      const host = await resolveHost(hosts, reference.slice(0, slash));
+      matches.push(...(await withName(reference.slice(slash + 1), host._id)));
+    }
+    return onlyMatch("device", reference, matches);
+  }
+
+  async function move(deviceId: string, type: DeviceEventType, { keyId }: Operator): Promise<Device> {
+    const cause = { cause: "an operator asked", by: keyId };
+    return deviceView(await devices.update(deviceId, ({ state }) => deviceLifecycle.step(state, { type }, cause)));
+  }
+
+  return {
+    "devices/list": async (request) => {
+      const conditions = searchConditions(request);
+      if (request.host_id) conditions.push({ host_id: request.host_id });
+      return viewPage(await devices.page(conditions, request), deviceView);
+    },
+    "devices/get": async ({ device_id }) => deviceView(await devices.get(device_id)),
+    "devices/resolve": async ({ reference }) => deviceView(await resolve(reference)),
+    "devices/retire": ({ device_id }, operator) => move(device_id, "retire", operator),
+    "devices/restore": ({ device_id }, operator) => move(device_id, "restore", operator),
+    "devices/label": async (request, { keyId }) => {
+      const { _id, host_id } = await devices.get(request.device_id);
+      const labelled = await inheritance.withHost(host_id, (host) =>
+        devices.update(_id, (device) => {
+          const labels = changeOperatorLabels(device.operator_labels, device.labels, request);
+          if (sameLabels(labels, device.operator_labels)) return undefined;
+          return {
+            operator_labels: labels,
+            ...deviceLabels(host, { ...device, operator_labels: labels }),
+            history: [remark(device.state.admission, "label", { cause: describeLabelChange(request), by: keyId })],
+          };
+        }),
+      );
+      return deviceView(labelled);
+    },
+  } satisfies Partial<Handlers<"controller", Operator>>;
+}

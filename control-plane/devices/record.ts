@@ -1,0 +1,62 @@
+import type { IndexDescription } from "mongodb";
+import type { Device } from "../../schemas/entities.ts";
+import type { Labels } from "../../schemas/fields.ts";
+import type { HostLabelLayers } from "../hosts/record.ts";
+import { type Labelled, layered } from "../labels.ts";
+import type { Entity, EntityStore } from "../storage/entity-store.ts";
+import type { DeviceStateValue } from "./machine.ts";
+
+/** What the host says about a device when it enrolls it. */
+export interface DeviceDescription {
+  name: string;
+  /** `metadata` is JSON text: it is the host's own data, and never part of a query. */
+  driver: { type: string; metadata?: string };
+  actions: string[];
+  own_labels: Labels;
+}
+
+export interface DeviceRecord extends Entity, Labelled, DeviceDescription {
+  state: DeviceStateValue;
+  host_id: string;
+  local_ref: string;
+  operator_labels: Labels;
+  fault?: string;
+  /** The host's connection that last reported the device present, and the server that it was on. */
+  connection: number;
+  server_id?: string;
+}
+
+export type DeviceStore = EntityStore<DeviceRecord>;
+
+export const deviceIndexes: IndexDescription[] = [
+  { key: { host_id: 1, local_ref: 1 }, unique: true },
+  { key: { name: 1 } },
+  { key: { tags: 1, _id: 1 } },
+];
+
+/** An operator's labels outrank a token's, which outrank the host's own. Within a rank, the device's beat its host's. */
+export function deviceLabels(
+  host: HostLabelLayers,
+  device: Pick<DeviceRecord, "own_labels" | "operator_labels">,
+): Labelled {
+  return layered(host.own_labels, device.own_labels, host.token_labels, host.operator_labels, device.operator_labels);
+}
+
+export function deviceView(device: DeviceRecord): Device {
+  const { type, metadata } = device.driver;
+  return {
+    device_id: device._id,
+    host_id: device.host_id,
+    local_ref: device.local_ref,
+    name: device.name,
+    driver: metadata === undefined ? { type } : { type, metadata: JSON.parse(metadata) },
+    labels: device.labels,
+    actions: device.actions,
+    state: device.state.admission,
+    online: device.state.presence === "online",
+    fault: device.fault ?? null,
+    created_at: device.created_at.toISOString(),
+    revision: device.revision,
+    history: device.history,
+  };
+}

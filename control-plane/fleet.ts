@@ -1,0 +1,100 @@
+import type { Peer } from "../schemas/gateway.ts";
+import type { Page } from "../schemas/operations/paging.ts";
+import { FLEET_ROOT, FLEET_SYNCED, type FleetKind, fleetCoverage, fleetTopic } from "../schemas/topics.ts";
+import type { Explain } from "./requests/failures.ts";
+import type { Entity, EntityStore } from "./storage/entity-store.ts";
+
+const SNAPSHOT_PAGE = 500;
+
+interface Source {
+  kind: FleetKind;
+  page(ids: string[] | undefined, cursor: string | null): Promise<Page<Entity>>;
+  view(doc: Entity): unknown;
+}
+
+interface Follower {
+  peer: Peer;
+  /** The last revision sent of each entity. A snapshot's row can be older than a change that overtook it. */
+  revisions: Map<string, number>;
+  /** Filters whose snapshot has yet to be sent. */
+  unsent: Set<string>;
+  sending: boolean;
+}
+
+/** The fleet topics: each stored change, and for a new subscription first what exists. */
+export class Fleet {
+  readonly #sources: Source[] = [];
+  readonly #followers = new Map<Peer, Follower>();
+  readonly #explain: Explain;
+
+  constructor(explain: Explain) {
+    this.#explain = explain;
+  }
+
+  publish<Doc extends Entity>(kind: FleetKind, store: EntityStore<Doc>, view: (doc: Doc) => unknown): void {
+    this.#sources.push({
+      kind,
+      view,
+      page: (ids, cursor) => store.page(ids ? [{ _id: { $in: ids } } as object] : [], { limit: SNAPSHOT_PAGE, cursor }),
+    });
+    store.onChange((doc) => {
+      let payload: string | undefined;
+      const serialise = (): string => {
+        payload ??= JSON.stringify(view(doc));
+        return payload;
+      };
+      for (const follower of this.#followers.values()) this.#send(follower, kind, doc, serialise);
+    });
+  }
+
+  subscribe(peer: Peer, filters: string[]): void {
+    const wanted = filters.filter((filter) => filter.startsWith(FLEET_ROOT));
+    if (wanted.length === 0) return;
+    const follower = this.#followers.get(peer) ?? { peer, revisions: new Map(), unsent: new Set(), sending: false };
+    this.#followers.set(peer, follower);
+    for (const filter of wanted) follower.unsent.add(filter);
+    if (!follower.sending) void this.#catchUp(follower);
+  }
+
+  leave(peer: Peer): void {
+    this.#followers.delete(peer);
+  }
+
+  #send({ peer, revisions }: Follower, kind: FleetKind, doc: Entity, serialise: () => string): void {
+    const topic = fleetTopic(kind, doc._id);
+    if (!peer.wants(topic) || doc.revision < (revisions.get(doc._id) ?? 0)) return;
+    revisions.set(doc._id, doc.revision);
+    peer.send(topic, serialise());
+  }
+
+  async #catchUp(follower: Follower): Promise<void> {
+    follower.sending = true;
+    try {
+      while (follower.unsent.size > 0) {
+        const filters = [...follower.unsent];
+        follower.unsent.clear();
+        for (const source of this.#sources) await this.#sendSnapshot(follower, source, filters);
+      }
+      follower.peer.send(FLEET_SYNCED, "{}");
+    } catch (error) {
+      // A subscriber must never take part of the fleet for the whole.
+      follower.peer.close(this.#explain(error).message);
+    }
+    follower.sending = false;
+  }
+
+  async #sendSnapshot(follower: Follower, source: Source, filters: string[]): Promise<void> {
+    const coverage = filters.flatMap((filter) => fleetCoverage(filter, source.kind) ?? []);
+    if (coverage.length === 0) return;
+    const ids = coverage.every(({ id }) => id !== undefined) ? coverage.map(({ id }) => id as string) : undefined;
+    let cursor: string | null = null;
+    do {
+      const page: Page<Entity> = await source.page(ids, cursor);
+      for (const doc of page.items) {
+        this.#send(follower, source.kind, doc, () => JSON.stringify(source.view(doc)));
+        await follower.peer.drained();
+      }
+      cursor = page.cursor;
+    } while (cursor && !follower.peer.closed);
+  }
+}

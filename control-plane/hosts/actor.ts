@@ -1,0 +1,197 @@
+import { MusterError } from "../../schemas/errors.ts";
+import type { Peer, Session } from "../../schemas/gateway.ts";
+import type { HostEvent } from "../../schemas/operations/host.ts";
+import type { ResultOf, ValidRequest } from "../../schemas/operations/index.ts";
+import { HostDevices } from "../devices/host-devices.ts";
+import type { DeviceRecord, DeviceStore } from "../devices/record.ts";
+import { type Cause, remark } from "../lifecycle.ts";
+import { Mailbox, type MailboxKind } from "../requests/mailbox.ts";
+import type { Change } from "../storage/entity-store.ts";
+import { digestOf } from "../storage/ids.ts";
+import type { HostEventType } from "./machine.ts";
+import { type HostRecord, type HostStore, moveHost, refuseIfRevoked } from "./record.ts";
+
+/** Silence is counted in ticks, not read from a clock, so a server that was frozen blames no host for the gap. */
+export const TICKS_PER_HEARTBEAT = 4;
+const MISSED_HEARTBEATS = 3;
+const TWIN_PROBE_MS = 3000;
+const CONFLICT_SHOWN_MS = 120_000;
+
+type Heartbeat = ValidRequest<"host", "heartbeat">;
+type HeartbeatResult = ResultOf<"host", "heartbeat">;
+
+/** What the actors of all connected hosts share. */
+export interface HostActorContext {
+  hosts: HostStore;
+  devices: DeviceStore;
+  findDevices(hostId: string): Promise<DeviceRecord[]>;
+  serverId: string;
+  heartbeatMs: number;
+  mailbox: MailboxKind<HostActor>;
+  /** Runs a write that no caller waits for, again and again until it is stored. */
+  persist(write: () => Promise<unknown>): void;
+  onClose(actor: HostActor): void;
+}
+
+/** One connection of one host. All that it reads and writes is that host's, so no request can name another. */
+export class HostActor implements Session {
+  /** The latest stored version. */
+  host: HostRecord;
+  readonly connection: number;
+  readonly devices: HostDevices;
+  readonly #context: HostActorContext;
+  readonly #peer: Peer;
+  readonly #mailbox: Mailbox<HostActor>;
+  #silentTicks = 0;
+  #ticksSinceTwin = 0;
+  #closed = false;
+  #onProbeAnswer: ((alive: boolean) => void) | undefined;
+
+  constructor(context: HostActorContext, host: HostRecord, peer: Peer) {
+    this.#context = context;
+    this.#peer = peer;
+    this.host = host;
+    this.connection = host.connection;
+    this.devices = new HostDevices(context.devices, this, context.serverId);
+    this.#mailbox = new Mailbox<HostActor>(context.mailbox, peer, this);
+  }
+
+  get closed(): boolean {
+    return this.#closed;
+  }
+
+  receive(operation: string, payload: Buffer): void {
+    this.#onProbeAnswer?.(true);
+    this.#mailbox.receive(operation, payload);
+  }
+
+  /** Answers without a promise or a write when nothing has changed. */
+  heartbeat({ devices }: Heartbeat): HeartbeatResult | Promise<HeartbeatResult> {
+    const wasSilent = this.#silent || this.host.state.presence === "offline";
+    this.#silentTicks = 0;
+    const reported = this.devices.report(devices, wasSilent);
+    if (!reported && !wasSilent) return this.#heartbeatResult();
+    const returned = wasSilent && this.#move("heartbeat", { cause: "heartbeats resumed", by: this.host._id });
+    return Promise.all([reported, returned]).then(() => this.#heartbeatResult());
+  }
+
+  async rotate(secret: string): Promise<void> {
+    const digest = digestOf(secret);
+    const replaceSecret = (host: HostRecord): Change<HostRecord> | undefined => {
+      refuseIfRevoked(host);
+      if (host.connection !== this.connection) throw new MusterError("conflict", "A newer connection has taken over.");
+      if (host.secret_digest === digest) return undefined;
+      const entry = remark(host.state.admission, "rotate", { cause: "replaced its secret", by: host._id });
+      return { secret_digest: digest, rotation_requested: undefined, history: [entry] };
+    };
+    await this.#context.hosts.update(this.host._id, replaceSecret, this.host);
+  }
+
+  async loadDevices(): Promise<void> {
+    for (const device of await this.#context.findDevices(this.host._id)) this.devices.follow(device);
+  }
+
+  /** Takes a newer stored version, whoever wrote it. */
+  follow(host: HostRecord): void {
+    const before = this.host;
+    if (host.revision <= before.revision) return;
+    this.host = host;
+    if (host.state.admission === "revoked") this.close("the host was revoked");
+    else if (host.connection !== this.connection) this.close("a newer connection took over");
+    else if (
+      host.state.admission !== before.state.admission ||
+      (host.rotation_requested && !before.rotation_requested)
+    ) {
+      this.send({ type: "probe" });
+    }
+  }
+
+  tick(): void {
+    const wasSilent = this.#silent;
+    this.#silentTicks++;
+    if (this.#silent && !wasSilent) {
+      this.#goOffline("silence", `missed ${MISSED_HEARTBEATS} heartbeats`, () => this.#silent);
+    }
+    if (
+      this.host.conflict &&
+      ++this.#ticksSinceTwin * this.#context.heartbeatMs > CONFLICT_SHOWN_MS * TICKS_PER_HEARTBEAT
+    ) {
+      this.#ticksSinceTwin = 0;
+      this.#context.persist(() => this.#updateOwn(() => ({ conflict: undefined })));
+    }
+  }
+
+  /** Whether anyone is still behind this connection. A second machine with the same identity is waiting to know. */
+  async answersProbe(): Promise<boolean> {
+    const alive = await new Promise<boolean>((resolve) => {
+      // The extra turn lets a busy server read an answer that has already arrived.
+      const deadline = setTimeout(() => setImmediate(resolve, false), TWIN_PROBE_MS);
+      this.#onProbeAnswer = (answered) => {
+        clearTimeout(deadline);
+        resolve(answered);
+      };
+      this.send({ type: "probe" });
+    });
+    this.#onProbeAnswer = undefined;
+    return alive;
+  }
+
+  /** A twin that keeps trying is recorded once, and the conflict is shown until it has stopped for a while. */
+  async recordTwin(address: string): Promise<void> {
+    this.#ticksSinceTwin = 0;
+    const cause = { cause: `refused a second machine at ${address} with this host's identity`, by: "server" };
+    await this.#updateOwn((host) =>
+      host.conflict
+        ? undefined
+        : { conflict: { address, at: new Date() }, history: [remark(host.state.admission, "conflict", cause)] },
+    );
+  }
+
+  send(event: HostEvent): void {
+    this.#peer.send(`${this.#peer.scope}event`, JSON.stringify(event));
+  }
+
+  close(reason: string): void {
+    if (this.#closed) return;
+    this.#closed = true;
+    this.#peer.close(reason);
+    this.#onProbeAnswer?.(false);
+    this.#goOffline("disconnect", reason, () => true);
+    this.#context.onClose(this);
+  }
+
+  get #silent(): boolean {
+    return this.#silentTicks > MISSED_HEARTBEATS * TICKS_PER_HEARTBEAT;
+  }
+
+  #heartbeatResult(): HeartbeatResult {
+    const { state, rotation_requested } = this.host;
+    return { heartbeat_ms: this.#context.heartbeatMs, state: state.admission, rotate: rotation_requested };
+  }
+
+  #goOffline(type: HostEventType, cause: string, stillTrue: () => boolean): void {
+    let tried = false;
+    this.#context.persist(async () => {
+      // A closed actor hears of no more changes, so after a failed write it must read what was stored.
+      if (tried)
+        await Promise.all([
+          this.#context.hosts.get(this.host._id).then((host) => this.follow(host)),
+          this.loadDevices(),
+        ]);
+      tried = true;
+      if (!stillTrue()) return;
+      await Promise.all([this.#move(type, { cause, by: "server" }), this.devices.loseAll(`host offline: ${cause}`)]);
+    });
+  }
+
+  #move(type: HostEventType, cause: Cause): Promise<HostRecord> {
+    return this.#updateOwn((host) => moveHost(host, type, cause));
+  }
+
+  /** Changes the host only while this is its newest connection. */
+  #updateOwn(decide: (host: HostRecord) => Change<HostRecord> | undefined): Promise<HostRecord> {
+    const decideIfCurrent = (host: HostRecord): Change<HostRecord> | undefined =>
+      host.connection === this.connection ? decide(host) : undefined;
+    return this.#context.hosts.update(this.host._id, decideIfCurrent, this.host);
+  }
+}

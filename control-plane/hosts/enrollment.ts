@@ -1,0 +1,193 @@
+import { MusterError } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
+import type { ValidRequest } from "../../schemas/operations/index.ts";
+import type { TokenRecord, Tokens } from "../access/tokens.ts";
+import type { LabelInheritance } from "../devices/inheritance.ts";
+import { selfAssigned } from "../labels.ts";
+import { remark } from "../lifecycle.ts";
+import { batched } from "../storage/batcher.ts";
+import { type Change, DuplicateKey } from "../storage/entity-store.ts";
+import { digestOf, newId, sameDigest } from "../storage/ids.ts";
+import { lookupOne } from "../storage/queries.ts";
+import { hostLifecycle } from "./machine.ts";
+import { type HostRecord, type HostStore, hostLabels, moveHost, refuseIfRevoked, relabelHost } from "./record.ts";
+
+export const registrationModes = ["approve", "open", "closed"] as const;
+export type RegistrationMode = (typeof registrationModes)[number];
+
+type Application = ValidRequest<"join", "register">;
+
+function newHost(application: Application, address: string, admitted: boolean, token?: TokenRecord): HostRecord {
+  const id = newId("h");
+  const now = new Date();
+  const layers = {
+    own_labels: selfAssigned(application.labels),
+    token_labels: token?.labels ?? {},
+    operator_labels: {},
+  };
+  const cause = { cause: token ? `spent token ${token._id}` : `registered from ${address}`, by: id };
+  return {
+    _id: id,
+    ...hostLifecycle.begin(token ? "enroll" : "register", cause, admitted ? { type: "approve" } : undefined),
+    instance_id: application.instance_id,
+    secret_digest: digestOf(application.secret),
+    tokens: token && [token._id],
+    name: application.name ?? application.hostname?.slice(0, limits.nameLength).toWellFormed() ?? id,
+    hostname: application.hostname,
+    hardware_serial: application.hardware_serial,
+    address,
+    ...layers,
+    ...hostLabels(layers),
+    admitted_at: admitted ? now : undefined,
+    connection: 0,
+    created_at: now,
+    revision: 1,
+  };
+}
+
+/** Lets a known instance through only with the secret that it enrolled with. */
+function verified(host: HostRecord, { secret }: Application): HostRecord {
+  refuseIfRevoked(host);
+  if (sameDigest(host.secret_digest, digestOf(secret))) return host;
+  throw new MusterError(
+    "credential_mismatch",
+    "This instance is already enrolled with another secret. If that secret is lost, ask an operator for a " +
+      "recovery token (`muster token create --recover HOST`).",
+  );
+}
+
+function spend(host: HostRecord, token: TokenRecord): Change<HostRecord> {
+  return {
+    tokens: [...(host.tokens ?? []), token._id],
+    ...relabelHost(host, { token_labels: { ...host.token_labels, ...token.labels } }),
+  };
+}
+
+/**
+ * The two ways in. Each tries its one write first and lets the unique indexes decide; only when they refuse does it
+ * read, to learn whether this was a retry.
+ */
+export class Enrollment {
+  readonly #hosts: HostStore;
+  readonly #tokens: Tokens;
+  readonly #inheritance: LabelInheritance;
+  readonly #mode: RegistrationMode;
+  readonly #findInstance: (instanceId: string) => Promise<HostRecord | undefined>;
+  /** One batch at a time counts and then inserts, so a burst cannot overshoot the cap. */
+  readonly #insertPending = batched(async (hosts: HostRecord[]) => {
+    const room = limits.pendingHosts - (await this.#hosts.collection.countDocuments({ "state.admission": "pending" }));
+    return Promise.all(hosts.map((host, index) => index < room && this.#hosts.insert(host)));
+  });
+
+  constructor(hosts: HostStore, tokens: Tokens, inheritance: LabelInheritance, mode: RegistrationMode) {
+    this.#hosts = hosts;
+    this.#tokens = tokens;
+    this.#inheritance = inheritance;
+    this.#mode = mode;
+    this.#findInstance = lookupOne(hosts.collection, "instance_id");
+  }
+
+  async register(application: Application, address: string): Promise<HostRecord> {
+    if (this.#mode !== "closed") {
+      const host = newHost(application, address, this.#mode === "open");
+      if (await (this.#mode === "open" ? this.#hosts.insert(host) : this.#insertPending(host))) return host;
+    }
+    const known = await this.#findInstance(application.instance_id);
+    if (known) return verified(known, application);
+    if (this.#mode === "closed") {
+      throw new MusterError(
+        "registration_closed",
+        "This server admits hosts by token only. Ask an operator for a join string from `muster token create`.",
+      );
+    }
+    throw new MusterError(
+      "rate_limited",
+      `${limits.pendingHosts} hosts are already waiting for approval. An operator must approve or revoke some; ` +
+        "a host with a token can join meanwhile.",
+      30_000,
+    );
+  }
+
+  async enroll(application: Application, secretToken: string, address: string): Promise<HostRecord> {
+    const token = await this.#tokens.findBySecret(secretToken);
+    if (token && !token.recovers && token.expires_at > new Date()) {
+      const host = newHost(application, address, true, token);
+      if (await this.#hosts.insert(host)) return host;
+    }
+    for (;;) {
+      try {
+        return await this.#settle(application, token, address);
+      } catch (error) {
+        // Another request took the token or the instance id meanwhile. Neither is given back, so the next look is final.
+        if (!(error instanceof DuplicateKey)) throw error;
+      }
+    }
+  }
+
+  /** Everything but a new host: a retry, a refusal, a pending host that has got a token, or a recovery. */
+  async #settle(application: Application, token: TokenRecord | undefined, address: string): Promise<HostRecord> {
+    const known = await this.#findInstance(application.instance_id);
+    const recovering = token?.recovers !== undefined && (!known || known._id === token.recovers);
+    if (known && !recovering) verified(known, application);
+    if (!token) {
+      throw new MusterError("invalid_token", "The server does not know this token. Check that it was copied whole.");
+    }
+    const use = await this.#tokens.useOf(token);
+    if (use.state === "used") {
+      const holder = await this.#hosts.get(use.by);
+      if (holder.instance_id === application.instance_id) return verified(holder, application);
+      throw tokenUsed();
+    }
+    if (use.state !== "unused") {
+      throw new MusterError("invalid_token", `This token is ${use.state}. Ask for another: \`muster token create\`.`);
+    }
+    if (recovering) return this.#recover(application, token, address);
+    if (!known) throw new MusterError("unavailable", "Another join with this instance id got in between. Try again.");
+    if (token.recovers) {
+      throw new MusterError(
+        "conflict",
+        `This machine is already host ${known._id}. Run \`muster agent reset\` on it before it recovers another.`,
+      );
+    }
+    // A host that is already admitted has no use for the token, which stays unspent.
+    const approve = (host: HostRecord): Change<HostRecord> | undefined => {
+      const step = moveHost(verified(host, application), "approve", {
+        cause: `spent token ${token._id}`,
+        by: host._id,
+      });
+      return step && { ...step, ...spend(host, token) };
+    };
+    return this.#inheritance.passOn(await this.#hosts.update(known._id, approve));
+  }
+
+  async #recover(application: Application, token: TokenRecord, address: string): Promise<HostRecord> {
+    const recovered = await this.#hosts.update(token.recovers as string, (host) => {
+      refuseIfRevoked(host);
+      // A unique index does not look within one document.
+      if (host.tokens?.includes(token._id)) throw new DuplicateKey();
+      const cause = { cause: `spent recovery token ${token._id} from ${address}`, by: host._id };
+      const cutOff = moveHost(host, "disconnect", cause);
+      return {
+        ...cutOff,
+        ...spend(host, token),
+        instance_id: application.instance_id,
+        secret_digest: digestOf(application.secret),
+        hostname: application.hostname,
+        hardware_serial: application.hardware_serial,
+        address,
+        connection: host.connection + 1,
+        conflict: undefined,
+        rotation_requested: undefined,
+        history: [...(cutOff?.history ?? []), remark(host.state.admission, "recover", cause)],
+      };
+    });
+    return this.#inheritance.passOn(recovered);
+  }
+}
+
+function tokenUsed(): MusterError {
+  return new MusterError(
+    "token_used",
+    "Another machine has spent this token. Each needs its own: `muster token create`.",
+  );
+}

@@ -1,0 +1,73 @@
+import type { Host } from "../../schemas/entities.ts";
+import { MusterError } from "../../schemas/errors.ts";
+import type { Operator } from "../access/keys.ts";
+import type { LabelInheritance } from "../devices/inheritance.ts";
+import { changeOperatorLabels, describeLabelChange, sameLabels } from "../labels.ts";
+import { remark } from "../lifecycle.ts";
+import type { Handlers } from "../requests/routes.ts";
+import { searchConditions, viewPage } from "../search.ts";
+import { idPrefix, onlyMatch } from "../storage/queries.ts";
+import type { HostEventType } from "./machine.ts";
+import { type HostRecord, type HostStore, hostView, moveHost, refuseIfRevoked, relabelHost } from "./record.ts";
+
+const CANDIDATES = 20;
+
+/** The one host that an id, a prefix or a name means. A name counts only once its host has been admitted. */
+export async function resolveHost(hosts: HostStore, reference: string): Promise<HostRecord> {
+  const named = (filter: object): Promise<HostRecord[]> =>
+    hosts.collection.find({ name: reference, ...filter }, { limit: CANDIDATES }).toArray();
+  const [byId, byName] = await Promise.all([
+    hosts.page([idPrefix(reference)], { limit: CANDIDATES }),
+    named({ "state.admission": { $in: ["active", "draining"] } }),
+  ]);
+  const matches = [...new Map([...byId.items, ...byName].map((host) => [host._id, host])).values()];
+  if (matches.length > 0) return onlyMatch("host", reference, matches);
+  if ((await named({ "state.admission": "pending" })).length > 0) {
+    throw new MusterError(
+      "not_found",
+      `A pending host calls itself "${reference}", but any machine can claim any name. ` +
+        "Check its serial and address in `muster hosts list --state pending`, and give its id.",
+    );
+  }
+  return onlyMatch("host", reference, await named({ admitted_at: { $exists: true } }));
+}
+
+/** What operators can do with hosts. Each is safe to repeat. */
+export function operatorHostOperations(hosts: HostStore, inheritance: LabelInheritance) {
+  async function move(hostId: string, type: HostEventType, { keyId }: Operator): Promise<Host> {
+    const moved = await hosts.update(hostId, (host) => {
+      if (type !== "revoke") refuseIfRevoked(host);
+      return moveHost(host, type, { cause: "an operator asked", by: keyId });
+    });
+    return hostView(moved);
+  }
+
+  return {
+    "hosts/list": async (request) => {
+      const conditions = searchConditions(request);
+      if (request.host_id) conditions.push({ _id: request.host_id });
+      return viewPage(await hosts.page(conditions, request), hostView);
+    },
+    "hosts/get": async ({ host_id }) => hostView(await hosts.get(host_id)),
+    "hosts/resolve": async ({ reference }) => hostView(await resolveHost(hosts, reference)),
+    "hosts/approve": ({ host_id }, operator) => move(host_id, "approve", operator),
+    "hosts/revoke": ({ host_id }, operator) => move(host_id, "revoke", operator),
+    "hosts/label": async (request, { keyId }) => {
+      const labelled = await hosts.update(request.host_id, (host) => {
+        const labels = changeOperatorLabels(host.operator_labels, host.labels, request);
+        if (sameLabels(labels, host.operator_labels)) return undefined;
+        const entry = remark(host.state.admission, "label", { cause: describeLabelChange(request), by: keyId });
+        return { ...relabelHost(host, { operator_labels: labels }), history: [entry] };
+      });
+      return hostView(await inheritance.passOn(labelled));
+    },
+    "hosts/rotate": async ({ host_id }, { keyId }) => {
+      const asked = await hosts.update(host_id, (host) => {
+        refuseIfRevoked(host);
+        const entry = remark(host.state.admission, "request_rotation", { cause: "an operator asked", by: keyId });
+        return host.rotation_requested ? undefined : { rotation_requested: true, history: [entry] };
+      });
+      return hostView(asked);
+    },
+  } satisfies Partial<Handlers<"controller", Operator>>;
+}

@@ -1,0 +1,33 @@
+import type { z } from "zod";
+import type { Operations } from "../../schemas/operations/define.ts";
+import { type OperationName, operations, type ResultOf, type ValidRequest } from "../../schemas/operations/index.ts";
+import type { Scope } from "../../schemas/topics.ts";
+
+/** A handler for each of a scope's operations, or for those named. `Caller` is who is asking. */
+export type Handlers<S extends Scope, Caller, Names extends OperationName<S> = OperationName<S>> = {
+  [N in Names]: (request: ValidRequest<S, N>, caller: Caller) => ResultOf<S, N> | Promise<ResultOf<S, N>>;
+};
+
+export interface Route<Caller> {
+  request: z.ZodType;
+  handle(request: unknown, caller: Caller): unknown;
+  /** Later requests on the connection wait until this one has finished. Otherwise they only start after it. */
+  exclusive: boolean;
+}
+
+export type Routes<Caller> = Map<string, Route<Caller>>;
+
+export function routesFor<S extends Scope, Caller>(
+  scope: S,
+  handlers: Handlers<S, Caller>,
+  exclusive: OperationName<S>[] = [],
+): Routes<Caller> {
+  const definitions: Operations = operations[scope];
+  return new Map(
+    Object.entries(definitions).map(([name, { request }]) => {
+      const operation = name as OperationName<S>;
+      const handle = handlers[operation] as Route<Caller>["handle"];
+      return [name, { request, handle, exclusive: exclusive.includes(operation) }];
+    }),
+  );
+}

@@ -1,0 +1,40 @@
+const MOST_PER_BATCH = 1000;
+
+interface Waiting<Input, Output> {
+  input: Input;
+  resolve(output: Output): void;
+  reject(error: unknown): void;
+}
+
+/**
+ * Group commit: whatever arrives while one batch is in flight becomes the next. There is no timer, so a lone request
+ * is not delayed. `run` returns one output for each input, in order.
+ */
+export function batched<Input, Output>(run: (inputs: Input[]) => Promise<Output[]>): (input: Input) => Promise<Output> {
+  const waiting: Waiting<Input, Output>[] = [];
+  let running = false;
+
+  async function drain(): Promise<void> {
+    while (waiting.length > 0) {
+      const batch = waiting.splice(0, MOST_PER_BATCH);
+      try {
+        const outputs = await run(batch.map(({ input }) => input));
+        for (const [index, { resolve }] of batch.entries()) resolve(outputs[index] as Output);
+      } catch (error) {
+        // Those behind fail too. Otherwise each batch would wait out its own timeout during an outage.
+        for (const { reject } of batch.concat(waiting.splice(0))) reject(error);
+      }
+      // Callers that follow one result with another request get into the next batch.
+      await new Promise(setImmediate);
+    }
+    running = false;
+  }
+
+  return (input) =>
+    new Promise((resolve, reject) => {
+      waiting.push({ input, resolve, reject });
+      if (running) return;
+      running = true;
+      setImmediate(drain);
+    });
+}

@@ -1,0 +1,133 @@
+import {
+  type AnyClientBulkWriteModel,
+  type ClientBulkWriteResult,
+  type Collection,
+  type Db,
+  type Document,
+  type IndexDescription,
+  MongoClient,
+  MongoClientBulkWriteError,
+} from "mongodb";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import { batched } from "./batcher.ts";
+
+const FORMAT_VERSION = 1;
+const OLDEST_MONGODB = 8;
+const TIMEOUT_MS = 8000;
+const DUPLICATE_KEY = 11000;
+
+/** `duplicate`: a unique index refused the write. `unmatched`: an update's condition did not hold. */
+export type WriteOutcome = "written" | "duplicate" | "unmatched";
+
+/** MongoDB, set up so that an acknowledged write is journaled on a majority, and no operation waits for ever. */
+export class Database {
+  readonly #client: MongoClient;
+  readonly #db: Db;
+  readonly #write = batched((models: AnyClientBulkWriteModel<Document>[]) => this.#commit(models));
+
+  static async open(uri: string): Promise<Database> {
+    let database: Database | undefined;
+    try {
+      database = new Database(uri);
+      await database.#check();
+      return database;
+    } catch (cause) {
+      await database?.close();
+      if (cause instanceof Problem) throw cause;
+      // The driver's complaints about a URI can quote it, password and all.
+      const reason = database ? messageOf(cause) : "it is not a valid mongodb:// or mongodb+srv:// URI";
+      throw new Problem(`Cannot use MongoDB (${reason}). Check --mongodb-uri, and that the database is running.`);
+    }
+  }
+
+  private constructor(uri: string) {
+    this.#client = new MongoClient(uri, {
+      appName: "muster",
+      writeConcern: { w: "majority", journal: true },
+      readConcern: { level: "majority" },
+      readPreference: "primary",
+      timeoutMS: TIMEOUT_MS,
+      serverSelectionTimeoutMS: TIMEOUT_MS,
+      maxPoolSize: 16,
+      ignoreUndefined: true,
+    });
+    // The driver says "test" when the URI names no database.
+    this.#db = this.#client.db(/^[^/]*\/\/[^/]*\/[^?]/.test(uri) ? undefined : "muster");
+  }
+
+  /** The collection, with its indexes in place. */
+  async collection<Doc extends Document>(name: string, indexes: IndexDescription[]): Promise<Collection<Doc>> {
+    const collection = this.#db.collection<Doc>(name);
+    if (indexes.length > 0) await collection.createIndexes(indexes, { timeoutMS: 0 });
+    return collection;
+  }
+
+  insert({ namespace }: { namespace: string }, document: Document): Promise<WriteOutcome> {
+    return this.#submit({ namespace, name: "insertOne", document });
+  }
+
+  update({ namespace }: { namespace: string }, filter: Document, update: Document): Promise<WriteOutcome> {
+    return this.#submit({ namespace, name: "updateOne", filter, update });
+  }
+
+  /** Joins the next group commit, which spans collections so that they share one journal flush. */
+  async #submit(model: AnyClientBulkWriteModel<Document>): Promise<WriteOutcome> {
+    const outcome = await this.#write(model);
+    if (outcome instanceof Error) throw outcome;
+    return outcome;
+  }
+
+  async reachable(): Promise<boolean> {
+    return this.#db.command({ ping: 1 }, { timeoutMS: 2000 }).then(
+      () => true,
+      () => false,
+    );
+  }
+
+  close(): Promise<void> {
+    return this.#client.close();
+  }
+
+  async #commit(models: AnyClientBulkWriteModel<Document>[]): Promise<(WriteOutcome | Error)[]> {
+    let result: ClientBulkWriteResult | undefined;
+    let refusals: MongoClientBulkWriteError["writeErrors"] | undefined;
+    try {
+      result = await this.#client.bulkWrite(models, { ordered: false, verboseResults: true });
+    } catch (error) {
+      const onlyRefusals =
+        error instanceof MongoClientBulkWriteError && !error.cause && error.writeConcernErrors.length === 0;
+      if (!onlyRefusals) throw error;
+      result = error.partialResult;
+      refusals = error.writeErrors;
+    }
+    return models.map((_, index) => {
+      const code = refusals?.get(index)?.code;
+      if (code === DUPLICATE_KEY) return "duplicate";
+      if (result?.insertResults?.has(index)) return "written";
+      const update = result?.updateResults?.get(index);
+      if (update) return update.matchedCount > 0 ? "written" : "unmatched";
+      // MongoDB's own message may quote the values.
+      return new Error(`MongoDB refused a write with code ${code}`);
+    });
+  }
+
+  async #check(): Promise<void> {
+    const { version } = await this.#db.admin().serverInfo();
+    if (Number.parseInt(version, 10) < OLDEST_MONGODB) {
+      throw new Problem(`This is MongoDB ${version}, and Muster needs ${OLDEST_MONGODB}.0 or later. Upgrade it.`);
+    }
+    const format = await this.#db
+      .collection<{ _id: string; version: number }>("meta")
+      .findOneAndUpdate(
+        { _id: "format" },
+        { $setOnInsert: { version: FORMAT_VERSION } },
+        { upsert: true, returnDocument: "after" },
+      );
+    if (format?.version !== FORMAT_VERSION) {
+      throw new Problem(
+        `The database ${this.#db.databaseName} is in format ${format?.version}, and this Muster reads ` +
+          `format ${FORMAT_VERSION}. Upgrade Muster.`,
+      );
+    }
+  }
+}

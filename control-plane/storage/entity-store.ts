@@ -1,0 +1,145 @@
+import type { Collection, Document, Filter, UpdateFilter } from "mongodb";
+import type { HistoryEntry } from "../../schemas/entities.ts";
+import { MusterError } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
+import type { Page } from "../../schemas/operations/paging.ts";
+import type { Database } from "./database.ts";
+import { KeyedQueue } from "./keyed-queue.ts";
+import { findPage, type Identified, lookupOne, type PageRequest } from "./queries.ts";
+
+const SETTLE_DOUBTS_MS = 500;
+
+export interface Entity extends Identified {
+  state: unknown;
+  created_at: Date;
+  revision: number;
+  history: HistoryEntry[];
+}
+
+/** Fields to replace, where `undefined` removes one. `history` holds only the new entries. */
+export type Change<Doc extends Entity> = Partial<Omit<Doc, "_id" | "revision" | "history">> & {
+  history?: HistoryEntry[];
+};
+
+/** Thrown by `update` when a unique index refuses the change. */
+export class DuplicateKey extends Error {}
+
+/** A collection may hold bare markers beside its entities; only entities have a state. */
+const IS_ENTITY = { state: { $exists: true } };
+
+export function toMongoUpdate<Doc extends Entity>({ history, ...fields }: Change<Doc>): UpdateFilter<Document> {
+  const update: Record<string, Document> = { $inc: { revision: 1 } };
+  for (const [field, value] of Object.entries(fields)) {
+    const operator = value === undefined ? "$unset" : "$set";
+    update[operator] ??= {};
+    update[operator][field] = value ?? null;
+  }
+  if (history?.length) update.$push = { history: { $each: history, $slice: -limits.historyEntries } };
+  return update;
+}
+
+/** One kind of entity in MongoDB. Each change is conditional on the revision that it was decided on. */
+export class EntityStore<Doc extends Entity> {
+  readonly collection: Collection<Doc>;
+  readonly find: (id: string) => Promise<Doc | undefined>;
+  readonly #database: Database;
+  readonly #noun: string;
+  readonly #queue = new KeyedQueue<Doc>();
+  readonly #listeners: ((doc: Doc) => void)[] = [];
+  /** Entities whose last write failed in a way that leaves open whether it was stored. */
+  readonly #doubts = new Set<string>();
+  #doubtTimer: NodeJS.Timeout | undefined;
+  #closed = false;
+
+  constructor(database: Database, collection: Collection<Doc>, noun: string) {
+    this.#database = database;
+    this.collection = collection;
+    this.#noun = noun;
+    this.find = lookupOne(collection, "_id", IS_ENTITY as Filter<Doc>);
+  }
+
+  /** The listener gets each entity once a change to it is stored, in the order of its revisions. */
+  onChange(listener: (doc: Doc) => void): void {
+    this.#listeners.push(listener);
+  }
+
+  async get(id: string): Promise<Doc> {
+    const doc = await this.find(id);
+    if (!doc) throw new MusterError("not_found", `There is no ${this.#noun} with the id ${id}.`);
+    return doc;
+  }
+
+  page(conditions: Filter<Doc>[], request: PageRequest): Promise<Page<Doc>> {
+    return findPage(this.collection, [IS_ENTITY as Filter<Doc>, ...conditions], request);
+  }
+
+  /** False if a unique index says that it exists. */
+  async insert(doc: Doc): Promise<boolean> {
+    const outcome = await this.#database
+      .insert(this.collection, doc)
+      .catch((error: unknown) => this.#doubt(doc._id, error));
+    if (outcome === "written") this.#announce(doc);
+    return outcome === "written";
+  }
+
+  /**
+   * Asks `decide` for a change, stores it, and returns the entity as it then is. If another write got in first,
+   * `decide` is asked again. Updates of one entity run in the order of the calls. `known` saves the first read, and
+   * must be the last version that `onChange` gave.
+   */
+  update(id: string, decide: (doc: Doc) => Change<Doc> | undefined, known?: Doc): Promise<Doc> {
+    return this.#queue.run(id, async (previous) => {
+      const latest = known && previous && previous.revision > known.revision ? previous : known;
+      let doc = latest && !this.#doubts.has(id) ? latest : await this.get(id);
+      for (; ; doc = await this.get(id)) {
+        // An empty change settles a doubt: it raises the revision, so the lost write can no longer land.
+        const change = decide(doc) ?? (this.#doubts.has(id) ? ({} as Change<Doc>) : undefined);
+        if (!change) return doc;
+        const changed = await this.#write(doc, change);
+        if (changed) return changed;
+      }
+    });
+  }
+
+  close(): void {
+    this.#closed = true;
+    clearTimeout(this.#doubtTimer);
+  }
+
+  async #write(doc: Doc, change: Change<Doc>): Promise<Doc | undefined> {
+    const outcome = await this.#database
+      .update(this.collection, { _id: doc._id, revision: doc.revision }, toMongoUpdate(change))
+      .catch((error: unknown) => this.#doubt(doc._id, error));
+    if (outcome === "duplicate") throw new DuplicateKey();
+    if (outcome === "unmatched") return undefined;
+    const history = change.history ? doc.history.concat(change.history).slice(-limits.historyEntries) : doc.history;
+    const changed = { ...doc, ...change, history, revision: doc.revision + 1 };
+    this.#doubts.delete(doc._id);
+    this.#announce(changed);
+    return changed;
+  }
+
+  #announce(doc: Doc): void {
+    for (const listener of this.#listeners) listener(doc);
+  }
+
+  /** Listeners must still learn of a write that was stored but not acknowledged, such as a revocation. */
+  #doubt(id: string, error: unknown): never {
+    this.#doubts.add(id);
+    this.#settleDoubtsSoon();
+    throw error;
+  }
+
+  #settleDoubtsSoon(): void {
+    if (this.#closed) return;
+    this.#doubtTimer ??= setTimeout(async () => {
+      const settle = (id: string): Promise<unknown> =>
+        this.update(id, () => undefined).catch((error: unknown) => {
+          if (error instanceof MusterError) this.#doubts.delete(id);
+        });
+      await Promise.all([...this.#doubts].map(settle));
+      this.#doubtTimer = undefined;
+      if (this.#doubts.size > 0) this.#settleDoubtsSoon();
+    }, SETTLE_DOUBTS_MS);
+  }
+}

@@ -1,0 +1,72 @@
+import type { Collection, Filter } from "mongodb";
+import { MusterError } from "../../schemas/errors.ts";
+import type { Page } from "../../schemas/operations/paging.ts";
+import { batched } from "./batcher.ts";
+
+export interface Identified {
+  _id: string;
+}
+
+export interface PageRequest {
+  limit: number;
+  cursor?: string | null | undefined;
+}
+
+/** Finds the documents with a value in an indexed field or list, in one query for all who ask at the same time. */
+export function lookupAll<Doc extends Identified>(
+  collection: Collection<Doc>,
+  field: keyof Doc & string,
+  scope: Filter<Doc> = {},
+): (value: string) => Promise<Doc[]> {
+  return batched(async (values: string[]) => {
+    const found = new Map<unknown, Doc[]>(values.map((value) => [value, []]));
+    const filter = { ...scope, [field]: { $in: [...found.keys()] } } as Filter<Doc>;
+    for (const doc of (await collection.find(filter, { batchSize: 100_000 }).toArray()) as Doc[]) {
+      for (const value of [doc[field]].flat()) found.get(value)?.push(doc);
+    }
+    return values.map((value) => found.get(value) as Doc[]);
+  });
+}
+
+/** Like `lookupAll`, for a field with a unique index. */
+export function lookupOne<Doc extends Identified>(
+  collection: Collection<Doc>,
+  field: keyof Doc & string,
+  scope: Filter<Doc> = {},
+): (value: string) => Promise<Doc | undefined> {
+  const lookup = lookupAll(collection, field, scope);
+  return async (value) => (await lookup(value))[0];
+}
+
+/** One page in the order of ids. The cursor is the last id, so paging never skips or repeats what stays in place. */
+export async function findPage<Doc extends Identified>(
+  collection: Collection<Doc>,
+  conditions: Filter<Doc>[],
+  { limit, cursor }: PageRequest,
+): Promise<Page<Doc>> {
+  const filter = { $and: [...conditions, { _id: { $gt: cursor ?? "" } }] } as Filter<Doc>;
+  const docs = (await collection
+    .find(filter, { sort: { _id: 1 }, limit: limit + 1, batchSize: limit + 1 })
+    .toArray()) as Doc[];
+  const items = docs.slice(0, limit);
+  return { items, cursor: docs.length > limit ? (items.at(-1) as Doc)._id : null };
+}
+
+/** Matches every id that starts with the text. Ids hold only characters that sort before `~`. */
+export function idPrefix(prefix: string): { _id: { $gte: string; $lt: string } } {
+  return { _id: { $gte: prefix, $lt: `${prefix}~` } };
+}
+
+/** The one thing that a person's reference means. A whole id always wins; anything else must be unambiguous. */
+export function onlyMatch<Doc extends Identified>(noun: string, reference: string, matches: Doc[]): Doc {
+  const match = matches.find(({ _id }) => _id === reference) ?? (matches.length === 1 ? matches[0] : undefined);
+  if (match) return match;
+  if (matches.length === 0) {
+    throw new MusterError("not_found", `No ${noun} is known as "${reference}". List them, and give its id.`);
+  }
+  const examples = matches.slice(0, 5).map(({ _id }) => _id);
+  throw new MusterError(
+    "conflict",
+    `"${reference}" fits several ${noun}s, such as ${examples.join(", ")}. Give an id.`,
+  );
+}

@@ -1,0 +1,8 @@
+import { join } from "node:path";
+import envPaths from "env-paths";
+
+const folders = envPaths("muster", { suffix: "" });
+
+export const defaultDataDir = join(folders.data, "server");
+export const defaultStateDir = join(folders.data, "agent");
+export const cacheDir = folders.cache;

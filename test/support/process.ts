@@ -1,0 +1,103 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
+import { createServer } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+
+export const MAIN = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
+const PATIENCE_MS = 60_000;
+
+const children = new Set<ReturnType<typeof spawn>>();
+const folders: string[] = [];
+
+process.on("exit", () => {
+  for (const child of children) child.kill("SIGKILL");
+  for (const folder of folders) rmSync(folder, { recursive: true, force: true, maxRetries: 5 });
+});
+// Ava ends a test file's process with SIGTERM, which would skip the clean-up above.
+process.on("SIGTERM", () => process.exit(1));
+
+export function tempDir() {
+  folders.push(mkdtempSync(join(tmpdir(), "muster-test-")));
+  return folders.at(-1);
+}
+
+/** Polls until the condition gives something truthy, and returns that. */
+export async function until(condition, what = String(condition)) {
+  const deadline = performance.now() + PATIENCE_MS;
+  for (;;) {
+    const value = await condition();
+    if (value) return value;
+    if (performance.now() > deadline) throw new Error(`Gave up waiting for: ${what}`);
+    await sleep(20);
+  }
+}
+
+/** A port below the range that the kernel hands out, so that no outgoing connection takes it during a restart. */
+export async function freePort() {
+  for (;;) {
+    const port = 10_000 + Math.floor(Math.random() * 22_000);
+    const server = createServer().listen(port, "127.0.0.1");
+    const free = await once(server, "listening").catch(() => false);
+    if (!free) continue;
+    await once(server.close(), "close");
+    return port;
+  }
+}
+
+/** Starts a program. It sees none of the developer's own Muster settings or data. */
+export function spawnProgram(command, args, { env = {}, ...options } = {}) {
+  const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("MUSTER_"));
+  const child = spawn(command, args, {
+    env: { ...Object.fromEntries(inherited), XDG_DATA_HOME: join(tmpdir(), `muster-test-none-${process.pid}`), ...env },
+    stdio: ["ignore", "pipe", "pipe"],
+    ...options,
+  });
+  children.add(child);
+  const text = { stdout: "", stderr: "", both: "" };
+  for (const stream of ["stdout", "stderr"]) {
+    child[stream]?.setEncoding("utf8").on("data", (chunk) => {
+      text[stream] += chunk;
+      text.both += chunk;
+    });
+  }
+  let ended = false;
+  const exited = once(child, "close").then(([code]) => {
+    ended = true;
+    children.delete(child);
+    return code;
+  });
+  return {
+    child,
+    exited,
+    output: () => text.both,
+    stdout: () => text.stdout,
+    stderr: () => text.stderr,
+    /** Resolves with the match, for a pattern. Fails with the output if the program ends first. */
+    waitFor: (wanted) =>
+      until(() => {
+        const found = typeof wanted === "string" ? text.both.includes(wanted) : wanted.exec(text.both);
+        if (!found && ended) throw new Error("it ended");
+        return found;
+      }).catch((error) => Promise.reject(new Error(`No ${wanted} from ${args[1]} (${error.message}):\n${text.both}`))),
+    stop(signal = "SIGTERM") {
+      child.kill(signal);
+      return exited;
+    },
+  };
+}
+
+export function spawnMuster(args, options?) {
+  return spawnProgram(process.execPath, [MAIN, ...args], options);
+}
+
+export async function finished(program) {
+  return { code: await program.exited, stdout: program.stdout(), stderr: program.stderr() };
+}
+
+export function runMuster(args, options?) {
+  return finished(spawnMuster(args, options));
+}
