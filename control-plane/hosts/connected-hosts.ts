@@ -9,7 +9,6 @@ import type { DeviceStore } from "../devices/record.ts";
 import type { Step } from "../lifecycle.ts";
 import type { Explain } from "../requests/failures.ts";
 import type { Routes } from "../requests/routes.ts";
-import { toMongoUpdate } from "../storage/entity-store.ts";
 import { digestOf, sameDigest } from "../storage/ids.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
 import { lookupAll } from "../storage/queries.ts";
@@ -87,14 +86,15 @@ export class ConnectedHosts {
     const why = { cause, by: "server" };
     const filter = { server_id: serverId, "state.presence": "online" };
     // Presence does not depend on admission, so one step of each machine holds for all.
-    const update = (step: Step<{ presence: string }> | undefined, fields: Document): Document =>
-      toMongoUpdate({ ...fields, "state.presence": step?.state.presence, history: step?.history } as Document);
+    const fieldsOf = (step: Step<{ presence: string }> | undefined): Document => ({
+      "state.presence": step?.state.presence,
+      history: step?.history,
+    });
     const hostStep = hostLifecycle.step({ admission: "active", presence: "online" }, { type: "disconnect" }, why);
     const deviceStep = deviceLifecycle.step({ admission: "enrolled", presence: "online" }, { type: "lose_host" }, why);
-    const options = { timeoutMS: 120_000 };
     await Promise.all([
-      hosts.collection.updateMany(filter, update(hostStep, { last_seen_at: new Date() }), options),
-      devices.collection.updateMany(filter, update(deviceStep, { fault: undefined }), options),
+      hosts.updateAll(filter, { ...fieldsOf(hostStep), last_seen_at: new Date() }),
+      devices.updateAll(filter, { ...fieldsOf(deviceStep), fault: undefined }),
     ]);
   }
 

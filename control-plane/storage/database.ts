@@ -14,14 +14,33 @@ import { batched } from "./batcher.ts";
 const FORMAT_VERSION = 1;
 const OLDEST_MONGODB = 8;
 const TIMEOUT_MS = 8000;
+const PATIENT_TIMEOUT_MS = 600_000;
 const DUPLICATE_KEY = 11000;
 
 /** `duplicate`: a unique index refused the write. `unmatched`: an update's condition did not hold. */
 export type WriteOutcome = "written" | "duplicate" | "unmatched";
 
+/** The driver's `timeoutMS` has no effect, so each way to wait has a limit of its own. */
+function clientFor(uri: string, socketTimeoutMS: number): MongoClient {
+  return new MongoClient(uri, {
+    appName: "muster",
+    writeConcern: { w: "majority", journal: true },
+    readConcern: { level: "majority" },
+    readPreference: "primary",
+    socketTimeoutMS,
+    connectTimeoutMS: TIMEOUT_MS,
+    serverSelectionTimeoutMS: TIMEOUT_MS,
+    waitQueueTimeoutMS: TIMEOUT_MS,
+    minHeartbeatFrequencyMS: 100,
+    maxPoolSize: 16,
+    ignoreUndefined: true,
+  });
+}
+
 /** MongoDB, set up so that an acknowledged write is journaled on a majority, and no operation waits for ever. */
 export class Database {
   readonly #client: MongoClient;
+  readonly #patientClient: MongoClient;
   readonly #db: Db;
   readonly #write = batched((models: AnyClientBulkWriteModel<Document>[]) => this.#commit(models));
 
@@ -41,16 +60,8 @@ export class Database {
   }
 
   private constructor(uri: string) {
-    this.#client = new MongoClient(uri, {
-      appName: "muster",
-      writeConcern: { w: "majority", journal: true },
-      readConcern: { level: "majority" },
-      readPreference: "primary",
-      timeoutMS: TIMEOUT_MS,
-      serverSelectionTimeoutMS: TIMEOUT_MS,
-      maxPoolSize: 16,
-      ignoreUndefined: true,
-    });
+    this.#client = clientFor(uri, TIMEOUT_MS);
+    this.#patientClient = clientFor(uri, PATIENT_TIMEOUT_MS);
     // The driver says "test" when the URI names no database.
     this.#db = this.#client.db(/^[^/]*\/\/[^/]*\/[^?]/.test(uri) ? undefined : "muster");
   }
@@ -58,8 +69,13 @@ export class Database {
   /** The collection, with its indexes in place. */
   async collection<Doc extends Document>(name: string, indexes: IndexDescription[]): Promise<Collection<Doc>> {
     const collection = this.#db.collection<Doc>(name);
-    if (indexes.length > 0) await collection.createIndexes(indexes, { timeoutMS: 0 });
+    if (indexes.length > 0) await this.patient(collection).createIndexes(indexes);
     return collection;
+  }
+
+  /** The same collection, for work that takes as long as the collection is large. */
+  patient<Doc extends Document>({ dbName, collectionName }: Collection<Doc>): Collection<Doc> {
+    return this.#patientClient.db(dbName).collection<Doc>(collectionName);
   }
 
   insert({ namespace }: { namespace: string }, document: Document): Promise<WriteOutcome> {
@@ -78,14 +94,14 @@ export class Database {
   }
 
   async reachable(): Promise<boolean> {
-    return this.#db.command({ ping: 1 }, { timeoutMS: 2000 }).then(
+    return this.#db.command({ ping: 1 }, { signal: AbortSignal.timeout(2000) }).then(
       () => true,
       () => false,
     );
   }
 
-  close(): Promise<void> {
-    return this.#client.close();
+  async close(): Promise<void> {
+    await Promise.all([this.#client.close(), this.#patientClient.close()]);
   }
 
   async #commit(models: AnyClientBulkWriteModel<Document>[]): Promise<(WriteOutcome | Error)[]> {

@@ -27,7 +27,7 @@ export class DuplicateKey extends Error {}
 /** A collection may hold bare markers beside its entities; only entities have a state. */
 const IS_ENTITY = { state: { $exists: true } };
 
-export function toMongoUpdate<Doc extends Entity>({ history, ...fields }: Change<Doc>): UpdateFilter<Document> {
+function toMongoUpdate<Doc extends Entity>({ history, ...fields }: Change<Doc>): UpdateFilter<Document> {
   const update: Record<string, Document> = { $inc: { revision: 1 } };
   for (const [field, value] of Object.entries(fields)) {
     const operator = value === undefined ? "$unset" : "$set";
@@ -99,6 +99,11 @@ export class EntityStore<Doc extends Entity> {
         if (changed) return changed;
       }
     });
+  }
+
+  /** One change for all that match, unannounced: for when nobody is listening, as a server starts or stops. */
+  async updateAll(filter: Document, change: Document): Promise<void> {
+    await this.#database.patient(this.collection).updateMany(filter, toMongoUpdate(change) as Document);
   }
 
   close(): void {
