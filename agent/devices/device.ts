@@ -31,7 +31,11 @@ export class Device {
     this.#placement = placement;
     this.#surroundings = surroundings;
     this.description = describe(placement);
+    let wasInUse = false;
     this.#actor.subscribe((snapshot) => {
+      // A change of config that waited for the work to end applies now.
+      if (wasInUse && !this.inUse) void surroundings.rescan();
+      wasInUse = this.inUse;
       if (isDeepStrictEqual(statusOf(snapshot), this.status)) return;
       this.status = statusOf(snapshot);
       surroundings.changed(this, "status");
@@ -49,6 +53,7 @@ export class Device {
 
   update(placement: Placement): void {
     this.#placement = placement;
+    this.#hold?.follow(placement);
     const description = describe(placement);
     if (!isDeepStrictEqual(description, this.description)) {
       this.description = description;
@@ -64,12 +69,13 @@ export class Device {
   /** Takes the device, attached or not, so that a power cycle can bring it back. Throws if it is already held. */
   acquire(): Hold {
     const { name } = this.#placement.blueprint;
+    if (this.#actor.getSnapshot().status !== "active") throw new Problem(`${name} is no longer a device of this host.`);
     if (this.#hold) throw new Problem(`${name} is in use. Wait for its work to end.`);
     if (this.#placement.contested) throw new Problem(`${name} cannot be used. ${this.#placement.fault}`);
     const look = (): Promise<Placement> => this.#surroundings.rescan().then(() => this.#placement);
     this.#hold = new Hold(name, look, async () => {
       // The work's last act may have been a reset that no scan has seen yet.
-      const { parts } = await look().catch(() => this.#placement);
+      const { parts } = await look();
       const midway = parts.some(
         ({ record, usb }) => record && (!usb || keyOf(usb) !== keyOf(record) || isBootloader(usb)),
       );

@@ -81,8 +81,7 @@ export class Enrollment {
     try {
       const enrolled = await listOwnDevices(connection);
       for (const device of enrolled) this.ids.set(device.local_ref, device.device_id);
-      // If this scan fails, the next one that succeeds starts from the same records.
-      await this.#inventory.startOver(recall(enrolled, this.#cached)).catch(() => undefined);
+      await this.#inventory.startOver(recall(enrolled, this.#cached));
       this.recalled = true;
     } catch (error) {
       if (isOutage(error)) throw error;

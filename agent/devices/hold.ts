@@ -3,8 +3,17 @@ import { Problem } from "../../schemas/errors.ts";
 import type { Part, Placement, Port } from "./layout.ts";
 import { openSimulatedPort } from "./simulated.ts";
 
-function choosePort(device: string, parts: Part[], name: string | undefined): { part: Part; port: Port } {
-  const all = parts.flatMap((part) => part.ports.map((port) => ({ part, port })));
+interface PortOfPart {
+  part: Part;
+  port: Port;
+}
+
+function portsOf(parts: Part[]): PortOfPart[] {
+  return parts.flatMap((part) => part.ports.map((port) => ({ part, port })));
+}
+
+function choosePort(device: string, parts: Part[], name: string | undefined): PortOfPart {
+  const all = portsOf(parts);
   const wanted = name ?? (parts.length === 1 && all.length === 1 ? all[0]?.port.name : "console");
   const fitting = all.filter(({ part, port }) => port.name === wanted || part.name === wanted);
   if (fitting[0] && fitting.length === 1) return fitting[0];
@@ -14,7 +23,7 @@ function choosePort(device: string, parts: Part[], name: string | undefined): { 
 }
 
 /** Differs if the port is no longer the same file on the same hardware. */
-function whereIs({ part, port }: { part: Part; port: Port }): string {
+function whereIs({ part, port }: PortOfPart): string {
   return [port.path, part.usb?.busPath, part.usb?.address].join();
 }
 
@@ -23,7 +32,7 @@ export class Hold {
   readonly #name: string;
   readonly #look: () => Promise<Placement>;
   readonly #free: () => Promise<void>;
-  readonly #streams = new Map<Duplex, Promise<unknown>>();
+  readonly #streams = new Map<Duplex, { place: string; closed: Promise<unknown> }>();
   #released: Promise<void> | undefined;
 
   constructor(name: string, look: () => Promise<Placement>, free: () => Promise<void>) {
@@ -54,10 +63,8 @@ export class Hold {
       ? await (await import("./serial-port.ts")).openSerialPort(path, uart)
       : openSimulatedPort(this.#name);
     const closed = new Promise((resolve) => stream.once("close", resolve));
-    this.#streams.set(
-      stream,
-      closed.then(() => this.#streams.delete(stream)),
-    );
+    this.#streams.set(stream, { place: whereIs(chosen), closed });
+    stream.once("close", () => this.#streams.delete(stream));
     try {
       // The tty's name could have passed to another board between the look and the opening.
       if (whereIs(choosePort(this.#name, await this.resolve(), name)) === whereIs(chosen)) return stream;
@@ -69,10 +76,16 @@ export class Hold {
     }
   }
 
+  /** Closes the ports that have gone. `serialport` misses a hang-up that comes between two reads, and reads for ever. */
+  follow({ parts }: Placement): void {
+    const places = portsOf(parts).map(whereIs);
+    for (const [stream, { place }] of this.#streams) if (!places.includes(place)) stream.destroy();
+  }
+
   /** Closes every port that is still open, then frees the device. Calling it again does no more. */
   release(): Promise<void> {
     for (const stream of this.#streams.keys()) stream.destroy();
-    this.#released ??= Promise.all(this.#streams.values()).then(this.#free);
+    this.#released ??= Promise.all([...this.#streams.values()].map(({ closed }) => closed)).then(this.#free);
     return this.#released;
   }
 }

@@ -128,7 +128,10 @@ export function identify(known: KnownUsb[], devices: UsbDevice[], policy: Policy
       return isUnique(device) && !isBootloader(device) && holders.length === 1 ? holders : [];
     },
     // It kept its serial number and socket but changed its ids, as a phone does on its way to fastboot.
-    (device) => lastSeenIn(device.usbPort).filter(({ serial }) => isUnique(device) && serial === device.serial),
+    (device) =>
+      lastSeenIn(device.usbPort).filter(
+        ({ serial }) => isUnique(device) && serial?.toLowerCase() === device.serial?.toLowerCase(),
+      ),
   ];
 
   // Whether a device has moved or has a twin cannot be told while the socket where it was is unreadable.

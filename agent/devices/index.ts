@@ -23,7 +23,7 @@ export interface DeviceOptions {
 export interface Devices extends Roster {
   /** Undefined if the device is not this host's, or the config no longer has it. */
   get(deviceId: string): Device | undefined;
-  /** Looks at the hardware now. Rejects if the scan fails. */
+  /** Looks at the hardware now. */
   rescan(): Promise<void>;
 }
 

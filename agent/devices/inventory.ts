@@ -1,9 +1,11 @@
 import type { Logger } from "pino";
+import { messageOf } from "../../schemas/errors.ts";
 import type { AgentConfig } from "../config/schema.ts";
 import { Device, type Surroundings } from "./device.ts";
 import type { KnownUsb } from "./known.ts";
 import { layOut } from "./layout.ts";
 import { type Platform, scanUsb } from "./platform.ts";
+import type { UsbDevice } from "./usb-device.ts";
 
 /** The agent's devices, kept in step with the hardware and the config. It knows nothing of the server. */
 export class Inventory {
@@ -11,10 +13,13 @@ export class Inventory {
   readonly devices = new Map<string, Device>();
   config: AgentConfig;
   #known: KnownUsb[];
+  #attached: UsbDevice[] = [];
+  #failure: string | undefined;
   #scans: Promise<unknown> = Promise.resolve();
   #nextScan: Promise<void> | undefined;
   readonly #platform: Platform;
   readonly #surroundings: Surroundings;
+  readonly #log: Logger;
   readonly #onChange: () => void;
 
   /** `onChange` is called when a device comes or goes, or its description or status differs. */
@@ -22,6 +27,7 @@ export class Inventory {
     this.#platform = platform;
     this.config = config;
     this.#known = known;
+    this.#log = log;
     this.#onChange = onChange;
     this.#surroundings = {
       rescan: () => this.rescan(),
@@ -37,7 +43,7 @@ export class Inventory {
     return this.#known;
   }
 
-  /** Scans run one at a time, and callers that wait share the next. One that fails rejects, and changes nothing. */
+  /** Scans run one at a time, and callers that wait share the next. */
   rescan(): Promise<void> {
     this.#nextScan ??= this.#enqueue(() => {
       this.#nextScan = undefined;
@@ -67,12 +73,25 @@ export class Inventory {
     return done;
   }
 
+  /** A failed scan is not an empty one: what was attached is taken to be still there, but unreadable. */
+  async #lookAtUsb(): Promise<void> {
+    try {
+      this.#attached = await scanUsb(this.#platform);
+      this.#failure = undefined;
+    } catch (error) {
+      const unreadable = messageOf(error);
+      if (unreadable !== this.#failure) this.#log.warn(`${unreadable} USB devices stay as they were until that ends.`);
+      this.#failure = unreadable;
+      this.#attached = this.#attached.map((device) => ({ ...device, unreadable }));
+    }
+  }
+
   async #scan(): Promise<void> {
-    const attached = await scanUsb(this.#platform);
+    await this.#lookAtUsb();
     const current = [...this.devices];
     const { known, placements } = layOut({
       config: this.config,
-      devices: attached,
+      devices: this.#attached,
       devRoot: this.#platform.devRoot,
       known: this.#known,
       earlier: new Map(current.map(([localRef, device]) => [localRef, device.placement])),

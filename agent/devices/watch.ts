@@ -42,7 +42,6 @@ export function watch(options: WatchOptions): () => Promise<void> {
   let stopped = false;
   let usbEvents = 0;
   let wake = (): void => {};
-  let lastFailure = "";
 
   const listening = platform.hasUsbEvents
     ? listenToUsbEvents(() => {
@@ -74,12 +73,6 @@ export function watch(options: WatchOptions): () => Promise<void> {
     }
   }
 
-  async function scan(): Promise<void> {
-    const failure = await inventory.rescan().then(() => "", messageOf);
-    if (failure && failure !== lastFailure) log.warn(`${failure} Devices stay as they were until a scan succeeds.`);
-    lastFailure = failure;
-  }
-
   async function run(): Promise<void> {
     let seen = "";
     for (let quiet = 0; !stopped; quiet++) {
@@ -89,7 +82,7 @@ export function watch(options: WatchOptions): () => Promise<void> {
         quiet = 0;
         await reloadConfig();
       }
-      if (quiet <= FOLLOW_UP_GLANCES || quiet % GLANCES_PER_SCAN === 0 || lastFailure) await scan();
+      if (quiet <= FOLLOW_UP_GLANCES || quiet % GLANCES_PER_SCAN === 0) await inventory.rescan();
       if (stopped) return;
       await new Promise<void>((resolve) => {
         const timer = setTimeout(resolve, GLANCE_MS);

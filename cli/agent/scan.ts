@@ -1,0 +1,37 @@
+import { type ReportedDevice, reportScan } from "../../agent/devices/report.ts";
+import { inert, inertLines, print, printJson } from "../terminal.ts";
+import type { ScanFlags } from "./scan-command.ts";
+
+function printDevice({ name, status, device_id, identity, why, ports, labels, fault }: ReportedDevice): void {
+  const rows = {
+    id: device_id,
+    identity: `by ${identity}. ${why}`,
+    ports: ports.map((port) => `${port.name} at ${port.path ?? "the simulator"}`).join(", "),
+    labels: Object.entries(labels)
+      .map((label) => label.join("="))
+      .join(", "),
+    fault,
+  };
+  print(inert(`${name} (${status})`));
+  for (const [title, text] of Object.entries(rows)) if (text) print(inert(`  ${title.padEnd(9)} ${text}`));
+  print();
+}
+
+export async function scan({ stateDir, config, json }: ScanFlags): Promise<void> {
+  const report = await reportScan(stateDir, config);
+  if (json) return printJson(report);
+  for (const device of report.devices) printDevice(device);
+  if (report.devices.length === 0)
+    print("No device to enroll is attached. Plug in a board, or declare one in the config.");
+  if (report.ignored.length > 0) {
+    print("Not enrolled (an `include` entry in the config adds one):");
+    for (const { vendor, product, product_name, usb_port, why } of report.ignored) {
+      print(inert(`  ${vendor}:${product} ${product_name ?? "(no name)"} in ${usb_port}: ${why}`));
+    }
+    print();
+  }
+  if (report.snippet) {
+    print("# To name and label these devices, paste this into the config. Their ids stay the same.");
+    print(inertLines(report.snippet.trimEnd()));
+  }
+}
