@@ -63,8 +63,8 @@ async function examineIdentity({ stateDir, join }: DoctorOptions): Promise<strin
   if (process.platform !== "win32" && (await stat(path)).mode & 0o077) {
     throw new Problem(`${path} holds this host's secret, and is open to other users. Give it mode 600.`);
   }
-  requireSameHardware(identity, readHardware());
-  if (join) requireSameServer(identity, parseJoinString(join));
+  requireSameHardware(stateDir, identity, readHardware());
+  if (join) requireSameServer(stateDir, identity, parseJoinString(join));
   return identity.host_id ? `This machine is ${identity.host_id}.` : "It is saved, but the join has not finished.";
 }
 

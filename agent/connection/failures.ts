@@ -1,16 +1,18 @@
 import { WrongServer } from "../../client/pinning.ts";
 import { ConnectionRefused, type ErrorCode, MusterError, messageOf, Problem } from "../../schemas/errors.ts";
+import { resetCommand } from "../identity/file.ts";
+import type { IdentityStore } from "../identity/store.ts";
 
 const NEW_TOKEN = "start the agent with --join and a new string from `muster token create`.";
 
-const joinAdvice: Partial<Record<ErrorCode, string>> = {
+const joinAdvice = (stateDir: string): Partial<Record<ErrorCode, string>> => ({
   invalid_token: `The token is unknown, expired or cancelled. Check that it was copied whole, or ${NEW_TOKEN}`,
   token_used: `Another machine has spent the token. Each machine needs its own: ${NEW_TOKEN}`,
   registration_closed: `The server admits hosts by token only: ${NEW_TOKEN}`,
   credential_mismatch:
     "The server knows this instance under another secret, so this state folder is a copy or out of date. " +
-    "Run `muster agent reset`, then join again.",
-};
+    `Run ${resetCommand(stateDir)} and join again.`,
+});
 
 function isRevocation(error: unknown): boolean {
   if (error instanceof ConnectionRefused) return error.reason === "revoked";
@@ -29,34 +31,36 @@ export function isJoinRefusal(error: unknown): boolean {
 }
 
 /** What to tell the operator about a failure that the agent will retry. */
-export function explainSetback(error: unknown, hostId: string | undefined): string {
+export function explainSetback(error: unknown, { current, stateDir }: IdentityStore): string {
+  const hostId = current.host_id;
   const reason = error instanceof ConnectionRefused ? error.reason : undefined;
   if (reason === "twin") {
     return (
       `Another agent is connected as ${hostId}, so one of the two runs on a copied disk or state folder. ` +
-      "On the copy, stop the agent and run `muster agent reset` to give it its own identity."
+      `If this is the copy, stop it and run ${resetCommand(stateDir)} to give it its own identity.`
     );
   }
   if (reason === "bad_credential" && hostId) {
     return (
       `The server does not accept the secret of ${hostId}. The host may have been recovered on another machine, or ` +
-      "the server's database restored from an older backup. To join again, stop the agent, run `muster agent reset`, " +
-      `and ${NEW_TOKEN}`
+      "the server's database restored from an older backup. To join again, stop the agent, " +
+      `run ${resetCommand(stateDir)} and ${NEW_TOKEN}`
     );
   }
   return messageOf(error);
 }
 
 /** The error that the agent ends with. */
-export function explainEnd(error: unknown, hostId: string | undefined): unknown {
+export function explainEnd(error: unknown, { current, stateDir }: IdentityStore): unknown {
+  const hostId = current.host_id;
   if (isRevocation(error)) {
     return new Problem(
       `${hostId ? `Host ${hostId}` : "This host"} has been revoked, and can never connect again. ` +
-        `To join as a new host, run \`muster agent reset\` and ${NEW_TOKEN}`,
+        `To join as a new host, run ${resetCommand(stateDir)} and ${NEW_TOKEN}`,
     );
   }
   if (!(error instanceof MusterError)) return error;
   return new Problem(
-    `The server refused to admit this host (${error.code}). ${joinAdvice[error.code] ?? error.message}`,
+    `The server refused to admit this host (${error.code}). ${joinAdvice(stateDir)[error.code] ?? error.message}`,
   );
 }

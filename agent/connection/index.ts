@@ -53,7 +53,7 @@ function effectsOf({ store, roster, log, onOnline }: ConnectionParts): Connectio
       return () => session.stop();
     },
     reportSetback(error) {
-      const message = explainSetback(error, store.current.host_id);
+      const message = explainSetback(error, store);
       if (setbacks.has(message)) return;
       if (setbacks.size >= REMEMBERED_SETBACKS) setbacks.clear();
       setbacks.add(message);
@@ -73,7 +73,7 @@ export function stayConnected(parts: ConnectionParts, signal: AbortSignal): Prom
       error: reject,
       complete() {
         const { output } = actor.getSnapshot();
-        if (output) reject(explainEnd(output.error, parts.store.current.host_id));
+        if (output) reject(explainEnd(output.error, parts.store));
         else resolve();
       },
     });

@@ -1,12 +1,13 @@
 import { createHash, X509Certificate } from "node:crypto";
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
-import { join } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { z } from "zod";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { describeFaults, id, labels, name, opaque, secret } from "../../schemas/fields.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { readTextFile } from "../../system/text-file.ts";
+import { defaultStateDir } from "../../system/user-folders.ts";
 
 const FORMAT = 1;
 const MAX_BYTES = 1024 * 1024;
@@ -55,15 +56,21 @@ export type BlankIdentity = z.infer<typeof blank>;
 export const identityPath = (stateDir: string): string => join(stateDir, "identity.json");
 export const devicesPath = (stateDir: string): string => join(stateDir, "devices.json");
 
-function lostIdentity(diagnosis: string): Problem {
+/** For advice. Without its folder, the bare command could reset another agent on the same machine. */
+export function resetCommand(stateDir: string): string {
+  const folder = resolve(stateDir);
+  return `\`muster agent reset\`${folder === defaultStateDir ? "" : ` with --state-dir ${folder}`}`;
+}
+
+function lostIdentity(path: string, fault: string): Problem {
   return new Problem(
-    `${diagnosis} Restore it from a backup, or run \`muster agent reset\` and join again. ` +
-      "Joining with a recovery token keeps this host's id and its devices' ids.",
+    `The identity file ${path} ${fault}. Restore it from a backup, or run ${resetCommand(dirname(path))} ` +
+      "and join again. Joining with a recovery token keeps this host's id and its devices' ids.",
   );
 }
 
 function parse(path: string, text: string): Identity | BlankIdentity {
-  const damaged = (how: string): Problem => lostIdentity(`The identity file ${path} is damaged (${how}).`);
+  const damaged = (how: string): Problem => lostIdentity(path, `is damaged (${how})`);
   let content: Record<string, unknown>;
   try {
     content = { ...JSON.parse(text) };
@@ -90,7 +97,7 @@ export async function readIdentity(stateDir: string): Promise<Identity | BlankId
     if (((error as Error).cause as NodeJS.ErrnoException | undefined)?.code !== "ENOENT") throw error;
   }
   if (!existsSync(devicesPath(stateDir))) return undefined;
-  throw lostIdentity(`The identity file ${path} is missing, though devices.json shows that an agent has run here.`);
+  throw lostIdentity(path, "is missing, though devices.json shows that an agent has run here");
 }
 
 function cannotSave(path: string): (cause: unknown) => never {

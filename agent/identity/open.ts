@@ -5,7 +5,15 @@ import { Problem } from "../../schemas/errors.ts";
 import { describeFaults, type Labels } from "../../schemas/fields.ts";
 import { type JoinDetails, parseJoinString } from "../../schemas/join-string.ts";
 import { joinOperations } from "../../schemas/operations/join.ts";
-import { backUp, type Identity, identityPath, type KnownServer, readIdentity, writeIdentity } from "./file.ts";
+import {
+  backUp,
+  type Identity,
+  identityPath,
+  type KnownServer,
+  readIdentity,
+  resetCommand,
+  writeIdentity,
+} from "./file.ts";
 import { type HardwareMarks, hardwareChange, readHardware } from "./hardware.ts";
 import { newSecret, tokenDigest } from "./secrets.ts";
 import { IdentityStore } from "./store.ts";
@@ -35,21 +43,21 @@ export function serverFrom({ urls, fingerprint }: JoinDetails, known?: KnownServ
   return { urls, fingerprint, ca: known?.fingerprint === fingerprint ? known.ca : undefined };
 }
 
-export function requireSameHardware(saved: Identity, hardware: HardwareMarks): void {
+export function requireSameHardware(stateDir: string, saved: Identity, hardware: HardwareMarks): void {
   const change = hardwareChange(saved.hardware, hardware);
   if (!change) return;
   throw new Problem(
     `The identity of ${saved.host_id ?? "this agent"} was made on other hardware (${change}). ` +
-      "If this disk is a copy, run `muster agent reset` to give this machine its own identity. " +
+      `If this disk is a copy, run ${resetCommand(stateDir)} to give this machine its own identity. ` +
       "If the disk has moved and the old machine is gone, start the agent once with --same-host.",
   );
 }
 
-export function requireSameServer(saved: Identity, join: JoinDetails): void {
+export function requireSameServer(stateDir: string, saved: Identity, join: JoinDetails): void {
   if (!saved.host_id || join.fingerprint === saved.server.fingerprint) return;
   throw new Problem(
     `This machine is ${saved.host_id} on the server at ${saved.server.urls.join(", ")}, and the join string is for ` +
-      "a server with another CA. To stay, leave out --join. To move, run `muster agent reset` first.",
+      `a server with another CA. To stay, leave out --join. To move, run ${resetCommand(stateDir)} first.`,
   );
 }
 
@@ -62,7 +70,7 @@ async function resume(
   const store = new IdentityStore(stateDir, saved, log);
   const hardware = readHardware();
   if (sameHost && hardwareChange(saved.hardware, hardware)) await store.save({ hardware });
-  requireSameHardware(store.current, hardware);
+  requireSameHardware(stateDir, store.current, hardware);
   await store.remember({ hardware: { ...store.current.hardware, ...hardware } });
 
   const token = join?.token && tokenDigest(join.token) !== saved.used_token_sha256 ? join.token : undefined;
@@ -90,7 +98,7 @@ export async function openIdentity(options: IdentityOptions): Promise<IdentitySt
 
   if (saved && "secret" in saved) {
     if (!join || join.fingerprint === saved.server.fingerprint) return resume(saved, join, description, options);
-    requireSameServer(saved, join);
+    requireSameServer(stateDir, saved, join);
     // The first server may have seen this secret, and even made a host of it. The second gets another.
     if (saved.server.ca) {
       const backup = await backUp(identityPath(stateDir));

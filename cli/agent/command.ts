@@ -1,6 +1,7 @@
-import { type Command, InvalidArgumentError, type Option } from "commander";
+import type { Command, Option } from "commander";
 import type { Labels } from "../../schemas/fields.ts";
-import { defaultStateDir, setting } from "../options.ts";
+import { defaultStateDir, keyValue, setting } from "../options.ts";
+import { addScanCommand } from "./scan-command.ts";
 
 export interface AgentFlags {
   stateDir: string;
@@ -18,12 +19,6 @@ const stateDir = (): Option =>
   setting("--state-dir <folder>", "where the agent keeps its identity").default(defaultStateDir);
 const join = (): Option => setting("--join <string>", "the join string from `muster token create`");
 const config = (): Option => setting("--config <file>", "the YAML file that describes this host's devices");
-
-function label(text: string, earlier: Labels = {}): Labels {
-  const equals = text.indexOf("=");
-  if (equals < 1) throw new InvalidArgumentError("Write it as key=value.");
-  return { ...earlier, [text.slice(0, equals)]: text.slice(equals + 1) };
-}
 
 /** Commander gives `agent` each flag that it knows, even after a subcommand's name. This passes them on. */
 function handDownFlags(agent: Command, subcommand: Command): void {
@@ -45,7 +40,7 @@ export function addAgentCommand(program: Command): void {
     .addOption(join())
     .addOption(config())
     .addOption(setting("--name <name>", "the name that the host joins under (default: its hostname)"))
-    .addOption(setting("--label <key=value>", "a label that the host joins with; may be repeated").argParser(label))
+    .addOption(setting("--label <key=value>", "a label that the host joins with; may be repeated").argParser(keyValue))
     .addOption(setting("--simulated", "add two simulated boards"))
     .addOption(setting("--same-host", "confirm that this is the same host, though its hardware has changed"))
     .hook("preSubcommand", handDownFlags)
@@ -65,4 +60,6 @@ export function addAgentCommand(program: Command): void {
     .addOption(config())
     .addOption(setting("--json", "print the findings as JSON"))
     .action(async (flags: DoctorFlags) => (await import("./doctor.ts")).doctor(flags));
+
+  addScanCommand(agent);
 }
