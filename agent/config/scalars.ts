@@ -3,10 +3,18 @@ import { z } from "zod";
 // The file is parsed with every scalar left as text, so 0403 and 0001 arrive as they were typed. Editors parse it as
 // ordinary YAML, so the JSON Schema has to allow numbers and booleans wherever such text might look like one.
 
-/** A scalar that `read` turns into its value, or refuses by returning undefined. `expected` words the refusal. */
-export function scalar<Value>(expected: string, read: (text: string) => Value | undefined): z.ZodType<Value> {
+/**
+ * A scalar that `read` turns into its value, or refuses by returning undefined. `expected` words the refusal, and
+ * `forEditors` narrows the JSON Schema.
+ */
+export function scalar<Value>(
+  expected: string,
+  read: (text: string) => Value | undefined,
+  forEditors: z.GlobalMeta = {},
+): z.ZodType<Value> {
   return z
     .union([z.string(), z.number(), z.boolean()], { error: `expected ${expected}` })
+    .meta(forEditors)
     .transform((input, context) => {
       const value = read(String(input).trim());
       if (value === undefined) context.addIssue(`expected ${expected}`);
@@ -19,24 +27,26 @@ export function textLike(expected: string, shape: z.ZodType<string>): z.ZodType<
 }
 
 export function oneOf<const Choice extends string | number>(...choices: Choice[]): z.ZodType<Choice> {
-  return scalar(`one of ${choices.join(", ")}`, (text) =>
-    choices.find((choice) => String(choice) === text.toLowerCase()),
-  ).meta({ examples: choices });
+  const read = (text: string): Choice | undefined => choices.find((choice) => String(choice) === text.toLowerCase());
+  return scalar(`one of ${choices.join(", ")}`, read, { enum: choices });
 }
 
-export function wholeNumber(min: number, max: number): z.ZodType<number> {
-  return scalar(`a whole number from ${min} to ${max}`, (text) =>
-    /^\d+$/.test(text) && Number(text) >= min && Number(text) <= max ? Number(text) : undefined,
-  );
+export function wholeNumber(minimum: number, maximum: number): z.ZodType<number> {
+  const read = (text: string): number | undefined =>
+    /^\d+$/.test(text) && Number(text) >= minimum && Number(text) <= maximum ? Number(text) : undefined;
+  return scalar(`a whole number from ${minimum} to ${maximum}`, read, { minimum, maximum, pattern: "^\\d+$" });
 }
 
-export const flag = scalar("true or false", (text) => z.stringbool().safeParse(text).data).meta({
-  examples: [true, false],
-});
+const truth = z.stringbool();
+export const flag = scalar("true or false", (text) => truth.safeParse(text).data, { enum: [true, false] });
+
+const USB_ID = /^(?:0[xX])?([0-9a-fA-F]{1,4})$/;
 
 /** Always hexadecimal, as lsusb prints it. */
-export const usbId = scalar("up to four hexadecimal digits, such as 0403", (text) =>
-  /^(?:0x)?([0-9a-f]{1,4})$/.exec(text.toLowerCase())?.[1]?.padStart(4, "0"),
+export const usbId = scalar(
+  "up to four hexadecimal digits, such as 0403",
+  (text) => USB_ID.exec(text)?.[1]?.toLowerCase().padStart(4, "0"),
+  { pattern: USB_ID.source },
 );
 
 /** A list that may be left out, or left empty as when all its entries are commented out. */

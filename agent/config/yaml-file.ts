@@ -35,7 +35,8 @@ function wording(issue: z.core.$ZodRawIssue): string | undefined {
 export function parseYamlFile<Shape extends z.ZodType>(file: string, text: string, shape: Shape): z.output<Shape> {
   const lineCounter = new LineCounter();
   const at = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
-  const document = parseDocument(text, {
+  // YAML counts a lone carriage return as a line break. The parser does not, and would read one long comment.
+  const document = parseDocument(text.replace(/\r\n?/g, "\n"), {
     schema: "failsafe",
     customTags: ["null"],
     merge: true,

@@ -1,4 +1,4 @@
-import { assign, type SnapshotFrom, setup } from "xstate";
+import { assign, type SnapshotFrom, setup, stateIn } from "xstate";
 import type { DeviceStatuses } from "./roster.ts";
 
 const DROPS_REMEMBERED = 8;
@@ -63,7 +63,11 @@ export const deviceMachine = setup({
         },
         present: {
           after: { calm: { actions: "forgetDrops" } },
-          on: { seen: { actions: "note" }, gone: { target: "absent", actions: "countDrop" } },
+          on: {
+            seen: { actions: "note" },
+            // Resets that work causes say nothing of the cable.
+            gone: [{ guard: stateIn({ use: "free" }), target: "absent", actions: "countDrop" }, { target: "absent" }],
+          },
         },
       },
     },
@@ -72,8 +76,7 @@ export const deviceMachine = setup({
       states: {
         free: { on: { acquire: "held" } },
         held: {
-          // Resets that the work caused say nothing of the cable.
-          exit: "forgetDrops",
+          entry: "forgetDrops",
           on: { release: [{ guard: "midway", target: "rebooting" }, { target: "free" }] },
         },
         rebooting: { after: { reboot: "free" }, on: { acquire: "held" } },

@@ -1,12 +1,12 @@
 import { Document, isMap, isScalar, visit } from "yaml";
 import type { Labels } from "../../schemas/fields.ts";
-import { isExcluded } from "./blueprint.ts";
+import { isExcluded, rulesFor } from "./blueprint.ts";
 import { readCache } from "./cache.ts";
 import { hasOwnSerial, isAnonymousRom } from "./classify.ts";
 import { describe } from "./description.ts";
 import { keyOf } from "./identity.ts";
 import type { KnownUsb } from "./known.ts";
-import type { Placement, Port } from "./layout.ts";
+import type { PlacedPart, Placement, Port } from "./layout.ts";
 import { type Survey, survey } from "./survey.ts";
 import type { UsbDevice } from "./usb-device.ts";
 
@@ -26,7 +26,7 @@ export interface ReportedDevice {
 export interface ScanReport {
   devices: ReportedDevice[];
   ignored: { vendor: string; product: string; product_name: string | null; usb_port: string; why: string }[];
-  /** Rules that name the discovered devices, as YAML. Empty if there are none. */
+  /** Rules, as YAML, for the discovered devices that no rule names yet. Empty if there are none. */
   snippet: string;
 }
 
@@ -48,18 +48,18 @@ function whyIgnored({ config }: Survey, device: UsbDevice): string {
   return device.kind === "builtin" ? "built into this computer" : "not a serial port, probe or bootloader";
 }
 
-function snippetFor(placements: Placement[]): string {
-  const names = new Map<KnownUsb, string>();
+function snippetFor({ config }: Survey, placements: Placement[]): string {
+  const unnamed = new Map<KnownUsb, { name: string; labels: Labels }>();
   for (const { blueprint, parts } of placements) {
-    const [part] = parts;
-    if (!part?.record || blueprint.identity === "config") continue;
-    names.set(part.record, part.plan.port ? blueprint.name.replace(`-${part.plan.port}`, "") : blueprint.name);
+    const { record, plan } = parts[0] as PlacedPart;
+    if (!record || !plan.usbRef || rulesFor(config, record, record.usb_port).some(({ name }) => name)) continue;
+    const name = blueprint.name.slice(0, plan.port ? -plan.port.length - 1 : undefined).replace(/[{}]/g, "");
+    unnamed.set(record, { name, labels: { board: blueprint.labels.board ?? "unknown" } });
   }
-  if (names.size === 0) return "";
-  const rules = [...names].map(([{ vendor, product, serial, usb_port, tied }, name]) => ({
+  if (unnamed.size === 0) return "";
+  const rules = [...unnamed].map(([{ vendor, product, serial, usb_port, tied }, traits]) => ({
     match: tied ? { vendor, product, usb_port } : { vendor, product, serial },
-    name: name.replace(/[{}]/g, ""),
-    labels: { board: "unknown" },
+    ...traits,
   }));
   const document = new Document({ rules });
   visit(document, {
@@ -103,6 +103,6 @@ export async function reportScan(stateDir: string, configFile: string | undefine
         usb_port: device.usbPort,
         why: whyIgnored(found, device),
       })),
-    snippet: snippetFor(placements),
+    snippet: snippetFor(found, placements),
   };
 }

@@ -67,7 +67,7 @@ function printableSerial(raw: string): string | undefined {
 export function printableText(raw: string, length: number): string {
   return raw
     .slice(0, length)
-    .replace(/[\p{C}\s\uFFFD]+/gu, " ")
+    .replace(/[\p{Cc}\p{Cs}\p{Bidi_Control}\s\uFFFD]+/gu, " ")
     .trim();
 }
 
