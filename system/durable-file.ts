@@ -1,10 +1,20 @@
-import { open } from "node:fs/promises";
+import { randomUUID } from "node:crypto";
+import { open, rename, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
-import writeFileAtomic from "write-file-atomic";
 
-/** Replaces a file all at once, private by default. Once this resolves, the new content survives a power cut. */
+/**
+ * Replaces a file all at once, private by default. Once this resolves, the new content survives a power cut.
+ * write-file-atomic is no use here: it takes a short write on a full disk for success, and syncs no folder.
+ */
 export async function writeDurably(path: string, content: string, mode = 0o600): Promise<void> {
-  await writeFileAtomic(path, content, { mode });
+  const draft = `${path}.${randomUUID()}`;
+  try {
+    await writeFile(draft, content, { mode, flush: true });
+    await rename(draft, path);
+  } catch (error) {
+    await rm(draft, { force: true }).catch(() => {});
+    throw error;
+  }
   // The rename lasts only once its folder is synced. Windows cannot open a folder, and journals the rename itself.
   if (process.platform === "win32") return;
   const folder = await open(dirname(path), "r");

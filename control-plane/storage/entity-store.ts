@@ -103,7 +103,7 @@ export class EntityStore<Doc extends Entity> {
 
   /** One change for all that match, unannounced: for when nobody is listening, as a server starts or stops. */
   async updateAll(filter: Document, change: Document): Promise<void> {
-    await this.#database.patient(this.collection).updateMany(filter, toMongoUpdate(change) as Document);
+    await this.#database.patient(this.collection).updateMany(filter as Filter<Doc>, toMongoUpdate(change) as Document);
   }
 
   close(): void {
