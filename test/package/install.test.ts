@@ -91,9 +91,10 @@ test("installed from npm pack, muster up runs and the library imports", async (t
 
 test("installed globally from a git URL, muster up runs", async (t) => {
   const [prefix, clone] = [tempDir(), await freshClone()];
-  // Without --install-links, npm links the command to a temporary clone, which it then deletes.
-  const line = ["npm", "install", "--global", "--install-links", `git+${pathToFileURL(clone)}`];
-  await run(prefix, line, { npm_config_prefix: prefix, NPM_CONFIG_PREFIX: prefix });
+  // Given the URL itself, `npm install --global` trips over its own temporary clone.
+  const url = `git+${pathToFileURL(clone)}`;
+  const line = `(cd "$(mktemp -d)" && npm pack --quiet ${url} && npm install --global ./muster-*.tgz)`;
+  await run(prefix, ["sh", "-c", line], { npm_config_prefix: prefix, NPM_CONFIG_PREFIX: prefix, TMPDIR: tempDir() });
   fs.rmSync(clone, { recursive: true });
 
   await bringUp(t, prefix, [join(prefix, "bin/muster"), "up", "--simulated"]);
