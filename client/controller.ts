@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { MusterError, Problem } from "../schemas/errors.ts";
 import { limits } from "../schemas/limits.ts";
 import { controllerOperations } from "../schemas/operations/controller.ts";
+import type { Operation } from "../schemas/operations/define.ts";
 import type { OperationName, RequestOf, ResultOf } from "../schemas/operations/index.ts";
 import type { Page } from "../schemas/operations/paging.ts";
 import type { Profile } from "../schemas/profile.ts";
@@ -53,7 +54,7 @@ export class Controller {
         return await connection.request(operation, fields);
       } catch (error) {
         const delayMs = Math.max(backoffMs(failures), (error instanceof MusterError && error.retryAfterMs) || 0);
-        const repeatable = !sent || !("unrepeatable" in controllerOperations[operation]);
+        const repeatable = !sent || !(controllerOperations[operation] as Operation).unrepeatable?.(fields);
         if (!isPassing(error) || !repeatable || performance.now() + delayMs > deadline) throw error;
         const stop = AbortSignal.any([this.#closing.signal, ...(signal ? [signal] : [])]);
         await sleep(delayMs, undefined, { signal: stop }).catch(() => Promise.reject(error));

@@ -1,5 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { FleetEntities } from "../schemas/entities.ts";
+import { MusterError } from "../schemas/errors.ts";
+import { describeFaults, id as idField } from "../schemas/fields.ts";
+import type { FleetEntities } from "../schemas/fleet.ts";
 import type { Profile } from "../schemas/profile.ts";
 import { FLEET_SYNCED, type FleetKind, fleetKindOf, fleetTopic } from "../schemas/topics.ts";
 import { backoffMs } from "./backoff.ts";
@@ -24,8 +26,10 @@ export interface WatchOptions {
 export async function* watchFleet<Kind extends FleetKind>(
   profile: Profile,
   kinds: Kind[],
-  { id = "+", signal }: WatchOptions,
+  { id, signal }: WatchOptions,
 ): AsyncGenerator<FleetEvent<Kind>> {
+  const fault = idField.optional().safeParse(id).error;
+  if (fault) throw new MusterError("invalid_request", `id: ${describeFaults(fault)}`);
   let unread: FleetEvent<Kind>[] = [];
   let wake = (): void => {};
   let connection: Connection<"controller"> | undefined;
@@ -44,7 +48,7 @@ export async function* watchFleet<Kind extends FleetKind>(
       try {
         connection = await dial(profile, { onMessage, signal });
         void connection.closed.then(() => wake());
-        await connection.subscribe([...kinds.map((kind) => fleetTopic(kind, id)), FLEET_SYNCED]);
+        await connection.subscribe([...kinds.map((kind) => fleetTopic(kind, id ?? "+")), FLEET_SYNCED]);
         failures = 0;
       } catch (error) {
         if (!isPassing(error)) throw error;
@@ -53,7 +57,7 @@ export async function* watchFleet<Kind extends FleetKind>(
         if (unread.length === 0) await new Promise<void>((resolve) => (wake = resolve));
         const events = unread;
         unread = [];
-        yield* events;
+        for (const event of events) if (!signal?.aborted) yield event;
       }
       await sleep(backoffMs(failures), undefined, { signal }).catch(() => {});
     }

@@ -48,9 +48,11 @@ export const device = z.object({
   driver: z.object({ type: z.string(), metadata: z.record(z.string(), z.unknown()).optional() }),
   labels: labels.describe("All that a selector sees: the device's labels and its host's."),
   actions: z.array(z.string()),
+  recovery_actions: z.array(z.string()),
   state: deviceState,
   online: z.boolean(),
   fault: z.string().nullable().describe("Why an attached device cannot be used."),
+  quarantine: z.object({ reason: z.string(), by: z.string() }).nullable(),
   ...tracked,
 });
 
@@ -71,9 +73,3 @@ export type Host = z.infer<typeof host>;
 export type DeviceState = z.infer<typeof deviceState>;
 export type Device = z.infer<typeof device>;
 export type Token = z.infer<typeof token>;
-
-/** What each fleet topic carries. */
-export interface FleetEntities {
-  hosts: Host;
-  devices: Device;
-}

@@ -67,19 +67,31 @@ function faultInJson(value: unknown, depth: number, refuseKey: (key: string) => 
   return undefined;
 }
 
+function faultInSize(value: unknown, maxBytes: number): string | undefined {
+  return Buffer.byteLength(JSON.stringify(value) ?? "") > maxBytes
+    ? `must be at most ${maxBytes} bytes of JSON`
+    : undefined;
+}
+
 /** Free-form data, bounded in size and depth, whose keys could never be taken for a query operator or a prototype. */
 export function jsonObject(maxBytes: number): z.ZodType<JsonObject, JsonObject> {
   return z.preprocess(
     (input: JsonObject, context) => {
-      const fault = faultInJson(input, 1, (key) => key === "__proto__" || key.startsWith("$"));
+      const fault =
+        faultInJson(input, 1, (key) => key === "__proto__" || key.startsWith("$")) ?? faultInSize(input, maxBytes);
       if (fault) context.addIssue(fault);
-      else if (Buffer.byteLength(JSON.stringify(input) ?? "") > maxBytes) {
-        context.addIssue(`must be at most ${maxBytes} bytes of JSON`);
-      }
       return input;
     },
     z.record(z.string(), z.unknown()),
   );
+}
+
+/** Any JSON, bounded in size and depth. It is stored as text, so its keys are free. */
+export function jsonValue(maxBytes: number): z.ZodType<unknown> {
+  return z.unknown().superRefine((input, context) => {
+    const fault = faultInJson(input, 1, () => false) ?? faultInSize(input, maxBytes);
+    if (fault) context.addIssue(fault);
+  });
 }
 
 /** The first few faults that zod found, each behind the path of its field. Values are left out: they may be secrets. */

@@ -1,5 +1,7 @@
 const KIB = 1024;
 const MIB = 1024 * KIB;
+const GIB = 1024 * MIB;
+const DAY_MS = 86_400_000;
 
 /** The bounds on what a peer can send or make the server hold. docs/limits.md explains each one. */
 export const limits = {
@@ -33,4 +35,17 @@ export const limits = {
   pageItems: 1000,
   tokensPerRequest: 1000,
   historyEntries: 20,
+  unfinishedTasks: 1_000_000,
+  unfinishedTaskBytes: GIB,
+  attempts: 20,
+  longestWaitMs: 300_000,
+  longestLeaseMs: DAY_MS,
+  longestTaskMs: 365 * DAY_MS,
+  paramsBytes: 64 * KIB,
+  outputBytes: 64 * KIB,
+  inputFiles: 64,
+  outputFiles: 1000,
+  fileBytes: 64 * GIB,
+  logBytes: 64 * MIB,
+  logPartsPerRequest: 4096,
 } as const;

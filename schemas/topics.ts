@@ -10,7 +10,7 @@ export type Principal =
   | { kind: "controller"; clientId: string; keyId: string; secret: string };
 
 export type Scope = Principal["kind"];
-export type FleetKind = "hosts" | "devices";
+export type FleetKind = "hosts" | "devices" | "tasks";
 
 const scopeFolders: Record<Scope, string> = { join: "join", host: "hosts", controller: "controllers" };
 const JOIN_CLIENT_ID = /^join-[A-Za-z0-9]{16,64}$/;

@@ -1,9 +1,10 @@
 import { z } from "zod";
 import { device, deviceState, host, hostState, token } from "../entities.ts";
-import { id, labelKey, labels, name, time } from "../fields.ts";
+import { id, labelKey, labels, name, printable, time } from "../fields.ts";
 import { limits } from "../limits.ts";
 import type { Operations } from "./define.ts";
 import { page, pageRequest } from "./paging.ts";
+import { controllerTaskOperations } from "./tasks.ts";
 
 const DAY_SECONDS = 86_400;
 
@@ -39,7 +40,7 @@ export const controllerOperations = {
   "server/info": {
     summary: "Describe the server, with a join string that carries no token.",
     request: z.object({}),
-    result: z.object({ urls: z.array(z.string()), join: z.string(), registration: z.string() }),
+    result: z.object({ urls: z.array(z.string()), join: z.string(), registration: z.string(), http_port: z.int() }),
   },
   "tokens/create": {
     summary: "Make a one-time token. This reply is the only place where it is shown.",
@@ -47,13 +48,13 @@ export const controllerOperations = {
       recovers: id.optional().describe("Give the machine that spends it this host's id and devices."),
     }),
     result: issuedToken,
-    unrepeatable: true,
+    unrepeatable: () => true,
   },
   "tokens/create-many": {
     summary: "Make several tokens on the same terms.",
     request: tokenTerms.extend({ count: z.int().min(1).max(limits.tokensPerRequest) }),
     result: z.object({ items: z.array(issuedToken) }),
-    unrepeatable: true,
+    unrepeatable: () => true,
   },
   "tokens/import": {
     summary: "Accept tokens that were made elsewhere. One that is already known keeps its terms and its state.",
@@ -83,6 +84,8 @@ export const controllerOperations = {
     result: host,
   },
   "hosts/approve": { summary: "Admit a pending host.", request: oneHost, result: host },
+  "hosts/drain": { summary: "Give a host no new work. What runs is finished.", request: oneHost, result: host },
+  "hosts/resume": { summary: "Give a draining host work again.", request: oneHost, result: host },
   "hosts/revoke": { summary: "Cut a host off for good. Its records are kept.", request: oneHost, result: host },
   "hosts/rotate": {
     summary: "Ask a host to replace its secret, now or when it next connects.",
@@ -105,10 +108,17 @@ export const controllerOperations = {
     request: oneDevice.extend(labelChange),
     result: device,
   },
+  "devices/quarantine": {
+    summary: "Give a device no work but recovery actions, until an operator releases it.",
+    request: oneDevice.extend({ reason: printable(1, 512).optional() }),
+    result: device,
+  },
+  "devices/release": { summary: "End a device's quarantine.", request: oneDevice, result: device },
   "devices/retire": {
     summary: "Take a device out of the fleet. Its records are kept.",
     request: oneDevice,
     result: device,
   },
   "devices/restore": { summary: "Bring a retired device back.", request: oneDevice, result: device },
+  ...controllerTaskOperations,
 } as const satisfies Operations;

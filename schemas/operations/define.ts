@@ -5,8 +5,8 @@ export interface Operation {
   summary: string;
   request: z.ZodObject;
   result: z.ZodObject;
-  /** Repeating it could do the work twice, so a client must not do so by itself. */
-  unrepeatable?: true;
+  /** Whether repeating this request could do the work twice, so that a client must not do so by itself. */
+  unrepeatable?: (fields: object) => boolean;
 }
 
 export type Operations = Record<string, Operation>;

@@ -1,9 +1,10 @@
 import { z } from "zod";
-import { device, hostState } from "../entities.ts";
+import { device, deviceState, hostState } from "../entities.ts";
 import { id, identifier, jsonObject, labels, name, opaque, printable, secret } from "../fields.ts";
 import { limits } from "../limits.ts";
 import type { Operations } from "./define.ts";
 import { page, pageRequest } from "./paging.ts";
+import { hostTaskOperations } from "./tasks.ts";
 
 export const deviceStatus = z.enum(["ready", "busy", "absent", "fault"]);
 
@@ -16,6 +17,11 @@ export const hostOperations = {
       name: name.optional(),
       labels: labels.optional(),
       actions: z.array(identifier).max(limits.actionsPerDevice).optional(),
+      recovery_actions: z
+        .array(identifier)
+        .max(limits.actionsPerDevice)
+        .optional()
+        .describe("Those of `actions` that may also run while the device is absent, faulty or quarantined."),
     }),
     result: z.object({ device_id: id }),
   },
@@ -23,6 +29,17 @@ export const hostOperations = {
     summary: "List this host's own devices.",
     request: pageRequest,
     result: page(device),
+  },
+  "devices/health": {
+    summary:
+      "Report a health check. A failure quarantines the device, and a pass ends any quarantine but an operator's.",
+    request: z.object({ device_id: id, healthy: z.boolean(), message: printable(1, 512).optional() }),
+    result: z.object({ state: deviceState }),
+  },
+  "server/info": {
+    summary: "Say where files are served: on this port, at the address of this connection.",
+    request: z.object({}),
+    result: z.object({ http_port: z.int() }),
   },
   heartbeat: {
     summary: "Report that the host is alive, and the status of all its devices. A device left out is offline.",
@@ -42,9 +59,12 @@ export const hostOperations = {
     request: z.object({ secret }),
     result: z.object({}),
   },
+  ...hostTaskOperations,
 } as const satisfies Operations;
 
 /** What the server pushes on a host's `event` topic. A client ignores types that it does not know. */
 export type HostEvent =
   /** Send a heartbeat now: the server is probing for a twin, or the reply has news. */
-  { type: "probe" };
+  | { type: "probe" }
+  /** Stop this attempt now, and report it. The next `renew` says the same. */
+  | { type: "cancel"; task_id: string; lease_id: string };

@@ -1,0 +1,155 @@
+import { createHash, randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { createReadStream, createWriteStream } from "node:fs";
+import { rename, rm } from "node:fs/promises";
+import { type ClientRequest, type IncomingMessage, request } from "node:http";
+import { dirname, join } from "node:path";
+import { json } from "node:stream/consumers";
+import { pipeline } from "node:stream/promises";
+import type { WireError } from "../schemas/envelope.ts";
+import { MusterError, messageOf, Problem } from "../schemas/errors.ts";
+import { type Credential, formatBearer } from "../schemas/http.ts";
+import { connectPinned } from "./pinning.ts";
+
+const CONNECT_TIMEOUT_MS = 30_000;
+const STALL_TIMEOUT_MS = 60_000;
+const READ_BYTES = 1024 * 1024;
+
+/** A server's HTTP port, and who to be there. It is always reached over TLS that trusts `ca` alone. */
+export interface FileServer {
+  /** The server's MQTT URL. Only its host is used. */
+  url: string;
+  httpPort: number;
+  ca: string;
+  credential: Credential;
+}
+
+export interface FileDigest {
+  sha256: string;
+  size: number;
+}
+
+export interface TransferOptions {
+  /** Gets the number of bytes passed so far. */
+  onProgress?: (bytes: number) => void;
+  signal?: AbortSignal;
+}
+
+/** Node's own SHA-256 is used for files: it is over ten times as fast as one in JavaScript. */
+export async function digestFile(path: string): Promise<FileDigest> {
+  const hash = createHash("sha256");
+  let size = 0;
+  for await (const chunk of createReadStream(path, { highWaterMark: READ_BYTES })) {
+    hash.update(chunk);
+    size += chunk.length;
+  }
+  return { sha256: hash.digest("hex"), size };
+}
+
+async function openRequest(
+  server: FileServer,
+  method: string,
+  path: string,
+  signal?: AbortSignal,
+): Promise<ClientRequest> {
+  const url = `https://${new URL(server.url).hostname}:${server.httpPort}`;
+  const patience = AbortSignal.timeout(CONNECT_TIMEOUT_MS);
+  const socket = await connectPinned(url, server.ca, signal ? AbortSignal.any([signal, patience]) : patience);
+  const headers = { authorization: formatBearer(server.credential), host: new URL(url).host };
+  const outgoing = request({ createConnection: () => socket, method, path, headers, signal });
+  return outgoing.setTimeout(STALL_TIMEOUT_MS, () => outgoing.destroy(new Error("the transfer stalled")));
+}
+
+async function successfulResponse(outgoing: ClientRequest): Promise<IncomingMessage> {
+  const [response] = (await once(outgoing, "response")) as [IncomingMessage];
+  if (response.statusCode === 200) return response;
+  const { error } = (await json(response)) as { error: WireError };
+  throw new MusterError(error.code, error.message, error.retry_after_ms);
+}
+
+/** A fault of this machine's disk is for its user to mend. Anything else may pass if the transfer is tried again. */
+function explain(error: unknown, file: string, signal?: AbortSignal): unknown {
+  if (error instanceof Problem || signal?.aborted) return error;
+  const { code = "", syscall, path } = error as NodeJS.ErrnoException;
+  if (path !== undefined || (syscall && /^E(NOSPC|DQUOT|FBIG|IO|ISDIR|ROFS)$/.test(code))) {
+    return new Problem(`Cannot transfer ${file} (${messageOf(error)}). Check the path, its permissions and the disk.`);
+  }
+  return new MusterError("unavailable", `The transfer of ${file} broke off (${messageOf(error)}). Try again.`);
+}
+
+function metered(
+  onChunk: (chunk: Buffer, total: number) => void,
+): (chunks: AsyncIterable<Buffer>) => AsyncIterable<Buffer> {
+  return async function* meter(chunks) {
+    let total = 0;
+    for await (const chunk of chunks) {
+      total += chunk.length;
+      onChunk(chunk, total);
+      yield chunk;
+    }
+  };
+}
+
+/** Streams a file to `urlPath`, which names its digest. The server verifies it, and answers once it is stored. */
+export async function uploadFile(
+  server: FileServer,
+  urlPath: string,
+  file: string,
+  { onProgress, signal }: TransferOptions = {},
+): Promise<void> {
+  let outgoing: ClientRequest | undefined;
+  try {
+    outgoing = await openRequest(server, "PUT", urlPath, signal);
+    const body = outgoing.setHeader("expect", "100-continue");
+    const answered = successfulResponse(body);
+    body.flushHeaders();
+    // The server answers at once if it refuses the file or has it already.
+    if (await Promise.race([once(body, "continue"), answered.then(() => false)])) {
+      const source = createReadStream(file, { highWaterMark: READ_BYTES });
+      await Promise.all([
+        answered,
+        pipeline(
+          source,
+          metered((_, total) => onProgress?.(total)),
+          body,
+        ),
+      ]);
+    }
+  } catch (error) {
+    throw explain(error, file, signal);
+  } finally {
+    outgoing?.on("error", () => {}).destroy();
+  }
+}
+
+/** Streams `urlPath` into `file`, which appears only once it is whole and has the expected digest. */
+export async function downloadFile(
+  server: FileServer,
+  urlPath: string,
+  file: string,
+  expected: FileDigest,
+  { onProgress, signal }: TransferOptions = {},
+): Promise<void> {
+  const draft = join(dirname(file), `.muster-${randomUUID()}`);
+  const hash = createHash("sha256");
+  let outgoing: ClientRequest | undefined;
+  try {
+    outgoing = (await openRequest(server, "GET", urlPath, signal)).end();
+    const meter = metered((chunk, total) => {
+      hash.update(chunk);
+      onProgress?.(total);
+    });
+    const response = await successfulResponse(outgoing);
+    outgoing.on("error", (error) => response.destroy(error));
+    await pipeline(response, meter, createWriteStream(draft, { flags: "wx", highWaterMark: READ_BYTES }));
+    if (hash.digest("hex") !== expected.sha256) {
+      throw new Problem(`What arrived for ${file} does not match its SHA-256, and was discarded. Upload it again.`);
+    }
+    await rename(draft, file);
+  } catch (error) {
+    await rm(draft, { force: true }).catch(() => {});
+    throw explain(error, file, signal);
+  } finally {
+    outgoing?.on("error", () => {}).destroy();
+  }
+}

@@ -1,0 +1,47 @@
+import type { ErrorCode } from "./errors.ts";
+
+/** The status of an HTTP reply that carries each error. */
+export const httpStatusOf = {
+  invalid_request: 400,
+  invalid_token: 401,
+  credential_mismatch: 401,
+  forbidden: 403,
+  registration_closed: 403,
+  revoked: 403,
+  not_found: 404,
+  conflict: 409,
+  token_used: 409,
+  lease_lost: 409,
+  rate_limited: 429,
+  unavailable: 503,
+} as const satisfies Record<ErrorCode, number>;
+
+/** A key's or a host's id, and its secret. */
+export interface Credential {
+  id: string;
+  secret: string;
+}
+
+/** The `Authorization` header: `Bearer ID.SECRET`. */
+export function formatBearer({ id, secret }: Credential): string {
+  return `Bearer ${id}.${encodeURIComponent(secret)}`;
+}
+
+export function parseBearer(header = ""): Credential | undefined {
+  const [, id, secret] = /^Bearer +(\w{1,64})\.(\S{1,1200})$/i.exec(header) ?? [];
+  try {
+    return id && secret ? { id, secret: decodeURIComponent(secret) } : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Where a key puts an input. */
+export function uploadPath(sha256: string): string {
+  return `/v1/files/${sha256}`;
+}
+
+/** Where a task's inputs and outputs are read, and where its host puts an output. */
+export function taskFilePath(taskId: string, sha256: string): string {
+  return `/v1/tasks/${taskId}/files/${sha256}`;
+}

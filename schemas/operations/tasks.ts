@@ -1,0 +1,134 @@
+import { z } from "zod";
+import { boundedMap, id, identifier, jsonObject, jsonValue, labels, name, opaque, printable } from "../fields.ts";
+import { limits } from "../limits.ts";
+import {
+  assignment,
+  inputFile,
+  inputName,
+  logPart,
+  outputFile,
+  reportedCause,
+  reportedOutcome,
+  sha256,
+  task,
+  taskState,
+} from "../task.ts";
+import type { Operations } from "./define.ts";
+import { page, pageRequest } from "./paging.ts";
+
+const span = z.int().min(1).max(limits.longestTaskMs);
+const leaseSpan = z.int().min(1000).max(limits.longestLeaseMs);
+const waitMs = z.int().min(0).max(limits.longestWaitMs).default(0);
+const oneTask = z.object({ task_id: id });
+const oneLease = oneTask.extend({ lease_id: id });
+
+export const hostTaskOperations = {
+  claim: {
+    summary: "Ask for work for a device. An assignment is an offer: renew it once before starting.",
+    request: z.object({ device_id: id, wait_ms: waitMs }),
+    result: z.object({ assignment: assignment.nullable() }),
+  },
+  renew: {
+    summary: "Take up an offer, or extend a lease. Time the lease from when the request was sent.",
+    request: oneLease,
+    result: z.object({ lease_ms: z.int(), cancel: z.boolean() }),
+  },
+  log: {
+    summary: "Append to an attempt's log. Bytes that the server already has are skipped, and a gap stores nothing.",
+    request: oneLease.extend({
+      offset: z.int().min(0).describe("How many bytes of the log come before these."),
+      parts: z.array(logPart).max(limits.logPartsPerRequest),
+    }),
+    result: z.object({
+      offset: z.int().describe("How many bytes the server has. Go on from there."),
+      capped: z.boolean().describe("The log is full. Send no more."),
+    }),
+  },
+  result: {
+    summary: "Report how an attempt ended, after its log and files. A repeat is answered like the first.",
+    request: oneLease.extend({
+      outcome: reportedOutcome,
+      cause: reportedCause.optional().describe("For a failure; `action` by default."),
+      exit_code: z.int().nullish(),
+      message: printable(1, 1024).optional(),
+      output: jsonValue(limits.outputBytes).optional(),
+      files: z.array(outputFile).max(limits.outputFiles).optional(),
+    }),
+    result: z.object({ state: taskState }),
+  },
+} as const satisfies Operations;
+
+export const controllerTaskOperations = {
+  "tasks/submit": {
+    summary: "Queue an action for one device, or for any that matches. Give an idempotency key to make a retry safe.",
+    request: z
+      .object({
+        action: identifier,
+        params: jsonObject(limits.paramsBytes).default({}),
+        files: boundedMap(inputName, inputFile, limits.inputFiles).default({}).describe("Uploaded by this key."),
+        device_id: id.optional(),
+        selector: z.string().max(limits.selectorLength).optional().describe("With no pool named: `pool=default`."),
+        priority: z.int().default(0).describe("Higher goes first."),
+        labels: labels.default({}).describe("For finding the task again."),
+        idempotency_key: opaque(1, 256).optional(),
+        max_attempts: z.int().min(1).max(limits.attempts).default(1),
+        lease_ms: leaseSpan.default(60_000),
+        timeout_ms: span.optional().describe("The longest that one attempt may take."),
+        start_within_ms: span.optional().describe("Fail the task if it has not started by then."),
+        client_lease_ms: leaseSpan.optional().describe("Cancel the task if `tasks/keepalive` stops for this long."),
+        require_match: z.boolean().default(false).describe("Refuse the task if no enrolled device could run it."),
+      })
+      .refine((fields) => (fields.device_id === undefined) !== (fields.selector === undefined), {
+        error: "Give either device_id or selector.",
+      }),
+    result: task,
+    unrepeatable: (fields) => !("idempotency_key" in fields && fields.idempotency_key),
+  },
+  "tasks/list": {
+    summary: "List tasks, newest first, without their private fields. The selector looks at a task's labels and pool.",
+    request: pageRequest.extend({
+      selector: z.string().max(limits.selectorLength).optional(),
+      host_id: id.optional().describe("Tasks that have run on this host."),
+      device_id: id.optional().describe("Tasks that have run on this device."),
+      states: z.array(taskState).max(taskState.options.length).optional(),
+    }),
+    result: page(task),
+  },
+  "tasks/get": { summary: "Read a task.", request: oneTask, result: task },
+  "tasks/resolve": {
+    summary: "Find the one task that a prefix means.",
+    request: z.object({ reference: name }),
+    result: task,
+  },
+  "tasks/cancel": {
+    summary: "End a task. One that runs is `stopping` until its host has stopped it.",
+    request: oneTask,
+    result: task,
+  },
+  "tasks/keepalive": {
+    summary: "Say that the client of a task with `client_lease_ms` is still there.",
+    request: oneTask,
+    result: z.object({ state: taskState }),
+  },
+  "tasks/logs": {
+    summary: "Read on in a task's log. With nothing new, it waits for output or for the task to change.",
+    request: oneTask.extend({
+      cursor: z
+        .string()
+        .regex(/^\d{1,3}_\d{1,15}$/, "must come from an earlier reply")
+        .nullish(),
+      wait_ms: waitMs,
+    }),
+    result: z.object({
+      parts: z.array(logPart),
+      cursor: z.string(),
+      state: taskState,
+      done: z.boolean().describe("The task has ended, and this is the end of its log."),
+    }),
+  },
+  "files/keep": {
+    summary: "Ask whether this key has uploaded a file already. If so, its retention starts again.",
+    request: z.object({ sha256 }),
+    result: z.object({ stored: z.boolean() }),
+  },
+} as const satisfies Operations;
