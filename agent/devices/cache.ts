@@ -12,6 +12,8 @@ const remembered = z.object({ device_ids: z.record(z.string(), z.string()), usb:
 /** `device_ids` is by local reference. */
 export type Remembered = z.infer<typeof remembered>;
 
+const NOTHING: Remembered = { device_ids: {}, usb: [] };
+
 function cachePath(stateDir: string): string {
   return join(stateDir, "devices.json");
 }
@@ -27,14 +29,14 @@ export async function readCache(stateDir: string): Promise<Remembered> {
       `${path} was written by a newer Muster. Upgrade, or delete the file: the server gives the devices their ids back.`,
     );
   }
-  return remembered.safeParse(content).data ?? { device_ids: {}, usb: [] };
+  return remembered.safeParse(content).data ?? NOTHING;
 }
 
 /** Returns a function that saves what differs from its last call, one write at a time. It never rejects. */
 export function cacheWriter(stateDir: string, onDisk: Remembered, log: Logger): (now: Remembered) => Promise<void> {
   const path = cachePath(stateDir);
   const format = (content: Remembered): string => `${JSON.stringify({ version: VERSION, ...content }, null, 2)}\n`;
-  let latest = format(onDisk);
+  let latest = onDisk === NOTHING ? "" : format(onDisk);
   let writes = Promise.resolve();
   return (now) => {
     const text = format(now);

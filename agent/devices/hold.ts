@@ -43,8 +43,9 @@ export class Hold {
 
   /** The device's parts and ports, from a scan begun after this call. It rejects rather than guess. */
   async resolve(): Promise<Part[]> {
-    const { parts } = await this.#look();
+    const { parts, contested, fault } = await this.#look();
     if (this.#released) throw new Problem(`${this.#name} has been released.`);
+    if (contested) throw new Problem(`${this.#name} cannot be used. ${fault}`);
     return parts.map(({ name, present, usb, ports, fault }) => {
       const doubt = usb?.unreadable ?? (present && !usb && ports.length === 0 ? fault : undefined);
       if (doubt) throw new Problem(`Cannot tell where ${this.#name} is now: ${doubt}`);

@@ -54,11 +54,9 @@ export class Inventory {
 
   /** Forgets whatever was concluded so far, and identifies the hardware again from these records. */
   startOver(known: KnownUsb[]): Promise<void> {
-    return this.#enqueue(async () => {
+    return this.#enqueue(() => {
       this.#known = known;
-      await Promise.all([...this.devices.values()].map((device) => device.stop()));
-      this.devices.clear();
-      await this.#scan();
+      return this.#scan({ afresh: true });
     });
   }
 
@@ -86,7 +84,7 @@ export class Inventory {
     }
   }
 
-  async #scan(): Promise<void> {
+  async #scan({ afresh = false } = {}): Promise<void> {
     await this.#lookAtUsb();
     const current = [...this.devices];
     const { known, placements } = layOut({
@@ -94,7 +92,7 @@ export class Inventory {
       devices: this.#attached,
       devRoot: this.#platform.devRoot,
       known: this.#known,
-      earlier: new Map(current.map(([localRef, device]) => [localRef, device.placement])),
+      earlier: afresh ? undefined : new Map(current.map(([localRef, device]) => [localRef, device.placement])),
       inUse: new Set(current.filter(([, device]) => device.inUse).map(([localRef]) => localRef)),
     });
     this.#known = known;

@@ -37,6 +37,8 @@ export interface PlacedPart extends Part {
   /** What it keeps from other devices: whole USB devices or files, or one port of each. */
   claims: { hardware: string; port?: string | undefined }[];
   fault?: string | undefined;
+  /** Work has had this hardware, so no other may stand in for it. */
+  kept?: boolean;
 }
 
 /** A fleet device, laid over what is attached. */
@@ -104,6 +106,16 @@ function placeOnUsb(plan: PartPlan, record: KnownUsb | undefined, { attached }: 
   return { name: plan.name, plan, record, claims, present: true, usb, ports, fault };
 }
 
+function placeNowhere(plan: PartPlan, candidates: KnownUsb[], hardware: Hardware): PlacedPart {
+  const sockets = candidates.map((record) => record.usb_port).join(", ");
+  return {
+    ...placeOnUsb(plan, undefined, hardware),
+    present: true,
+    claims: candidates.map(({ ref }) => ({ hardware: ref, port: plan.port })),
+    fault: `${candidates.length} attached devices fit it. Say which, by a match on serial or usb_port: ${sockets}.`,
+  };
+}
+
 function placeByMatch(plan: PartPlan, match: Match, hardware: Hardware): PlacedPart {
   const fitting = hardware.known.filter((record) =>
     [record, ...record.other_looks, hardware.attached.get(record.ref) ?? record].some((look) =>
@@ -111,14 +123,8 @@ function placeByMatch(plan: PartPlan, match: Match, hardware: Hardware): PlacedP
     ),
   );
   const present = fitting.filter(({ ref }) => hardware.attached.has(ref));
-  if (present.length <= 1) return placeOnUsb(plan, present[0] ?? fitting.sort((a, b) => b.turn - a.turn)[0], hardware);
-  const sockets = present.map((record) => record.usb_port).join(", ");
-  return {
-    ...placeOnUsb(plan, undefined, hardware),
-    present: true,
-    claims: present.map(({ ref }) => ({ hardware: ref, port: plan.port })),
-    fault: `${present.length} attached devices fit its match. Add a serial or usb_port to say which: ${sockets}.`,
-  };
+  if (present.length > 1) return placeNowhere(plan, present, hardware);
+  return placeOnUsb(plan, present[0] ?? fitting.sort((a, b) => b.turn - a.turn)[0], hardware);
 }
 
 function placeByPath(plan: PartPlan, given: string, hardware: Hardware, earlier?: KnownUsb): PlacedPart {
@@ -127,7 +133,11 @@ function placeByPath(plan: PartPlan, given: string, hardware: Hardware, earlier?
   // A link such as /dev/serial/by-id/... leads to a USB device, which must not be enrolled a second time.
   for (const [ref, usb] of hardware.attached) {
     const port = Object.keys(usb.ttys).find((id) => usb.ttys[id] === real);
-    if (port) return placeOnUsb({ ...plan, port }, hardware.records.get(ref), hardware);
+    if (!port) continue;
+    // Twins have one name in by-id, and it leads to whichever udev saw last.
+    const twins = hardware.known.filter((record) => hardware.attached.has(record.ref) && keyOf(record) === keyOf(usb));
+    if (twins.length > 1 && path.includes("/by-id/")) return placeNowhere(plan, twins, hardware);
+    return placeOnUsb({ ...plan, port }, hardware.records.get(ref), hardware);
   }
   if (real === undefined) {
     // The link is gone while the board is in its bootloader.
@@ -142,16 +152,14 @@ function placeByPath(plan: PartPlan, given: string, hardware: Hardware, earlier?
 
 function place(blueprint: Blueprint, hardware: Hardware, earlier: Placement | undefined, inUse: boolean): Placement {
   const parts = blueprint.parts.map((plan): PlacedPart => {
-    const before = earlier?.parts.find(({ name }) => name === plan.name)?.record;
+    const before = earlier?.parts.find(({ name }) => name === plan.name);
     if (plan.usbRef) return placeOnUsb(plan, hardware.records.get(plan.usbRef), hardware);
-    if (plan.path) return placeByPath(plan, plan.path, hardware, before);
-    if (plan.match) {
-      // Work keeps the hardware that it has, even if something else that fits is plugged in meanwhile.
-      const now = inUse && before && hardware.attached.get(before.ref);
-      const stays = now && now.usbPort === before.usb_port;
-      if (stays) return placeOnUsb(plan, hardware.records.get(before.ref), hardware);
-      return placeByMatch(plan, plan.match, hardware);
+    if (plan.path) return placeByPath(plan, plan.path, hardware, before?.record);
+    // Work keeps its hardware through a reset, even if something else that fits has been plugged in meanwhile.
+    if (inUse && before?.record && (before.present || before.kept) && !plan.match?.usb_port) {
+      return { ...placeOnUsb(plan, hardware.records.get(before.record.ref), hardware), kept: true };
     }
+    if (plan.match) return placeByMatch(plan, plan.match, hardware);
     return { name: plan.name, plan, claims: [], present: true, ports: [{ name: plan.name, uart: plan.uart }] };
   });
   const missing = parts.find((part) => !part.present && !part.plan.optional);
@@ -215,8 +223,9 @@ export function layOut({ config, devices, devRoot, known, earlier, inUse = new S
   };
   for (const blueprint of [...working.map((each) => each.blueprint), ...declared]) add(blueprint, false);
   for (const placement of placements.values()) {
-    const rival = placement.present && !inUse.has(placement.blueprint.localRef) && claims.rivalOf(placement);
-    if (!rival) continue;
+    const rival = placement.present && claims.rivalOf(placement);
+    // Work under way gives way only to other work.
+    if (!rival || (inUse.has(placement.blueprint.localRef) && !inUse.has(rival.blueprint.localRef))) continue;
     placement.contested = true;
     placement.fault = `It has the same hardware as ${rival.blueprint.name}. Give each its own in the config.`;
   }

@@ -101,20 +101,31 @@ export class SysfsSource implements UsbSource {
     if (!this.#readings && !existsSync(this.#folder)) return [];
     const names = readdirSync(this.#folder).filter((name) => DEVICE_NAME.test(name));
     const readings = new Map<string, Reading>();
-    for (const name of names) {
+    const fail = (name: string, error: unknown): void => {
       const earlier = this.#readings?.get(name);
+      if (!earlier || !existsSync(`${this.#folder}/${name}`)) readings.delete(name);
+      else readings.set(name, { ...earlier, device: { ...earlier.device, unreadable: messageOf(error) } });
+    };
+    for (const name of names) {
+      await this.#read(name).then(
+        (reading) => readings.set(name, reading),
+        (error) => fail(name, error),
+      );
+    }
+    // A device that left during the scan could pass for one with no serial number, or for its own twin if it moved.
+    for (const [name, { enumeration }] of readings) {
       try {
-        readings.set(name, await this.#read(name, earlier));
+        if (enumerationOf(`${this.#folder}/${name}`) !== enumeration) fail(name, "it was plugged in again just now");
       } catch (error) {
-        if (!earlier || !existsSync(`${this.#folder}/${name}`)) continue;
-        readings.set(name, { ...earlier, device: { ...earlier.device, unreadable: messageOf(error) } });
+        fail(name, error);
       }
     }
     this.#readings = readings;
     return [...readings.values()].map(({ device }) => device);
   }
 
-  async #read(name: string, earlier: Reading | undefined): Promise<Reading> {
+  async #read(name: string): Promise<Reading> {
+    const earlier = this.#readings?.get(name);
     const link = `${this.#folder}/${name}`;
     const enumeration = enumerationOf(link);
     const descriptors = earlier?.enumeration === enumeration ? earlier.descriptors : await readDescriptors(link, name);
@@ -123,9 +134,6 @@ export class SysfsSource implements UsbSource {
     for (const entry of readdirSync(link)) {
       if (entry.startsWith(`${name}:`)) interfaces.push(this.#readInterface(`${link}/${entry}`, ttys));
     }
-    // A device that left halfway would otherwise pass for one with no serial number, or lend its name to the next.
-    if (enumerationOf(link) !== enumeration) throw new Error("it was plugged in again while it was being read");
-
     const { builtIn, ...facts } = descriptors;
     const numbers = [facts.bus, facts.address].map((number) => String(number).padStart(3, "0"));
     const device: UsbDevice = {

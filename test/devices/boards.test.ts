@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { mkdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
 import { until } from "../support/process.ts";
@@ -104,6 +104,9 @@ test("a match that fits two attached devices is a fault, never a guess, but spoi
   const hold = rig.hold(await rig.named("one"));
   rig.plug("1", ft232("B"));
   t.is((await hold.resolve())[0].usb.serial, "A");
+  rig.unplug("2");
+  for (let look = 0; look < 2; look++) t.like(await hold.resolve(), [{ present: false }]);
+  rig.plug("2", ft232("A"));
   await hold.release();
   const device = await rig.named("one");
   t.regex(device.fault, /2 attached devices fit/);
@@ -141,6 +144,23 @@ test("a link to a USB tty makes no second device, even while the board is in its
   await rig.replace("1", stm32Dfu("ROM"));
   t.is((await hold.resolve())[0].usb.product, "df11");
   t.is((await rig.sync()).length, 1);
+});
+
+test("a by-id link that twins share is a fault", async (t) => {
+  const rig = await newRig(t, server, { config: "devices: [{ name: linked, path: /dev/serial/by-id/ch340 }]" });
+  mkdirSync(join(rig.dev, "serial/by-id"), { recursive: true });
+  rig.plug("1", ch340());
+  symlinkSync(rig.plug("2", ch340()).ttys[0], join(rig.dev, "serial/by-id/ch340"));
+  t.regex((await rig.named("linked")).fault, /2 attached devices fit/);
+});
+
+test("a board in use that is moved into a pinned socket in use is given to neither piece of work", async (t) => {
+  const rig = await newRig(t, server, { config: "devices: [{ name: slot, match: { usb_port: 2 } }]" });
+  rig.plug("1", ft232("A"));
+  const holds = [rig.hold(await rig.at("1")), rig.hold(await rig.named("slot"))];
+  rig.unplug("1");
+  rig.plug("2", ft232("A"));
+  for (const hold of holds) await t.throwsAsync(hold.resolve(), { message: /same hardware/ });
 });
 
 test("a simulated board boots, echoes, and is busy only while held", async (t) => {
