@@ -12,7 +12,8 @@ import { newId } from "./storage/ids.ts";
 const FORMAT_VERSION = 1;
 const RESTORE = "Restore it from a backup.";
 
-const serverFile = z.object({ format: z.int(), server_id: z.string() });
+const versioned = z.object({ format: z.int() });
+const serverFile = versioned.extend({ server_id: z.string() });
 
 /** What a server keeps beside its database. */
 export interface DataFolder {
@@ -49,24 +50,30 @@ function asJson(value: unknown): string {
   return `${JSON.stringify(value, null, 2)}\n`;
 }
 
+/** The format is read first and alone, since another may differ in everything else. */
+async function refuseOtherFormat(path: string): Promise<void> {
+  const { format } = await load(path, (text) => versioned.parse(JSON.parse(text)), RESTORE);
+  if (format === FORMAT_VERSION) return;
+  throw new Problem(`${path} is in format ${format}, and this Muster reads ${FORMAT_VERSION}. Upgrade Muster.`);
+}
+
 /** Opens the folder, and fills it at the first start. A CA that has gone missing is never replaced silently. */
 export async function openDataFolder(folder: string): Promise<DataFolder> {
   const serverPath = join(folder, "server.json");
   const authorityPath = join(folder, "ca-key.pem");
+  const certificatePath = join(folder, "ca.pem");
   const adminPath = join(folder, "admin.json");
-  if (!existsSync(serverPath)) {
-    if (!existsSync(authorityPath)) await save(authorityPath, await newAuthorityPem());
+  if (![serverPath, authorityPath, certificatePath, adminPath].some(existsSync)) {
+    await save(authorityPath, await newAuthorityPem());
+  }
+  if (!existsSync(serverPath) && existsSync(authorityPath)) {
     await save(serverPath, asJson({ format: FORMAT_VERSION, server_id: newId("s") }));
   }
 
-  const server = await load(serverPath, (text) => serverFile.parse(JSON.parse(text)), RESTORE);
-  if (server.format !== FORMAT_VERSION) {
-    throw new Problem(
-      `${folder} is in format ${server.format}, and this Muster reads ${FORMAT_VERSION}. Upgrade Muster.`,
-    );
-  }
+  if (existsSync(serverPath)) await refuseOtherFormat(serverPath);
   const authority = await load(authorityPath, (pem) => new Authority(pem), `Every host trusts that CA. ${RESTORE}`);
-  await save(join(folder, "ca.pem"), authority.certificate, 0o644);
+  const server = await load(serverPath, (text) => serverFile.parse(JSON.parse(text)), RESTORE);
+  await save(certificatePath, authority.certificate, 0o644);
 
   const { key_id, secret } = existsSync(adminPath)
     ? await load(adminPath, (text) => profile.parse(JSON.parse(text)), "Delete it, and a new admin key is made.")
