@@ -41,7 +41,7 @@ export function boundedMap<Value extends z.ZodType>(
 ): z.ZodType<Record<string, z.output<Value>>, Record<string, z.input<Value>>> {
   return z.preprocess(
     (input: Record<string, z.input<Value>>, context) => {
-      if (typeof input !== "object" || input === null) return input;
+      if (typeof input !== "object" || input === null || Array.isArray(input)) return input;
       const keys = Object.keys(input);
       if (keys.length > most) context.addIssue(`must have at most ${most} entries`);
       else if (keys.includes("__proto__")) context.addIssue("must not have the key __proto__");
@@ -58,10 +58,10 @@ export type JsonObject = Record<string, unknown>;
 function faultInJson(value: unknown, depth: number, refuseKey: (key: string) => boolean): string | undefined {
   if (typeof value !== "object" || value === null) return undefined;
   if (depth > limits.jsonDepth) return `must nest at most ${limits.jsonDepth} levels deep`;
-  for (const [key, child] of Object.entries(value)) {
-    const fault = refuseKey(key)
-      ? `must not have the key ${key.slice(0, 40)}`
-      : faultInJson(child, depth + 1, refuseKey);
+  const refused = Array.isArray(value) ? undefined : Object.keys(value).find(refuseKey);
+  if (refused !== undefined) return `must not have the key ${refused.slice(0, 40)}`;
+  for (const child of Object.values(value)) {
+    const fault = faultInJson(child, depth + 1, refuseKey);
     if (fault) return fault;
   }
   return undefined;

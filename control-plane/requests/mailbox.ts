@@ -8,6 +8,8 @@ import type { Explain } from "./failures.ts";
 import type { Route, Routes } from "./routes.ts";
 
 const LONGEST_REQUEST_ID = 128;
+/** Wording every fault in a list of 10,000 empty objects would hold the server up. Zod's own `validate` sets this. */
+const FIRST_FAULT: object = { abortEarly: true };
 
 /** What the mailboxes of one scope have in common. */
 export interface MailboxKind<Caller> {
@@ -66,7 +68,7 @@ export class Mailbox<Caller> {
       if (this.#requests >= limits.mailboxRequests || this.#bytes + payload.length > this.#kind.maxBytes) {
         throw new MusterError("rate_limited", "Too many requests are unanswered. Wait for their replies.", 250);
       }
-      const parsed = route.request.safeParse(body);
+      const parsed = route.request.safeParse(body, FIRST_FAULT);
       if (!parsed.success) throw new MusterError("invalid_request", describeFaults(parsed.error));
       const letter = { requestId, route, request: parsed.data, bytes: payload.length };
       this.#requests++;
