@@ -7,11 +7,20 @@ export interface Line {
   text: string;
 }
 
-/** The lines of a list that a person keeps, trimmed, without blank lines and `#` comments. */
+/**
+ * The lines of a list that a person keeps, trimmed, without blank lines and `#` comments. Within a line a comment's `#`
+ * stands between spaces, so that `rack #3` is never cut down to `rack`, which may be another host.
+ */
 export async function readLines(path: string, what: string): Promise<Line[]> {
   const content = await readTextFile(path, what, LINE_FILE_BYTES);
   return content
     .split(/\r\n|\r|\n/)
-    .map((line, index) => ({ number: index + 1, text: line.replace(/(^|\s)#.*/, "").trim() }))
+    .map((line, index) => ({
+      number: index + 1,
+      text: line
+        .trim()
+        .replace(/^#.*|\s#(\s.*)?$/s, "")
+        .trim(),
+    }))
     .filter(({ text }) => text !== "");
 }

@@ -21,6 +21,7 @@ const TERM = new RegExp(
     String.raw`\s*(?:,|$)`,
   "y",
 );
+const OTHER_QUOTE = /^['\p{Pi}\p{Pf}„]/u;
 const LIST_ITEM = new RegExp(String.raw`(${VALUE})\s*(,|$)\s*`, "y");
 
 function refuse(text: string, position: number): never {
@@ -33,6 +34,8 @@ function refuse(text: string, position: number): never {
 }
 
 function unquote(value: string): string {
+  // Taken as part of the value, other quotes would make `site!='oslo'` match everything.
+  if (OTHER_QUOTE.test(value)) refuse(value, 0);
   return value.startsWith('"') ? value.slice(1, -1).replace(/\\(.)/g, "$1") : value.trim();
 }
 
@@ -67,6 +70,12 @@ export function parseSelector(source: string): Selector {
     selector.push(requirement);
   }
   return selector;
+}
+
+/** A label as the term that matches it, quoted where need be. */
+export function formatTerm(key: string, value: string): string {
+  const plain = !/[,()"=!]|^ | $| {2}|[^\S ]/.test(value) && !OTHER_QUOTE.test(value);
+  return `${key}=${plain ? value : JSON.stringify(value)}`;
 }
 
 /** Whatever has no `pool` label is in the default pool. */

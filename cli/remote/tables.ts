@@ -3,19 +3,20 @@ import ms from "ms";
 import textTable from "text-table";
 import type { HistoryEntry } from "../../schemas/entities.ts";
 import type { Labels } from "../../schemas/fields.ts";
+import { formatTerm } from "../../schemas/selector.ts";
 import { inert, print, printJson, remark } from "../terminal.ts";
 import type { RemoteFlags } from "./flags.ts";
 
 export type Columns<Row> = Record<string, (row: Row) => string | null | undefined>;
 
-function printRows(rows: string[][]): void {
+function printRows(rows: string[][], write: (text: string) => void = print): void {
   const cells = rows.map((row) => row.map(inert));
-  print(textTable(cells, { stringLength: stringWidth }));
+  write(textTable(cells, { stringLength: stringWidth }));
 }
 
-export function printTable<Row>(rows: Row[], columns: Columns<Row>): void {
+export function printTable<Row>(rows: Row[], columns: Columns<Row>, write: (text: string) => void = print): void {
   const cells = Object.values(columns);
-  printRows([Object.keys(columns), ...rows.map((row) => cells.map((cell) => cell(row) || "-"))]);
+  printRows([Object.keys(columns), ...rows.map((row) => cells.map((cell) => cell(row) || "-"))], write);
 }
 
 /** A JSON array for scripts, a table for people. `none` is said when there is nothing to show. */
@@ -40,7 +41,7 @@ export function printDetails(facts: Record<string, string | null | undefined>, h
 
 export function formatLabels(labels: Labels): string {
   return Object.entries(labels)
-    .map(([key, value]) => `${key}=${/[,()"=!]|^\s|\s$/.test(value) ? JSON.stringify(value) : value}`)
+    .map(([key, value]) => formatTerm(key, value))
     .sort()
     .join(",");
 }

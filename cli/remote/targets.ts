@@ -1,4 +1,5 @@
 import { createInterface } from "node:readline/promises";
+import { isPassing } from "../../client/dial.ts";
 import type { Controller } from "../../client/index.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
@@ -39,7 +40,7 @@ export function splitLabelArguments(words: string[]): { references: string[]; se
 async function confirm<Entity>({ verb, noun, columns }: BulkAction<Entity>, matches: Entity[]): Promise<void> {
   const what = `${verb} ${matches.length} ${noun}${matches.length === 1 ? "" : "s"}`;
   if (!process.stdin.isTTY) throw new UsageProblem(`This would ${what}. Add --yes to go ahead.`);
-  printTable(matches, columns);
+  printTable(matches, columns, remark);
   const terminal = createInterface({ input: process.stdin, output: process.stderr });
   const answer = await terminal.question(`This will ${what}. Go ahead? [y/N] `).catch(() => "");
   terminal.close();
@@ -62,8 +63,18 @@ async function findTargets<Entity>(
   const problems = outcomes.flatMap((outcome) => (outcome.status === "rejected" ? [outcome.reason as Error] : []));
   if (problems.length === 0) return outcomes.map((outcome) => (outcome as PromiseFulfilledResult<Entity>).value);
   if (references.length === 1) throw problems[0];
+  const outage = problems.find(isPassing);
+  if (outage) throw outage;
   for (const problem of problems.slice(0, MOST_PROBLEMS_SHOWN)) remark(`muster: ${problem.message}`);
   throw new Problem(`${problems.length} of ${references.length} could not be found, so nothing was changed.`);
+}
+
+/** A spreadsheet may quote each name, and end its line with the separators of empty columns. */
+async function readNames(path: string, noun: string): Promise<string[]> {
+  const cells = (await readLines(path, `a list of ${noun}s`)).map(({ text }) => text.replace(/(?<![,;])[,;]+$/, ""));
+  const names = cells.map((cell) => /^"(.*)"$/.exec(cell)?.[1]?.replaceAll('""', '"') ?? cell).filter(Boolean);
+  if (names.length === 0) throw new Problem(`${path} names no ${noun}. Put one name or id on each line.`);
+  return names;
 }
 
 /** Finds every target before it changes any. With `--json`, one named target prints an object and all else an array. */
@@ -73,12 +84,10 @@ export async function runBulk<Entity>(action: BulkAction<Entity>, named: string[
     throw new UsageProblem(`Say which to ${action.verb} in one way: by name or id, --selector or --file.`);
   // An empty selector matches everything, and is most often a shell variable that was not set.
   if (flags.selector?.trim() === "") throw new UsageProblem("The selector is empty. To match everything, use `pool`.");
-  const listed = flags.file === undefined ? undefined : await readLines(flags.file, `a list of ${action.noun}s`);
-  if (listed?.length === 0)
-    throw new Problem(`${flags.file} names no ${action.noun}. Put one name or id on each line.`);
+  const references = flags.file === undefined ? named : await readNames(flags.file, action.noun);
 
   await withController(flags, async (controller) => {
-    const targets = await findTargets(controller, action, listed?.map(({ text }) => text) ?? named, flags);
+    const targets = await findTargets(controller, action, references, flags);
     const ids = [...new Set(targets.map(action.idOf))];
     const changed: Entity[] = [];
     for (const [index, outcome] of (await settleAll(ids, (id) => action.apply(controller, id))).entries()) {

@@ -33,7 +33,9 @@ function parseAdvertised(text: string): Address {
   const [, bracketed, plain, port] = /^(?:\[(.+)\]|([^:]+))(?::(\d{1,5}))?$/.exec(text) ?? [];
   const host = isIP(text) ? text : (bracketed ?? plain ?? "");
   const portFits = port === undefined || (Number(port) >= 1 && Number(port) <= 65_535);
-  if (!(isIP(host) || HOST_NAME.test(host)) || WILDCARDS.has(host) || !portFits) {
+  // A zone such as %eth0 means nothing to another machine, and a name that ends in a number is a mistyped address.
+  const hostFits = isIP(host) ? !host.includes("%") : HOST_NAME.test(host) && !/(^|\.)\d+$/.test(host);
+  if (!hostFits || WILDCARDS.has(host) || !portFits) {
     throw new Problem(
       `--advertise ${text} is not a way to reach a machine. Give a name or an IP address, with :PORT if need be.`,
     );

@@ -1,4 +1,5 @@
 import type { Controller, Request, Result, Token } from "../../client/index.ts";
+import { Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { shellWord } from "../invocation.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
@@ -61,6 +62,7 @@ export function create(flags: TokenCreateFlags): Promise<void> {
 export async function importFile(path: string, flags: TokenTermsFlags): Promise<void> {
   const { ttl_seconds, labels } = termsOf(flags);
   const entries = (await readTokenFile(path)).map((entry) => ({ ...entry, labels: { ...labels, ...entry.labels } }));
+  if (entries.length === 0) throw new Problem(`${path} holds no token. Put one on each line.`);
   await withController(flags, async (controller) => {
     const total = { added: 0, known: 0 };
     for (const tokens of chunks(entries, TOKENS_PER_IMPORT)) {
@@ -70,6 +72,14 @@ export async function importFile(path: string, flags: TokenTermsFlags): Promise<
     }
     if (flags.json) printJson(total);
     else print(`Tokens added: ${total.added}. Known already, and left as they were: ${total.known}.`);
+  });
+}
+
+export function joinString(flags: RemoteFlags): Promise<void> {
+  return withController(flags, async (controller) => {
+    const { join } = await controller.request("server/info", {});
+    if (flags.json) printJson({ join });
+    else print(join);
   });
 }
 

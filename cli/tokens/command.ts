@@ -37,6 +37,12 @@ export function addTokenCommand(program: Command): void {
     async (file: string, flags: TokenTermsFlags) => (await actions()).importFile(file, flags),
   );
 
+  remoteCommand(
+    token,
+    "join-string",
+    "Print the join string with no token, to register with or to add /TOKEN to.",
+  ).action(async (flags: RemoteFlags) => (await actions()).joinString(flags));
+
   remoteCommand(token, "list", "List tokens. Their secrets are not stored, so they cannot be shown.")
     .addOption(
       new Option("--state <state>", "only those in this state").choices(["unused", "used", "expired", "cancelled"]),

@@ -7,12 +7,25 @@ const FORM = "Write one token a line, with any labels after it: TOKEN site=berli
 /** Spreadsheets put commas, semicolons or tabs between cells, and may quote each. */
 const SEPARATORS = /[\s,;]+/;
 
+/** One word or several in camel case, perhaps numbered; or a number such as a date. */
+const WORD = /^(?:[A-Z]?[a-z]+(?:[A-Z][a-z]{2,})*(?:I[dD])?|[A-Z]+)\d{0,4}$|^\d{0,8}$/;
+
 export interface ConfiguredToken {
   token: string;
   labels: Labels;
 }
 
-function parseLine(path: string, { number, text }: Line): ConfiguredToken {
+/**
+ * A heading or its underline, taken for a token, would be one that anybody can guess. Below the first line a heading
+ * must also say "token", since among thousands of random tokens one looks like words by chance.
+ */
+function isHeading(text: string, first: boolean): boolean {
+  if (/^[\p{P}\p{S}]+$/u.test(text)) return true;
+  const words = text.split(/[^A-Za-z0-9]/).every((piece) => WORD.test(piece)) && /[g-z]/i.test(text);
+  return words && (first || /token/i.test(text));
+}
+
+function parseLine(path: string, { number, text }: Line, first: boolean): ConfiguredToken {
   const refuse = (reason: string): never => {
     throw new Problem(`${path}, line ${number}: ${reason}. ${FORM}`);
   };
@@ -20,9 +33,13 @@ function parseLine(path: string, { number, text }: Line): ConfiguredToken {
     .split(SEPARATORS)
     .map((word) => word.replace(/^(["'])(.*)\1$/, "$2"))
     .filter(Boolean);
+  // Base64 has = at its end alone.
+  if (/=[^=]/.test(token)) refuse("there is a label where the token should be");
+  if (token.startsWith("muster://")) refuse("this is a join string, whose token the server made and already knows");
+  if (isHeading(token, first)) refuse("this reads as a heading, not as a random token. Remove it, or start it with #");
   const checked = configuredToken.safeParse(token);
   if (!checked.success) refuse(describeFaults(checked.error));
-  if (words.some((word) => word.indexOf("=") < 1 || /["']/.test(word))) {
+  if (words.some((word) => word.indexOf("=") < 1 || /["'\p{Pi}\p{Pf}]/u.test(word))) {
     refuse("what follows the token is not key=value, with no spaces or quotes inside");
   }
   const stamped = labels.safeParse(Object.fromEntries(words.map((word) => word.split(/=(.*)/, 2))));
@@ -33,8 +50,8 @@ function parseLine(path: string, { number, text }: Line): ConfiguredToken {
 export async function readTokenFile(path: string): Promise<ConfiguredToken[]> {
   const lines = (await readLines(path, "a file of tokens")).filter(({ text }) => /[^\s,;"]/.test(text));
   const firstSeen = new Map<string, number>();
-  return lines.map((line) => {
-    const entry = parseLine(path, line);
+  return lines.map((line, index) => {
+    const entry = parseLine(path, line, index === 0);
     const earlier = firstSeen.get(entry.token);
     if (earlier)
       throw new Problem(`${path}: lines ${earlier} and ${line.number} hold the same token. Each host needs its own.`);
