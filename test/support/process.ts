@@ -1,4 +1,5 @@
 import { spawn } from "node:child_process";
+import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { createServer } from "node:net";
@@ -36,10 +37,17 @@ export async function until(condition, what = String(condition)) {
   }
 }
 
-/** A port below the range that the kernel hands out, so that no outgoing connection takes it during a restart. */
+/**
+ * A port below the range that the kernel hands out, so that no outgoing connection takes it during a restart. The UDP
+ * port of the same number is held until this process ends, so that no test, here or in another file, gets it again.
+ */
 export async function freePort() {
   for (;;) {
     const port = 10_000 + Math.floor(Math.random() * 22_000);
+    const claim = createSocket("udp4").unref();
+    const claimed = once(claim, "listening").catch(() => false);
+    claim.bind(port, "127.0.0.1");
+    if (!(await claimed)) continue;
     const server = createServer().listen(port, "127.0.0.1");
     const free = await once(server, "listening").catch(() => false);
     if (!free) continue;
