@@ -6,7 +6,9 @@ import { addAgentCommand } from "./agent/command.ts";
 import { addDevicesCommand } from "./devices/command.ts";
 import { exitCodeFor, USAGE_EXIT_CODE } from "./exit-codes.ts";
 import { addHostsCommand } from "./hosts/command.ts";
+import { addRunCommand } from "./run/command.ts";
 import { addServerCommands } from "./server/command.ts";
+import { addTasksCommand } from "./tasks/command.ts";
 import { remark } from "./terminal.ts";
 import { addTokenCommand } from "./tokens/command.ts";
 
@@ -24,6 +26,8 @@ addAgentCommand(program);
 addTokenCommand(program);
 addHostsCommand(program);
 addDevicesCommand(program);
+addRunCommand(program);
+addTasksCommand(program);
 
 // A reader such as `head` may leave before the output ends.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => {

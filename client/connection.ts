@@ -50,6 +50,7 @@ function refusalFrom(error: Error): ConnectionRefused | undefined {
 export class Connection<S extends Scope> {
   /** Resolves with the reason once the connection has ended. It never rejects. */
   readonly closed: Promise<Error>;
+  readonly url: string;
   readonly #client: MqttClient;
   readonly #socket: TLSSocket;
   readonly #prefix: string;
@@ -80,6 +81,7 @@ export class Connection<S extends Scope> {
 
   private constructor(socket: TLSSocket, options: ConnectionOptions<S>) {
     const clientId = clientIdFor(options);
+    this.url = options.url;
     this.#socket = socket;
     this.#prefix = scopePrefix(options.scope, clientId);
     this.#maxPayloadBytes =

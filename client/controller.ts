@@ -1,30 +1,29 @@
-import { setTimeout as sleep } from "node:timers/promises";
-import { MusterError, Problem } from "../schemas/errors.ts";
+import { Problem } from "../schemas/errors.ts";
 import { limits } from "../schemas/limits.ts";
 import { controllerOperations } from "../schemas/operations/controller.ts";
 import type { Operation } from "../schemas/operations/define.ts";
 import type { OperationName, RequestOf, ResultOf } from "../schemas/operations/index.ts";
 import type { Page } from "../schemas/operations/paging.ts";
 import type { Profile } from "../schemas/profile.ts";
+import type { InputFile, Task } from "../schemas/task.ts";
 import type { FleetKind } from "../schemas/topics.ts";
-import { backoffMs } from "./backoff.ts";
 import type { Connection } from "./connection.ts";
-import { dial, isPassing } from "./dial.ts";
+import { dial } from "./dial.ts";
+import type { FileServer } from "./files.ts";
+import { type LogOptions, type Output, readLog } from "./logs.ts";
 import { loadProfile } from "./profile.ts";
+import { type RetryOptions, retrying } from "./retry.ts";
+import { type Job, type RunOptions, runJob } from "./run.ts";
+import { downloadOutputs, type FileOptions, uploadInput } from "./task-files.ts";
 import { type FleetEvent, type WatchOptions, watchFleet } from "./watch.ts";
+
+const REPLY_MS = 30_000;
 
 export type ControllerOperation = OperationName<"controller">;
 export type Request<N extends ControllerOperation> = RequestOf<"controller", N>;
 export type Result<N extends ControllerOperation> = ResultOf<"controller", N>;
 type ListOperation = Extract<ControllerOperation, `${string}/list`>;
 type ItemOf<N extends ListOperation> = Result<N> extends Page<infer Item> ? Item : never;
-
-export interface RequestOptions {
-  /** How long to keep trying while the server is unavailable. Only what is safe to repeat is repeated. */
-  retryMs?: number;
-  /** Ends the retries. */
-  signal?: AbortSignal;
-}
 
 /** A typed client for a controller's operations. If its connection is lost, the next request opens another. */
 export class Controller {
@@ -40,26 +39,20 @@ export class Controller {
   }
 
   /** Rejects with a MusterError whose `code` says why. A result means that the change is stored. */
-  async request<N extends ControllerOperation>(
+  request<N extends ControllerOperation>(
     operation: N,
     fields: Request<N>,
-    { retryMs = 0, signal }: RequestOptions = {},
+    options: RetryOptions = {},
   ): Promise<Result<N>> {
-    const deadline = performance.now() + retryMs;
-    for (let failures = 0; ; failures++) {
-      let sent = false;
-      try {
-        const connection = this.#connection.open ? this.#connection : await this.#redial();
-        sent = true;
-        return await connection.request(operation, fields);
-      } catch (error) {
-        const delayMs = Math.max(backoffMs(failures), (error instanceof MusterError && error.retryAfterMs) || 0);
-        const repeatable = !sent || !(controllerOperations[operation] as Operation).unrepeatable?.(fields);
-        if (!isPassing(error) || !repeatable || performance.now() + delayMs > deadline) throw error;
-        const stop = AbortSignal.any([this.#closing.signal, ...(signal ? [signal] : [])]);
-        await sleep(delayMs, undefined, { signal: stop }).catch(() => Promise.reject(error));
-      }
-    }
+    let sent = false;
+    const attempt = async (): Promise<Result<N>> => {
+      const connection = this.#connection.open ? this.#connection : await this.#redial();
+      sent = true;
+      return connection.request(operation, fields, REPLY_MS + ((fields as { wait_ms?: number }).wait_ms ?? 0));
+    };
+    if (!options.retryMs) return attempt();
+    const repeatable = (): boolean => !sent || !(controllerOperations[operation] as Operation).unrepeatable?.(fields);
+    return retrying(attempt, options, repeatable);
   }
 
   /** Every item of a list, fetched a page at a time. */
@@ -81,6 +74,33 @@ export class Controller {
   watch<Kind extends FleetKind>(kinds: Kind[], options: WatchOptions = {}): AsyncGenerator<FleetEvent<Kind>> {
     const signal = AbortSignal.any([this.#closing.signal, ...(options.signal ? [options.signal] : [])]);
     return watchFleet(this.profile, kinds, { ...options, signal });
+  }
+
+  /** Runs a task and resolves with it once it has ended, however it ended. If this process dies, the task is cancelled. */
+  run(job: Job, options?: RunOptions): Promise<Task> {
+    return runJob(this, job, options);
+  }
+
+  /** A task's output so far; with `follow`, until the task ends, through any outage. */
+  logs(taskId: string, options?: LogOptions): AsyncGenerator<Output> {
+    return readLog(this, taskId, options);
+  }
+
+  /** Uploads a file unless the server has it, and returns what goes into a task's `files`. */
+  upload(path: string, options?: FileOptions): Promise<InputFile> {
+    return uploadInput(this, path, options);
+  }
+
+  /** Saves the files of a task's last attempt in a folder, and returns their paths. */
+  download(task: Task, folder: string, options?: FileOptions): Promise<string[]> {
+    return downloadOutputs(this, task, folder, options);
+  }
+
+  /** Where files go to and come from: the HTTP port of the server that this client is connected to. */
+  async fileServer(): Promise<FileServer> {
+    const { http_port } = await this.request("server/info", {});
+    const { ca, key_id: id, secret } = this.profile;
+    return { url: this.#connection.url, httpPort: http_port, ca, credential: { id, secret } };
   }
 
   async close(): Promise<void> {

@@ -1,13 +1,17 @@
 export type { Device, HistoryEntry, Host, Token } from "../schemas/entities.ts";
 export { ConnectionRefused, type ErrorCode, MusterError } from "../schemas/errors.ts";
 export type { Profile } from "../schemas/profile.ts";
+export type { Attempt, FailureCause, InputFile, OutputFile, Task, TaskState, Waiting } from "../schemas/task.ts";
 export {
   type Controller,
   type ControllerOperation,
   connect,
   type Request,
-  type RequestOptions,
   type Result,
 } from "./controller.ts";
+export type { LogOptions, Output } from "./logs.ts";
 export { WrongServer } from "./pinning.ts";
+export type { RetryOptions } from "./retry.ts";
+export type { Job, RunOptions } from "./run.ts";
+export type { FileOptions } from "./task-files.ts";
 export type { FleetEvent, WatchOptions } from "./watch.ts";

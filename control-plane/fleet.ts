@@ -31,11 +31,21 @@ export class Fleet {
     this.#explain = explain;
   }
 
-  publish<Doc extends Entity>(kind: FleetKind, store: EntityStore<Doc>, view: (doc: Doc) => unknown): void {
+  /** `finished` is for entities that leave the fleet: their last change is published, and a snapshot holds them only by id. */
+  publish<Doc extends Entity>(
+    kind: FleetKind,
+    store: EntityStore<Doc>,
+    view: (doc: Doc) => unknown,
+    finished?: { is(doc: Doc): boolean; unless: object },
+  ): void {
     this.#sources.push({
       kind,
       view,
-      page: (ids, cursor) => store.page(ids ? [{ _id: { $in: ids } } as object] : [], { limit: SNAPSHOT_PAGE, cursor }),
+      page: (ids, cursor) =>
+        store.page(ids ? [{ _id: { $in: ids } } as object] : [finished?.unless ?? {}], {
+          limit: SNAPSHOT_PAGE,
+          cursor,
+        }),
     });
     store.onChange((doc) => {
       let payload: string | undefined;
@@ -43,7 +53,10 @@ export class Fleet {
         payload ??= JSON.stringify(view(doc));
         return payload;
       };
-      for (const follower of this.#followers.values()) this.#send(follower, kind, doc, serialise);
+      for (const follower of this.#followers.values()) {
+        this.#send(follower, kind, doc, serialise);
+        if (finished?.is(doc) && !follower.sending) follower.revisions.delete(doc._id);
+      }
     });
   }
 

@@ -2,7 +2,7 @@ import type { Document } from "mongodb";
 import { MusterError } from "../schemas/errors.ts";
 import type { Labels } from "../schemas/fields.ts";
 import { limits } from "../schemas/limits.ts";
-import { DEFAULT_POOL, parseSelector } from "../schemas/selector.ts";
+import { DEFAULT_POOL, parseSelector, type Selector } from "../schemas/selector.ts";
 
 /** The labels that selectors see, and the same as `key=value` tags, which one index can cover. */
 export interface Labelled {
@@ -54,7 +54,11 @@ export function describeLabelChange({ set = {}, remove = [] }: LabelChange): str
 
 /** A selector as conditions on `tags`. They agree with `selectorMatches`. */
 export function selectorConditions(selector = ""): Document[] {
-  return parseSelector(selector).map(({ key, negated, values }) => {
+  return requirementConditions(parseSelector(selector));
+}
+
+export function requirementConditions(requirements: Selector): Document[] {
+  return requirements.map(({ key, negated, values }) => {
     // A key holds no character that is special in a pattern but the dot.
     const tags = values?.map((value) => `${key}=${value}`) ?? [new RegExp(`^${key.replaceAll(".", "\\.")}=`)];
     return { tags: negated ? { $nin: tags } : { $in: tags } };

@@ -21,6 +21,10 @@ function leaves(state: StateValue): string[] {
   return typeof state === "string" ? [state] : Object.values(state).flatMap((region) => leaves(region ?? {}));
 }
 
+export function askedBy({ keyId }: { keyId: string }, cause = "an operator asked"): Cause {
+  return { cause, by: keyId };
+}
+
 /** A history entry for something that happened to an entity without moving it. */
 export function remark(state: string, event: string, { cause, by }: Cause): HistoryEntry {
   return { at: new Date().toISOString(), event, from: state, to: state, cause, by };

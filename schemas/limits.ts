@@ -38,6 +38,7 @@ export const limits = {
   unfinishedTasks: 1_000_000,
   unfinishedTaskBytes: GIB,
   attempts: 20,
+  longestBackoffMs: 15_000,
   longestWaitMs: 300_000,
   longestLeaseMs: DAY_MS,
   longestTaskMs: 365 * DAY_MS,

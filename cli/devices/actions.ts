@@ -54,6 +54,7 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
       State: device.state,
       Presence: describeDevicePresence(device),
       Fault: device.fault,
+      Quarantine: device.quarantine && `${device.quarantine.reason} (by ${device.quarantine.by})`,
       Reference: device.local_ref,
       Driver: device.driver.type,
       Details: device.driver.metadata && JSON.stringify(device.driver.metadata),

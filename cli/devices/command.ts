@@ -8,6 +8,8 @@ export interface DeviceListFlags extends RemoteFlags {
 }
 
 const changes = {
+  quarantine: "Give devices no work but recovery actions, until they are released.",
+  release: "End the quarantine of devices.",
   retire: "Take devices out of the fleet. Their records are kept.",
   restore: "Bring retired devices back.",
 };

@@ -9,6 +9,8 @@ export interface HostListFlags extends RemoteFlags {
 
 const changes = {
   approve: "Admit pending hosts. A pending host is named by its id, never by a name that it chose.",
+  drain: "Give hosts no new work. What is running is finished.",
+  resume: "Give draining hosts work again.",
   revoke: "Cut hosts off for good. Their records are kept.",
   rotate: "Have hosts replace their secrets, now or when they next connect.",
 };

@@ -12,6 +12,8 @@ export interface ServerFlags {
   heartbeatSeconds: number;
   tokensFile?: string;
   tokensTtl?: number;
+  keepFiles?: number;
+  keepTasks?: number;
   httpsCert?: string;
   httpsKey?: string;
 }
@@ -40,6 +42,8 @@ function withServerFlags(command: Command): Command {
     setting("--tokens-ttl <time>", "how long those last from when they are first read (default: 1d)").argParser(
       duration,
     ),
+    setting("--keep-files <time>", "how long tasks' logs and files are kept (default: 30d)").argParser(duration),
+    setting("--keep-tasks <time>", "how long finished tasks are kept (default: for ever)").argParser(duration),
     setting("--https-cert <file>", "your own certificate chain, shown to browsers on the HTTP port"),
     setting("--https-key <file>", "its private key"),
   ];

@@ -5,7 +5,7 @@ import type { Logger } from "pino";
 import { type Broker, startBroker } from "../../broker/index.ts";
 import { keepRenewing } from "../../control-plane/access/authority.ts";
 import { openDataFolder } from "../../control-plane/data-folder.ts";
-import { startHttp } from "../../control-plane/http.ts";
+import { type HttpFace, startHttp } from "../../control-plane/http/server.ts";
 import { startControlPlane } from "../../control-plane/index.ts";
 import { startPrivateMongod } from "../../control-plane/mongod/index.ts";
 import { Database } from "../../control-plane/storage/database.ts";
@@ -63,6 +63,7 @@ export async function withServer(
     stops.push(() => database.close());
 
     let broker: Broker | undefined;
+    let http: HttpFace | undefined;
     const controlPlane = await startControlPlane({
       database,
       serverId,
@@ -72,7 +73,9 @@ export async function withServer(
       whereabouts: () => ({
         urls: addresses.advertisedUrls(broker?.port ?? flags.port),
         fingerprint: authority.fingerprint,
+        httpPort: http?.port ?? flags.httpPort,
       }),
+      retention: { filesMs: flags.keepFiles ?? 30 * DAY_MS, tasksMs: flags.keepTasks },
       log,
     });
     stops.push(() => controlPlane.stop(async () => broker?.close()));
@@ -82,8 +85,8 @@ export async function withServer(
     const certificate = await issue();
     const { listen: host } = flags;
     const { tls } = certificate;
-    const httpTls = addresses.loopback && !browserTls ? undefined : tls;
-    const http = await startHttp({ host, port: flags.httpPort, tls: httpTls, browserTls, app: controlPlane.http });
+    const plain = addresses.loopback;
+    http = await startHttp({ host, port: flags.httpPort, tls, browserTls, plain, app: controlPlane.http });
     stops.push(http.close);
     const onError = (error: Error): void => log.error({ err: error }, "Cannot accept a connection");
     broker = await startBroker({ host, port: flags.port, tls, gateway: controlPlane.gateway, onError });
@@ -91,14 +94,16 @@ export async function withServer(
     stops.push(
       keepRenewing(certificate, issue, (renewed) => {
         useCertificate(renewed);
-        http.useCertificate(renewed);
+        http?.useCertificate(renewed);
         log.info("Renewed the server's certificate");
       }),
     );
 
     const mqttUrl = addresses.localUrl("mqtts", port);
     await folder.saveAdminProfile([...new Set([mqttUrl, ...addresses.advertisedUrls(port)])]);
-    print(`Muster is ready on ${mqttUrl} and ${addresses.localUrl(httpTls ? "https" : "http", http.port)}`);
+    print(
+      `Muster is ready on ${mqttUrl} and ${addresses.localUrl(plain && !browserTls ? "http" : "https", http.port)}`,
+    );
     await work({ addresses, port, fingerprint: authority.fingerprint });
   } catch (error) {
     if (!signal.aborted) throw error;

@@ -25,6 +25,10 @@ function printNextSteps(flags: UpFlags, { addresses }: RunningServer): void {
   const profile = `--profile ${shellWord(resolve(flags.dataDir, "admin.json"))}`;
   print("\nTry next, in another terminal:");
   for (const command of ["hosts list", "devices list"]) print(`  ${muster} ${command} ${profile}`);
+  if (flags.simulated) {
+    const firmware = shellWord(`firmware=${resolve(flags.dataDir, "ca.pem")}`);
+    print(`  ${muster} run flash-and-test --on board=simulated --file ${firmware} ${profile}`);
+  }
   print("\nTo add another machine, make a token. This prints the command to run there:");
   print(`  ${muster} token create ${profile}`);
   if (addresses.loopback) {

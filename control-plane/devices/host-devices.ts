@@ -25,11 +25,19 @@ interface Slot {
   report: Report | undefined;
 }
 
-function descriptionOf({ local_ref, name, driver, actions, labels }: Enrollment): DeviceDescription {
+function descriptionOf({
+  local_ref,
+  name,
+  driver,
+  actions,
+  recovery_actions = [],
+  labels,
+}: Enrollment): DeviceDescription {
   return {
     name: name ?? local_ref,
     driver: { type: driver.type, metadata: driver.metadata && JSON.stringify(driver.metadata) },
     actions: [...new Set(actions)],
+    recovery_actions: [...new Set(actions)].filter((action) => recovery_actions.includes(action)),
     own_labels: selfAssigned(labels),
   };
 }
@@ -40,6 +48,7 @@ function sameDescription(one: DeviceDescription, other: DeviceDescription): bool
     one.driver.type === other.driver.type &&
     one.driver.metadata === other.driver.metadata &&
     one.actions.join() === other.actions.join() &&
+    one.recovery_actions.join() === other.recovery_actions.join() &&
     sameLabels(one.own_labels, other.own_labels)
   );
 }

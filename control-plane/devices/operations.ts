@@ -1,12 +1,15 @@
 import type { Device } from "../../schemas/entities.ts";
+import { MusterError } from "../../schemas/errors.ts";
 import type { Operator } from "../access/keys.ts";
 import { resolveHost } from "../hosts/operations.ts";
 import type { HostStore } from "../hosts/record.ts";
 import { changeOperatorLabels, describeLabelChange, sameLabels } from "../labels.ts";
-import { remark } from "../lifecycle.ts";
+import { askedBy, remark } from "../lifecycle.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { searchConditions, viewPage } from "../search.ts";
+import type { Change } from "../storage/entity-store.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
+import { quarantine } from "./health.ts";
 import type { LabelInheritance } from "./inheritance.ts";
 import { type DeviceEventType, deviceLifecycle } from "./machine.ts";
 import { type DeviceRecord, type DeviceStore, deviceLabels, deviceView } from "./record.ts";
@@ -35,9 +38,18 @@ export function operatorDeviceOperations(hosts: HostStore, devices: DeviceStore,
     return onlyMatch("device", reference, matches);
   }
 
-  async function move(deviceId: string, type: DeviceEventType, { keyId }: Operator): Promise<Device> {
-    const cause = { cause: "an operator asked", by: keyId };
-    return deviceView(await devices.update(deviceId, ({ state }) => deviceLifecycle.step(state, { type }, cause)));
+  async function change(
+    id: string,
+    decide: (device: DeviceRecord) => Change<DeviceRecord> | undefined,
+  ): Promise<Device> {
+    return deviceView(await devices.update(id, decide));
+  }
+
+  function move(id: string, type: DeviceEventType, operator: Operator): Promise<Device> {
+    return change(id, ({ state }) => {
+      const step = deviceLifecycle.step(state, { type }, askedBy(operator));
+      return step && { ...step, quarantine: undefined, lab_faults: undefined };
+    });
   }
 
   return {
@@ -48,6 +60,13 @@ export function operatorDeviceOperations(hosts: HostStore, devices: DeviceStore,
     },
     "devices/get": async ({ device_id }) => deviceView(await devices.get(device_id)),
     "devices/resolve": async ({ reference }) => deviceView(await resolve(reference)),
+    "devices/quarantine": ({ device_id, reason }, operator) =>
+      change(device_id, (device) => {
+        if (device.state.admission === "retired")
+          throw new MusterError("conflict", "The device is retired. Restore it first.");
+        return quarantine(device, askedBy(operator, reason), false);
+      }),
+    "devices/release": ({ device_id }, operator) => move(device_id, "release", operator),
     "devices/retire": ({ device_id }, operator) => move(device_id, "retire", operator),
     "devices/restore": ({ device_id }, operator) => move(device_id, "restore", operator),
     "devices/label": async (request, { keyId }) => {

@@ -12,6 +12,7 @@ export interface DeviceDescription {
   /** `metadata` is JSON text: it is the host's own data, and never part of a query. */
   driver: { type: string; metadata?: string };
   actions: string[];
+  recovery_actions: string[];
   own_labels: Labels;
 }
 
@@ -21,6 +22,10 @@ export interface DeviceRecord extends Entity, Labelled, DeviceDescription {
   local_ref: string;
   operator_labels: Labels;
   fault?: string;
+  /** `automatic`: the lab set it, so a passing health check ends it. */
+  quarantine?: { reason: string; by: string; automatic: boolean };
+  /** How many tasks in a row have ended in a lab fault. */
+  lab_faults?: number;
   /** The host's connection that last reported the device present, and the server that it was on. */
   connection: number;
   server_id?: string;
@@ -52,9 +57,11 @@ export function deviceView(device: DeviceRecord): Device {
     driver: metadata === undefined ? { type } : { type, metadata: JSON.parse(metadata) },
     labels: device.labels,
     actions: device.actions,
+    recovery_actions: device.recovery_actions,
     state: device.state.admission,
     online: device.state.presence === "online",
     fault: device.fault ?? null,
+    quarantine: device.quarantine ? { reason: device.quarantine.reason, by: device.quarantine.by } : null,
     created_at: device.created_at.toISOString(),
     revision: device.revision,
     history: device.history,

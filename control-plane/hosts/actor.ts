@@ -27,7 +27,6 @@ export interface HostActorContext {
   findDevices(hostId: string): Promise<DeviceRecord[]>;
   serverId: string;
   heartbeatMs: number;
-  mailbox: MailboxKind<HostActor>;
   /** Runs a write that no caller waits for, again and again until it is stored. */
   persist(write: () => Promise<unknown>): void;
   onClose(actor: HostActor): void;
@@ -47,13 +46,13 @@ export class HostActor implements Session {
   #closed = false;
   #onProbeAnswer: ((alive: boolean) => void) | undefined;
 
-  constructor(context: HostActorContext, host: HostRecord, peer: Peer) {
+  constructor(context: HostActorContext, host: HostRecord, peer: Peer, mailbox: MailboxKind<HostActor>) {
     this.#context = context;
     this.#peer = peer;
     this.host = host;
     this.connection = host.connection;
     this.devices = new HostDevices(context.devices, this, context.serverId);
-    this.#mailbox = new Mailbox<HostActor>(context.mailbox, peer, this);
+    this.#mailbox = new Mailbox<HostActor>(mailbox, peer, this);
   }
 
   get closed(): boolean {

@@ -3,12 +3,11 @@ import type { Document } from "mongodb";
 import type { Logger } from "pino";
 import { ConnectionRefused } from "../../schemas/errors.ts";
 import type { Peer } from "../../schemas/gateway.ts";
-import { limits } from "../../schemas/limits.ts";
 import { deviceLifecycle } from "../devices/machine.ts";
 import type { DeviceStore } from "../devices/record.ts";
 import type { Step } from "../lifecycle.ts";
 import type { Explain } from "../requests/failures.ts";
-import type { Routes } from "../requests/routes.ts";
+import type { MailboxKind } from "../requests/mailbox.ts";
 import { digestOf, sameDigest } from "../storage/ids.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
 import { lookupAll } from "../storage/queries.ts";
@@ -23,7 +22,6 @@ export interface ConnectedHostsOptions {
   devices: DeviceStore;
   serverId: string;
   heartbeatMs: number;
-  routes: Routes<HostActor>;
   explain: Explain;
   log: Logger;
 }
@@ -43,7 +41,7 @@ export class ConnectedHosts {
   #stopped = false;
 
   constructor(options: ConnectedHostsOptions) {
-    const { hosts, devices, serverId, heartbeatMs, routes, explain } = options;
+    const { hosts, devices, serverId, heartbeatMs } = options;
     this.#options = options;
     this.#context = {
       hosts,
@@ -51,7 +49,6 @@ export class ConnectedHosts {
       findDevices: lookupAll(devices.collection, "host_id"),
       serverId,
       heartbeatMs,
-      mailbox: { routes, explain, maxBytes: limits.mailboxBytes },
       persist: (write) => void this.#persist(write),
       onClose: (actor) => {
         if (this.#actors.get(actor.host._id) === actor) this.#actors.delete(actor.host._id);
@@ -64,12 +61,21 @@ export class ConnectedHosts {
     }, heartbeatMs / TICKS_PER_HEARTBEAT).unref();
   }
 
+  actorOf(hostId: string): HostActor | undefined {
+    return this.#actors.get(hostId);
+  }
+
+  /** Rejects with ConnectionRefused. */
+  async verify(hostId: string, secret: string): Promise<HostRecord> {
+    const host = await this.#options.hosts.find(hostId);
+    admit(host, digestOf(secret));
+    return host;
+  }
+
   /** Verifies a host and stores its new connection. The host is online before it hears that it is connected. */
-  async open(hostId: string, secret: string, peer: Peer): Promise<HostActor> {
-    const digest = digestOf(secret);
-    const known = await this.#options.hosts.find(hostId);
-    admit(known, digest);
-    const actor = await this.#arrivals.run(hostId, () => this.#takeOver(known, digest, peer));
+  async open(hostId: string, secret: string, peer: Peer, mailbox: MailboxKind<HostActor>): Promise<HostActor> {
+    const known = await this.verify(hostId, secret);
+    const actor = await this.#arrivals.run(hostId, () => this.#takeOver(known, peer, mailbox));
     try {
       await actor.loadDevices();
       return actor;
@@ -104,7 +110,7 @@ export class ConnectedHosts {
     clearInterval(this.#ticker);
   }
 
-  async #takeOver(known: HostRecord, digest: string, peer: Peer): Promise<HostActor> {
+  async #takeOver(known: HostRecord, peer: Peer, mailbox: MailboxKind<HostActor>): Promise<HostActor> {
     const { hosts, serverId, log } = this.#options;
     const current = this.#actors.get(known._id);
     if (current && !peer.closed && (await current.answersProbe())) {
@@ -117,13 +123,13 @@ export class ConnectedHosts {
     const connected = await hosts.update(
       known._id,
       (host) => {
-        admit(host, digest);
+        admit(host, known.secret_digest);
         const arrival = moveHost(host, "connect", { cause: `connected from ${peer.address}`, by: host._id });
         return { ...arrival, connection: host.connection + 1, server_id: serverId, address: peer.address };
       },
       known,
     );
-    const actor = new HostActor(this.#context, connected, peer);
+    const actor = new HostActor(this.#context, connected, peer, mailbox);
     this.#actors.set(known._id, actor);
     return actor;
   }

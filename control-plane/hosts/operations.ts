@@ -3,7 +3,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import type { Operator } from "../access/keys.ts";
 import type { LabelInheritance } from "../devices/inheritance.ts";
 import { changeOperatorLabels, describeLabelChange, sameLabels } from "../labels.ts";
-import { remark } from "../lifecycle.ts";
+import { askedBy, remark } from "../lifecycle.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { searchConditions, viewPage } from "../search.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
@@ -34,10 +34,13 @@ export async function resolveHost(hosts: HostStore, reference: string): Promise<
 
 /** What operators can do with hosts. Each is safe to repeat. */
 export function operatorHostOperations(hosts: HostStore, inheritance: LabelInheritance) {
-  async function move(hostId: string, type: HostEventType, { keyId }: Operator): Promise<Host> {
+  async function move(hostId: string, type: HostEventType, operator: Operator): Promise<Host> {
     const moved = await hosts.update(hostId, (host) => {
       if (type !== "revoke") refuseIfRevoked(host);
-      return moveHost(host, type, { cause: "an operator asked", by: keyId });
+      if (host.state.admission === "pending" && (type === "drain" || type === "resume")) {
+        throw new MusterError("conflict", `Host ${hostId} is pending, so it gets no work yet. Approve it first.`);
+      }
+      return moveHost(host, type, askedBy(operator));
     });
     return hostView(moved);
   }
@@ -51,6 +54,8 @@ export function operatorHostOperations(hosts: HostStore, inheritance: LabelInher
     "hosts/get": async ({ host_id }) => hostView(await hosts.get(host_id)),
     "hosts/resolve": async ({ reference }) => hostView(await resolveHost(hosts, reference)),
     "hosts/approve": ({ host_id }, operator) => move(host_id, "approve", operator),
+    "hosts/drain": ({ host_id }, operator) => move(host_id, "drain", operator),
+    "hosts/resume": ({ host_id }, operator) => move(host_id, "resume", operator),
     "hosts/revoke": ({ host_id }, operator) => move(host_id, "revoke", operator),
     "hosts/label": async (request, { keyId }) => {
       const labelled = await hosts.update(request.host_id, (host) => {
@@ -61,10 +66,10 @@ export function operatorHostOperations(hosts: HostStore, inheritance: LabelInher
       });
       return hostView(await inheritance.passOn(labelled));
     },
-    "hosts/rotate": async ({ host_id }, { keyId }) => {
+    "hosts/rotate": async ({ host_id }, operator) => {
       const asked = await hosts.update(host_id, (host) => {
         refuseIfRevoked(host);
-        const entry = remark(host.state.admission, "request_rotation", { cause: "an operator asked", by: keyId });
+        const entry = remark(host.state.admission, "request_rotation", askedBy(operator));
         return host.rotation_requested ? undefined : { rotation_requested: true, history: [entry] };
       });
       return hostView(asked);

@@ -3,9 +3,9 @@ import type { Operations } from "../../schemas/operations/define.ts";
 import { type OperationName, operations, type ResultOf, type ValidRequest } from "../../schemas/operations/index.ts";
 import type { Scope } from "../../schemas/topics.ts";
 
-/** A handler for each of a scope's operations, or for those named. `Caller` is who is asking. */
-export type Handlers<S extends Scope, Caller, Names extends OperationName<S> = OperationName<S>> = {
-  [N in Names]: (request: ValidRequest<S, N>, caller: Caller) => ResultOf<S, N> | Promise<ResultOf<S, N>>;
+/** A handler for each of a scope's operations. `Caller` is who is asking. */
+export type Handlers<S extends Scope, Caller> = {
+  [N in OperationName<S>]: (request: ValidRequest<S, N>, caller: Caller) => ResultOf<S, N> | Promise<ResultOf<S, N>>;
 };
 
 export interface Route<Caller> {

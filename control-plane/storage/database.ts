@@ -39,6 +39,10 @@ function clientFor(uri: string, socketTimeoutMS: number): MongoClient {
 
 /** MongoDB, set up so that an acknowledged write is journaled on a majority, and no operation waits for ever. */
 export class Database {
+  /** The same database on other connections, for work that takes as long as its data is large. */
+  readonly patient: Db;
+  /** How many group commits have failed. */
+  failures = 0;
   readonly #client: MongoClient;
   readonly #patientClient: MongoClient;
   readonly #db: Db;
@@ -64,18 +68,14 @@ export class Database {
     this.#patientClient = clientFor(uri, PATIENT_TIMEOUT_MS);
     // The driver says "test" when the URI names no database.
     this.#db = this.#client.db(/^[^/]*\/\/[^/]*\/[^?]/.test(uri) ? undefined : "muster");
+    this.patient = this.#patientClient.db(this.#db.databaseName);
   }
 
   /** The collection, with its indexes in place. */
   async collection<Doc extends Document>(name: string, indexes: IndexDescription[]): Promise<Collection<Doc>> {
     const collection = this.#db.collection<Doc>(name);
-    if (indexes.length > 0) await this.patient(collection).createIndexes(indexes);
+    if (indexes.length > 0) await this.patient.collection(name).createIndexes(indexes);
     return collection;
-  }
-
-  /** The same collection, for work that takes as long as the collection is large. */
-  patient<Doc extends Document>({ dbName, collectionName }: Collection<Doc>): Collection<Doc> {
-    return this.#patientClient.db(dbName).collection<Doc>(collectionName);
   }
 
   insert({ namespace }: { namespace: string }, document: Document): Promise<WriteOutcome> {
@@ -112,7 +112,10 @@ export class Database {
     } catch (error) {
       const onlyRefusals =
         error instanceof MongoClientBulkWriteError && !error.cause && error.writeConcernErrors.length === 0;
-      if (!onlyRefusals) throw error;
+      if (!onlyRefusals) {
+        this.failures++;
+        throw error;
+      }
       result = error.partialResult;
       refusals = error.writeErrors;
     }

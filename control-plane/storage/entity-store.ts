@@ -103,12 +103,20 @@ export class EntityStore<Doc extends Entity> {
 
   /** One change for all that match, unannounced: for when nobody is listening, as a server starts or stops. */
   async updateAll(filter: Document, change: Document): Promise<void> {
-    await this.#database.patient(this.collection).updateMany(filter as Filter<Doc>, toMongoUpdate(change) as Document);
+    await this.#whole.updateMany(filter, toMongoUpdate(change));
+  }
+
+  async removeAll(filter: Document): Promise<void> {
+    await this.#whole.deleteMany(filter);
   }
 
   close(): void {
     this.#closed = true;
     clearTimeout(this.#doubtTimer);
+  }
+
+  get #whole(): Collection {
+    return this.#database.patient.collection(this.collection.collectionName);
   }
 
   async #write(doc: Doc, change: Change<Doc>): Promise<Doc | undefined> {

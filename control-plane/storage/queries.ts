@@ -10,6 +10,8 @@ export interface Identified {
 export interface PageRequest {
   limit: number;
   cursor?: string | null | undefined;
+  /** For ids that rise with time. */
+  newestFirst?: boolean;
 }
 
 /** Finds the documents with a value in an indexed field or list, in one query for all who ask at the same time. */
@@ -42,11 +44,13 @@ export function lookupOne<Doc extends Identified>(
 export async function findPage<Doc extends Identified>(
   collection: Collection<Doc>,
   conditions: Filter<Doc>[],
-  { limit, cursor }: PageRequest,
+  { limit, cursor, newestFirst }: PageRequest,
 ): Promise<Page<Doc>> {
-  const filter = { $and: [...conditions, { _id: { $gt: cursor ?? "" } }] } as Filter<Doc>;
+  const filter = {
+    $and: [...conditions, { _id: newestFirst ? { $lt: cursor ?? "~" } : { $gt: cursor ?? "" } }],
+  } as Filter<Doc>;
   const docs = (await collection
-    .find(filter, { sort: { _id: 1 }, limit: limit + 1, batchSize: limit + 1 })
+    .find(filter, { sort: { _id: newestFirst ? -1 : 1 }, limit: limit + 1, batchSize: limit + 1 })
     .toArray()) as Doc[];
   const items = docs.slice(0, limit);
   return { items, cursor: docs.length > limit ? (items.at(-1) as Doc)._id : null };

@@ -12,6 +12,7 @@ import {
   sha256,
   task,
   taskState,
+  waiting,
 } from "../task.ts";
 import type { Operations } from "./define.ts";
 import { page, pageRequest } from "./paging.ts";
@@ -19,6 +20,7 @@ import { page, pageRequest } from "./paging.ts";
 const span = z.int().min(1).max(limits.longestTaskMs);
 const leaseSpan = z.int().min(1000).max(limits.longestLeaseMs);
 const waitMs = z.int().min(0).max(limits.longestWaitMs).default(0);
+const selector = z.string().max(limits.selectorLength);
 const oneTask = z.object({ task_id: id });
 const oneLease = oneTask.extend({ lease_id: id });
 
@@ -67,7 +69,7 @@ export const controllerTaskOperations = {
         params: jsonObject(limits.paramsBytes).default({}),
         files: boundedMap(inputName, inputFile, limits.inputFiles).default({}).describe("Uploaded by this key."),
         device_id: id.optional(),
-        selector: z.string().max(limits.selectorLength).optional().describe("With no pool named: `pool=default`."),
+        selector: selector.optional().describe("With no pool named: `pool=default`."),
         priority: z.int().default(0).describe("Higher goes first."),
         labels: labels.default({}).describe("For finding the task again."),
         idempotency_key: opaque(1, 256).optional(),
@@ -87,12 +89,17 @@ export const controllerTaskOperations = {
   "tasks/list": {
     summary: "List tasks, newest first, without their private fields. The selector looks at a task's labels and pool.",
     request: pageRequest.extend({
-      selector: z.string().max(limits.selectorLength).optional(),
+      selector: selector.optional(),
       host_id: id.optional().describe("Tasks that have run on this host."),
       device_id: id.optional().describe("Tasks that have run on this device."),
       states: z.array(taskState).max(taskState.options.length).optional(),
     }),
     result: page(task),
+  },
+  "tasks/explain": {
+    summary: "Say what a task would wait for, without submitting it. `busy` means only for its turn.",
+    request: z.object({ action: identifier, device_id: id.optional(), selector: selector.optional() }),
+    result: waiting,
   },
   "tasks/get": { summary: "Read a task.", request: oneTask, result: task },
   "tasks/resolve": {

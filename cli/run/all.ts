@@ -1,0 +1,130 @@
+import { setMaxListeners } from "node:events";
+import { join } from "node:path";
+import pLimit from "p-limit";
+import type { Controller, Device, Job, Task, Waiting } from "../../client/index.ts";
+import { PATIENCE_MS } from "../../client/retry.ts";
+import { uploadAll } from "../../client/run.ts";
+import { Problem } from "../../schemas/errors.ts";
+import { DEFAULT_POOL, parseSelector } from "../../schemas/selector.ts";
+import { collect } from "../remote/session.ts";
+import { byName, printTable } from "../remote/tables.ts";
+import { inert, print, remark } from "../terminal.ts";
+import type { RunFlags } from "./command.ts";
+import { CANCELLED_EXIT_CODE, describeFailure, exitCodeOf, LAB_FAULT_EXIT_CODE } from "./outcome.ts";
+import { outputPrinter } from "./output.ts";
+import { transferFeedback } from "./progress.ts";
+
+/** What became of one matching device. `--json` prints this, a line each. */
+interface Row {
+  device_id: string;
+  name: string;
+  host_id: string;
+  /** The task's last state, `skipped` if the action never started there, or `error` if this command failed. */
+  state: string;
+  cause: string | null;
+  exit_code: number;
+  message: string;
+  task_id?: string;
+}
+
+type Verdict = Omit<Row, "device_id" | "name" | "host_id">;
+
+function skipped(cause: string, message: string): Verdict {
+  return { state: "skipped", cause, exit_code: LAB_FAULT_EXIT_CODE, message };
+}
+
+function unavailable({ reason }: Waiting): Verdict {
+  return skipped(reason, reason === "no_match" ? "It does not have this action." : `It cannot take work: ${reason}.`);
+}
+
+function verdictOf(task: Task): Verdict {
+  const { state, cause, task_id } = task;
+  return { state, cause, exit_code: exitCodeOf(task), message: describeFailure(task), task_id };
+}
+
+async function matchesOf(controller: Controller, selector: string): Promise<Device[]> {
+  const inPool = parseSelector(selector).some(({ key }) => key === "pool")
+    ? selector
+    : `pool=${DEFAULT_POOL},${selector}`;
+  const [devices, revoked] = await Promise.all([
+    collect(controller.list("devices/list", { selector: inPool })),
+    collect(controller.list("hosts/list", { state: "revoked" })),
+  ]);
+  const gone = new Set(revoked.map(({ host_id }) => host_id));
+  const matches = devices.filter(({ state, host_id }) => state !== "retired" && !gone.has(host_id));
+  if (matches.length === 0) throw new Problem(`No enrolled device matches ${selector}. See \`muster devices list\`.`);
+  return byName(matches);
+}
+
+function printSummary(rows: Row[]): void {
+  print();
+  printTable(rows, {
+    DEVICE: ({ device_id }) => device_id,
+    NAME: ({ name }) => name,
+    RESULT: ({ state }) => state,
+    TASK: ({ task_id }) => task_id,
+    DETAIL: ({ message }) => message,
+  });
+  const states = [...new Set(rows.map(({ state }) => state))];
+  print(states.map((state) => `${rows.filter((row) => row.state === state).length} ${state}`).join(", "));
+}
+
+/** Runs a job once on every match. The exit code is 1 if an action failed, else 125 if any match did not succeed. */
+export async function runOnAll(
+  controller: Controller,
+  job: Job,
+  selector: string,
+  flags: RunFlags,
+  signal: AbortSignal,
+): Promise<number> {
+  const devices = await matchesOf(controller, selector);
+  const feedback = transferFeedback();
+  const files = await uploadAll(controller, job.files, { ...feedback, signal });
+  setMaxListeners(0, signal);
+  let failures = 0;
+
+  async function runOn({ device_id, name }: Device): Promise<Verdict> {
+    if (signal.aborted) return skipped("cancelled", "The command was cancelled.");
+    if (failures >= (flags.maxFailures ?? Infinity)) return skipped("max_failures", "Too many others had failed.");
+    const hopeless = ({ reason }: Waiting): boolean => reason === "no_match" || (reason !== "busy" && !flags.wait);
+    const outlook = await controller.request(
+      "tasks/explain",
+      { action: job.action, device_id },
+      { retryMs: PATIENCE_MS },
+    );
+    if (hopeless(outlook)) return unavailable(outlook);
+
+    const giveUp = new AbortController();
+    const printer = outputPrinter({ prefix: `${inert(name)} ${device_id.slice(0, 6)} | `, keepStdout: flags.json });
+    const idempotency_key = job.idempotency_key && `${job.idempotency_key} ${device_id}`;
+    const task = await controller.run(
+      { ...job, files, device_id, idempotency_key },
+      {
+        signal: AbortSignal.any([signal, giveUp.signal]),
+        onWaiting: (waiting) => hopeless(waiting) && giveUp.abort(waiting),
+        onOutput: printer.write,
+      },
+    );
+    printer.end();
+    if (giveUp.signal.aborted && task.attempts.length === 0) return unavailable(giveUp.signal.reason);
+    if (flags.out !== undefined) await controller.download(task, join(flags.out, device_id));
+    return verdictOf(task);
+  }
+
+  remark(`muster: Running on ${devices.length} ${devices.length === 1 ? "device" : "devices"}.`);
+  const rows = await pLimit(flags.parallel).map(devices, async (device): Promise<Row> => {
+    const verdict = await runOn(device).catch((error: unknown): Verdict => {
+      if (!(error instanceof Problem) && !signal.aborted) throw error;
+      return { state: "error", cause: null, exit_code: LAB_FAULT_EXIT_CODE, message: (error as Error).message };
+    });
+    if (verdict.exit_code !== 0 && verdict.state !== "skipped") failures++;
+    const row = { device_id: device.device_id, name: device.name, host_id: device.host_id, ...verdict };
+    if (flags.json) print(inert(JSON.stringify(row)));
+    return row;
+  });
+  if (!flags.json) printSummary(rows);
+  if (signal.aborted) return CANCELLED_EXIT_CODE;
+  const codes = rows.map(({ exit_code }) => exit_code).filter((code) => code !== 0);
+  if (codes.length === 0) return 0;
+  return codes.every((code) => code === LAB_FAULT_EXIT_CODE) ? LAB_FAULT_EXIT_CODE : 1;
+}

@@ -1,0 +1,108 @@
+import { mkdir } from "node:fs/promises";
+import type { Controller, Job } from "../../client/index.ts";
+import { submitJob } from "../../client/run.ts";
+import { outputsOf } from "../../client/task-files.ts";
+import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
+import { UsageProblem } from "../exit-codes.ts";
+import { stopSignal } from "../lifetime.ts";
+import { withController } from "../remote/session.ts";
+import { inert, print, printJson, remark } from "../terminal.ts";
+import { runOnAll } from "./all.ts";
+import type { RunFlags } from "./command.ts";
+import { CANCELLED_EXIT_CODE, describeFailure, exitCodeOf, LAB_FAULT_EXIT_CODE } from "./outcome.ts";
+import { outputPrinter } from "./output.ts";
+import { transferFeedback } from "./progress.ts";
+
+function jobOf(action: string, argv: string[], flags: RunFlags): Job {
+  return {
+    action,
+    params: argv.length > 0 ? { ...flags.param, argv } : flags.param,
+    files: flags.file,
+    labels: flags.label,
+    priority: flags.priority,
+    max_attempts: flags.attempts,
+    timeout_ms: flags.timeout,
+    start_within_ms: flags.startWithin,
+    lease_ms: flags.lease,
+    client_lease_ms: flags.detach ? undefined : flags.lease,
+    idempotency_key: flags.key,
+    require_match: !flags.wait,
+  };
+}
+
+/** The first signal cancels, and the command waits for the device to be free. A later one leaves at once. */
+export function cancelSignal(): AbortSignal {
+  const signal = stopSignal();
+  signal.addEventListener("abort", () => {
+    remark("muster: Cancelling. Press Ctrl-C again to leave without waiting.");
+    // Under npm one Ctrl-C arrives twice.
+    setTimeout(() => {
+      for (const name of ["SIGINT", "SIGTERM"] as const) process.on(name, () => process.exit(CANCELLED_EXIT_CODE));
+    }, 250).unref();
+  });
+  return signal;
+}
+
+async function runOnOne(controller: Controller, job: Job, flags: RunFlags, signal: AbortSignal): Promise<number> {
+  const feedback = transferFeedback();
+  if (flags.detach) {
+    const task = await submitJob(controller, job, { ...feedback, signal });
+    if (flags.json) printJson(task);
+    else print(task.task_id);
+    return 0;
+  }
+  const printer = outputPrinter({ keepStdout: flags.json });
+  const task = await controller.run(job, {
+    ...feedback,
+    signal,
+    onSubmitted: ({ task_id }) => remark(`muster: Submitted ${task_id}.`),
+    onWaiting: ({ message }) => remark(`muster: Waiting. ${message}`),
+    onOutput: printer.write,
+  });
+  printer.end();
+  if (flags.json) printJson(task);
+  const device = task.attempts.at(-1)?.device_id;
+  remark(
+    inert(`muster: ${task.task_id} ${task.state}${device ? ` on ${device}` : ""}. ${describeFailure(task)}`).trim(),
+  );
+  const count = outputsOf(task).length;
+  if (count > 0 && flags.out !== undefined) {
+    await controller.download(task, flags.out, feedback);
+    remark(`muster: Saved ${count} ${count === 1 ? "file" : "files"} in ${flags.out}`);
+  } else if (count > 0) remark(`muster: To get its files: muster tasks download ${task.task_id} --out FOLDER`);
+  return exitCodeOf(task);
+}
+
+export async function run(action: string, argv: string[], flags: RunFlags): Promise<void> {
+  const { on: selector, device: reference, out } = flags;
+  // An empty selector matches everything, and is most often a shell variable that was not set.
+  if (!selector?.trim() && !reference)
+    throw new UsageProblem("Say where to run it, with --on SELECTOR or --device NAME.");
+  const job = jobOf(action, argv, flags);
+  const signal = cancelSignal();
+  try {
+    // A folder that cannot be made should stop the command before the work, not after it.
+    if (out !== undefined) {
+      await mkdir(out, { recursive: true }).catch((cause: unknown) => {
+        throw new UsageProblem(`Cannot make ${out} (${messageOf(cause)}). Give --out a folder that you can write to.`);
+      });
+    }
+    process.exitCode = await withController(flags, async (controller) => {
+      if (flags.all) return runOnAll(controller, job, selector as string, flags, signal);
+      const device = reference === undefined ? undefined : await controller.request("devices/resolve", { reference });
+      const target = { selector, device_id: device?.device_id };
+      // The server checks this again. Asking first saves a large upload that nothing could use.
+      const waiting =
+        flags.file && !flags.wait && !flags.key && (await controller.request("tasks/explain", { action, ...target }));
+      if (waiting && waiting.reason === "no_match") throw new MusterError("not_found", waiting.message);
+      return runOnOne(controller, { ...job, ...target }, flags, signal);
+    });
+  } catch (error) {
+    if (signal.aborted) process.exitCode = CANCELLED_EXIT_CODE;
+    else if (!(error instanceof Problem) || error instanceof UsageProblem) throw error;
+    else {
+      remark(`muster: ${error.message}`);
+      process.exitCode = LAB_FAULT_EXIT_CODE;
+    }
+  }
+}

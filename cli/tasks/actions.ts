@@ -1,0 +1,123 @@
+import type { Attempt, Task } from "../../client/index.ts";
+import { outputsOf } from "../../client/task-files.ts";
+import { limits } from "../../schemas/limits.ts";
+import type { RemoteFlags } from "../remote/flags.ts";
+import { withController } from "../remote/session.ts";
+import { type Columns, formatLabels, printDetails, printList, relativeTime } from "../remote/tables.ts";
+import { runBulk } from "../remote/targets.ts";
+import { describeFailure } from "../run/outcome.ts";
+import { outputPrinter } from "../run/output.ts";
+import { transferFeedback } from "../run/progress.ts";
+import { inert, print, printJson, remark } from "../terminal.ts";
+import type { TaskListFlags } from "./command.ts";
+
+function describeState({ state, stopping, cause, waiting }: Task): string {
+  const detail = stopping ? "stopping" : (waiting?.reason ?? cause);
+  return detail && detail !== state ? `${state} (${detail})` : state;
+}
+
+function describeAttempt({ device_id, host_id, outcome, exit_code, late }: Attempt): string {
+  const exit = exit_code === null ? "" : `, exit code ${exit_code}`;
+  return `${outcome ?? "running"} on ${device_id} of ${host_id}${exit}${late ? `; a late result says ${late.outcome}` : ""}`;
+}
+
+const columns: Columns<Task> = {
+  TASK: ({ task_id }) => task_id,
+  ACTION: ({ action }) => action,
+  STATE: describeState,
+  FOR: ({ device_id, selector }) => device_id ?? selector,
+  DEVICE: ({ holds, attempts }) => holds ?? attempts.at(-1)?.device_id,
+  SUBMITTED: ({ created_at }) => relativeTime(created_at),
+};
+
+export function list({ selector, host, device, state: states, limit, ...flags }: TaskListFlags): Promise<void> {
+  return withController(flags, async (controller) => {
+    const onHost = host === undefined ? undefined : await controller.request("hosts/resolve", { reference: host });
+    const onDevice =
+      device === undefined ? undefined : await controller.request("devices/resolve", { reference: device });
+    const search = { selector, states, host_id: onHost?.host_id, device_id: onDevice?.device_id };
+    const tasks: Task[] = [];
+    let cursor: string | null = null;
+    do {
+      const wanted = Math.min(limits.pageItems, limit - tasks.length);
+      const page: { items: Task[]; cursor: string | null } = await controller.request("tasks/list", {
+        ...search,
+        limit: wanted,
+        cursor,
+      });
+      tasks.push(...page.items);
+      cursor = page.cursor;
+    } while (cursor && tasks.length < limit);
+    printList(flags, tasks, columns, "There are no such tasks. Start one with `muster run`.");
+    if (cursor) remark("There are older tasks too. Raise --limit to see them.");
+  });
+}
+
+export function show(reference: string, flags: RemoteFlags): Promise<void> {
+  return withController(flags, async (controller) => {
+    const task = await controller.request("tasks/resolve", { reference });
+    if (flags.json) return printJson(task);
+    const output = task.attempts.at(-1)?.output;
+    const facts = {
+      Task: task.task_id,
+      Action: task.action,
+      State: describeState(task),
+      Why: task.waiting?.message ?? describeFailure(task),
+      For: task.device_id ?? task.selector,
+      Priority: `${task.priority}`,
+      Submitter: task.submitter,
+      Labels: formatLabels(task.labels),
+      Parameters: task.params && JSON.stringify(task.params),
+      Inputs: Object.keys(task.files ?? {}).join(", "),
+      ...Object.fromEntries(
+        task.attempts.map((each) => [`Attempt ${each.attempt}/${task.max_attempts}`, describeAttempt(each)]),
+      ),
+      Output: output === undefined ? undefined : JSON.stringify(output),
+      Files: outputsOf(task)
+        .map(({ path }) => path)
+        .join(", "),
+    };
+    printDetails(facts, task.history);
+  });
+}
+
+/** With `--json`: a line for each piece of output, its bytes in base64. */
+export function logs(reference: string, { follow, ...flags }: RemoteFlags & { follow?: boolean }): Promise<void> {
+  return withController(flags, async (controller) => {
+    const { task_id } = await controller.request("tasks/resolve", { reference });
+    const printer = outputPrinter();
+    for await (const output of controller.logs(task_id, { follow, onRetry: transferFeedback().onRetry })) {
+      if (flags.json) print(JSON.stringify({ stream: output.stream, data: output.data.toString("base64") }));
+      else await printer.write(output);
+      if (process.stdout.errored) break;
+    }
+    printer.end();
+  });
+}
+
+export function download(reference: string, flags: RemoteFlags & { out: string }): Promise<void> {
+  return withController(flags, async (controller) => {
+    const task = await controller.request("tasks/resolve", { reference });
+    // A log is as private as the files are, so this refuses those who would otherwise just see none.
+    if (!task.params) await controller.request("tasks/logs", { task_id: task.task_id });
+    const saved = await controller.download(task, flags.out, transferFeedback());
+    if (flags.json) printJson(saved);
+    else if (saved.length === 0) remark(`${task.task_id} is ${task.state}, and has no files.`);
+    else for (const path of saved) print(inert(path));
+  });
+}
+
+export function cancel(references: string[], flags: RemoteFlags): Promise<void> {
+  return runBulk<Task>(
+    {
+      verb: "cancel",
+      noun: "task",
+      columns,
+      idOf: ({ task_id }) => task_id,
+      resolve: (controller, reference) => controller.request("tasks/resolve", { reference }),
+      apply: (controller, task_id) => controller.request("tasks/cancel", { task_id }),
+    },
+    references,
+    flags,
+  );
+}

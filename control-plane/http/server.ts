@@ -1,0 +1,81 @@
+import { createServer as createHttpServer } from "node:http";
+import { createServer as createTcpServer, type Socket } from "node:net";
+import { createSecureContext, createServer as createTlsServer, type SecureContextOptions } from "node:tls";
+import { getRequestListener } from "@hono/node-server";
+import { limits } from "../../schemas/limits.ts";
+import { SERVER_NAME } from "../../schemas/trust.ts";
+import { listen } from "../../system/listen.ts";
+import type { HttpApp } from "./app.ts";
+
+const TLS_HANDSHAKE_RECORD = 0x16;
+/** Longer than any request may wait for its answer. */
+const IDLE_MS = limits.longestWaitMs + 30_000;
+const USE_HTTPS = "HTTP/1.1 400 Bad Request\r\nconnection: close\r\n\r\nThis port speaks HTTPS. Use https://.\n";
+
+export interface HttpOptions {
+  host: string;
+  port: number;
+  /** The certificate from the fleet's CA, which Muster's own clients always ask for. */
+  tls: SecureContextOptions;
+  /** An operator's own certificate, shown to all other clients. */
+  browserTls: SecureContextOptions | undefined;
+  /** Whether to serve plain HTTP beside HTTPS, which suits loopback alone. */
+  plain: boolean;
+  app: HttpApp;
+}
+
+export interface HttpFace {
+  port: number;
+  useCertificate(tls: SecureContextOptions): void;
+  close(): void;
+}
+
+/** One port for HTTPS and, on loopback, plain HTTP. A connection's first byte says which it is. */
+export async function startHttp({ host, port, tls, browserTls, plain, app }: HttpOptions): Promise<HttpFace> {
+  const listener = getRequestListener(app.fetch, { overrideGlobalObjects: false });
+  // No limit on a whole request's time: an upload takes as long as it takes, so long as it moves.
+  const http = createHttpServer({ requestTimeout: 0, headersTimeout: limits.handshakeMs }, listener).setTimeout(
+    IDLE_MS,
+  );
+  http.on("checkContinue", listener);
+
+  let fleetContext = createSecureContext(tls);
+  const secure = createTlsServer({
+    ...(browserTls ?? tls),
+    handshakeTimeout: limits.handshakeMs,
+    SNICallback: (name, done) => done(null, name === SERVER_NAME ? fleetContext : undefined),
+  });
+  secure.on("secureConnection", (socket) => http.emit("connection", socket));
+  secure.on("tlsClientError", (_error, socket) => socket.destroy());
+
+  const sockets = new Set<Socket>();
+  const tcp = createTcpServer({ noDelay: true }, (socket) => {
+    const silence = setTimeout(() => socket.destroy(), limits.connectMs).unref();
+    sockets.add(socket);
+    socket.on("close", () => sockets.delete(socket)).on("error", () => socket.destroy());
+    socket.once("data", (first: Buffer) => {
+      const encrypted = first[0] === TLS_HANDSHAKE_RECORD;
+      if (!encrypted && !plain) return void socket.end(USE_HTTPS);
+      clearTimeout(silence);
+      socket.pause().unshift(first);
+      (encrypted ? secure : http).emit("connection", socket);
+      if (!encrypted) socket.resume();
+    });
+  });
+
+  const boundPort = await listen(tcp, host, port, "--http-port");
+  // Node starts to enforce `headersTimeout` at this event.
+  http.emit("listening");
+  return {
+    port: boundPort,
+    useCertificate(renewed) {
+      fleetContext = createSecureContext(renewed);
+      if (!browserTls) secure.setSecureContext(renewed);
+    },
+    close() {
+      tcp.close();
+      http.close();
+      for (const socket of sockets) socket.destroy();
+    },
+  };
+}

@@ -1,0 +1,91 @@
+import { limits } from "../../schemas/limits.ts";
+import { isFinal } from "../../schemas/task.ts";
+import type { Explain } from "../requests/failures.ts";
+import type { Change } from "../storage/entity-store.ts";
+import { giveUpWaiting, lose, OFFER_MS, requestStop } from "./changes.ts";
+import type { Deadlines } from "./deadlines.ts";
+import type { OpenTasks } from "./open-tasks.ts";
+import type { TaskRecord } from "./record.ts";
+
+/** After an interruption every client gets its longest backoff, and time to connect, on top of its lease. */
+const RETURN_MS = limits.longestBackoffMs + 5000;
+/** How long a host has to stop and report an attempt that has run out of time. */
+const TIMEOUT_GRACE_MS = 8000;
+
+interface Rule {
+  name: string;
+  /** Identifies the deadline while it applies. When this changes the timer starts again. */
+  stamp(task: TaskRecord): number | undefined;
+  ms(task: TaskRecord): number;
+  afterInterruptionMs(task: TaskRecord): number;
+  expire(task: TaskRecord): Change<TaskRecord> | undefined;
+}
+
+const rules: Rule[] = [
+  {
+    name: "lease",
+    stamp: (task) => task.lease_expires_at && (task.state === "offered" ? -1 : 1) * task.lease_expires_at.getTime(),
+    ms: (task) => (task.state === "offered" ? OFFER_MS : task.lease_ms),
+    afterInterruptionMs: (task) => (task.state === "offered" ? OFFER_MS : task.lease_ms + RETURN_MS),
+    expire: lose,
+  },
+  {
+    name: "timeout",
+    stamp: (task) => (task.state === "running" && task.timeout_ms && !task.stopping ? task.attempts.length : undefined),
+    ms: (task) => task.timeout_ms as number,
+    afterInterruptionMs: () => RETURN_MS,
+    expire: (task) => requestStop(task, "timeout", "server"),
+  },
+  {
+    name: "overrun",
+    stamp: (task) => (task.stopping === "timeout" ? 1 : undefined),
+    ms: () => TIMEOUT_GRACE_MS,
+    afterInterruptionMs: () => TIMEOUT_GRACE_MS + RETURN_MS,
+    expire: lose,
+  },
+  {
+    name: "start",
+    stamp: (task) => task.start_by?.getTime(),
+    ms: (task) => (task.start_by as Date).getTime() - Math.max(Date.now(), task.created_at.getTime()),
+    afterInterruptionMs: () => RETURN_MS,
+    expire: giveUpWaiting,
+  },
+  {
+    name: "client",
+    stamp: (task) => task.client_expires_at?.getTime(),
+    ms: (task) => task.client_lease_ms as number,
+    afterInterruptionMs: (task) => (task.client_lease_ms as number) + RETURN_MS,
+    expire: (task) => requestStop(task, "client_gone", "server"),
+  },
+];
+
+function stampOf(rule: Rule, task: TaskRecord | undefined): number | undefined {
+  return task && !isFinal(task.state) ? rule.stamp(task) : undefined;
+}
+
+/** Keeps a timer for each of each task's deadlines. One that fires changes the task only if the deadline still stands. */
+export function enforceDeadlines(tasks: OpenTasks, deadlines: Deadlines, explain: Explain): void {
+  tasks.onChange((task, before) => {
+    const { _id: id } = task;
+    for (const rule of rules) {
+      const stamp = stampOf(rule, task);
+      if (stamp === stampOf(rule, before)) continue;
+      const key = `${id} ${rule.name}`;
+      if (stamp === undefined) {
+        deadlines.clear(key);
+        continue;
+      }
+      const afterInterruptionMs = rule.afterInterruptionMs(task);
+      deadlines.set(key, {
+        ms: Math.max(rule.ms(task), tasks.loaded ? 0 : afterInterruptionMs),
+        afterInterruptionMs,
+        expire: () =>
+          tasks
+            .update(id, (stored) => (stampOf(rule, stored) === stamp ? rule.expire(stored) : undefined))
+            .catch((error: unknown) => {
+              if (explain(error).code === "unavailable") throw error;
+            }),
+      });
+    }
+  });
+}

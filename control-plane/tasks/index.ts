@@ -1,0 +1,78 @@
+import type { DeviceStore } from "../devices/record.ts";
+import { FileStore } from "../files/store.ts";
+import type { HostStore } from "../hosts/record.ts";
+import type { Explain } from "../requests/failures.ts";
+import type { Database } from "../storage/database.ts";
+import { EntityStore } from "../storage/entity-store.ts";
+import { Deadlines } from "./deadlines.ts";
+import { enforceDeadlines } from "./expiry.ts";
+import { type LogChunk, Logs } from "./logs.ts";
+import { OpenTasks } from "./open-tasks.ts";
+import { type TaskRecord, taskIndexes } from "./record.ts";
+import { type Retention, sweep } from "./retention.ts";
+import { Scheduler } from "./scheduler.ts";
+
+const SWEEP_EVERY_MS = 3_600_000;
+
+export interface TaskServices {
+  hosts: HostStore;
+  devices: DeviceStore;
+  tasks: OpenTasks;
+  scheduler: Scheduler;
+  logs: Logs;
+  files: FileStore;
+  stop(): void;
+}
+
+interface Surroundings {
+  database: Database;
+  hosts: HostStore;
+  devices: DeviceStore;
+  retention: Retention;
+  explain: Explain;
+}
+
+/** Everything that tasks need, taken up from where the database left off. */
+export async function startTasks({
+  database,
+  hosts,
+  devices,
+  retention,
+  explain,
+}: Surroundings): Promise<TaskServices> {
+  const [collection, logCollection, files] = await Promise.all([
+    database.collection<TaskRecord>("tasks", taskIndexes),
+    database.collection<LogChunk>("logs", []),
+    FileStore.open(database),
+  ]);
+  const tasks = new OpenTasks(new EntityStore(database, collection, "task"));
+  const scheduler = new Scheduler(tasks, hosts, devices);
+  const logs = new Logs(database, logCollection, tasks, retention.filesMs);
+
+  let failuresSeen = database.failures;
+  const deadlines = new Deadlines(async () => {
+    const healthy = (await database.reachable()) && database.failures === failuresSeen;
+    failuresSeen = database.failures;
+    return healthy;
+  });
+  enforceDeadlines(tasks, deadlines, explain);
+  await tasks.load();
+
+  let stopped = false;
+  let sweeper: NodeJS.Timeout;
+  const sweepAfter = (ms: number): void => {
+    sweeper = setTimeout(async () => {
+      await sweep(tasks, logs, files, retention).catch((error: unknown) => stopped || explain(error));
+      if (!stopped) sweepAfter(Math.min(SWEEP_EVERY_MS, retention.filesMs, retention.tasksMs ?? Infinity));
+    }, ms).unref();
+  };
+  sweepAfter(Math.min(60_000, retention.filesMs));
+
+  function stop(): void {
+    stopped = true;
+    clearTimeout(sweeper);
+    deadlines.stop();
+    tasks.store.close();
+  }
+  return { hosts, devices, tasks, scheduler, logs, files, stop };
+}

@@ -1,0 +1,150 @@
+import { LRUCache } from "lru-cache";
+import type { Collection } from "mongodb";
+import { limits } from "../../schemas/limits.ts";
+import type { ResultOf } from "../../schemas/operations/index.ts";
+import { isFinal, type LogPart } from "../../schemas/task.ts";
+import type { Database } from "../storage/database.ts";
+import { KeyedQueue } from "../storage/keyed-queue.ts";
+import type { OpenTasks } from "./open-tasks.ts";
+import type { TaskRecord } from "./record.ts";
+
+const READ_BYTES = 1024 * 1024;
+const READ_CHUNKS = 2000;
+const ATTEMPTS_REMEMBERED = 100_000;
+
+interface StoredPart {
+  stream: LogPart["stream"];
+  data: Buffer;
+}
+
+/** The id is `task:attempt:offset`, padded, so one range of it is one log in order, and a repeat is refused. */
+export interface LogChunk {
+  _id: string;
+  end: number;
+  parts: StoredPart[];
+}
+
+type LogPage = ResultOf<"controller", "tasks/logs">;
+
+function chunkId(taskId: string, attempt: number, offset: number): string {
+  return `${taskId}:${`${attempt}`.padStart(3, "0")}:${`${offset}`.padStart(16, "0")}`;
+}
+
+function mark(text: string): StoredPart {
+  return { stream: "muster", data: Buffer.from(`${text}\n`) };
+}
+
+function toWire({ stream, data }: StoredPart): LogPart {
+  return { stream, data: data.toString("base64") };
+}
+
+/** The bytes from `from` to `to` of parts that begin at `offset`. */
+function slice(parts: LogPart[], offset: number, from: number, to: number): { kept: StoredPart[]; end: number } {
+  const kept: StoredPart[] = [];
+  let position = offset;
+  for (const { stream, data } of parts) {
+    const bytes = Buffer.from(data, "base64");
+    const wanted = bytes.subarray(Math.max(0, from - position), Math.max(0, to - position));
+    if (wanted.length > 0) kept.push({ stream, data: wanted });
+    position += bytes.length;
+  }
+  return { kept, end: position };
+}
+
+/** Each attempt's output, as one run of bytes with no gap and no repeat. */
+export class Logs {
+  readonly collection: Collection<LogChunk>;
+  readonly #database: Database;
+  readonly #tasks: OpenTasks;
+  readonly #retentionMs: number;
+  readonly #ends = new LRUCache<string, number>({ max: ATTEMPTS_REMEMBERED });
+  readonly #appends = new KeyedQueue();
+  readonly #readers = new Map<string, Set<() => void>>();
+
+  constructor(database: Database, collection: Collection<LogChunk>, tasks: OpenTasks, retentionMs: number) {
+    this.#database = database;
+    this.collection = collection;
+    this.#tasks = tasks;
+    this.#retentionMs = retentionMs;
+    tasks.onChange((task, before) => {
+      if (task.state !== before?.state) this.#wakeReaders(task._id);
+    });
+  }
+
+  append(taskId: string, attempt: number, offset: number, parts: LogPart[]): Promise<ResultOf<"host", "log">> {
+    const key = chunkId(taskId, attempt, 0);
+    return this.#appends.run(key, async () => {
+      let stored = this.#ends.get(key) ?? (offset === 0 ? 0 : await this.#storedEnd(taskId, attempt));
+      // If the write fails, what is stored has to be read again.
+      this.#ends.delete(key);
+      while (offset <= stored && stored <= limits.logBytes) {
+        const { kept, end } = slice(parts, offset, stored, limits.logBytes);
+        if (end <= stored) break;
+        if (end > limits.logBytes) kept.push(mark(`\nThe log stops here, at its limit of ${limits.logBytes} bytes.`));
+        const chunk = { _id: chunkId(taskId, attempt, stored), end: Math.min(end, limits.logBytes + 1), parts: kept };
+        const written = (await this.#database.insert(this.collection, chunk)) === "written";
+        stored = written ? chunk.end : await this.#storedEnd(taskId, attempt);
+        this.#wakeReaders(taskId);
+      }
+      this.#ends.set(key, stored);
+      return { offset: stored, capped: stored > limits.logBytes };
+    });
+  }
+
+  /** What follows the cursor. With nothing new, it waits for output, a change of state, or the time to pass. */
+  async read(taskId: string, cursor: string, waitMs: number): Promise<LogPage> {
+    const { promise: news, resolve: wake } = withResolver();
+    const readers = this.#readers.get(taskId) ?? new Set();
+    this.#readers.set(taskId, readers.add(wake));
+    const timer = setTimeout(wake, waitMs).unref();
+    try {
+      const page = await this.#readNow(await this.#tasks.get(taskId), cursor);
+      if (page.done || page.parts.length > 0 || waitMs === 0) return page;
+      await news;
+      return await this.#readNow(await this.#tasks.get(taskId), cursor);
+    } finally {
+      clearTimeout(timer);
+      readers.delete(wake);
+      if (readers.size === 0) this.#readers.delete(taskId);
+    }
+  }
+
+  /** The task must have been read first: a host sends all of its log before the result that ends the task. */
+  async #readNow(task: TaskRecord, cursor: string): Promise<LogPage> {
+    const { _id: id, state, attempts, ended_at } = task;
+    const [first, start] = cursor.split("_").map(Number) as [number, number];
+    for (let attempt = first, offset = start; attempt <= attempts.length; attempt++, offset = 0) {
+      const range = { $gte: chunkId(id, attempt, offset), $lt: chunkId(id, attempt, offset + READ_BYTES) };
+      const chunks = await this.collection
+        .find({ _id: range }, { sort: { _id: 1 }, limit: READ_CHUNKS, batchSize: READ_CHUNKS, promoteBuffers: true })
+        .toArray();
+      const end = chunks.at(-1)?.end;
+      if (end === undefined) continue;
+      const heading =
+        attempt > 1 && offset === 0 ? [mark(`Attempt ${attempt}, on ${attempts[attempt - 1]?.device_id}`)] : [];
+      const more = attempt < attempts.length || end >= offset + READ_BYTES || chunks.length === READ_CHUNKS;
+      const parts = [...heading, ...chunks.flatMap((chunk) => chunk.parts)].map(toWire);
+      return { parts, cursor: `${attempt}_${end}`, state, done: isFinal(state) && !more };
+    }
+    const expired = start === 0 && ended_at && Date.now() - ended_at.getTime() > this.#retentionMs;
+    const parts = expired ? [toWire(mark("The server no longer keeps this task's log and files."))] : [];
+    return { parts, cursor, state, done: isFinal(state) };
+  }
+
+  async #storedEnd(taskId: string, attempt: number): Promise<number> {
+    const range = { $gte: chunkId(taskId, attempt, 0), $lt: chunkId(taskId, attempt + 1, 0) };
+    return (await this.collection.findOne({ _id: range }, { sort: { _id: -1 }, projection: { end: 1 } }))?.end ?? 0;
+  }
+
+  #wakeReaders(taskId: string): void {
+    for (const wake of this.#readers.get(taskId) ?? []) wake();
+  }
+}
+
+function withResolver(): { promise: Promise<void>; resolve(): void } {
+  let resolve = (): void => {};
+  const promise = new Promise<void>((settle) => {
+    resolve = settle;
+  });
+  return { promise, resolve };
+}

@@ -1,0 +1,81 @@
+import { MusterError } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
+import { isFinal } from "../../schemas/task.ts";
+import type { Change } from "../storage/entity-store.ts";
+import { type TaskRecord, type TaskStore, UNFINISHED } from "./record.ts";
+
+const BYTES_BESIDE_PARAMS = 1000;
+
+type Listener = (task: TaskRecord, before: TaskRecord | undefined) => void;
+
+function roughBytes(task: TaskRecord | undefined): number {
+  return task ? task.params.length + (task.selector?.length ?? 0) + BYTES_BESIDE_PARAMS : 0;
+}
+
+/** The unfinished tasks, as last stored. This is a cache: every change is still conditional on the revision. */
+export class OpenTasks {
+  readonly store: TaskStore;
+  /** False while the tasks that an earlier run of the server left behind are being read. */
+  loaded = false;
+  readonly #tasks = new Map<string, TaskRecord>();
+  readonly #holders = new Map<string, TaskRecord>();
+  readonly #listeners: Listener[] = [];
+  #bytes = 0;
+
+  constructor(store: TaskStore) {
+    this.store = store;
+    store.onChange((task) => this.follow(task));
+  }
+
+  /** Call it once the listeners are in place. */
+  async load(): Promise<void> {
+    for await (const task of this.store.collection.find(UNFINISHED, { batchSize: 10_000 })) this.follow(task);
+    this.loaded = true;
+  }
+
+  /** The listener gets each newer version of a task, with the one before it if that was unfinished and known. */
+  onChange(listener: Listener): void {
+    this.#listeners.push(listener);
+  }
+
+  cached(id: string): TaskRecord | undefined {
+    return this.#tasks.get(id);
+  }
+
+  async get(id: string): Promise<TaskRecord> {
+    return this.#tasks.get(id) ?? this.store.get(id);
+  }
+
+  values(): Iterable<TaskRecord> {
+    return this.#tasks.values();
+  }
+
+  holderOf(deviceId: string): TaskRecord | undefined {
+    return this.#holders.get(deviceId);
+  }
+
+  async update(id: string, decide: (task: TaskRecord) => Change<TaskRecord> | undefined): Promise<TaskRecord> {
+    const task = await this.store.update(id, decide, this.#tasks.get(id));
+    // With no change made nothing is announced, yet what was read may be news.
+    if (this.#tasks.has(id)) this.follow(task);
+    return task;
+  }
+
+  refuseIfFull(): void {
+    if (this.#tasks.size < limits.unfinishedTasks && this.#bytes < limits.unfinishedTaskBytes) return;
+    const message = `The queue is full, with ${this.#tasks.size} unfinished tasks. Wait for some to end, or cancel some.`;
+    throw new MusterError("rate_limited", message, 5000);
+  }
+
+  follow(task: TaskRecord): void {
+    const before = this.#tasks.get(task._id);
+    if (before && before.revision >= task.revision) return;
+    if (before?.held_device && this.#holders.get(before.held_device) === before)
+      this.#holders.delete(before.held_device);
+    if (task.held_device) this.#holders.set(task.held_device, task);
+    if (isFinal(task.state)) this.#tasks.delete(task._id);
+    else this.#tasks.set(task._id, task);
+    this.#bytes += roughBytes(this.#tasks.get(task._id)) - roughBytes(before);
+    for (const listener of this.#listeners) listener(task, before);
+  }
+}

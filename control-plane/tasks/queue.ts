@@ -1,0 +1,109 @@
+import TinyQueue from "tinyqueue";
+import type { Labels } from "../../schemas/fields.ts";
+import { type Selector, selectorMatches } from "../../schemas/selector.ts";
+import { requirementsOf, type TaskRecord } from "./record.ts";
+
+/** What a task asks of a device. Tasks that ask the same share one line. */
+export interface Demand {
+  action: string;
+  deviceId: string | undefined;
+  requirements: Selector;
+}
+
+interface Entry {
+  id: string;
+  priority: number;
+  line: Line;
+}
+
+interface Line extends Demand {
+  selector: string;
+  heap: TinyQueue<Entry>;
+  size: number;
+}
+
+/** Ids rise with time, so the lower one is the older. */
+function precedence(one: Entry, other: Entry): number {
+  return other.priority - one.priority || (one.id < other.id ? -1 : 1);
+}
+
+function bucketKey(action: string, deviceId = ""): string {
+  return `${action} ${deviceId}`;
+}
+
+/**
+ * The queued tasks, by priority and then age. A device looks only at the head of each line, so the cost of a claim
+ * does not grow with the number of tasks, and a line that nothing can serve holds up no other.
+ */
+export class TaskQueue {
+  readonly #buckets = new Map<string, Map<string, Line>>();
+  readonly #entries = new Map<string, Entry>();
+
+  /** Returns the task's demand if no other task was waiting with the same one. */
+  add(task: TaskRecord): Demand | undefined {
+    if (this.#entries.has(task._id)) return undefined;
+    const line = this.#lineFor(task);
+    const entry = { id: task._id, priority: task.priority, line };
+    this.#entries.set(entry.id, entry);
+    line.heap.push(entry);
+    return ++line.size === 1 ? line : undefined;
+  }
+
+  has(id: string): boolean {
+    return this.#entries.has(id);
+  }
+
+  remove(id: string): void {
+    const line = this.#entries.get(id)?.line;
+    if (!line) return;
+    this.#entries.delete(id);
+    if (--line.size === 0) {
+      const key = bucketKey(line.action, line.deviceId);
+      this.#buckets.get(key)?.delete(line.selector);
+      if (this.#buckets.get(key)?.size === 0) this.#buckets.delete(key);
+      return;
+    }
+    // An entry in the middle of a heap stays there until it reaches the top, or such entries are the majority.
+    const isLive = (entry: Entry): boolean => this.#entries.get(entry.id) === entry;
+    if (line.heap.length > 2 * line.size) line.heap = new TinyQueue(line.heap.data.filter(isLive), precedence);
+    while (!isLive(line.heap.peek() as Entry)) line.heap.pop();
+  }
+
+  /** Removes the first task that this device can run, and returns its id. */
+  take(deviceId: string, labels: Labels, actions: string[]): string | undefined {
+    let best: Entry | undefined;
+    for (const action of actions) {
+      for (const key of [bucketKey(action, deviceId), bucketKey(action)]) {
+        for (const { heap, requirements } of this.#buckets.get(key)?.values() ?? []) {
+          const head = heap.peek() as Entry;
+          if ((!best || precedence(head, best) < 0) && selectorMatches(requirements, labels)) best = head;
+        }
+      }
+    }
+    if (best) this.remove(best.id);
+    return best?.id;
+  }
+
+  /** The first task of each line, with the line's length. */
+  *heads(): Iterable<{ id: string; size: number }> {
+    for (const bucket of this.#buckets.values()) {
+      for (const { heap, size } of bucket.values()) yield { id: (heap.peek() as Entry).id, size };
+    }
+  }
+
+  #lineFor(task: TaskRecord): Line {
+    const { action, device_id: deviceId, selector = "" } = task;
+    const key = bucketKey(action, deviceId);
+    const bucket = this.#buckets.get(key) ?? new Map<string, Line>();
+    const line = bucket.get(selector) ?? {
+      action,
+      deviceId,
+      selector,
+      requirements: requirementsOf(task),
+      heap: new TinyQueue<Entry>([], precedence),
+      size: 0,
+    };
+    this.#buckets.set(key, bucket.set(selector, line));
+    return line;
+  }
+}

@@ -1,0 +1,38 @@
+import type { FileStore } from "../files/store.ts";
+import { firstOrderedId } from "../storage/ids.ts";
+import type { Logs } from "./logs.ts";
+import type { OpenTasks } from "./open-tasks.ts";
+
+export interface Retention {
+  /** How long logs and files are kept. */
+  filesMs: number;
+  /** How long finished tasks are kept. Undefined is for ever. */
+  tasksMs: number | undefined;
+}
+
+/** Ids rise with time, so only the logs of tasks that were submitted before the cut-off need a look. */
+async function removeOldLogs(tasks: OpenTasks, { collection }: Logs, cutoff: Date): Promise<void> {
+  for (let after = ""; ; ) {
+    const range = { $gt: after, $lt: firstOrderedId("t", cutoff) };
+    const chunk = await collection.findOne({ _id: range }, { sort: { _id: 1 }, projection: { _id: 1 } });
+    if (!chunk) return;
+    const taskId = chunk._id.split(":")[0] as string;
+    after = `${taskId};`;
+    const task = await tasks.store.find(taskId);
+    if (!task || (task.ended_at && task.ended_at < cutoff))
+      await collection.deleteMany({ _id: { $gt: taskId, $lt: after } });
+  }
+}
+
+/** Removes what has outlived its retention. Nothing that an unfinished task needs is touched. */
+export async function sweep(tasks: OpenTasks, logs: Logs, files: FileStore, retention: Retention): Promise<void> {
+  const cutoff = new Date(Date.now() - retention.filesMs);
+  if (retention.tasksMs !== undefined) {
+    const before = new Date(Date.now() - retention.tasksMs);
+    await tasks.store.removeAll({ _id: { $lt: firstOrderedId("t", before) }, ended_at: { $lt: before } });
+  }
+  await removeOldLogs(tasks, logs, cutoff);
+  const needed = new Set<string>();
+  for (const task of tasks.values()) for (const { sha256 } of Object.values(task.files)) needed.add(sha256);
+  await files.removeUnusedSince(cutoff, needed);
+}

@@ -1,0 +1,88 @@
+import { MusterError } from "../../schemas/errors.ts";
+import type { ValidRequest } from "../../schemas/operations/index.ts";
+import type { Operator } from "../access/keys.ts";
+import type { DeviceStore } from "../devices/record.ts";
+import type { FileStore } from "../files/store.ts";
+import type { HostStore } from "../hosts/record.ts";
+import { layered, selfAssigned } from "../labels.ts";
+import { digestOf, newOrderedId } from "../storage/ids.ts";
+import { fromNow } from "./changes.ts";
+import { taskLifecycle } from "./machine.ts";
+import type { OpenTasks } from "./open-tasks.ts";
+import { requirementsOf, type TaskRecord } from "./record.ts";
+import { explainWaiting } from "./waiting.ts";
+
+type Submission = ValidRequest<"controller", "tasks/submit">;
+
+export interface SubmissionServices {
+  tasks: OpenTasks;
+  hosts: HostStore;
+  devices: DeviceStore;
+  files: FileStore;
+}
+
+/** Two requests that differ only in the order of their keys are the same request. */
+function requestDigest(request: Submission): string {
+  const sorted = (_key: string, value: unknown): unknown =>
+    typeof value === "object" && value !== null && !Array.isArray(value)
+      ? Object.fromEntries(Object.entries(value).sort(([one], [other]) => (one < other ? -1 : 1)))
+      : value;
+  return digestOf(JSON.stringify(request, sorted));
+}
+
+/** The pool that a selector keeps to, or `*` if it could reach several. */
+function poolOf(selector: string | undefined): string {
+  const named = requirementsOf({ selector }).find(
+    ({ key, negated, values }) => key === "pool" && !negated && values?.length === 1,
+  );
+  return named?.values?.[0] ?? "*";
+}
+
+function newTask(id: string, request: Submission, pool: string | undefined, { keyId }: Operator): TaskRecord {
+  const { params, labels, start_within_ms, require_match: _, ...terms } = request;
+  return {
+    _id: id,
+    ...terms,
+    ...taskLifecycle.begin("submit", { cause: "submitted", by: keyId }),
+    params: JSON.stringify(params),
+    labels: selfAssigned(labels),
+    tags: layered(selfAssigned(labels), pool === undefined ? undefined : { pool }).tags,
+    submitter: keyId,
+    request_digest: request.idempotency_key && requestDigest(request),
+    start_by: start_within_ms === undefined ? undefined : fromNow(start_within_ms),
+    client_expires_at: request.client_lease_ms === undefined ? undefined : fromNow(request.client_lease_ms),
+    attempts: [],
+    created_at: new Date(),
+    revision: 1,
+  };
+}
+
+/** Stores a task, or finds the one that an earlier copy of the same request made. */
+export async function submit(
+  { tasks, hosts, devices, files }: SubmissionServices,
+  request: Submission,
+  operator: Operator,
+): Promise<TaskRecord> {
+  // The id fixes the task's place in the queue, so it is taken before anything is waited for.
+  const id = newOrderedId("t");
+  const { idempotency_key, device_id } = request;
+  let refusal: MusterError | undefined;
+  try {
+    tasks.refuseIfFull();
+    const pool = device_id ? (await devices.get(device_id)).labels.pool : poolOf(request.selector);
+    await files.requireAll(operator.keyId, Object.values(request.files));
+    const waiting = request.require_match ? await explainWaiting(hosts, devices, request) : undefined;
+    if (waiting?.reason === "no_match") throw new MusterError("not_found", waiting.message);
+    const task = newTask(id, request, pool, operator);
+    if (await tasks.store.insert(task)) return task;
+  } catch (error) {
+    if (!(error instanceof MusterError) || idempotency_key === undefined) throw error;
+    refusal = error;
+  }
+  // A retry gets its task even if the same request would be refused by now.
+  const earlier =
+    idempotency_key && (await tasks.store.collection.findOne({ submitter: operator.keyId, idempotency_key }));
+  if (!earlier) throw refusal ?? new MusterError("unavailable", "The task was not stored. Try again.");
+  if (earlier.request_digest === requestDigest(request)) return earlier;
+  throw new MusterError("conflict", `That idempotency key made ${earlier._id}, from another request. Use a new key.`);
+}

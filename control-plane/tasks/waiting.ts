@@ -1,0 +1,56 @@
+import type { Document } from "mongodb";
+import type { Waiting } from "../../schemas/task.ts";
+import type { DeviceRecord, DeviceStore } from "../devices/record.ts";
+import type { HostRecord, HostStore } from "../hosts/record.ts";
+import { requirementConditions } from "../labels.ts";
+import { requirementsOf, type TaskRecord } from "./record.ts";
+import { runnableActions } from "./scheduler.ts";
+
+/** Most often the first few devices settle it. */
+const PAGE_SIZES = [16, 1000];
+
+type Reason = Waiting["reason"];
+export type Wish = Pick<TaskRecord, "action" | "device_id" | "selector">;
+
+/** In order: the reason that is nearest to running comes first, and speaks for the task. */
+const explanations: Record<Reason, (action: string) => string> = {
+  busy: () => "Every device that matches is busy. The task starts when its turn comes.",
+  host_draining: () => "The devices that match are on draining hosts. See `muster hosts resume`.",
+  host_pending: () => "The devices that match are on hosts that wait for approval. See `muster hosts approve`.",
+  quarantined: () => "The devices that match are quarantined. See `muster devices show` and `muster devices release`.",
+  fault: () => "The devices that match have a fault. See `muster devices show`.",
+  offline: () => "The devices that match are offline. Check their hosts and cables.",
+  no_match: (action) => `No enrolled device both matches and has the action ${action}. See \`muster devices list\`.`,
+};
+const nearness = Object.keys(explanations) as Reason[];
+
+function reasonFor(action: string, host: HostRecord, device: DeviceRecord): Reason {
+  if (runnableActions(host, device).includes(action)) return "busy";
+  if (host.state.admission === "revoked") return "no_match";
+  if (host.state.admission === "pending") return "host_pending";
+  if (host.state.admission === "draining") return "host_draining";
+  if (device.state.admission === "quarantined" && !device.recovery_actions.includes(action)) return "quarantined";
+  return device.fault === undefined ? "offline" : "fault";
+}
+
+/** Why a task with this wish has not started. It is worked out when asked, so it is never stale. */
+export async function explainWaiting(hosts: HostStore, devices: DeviceStore, wish: Wish): Promise<Waiting> {
+  const conditions: Document[] = [
+    ...requirementConditions(requirementsOf(wish)),
+    { actions: wish.action, "state.admission": { $ne: "retired" }, ...(wish.device_id && { _id: wish.device_id }) },
+  ];
+  let reason: Reason = "no_match";
+  let cursor: string | null = null;
+  do {
+    const page: Awaited<ReturnType<DeviceStore["page"]>> = await devices.page(conditions, {
+      limit: PAGE_SIZES[cursor ? 1 : 0] as number,
+      cursor,
+    });
+    const reasons = await Promise.all(
+      page.items.map(async (device) => reasonFor(wish.action, await hosts.get(device.host_id), device)),
+    );
+    reason = nearness.find((candidate) => candidate === reason || reasons.includes(candidate)) as Reason;
+    cursor = page.cursor;
+  } while (cursor && reason !== "busy");
+  return { reason, message: explanations[reason](wish.action) };
+}
