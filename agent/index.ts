@@ -3,6 +3,8 @@ import { type OnlineHost, stayConnected } from "./connection/index.ts";
 import { startDevices } from "./devices/index.ts";
 import { readIdentity } from "./identity/file.ts";
 import { type IdentityOptions, openIdentity } from "./identity/open.ts";
+import { startWork } from "./work/index.ts";
+import { onAbort } from "./work/waiting.ts";
 
 export type { OnlineHost };
 
@@ -24,7 +26,16 @@ export async function runAgent(options: AgentOptions): Promise<void> {
     const store = await openIdentity(options);
     const roster = await startDevices({ stateDir, configFile, simulated, log });
     try {
-      await stayConnected({ store, roster, log, onOnline }, signal);
+      const work = await startWork({ store, devices: roster, configFile, log });
+      // The link outlasts the work, so that an attempt that is cut short can still be reported.
+      const hangUp = new AbortController();
+      const stopListening = onAbort(signal, () => void work.stop().finally(() => hangUp.abort()));
+      try {
+        await stayConnected({ store, roster, log, onOnline, onSynced: work.synced }, hangUp.signal);
+      } finally {
+        stopListening();
+        await work.stop();
+      }
     } finally {
       await Promise.all([roster.stop(), store.settled()]);
     }

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { boundedMap, labelKey, labelValue, name, printable } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
 import { usbKinds } from "../devices/usb-device.ts";
+import { workSections } from "./actions.ts";
 import { flag, oneOf, scalar, section, textLike, usbId, wholeNumber } from "./scalars.ts";
 
 export const configLimits = { bytes: 1024 * 1024, entries: 1000, labels: 32, parts: 8, portNames: 64 } as const;
@@ -125,6 +126,7 @@ export const agentConfig = z
     uart: uart.nullish(),
     rules: section(rule, configLimits.entries).describe("Settings for discovered devices. Later rules win."),
     devices: section(device, configLimits.entries).describe("Devices that are in the fleet, attached or not."),
+    ...workSections,
   })
   .meta({ title: "Muster agent config" });
 

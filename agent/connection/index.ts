@@ -4,7 +4,7 @@ import { backoffMs } from "../../client/backoff.ts";
 import type { HostState } from "../../schemas/entities.ts";
 import type { Roster } from "../devices/roster.ts";
 import type { IdentityStore } from "../identity/store.ts";
-import { Dialer } from "./dialer.ts";
+import { Dialer, type Link } from "./dialer.ts";
 import { explainEnd, explainSetback } from "./failures.ts";
 import { joinServer } from "./join.ts";
 import { type ConnectionInput, connectionMachine } from "./machine.ts";
@@ -23,9 +23,11 @@ export interface ConnectionParts {
   roster: Roster;
   log: Logger;
   onOnline?: (host: OnlineHost) => void;
+  /** Called for each heartbeat that the server accepts, once it has this host's devices. */
+  onSynced(link: Link): void;
 }
 
-function effectsOf({ store, roster, log, onOnline }: ConnectionParts): ConnectionInput {
+function effectsOf({ store, roster, log, onOnline, onSynced }: ConnectionParts): ConnectionInput {
   const dialer = new Dialer(store);
   const setbacks = new Set<string>();
   let announcedState: HostState | undefined;
@@ -44,6 +46,7 @@ function effectsOf({ store, roster, log, onOnline }: ConnectionParts): Connectio
         onLost: (error) => report({ type: "lost", error }),
         onSynced(state) {
           report({ type: "synced" });
+          onSynced(link);
           if (setbacks.size > 0) log.info(`Connected to ${link.url}.`);
           setbacks.clear();
           if (state !== announcedState) onOnline?.({ host_id: store.current.host_id as string, state });

@@ -1,6 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import { type Actor, createActor } from "xstate";
 import { Problem } from "../../schemas/errors.ts";
+import { announce, type Repertoire, repertoireOf } from "../config/actions-of-device.ts";
+import type { AgentConfig } from "../config/schema.ts";
 import { isBootloader } from "./classify.ts";
 import { type Description, describe } from "./description.ts";
 import { Hold } from "./hold.ts";
@@ -12,6 +14,7 @@ import { printableText } from "./usb-device.ts";
 const FAULT_LENGTH = 512;
 
 export interface Surroundings {
+  config(): AgentConfig;
   /** Resolves once a scan begun after the call has reached every device. */
   rescan(): Promise<void>;
   changed(device: Device, what: "description" | "status"): void;
@@ -21,6 +24,8 @@ export interface Surroundings {
 export class Device {
   /** Replaced only when it differs, so it can be compared by identity. */
   description: Description;
+  /** What the config lets it do now. Work keeps the one that it began with. */
+  repertoire!: Repertoire;
   status: DeviceStatus = { status: "absent" };
   #placement: Placement;
   #hold: Hold | undefined;
@@ -30,7 +35,7 @@ export class Device {
   constructor(placement: Placement, surroundings: Surroundings) {
     this.#placement = placement;
     this.#surroundings = surroundings;
-    this.description = describe(placement);
+    this.description = this.#describe();
     let wasInUse = false;
     this.#actor.subscribe((snapshot) => {
       // A change of config that waited for the work to end applies now.
@@ -54,7 +59,7 @@ export class Device {
   update(placement: Placement): void {
     this.#placement = placement;
     this.#hold?.follow(placement);
-    const description = describe(placement);
+    const description = this.#describe();
     if (!isDeepStrictEqual(description, this.description)) {
       this.description = description;
       this.#surroundings.changed(this, "description");
@@ -89,5 +94,13 @@ export class Device {
   async stop(): Promise<void> {
     await this.#hold?.release();
     this.#actor.stop();
+  }
+
+  /** Also renews the repertoire, which follows from the labels. */
+  #describe(): Description {
+    const description = describe(this.#placement);
+    const simulated = description.driver.type === "simulated";
+    this.repertoire = repertoireOf(this.#surroundings.config(), description.labels ?? {}, simulated);
+    return { ...description, ...announce(this.repertoire) };
   }
 }

@@ -46,10 +46,10 @@ export class Hold {
     const { parts, contested, fault } = await this.#look();
     if (this.#released) throw new Problem(`${this.#name} has been released.`);
     if (contested) throw new Problem(`${this.#name} cannot be used. ${fault}`);
-    return parts.map(({ name, present, usb, ports, fault }) => {
+    return parts.map(({ name, present, usb, socket, ports, fault }) => {
       const doubt = usb?.unreadable ?? (present && !usb && ports.length === 0 ? fault : undefined);
       if (doubt) throw new Problem(`Cannot tell where ${this.#name} is now: ${doubt}`);
-      return { name, present, usb, ports };
+      return { name, present, usb, socket, ports };
     });
   }
 

@@ -23,6 +23,9 @@ export interface DeviceOptions {
 export interface Devices extends Roster {
   /** Undefined if the device is not this host's, or the config no longer has it. */
   get(deviceId: string): Device | undefined;
+  /** Every enrolled device, with its id. */
+  byId(): [string, Device][];
+  config(): AgentConfig;
   /** Looks at the hardware now. */
   rescan(): Promise<void>;
 }
@@ -54,6 +57,12 @@ export async function startDevices(options: DeviceOptions): Promise<Devices> {
   async function save(): Promise<void> {
     if (enrollment.recalled) await writeCache({ device_ids: Object.fromEntries(enrollment.ids), usb: inventory.known });
   }
+  function byId(): [string, Device][] {
+    return [...inventory.devices].flatMap(([localRef, device]): [string, Device][] => {
+      const deviceId = enrollment.recalled && enrollment.ids.get(localRef);
+      return deviceId ? [[deviceId, device]] : [];
+    });
+  }
 
   const inventory = new Inventory(platform, config, cached.usb, log, changed);
   const enrollment = new Enrollment(inventory, cached.usb, log, changed);
@@ -64,19 +73,14 @@ export async function startDevices(options: DeviceOptions): Promise<Devices> {
       await enrollment.enroll(connection);
       await save();
     },
-    statuses: () =>
-      [...inventory.devices].flatMap(([localRef, { status }]) => {
-        const deviceId = enrollment.recalled && enrollment.ids.get(localRef);
-        return deviceId ? { device_id: deviceId, ...status } : [];
-      }),
+    statuses: () => byId().map(([deviceId, { status }]) => ({ device_id: deviceId, ...status })),
     onChange(listener) {
       listeners.add(listener);
       return () => listeners.delete(listener);
     },
-    get(deviceId) {
-      if (!enrollment.recalled) return undefined;
-      return [...inventory.devices].find(([localRef]) => enrollment.ids.get(localRef) === deviceId)?.[1];
-    },
+    get: (deviceId) => byId().find(([id]) => id === deviceId)?.[1],
+    byId,
+    config: () => inventory.config,
     rescan: () => inventory.rescan(),
     async stop() {
       listeners.clear();

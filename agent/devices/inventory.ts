@@ -30,6 +30,7 @@ export class Inventory {
     this.#log = log;
     this.#onChange = onChange;
     this.#surroundings = {
+      config: () => this.config,
       rescan: () => this.rescan(),
       changed: ({ description, status }, what) => {
         if (what === "status" && status.fault) log.warn(`Device ${description.name} has a fault. ${status.fault}`);

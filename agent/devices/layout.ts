@@ -27,6 +27,8 @@ export interface Part {
   present: boolean;
   /** The hardware as it is right now, which may be a bootloader. */
   usb?: UsbDevice | undefined;
+  /** While it is absent: the empty socket where it last was, in the form of `busPath`. */
+  socket?: string | undefined;
   ports: Port[];
 }
 
@@ -69,6 +71,7 @@ export interface Scene {
 interface Hardware extends Identified {
   records: Map<string, KnownUsb>;
   devRoot: string;
+  hubs: UsbDevice[];
 }
 
 export function underDevRoot(path: string, devRoot: string): string {
@@ -92,10 +95,21 @@ function portsOf(plan: PartPlan, usb: UsbDevice): Port[] {
   });
 }
 
-function placeOnUsb(plan: PartPlan, record: KnownUsb | undefined, { attached }: Hardware): PlacedPart {
-  const usb = record && attached.get(record.ref);
+/** Another device that has moved into the socket must not have its power cut for this one. */
+function emptySocket({ usb_port }: KnownUsb, { attached, hubs }: Hardware): string | undefined {
+  if ([...attached.values(), ...hubs].some(({ usbPort }) => usbPort === usb_port)) return undefined;
+  const [, hubPort, number] = /^(.+)\.(\d+)$/.exec(usb_port) ?? [];
+  const hub = hubs.find(({ usbPort }) => usbPort === hubPort);
+  return hub && `${hub.busPath}.${number}`;
+}
+
+function placeOnUsb(plan: PartPlan, record: KnownUsb | undefined, hardware: Hardware): PlacedPart {
+  const usb = record && hardware.attached.get(record.ref);
   const claims = record ? [{ hardware: record.ref, port: plan.port }] : [];
-  if (!usb) return { name: plan.name, plan, record, claims, present: false, ports: [] };
+  if (!usb) {
+    const socket = record && emptySocket(record, hardware);
+    return { name: plan.name, plan, record, claims, present: false, socket, ports: [] };
+  }
   const ports = portsOf(plan, usb);
   const needsNode = ports.length === 0 && ["probe", "dfu", "adb", "fastboot"].includes(usb.kind);
   const files = needsNode ? [usb.node] : ports.map(({ path }) => path);
@@ -209,7 +223,8 @@ export function layOut({ config, devices, devRoot, known, earlier, inUse = new S
     tied: (device) => rulesFor(config, device, device.usbPort).some((rule) => rule.identity === "port"),
     inUse: new Set(working.flatMap(({ parts }) => parts.flatMap(({ record }) => record?.ref ?? []))),
   });
-  const hardware = { ...identified, devRoot, records: new Map(identified.known.map((each) => [each.ref, each])) };
+  const records = new Map(identified.known.map((each) => [each.ref, each]));
+  const hardware = { ...identified, devRoot, records, hubs: devices.filter(({ kind }) => kind === "hub") };
 
   const placements = new Map<string, Placement>();
   const claims = new Claims();

@@ -1,0 +1,55 @@
+import type { Labels } from "../../schemas/fields.ts";
+import { selectorMatches } from "../../schemas/selector.ts";
+import type { DeclaredAction } from "./actions.ts";
+import type { AgentConfig } from "./schema.ts";
+
+const HOOK_TIMEOUT_MS = 60_000;
+const HEALTH_INTERVAL_MS = 300_000;
+
+export type Builtin = "serial" | "exec" | "simulated-flash" | "simulated-flash-and-test" | "simulated-power-cycle";
+export type Action = Omit<DeclaredAction, "on" | "builtin"> & { builtin?: Builtin | undefined };
+
+export interface Hook {
+  name: "before" | "after" | "health";
+  run: string[];
+  env: DeclaredAction["env"];
+  timeout: number;
+}
+
+/** What the config lets one device do. */
+export interface Repertoire {
+  actions: Map<string, Action>;
+  before: Hook | undefined;
+  after: Hook | undefined;
+  health: Hook | undefined;
+  healthIntervalMs: number;
+}
+
+const simulatedActions: Action[] = [
+  { name: "flash", builtin: "simulated-flash" },
+  { name: "flash-and-test", builtin: "simulated-flash-and-test" },
+  { name: "power-cycle", builtin: "simulated-power-cycle", recovery: true },
+  { name: "serial", builtin: "serial" },
+];
+
+export function repertoireOf(config: AgentConfig, labels: Labels, simulated: boolean): Repertoire {
+  const declared = config.actions.filter(({ on }) => selectorMatches(on, labels));
+  const hooks = config.hooks.filter(({ on }) => selectorMatches(on, labels));
+  function hook(name: Hook["name"]): Hook | undefined {
+    const entry = hooks.findLast((each) => each[name]);
+    return entry && { name, run: entry[name] as string[], env: entry.env, timeout: entry.timeout ?? HOOK_TIMEOUT_MS };
+  }
+  return {
+    actions: new Map([...(simulated ? simulatedActions : []), ...declared].map((action) => [action.name, action])),
+    before: hook("before"),
+    after: hook("after"),
+    health: hook("health"),
+    healthIntervalMs: hooks.findLast(({ health }) => health)?.health_interval ?? HEALTH_INTERVAL_MS,
+  };
+}
+
+/** The repertoire as `devices/enroll` takes it. */
+export function announce({ actions }: Repertoire): { actions: string[]; recovery_actions: string[] } {
+  const names = [...actions.keys()];
+  return { actions: names, recovery_actions: names.filter((name) => actions.get(name)?.recovery) };
+}

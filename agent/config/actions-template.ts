@@ -1,0 +1,57 @@
+import { basename } from "node:path";
+
+/** What is known of each part of a device. */
+export const factNames = [
+  "tty",
+  "serial",
+  "serial_unpadded",
+  "vendor",
+  "product",
+  "usb_port",
+  "usb_path",
+  "bus",
+  "address",
+  "hub",
+  "hub_port",
+] as const;
+
+export const folderNames = ["out", "config_dir"];
+
+/** `{name}` is filled in and `{{name}}` gives `{name}`. Any other brace, as in a shell's `${name}`, is left alone. */
+const PLACEHOLDER = /(?<!\$)\{(?:(\{[A-Za-z][\w.-]*\})|([A-Za-z][\w.-]*))\}/g;
+const FACT = new RegExp(`^([a-z][a-z0-9_.]*\\.)?(${factNames.join("|")})$`);
+const SHELL = /^(ba|da|a|z|k)?sh$/;
+
+export function placeholdersIn(template: string): string[] {
+  return [...template.matchAll(PLACEHOLDER)].flatMap(([, , name]) => name ?? []);
+}
+
+/** A value is put in as it is, and never read for placeholders of its own. */
+export function fillIn(template: string, lookUp: (name: string) => string): string {
+  return template.replace(PLACEHOLDER, (_, literal: string | undefined, name: string) => literal ?? lookUp(name));
+}
+
+export function isFact(name: string): boolean {
+  return !/^(params|files)\./.test(name) && FACT.test(name);
+}
+
+/** What is wrong with the placeholders in a text. `inputs` are the `params.x` and `files.x` that it may name. */
+export function faultInTemplate(template: string, inputs: string[]): string | undefined {
+  const known = [...inputs, ...folderNames];
+  const unknown = placeholdersIn(template).find((name) => !known.includes(name) && !isFact(name));
+  if (unknown === undefined) return undefined;
+  const names = [...known, ...factNames, "PART.tty"].join(", ");
+  return `{${unknown}} is unknown (for the text itself, write {{${unknown}}}); expected one of ${names}`;
+}
+
+/** Also refuses what would let a task, or a device's own strings, choose the code that runs. */
+export function faultInArgument(command: string[], index: number, inputs: string[]): string | undefined {
+  const template = command[index] as string;
+  const foreign = placeholdersIn(template).find((name) => !folderNames.includes(name));
+  if (index === 0 && (foreign || template === "")) return "expected the name or path of a program";
+  const afterShell = command.slice(0, index).some((word) => SHELL.test(basename(word)));
+  if (foreign && afterShell && /^-[a-z]*c[a-z]*$/.test(command[index - 1] ?? "")) {
+    return `a shell would run {${foreign}} as code; expected a MUSTER_ variable in double quotes`;
+  }
+  return faultInTemplate(template, inputs);
+}

@@ -1,0 +1,142 @@
+import ms from "ms";
+import { z } from "zod";
+import { messageOf } from "../../schemas/errors.ts";
+import { boundedMap, identifier } from "../../schemas/fields.ts";
+import { limits } from "../../schemas/limits.ts";
+import { parseSelector, type Selector } from "../../schemas/selector.ts";
+import { inputName } from "../../schemas/task.ts";
+import { param } from "./actions-params.ts";
+import { faultInArgument, faultInTemplate } from "./actions-template.ts";
+import { flag, oneOf, scalar, section, textLike, wholeNumber } from "./scalars.ts";
+
+const MOST_ENTRIES = 1000;
+const MOST_VALUES = 64;
+/** Leaves room for the simulated board's own. */
+const MOST_NAMES = limits.actionsPerDevice - 8;
+const DURATION = /^\d+(\.\d+)? ?(ms|s|m|h|d)$/;
+
+const duration = scalar(
+  "a time with its unit, such as 90s or 5m, of at most 24d",
+  (text) => {
+    const millis = DURATION.test(text) ? ms(text as ms.StringValue) : 0;
+    return millis >= 1 && millis <= ms("24d") ? millis : undefined;
+  },
+  { pattern: DURATION.source },
+);
+
+const on = z
+  .string("expected a selector, such as board=esp32")
+  .max(limits.selectorLength)
+  .optional()
+  .describe("A selector of the labels that this host gives its devices. The default is every device.")
+  .transform((text = "", context): Selector => {
+    try {
+      const selector = parseSelector(text);
+      if (selector.some(({ key }) => key === "pool")) context.addIssue("expected no pool, which a host is not told");
+      return selector;
+    } catch (error) {
+      context.addIssue(messageOf(error));
+      return [];
+    }
+  });
+
+const template = z
+  .union([z.string(), z.number(), z.boolean()], 'expected text (put quotes around a placeholder, as in "{tty}")')
+  .transform(String)
+  .refine((text) => !text.includes("\0"), "expected text without a NUL character");
+
+const command = z
+  .array(template, "expected a list of a program and its arguments, such as [make, test]; no shell splits a line")
+  .min(1)
+  .max(MOST_ENTRIES)
+  .meta({ id: "command", description: "A program and its arguments. No shell reads them." });
+
+const variableName = z.string().regex(/^(?!MUSTER_)[A-Za-z_]\w*$/, "expected a variable's name, not starting MUSTER_");
+const env = boundedMap(variableName, template, MOST_VALUES).nullish().describe("More environment variables.");
+
+/** How a parameter, file or part is spelt in an environment variable. */
+export function variableSuffix(name: string): string {
+  return name.toUpperCase().replace(/\W/g, "_");
+}
+
+type Refuse = (path: PropertyKey[], message: string | undefined) => void;
+
+function refuser(context: z.RefinementCtx): Refuse {
+  return (path, message) => {
+    if (message) context.addIssue({ code: "custom", path, message });
+  };
+}
+
+function checkCommand(refuse: Refuse, key: string, words: string[] = [], inputs: string[] = []): void {
+  for (const index of words.keys()) refuse([key, index], faultInArgument(words, index, inputs));
+}
+
+function checkEnv(refuse: Refuse, variables?: Record<string, string> | null, inputs: string[] = []): void {
+  for (const [key, value] of Object.entries(variables ?? {})) refuse(["env", key], faultInTemplate(value, inputs));
+}
+
+const file = z.strictObject({ optional: flag.optional() }).nullable();
+
+const action = z
+  .strictObject({
+    name: textLike("a name of letters, digits and . _ : / -", identifier),
+    on,
+    run: command.optional(),
+    builtin: oneOf("serial", "exec").optional().describe("Send and expect on a port, or run any command at all."),
+    params: boundedMap(inputName, param, MOST_VALUES).nullish(),
+    files: boundedMap(inputName, file, limits.inputFiles).nullish(),
+    env,
+    timeout: duration.optional().describe("The longest that the action may run."),
+    recovery: flag.optional().describe("It may also run on an absent, faulty or quarantined device."),
+  })
+  .transform((entry, context) => {
+    const refuse = refuser(context);
+    if (!entry.run === !entry.builtin) refuse([], "expected exactly one of run, builtin");
+    const inputs = (["params", "files"] as const).flatMap((key) => {
+      const names = Object.keys(entry[key] ?? {});
+      if (entry.builtin && names.length > 0) refuse([key], "expected only beside `run`");
+      if (new Set(names.map(variableSuffix)).size < names.length) {
+        refuse([key], "expected names that differ in more than case, - and _");
+      }
+      return names.map((name) => `${key}.${name}`);
+    });
+    checkCommand(refuse, "run", entry.run, inputs);
+    checkEnv(refuse, entry.env, inputs);
+    return entry;
+  });
+
+const hooks = z
+  .strictObject({
+    on,
+    before: command.optional(),
+    after: command.optional(),
+    health: command.optional(),
+    health_interval: duration.optional().describe("How often an idle device is checked. The default is 5m."),
+    timeout: duration.optional().describe("The longest that each of these hooks may run. The default is 1m."),
+    env,
+  })
+  .transform((entry, context) => {
+    const refuse = refuser(context);
+    if (!(entry.before || entry.after || entry.health)) refuse([], "expected at least one of before, after, health");
+    if (entry.health_interval && !entry.health) refuse(["health_interval"], "expected only beside `health`");
+    for (const key of ["before", "after", "health"] as const) checkCommand(refuse, key, entry[key]);
+    checkEnv(refuse, entry.env);
+    return entry;
+  });
+
+/** The keys of the agent's config that concern work. */
+export const workSections = {
+  actions: section(action, MOST_ENTRIES)
+    .refine(
+      (entries) => new Set(entries.map(({ name }) => name)).size <= MOST_NAMES,
+      `expected at most ${MOST_NAMES} different names`,
+    )
+    .describe("All that tasks may run on this host. Of two with one name that fit a device, the later wins."),
+  hooks: section(hooks, MOST_ENTRIES).describe("Commands around every action. For each kind, the last that fits wins."),
+  cache_mib: wholeNumber(0, 16 * 1024 * 1024)
+    .optional()
+    .describe("The room for cached input files. The default is 2048."),
+};
+
+export type DeclaredAction = z.output<typeof action>;
+export type DeclaredHooks = z.output<typeof hooks>;

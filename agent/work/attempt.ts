@@ -1,0 +1,220 @@
+import ms from "ms";
+import { createActor, toPromise } from "xstate";
+import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
+import type { Assignment } from "../../schemas/task.ts";
+import type { Action, Repertoire } from "../config/actions-of-device.ts";
+import { type Bench, requireUsable, runHook } from "./bench.ts";
+import { examine, reportHealth } from "./health.ts";
+import { checkInputs } from "./inputs.ts";
+import type { Ticket } from "./journal.ts";
+import { Lease } from "./lease.ts";
+import { LogShipper } from "./log-shipper.ts";
+import { attemptMachine, type Steps } from "./machine.ts";
+import { type Job, perform, performerOf } from "./perform.ts";
+import type { Lender, Loan, Site } from "./site.ts";
+import { Transfers } from "./transfers.ts";
+import { hasCode } from "./uplink.ts";
+import { Failure, type Verdict, verdictOf } from "./verdict.ts";
+import { at, onAbort, unlessAborted } from "./waiting.ts";
+import type { Workspace } from "./workspace.ts";
+
+/** A result that the server takes sooner than this is not worth a flush to disk. */
+const SYNC_AFTER_MS = 50;
+const NEVER = new AbortController().signal;
+
+/** Joins a lease, a borrowed device and an action into one attempt. The machine decides the order of these steps. */
+class Attempt implements Steps {
+  readonly #site: Site;
+  readonly #lend: Lender;
+  readonly #ticket: Ticket;
+  readonly #assignment: Assignment | undefined;
+  readonly #workspace: Workspace;
+  readonly #lease: Lease;
+  readonly #shipper: LogShipper;
+  readonly #transfers: Transfers;
+  /** Stops everything up to the end of the action. Its reason is the attempt's failure. */
+  readonly #halt = new AbortController();
+  readonly #undo: (() => void)[] = [];
+  #acting = false;
+  #journalled: Promise<unknown> = Promise.resolve();
+  #loan: Loan | undefined;
+  #unwell: string | undefined;
+  /** Set by `prepare` or `resume`, before any step that needs them. */
+  #bench!: Bench;
+  #repertoire!: Repertoire;
+  #action!: Action;
+  #job!: Job;
+
+  constructor(site: Site, lend: Lender, workspace: Workspace, ticket: Ticket, assignment?: Assignment) {
+    this.#site = site;
+    this.#lend = lend;
+    this.#workspace = workspace;
+    this.#ticket = ticket;
+    this.#assignment = assignment;
+    this.#lease = new Lease(site.uplink, ticket);
+    this.#shipper = new LogShipper(workspace.spool, site.uplink, ticket, site.leaving);
+    this.#transfers = new Transfers(site, ticket.task_id, workspace);
+    workspace.spool.onGrowth = () => this.#shipper.nudge();
+  }
+
+  async run(): Promise<void> {
+    const { retryable } = this.#ticket;
+    const interrupt = (why: string) => (): void => this.#halt.abort(new Failure("interrupted", why));
+    const cutOff = interrupt("The host could not keep its lease, so it stopped the attempt.");
+    this.#undo.push(onAbort(this.#site.stopping, interrupt("The agent was stopped.")));
+    this.#lease.on("cancel", () => this.#cancel());
+    this.#lease.on("lost", () => (retryable || !this.#acting) && cutOff());
+    if (retryable) this.#lease.on("lapsing", cutOff);
+    const earlier = this.#assignment ? undefined : { ...this.#workspace.journal.entries };
+    if (earlier) this.#lease.keep();
+    try {
+      const { settled } = await toPromise(createActor(attemptMachine, { input: { steps: this, earlier } }).start());
+      if (settled) this.#site.discard(this.#workspace);
+      else this.#workspace.spool.close();
+    } finally {
+      this.#lease.letGo();
+      for (const undo of this.#undo) undo();
+    }
+  }
+
+  async takeUp(): Promise<boolean> {
+    const { journal } = this.#workspace;
+    const record = async (): Promise<void> => {
+      this.#workspace.create();
+      journal.record({ ticket: this.#ticket });
+      await journal.sync();
+    };
+    // The flush and the renewal overlap, and nothing runs until both are done.
+    this.#journalled = record().catch((error: unknown) => {
+      const advice = "Free some space there, or make it writable.";
+      this.#halt.abort(new Problem(`The host cannot write to its state folder (${messageOf(error)}). ${advice}`));
+    });
+    const answered = new Promise<void>((resolve) => this.#lease.once("renewed", resolve).once("lost", resolve));
+    this.#lease.keep();
+    await unlessAborted(answered, this.#site.stopping).catch(() => this.#halt.signal.throwIfAborted());
+    await this.#journalled;
+    if (this.#assignment?.timeout_ms) this.#undo.push(at(this.#deadline, () => this.#cancel()));
+    return !this.#lease.lost;
+  }
+
+  async prepare(): Promise<void> {
+    const { signal } = this.#halt;
+    const assignment = this.#assignment as Assignment;
+    const { unwell } = await this.#borrow(signal);
+    const action = this.#repertoire.actions.get(assignment.action);
+    if (!action) throw new Problem(`The host's config no longer has the action ${assignment.action} for this device.`);
+    const params = checkInputs(assignment, performerOf(action));
+    if (unwell && !action.recovery) throw new Problem(unwell);
+    const files = await this.#transfers.fetchInputs(assignment.files, signal);
+    if (!action.recovery) await requireUsable(this.#bench, signal);
+    signal.throwIfAborted();
+    this.#action = action;
+    this.#job = { params, files, signal, boundTo: this.#ticket.retryable ? this.#lease : undefined };
+    this.#workspace.journal.record({ began: true });
+  }
+
+  async resume(): Promise<void> {
+    await this.#borrow(this.#site.stopping);
+  }
+
+  /** A recovery action goes without: a hook that needs the board would keep it from ever being brought back. */
+  async before(): Promise<void> {
+    const { before } = this.#repertoire;
+    const { signal, boundTo } = this.#job;
+    if (before && !this.#action.recovery) await runHook(this.#bench, before, { signal, boundTo });
+  }
+
+  async act(): Promise<unknown> {
+    this.#lease.checkTime();
+    this.#halt.signal.throwIfAborted();
+    this.#acting = true;
+    return perform(this.#action, this.#bench, this.#job);
+  }
+
+  async after(verdict: Verdict): Promise<void> {
+    const { after, health } = this.#repertoire;
+    if (after || health) this.#workspace.journal.note({ verdict });
+    if (!after) return;
+    const bench = { ...this.#bench, env: { ...this.#bench.env, MUSTER_OUTCOME: verdict.outcome } };
+    await runHook(bench, after, { signal: NEVER }).catch((error: unknown) => {
+      if (verdict.outcome !== "succeeded") this.#workspace.spool.remark(messageOf(error));
+      throw error;
+    });
+  }
+
+  async checkHealth(): Promise<void> {
+    const { health } = this.#repertoire;
+    this.#unwell = health && (await examine(this.#bench, health, this.#site));
+    if (this.#unwell) this.#workspace.spool.remark(`The device is quarantined. ${this.#unwell}`);
+  }
+
+  async release(result: Verdict): Promise<void> {
+    const { journal } = this.#workspace;
+    journal.note({ result, unwell: this.#unwell });
+    const syncing = setTimeout(() => journal.sync().catch(() => {}), SYNC_AFTER_MS);
+    this.#undo.push(() => clearTimeout(syncing));
+    await this.#loan?.giveBack();
+  }
+
+  async deliver(verdict: Verdict): Promise<void> {
+    const { uplink, leaving, log } = this.#site;
+    const { task_id, lease_id, device_id, action } = this.#ticket;
+    const { began, unwell } = this.#workspace.journal.entries;
+    if (unwell) await reportHealth(this.#site, device_id, unwell);
+    const hurried = (): boolean => this.#halt.signal.aborted || this.#lease.lost;
+    const { files, failure } = began ? await this.#transfers.sendOutputs(leaving, hurried) : { files: [] };
+    const result = failure && verdict.outcome === "succeeded" ? verdictOf(failure) : verdict;
+    await this.#shipper.flush();
+    try {
+      await uplink.request("result", { task_id, lease_id, ...result, ...(files.length > 0 && { files }) }, leaving);
+    } catch (error) {
+      if (!(error instanceof MusterError)) throw error;
+      if (!hasCode(error, "lease_lost", "not_found"))
+        log.error(`The result of ${task_id} was refused. ${error.message}`);
+    }
+    const summary = `Task ${task_id} (${action}) on ${device_id}: ${result.cause ?? result.outcome}.`;
+    if (result.cause === "lab") log.warn(`${summary} ${result.message}`);
+    else log.info(summary);
+  }
+
+  get #deadline(): number {
+    return this.#lease.takenAt + (this.#assignment?.timeout_ms ?? Infinity);
+  }
+
+  /** The server sends a cancellation at the time limit too. */
+  #cancel(): void {
+    this.#halt.abort(
+      performance.now() >= this.#deadline
+        ? new Failure("timeout", `The task ran past its limit of ${ms(this.#assignment?.timeout_ms ?? 0)}.`)
+        : new Failure("cancelled", "The task was cancelled."),
+    );
+  }
+
+  async #borrow(signal: AbortSignal): Promise<Loan> {
+    const { pipes, configDir } = this.#site;
+    const { task_id, device_id, action, attempt } = this.#ticket;
+    this.#loan = await this.#lend(signal);
+    const { device, hold } = this.#loan;
+    const env = {
+      MUSTER_TASK_ID: task_id,
+      MUSTER_ATTEMPT: `${attempt}`,
+      MUSTER_ACTION: action,
+      MUSTER_DEVICE_ID: device_id,
+    };
+    this.#bench = { device, hold, workspace: this.#workspace, pipes, configDir, env };
+    this.#repertoire = device.repertoire;
+    return this.#loan;
+  }
+}
+
+/** Takes up an offer and sees it through. Resolves once the server has the result, or the agent is leaving. */
+export function runAttempt(site: Site, lend: Lender, assignment: Assignment): Promise<void> {
+  const { params: _params, files: _files, timeout_ms: _timeout, ...ticket } = assignment;
+  return new Attempt(site, lend, site.newWorkspace(), ticket, assignment).run();
+}
+
+/** Cleans up after an attempt that an earlier agent left, and reports it. Its action never runs again. */
+export function finishAttempt(site: Site, lend: Lender, workspace: Workspace, ticket: Ticket): Promise<void> {
+  workspace.spool.load();
+  return new Attempt(site, lend, workspace, ticket).run();
+}

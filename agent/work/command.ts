@@ -1,0 +1,53 @@
+import { resolve } from "node:path";
+import { variableSuffix } from "../config/actions.ts";
+import { fillIn, isFact, placeholdersIn } from "../config/actions-template.ts";
+import type { Facts } from "./facts.ts";
+import type { Params, Signature } from "./inputs.ts";
+
+/** All that a program gets of the agent's own environment, which may hold a join token. */
+const INHERITED = ["PATH", "HOME", "USER", "LANG", "TZ"];
+
+/** A command as the config gives it. */
+export interface Template extends Pick<Signature, "params"> {
+  run?: string[] | undefined;
+  env?: Record<string, string> | null | undefined;
+}
+
+export interface Values {
+  facts: Facts;
+  params?: Params;
+  /** The path of each input. */
+  files?: Map<string, string>;
+  outDir: string;
+  configDir: string;
+}
+
+export function factsNeededBy({ run = [], env }: Template): string[] {
+  return [...run, ...Object.values(env ?? {})].flatMap(placeholdersIn).filter(isFact);
+}
+
+/** The arguments and environment of a program. Each value stays inside the one argument that names it. */
+export function buildCommand(template: Template, values: Values): { argv: string[]; env: Record<string, string> } {
+  const { facts, params = [], files = [], outDir, configDir } = values;
+  const known = new Map([...facts, ["out", outDir], ["config_dir", configDir]]);
+  // Python holds back its output when that is a pipe, and most tools of a lab are Python.
+  const env: Record<string, string> = { PYTHONUNBUFFERED: "1", MUSTER_OUT_DIR: outDir };
+  for (const name of INHERITED) if (process.env[name] !== undefined) env[name] = process.env[name];
+  for (const [name, value] of facts) env[`MUSTER_DEVICE_${variableSuffix(name)}`] = value;
+  for (const [name, path] of files) {
+    known.set(`files.${name}`, path);
+    env[`MUSTER_FILE_${variableSuffix(name)}`] = path;
+  }
+  for (const [name, value] of params) {
+    const arg = template.params?.[name]?.arg;
+    if (arg === undefined || value) known.set(`params.${name}`, arg ?? String(value));
+    env[`MUSTER_PARAM_${variableSuffix(name)}`] = String(value);
+  }
+
+  const complete = (text: string): boolean => placeholdersIn(text).every((name) => known.has(name));
+  const fill = (text: string): string => fillIn(text, (name) => known.get(name) as string);
+  for (const [name, text] of Object.entries(template.env ?? {})) if (complete(text)) env[name] = fill(text);
+  const argv = (template.run ?? []).filter(complete).map(fill);
+  if (argv[0]?.includes("/")) argv[0] = resolve(configDir, argv[0]);
+  return { argv, env };
+}

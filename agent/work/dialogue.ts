@@ -1,0 +1,87 @@
+import type { Duplex } from "node:stream";
+import { StringDecoder } from "node:string_decoder";
+import { createContext, Script } from "node:vm";
+import { Problem } from "../../schemas/errors.ts";
+import { Failure } from "./verdict.ts";
+import { unlessAborted } from "./waiting.ts";
+
+/** A match must lie within this many characters of the latest output. */
+const WINDOW = 8192;
+/** A pattern comes with the task, and some take for ever. One match may hold the agent up for this long. */
+const MATCH_MS = 200;
+/** And all of them together for this long, and a quarter of the time that passes. */
+const MATCHING_MS = 1000;
+
+let matcher: { script: Script; context: object } | undefined;
+
+function boundedMatch(pattern: RegExp, text: string): RegExpExecArray | null {
+  matcher ??= { script: new Script("pattern.exec(text)"), context: createContext() };
+  return matcher.script.runInContext(Object.assign(matcher.context, { pattern, text }), { timeout: MATCH_MS });
+}
+
+export class PortClosed extends Problem {
+  override name = "PortClosed";
+}
+
+/** Sends to an open port, and waits for what it says. */
+export class Dialogue {
+  readonly #port: Duplex;
+  readonly #closed: Promise<unknown>;
+  readonly #openedAt = performance.now();
+  #unread = "";
+  #matchingMs = 0;
+  #wake = (): void => {};
+
+  constructor(port: Duplex, onOutput: (data: Buffer) => void) {
+    const decoder = new StringDecoder();
+    this.#port = port;
+    this.#closed = new Promise((resolve) => port.once("close", resolve));
+    port.on("error", () => {}).on("close", () => this.#wake());
+    port.on("data", (data: Buffer) => {
+      onOutput(data);
+      this.#unread += decoder.write(data);
+      this.#wake();
+    });
+  }
+
+  /** Resolves once the bytes have left the port, since closing it would discard them. */
+  async send(text: string, signal: AbortSignal): Promise<void> {
+    const port: Duplex & { drain?(done: () => void): void } = this.#port;
+    const sent = new Promise<Error | null | undefined>((resolve) =>
+      port.write(text, (error) => (error || !port.drain ? resolve(error) : port.drain(() => resolve(null)))),
+    );
+    const failure = await unlessAborted(Promise.race([sent, this.#closed.then(() => true)]), signal);
+    if (failure) throw new PortClosed("The serial port went away before all was sent. Check the device's cable.");
+  }
+
+  /** Reads on from the end of the last match. */
+  async expect(pattern: RegExp, signal: AbortSignal): Promise<RegExpExecArray> {
+    for (;;) {
+      const match = this.#match(pattern);
+      this.#unread = match ? this.#unread.slice(match.index + match[0].length) : this.#unread.slice(-WINDOW);
+      if (match) return match;
+      if (this.#port.destroyed) throw new PortClosed("The serial port went away. Check the device's cable.");
+      const more = new Promise<void>((resolve) => {
+        this.#wake = resolve;
+      });
+      await unlessAborted(more, signal);
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#port.destroy();
+    await this.#closed;
+  }
+
+  #match(pattern: RegExp): RegExpExecArray | null {
+    const start = performance.now();
+    try {
+      if (this.#matchingMs > MATCHING_MS + (start - this.#openedAt) / 4) throw new Error("over budget");
+      return boundedMatch(pattern, this.#unread);
+    } catch {
+      throw new Failure("action", "The pattern takes too long to match. Simplify it: start it with no .* or .+", 1);
+    } finally {
+      this.#matchingMs += performance.now() - start;
+    }
+  }
+}

@@ -1,0 +1,25 @@
+import { messageOf } from "../../schemas/errors.ts";
+import type { Hook } from "../config/actions-of-device.ts";
+import { printableText } from "../devices/usb-device.ts";
+import { type Bench, runHook } from "./bench.ts";
+import type { Site } from "./site.ts";
+
+const MESSAGE_LENGTH = 512;
+
+/** Resolves with why the device is unwell, if it is. Rejects if the agent stops first. */
+export async function examine(bench: Bench, hook: Hook, { stopping: signal }: Site): Promise<string | undefined> {
+  try {
+    await runHook(bench, hook, { signal });
+    return undefined;
+  } catch (error) {
+    signal.throwIfAborted();
+    return printableText(messageOf(error), MESSAGE_LENGTH);
+  }
+}
+
+/** Waits out any outage. It never rejects: the next check reports again. */
+export async function reportHealth(site: Site, deviceId: string, fault: string | undefined): Promise<void> {
+  await site.uplink
+    .request("devices/health", { device_id: deviceId, healthy: !fault, message: fault }, site.leaving)
+    .catch((error: unknown) => site.log.debug(`The health of ${deviceId} was not reported. ${messageOf(error)}`));
+}

@@ -1,0 +1,102 @@
+import { randomBytes } from "node:crypto";
+import { setMaxListeners } from "node:events";
+import { closeSync, realpathSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
+import type { Logger } from "pino";
+import { messageOf } from "../../schemas/errors.ts";
+import type { Link } from "../connection/dialer.ts";
+import type { Devices } from "../devices/index.ts";
+import type { IdentityStore } from "../identity/store.ts";
+import { InputCache } from "./input-cache.ts";
+import { endLeftovers } from "./leftovers.ts";
+import { PipeSupply } from "./pipes.ts";
+import type { Site } from "./site.ts";
+import { Station, type Unfinished } from "./station.ts";
+import { Uplink } from "./uplink.ts";
+import { within } from "./waiting.ts";
+import { Workspace } from "./workspace.ts";
+
+const DEFAULT_CACHE_MIB = 2048;
+/** How long a stopping agent tries to report. It allows for an action that has to be killed. */
+const FAREWELL_MS = 5000;
+
+export interface WorkOptions {
+  store: IdentityStore;
+  devices: Devices;
+  configFile: string | undefined;
+  log: Logger;
+}
+
+export interface Work {
+  /** Called for each heartbeat that the server accepts, once it has this host's devices. */
+  synced(link: Link): void;
+  /** Ends every action and cleans up after it. A result that cannot be delivered soon stays on disk. */
+  stop(): Promise<void>;
+}
+
+/** Ends whatever an earlier agent left running, then serves tasks on every device that has actions. */
+export async function startWork({ store, devices, configFile, log }: WorkOptions): Promise<Work> {
+  const stateDir = realpathSync(store.stateDir);
+  const attemptsDir = join(stateDir, "attempts");
+  const [stopping, leaving] = [new AbortController(), new AbortController()];
+  setMaxListeners(0, stopping.signal, leaving.signal);
+  const removals = new Set<Promise<unknown>>();
+  const site: Site = {
+    uplink: new Uplink(),
+    store,
+    cache: new InputCache(join(stateDir, "cache"), () => (devices.config().cache_mib ?? DEFAULT_CACHE_MIB) * 2 ** 20),
+    log,
+    pipes: new PipeSupply(attemptsDir),
+    configDir: configFile ? dirname(resolve(configFile)) : stateDir,
+    stopping: stopping.signal,
+    leaving: leaving.signal,
+    newWorkspace: () => new Workspace(join(attemptsDir, randomBytes(8).toString("hex"))),
+    discard(workspace) {
+      const removal = workspace
+        .remove()
+        .catch((error: unknown) => log.warn(`A working folder could not be removed. ${messageOf(error)}`))
+        .finally(() => removals.delete(removal));
+      removals.add(removal);
+    },
+  };
+
+  const unfinished: Unfinished[] = [];
+  for (const workspace of await endLeftovers(attemptsDir, log)) {
+    const { ticket } = workspace.journal.entries;
+    if (ticket) unfinished.push({ workspace, ticket });
+    else site.discard(workspace);
+  }
+
+  const stations = new Map<string, Station>();
+  function stationOf(deviceId: string): Station {
+    const own = (): Unfinished[] => unfinished.filter(({ ticket }) => ticket.device_id === deviceId);
+    const station = stations.get(deviceId) ?? new Station(site, deviceId, () => devices.get(deviceId), own());
+    stations.set(deviceId, station);
+    return station;
+  }
+  // A board that appears is checked before the server hears of it, and so before it is offered work.
+  const stopListening = devices.onChange(() => {
+    for (const [deviceId, device] of devices.byId()) stations.get(deviceId)?.notice(device);
+  });
+
+  return {
+    synced(link) {
+      site.uplink.attach(link);
+      for (const { ticket } of unfinished) stationOf(ticket.device_id).open(undefined);
+      unfinished.length = 0;
+      for (const [deviceId, device] of devices.byId()) {
+        if (device.repertoire.actions.size > 0 || device.repertoire.health) stationOf(deviceId).open(device);
+      }
+    },
+    async stop() {
+      stopListening();
+      stopping.abort();
+      const closed = Promise.all([...stations.values()].map((station) => station.closed()));
+      if (site.uplink.online) await within(FAREWELL_MS, closed);
+      leaving.abort();
+      await closed;
+      await Promise.all(removals);
+      for (const descriptor of site.pipes.drain()) closeSync(descriptor);
+    },
+  };
+}

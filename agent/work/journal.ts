@@ -1,0 +1,95 @@
+import { appendFileSync, readFileSync } from "node:fs";
+import { open } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { Problem } from "../../schemas/errors.ts";
+import type { Assignment } from "../../schemas/task.ts";
+import type { LeaseTerms } from "./lease.ts";
+import type { GroupRecord } from "./process-group.ts";
+import type { Verdict } from "./verdict.ts";
+
+const FORMAT = 1;
+
+/** An assignment without the task's parameters and files. */
+export type Ticket = LeaseTerms & Pick<Assignment, "device_id" | "action" | "attempt">;
+
+/** All that is known of an attempt. A health check of an idle device has only a group. */
+export interface Entries {
+  ticket?: Ticket;
+  /** The device has been touched, so `after` is owed. */
+  began?: true;
+  /** Of the program that was started last. */
+  group?: GroupRecord;
+  /** How the action ended. */
+  verdict?: Verdict;
+  /** How the attempt ended, its cleanup included. */
+  result?: Verdict;
+  /** Why the health check failed. */
+  unwell?: string | undefined;
+}
+
+async function flush(path: string): Promise<void> {
+  const file = await open(path, "r");
+  try {
+    await file.sync();
+  } finally {
+    await file.close();
+  }
+}
+
+/** What a later agent needs to finish an attempt: lines of JSON, of which the later outrank the earlier. */
+export class Journal {
+  readonly entries: Entries = {};
+  readonly path: string;
+
+  constructor(folder: string) {
+    this.path = join(folder, "journal.jsonl");
+  }
+
+  /** Takes in what is on disk. A line that a crash cut short is passed over. */
+  load(): this {
+    let text = "";
+    try {
+      text = readFileSync(this.path, "utf8");
+    } catch (error) {
+      if (!/^ENO(ENT|TDIR)$/.test((error as NodeJS.ErrnoException).code ?? "")) throw error;
+    }
+    for (const line of text.split("\n")) {
+      const { format, ...entries } = parseLine(line);
+      if (format > FORMAT) {
+        throw new Problem(`${this.path} was written by a newer Muster. Upgrade the agent, or remove that folder.`);
+      }
+      Object.assign(this.entries, entries);
+    }
+    return this;
+  }
+
+  /** Once this returns, the entries survive a kill. It throws if the disk refuses them. */
+  record(entries: Entries): void {
+    Object.assign(this.entries, entries);
+    // Each line starts with its break, so that it never joins a torn one.
+    appendFileSync(this.path, `\n${JSON.stringify({ format: FORMAT, ...entries })}`, { mode: 0o600 });
+  }
+
+  /** For what has already happened, and stays true if the disk is full. */
+  note(entries: Entries): void {
+    try {
+      this.record(entries);
+    } catch {
+      // This agent carries on from memory, and a later one reports the attempt as interrupted.
+    }
+  }
+
+  /** Makes what is recorded survive a power cut too. */
+  async sync(): Promise<void> {
+    const folders = process.platform === "win32" ? [] : [dirname(this.path), dirname(dirname(this.path))];
+    await Promise.all([this.path, ...folders].map(flush));
+  }
+}
+
+function parseLine(line: string): Entries & { format: number } {
+  try {
+    return { format: FORMAT, ...JSON.parse(line) };
+  } catch {
+    return { format: FORMAT };
+  }
+}

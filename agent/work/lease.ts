@@ -1,0 +1,117 @@
+import { EventEmitter } from "node:events";
+import type { HostEvent } from "../../schemas/operations/host.ts";
+import type { Assignment } from "../../schemas/task.ts";
+import type { Uplink } from "./uplink.ts";
+import { at } from "./waiting.ts";
+
+/** Work that must not outlive its lease is told to stop this long before the end, or a quarter of a short lease. */
+const STOPPING_MARGIN_MS = 4000;
+const LEAST_PATIENCE_MS = 2000;
+
+export type LeaseTerms = Pick<Assignment, "task_id" | "lease_id" | "lease_ms" | "retryable">;
+
+interface LeaseEvents {
+  renewed: [];
+  cancel: [];
+  /** The server has ended the lease. */
+  lost: [];
+  /** No renewal has come through in time, and the lease may be about to end. */
+  lapsing: [];
+}
+
+/** Keeps one lease, through outages, until it is lost or let go. It knows nothing of what runs under it. */
+export class Lease extends EventEmitter<LeaseEvents> {
+  readonly terms: LeaseTerms;
+  lost = false;
+  /** When the first renewal that came through was sent. All times are on the monotonic clock. */
+  takenAt = Infinity;
+  #endsAt = Infinity;
+  #marginMs = 0;
+  #cancelAlarm = (): void => {};
+  #renewNow = (): void => {};
+  readonly #uplink: Uplink;
+  readonly #ended = new AbortController();
+
+  constructor(uplink: Uplink, terms: LeaseTerms) {
+    super();
+    this.#uplink = uplink;
+    this.terms = terms;
+  }
+
+  /** The time by which a program must be dead, if its task could be retried elsewhere. */
+  get killAt(): number {
+    return this.#endsAt - this.#marginMs / 2;
+  }
+
+  /** Renews at once, and from then on. */
+  keep(): void {
+    this.#uplink.on("event", this.#onEvent).on("linked", this.#onLinked);
+    this.#renewals().catch(() => {
+      if (this.#ended.signal.aborted) return;
+      this.lost = true;
+      this.emit("lost");
+    });
+  }
+
+  /** Emits `lapsing` if it is due. A process that was frozen may learn of other things before its timers fire. */
+  checkTime(): void {
+    if (this.#lapsing) this.emit("lapsing");
+  }
+
+  letGo(): void {
+    this.#uplink.off("event", this.#onEvent).off("linked", this.#onLinked);
+    this.#ended.abort();
+    this.#cancelAlarm();
+    this.#renewNow();
+  }
+
+  get #lapsing(): boolean {
+    return performance.now() >= this.#endsAt - this.#marginMs;
+  }
+
+  readonly #onEvent = (event: HostEvent): void => {
+    if (event?.type === "cancel" && event.lease_id === this.terms.lease_id) this.emit("cancel");
+  };
+
+  /** A cancellation may have been missed while the link was down. */
+  readonly #onLinked = (): void => this.#renewNow();
+
+  async #renewals(): Promise<void> {
+    const { task_id, lease_id, lease_ms: offeredMs } = this.terms;
+    const { signal } = this.#ended;
+    while (!signal.aborted) {
+      let sentAt = 0;
+      const { lease_ms, cancel } = await this.#uplink.persist(
+        ({ connection }) => {
+          sentAt = performance.now();
+          return connection.request("renew", { task_id, lease_id }, Math.max(offeredMs / 3, LEAST_PATIENCE_MS));
+        },
+        { signal, longestPauseMs: offeredMs / 10 },
+      );
+      if (signal.aborted) return;
+      this.checkTime();
+      if (cancel) this.emit("cancel");
+      this.#extend(sentAt, lease_ms);
+      await new Promise<void>((resolve) => {
+        const cancelTimer = at(sentAt + lease_ms / 3, resolve);
+        this.#renewNow = () => {
+          cancelTimer();
+          resolve();
+        };
+        if (signal.aborted) this.#renewNow();
+      });
+    }
+  }
+
+  #extend(sentAt: number, leaseMs: number): void {
+    const marginMs = Math.min(STOPPING_MARGIN_MS, leaseMs / 4);
+    this.takenAt = Math.min(this.takenAt, sentAt);
+    // A reply that was this long on its way promises nothing. The next renewal follows at once.
+    if (this.terms.retryable && performance.now() >= sentAt + leaseMs - marginMs) return;
+    this.#endsAt = sentAt + leaseMs;
+    this.#marginMs = marginMs;
+    this.#cancelAlarm();
+    this.#cancelAlarm = at(this.#endsAt - marginMs, () => this.emit("lapsing"));
+    this.emit("renewed");
+  }
+}

@@ -1,0 +1,98 @@
+import { limits } from "../../schemas/limits.ts";
+import type { LogPart } from "../../schemas/task.ts";
+import type { Link } from "../connection/dialer.ts";
+import type { LeaseTerms } from "./lease.ts";
+import { FRAME_BYTES, type Frame, type Place, type Spool, type Stream } from "./spool.ts";
+import type { Uplink } from "./uplink.ts";
+
+const SMALLEST_BATCH = 2 * FRAME_BYTES;
+const LARGEST_BATCH = 384 * 1024;
+/** Renewals and heartbeats queue behind a batch, so batches are sized to take about this long on the link. */
+const BATCH_MS = 150;
+const START: Place = { position: 0, offset: 0 };
+
+function partsOf(frames: Frame[]): LogPart[] {
+  const runs: { stream: Stream; chunks: Buffer[] }[] = [];
+  for (const { stream, data } of frames) {
+    const last = runs.at(-1);
+    if (last?.stream === stream) last.chunks.push(data);
+    else if (runs.length < limits.logPartsPerRequest) runs.push({ stream, chunks: [data] });
+    else break;
+  }
+  return runs.map(({ stream, chunks }) => ({ stream, data: Buffer.concat(chunks).toString("base64") }));
+}
+
+/** Sends a spool to the server as it grows, one request at a time. */
+export class LogShipper {
+  readonly #spool: Spool;
+  readonly #uplink: Uplink;
+  readonly #terms: LeaseTerms;
+  readonly #signal: AbortSignal;
+  /** The frame that holds the first byte that the server lacks. */
+  #place = START;
+  #stored = 0;
+  #batchBytes = 4 * SMALLEST_BATCH;
+  #quickestMs = Infinity;
+  #over = false;
+  #sending: Promise<void> | undefined;
+
+  constructor(spool: Spool, uplink: Uplink, terms: LeaseTerms, signal: AbortSignal) {
+    this.#spool = spool;
+    this.#uplink = uplink;
+    this.#terms = terms;
+    this.#signal = signal;
+  }
+
+  /** Resolves once the server has all that is spooled, or will take no more. It never rejects. */
+  async flush(): Promise<void> {
+    while (!this.#over && this.#stored < this.#spool.length) {
+      this.#sending ??= this.#sendBatch();
+      await this.#sending;
+    }
+  }
+
+  /** Like `flush`, for a caller that does not wait. */
+  nudge(): void {
+    if (!this.#sending) void this.flush();
+  }
+
+  async #sendBatch(): Promise<void> {
+    try {
+      const { offset, capped } = await this.#uplink.persist((link) => this.#send(link), { signal: this.#signal });
+      this.#over = capped;
+      this.#seek(offset);
+    } catch {
+      this.#over = true;
+    } finally {
+      this.#sending = undefined;
+    }
+  }
+
+  async #send({ connection }: Link): Promise<{ offset: number; capped: boolean }> {
+    const { task_id, lease_id } = this.#terms;
+    const size = this.#batchBytes;
+    const frames = this.#spool.read(this.#place, size);
+    const bytes = (frames.at(-1)?.next.position ?? 0) - this.#place.position;
+    if (frames.length === 0) throw new Error("The spool has been damaged.");
+    const sentAt = performance.now();
+    this.#batchBytes = SMALLEST_BATCH;
+    const parts = partsOf(frames);
+    const reply = await connection.request("log", { task_id, lease_id, offset: this.#place.offset, parts });
+    // Only what exceeds the quickest round trip is time on the wire.
+    const tookMs = performance.now() - sentAt;
+    this.#quickestMs = Math.min(this.#quickestMs, tookMs);
+    const factor = tookMs - this.#quickestMs > BATCH_MS || tookMs > 10 * BATCH_MS ? 0.5 : bytes > size / 2 ? 2 : 1;
+    this.#batchBytes = Math.max(SMALLEST_BATCH, Math.min(LARGEST_BATCH, Math.round(size * factor)));
+    return reply;
+  }
+
+  #seek(offset: number): void {
+    this.#stored = offset;
+    if (offset < this.#place.offset) this.#place = START;
+    while (this.#place.offset < offset) {
+      const passed = this.#spool.read(this.#place, LARGEST_BATCH).findLast(({ next }) => next.offset <= offset);
+      if (!passed) return;
+      this.#place = passed.next;
+    }
+  }
+}

@@ -1,0 +1,32 @@
+import type { Logger } from "pino";
+import type { Device } from "../devices/device.ts";
+import type { Hold } from "../devices/hold.ts";
+import type { PipeSupply } from "./pipes.ts";
+import type { TransferParts } from "./transfers.ts";
+import type { Workspace } from "./workspace.ts";
+
+/** What all the work on a host shares. */
+export interface Site extends TransferParts {
+  log: Logger;
+  pipes: PipeSupply;
+  configDir: string;
+  /** Aborts when the agent is told to stop: actions are ended, and cleanup and reports go on. */
+  stopping: AbortSignal;
+  /** Aborts a little later: what the server does not have by then stays on disk. */
+  leaving: AbortSignal;
+  /** A folder's worth of paths. Nothing is on disk until it is created. */
+  newWorkspace(): Workspace;
+  discard(workspace: Workspace): void;
+}
+
+/** The use of a device for a while. */
+export interface Loan {
+  device: Device;
+  hold: Hold;
+  /** Why the device failed a health check that ended while the borrower waited. */
+  unwell?: string | undefined;
+  giveBack(): Promise<void>;
+}
+
+/** Where an attempt gets its device from. */
+export type Lender = (signal: AbortSignal) => Promise<Loan>;

@@ -1,0 +1,30 @@
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import type { RequestOf } from "../../schemas/operations/index.ts";
+import { printableText } from "../devices/usb-device.ts";
+
+const MESSAGE_LENGTH = 1024;
+
+/** How an attempt ended, as `result` takes it. */
+export type Verdict = Omit<RequestOf<"host", "result">, "task_id" | "lease_id">;
+type Cause = NonNullable<Verdict["cause"]> | "cancelled";
+
+/** Ends an attempt for a known cause. Any other error is the lab's fault. */
+export class Failure extends Problem {
+  override name = "Failure";
+  override readonly cause: Cause;
+  readonly exitCode: number | undefined;
+
+  constructor(cause: Cause, message: string, exitCode?: number) {
+    super(message);
+    this.cause = cause;
+    this.exitCode = exitCode;
+  }
+}
+
+export function verdictOf(error: unknown): Verdict {
+  const { cause, exitCode } = error instanceof Failure ? error : { cause: "lab" as const, exitCode: undefined };
+  const message = printableText(messageOf(error), MESSAGE_LENGTH) || undefined;
+  return cause === "cancelled"
+    ? { outcome: "cancelled", message }
+    : { outcome: "failed", cause, message, exit_code: exitCode };
+}
