@@ -1,0 +1,19 @@
+# Android devices. Start the adb server apart from the agent (adb start-server), so that it belongs to no task.
+actions:
+  - name: install
+    on: kind=adb
+    run: [adb, -s, "{serial}", install, -r, "{params.grant}", "{files.apk}"]
+    files: { apk: {} }
+    params:
+      grant: { type: flag, arg: -g } # grant all runtime permissions
+    timeout: 5m
+  - name: reboot
+    on: kind=adb
+    run: [adb, -s, "{serial}", reboot]
+    timeout: 1m
+    recovery: true
+
+hooks:
+  - on: kind=adb
+    health: [adb, -s, "{serial}", wait-for-device]
+    timeout: 2m
