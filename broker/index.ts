@@ -1,8 +1,10 @@
+import type { Socket } from "node:net";
+import type { Duplex } from "node:stream";
 import { createServer, type SecureContextOptions } from "node:tls";
 import type { Client } from "aedes";
 import type { Gateway } from "../schemas/gateway.ts";
 import { limits } from "../schemas/limits.ts";
-import { listen } from "../system/listen.ts";
+import { addressOf, listen } from "../system/listen.ts";
 import { createAuthorizingAedes } from "./authorizer.ts";
 import { Link } from "./link.ts";
 import { Strangers, socketKey } from "./strangers.ts";
@@ -21,6 +23,8 @@ export interface BrokerOptions {
 
 export interface Broker {
   port: number;
+  /** Serves MQTT on a stream that came by another way, such as a WebSocket. `socket` is the connection beneath it. */
+  accept(stream: Duplex, socket: Socket): void;
   /** Applies to new connections. */
   useCertificate(tls: SecureContextOptions): void;
   close(): Promise<void>;
@@ -42,15 +46,21 @@ export async function startBroker({ host, port, tls, gateway, onError }: BrokerO
   });
   server.on("connection", (socket) => strangers.add(socket));
   server.on("tlsClientError", (_error, socket) => socket.destroy());
-  server.on("secureConnection", (socket) => {
+  server.on("secureConnection", (socket) => serve(socket, socket));
+
+  function serve(stream: Duplex, socket: Socket): void {
     const key = socketKey(socket);
-    const address = (socket.remoteAddress ?? "unknown").replace(/^::ffff:/, "");
-    const client = aedes.handle(socket);
-    const link = new Link(socket, address, () => strangers.forget(key));
+    const client = aedes.handle(stream);
+    const link = new Link(stream, addressOf(socket), () => strangers.forget(key));
     links.set(client, link);
     open.add(link);
-    socket.on("close", () => open.delete(link));
-  });
+    stream.on("close", () => open.delete(link));
+  }
+
+  function accept(stream: Duplex, socket: Socket): void {
+    strangers.add(socket.setKeepAlive(true, TCP_KEEPALIVE_MS));
+    serve(stream, socket);
+  }
 
   async function close(): Promise<void> {
     server.close();
@@ -62,7 +72,7 @@ export async function startBroker({ host, port, tls, gateway, onError }: BrokerO
   try {
     const boundPort = await listen(server, host, port, "--port");
     server.on("error", onError);
-    return { port: boundPort, useCertificate: (next) => server.setSecureContext(next), close };
+    return { port: boundPort, accept, useCertificate: (next) => server.setSecureContext(next), close };
   } catch (error) {
     await close();
     throw error;

@@ -20,6 +20,8 @@ export interface DataFolder {
   serverId: string;
   authority: Authority;
   admin: KeyCredential;
+  /** The credential in admin.json as it is now, if that can be read. */
+  localAdmin(): Promise<KeyCredential | undefined>;
   /** Writes the first admin's profile, once the addresses are known. Its key lasts across restarts. */
   saveAdminProfile(urls: string[]): Promise<void>;
 }
@@ -75,13 +77,14 @@ export async function openDataFolder(folder: string): Promise<DataFolder> {
   const server = await load(serverPath, (text) => serverFile.parse(JSON.parse(text)), RESTORE);
   await save(certificatePath, authority.certificate, 0o644);
 
-  const { key_id, secret } = existsSync(adminPath)
-    ? await load(adminPath, (text) => profile.parse(JSON.parse(text)), "Delete it, and a new admin key is made.")
-    : newKeyCredential();
+  const readAdmin = (): Promise<Profile> =>
+    load(adminPath, (text) => profile.parse(JSON.parse(text)), "Delete it, and a new admin key is made.");
+  const { key_id, secret } = existsSync(adminPath) ? await readAdmin() : newKeyCredential();
   return {
     serverId: server.server_id,
     authority,
     admin: { key_id, secret },
+    localAdmin: () => readAdmin().catch(() => undefined),
     saveAdminProfile: (urls) =>
       save(adminPath, asJson({ urls, ca: authority.certificate, key_id, secret } satisfies Profile)),
   };

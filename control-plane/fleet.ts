@@ -1,19 +1,23 @@
 import type { Peer } from "../schemas/gateway.ts";
 import type { Page } from "../schemas/operations/paging.ts";
 import { FLEET_ROOT, FLEET_SYNCED, type FleetKind, fleetCoverage, fleetTopic } from "../schemas/topics.ts";
+import { inView, type Operator, sees } from "./access/operator.ts";
 import type { Explain } from "./requests/failures.ts";
 import type { Entity, EntityStore } from "./storage/entity-store.ts";
 
 const SNAPSHOT_PAGE = 500;
 
+type Published = Entity & { tags: string[] };
+
 interface Source {
   kind: FleetKind;
-  page(ids: string[] | undefined, cursor: string | null): Promise<Page<Entity>>;
-  view(doc: Entity): unknown;
+  page(ids: string[] | undefined, cursor: string | null, operator: Operator): Promise<Page<Published>>;
+  view(doc: Published): unknown;
 }
 
 interface Follower {
   peer: Peer;
+  operator: Operator;
   /** The last revision sent of each entity. A snapshot's row can be older than a change that overtook it. */
   revisions: Map<string, number>;
   /** Filters whose snapshot has yet to be sent. */
@@ -32,7 +36,7 @@ export class Fleet {
   }
 
   /** `finished` is for entities that leave the fleet: their last change is published, and a snapshot holds them only by id. */
-  publish<Doc extends Entity>(
+  publish<Doc extends Published>(
     kind: FleetKind,
     store: EntityStore<Doc>,
     view: (doc: Doc) => unknown,
@@ -41,11 +45,10 @@ export class Fleet {
     this.#sources.push({
       kind,
       view,
-      page: (ids, cursor) =>
-        store.page(ids ? [{ _id: { $in: ids } } as object] : [finished?.unless ?? {}], {
-          limit: SNAPSHOT_PAGE,
-          cursor,
-        }),
+      page(ids, cursor, operator) {
+        const wanted: object = ids ? { _id: { $in: ids } } : (finished?.unless ?? {});
+        return store.page([wanted, ...(inView(operator) as object[])], { limit: SNAPSHOT_PAGE, cursor });
+      },
     });
     store.onChange((doc) => {
       let payload: string | undefined;
@@ -60,10 +63,16 @@ export class Fleet {
     });
   }
 
-  subscribe(peer: Peer, filters: string[]): void {
+  subscribe(peer: Peer, operator: Operator, filters: string[]): void {
     const wanted = filters.filter((filter) => filter.startsWith(FLEET_ROOT));
     if (wanted.length === 0) return;
-    const follower = this.#followers.get(peer) ?? { peer, revisions: new Map(), unsent: new Set(), sending: false };
+    const follower = this.#followers.get(peer) ?? {
+      peer,
+      operator,
+      revisions: new Map(),
+      unsent: new Set(),
+      sending: false,
+    };
     this.#followers.set(peer, follower);
     for (const filter of wanted) follower.unsent.add(filter);
     if (!follower.sending) void this.#catchUp(follower);
@@ -73,9 +82,9 @@ export class Fleet {
     this.#followers.delete(peer);
   }
 
-  #send({ peer, revisions }: Follower, kind: FleetKind, doc: Entity, serialise: () => string): void {
+  #send({ peer, operator, revisions }: Follower, kind: FleetKind, doc: Published, serialise: () => string): void {
     const topic = fleetTopic(kind, doc._id);
-    if (!peer.wants(topic) || doc.revision < (revisions.get(doc._id) ?? 0)) return;
+    if (!peer.wants(topic) || !sees(operator, doc) || doc.revision < (revisions.get(doc._id) ?? 0)) return;
     revisions.set(doc._id, doc.revision);
     peer.send(topic, serialise());
   }
@@ -102,7 +111,7 @@ export class Fleet {
     const ids = coverage.every(({ id }) => id !== undefined) ? coverage.map(({ id }) => id as string) : undefined;
     let cursor: string | null = null;
     do {
-      const page: Page<Entity> = await source.page(ids, cursor);
+      const page: Page<Published> = await source.page(ids, cursor, follower.operator);
       for (const doc of page.items) {
         this.#send(follower, source.kind, doc, () => JSON.stringify(source.view(doc)));
         await follower.peer.drained();

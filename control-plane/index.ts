@@ -1,17 +1,19 @@
 import type { Logger } from "pino";
-import { ConnectionRefused } from "../schemas/errors.ts";
-import type { Gateway, Peer, Session } from "../schemas/gateway.ts";
-import type { Credential } from "../schemas/http.ts";
+import type { Gateway } from "../schemas/gateway.ts";
 import { formatJoinString } from "../schemas/join-string.ts";
-import { limits } from "../schemas/limits.ts";
 import { isFinal } from "../schemas/task.ts";
-import type { Principal } from "../schemas/topics.ts";
-import { type KeyCredential, Keys, type Operator } from "./access/keys.ts";
+import { Audit } from "./access/audit.ts";
+import { guardedRoutes } from "./access/guard.ts";
+import { keyOperations } from "./access/key-operations.ts";
+import { Keys } from "./access/keys.ts";
+import { OpenConnections } from "./access/open-connections.ts";
 import { tokenOperations } from "./access/token-operations.ts";
 import { type ConfiguredTokens, Tokens } from "./access/tokens.ts";
+import type { DataFolder } from "./data-folder.ts";
 import { LabelInheritance } from "./devices/inheritance.ts";
 import { operatorDeviceOperations } from "./devices/operations.ts";
 import { type DeviceRecord, deviceIndexes, deviceView } from "./devices/record.ts";
+import { admitOverHttp, type Entrances, mqttGateway } from "./entrances.ts";
 import { fileRoutes } from "./files/routes.ts";
 import { Fleet } from "./fleet.ts";
 import type { HostActor } from "./hosts/actor.ts";
@@ -21,9 +23,10 @@ import { hostOperations } from "./hosts/host-operations.ts";
 import { joinSessions } from "./hosts/join-session.ts";
 import { operatorHostOperations } from "./hosts/operations.ts";
 import { type HostRecord, hostIndexes, hostView } from "./hosts/record.ts";
-import { type HttpApp, type HttpCaller, httpApp } from "./http/app.ts";
+import { type HttpApp, httpApp } from "./http/app.ts";
+import { operationRoutes } from "./http/operations.ts";
+import { insightOperations } from "./insight/operations.ts";
 import { explainFailures } from "./requests/failures.ts";
-import { Mailbox } from "./requests/mailbox.ts";
 import { routesFor } from "./requests/routes.ts";
 import type { Database } from "./storage/database.ts";
 import { EntityStore } from "./storage/entity-store.ts";
@@ -35,13 +38,12 @@ import type { Retention } from "./tasks/retention.ts";
 
 export interface ControlPlaneOptions {
   database: Database;
-  serverId: string;
-  admin: KeyCredential;
+  folder: DataFolder;
   registration: RegistrationMode;
   heartbeatMs: number;
   retention: Retention;
-  /** How hosts reach and recognise the server. It is asked for only once the server listens. */
-  whereabouts(): { urls: string[]; fingerprint: string; httpPort: number };
+  /** How others reach the server. It is asked for only once the server listens. */
+  whereabouts(): { urls: string[]; httpPort: number; plainHttp: boolean };
   log: Logger;
 }
 
@@ -56,20 +58,28 @@ export interface ControlPlane {
 
 /** Wires the stores, actors and operations together, and picks up from whatever the database holds. */
 export async function startControlPlane(options: ControlPlaneOptions): Promise<ControlPlane> {
-  const { database, serverId, registration, heartbeatMs, retention, whereabouts, log } = options;
+  const { database, folder, registration, heartbeatMs, retention, whereabouts, log } = options;
+  const { serverId, authority, localAdmin } = folder;
   const explain = explainFailures(log);
+  const connections = new OpenConnections();
   const [hostCollection, deviceCollection, keys] = await Promise.all([
     database.collection<HostRecord>("hosts", hostIndexes),
     database.collection<DeviceRecord>("devices", deviceIndexes),
-    Keys.open(database),
+    Keys.open(database, { connections, localAdmin }),
   ]);
   const hosts = new EntityStore(database, hostCollection, "host");
   const devices = new EntityStore(database, deviceCollection, "device");
-  const tokens = await Tokens.open(database, hostCollection);
   const inheritance = new LabelInheritance(hosts, devices);
-
   const connectedHosts = new ConnectedHosts({ hosts, devices, serverId, heartbeatMs, explain, log });
-  const work = await startTasks({ database, hosts, devices, retention, explain });
+  const [tokens, work] = await Promise.all([
+    Tokens.open(database, hostCollection),
+    startTasks({ database, hosts, devices, retention, explain }),
+  ]);
+  const audit = await Audit.open(database, work.tasks.store);
+
+  hosts.onChange(({ _id, state }) => {
+    if (state.admission === "revoked") connections.cut(_id);
+  });
   work.tasks.onChange(({ _id: task_id, stopping, lease }, before) => {
     if (!stopping || before?.stopping || !lease) return;
     connectedHosts.actorOf(lease.host_id)?.send({ type: "cancel", task_id, lease_id: lease.lease_id });
@@ -80,11 +90,16 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   fleet.publish("devices", devices, deviceView);
   fleet.publish("tasks", work.tasks.store, taskView, { is: ({ state }) => isFinal(state), unless: UNFINISHED });
 
-  const openJoin = joinSessions(new Enrollment(hosts, tokens, inheritance, registration), explain, log);
-  const hostMailbox = {
+  const joinString = (token?: string): string =>
+    formatJoinString({ urls: whereabouts().urls, fingerprint: authority.fingerprint, token });
+  const entrances: Entrances = {
+    keys,
+    connectedHosts,
+    connections,
+    fleet,
     explain,
-    maxBytes: limits.mailboxBytes,
-    routes: routesFor<"host", HostActor>(
+    openJoin: joinSessions(new Enrollment(hosts, tokens, inheritance, registration), explain, log),
+    hostRoutes: routesFor<"host", HostActor>(
       "host",
       {
         "server/info": () => ({ http_port: whereabouts().httpPort }),
@@ -93,54 +108,39 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
       },
       ["heartbeat", "rotate"],
     ),
+    controllerRoutes: guardedRoutes(
+      {
+        "server/info": () => ({
+          urls: whereabouts().urls,
+          join: joinString(),
+          registration,
+          http_port: whereabouts().httpPort,
+        }),
+        ...tokenOperations(tokens, hosts, joinString),
+        ...keyOperations(keys, () => ({ ...whereabouts(), ca: authority.certificate })),
+        "audit/list": (request) => audit.list(request),
+        ...operatorHostOperations(hosts, inheritance),
+        ...operatorDeviceOperations(hosts, devices, inheritance),
+        ...operatorTaskOperations(work),
+        ...insightOperations({ ...work, keys, audit }),
+      },
+      audit,
+    ),
   };
 
-  const joinString = (token?: string): string => formatJoinString({ ...whereabouts(), token });
-  const controllerMailbox = {
+  const http = httpApp({
+    authenticate: (...request) => admitOverHttp(entrances, ...request),
+    databaseReachable: () => database.reachable(),
     explain,
-    maxBytes: limits.mailboxBytes,
-    routes: routesFor<"controller", Operator>("controller", {
-      "server/info": () => ({
-        urls: whereabouts().urls,
-        join: joinString(),
-        registration,
-        http_port: whereabouts().httpPort,
-      }),
-      ...tokenOperations(tokens, hosts, joinString),
-      ...operatorHostOperations(hosts, inheritance),
-      ...operatorDeviceOperations(hosts, devices, inheritance),
-      ...operatorTaskOperations(work),
-    }),
-  };
+  })
+    .route("/", operationRoutes(entrances.controllerRoutes, keys))
+    .route("/", fileRoutes(work.tasks, work.files));
 
-  async function open(principal: Principal, peer: Peer): Promise<Session> {
-    if (principal.kind === "join") return openJoin(peer);
-    if (principal.kind === "host") return connectedHosts.open(principal.hostId, principal.secret, peer, hostMailbox);
-    const mailbox = new Mailbox(controllerMailbox, peer, await keys.verify(principal.keyId, principal.secret));
-    return {
-      receive: (operation, payload) => mailbox.receive(operation, payload),
-      subscribed: (filters) => fleet.subscribe(peer, filters),
-      close: () => fleet.leave(peer),
-    };
-  }
-
-  async function authenticate({ id, secret }: Credential): Promise<HttpCaller> {
-    if (id.startsWith("h_")) return { kind: "host", hostId: (await connectedHosts.verify(id, secret))._id };
-    return { kind: "controller", operator: await keys.verify(id, secret) };
-  }
-  const http = httpApp({ authenticate, databaseReachable: () => database.reachable(), explain });
-  http.route("/", fileRoutes(work.tasks, work.files));
-
-  await Promise.all([keys.ensureAdmin(options.admin), connectedHosts.markAllOffline("the server restarted")]);
+  await Promise.all([keys.addLocalAdmin(folder.admin), connectedHosts.markAllOffline("the server restarted")]);
   await inheritance.finishInterrupted();
 
   return {
-    gateway: {
-      open: (principal, peer) =>
-        open(principal, peer).catch((error: unknown) => {
-          throw error instanceof ConnectionRefused ? error : explain(error);
-        }),
-    },
+    gateway: mqttGateway(entrances),
     http,
     acceptTokens: (configured, ttlSeconds) => tokens.addAll(configured, ttlSeconds, "server"),
     async stop(closeConnections) {

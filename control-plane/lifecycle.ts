@@ -60,6 +60,12 @@ export class Lifecycle<Machine extends AnyStateMachine, State extends StateValue
     return { state: outcome.state, history };
   }
 
+  /** The current state of each region, and the events that would move one. */
+  standing(state: State): { states: string[]; accepts: string[] } {
+    const accepts = this.#machine.events.filter((type) => this.#outcome(state, { type } as EventFromLogic<Machine>));
+    return { states: leaves(state), accepts };
+  }
+
   #outcome(state: State, event: EventFromLogic<Machine>): Outcome<State> | undefined {
     const key = JSON.stringify([state, event]);
     if (!this.#outcomes.has(key)) this.#outcomes.set(key, this.#compute(state, event));

@@ -45,3 +45,14 @@ export function uploadPath(sha256: string): string {
 export function taskFilePath(taskId: string, sha256: string): string {
   return `/v1/tasks/${taskId}/files/${sha256}`;
 }
+
+/** Where a controller POSTs an operation's fields. */
+export function operationPath(operation: string): string {
+  return `/v1/${operation}`;
+}
+
+/** Where the dashboard POSTs `{ code }` from a login link, and gets its session. */
+export const LOGIN_PATH = "/login";
+
+/** MQTT over WebSocket, with the subprotocol `mqtt`. */
+export const MQTT_PATH = "/mqtt";

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import type { AddressInfo, Server } from "node:net";
+import type { AddressInfo, Server, Socket } from "node:net";
 import { messageOf, Problem } from "../schemas/errors.ts";
 
 /** Room for a whole fleet that comes back at once. The kernel may allow less. */
@@ -17,4 +17,9 @@ export async function listen(server: Server, host: string, port: number, flag: s
     throw new Problem(`Cannot listen on port ${port} of ${host} (${messageOf(cause)}). ${advice}`, { cause });
   }
   return (server.address() as AddressInfo).port;
+}
+
+/** Where a connection comes from, with an IPv4 address in its usual form even on an IPv6 socket. */
+export function addressOf(socket: Socket): string {
+  return (socket.remoteAddress ?? "unknown").replace(/^::ffff:/, "");
 }

@@ -6,10 +6,12 @@ import { type Broker, startBroker } from "../../broker/index.ts";
 import { keepRenewing } from "../../control-plane/access/authority.ts";
 import { openDataFolder } from "../../control-plane/data-folder.ts";
 import { type HttpFace, startHttp } from "../../control-plane/http/server.ts";
+import { mqttUpgrade } from "../../control-plane/http/websocket.ts";
 import { startControlPlane } from "../../control-plane/index.ts";
 import { startPrivateMongod } from "../../control-plane/mongod/index.ts";
 import { Database } from "../../control-plane/storage/database.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
+import { MQTT_PATH } from "../../schemas/http.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
 import { cacheDir } from "../../system/user-folders.ts";
 import { print, remark } from "../terminal.ts";
@@ -51,7 +53,7 @@ export async function withServer(
   try {
     stops.push(lockFolder(dataDir, "server", "--data-dir").release);
     const folder = await openDataFolder(dataDir);
-    const { serverId, admin, authority } = folder;
+    const { authority } = folder;
 
     let uri = flags.mongodbUri;
     if (!uri) {
@@ -66,14 +68,13 @@ export async function withServer(
     let http: HttpFace | undefined;
     const controlPlane = await startControlPlane({
       database,
-      serverId,
-      admin,
+      folder,
       registration: flags.registration,
       heartbeatMs: flags.heartbeatSeconds * 1000,
       whereabouts: () => ({
         urls: addresses.advertisedUrls(broker?.port ?? flags.port),
-        fingerprint: authority.fingerprint,
         httpPort: http?.port ?? flags.httpPort,
+        plainHttp: addresses.loopback && !browserTls,
       }),
       retention: { filesMs: flags.keepFiles ?? 30 * DAY_MS, tasksMs: flags.keepTasks },
       log,
@@ -85,8 +86,11 @@ export async function withServer(
     const certificate = await issue();
     const { listen: host } = flags;
     const { tls } = certificate;
+    const upgrades = {
+      [MQTT_PATH]: mqttUpgrade((stream, socket) => (broker ? broker.accept(stream, socket) : socket.destroy())),
+    };
     const plain = addresses.loopback;
-    http = await startHttp({ host, port: flags.httpPort, tls, browserTls, plain, app: controlPlane.http });
+    http = await startHttp({ host, port: flags.httpPort, tls, browserTls, plain, app: controlPlane.http, upgrades });
     stops.push(http.close);
     const onError = (error: Error): void => log.error({ err: error }, "Cannot accept a connection");
     broker = await startBroker({ host, port: flags.port, tls, gateway: controlPlane.gateway, onError });

@@ -1,19 +1,35 @@
 import type { Collection } from "mongodb";
-import { ConnectionRefused } from "../../schemas/errors.ts";
+import type { DashboardSession, Key, Role } from "../../schemas/access.ts";
+import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
 import type { Database } from "../storage/database.ts";
 import { digestOf, newId, newSecret, sameDigest } from "../storage/ids.ts";
 import { lookupOne } from "../storage/queries.ts";
+import type { OpenConnections } from "./open-connections.ts";
+import type { Operator } from "./operator.ts";
 
-interface KeyRecord {
-  _id: string;
-  role: "admin";
-  secret_digest: string;
-  created_at: Date;
+const SESSION_PREFIX = "ks";
+
+export interface KeyTerms {
+  name: string;
+  role: Role;
+  pools?: string[] | undefined;
 }
 
-/** A controller whose key has been verified. */
-export interface Operator {
-  keyId: string;
+export interface KeyRecord extends KeyTerms {
+  _id: string;
+  secret_digest: string;
+  created_at: Date;
+  created_by: string;
+  revoked_at?: Date;
+}
+
+/** A login link, whose id is its code's digest, or the dashboard session that one was exchanged for. */
+interface Grant {
+  _id: string;
+  key_id: string;
+  secret_digest?: string;
+  expires_at: Date;
 }
 
 export interface KeyCredential {
@@ -25,32 +41,137 @@ export function newKeyCredential(): KeyCredential {
   return { key_id: newId("k"), secret: newSecret("musterkey") };
 }
 
-/** Controllers' keys, stored as digests. */
+export function keyView({ _id, name, role, pools, created_at, created_by, revoked_at }: KeyRecord): Key {
+  const times = { created_at: created_at.toISOString(), revoked_at: revoked_at?.toISOString() ?? null };
+  return { key_id: _id, name, role, pools: pools ?? null, created_by, ...times };
+}
+
+interface Parts {
+  keys: Collection<KeyRecord>;
+  grants: Collection<Grant>;
+  connections: OpenConnections;
+  /** The credential in the server's data folder, as it is now. Whoever can write there is an admin. */
+  localAdmin(): Promise<KeyCredential | undefined>;
+}
+
+/** Controllers' keys, and the dashboard sessions that act as them. All are stored as digests. */
 export class Keys {
-  readonly #collection: Collection<KeyRecord>;
-  readonly #find: (id: string) => Promise<KeyRecord | undefined>;
+  readonly collection: Collection<KeyRecord>;
+  readonly find: (id: string) => Promise<KeyRecord | undefined>;
+  readonly #parts: Parts;
+  readonly #findGrant: (id: string) => Promise<Grant | undefined>;
 
-  static async open(database: Database): Promise<Keys> {
-    return new Keys(await database.collection<KeyRecord>("keys", []));
+  static async open(database: Database, parts: Omit<Parts, "keys" | "grants">): Promise<Keys> {
+    const [keys, grants] = await Promise.all([
+      database.collection<KeyRecord>("keys", [{ key: { name: 1 } }]),
+      database.collection<Grant>("logins", [{ key: { expires_at: 1 }, expireAfterSeconds: 0 }]),
+    ]);
+    return new Keys({ ...parts, keys, grants });
   }
 
-  private constructor(collection: Collection<KeyRecord>) {
-    this.#collection = collection;
-    this.#find = lookupOne(collection, "_id");
+  private constructor(parts: Parts) {
+    this.#parts = parts;
+    this.collection = parts.keys;
+    this.find = lookupOne(parts.keys, "_id");
+    this.#findGrant = lookupOne(parts.grants, "_id");
   }
 
-  /** Stores the first admin's key. A key that is already stored is left as it is. */
-  async ensureAdmin({ key_id, secret }: KeyCredential): Promise<void> {
-    await this.#collection.updateOne(
-      { _id: key_id },
-      { $setOnInsert: { role: "admin", secret_digest: digestOf(secret), created_at: new Date() } },
-      { upsert: true },
-    );
+  /** Stores a key. One that is already stored is left as it is, revoked or not. */
+  async add({ key_id, secret }: KeyCredential, terms: KeyTerms, createdBy: string): Promise<KeyRecord> {
+    const fields = { ...terms, secret_digest: digestOf(secret), created_at: new Date(), created_by: createdBy };
+    const options = { upsert: true, returnDocument: "after" } as const;
+    return (await this.collection.findOneAndUpdate({ _id: key_id }, { $setOnInsert: fields }, options)) as KeyRecord;
   }
 
-  async verify(keyId: string, secret: string): Promise<Operator> {
-    const key = await this.#find(keyId);
-    if (!key || !sameDigest(key.secret_digest, digestOf(secret))) throw new ConnectionRefused("bad_credential");
-    return { keyId };
+  addLocalAdmin(credential: KeyCredential): Promise<KeyRecord> {
+    return this.add(credential, { name: "admin", role: "admin" }, "server");
+  }
+
+  async revoke(keyId: string): Promise<KeyRecord> {
+    try {
+      await this.collection.updateOne(
+        { _id: keyId, revoked_at: { $exists: false } },
+        { $set: { revoked_at: new Date() } },
+      );
+    } finally {
+      // A write that failed may have been stored. If it was not, the key's holder simply connects again.
+      this.#parts.connections.cut(keyId);
+    }
+    const key = await this.find(keyId);
+    if (!key) throw new MusterError("not_found", `There is no key with the id ${keyId}.`);
+    return key;
+  }
+
+  /**
+   * Verifies a credential, and sees to it that `close` is called if it is revoked or expires before `ended` is.
+   * Rejects with ConnectionRefused.
+   */
+  async admit(
+    id: string,
+    secret: string,
+    address: string,
+    close: () => void,
+  ): Promise<{ operator: Operator; ended(): void }> {
+    const { connections } = this.#parts;
+    // Each connection is on the list before its record is read, so no revocation can fall in between.
+    const removals = [connections.add(id, close)];
+    const ended = (): void => {
+      for (const remove of removals) remove();
+    };
+    try {
+      const session = id.startsWith(`${SESSION_PREFIX}_`) ? await this.#findGrant(id) : undefined;
+      if (session) {
+        const expiry = setTimeout(close, session.expires_at.getTime() - Date.now()).unref();
+        removals.push(connections.add(session.key_id, close), () => clearTimeout(expiry));
+      }
+      const key = (await this.find(session?.key_id ?? id)) ?? (await this.#adopt(id));
+      const digest = session ? session.expires_at > new Date() && session.secret_digest : key?.secret_digest;
+      if (!key || !digest || !sameDigest(digest, digestOf(secret))) throw new ConnectionRefused("bad_credential");
+      if (key.revoked_at) throw new ConnectionRefused("revoked");
+      return { operator: { keyId: key._id, role: key.role, pools: key.pools, credentialId: id, address }, ended };
+    } catch (error) {
+      ended();
+      throw error;
+    }
+  }
+
+  async newLoginCode(keyId: string): Promise<{ code: string; expiresAt: Date }> {
+    const code = newSecret("musterlogin");
+    const expiresAt = new Date(Date.now() + limits.loginLinkMs);
+    await this.#parts.grants.insertOne({ _id: digestOf(code), key_id: keyId, expires_at: expiresAt });
+    return { code, expiresAt };
+  }
+
+  async logIn(code: string): Promise<DashboardSession> {
+    const { grants } = this.#parts;
+    const link = await grants.findOneAndDelete({ _id: digestOf(code), expires_at: { $gt: new Date() } });
+    if (!link || (await this.find(link.key_id))?.revoked_at) {
+      throw new MusterError(
+        "invalid_token",
+        "This link has been used or has expired. Get another: `muster dashboard`.",
+      );
+    }
+    const session = { key_id: newId(SESSION_PREFIX), secret: newSecret("mustersession") };
+    const expires_at = new Date(Date.now() + limits.dashboardSessionMs);
+    await grants.insertOne({
+      _id: session.key_id,
+      key_id: link.key_id,
+      secret_digest: digestOf(session.secret),
+      expires_at,
+    });
+    return { ...session, expires_at: expires_at.toISOString() };
+  }
+
+  async logOut({ credentialId, keyId }: Operator): Promise<void> {
+    if (credentialId === keyId) return;
+    await this.#parts.grants.deleteOne({ _id: credentialId });
+    // The delay lets the reply out first.
+    setTimeout(() => this.#parts.connections.cut(credentialId), 100).unref();
+  }
+
+  /** A key that was put in the data folder while the server ran, to replace a lost one. */
+  async #adopt(id: string): Promise<KeyRecord | undefined> {
+    const local = await this.#parts.localAdmin();
+    return local?.key_id === id ? this.addLocalAdmin(local) : undefined;
   }
 }

@@ -4,7 +4,7 @@ import { type HostStore, refuseIfRevoked } from "../hosts/record.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { newSecret } from "../storage/ids.ts";
 import { findPage, idPrefix, onlyMatch } from "../storage/queries.ts";
-import type { Operator } from "./keys.ts";
+import type { Operator } from "./operator.ts";
 import type { TokenRecord, Tokens, TokenTerms } from "./tokens.ts";
 
 /** What operators can do with tokens. `joinString` puts a token into the text that a host joins with. */

@@ -5,6 +5,8 @@ import { deviceLifecycle } from "./machine.ts";
 import type { DeviceRecord, DeviceStore } from "./record.ts";
 
 const LAB_FAULTS_BEFORE_QUARANTINE = 3;
+const FLAPPING_DROPS = 3;
+const FLAPPING_WINDOW_MS = 600_000;
 
 type DeviceChange = Change<DeviceRecord> | undefined;
 
@@ -42,4 +44,19 @@ export function recordAttempt(
     return { ...(faults >= LAB_FAULTS_BEFORE_QUARANTINE && quarantine(device, why, true)), lab_faults: faults };
   };
   return devices.update(known._id, count, known);
+}
+
+export function flappingSince(): Date {
+  return new Date(Date.now() - FLAPPING_WINDOW_MS);
+}
+
+export function isFlapping({ flapped_at }: DeviceRecord): boolean {
+  return flapped_at !== undefined && flapped_at > flappingSince();
+}
+
+/** What to store beside a device's dropping off, if it has done so repeatedly. */
+export function noteDrop({ history }: DeviceRecord): DeviceChange {
+  const since = flappingSince().toISOString();
+  const earlier = history.filter(({ event, at }) => event === "detach" && at > since).length;
+  return earlier + 1 >= FLAPPING_DROPS ? { flapped_at: new Date() } : undefined;
 }

@@ -6,6 +6,7 @@ import { sameLabels, selfAssigned } from "../labels.ts";
 import { remark } from "../lifecycle.ts";
 import type { Change } from "../storage/entity-store.ts";
 import { newId } from "../storage/ids.ts";
+import { noteDrop } from "./health.ts";
 import { inherit } from "./inheritance.ts";
 import { deviceLifecycle } from "./machine.ts";
 import { type DeviceDescription, type DeviceRecord, type DeviceStore, deviceLabels } from "./record.ts";
@@ -152,7 +153,13 @@ export class HostDevices {
       : deviceLifecycle.step(device.state, { type: "detach" }, { cause: "its host reports it absent", by });
     const faultChange =
       fault === device.fault ? {} : { history: [remark("online", "fault", { cause: fault ?? "cleared", by })] };
-    return { ...(step ?? faultChange), fault, connection: this.#owner.connection, server_id: this.#serverId };
+    return {
+      ...(step ?? faultChange),
+      ...(!present && noteDrop(device)),
+      fault,
+      connection: this.#owner.connection,
+      server_id: this.#serverId,
+    };
   }
 
   /** Changes a device only if no newer connection of its host has reported on it. */

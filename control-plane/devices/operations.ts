@@ -1,6 +1,6 @@
 import type { Device } from "../../schemas/entities.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import type { Operator } from "../access/keys.ts";
+import { inView, type Operator, sees } from "../access/operator.ts";
 import { resolveHost } from "../hosts/operations.ts";
 import type { HostStore } from "../hosts/record.ts";
 import { changeOperatorLabels, describeLabelChange, sameLabels } from "../labels.ts";
@@ -14,11 +14,16 @@ import type { LabelInheritance } from "./inheritance.ts";
 import { type DeviceEventType, deviceLifecycle } from "./machine.ts";
 import { type DeviceRecord, type DeviceStore, deviceLabels, deviceView } from "./record.ts";
 
-/** What operators can do with devices. Each is safe to repeat. */
-export function operatorDeviceOperations(hosts: HostStore, devices: DeviceStore, inheritance: LabelInheritance) {
+/** The one device that an id, a prefix, a name or a `host/name` pair means. */
+export async function resolveDevice(
+  hosts: HostStore,
+  devices: DeviceStore,
+  reference: string,
+  operator: Operator,
+): Promise<DeviceRecord> {
   /** Names count only on admitted hosts, and a device in service hides those that are not. */
   async function withName(name: string, hostId?: string): Promise<DeviceRecord[]> {
-    const named = await devices.collection.find({ name, ...(hostId && { host_id: hostId }) }).toArray();
+    const named = await devices.collection.find({ $and: [{ name, host_id: hostId }, ...inView(operator)] }).toArray();
     const owners = await Promise.all(named.map(({ host_id }) => hosts.get(host_id)));
     const inService = named.filter(({ state }, index) => {
       const owner = owners[index]?.state.admission;
@@ -27,17 +32,21 @@ export function operatorDeviceOperations(hosts: HostStore, devices: DeviceStore,
     return inService.length > 0 ? inService : named.filter((_, index) => hostId ?? owners[index]?.admitted_at);
   }
 
-  async function resolve(reference: string): Promise<DeviceRecord> {
-    const [byId, byName] = await Promise.all([devices.page([idPrefix(reference)], { limit: 20 }), withName(reference)]);
-    const matches = [...byId.items, ...byName];
-    const slash = reference.indexOf("/");
-    if (matches.length === 0 && slash > 0) {
-      const host = await resolveHost(hosts, reference.slice(0, slash));
-      matches.push(...(await withName(reference.slice(slash + 1), host._id)));
-    }
-    return onlyMatch("device", reference, matches);
+  const [byId, byName] = await Promise.all([
+    devices.page([idPrefix(reference), ...inView(operator)], { limit: 20 }),
+    withName(reference),
+  ]);
+  const matches = [...byId.items, ...byName];
+  const slash = reference.indexOf("/");
+  if (matches.length === 0 && slash > 0) {
+    const host = await resolveHost(hosts, reference.slice(0, slash), operator);
+    matches.push(...(await withName(reference.slice(slash + 1), host._id)));
   }
+  return onlyMatch("device", reference, matches);
+}
 
+/** What operators can do with devices. Each is safe to repeat. */
+export function operatorDeviceOperations(hosts: HostStore, devices: DeviceStore, inheritance: LabelInheritance) {
   async function change(
     id: string,
     decide: (device: DeviceRecord) => Change<DeviceRecord> | undefined,
@@ -53,13 +62,15 @@ export function operatorDeviceOperations(hosts: HostStore, devices: DeviceStore,
   }
 
   return {
-    "devices/list": async (request) => {
-      const conditions = searchConditions(request);
+    "devices/list": async (request, operator) => {
+      const conditions = [...searchConditions(request), ...inView(operator)];
       if (request.host_id) conditions.push({ host_id: request.host_id });
       return viewPage(await devices.page(conditions, request), deviceView);
     },
-    "devices/get": async ({ device_id }) => deviceView(await devices.get(device_id)),
-    "devices/resolve": async ({ reference }) => deviceView(await resolve(reference)),
+    "devices/get": async ({ device_id }, operator) =>
+      deviceView(await devices.get(device_id, (device) => sees(operator, device))),
+    "devices/resolve": async ({ reference }, operator) =>
+      deviceView(await resolveDevice(hosts, devices, reference, operator)),
     "devices/quarantine": ({ device_id, reason }, operator) =>
       change(device_id, (device) => {
         if (device.state.admission === "retired")

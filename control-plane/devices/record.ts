@@ -26,6 +26,8 @@ export interface DeviceRecord extends Entity, Labelled, DeviceDescription {
   quarantine?: { reason: string; by: string; automatic: boolean };
   /** How many tasks in a row have ended in a lab fault. */
   lab_faults?: number;
+  /** When it last dropped off, if that was one of several times in a short while. */
+  flapped_at?: Date;
   /** The host's connection that last reported the device present, and the server that it was on. */
   connection: number;
   server_id?: string;
@@ -36,6 +38,13 @@ export type DeviceStore = EntityStore<DeviceRecord>;
 export const deviceIndexes: IndexDescription[] = [
   { key: { host_id: 1, local_ref: 1 }, unique: true },
   { key: { name: 1 } },
+  { key: { "state.presence": 1, _id: 1 } },
+  {
+    key: { "state.admission": 1, _id: 1 },
+    partialFilterExpression: { "state.admission": { $in: ["quarantined", "retired"] } },
+  },
+  { key: { fault: 1 }, sparse: true },
+  { key: { flapped_at: 1 }, sparse: true },
   { key: { tags: 1, _id: 1 } },
 ];
 

@@ -5,6 +5,8 @@ import { MusterError } from "../../schemas/errors.ts";
 import { taskFilePath, uploadPath } from "../../schemas/http.ts";
 import { limits } from "../../schemas/limits.ts";
 import { sha256 as digestSchema } from "../../schemas/task.ts";
+import { requireRole } from "../access/guard.ts";
+import { owns } from "../access/operator.ts";
 import type { HttpCaller, HttpEnvironment } from "../http/app.ts";
 import type { OpenTasks } from "../tasks/open-tasks.ts";
 import type { TaskRecord } from "../tasks/record.ts";
@@ -20,6 +22,7 @@ function noSuchFile(): MusterError {
 function readableCopy(task: TaskRecord, sha256: string, caller: HttpCaller): string | undefined {
   const isInput = Object.values(task.files).some((file) => file.sha256 === sha256);
   if (caller.kind === "host") return isInput && task.lease?.host_id === caller.hostId ? task.submitter : undefined;
+  if (!owns(caller.operator, task)) return undefined;
   if (isInput) return task.submitter;
   const produced = task.attempts.find(({ files, late }) =>
     (files ?? late?.files)?.some((file) => file.sha256 === sha256),
@@ -57,6 +60,7 @@ export function fileRoutes(tasks: OpenTasks, files: FileStore): Hono<HttpEnviron
     .put(uploadPath(":sha256"), (context) => {
       const caller = context.get("caller");
       if (caller.kind === "host") throw new MusterError("forbidden", "A host uploads files under a task that it runs.");
+      requireRole(caller.operator, "runner", "Uploading a file");
       return receive(context, caller.operator.keyId);
     })
     .put(taskFilePath(":task_id", ":sha256"), async (context) => {

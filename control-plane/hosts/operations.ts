@@ -1,6 +1,6 @@
 import type { Host } from "../../schemas/entities.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import type { Operator } from "../access/keys.ts";
+import { inView, type Operator, sees } from "../access/operator.ts";
 import type { LabelInheritance } from "../devices/inheritance.ts";
 import { changeOperatorLabels, describeLabelChange, sameLabels } from "../labels.ts";
 import { askedBy, remark } from "../lifecycle.ts";
@@ -13,11 +13,13 @@ import { type HostRecord, type HostStore, hostView, moveHost, refuseIfRevoked, r
 const CANDIDATES = 20;
 
 /** The one host that an id, a prefix or a name means. A name counts only once its host has been admitted. */
-export async function resolveHost(hosts: HostStore, reference: string): Promise<HostRecord> {
+export async function resolveHost(hosts: HostStore, reference: string, operator: Operator): Promise<HostRecord> {
   const named = (filter: object): Promise<HostRecord[]> =>
-    hosts.collection.find({ name: reference, ...filter }, { limit: CANDIDATES }).toArray();
+    hosts.collection
+      .find({ $and: [{ name: reference }, filter, ...inView(operator)] }, { limit: CANDIDATES })
+      .toArray();
   const [byId, byName] = await Promise.all([
-    hosts.page([idPrefix(reference)], { limit: CANDIDATES }),
+    hosts.page([idPrefix(reference), ...inView(operator)], { limit: CANDIDATES }),
     named({ "state.admission": { $in: ["active", "draining"] } }),
   ]);
   const matches = [...new Map([...byId.items, ...byName].map((host) => [host._id, host])).values()];
@@ -46,13 +48,13 @@ export function operatorHostOperations(hosts: HostStore, inheritance: LabelInher
   }
 
   return {
-    "hosts/list": async (request) => {
-      const conditions = searchConditions(request);
+    "hosts/list": async (request, operator) => {
+      const conditions = [...searchConditions(request), ...inView(operator)];
       if (request.host_id) conditions.push({ _id: request.host_id });
       return viewPage(await hosts.page(conditions, request), hostView);
     },
-    "hosts/get": async ({ host_id }) => hostView(await hosts.get(host_id)),
-    "hosts/resolve": async ({ reference }) => hostView(await resolveHost(hosts, reference)),
+    "hosts/get": async ({ host_id }, operator) => hostView(await hosts.get(host_id, (host) => sees(operator, host))),
+    "hosts/resolve": async ({ reference }, operator) => hostView(await resolveHost(hosts, reference, operator)),
     "hosts/approve": ({ host_id }, operator) => move(host_id, "approve", operator),
     "hosts/drain": ({ host_id }, operator) => move(host_id, "drain", operator),
     "hosts/resume": ({ host_id }, operator) => move(host_id, "resume", operator),

@@ -43,6 +43,8 @@ export const hostIndexes: IndexDescription[] = [
   { key: { name: 1 } },
   { key: { tags: 1, _id: 1 } },
   { key: { "state.admission": 1, _id: 1 } },
+  { key: { "state.presence": 1, _id: 1 } },
+  { key: { conflict: 1 }, sparse: true },
   { key: { relabelling: 1 }, sparse: true },
 ];
 

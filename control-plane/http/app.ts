@@ -2,7 +2,8 @@ import type { HttpBindings } from "@hono/node-server";
 import { Hono } from "hono";
 import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
 import { type Credential, httpStatusOf, parseBearer } from "../../schemas/http.ts";
-import type { Operator } from "../access/keys.ts";
+import { addressOf } from "../../system/listen.ts";
+import type { Operator } from "../access/operator.ts";
 import type { Explain } from "../requests/failures.ts";
 
 export type HttpCaller = { kind: "host"; hostId: string } | { kind: "controller"; operator: Operator };
@@ -15,8 +16,12 @@ export interface HttpEnvironment {
 export type HttpApp = Hono<HttpEnvironment>;
 
 interface Parts {
-  /** Rejects with ConnectionRefused. */
-  authenticate(credential: Credential): Promise<HttpCaller>;
+  /** Rejects with ConnectionRefused. It calls `close` if the credential is revoked before `ended` is called. */
+  authenticate(
+    credential: Credential,
+    address: string,
+    close: () => void,
+  ): Promise<{ caller: HttpCaller; ended(): void }>;
   databaseReachable(): Promise<boolean>;
   explain: Explain;
 }
@@ -36,8 +41,10 @@ export function httpApp({ authenticate, databaseReachable, explain }: Parts): Ht
     .use("/v1/*", async (context, next) => {
       const credential = parseBearer(context.req.header("authorization"));
       if (!credential) throw new ConnectionRefused("bad_credential");
-      context.set("caller", await authenticate(credential));
-      await next();
+      const { socket } = context.env.incoming;
+      const { caller, ended } = await authenticate(credential, addressOf(socket), () => socket.destroy());
+      context.set("caller", caller);
+      await next().finally(ended);
     })
     .notFound(() => {
       throw new MusterError("not_found", "There is nothing at this path for this method.");

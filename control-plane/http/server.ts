@@ -6,6 +6,7 @@ import { limits } from "../../schemas/limits.ts";
 import { SERVER_NAME } from "../../schemas/trust.ts";
 import { listen } from "../../system/listen.ts";
 import type { HttpApp } from "./app.ts";
+import type { Upgrade } from "./websocket.ts";
 
 const TLS_HANDSHAKE_RECORD = 0x16;
 /** Longer than any request may wait for its answer. */
@@ -22,6 +23,8 @@ export interface HttpOptions {
   /** Whether to serve plain HTTP beside HTTPS, which suits loopback alone. */
   plain: boolean;
   app: HttpApp;
+  /** WebSocket endpoints, by path. */
+  upgrades: Record<string, Upgrade>;
 }
 
 export interface HttpFace {
@@ -31,13 +34,19 @@ export interface HttpFace {
 }
 
 /** One port for HTTPS and, on loopback, plain HTTP. A connection's first byte says which it is. */
-export async function startHttp({ host, port, tls, browserTls, plain, app }: HttpOptions): Promise<HttpFace> {
+export async function startHttp({ host, port, tls, browserTls, plain, app, upgrades }: HttpOptions): Promise<HttpFace> {
   const listener = getRequestListener(app.fetch, { overrideGlobalObjects: false });
   // No limit on a whole request's time: an upload takes as long as it takes, so long as it moves.
   const http = createHttpServer({ requestTimeout: 0, headersTimeout: limits.handshakeMs }, listener).setTimeout(
     IDLE_MS,
   );
   http.on("checkContinue", listener);
+  http.on("upgrade", (request, socket: Socket, head) => {
+    const path = request.url?.split("?")[0] ?? "";
+    socket.on("error", () => socket.destroy());
+    if (Object.hasOwn(upgrades, path)) upgrades[path]?.(request, socket, head);
+    else socket.end("HTTP/1.1 404 Not Found\r\nconnection: close\r\n\r\n", () => socket.destroy());
+  });
 
   let fleetContext = createSecureContext(tls);
   const secure = createTlsServer({

@@ -1,15 +1,12 @@
-import { isUtf8 } from "node:buffer";
 import type { Reply, RequestId } from "../../schemas/envelope.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import { describeFaults } from "../../schemas/fields.ts";
 import type { Peer } from "../../schemas/gateway.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { Explain } from "./failures.ts";
+import { parseBody, validate } from "./parsing.ts";
 import type { Route, Routes } from "./routes.ts";
 
 const LONGEST_REQUEST_ID = 128;
-/** Wording every fault in a list of 10,000 empty objects would hold the server up. Zod's own `validate` sets this. */
-const FIRST_FAULT: object = { abortEarly: true };
 
 /** What the mailboxes of one scope have in common. */
 export interface MailboxKind<Caller> {
@@ -23,17 +20,6 @@ interface Letter<Caller> {
   route: Route<Caller>;
   request: unknown;
   bytes: number;
-}
-
-function parseBody(payload: Buffer): { request_id?: unknown } {
-  let body: unknown;
-  try {
-    body = isUtf8(payload) ? JSON.parse(payload.toString()) : undefined;
-  } catch {
-    // Reported below. The parser's message would quote the payload, which may hold a secret.
-  }
-  if (typeof body === "object" && body !== null && !Array.isArray(body)) return body;
-  throw new MusterError("invalid_request", "The payload must be one JSON object, in UTF-8.");
 }
 
 function requestIdOf({ request_id: id }: { request_id?: unknown }): RequestId | undefined {
@@ -68,9 +54,7 @@ export class Mailbox<Caller> {
       if (this.#requests >= limits.mailboxRequests || this.#bytes + payload.length > this.#kind.maxBytes) {
         throw new MusterError("rate_limited", "Too many requests are unanswered. Wait for their replies.", 250);
       }
-      const parsed = route.request.safeParse(body, FIRST_FAULT);
-      if (!parsed.success) throw new MusterError("invalid_request", describeFaults(parsed.error));
-      const letter = { requestId, route, request: parsed.data, bytes: payload.length };
+      const letter = { requestId, route, request: validate(route, body), bytes: payload.length };
       this.#requests++;
       this.#bytes += letter.bytes;
       if (this.#blocked) this.#waiting.push(letter);

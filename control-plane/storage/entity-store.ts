@@ -63,9 +63,10 @@ export class EntityStore<Doc extends Entity> {
     this.#listeners.push(listener);
   }
 
-  async get(id: string): Promise<Doc> {
+  /** An entity that is not `visible` looks exactly like one that does not exist. */
+  async get(id: string, visible: (doc: Doc) => boolean = () => true): Promise<Doc> {
     const doc = await this.find(id);
-    if (!doc) throw new MusterError("not_found", `There is no ${this.#noun} with the id ${id}.`);
+    if (!doc || !visible(doc)) throw new MusterError("not_found", `There is no ${this.#noun} with the id ${id}.`);
     return doc;
   }
 

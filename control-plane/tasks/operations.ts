@@ -1,66 +1,88 @@
 import type { Document } from "mongodb";
 import { isFinal, type Task, type Waiting } from "../../schemas/task.ts";
-import type { Operator } from "../access/keys.ts";
+import { inView, type Operator, owns, requireOwner, sees } from "../access/operator.ts";
 import { selectorConditions } from "../labels.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { viewPage } from "../search.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
 import { fromNow, requestStop } from "./changes.ts";
 import type { Logs } from "./logs.ts";
+import type { OpenTasks } from "./open-tasks.ts";
 import { type TaskRecord, taskView, wholeTaskView } from "./record.ts";
-import { type SubmissionServices, submit } from "./submission.ts";
+import { poolsFor, type SubmissionServices, submit } from "./submission.ts";
 import { explainWaiting } from "./waiting.ts";
 
-/** What controllers can do with tasks. */
-export function operatorTaskOperations(services: SubmissionServices & { logs: Logs }) {
-  const { tasks, hosts, devices, files, logs } = services;
+export async function resolveTask(tasks: OpenTasks, reference: string, operator: Operator): Promise<TaskRecord> {
+  const { items } = await tasks.store.page([idPrefix(reference), ...inView(operator)], { limit: 20 });
+  return onlyMatch("task", reference, items);
+}
 
-  /** Adds why each queued task waits. Tasks with the same wish share one look at the devices. */
-  async function explained(views: Task[]): Promise<Task[]> {
-    const reasons = new Map<string, Waiting>();
-    for (const view of views) {
-      if (view.state !== "queued") continue;
+/** Adds why each queued task waits. Tasks with the same wish share one look at the devices. */
+function explained({ hosts, devices }: SubmissionServices, views: Task[]): Promise<Task[]> {
+  const reasons = new Map<string, Promise<Waiting>>();
+  return Promise.all(
+    views.map(async (view) => {
+      if (view.state !== "queued") return view;
       const wish = {
         action: view.action,
         device_id: view.device_id ?? undefined,
         selector: view.selector ?? undefined,
       };
       const key = JSON.stringify(wish);
-      view.waiting = reasons.get(key) ?? (await explainWaiting(hosts, devices, wish));
-      reasons.set(key, view.waiting);
-    }
-    return views;
-  }
+      if (!reasons.has(key)) reasons.set(key, explainWaiting(hosts, devices, wish));
+      return { ...view, waiting: await reasons.get(key) };
+    }),
+  );
+}
 
-  async function described(task: TaskRecord): Promise<Task> {
-    return (await explained([wholeTaskView(task)]))[0] as Task;
+/** As much of a task as this operator may read. */
+export async function describeTask(services: SubmissionServices, task: TaskRecord, operator: Operator): Promise<Task> {
+  return (await explained(services, [owns(operator, task) ? wholeTaskView(task) : taskView(task)]))[0] as Task;
+}
+
+/** What controllers can do with tasks. */
+export function operatorTaskOperations(services: SubmissionServices & { logs: Logs }) {
+  const { tasks, hosts, devices, files, logs } = services;
+  const visible = (id: string, operator: Operator): Promise<TaskRecord> =>
+    tasks.store.get(id, (task) => sees(operator, task));
+
+  async function checkOwner(id: string, operator: Operator): Promise<void> {
+    const cached = tasks.cached(id);
+    if (!cached || !owns(operator, cached)) requireOwner(operator, await visible(id, operator));
   }
 
   return {
     "tasks/submit": async (request, operator) => wholeTaskView(await submit(services, request, operator)),
-    "tasks/explain": (wish) => explainWaiting(hosts, devices, wish),
-    "tasks/get": async ({ task_id }) => described(await tasks.store.get(task_id)),
-    "tasks/resolve": async ({ reference }) => {
-      const { items } = await tasks.store.page([idPrefix(reference)], { limit: 20 });
-      return described(onlyMatch("task", reference, items));
+    "tasks/explain": async (wish, operator) => {
+      await poolsFor(devices, wish, operator);
+      return explainWaiting(hosts, devices, { ...wish, selector: wish.selector ?? (wish.device_id ? undefined : "") });
     },
-    "tasks/list": async ({ selector, host_id, device_id, states, ...paging }) => {
-      const conditions: Document[] = selectorConditions(selector);
+    "tasks/get": async ({ task_id }, operator) => describeTask(services, await visible(task_id, operator), operator),
+    "tasks/resolve": async ({ reference }, operator) =>
+      describeTask(services, await resolveTask(tasks, reference, operator), operator),
+    "tasks/list": async ({ selector, host_id, device_id, states, ...paging }, operator) => {
+      const conditions: Document[] = [...selectorConditions(selector), ...inView(operator)];
       if (host_id) conditions.push({ "attempts.host_id": host_id });
       if (device_id) conditions.push({ "attempts.device_id": device_id });
       if (states) conditions.push({ state: { $in: states } });
       const page = viewPage(await tasks.store.page(conditions, { ...paging, newestFirst: true }), taskView);
-      return { ...page, items: await explained(page.items) };
+      return { ...page, items: await explained(services, page.items) };
     },
-    "tasks/cancel": async ({ task_id }, { keyId }) =>
-      wholeTaskView(await tasks.update(task_id, (task) => requestStop(task, "cancelled", keyId))),
-    "tasks/keepalive": async ({ task_id }) => {
+    "tasks/cancel": async ({ task_id }, operator) => {
+      await checkOwner(task_id, operator);
+      return wholeTaskView(await tasks.update(task_id, (task) => requestStop(task, "cancelled", operator.keyId)));
+    },
+    "tasks/keepalive": async ({ task_id }, operator) => {
+      await checkOwner(task_id, operator);
       const { state } = await tasks.update(task_id, ({ state, client_lease_ms }) =>
         client_lease_ms && !isFinal(state) ? { client_expires_at: fromNow(client_lease_ms) } : undefined,
       );
       return { state };
     },
-    "tasks/logs": ({ task_id, cursor, wait_ms }) => logs.read(task_id, cursor ?? "1_0", wait_ms),
+    "tasks/logs": async ({ task_id, cursor, wait_ms }, operator) => {
+      await checkOwner(task_id, operator);
+      return logs.read(task_id, cursor ?? "1_0", wait_ms);
+    },
     "files/keep": async ({ sha256 }, { keyId }) => ({ stored: await files.keep(keyId, sha256) }),
   } satisfies Partial<Handlers<"controller", Operator>>;
 }

@@ -75,6 +75,7 @@ export const taskIndexes: IndexDescription[] = [
   },
   { key: { held_device: 1 }, unique: true, sparse: true },
   { key: { state: 1, _id: 1 } },
+  { key: { submitter: 1, _id: 1 } },
   { key: { tags: 1, _id: 1 } },
   onceAttempted("attempts.host_id"),
   onceAttempted("attempts.device_id"),

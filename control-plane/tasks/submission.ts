@@ -1,6 +1,7 @@
 import { MusterError } from "../../schemas/errors.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
-import type { Operator } from "../access/keys.ts";
+import { DEFAULT_POOL } from "../../schemas/selector.ts";
+import { type Operator, sees } from "../access/operator.ts";
 import type { DeviceStore } from "../devices/record.ts";
 import type { FileStore } from "../files/store.ts";
 import type { HostStore } from "../hosts/record.ts";
@@ -10,7 +11,7 @@ import { fromNow } from "./changes.ts";
 import { taskLifecycle } from "./machine.ts";
 import type { OpenTasks } from "./open-tasks.ts";
 import { requirementsOf, type TaskRecord } from "./record.ts";
-import { explainWaiting } from "./waiting.ts";
+import { explainWaiting, type Wish } from "./waiting.ts";
 
 type Submission = ValidRequest<"controller", "tasks/submit">;
 
@@ -30,23 +31,37 @@ function requestDigest(request: Submission): string {
   return digestOf(JSON.stringify(request, sorted));
 }
 
-/** The pool that a selector keeps to, or `*` if it could reach several. */
-function poolOf(selector: string | undefined): string {
+/** The pools that a task could run in, where `*` stands for any. A confined key must have every one of them. */
+export async function poolsFor(
+  devices: DeviceStore,
+  { device_id, selector = "" }: Wish,
+  operator: Operator,
+): Promise<string[]> {
+  if (device_id)
+    return [(await devices.get(device_id, (device) => sees(operator, device))).labels.pool ?? DEFAULT_POOL];
   const named = requirementsOf({ selector }).find(
-    ({ key, negated, values }) => key === "pool" && !negated && values?.length === 1,
+    ({ key, negated, values }) => key === "pool" && !negated && values,
+  )?.values;
+  const allowed = operator.pools;
+  if (!allowed || named?.every((pool) => allowed.includes(pool))) return named ?? ["*"];
+  throw new MusterError(
+    "forbidden",
+    `This key is confined to these pools: ${allowed.join(", ")}. Name one in the selector, as in pool=${allowed[0]}.`,
   );
-  return named?.values?.[0] ?? "*";
 }
 
-function newTask(id: string, request: Submission, pool: string | undefined, { keyId }: Operator): TaskRecord {
+function newTask(id: string, request: Submission, pools: string[], operator: Operator): TaskRecord {
+  const { keyId } = operator;
   const { params, labels, start_within_ms, require_match: _, ...terms } = request;
   return {
     _id: id,
     ...terms,
+    // A device that leaves a confined key's pool leaves that key's queued tasks behind.
+    ...(operator.pools && request.device_id && { selector: `pool="${pools[0]?.replace(/["\\]/g, "\\$&")}"` }),
     ...taskLifecycle.begin("submit", { cause: "submitted", by: keyId }),
     params: JSON.stringify(params),
     labels: selfAssigned(labels),
-    tags: layered(selfAssigned(labels), pool === undefined ? undefined : { pool }).tags,
+    tags: [...new Set(pools.flatMap((pool) => layered(selfAssigned(labels), { pool }).tags))],
     submitter: keyId,
     request_digest: request.idempotency_key && requestDigest(request),
     start_by: start_within_ms === undefined ? undefined : fromNow(start_within_ms),
@@ -65,15 +80,15 @@ export async function submit(
 ): Promise<TaskRecord> {
   // The id fixes the task's place in the queue, so it is taken before anything is waited for.
   const id = newOrderedId("t");
-  const { idempotency_key, device_id } = request;
+  const { idempotency_key } = request;
   let refusal: MusterError | undefined;
   try {
     tasks.refuseIfFull();
-    const pool = device_id ? (await devices.get(device_id)).labels.pool : poolOf(request.selector);
+    const pools = await poolsFor(devices, request, operator);
     await files.requireAll(operator.keyId, Object.values(request.files));
     const waiting = request.require_match ? await explainWaiting(hosts, devices, request) : undefined;
     if (waiting?.reason === "no_match") throw new MusterError("not_found", waiting.message);
-    const task = newTask(id, request, pool, operator);
+    const task = newTask(id, request, pools, operator);
     if (await tasks.store.insert(task)) return task;
   } catch (error) {
     if (!(error instanceof MusterError) || idempotency_key === undefined) throw error;

@@ -2,7 +2,9 @@ import { z } from "zod";
 import { device, deviceState, host, hostState, token } from "../entities.ts";
 import { id, labelKey, labels, name, printable, time } from "../fields.ts";
 import { limits } from "../limits.ts";
-import type { Operations } from "./define.ts";
+import { accessOperations } from "./access.ts";
+import type { ControllerOperations } from "./define.ts";
+import { insightOperations } from "./insight.ts";
 import { page, pageRequest } from "./paging.ts";
 import { controllerTaskOperations } from "./tasks.ts";
 
@@ -39,11 +41,14 @@ const oneDevice = z.object({ device_id: id });
 export const controllerOperations = {
   "server/info": {
     summary: "Describe the server, with a join string that carries no token.",
+    role: "viewer",
     request: z.object({}),
     result: z.object({ urls: z.array(z.string()), join: z.string(), registration: z.string(), http_port: z.int() }),
   },
   "tokens/create": {
     summary: "Make a one-time token. This reply is the only place where it is shown.",
+    role: "admin",
+    audited: true,
     request: tokenTerms.extend({
       recovers: id.optional().describe("Give the machine that spends it this host's id and devices."),
     }),
@@ -52,73 +57,139 @@ export const controllerOperations = {
   },
   "tokens/create-many": {
     summary: "Make several tokens on the same terms.",
+    role: "admin",
+    audited: true,
     request: tokenTerms.extend({ count: z.int().min(1).max(limits.tokensPerRequest) }),
     result: z.object({ items: z.array(issuedToken) }),
     unrepeatable: () => true,
   },
   "tokens/import": {
     summary: "Accept tokens that were made elsewhere. One that is already known keeps its terms and its state.",
+    role: "admin",
+    audited: true,
     request: z.object({
       ttl_seconds: ttlSeconds,
       tokens: z.array(z.object({ token: configuredToken, labels: labels.optional() })).max(limits.tokensPerRequest),
     }),
     result: z.object({ added: z.int(), known: z.int() }),
   },
-  "tokens/list": { summary: "List tokens, without their secrets.", request: pageRequest, result: page(token) },
-  "tokens/resolve": { summary: "Find the one token that a prefix means.", request: reference, result: token },
-  "tokens/cancel": { summary: "End a token that is not used.", request: z.object({ token_id: id }), result: token },
+  "tokens/list": {
+    summary: "List tokens, without their secrets.",
+    role: "admin",
+    request: pageRequest,
+    result: page(token),
+  },
+  "tokens/resolve": {
+    summary: "Find the one token that a prefix means.",
+    role: "admin",
+    request: reference,
+    result: token,
+  },
+  "tokens/cancel": {
+    summary: "End a token that is not used.",
+    role: "admin",
+    audited: true,
+    request: z.object({ token_id: id }),
+    result: token,
+  },
   "hosts/list": {
     summary: "List hosts.",
+    role: "viewer",
     request: search.extend({ state: hostState.optional() }),
     result: page(host),
   },
-  "hosts/get": { summary: "Read a host.", request: oneHost, result: host },
+  "hosts/get": { summary: "Read a host.", role: "viewer", request: oneHost, result: host },
   "hosts/resolve": {
     summary: "Find the one host that a name or prefix means. A host that was never approved has no usable name.",
+    role: "viewer",
     request: reference,
     result: host,
   },
   "hosts/label": {
     summary: "Set or remove an operator's labels on a host. Its devices inherit them.",
+    role: "admin",
+    audited: true,
     request: oneHost.extend(labelChange),
     result: host,
   },
-  "hosts/approve": { summary: "Admit a pending host.", request: oneHost, result: host },
-  "hosts/drain": { summary: "Give a host no new work. What runs is finished.", request: oneHost, result: host },
-  "hosts/resume": { summary: "Give a draining host work again.", request: oneHost, result: host },
-  "hosts/revoke": { summary: "Cut a host off for good. Its records are kept.", request: oneHost, result: host },
+  "hosts/approve": { summary: "Admit a pending host.", role: "admin", audited: true, request: oneHost, result: host },
+  "hosts/drain": {
+    summary: "Give a host no new work. What runs is finished.",
+    role: "admin",
+    audited: true,
+    request: oneHost,
+    result: host,
+  },
+  "hosts/resume": {
+    summary: "Give a draining host work again.",
+    role: "admin",
+    audited: true,
+    request: oneHost,
+    result: host,
+  },
+  "hosts/revoke": {
+    summary: "Cut a host off for good. Its records are kept.",
+    role: "admin",
+    audited: true,
+    request: oneHost,
+    result: host,
+  },
   "hosts/rotate": {
     summary: "Ask a host to replace its secret, now or when it next connects.",
+    role: "admin",
+    audited: true,
     request: oneHost,
     result: host,
   },
   "devices/list": {
     summary: "List devices.",
+    role: "viewer",
     request: search.extend({ state: deviceState.optional() }),
     result: page(device),
   },
-  "devices/get": { summary: "Read a device.", request: oneDevice, result: device },
+  "devices/get": { summary: "Read a device.", role: "viewer", request: oneDevice, result: device },
   "devices/resolve": {
     summary: "Find the one device that a name, a `host/name` pair or a prefix means.",
+    role: "viewer",
     request: z.object({ reference: z.string().min(1).max(512) }),
     result: device,
   },
   "devices/label": {
     summary: "Set or remove an operator's labels on a device. They outlast re-enrollment.",
+    role: "admin",
+    audited: true,
     request: oneDevice.extend(labelChange),
     result: device,
   },
   "devices/quarantine": {
     summary: "Give a device no work but recovery actions, until an operator releases it.",
+    role: "admin",
+    audited: true,
     request: oneDevice.extend({ reason: printable(1, 512).optional() }),
     result: device,
   },
-  "devices/release": { summary: "End a device's quarantine.", request: oneDevice, result: device },
-  "devices/retire": {
-    summary: "Take a device out of the fleet. Its records are kept.",
+  "devices/release": {
+    summary: "End a device's quarantine.",
+    role: "admin",
+    audited: true,
     request: oneDevice,
     result: device,
   },
-  "devices/restore": { summary: "Bring a retired device back.", request: oneDevice, result: device },
+  "devices/retire": {
+    summary: "Take a device out of the fleet. Its records are kept.",
+    role: "admin",
+    audited: true,
+    request: oneDevice,
+    result: device,
+  },
+  "devices/restore": {
+    summary: "Bring a retired device back.",
+    role: "admin",
+    audited: true,
+    request: oneDevice,
+    result: device,
+  },
   ...controllerTaskOperations,
-} as const satisfies Operations;
+  ...accessOperations,
+  ...insightOperations,
+} as const satisfies ControllerOperations;

@@ -1,4 +1,5 @@
 import type { z } from "zod";
+import type { Role } from "../access.ts";
 
 /** One operation. The same definition validates requests, types the client and writes the reference. */
 export interface Operation {
@@ -10,3 +11,12 @@ export interface Operation {
 }
 
 export type Operations = Record<string, Operation>;
+
+export interface ControllerOperation extends Operation {
+  /** The least role that may call it. */
+  role: Role;
+  /** It goes into the audit log. */
+  audited?: true;
+}
+
+export type ControllerOperations = Record<string, ControllerOperation>;

@@ -14,7 +14,7 @@ import {
   taskState,
   waiting,
 } from "../task.ts";
-import type { Operations } from "./define.ts";
+import type { ControllerOperations, Operations } from "./define.ts";
 import { page, pageRequest } from "./paging.ts";
 
 const span = z.int().min(1).max(limits.longestTaskMs);
@@ -63,6 +63,7 @@ export const hostTaskOperations = {
 export const controllerTaskOperations = {
   "tasks/submit": {
     summary: "Queue an action for one device, or for any that matches. Give an idempotency key to make a retry safe.",
+    role: "runner",
     request: z
       .object({
         action: identifier,
@@ -88,6 +89,7 @@ export const controllerTaskOperations = {
   },
   "tasks/list": {
     summary: "List tasks, newest first, without their private fields. The selector looks at a task's labels and pool.",
+    role: "viewer",
     request: pageRequest.extend({
       selector: selector.optional(),
       host_id: id.optional().describe("Tasks that have run on this host."),
@@ -98,27 +100,33 @@ export const controllerTaskOperations = {
   },
   "tasks/explain": {
     summary: "Say what a task would wait for, without submitting it. `busy` means only for its turn.",
+    role: "viewer",
     request: z.object({ action: identifier, device_id: id.optional(), selector: selector.optional() }),
     result: waiting,
   },
-  "tasks/get": { summary: "Read a task.", request: oneTask, result: task },
+  "tasks/get": { summary: "Read a task.", role: "viewer", request: oneTask, result: task },
   "tasks/resolve": {
     summary: "Find the one task that a prefix means.",
+    role: "viewer",
     request: z.object({ reference: name }),
     result: task,
   },
   "tasks/cancel": {
     summary: "End a task. One that runs is `stopping` until its host has stopped it.",
+    role: "runner",
+    audited: true,
     request: oneTask,
     result: task,
   },
   "tasks/keepalive": {
     summary: "Say that the client of a task with `client_lease_ms` is still there.",
+    role: "runner",
     request: oneTask,
     result: z.object({ state: taskState }),
   },
   "tasks/logs": {
     summary: "Read on in a task's log. With nothing new, it waits for output or for the task to change.",
+    role: "runner",
     request: oneTask.extend({
       cursor: z
         .string()
@@ -135,7 +143,8 @@ export const controllerTaskOperations = {
   },
   "files/keep": {
     summary: "Ask whether this key has uploaded a file already. If so, its retention starts again.",
+    role: "runner",
     request: z.object({ sha256 }),
     result: z.object({ stored: z.boolean() }),
   },
-} as const satisfies Operations;
+} as const satisfies ControllerOperations;

@@ -1,0 +1,108 @@
+import type { Collection, Document } from "mongodb";
+import type { AuditEntry } from "../../schemas/access.ts";
+import { MusterError } from "../../schemas/errors.ts";
+import type { ValidRequest } from "../../schemas/operations/index.ts";
+import type { Page } from "../../schemas/operations/paging.ts";
+import type { Database } from "../storage/database.ts";
+import { newOrderedId } from "../storage/ids.ts";
+import { findPage } from "../storage/queries.ts";
+import type { TaskRecord, TaskStore } from "../tasks/record.ts";
+import type { Operator } from "./operator.ts";
+
+const TARGET_FIELDS = ["task_id", "device_id", "host_id", "token_id", "key_id"];
+
+interface AuditRecord {
+  _id: string;
+  at: Date;
+  by: string;
+  address: string;
+  operation: string;
+  target?: string;
+  /** JSON text. */
+  details: string;
+  outcome: string;
+}
+
+function targetIn(fields: Document): string | undefined {
+  return TARGET_FIELDS.map((field) => fields[field]).find(Boolean);
+}
+
+/** A request without its target. Imported tokens, the only secrets that a controller sends, become a count. */
+function detailsOf(request: Document): string {
+  const fields = Object.entries(request).filter(([field]) => !TARGET_FIELDS.includes(field));
+  return JSON.stringify(
+    Object.fromEntries(fields.map(([field, value]) => [field, field === "tokens" ? value.length : value])),
+  );
+}
+
+function actionEntry({ _id, at, target, details, ...rest }: AuditRecord): AuditEntry {
+  return { audit_id: _id, at: at.toISOString(), ...rest, target: target ?? null, details: JSON.parse(details) };
+}
+
+function submissionEntry({ _id, created_at, submitter, action, selector, device_id }: TaskRecord): AuditEntry {
+  return {
+    audit_id: `a${_id.slice(1)}`,
+    at: created_at.toISOString(),
+    by: submitter,
+    address: null,
+    operation: "tasks/submit",
+    target: _id,
+    details: { action, selector, device_id },
+    outcome: "ok",
+  };
+}
+
+/** What keys have done. Only keys write here, and nothing is removed, so no host can push an entry out. */
+export class Audit {
+  readonly #database: Database;
+  readonly #collection: Collection<AuditRecord>;
+  readonly #tasks: TaskStore;
+
+  static async open(database: Database, tasks: TaskStore): Promise<Audit> {
+    const indexes = [{ key: { target: 1, _id: 1 } }, { key: { by: 1, _id: 1 } }] as const;
+    return new Audit(database, await database.collection<AuditRecord>("audit", [...indexes]), tasks);
+  }
+
+  private constructor(database: Database, collection: Collection<AuditRecord>, tasks: TaskStore) {
+    this.#database = database;
+    this.#collection = collection;
+    this.#tasks = tasks;
+  }
+
+  /** The entry is stored before the action runs, so no crash can leave an action that has none. */
+  async record(
+    operation: string,
+    request: Document,
+    { keyId, address }: Operator,
+    act: () => unknown,
+  ): Promise<unknown> {
+    const _id = newOrderedId("a");
+    const target = targetIn(request);
+    const entry = { _id, at: new Date(), by: keyId, address, operation, target, details: detailsOf(request) };
+    await this.#database.insert(this.#collection, { ...entry, outcome: "unknown" } satisfies AuditRecord);
+    // The caller must get the action's own result, such as a new token, even if the outcome cannot be noted.
+    const conclude = (fields: Partial<AuditRecord>): Promise<unknown> =>
+      this.#database.update(this.#collection, { _id }, { $set: fields }).catch(() => {});
+    try {
+      const result = (await act()) as Document;
+      await conclude({ outcome: "ok", target: target ?? targetIn(result.key ?? result) });
+      return result;
+    } catch (error) {
+      if (error instanceof MusterError) await conclude({ outcome: error.code });
+      throw error;
+    }
+  }
+
+  /** A task is its own record of who submitted it, which saves the busiest operation a write. Both kinds of id rise with time. */
+  async list({ by, target, limit, cursor }: ValidRequest<"controller", "audit/list">): Promise<Page<AuditEntry>> {
+    const paging = { limit, newestFirst: true };
+    const [actions, submissions] = await Promise.all([
+      findPage(this.#collection, [{ by, target }], { ...paging, cursor }),
+      this.#tasks.page([{ submitter: by, _id: target }], { ...paging, cursor: cursor && `t${cursor.slice(1)}` }),
+    ]);
+    const merged = [...actions.items.map(actionEntry), ...submissions.items.map(submissionEntry)];
+    const items = merged.sort((one, other) => (one.audit_id < other.audit_id ? 1 : -1)).slice(0, limit);
+    const more = merged.length > limit || actions.cursor !== null || submissions.cursor !== null;
+    return { items, cursor: more ? (items.at(-1) as AuditEntry).audit_id : null };
+  }
+}

@@ -1,0 +1,28 @@
+import type { Document } from "mongodb";
+import { type Role, roleCovers } from "../../schemas/access.ts";
+import { MusterError } from "../../schemas/errors.ts";
+import { controllerOperations } from "../../schemas/operations/controller.ts";
+import type { ControllerOperation, ControllerOperations } from "../../schemas/operations/define.ts";
+import { type Handlers, type Routes, routesFor } from "../requests/routes.ts";
+import type { Audit } from "./audit.ts";
+import type { Operator } from "./operator.ts";
+
+export function requireRole({ role, keyId }: Operator, needed: Role, what: string): void {
+  if (roleCovers(role, needed)) return;
+  throw new MusterError("forbidden", `${what} needs the role ${needed}, and key ${keyId} is a ${role}. Ask an admin.`);
+}
+
+/** The controllers' routes for every transport, each behind the role and the audit that its definition names. */
+export function guardedRoutes(handlers: Handlers<"controller", Operator>, audit: Audit): Routes<Operator> {
+  const routes = routesFor("controller", handlers);
+  for (const [name, route] of routes) {
+    const { role, audited } = (controllerOperations as ControllerOperations)[name] as ControllerOperation;
+    const { handle } = route;
+    route.handle = (request, operator) => {
+      requireRole(operator, role, name);
+      if (!audited) return handle(request, operator);
+      return audit.record(name, request as Document, operator, () => handle(request, operator));
+    };
+  }
+  return routes;
+}

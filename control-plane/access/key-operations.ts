@@ -1,0 +1,36 @@
+import { MusterError } from "../../schemas/errors.ts";
+import type { Handlers } from "../requests/routes.ts";
+import { findPage, idPrefix, onlyMatch } from "../storage/queries.ts";
+import { type KeyRecord, type Keys, keyView, newKeyCredential } from "./keys.ts";
+import type { Operator } from "./operator.ts";
+
+/** What operators can do with keys. `whereabouts` says how a key's holder reaches and trusts the server. */
+export function keyOperations(keys: Keys, whereabouts: () => { urls: string[]; ca: string; plainHttp: boolean }) {
+  return {
+    "keys/create": async (terms, { keyId }) => {
+      const credential = newKeyCredential();
+      const { urls, ca } = whereabouts();
+      return { key: keyView(await keys.add(credential, terms, keyId)), profile: { urls, ca, ...credential } };
+    },
+    "keys/list": async (request) => {
+      const { items, cursor } = await findPage(keys.collection, [], request);
+      return { items: items.map(keyView), cursor };
+    },
+    "keys/resolve": async ({ reference }) => {
+      const matches = await keys.collection.find({ $or: [idPrefix(reference), { name: reference }] }).toArray();
+      const live = matches.filter(({ _id, revoked_at }) => !revoked_at || _id === reference);
+      return keyView(onlyMatch("key", reference, live.length > 0 ? live : matches));
+    },
+    "keys/revoke": async ({ key_id }, { keyId }) => {
+      if (key_id === keyId) throw new MusterError("conflict", "A key cannot revoke itself. Use another admin's key.");
+      return keyView(await keys.revoke(key_id));
+    },
+    "keys/self": async (_, { keyId }) => keyView((await keys.find(keyId)) as KeyRecord),
+    "dashboard/link": async (_, { keyId }) => {
+      const { code, expiresAt } = await keys.newLoginCode(keyId);
+      // Behind the #, the code reaches no proxy's log and no Referer header.
+      return { path: `/#login=${code}`, plain_http: whereabouts().plainHttp, expires_at: expiresAt.toISOString() };
+    },
+    "dashboard/logout": (_, operator) => keys.logOut(operator).then(() => ({})),
+  } satisfies Partial<Handlers<"controller", Operator>>;
+}

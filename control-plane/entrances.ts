@@ -1,0 +1,78 @@
+import { ConnectionRefused } from "../schemas/errors.ts";
+import type { Gateway, Peer, Session } from "../schemas/gateway.ts";
+import type { Credential } from "../schemas/http.ts";
+import { limits } from "../schemas/limits.ts";
+import type { Principal } from "../schemas/topics.ts";
+import type { Keys } from "./access/keys.ts";
+import type { OpenConnections } from "./access/open-connections.ts";
+import type { Operator } from "./access/operator.ts";
+import type { Fleet } from "./fleet.ts";
+import type { HostActor } from "./hosts/actor.ts";
+import type { ConnectedHosts } from "./hosts/connected-hosts.ts";
+import type { HttpCaller } from "./http/app.ts";
+import type { Explain } from "./requests/failures.ts";
+import { Mailbox } from "./requests/mailbox.ts";
+import type { Routes } from "./requests/routes.ts";
+
+/** Who can be let in, and what each kind of principal can then call. */
+export interface Entrances {
+  keys: Keys;
+  connectedHosts: ConnectedHosts;
+  connections: OpenConnections;
+  fleet: Fleet;
+  openJoin(peer: Peer): Session;
+  hostRoutes: Routes<HostActor>;
+  controllerRoutes: Routes<Operator>;
+  explain: Explain;
+}
+
+/** The way in over MQTT. */
+export function mqttGateway(entrances: Entrances): Gateway {
+  const { keys, connectedHosts, fleet, openJoin, explain } = entrances;
+  const hostMailbox = { routes: entrances.hostRoutes, explain, maxBytes: limits.mailboxBytes };
+  const controllerMailbox = { ...hostMailbox, routes: entrances.controllerRoutes };
+
+  async function open(principal: Principal, peer: Peer): Promise<Session> {
+    if (principal.kind === "join") return openJoin(peer);
+    if (principal.kind === "host") return connectedHosts.open(principal.hostId, principal.secret, peer, hostMailbox);
+    const cut = (): void => peer.close("its credential has ended");
+    const { operator, ended } = await keys.admit(principal.keyId, principal.secret, peer.address, cut);
+    const mailbox = new Mailbox(controllerMailbox, peer, operator);
+    return {
+      receive: (operation, payload) => mailbox.receive(operation, payload),
+      subscribed: (filters) => fleet.subscribe(peer, operator, filters),
+      close() {
+        fleet.leave(peer);
+        ended();
+      },
+    };
+  }
+
+  return {
+    open: (principal, peer) =>
+      open(principal, peer).catch((error: unknown) => {
+        throw error instanceof ConnectionRefused ? error : explain(error);
+      }),
+  };
+}
+
+/** The way in over HTTP. `close` is called if the credential is revoked before `ended` is. */
+export async function admitOverHttp(
+  { keys, connectedHosts, connections }: Entrances,
+  { id, secret }: Credential,
+  address: string,
+  close: () => void,
+): Promise<{ caller: HttpCaller; ended(): void }> {
+  if (!id.startsWith("h_")) {
+    const { operator, ended } = await keys.admit(id, secret, address, close);
+    return { caller: { kind: "controller", operator }, ended };
+  }
+  const ended = connections.add(id, close);
+  try {
+    await connectedHosts.verify(id, secret);
+    return { caller: { kind: "host", hostId: id }, ended };
+  } catch (error) {
+    ended();
+    throw error;
+  }
+}

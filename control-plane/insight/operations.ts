@@ -1,0 +1,13 @@
+import type { Operator } from "../access/operator.ts";
+import type { Handlers } from "../requests/routes.ts";
+import { type InsightServices, inspect } from "./inspection.ts";
+import { statecharts } from "./statecharts.ts";
+import { fleetStatus } from "./status.ts";
+
+export function insightOperations(services: InsightServices) {
+  return {
+    "fleet/status": (_, operator) => fleetStatus(services, operator),
+    "fleet/inspect": ({ reference }, operator) => inspect(services, reference, operator),
+    "fleet/machines": () => ({ items: statecharts }),
+  } satisfies Partial<Handlers<"controller", Operator>>;
+}

@@ -1,0 +1,62 @@
+import { z } from "zod";
+import { auditEntry, key, role } from "../access.ts";
+import { id, name, printable, time } from "../fields.ts";
+import { limits } from "../limits.ts";
+import type { ControllerOperations } from "./define.ts";
+import { page, pageRequest } from "./paging.ts";
+
+export const accessOperations = {
+  "keys/create": {
+    summary: "Make a key. This reply is the only place where its secret is shown.",
+    role: "admin",
+    audited: true,
+    request: z
+      .object({
+        name,
+        role,
+        pools: z.array(printable(1, limits.labelValueLength)).min(1).max(limits.poolsPerKey).optional(),
+      })
+      .refine(({ role, pools }) => role !== "admin" || !pools, {
+        error: "An admin could move anything into its pools, so only viewers and runners can be confined.",
+      }),
+    result: z.object({
+      key,
+      profile: z.object({ urls: z.array(z.string()), ca: z.string(), key_id: id, secret: z.string() }),
+    }),
+    unrepeatable: () => true,
+  },
+  "keys/list": { summary: "List keys, without their secrets.", role: "admin", request: pageRequest, result: page(key) },
+  "keys/resolve": {
+    summary: "Find the one key that a name or prefix means.",
+    role: "admin",
+    request: z.object({ reference: name }),
+    result: key,
+  },
+  "keys/revoke": {
+    summary: "End a key for good, and close its connections and dashboards. A key cannot revoke itself.",
+    role: "admin",
+    audited: true,
+    request: z.object({ key_id: id }),
+    result: key,
+  },
+  "keys/self": { summary: "Describe the caller's own key.", role: "viewer", request: z.object({}), result: key },
+  "dashboard/link": {
+    summary: "Make a one-time login to the dashboard, as the caller. Open `path` on the server's HTTP port.",
+    role: "viewer",
+    audited: true,
+    request: z.object({}),
+    result: z.object({ path: z.string(), plain_http: z.boolean(), expires_at: time }),
+  },
+  "dashboard/logout": {
+    summary: "End the caller's dashboard session. With a key's own secret it does nothing.",
+    role: "viewer",
+    request: z.object({}),
+    result: z.object({}),
+  },
+  "audit/list": {
+    summary: "List what keys have done, newest first.",
+    role: "admin",
+    request: pageRequest.extend({ by: id.optional(), target: id.optional() }),
+    result: page(auditEntry),
+  },
+} as const satisfies ControllerOperations;
