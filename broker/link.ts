@@ -19,6 +19,7 @@ export class Link implements Peer {
   readonly #guard = new PacketGuard();
   readonly #filters: string[] = [];
   #readsFleet = false;
+  #unsentBytes: number = limits.joinMailboxBytes;
   #session: Session | undefined;
 
   /** Aedes must already be reading the socket, so that listening for data here does not start it flowing. */
@@ -44,6 +45,7 @@ export class Link implements Peer {
     this.#session = session;
     if (principal.kind === "join") return;
     this.#guard.publishBytes = limits.packetBytes;
+    this.#unsentBytes = limits.unsentBytes;
     this.#onVerified();
   }
 
@@ -110,7 +112,7 @@ export class Link implements Peer {
   }
 
   #dropIfBehind(): boolean {
-    if (this.#socket.writableLength > limits.unsentBytes) this.close("it stopped reading");
+    if (this.#socket.writableLength > this.#unsentBytes) this.close("it stopped reading");
     return this.closed;
   }
 }

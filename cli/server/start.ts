@@ -1,4 +1,5 @@
 import { readFile } from "node:fs/promises";
+import { hostname } from "node:os";
 import { resolve } from "node:path";
 import { createSecureContext, type SecureContextOptions } from "node:tls";
 import type { Logger } from "pino";
@@ -61,7 +62,7 @@ export async function withServer(
       stops.push(mongod.stop);
       uri = mongod.uri;
     }
-    const database = await Database.open(uri);
+    const database = await Database.open(uri, `${hostname()} ${dataDir}`);
     stops.push(() => database.close());
 
     let broker: Broker | undefined;

@@ -10,6 +10,7 @@ import {
 } from "mongodb";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { batched } from "./batcher.ts";
+import { digestOf } from "./ids.ts";
 
 const FORMAT_VERSION = 1;
 const OLDEST_MONGODB = 8;
@@ -21,9 +22,9 @@ const DUPLICATE_KEY = 11000;
 export type WriteOutcome = "written" | "duplicate" | "unmatched";
 
 /** The driver's `timeoutMS` has no effect, so each way to wait has a limit of its own. */
-function clientFor(uri: string, socketTimeoutMS: number): MongoClient {
+function clientFor(uri: string, appName: string, socketTimeoutMS: number): MongoClient {
   return new MongoClient(uri, {
-    appName: "muster",
+    appName,
     writeConcern: { w: "majority", journal: true },
     readConcern: { level: "majority" },
     readPreference: "primary",
@@ -43,16 +44,19 @@ export class Database {
   readonly patient: Db;
   /** How many group commits have failed. */
   failures = 0;
+  readonly #appName: string;
   readonly #client: MongoClient;
   readonly #patientClient: MongoClient;
   readonly #db: Db;
   readonly #write = batched((models: AnyClientBulkWriteModel<Document>[]) => this.#commit(models));
 
-  static async open(uri: string): Promise<Database> {
+  /** `place` tells this server from any other: its machine and its data folder. */
+  static async open(uri: string, place: string): Promise<Database> {
     let database: Database | undefined;
     try {
-      database = new Database(uri);
+      database = new Database(uri, place);
       await database.#check();
+      await database.#refuseCompany();
       return database;
     } catch (cause) {
       await database?.close();
@@ -63,11 +67,12 @@ export class Database {
     }
   }
 
-  private constructor(uri: string) {
-    this.#client = clientFor(uri, TIMEOUT_MS);
-    this.#patientClient = clientFor(uri, PATIENT_TIMEOUT_MS);
-    // The driver says "test" when the URI names no database.
-    this.#db = this.#client.db(/^[^/]*\/\/[^/]*\/[^?]/.test(uri) ? undefined : "muster");
+  private constructor(uri: string, place: string) {
+    const name = decodeURIComponent(/^[^/]*\/\/[^/]*\/([^?]+)/.exec(uri)?.[1] ?? "muster");
+    this.#appName = `muster ${name} ${digestOf(place)}`;
+    this.#client = clientFor(uri, this.#appName, TIMEOUT_MS);
+    this.#patientClient = clientFor(uri, this.#appName, PATIENT_TIMEOUT_MS);
+    this.#db = this.#client.db(name);
     this.patient = this.#patientClient.db(this.#db.databaseName);
   }
 
@@ -128,6 +133,19 @@ export class Database {
       // MongoDB's own message may quote the values.
       return new Error(`MongoDB refused a write with code ${code}`);
     });
+  }
+
+  /** A server hears only of its own changes, so beside another it would miss revocations. Their connections show them. */
+  async #refuseCompany(): Promise<void> {
+    const anyServer = `muster ${this.#db.databaseName} `;
+    const others = { appName: { $gt: anyServer, $lt: `${anyServer}~`, $ne: this.#appName } };
+    const stages = [{ $currentOp: { idleConnections: true } }, { $match: others }, { $limit: 1 }];
+    const [other] = await this.#client.db("admin").aggregate(stages, { readConcern: "local" }).toArray();
+    if (!other) return;
+    throw new Problem(
+      `Another Muster server${other.client ? `, at ${other.client},` : ""} is using the database ${this.#db.databaseName}, ` +
+        "which can have only one. Stop it, or name another database in --mongodb-uri.",
+    );
   }
 
   async #check(): Promise<void> {
