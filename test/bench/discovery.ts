@@ -1,19 +1,16 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { fileURLToPath } from "node:url";
 import { pino } from "pino";
 import { startDevices } from "../../agent/devices/index.ts";
 import { thisPlatform } from "../../agent/devices/platform.ts";
 import { spawnMuster, tempDir, until } from "../support/process.ts";
 import { startServer } from "../support/server.ts";
 import { fakeMachine, hardware } from "../support/sysfs.ts";
+import type { Bench } from "./harness/bench.ts";
+import { medianOf, residentKib, timed } from "./harness/meter.ts";
+import type { Sizes } from "./sizes.ts";
 
-const RESCANS = 50;
-const SETTLE_MS = 15_000;
-const IDLE_MS = 30_000;
-const HOT_PLUGS = 10;
-
-const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1];
+type Report = Bench["report"];
 
 function machineWith(count: number) {
   const machine = fakeMachine();
@@ -23,13 +20,7 @@ function machineWith(count: number) {
   return machine;
 }
 
-async function timed(work: () => Promise<unknown>): Promise<number> {
-  const start = performance.now();
-  await work();
-  return performance.now() - start;
-}
-
-async function benchRescan(): Promise<void> {
+async function benchRescan(report: Report, rescans: number): Promise<void> {
   const platform = thisPlatform(machineWith(200).env);
   const devices = await startDevices({
     stateDir: tempDir(),
@@ -38,16 +29,14 @@ async function benchRescan(): Promise<void> {
     platform,
   });
   const first = await timed(devices.rescan);
-  const times = [];
-  for (let round = 0; round < RESCANS; round++) times.push(await timed(devices.rescan));
+  const again = await medianOf(rescans, () => timed(devices.rescan));
   await devices.stop();
   const found = (await platform.usb.scan()).length;
-  console.log(
-    `Scan of ${found} devices: first ${first.toFixed(0)} ms, then ${median(times).toFixed(1)} ms at the median`,
-  );
+  report(`First scan of ${found} USB devices`, { value: first, unit: "ms" });
+  report("Each later scan, median", again);
 }
 
-/** Of all the process's threads. */
+/** Of all the process's threads, in finer steps than the meter's: an idle agent uses few ticks. */
 function cpuMs(pid: number): number {
   const threads = readdirSync(`/proc/${pid}/task`);
   return (
@@ -58,7 +47,7 @@ function cpuMs(pid: number): number {
   );
 }
 
-async function benchAgent(): Promise<void> {
+async function benchAgent(report: Report, { settleMs, idleMs, hotPlugs }: Sizes["discovery"]): Promise<void> {
   const machine = machineWith(32);
   const server = await startServer();
   const { join } = await server.admin.request("tokens/create", {});
@@ -69,32 +58,30 @@ async function benchAgent(): Promise<void> {
     );
   try {
     await online(32);
-    await sleep(SETTLE_MS);
+    await sleep(settleMs);
     const { pid } = agent.child;
     const before = cpuMs(pid);
-    const elapsed = await timed(() => sleep(IDLE_MS));
+    const elapsed = await timed(() => sleep(idleMs));
     const share = (100 * (cpuMs(pid) - before)) / elapsed;
-    const mebibytes = Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))[1]) / 1024;
-    console.log(`Idle agent with 32 devices: ${share.toFixed(2)}% of a core, ${mebibytes.toFixed(0)} MiB resident`);
+    report("An idle agent with 32 devices: CPU", { value: share, unit: "% of a core" });
+    report("Its resident memory", { value: residentKib(pid) / 1024, unit: "MiB" });
 
     const times = [];
-    for (let round = 0; round < HOT_PLUGS; round++) {
+    for (let round = 0; round < hotPlugs; round++) {
       machine.plug("9", hardware.ft232(`NEW${round}`));
       times.push(await timed(() => online(33)));
       machine.unplug("9");
       times.push(await timed(() => online(32)));
     }
-    console.log(`Plug or unplug to the fleet, by polling alone: ${Math.max(...times).toFixed(0)} ms at worst`);
+    report("Plug or unplug to the fleet, by polling alone, at worst", { value: Math.max(...times), unit: "ms" });
   } finally {
     await agent.stop();
     await server.dispose();
   }
 }
 
-/** Discovery on a sysfs tree of ordinary files. The agent's figures come from /proc, so they need Linux. */
-export async function benchDiscovery(): Promise<void> {
-  await benchRescan();
-  if (process.platform === "linux") await benchAgent();
+/** Discovery on a sysfs tree of ordinary files. */
+export async function benchDiscovery(report: Report, sizes: Sizes["discovery"]): Promise<void> {
+  await benchRescan(report, sizes.rescans);
+  await benchAgent(report, sizes);
 }
-
-if (process.argv[1] === fileURLToPath(import.meta.url)) await benchDiscovery();

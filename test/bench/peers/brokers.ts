@@ -1,0 +1,83 @@
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { Authority, newAuthorityPem } from "../../../control-plane/access/authority.ts";
+import { scopePrefix } from "../../../schemas/topics.ts";
+import { freePort, until } from "../../support/process.ts";
+import type { Peer } from "../harness/bench.ts";
+import { type Figure, measure } from "../harness/meter.ts";
+import { settledKib, startScript } from "../harness/programs.ts";
+import { lazy, type Scope } from "../harness/scope.ts";
+import { times } from "../harness/times.js";
+import { type Host, heartbeatRounds, planRounds } from "../load/host.ts";
+import { dialTls, Wire } from "../load/wire.ts";
+import type { Sizes } from "../sizes.ts";
+
+export const ALL_HEARTBEATS = `${scopePrefix("host", "+")}heartbeat`;
+
+/** The same kind of key, chain and curves as Muster serves. */
+export const peerTls = lazy(async () => (await new Authority(await newAuthorityPem()).issue([])).tls);
+
+/** Connects and subscribes as each host does with Muster. */
+export async function connectHosts(port: number, hosts: Host[], sizes: Sizes): Promise<Wire[]> {
+  const wires: Wire[] = [];
+  await times(hosts.length, sizes.connectingAtOnce, async (index) => {
+    wires[index] = await Wire.open(port, hosts[index].login, hosts[index].topic("reply"));
+  });
+  return wires;
+}
+
+interface Broker {
+  pid: number;
+  port: number;
+  /** How many heartbeats have reached its subscriber. */
+  handled(): number | Promise<number>;
+}
+
+export async function measureHeartbeats({ pid, port, handled }: Broker, hosts: Host[], sizes: Sizes): Promise<Figure> {
+  const { rounds, warmUp, count } = planRounds(sizes.heartbeats, hosts.length);
+  const sendRounds = heartbeatRounds(hosts, await connectHosts(port, hosts, sizes));
+  await sendRounds(warmUp);
+  const figure = await measure({ broker: pid }, { count }, () => sendRounds(rounds));
+  await until(async () => (await handled()) === count + warmUp * hosts.length, "every heartbeat to be delivered");
+  return figure;
+}
+
+async function startNodeBroker(scope: Scope, filter?: string) {
+  const port = await freePort();
+  const script = await startScript(scope, "peers/node-broker.js", { port, filter, tls: await peerTls() });
+  return { ...script, port, handled: () => script.step("handled") };
+}
+
+export const aedesHeartbeats = (hosts: Host[]): Peer => ({
+  name: "Stock Aedes, parsing",
+  run: async ({ sizes }, scope) => measureHeartbeats(await startNodeBroker(scope, ALL_HEARTBEATS), hosts, sizes),
+});
+
+export const aedesMemory = (hosts: Host[]): Peer => ({
+  name: "Stock Aedes",
+  async run({ sizes }, scope) {
+    const { program, port, handled } = await startNodeBroker(scope, ALL_HEARTBEATS);
+    // What the first connection sets up is not a cost for each host. Muster has its admin's by then.
+    await Wire.open(port, { clientId: "first" }, "first");
+    const emptyKib = await settledKib(program);
+    await heartbeatRounds(hosts, await connectHosts(port, hosts, sizes))(1);
+    await until(async () => (await handled()) === hosts.length, "every heartbeat to be delivered");
+    return { value: ((await settledKib(program)) - emptyKib) / hosts.length, unit: "KiB" };
+  },
+});
+
+export const bareTls = (count: number): Peer => ({
+  name: "Bare TLS accepts",
+  async run({ sizes }, scope) {
+    const { pid, port, handled } = await startNodeBroker(scope);
+    const figure = await measure({ node: pid }, { count }, () =>
+      times(count, sizes.connectingAtOnce, async () => {
+        const socket = await dialTls(port);
+        await once(socket, "data");
+        socket.destroy();
+      }),
+    );
+    assert.equal(await handled(), count);
+    return figure;
+  },
+});

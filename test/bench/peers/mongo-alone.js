@@ -1,0 +1,23 @@
+// The driver and MongoDB with nothing in front of them.
+import { randomUUID } from "node:crypto";
+import { createReadStream, createWriteStream } from "node:fs";
+import { pipeline } from "node:stream/promises";
+import { GridFSBucket } from "mongodb";
+import { serveSteps, settings } from "../harness/steps.js";
+import { times } from "../harness/times.js";
+import { db } from "./database.js";
+
+const MIB = 2 ** 20;
+const POOL = 100;
+
+const devices = db.collection("devices");
+await devices.createIndex({ host_id: 1, local_ref: 1 }, { unique: true });
+// Each chunk waits for the journal, so chunks as large as Muster's are far faster than the default of 255 KiB.
+const bucket = new GridFSBucket(db, { chunkSizeBytes: 4 * MIB });
+
+serveSteps({
+  insert: (count) => times(count, POOL, () => devices.insertOne({ ...settings.device, host_id: randomUUID() })),
+  upload: (path) => pipeline(createReadStream(path, { highWaterMark: MIB }), bucket.openUploadStream("file")),
+  download: (path) =>
+    pipeline(bucket.openDownloadStreamByName("file"), createWriteStream(path, { highWaterMark: MIB })),
+});

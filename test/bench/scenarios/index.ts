@@ -1,0 +1,15 @@
+import { benchDiscovery } from "../discovery.ts";
+import type { Scenario } from "../harness/bench.ts";
+import { agent } from "./agent.ts";
+import { cli } from "./cli.ts";
+import { files } from "./files.ts";
+import { devices, enroll, heartbeats, memory, reconnect, scale, storm } from "./hosts.ts";
+import { logs } from "./logs.ts";
+import { latency, queue, tasks } from "./tasks.ts";
+
+/** In the order that they run. A group shares its servers, so `scale` and `queue`, which grow them, come last. */
+export const scenarioGroups: Record<string, Scenario>[] = [
+  { enroll, devices, heartbeats, reconnect, memory, storm, scale },
+  { tasks, latency, logs, queue },
+  { files, cli, agent, discovery: ({ sizes, report }) => benchDiscovery(report, sizes.discovery) },
+];

@@ -1,0 +1,81 @@
+import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Bench, Rival, Scenario } from "../harness/bench.ts";
+import { type Figure, medianOf } from "../harness/meter.ts";
+import { whole } from "../harness/table.ts";
+import { times } from "../harness/times.js";
+import { BOARDS } from "../load/host.ts";
+import { startWorkforce } from "../load/workforce.ts";
+import { agendaLatency, agendaTunings, bullMq } from "../peers/stores.ts";
+import { DEVICES_PER_HOST } from "../sizes.ts";
+import { NO_GROWTH } from "./hosts.ts";
+
+const SELECTORS = 100;
+/** Between samples of latency, so that each finds the system idle. */
+const PAUSE_MS = 5;
+
+/** Warmed up, so that every device has a claim waiting. */
+export function sharedWorkforce(bench: Bench) {
+  return bench.shared("workforce", async (scope) => {
+    const workforce = await startWorkforce(bench, scope);
+    await workforce.run(bench.sizes.tasks / 4);
+    return workforce;
+  });
+}
+
+async function measureTasks(bench: Bench, phase: string): Promise<Figure> {
+  const { muster, run, checkResults } = await sharedWorkforce(bench);
+  const count = bench.sizes.tasks;
+  const figure = await muster.measure(phase, { count }, () => run(count));
+  await checkResults();
+  return figure;
+}
+
+const withoutBacklog = (bench: Bench): Promise<Figure> => bench.shared("tasks", () => measureTasks(bench, "tasks"));
+
+export const tasks: Scenario = async (bench) => {
+  const figure = await withoutBacklog(bench);
+  const agendas: Rival[] = [];
+  for (const tuning of agendaTunings) agendas.push(await bench.peer(tuning));
+  const [fastest, ...slower] = agendas.filter(Boolean).sort((one, other) => other.figure.value - one.figure.value);
+  bench.report(
+    `No-op tasks on ${whole(bench.sizes.workingHosts * DEVICES_PER_HOST)} devices`,
+    figure,
+    { with: fastest, atLeast: 6 },
+    ...slower.map((rival) => ({ with: rival })),
+    { with: await bench.peer(bullMq) },
+  );
+};
+
+export const latency: Scenario = async (bench) => {
+  const { muster, run, checkResults } = await sharedWorkforce(bench);
+  async function timeStart(): Promise<number> {
+    await sleep(PAUSE_MS);
+    let startedAt: number;
+    const sent = performance.now();
+    await run(1, () => {
+      startedAt = performance.now();
+    });
+    return startedAt - sent;
+  }
+  const figure = await muster.phase("latency", () => medianOf(bench.sizes.latencySamples, timeStart));
+  await checkResults();
+  bench.report("Submit until an idle host may start, median", figure, {
+    with: await bench.peer(agendaLatency(PAUSE_MS)),
+    atMost: 0.8,
+  });
+};
+
+export const queue: Scenario = async (bench) => {
+  const { backlog, requestsAtOnce } = bench.sizes;
+  const small = { name: "Muster with none", figure: await withoutBacklog(bench) };
+  const { muster, submit } = await sharedWorkforce(bench);
+  const submitUnservable = (index: number) => submit(BOARDS + (index % (SELECTORS - BOARDS)), index);
+  const filling = await muster.measure("backlog", { count: backlog }, () =>
+    times(backlog, requestsAtOnce, submitUnservable),
+  );
+  const behind = await measureTasks(bench, "tasks-behind-backlog");
+  assert.equal(await muster.db.collection("tasks").countDocuments({ state: "queued" }), backlog);
+  bench.report(`Submit ${whole(backlog)} tasks that nothing can serve`, filling);
+  bench.report(`No-op tasks behind those, ${SELECTORS} selectors in all`, behind, { with: small, ...NO_GROWTH });
+};

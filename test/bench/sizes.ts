@@ -1,0 +1,52 @@
+const MIB = 2 ** 20;
+
+export const DEVICES_PER_HOST = 4;
+
+export const fullSizes = {
+  /** Peers run beside the last of these. */
+  fleets: [100, 5000],
+  grownFleet: 15_000,
+  heartbeats: 100_000,
+  /** Mosquitto listens with a backlog of 100, so more would cost it retransmissions. */
+  connectingAtOnce: 100,
+  stormAtOnce: 1000,
+  requestsAtOnce: 1000,
+  workingHosts: 250,
+  tasks: 8000,
+  agendaJobs: 1000,
+  backlog: 100_000,
+  latencySamples: 200,
+  bulkLogs: { writers: 16, appends: 128, bytes: 64 * 1024 },
+  lineLogs: { writers: 200, appends: 50, bytes: 80 },
+  fileBytes: 256 * MIB,
+  listedHosts: 200,
+  processRuns: 5,
+  agentTasks: 50,
+  idleHeartbeats: 4,
+  discovery: { rescans: 50, settleMs: 15_000, idleMs: 10_000, hotPlugs: 3 },
+};
+
+export type Sizes = typeof fullSizes;
+
+/** Enough to run every path and every check. The figures mean nothing. */
+export const smokeSizes: Sizes = {
+  fleets: [20],
+  grownFleet: 40,
+  heartbeats: 200,
+  connectingAtOnce: 8,
+  stormAtOnce: 20,
+  requestsAtOnce: 16,
+  workingHosts: 5,
+  tasks: 60,
+  agendaJobs: 30,
+  backlog: 200,
+  latencySamples: 5,
+  bulkLogs: { writers: 2, appends: 4, bytes: 64 * 1024 },
+  lineLogs: { writers: 4, appends: 5, bytes: 80 },
+  fileBytes: 5 * MIB,
+  listedHosts: 10,
+  processRuns: 1,
+  agentTasks: 3,
+  idleHeartbeats: 1,
+  discovery: { rescans: 2, settleMs: 0, idleMs: 200, hotPlugs: 1 },
+};
