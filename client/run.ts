@@ -43,9 +43,10 @@ export async function submitJob(controller: Controller, job: Job, options: FileO
 }
 
 /** Renews a task's client lease until the function that this returns is called. */
-export function keepAlive(controller: Controller, taskId: string, leaseMs: number): () => void {
+export function keepAlive(controller: Controller, taskId: string, leaseMs: number, atOnce = false): () => void {
   // One that fails is made good by the next, and the server allows for its own outages.
   const renew = (): void => void controller.request("tasks/keepalive", { task_id: taskId }).catch(() => {});
+  if (atOnce) renew();
   const timer = setInterval(renew, leaseMs / 4);
   return () => clearInterval(timer);
 }
@@ -56,7 +57,9 @@ export async function runJob(controller: Controller, job: Job, options: RunOptio
   const submitted = await submitJob(controller, { ...job, client_lease_ms: leaseMs }, { signal, onRetry, onProgress });
   const { task_id } = submitted;
   const forEver = { retryMs: Infinity, onRetry };
-  const cancel = (): void => void controller.request("tasks/cancel", { task_id }, { retryMs: leaseMs }).catch(() => {});
+  const over = new AbortController();
+  const cancel = (): void =>
+    void controller.request("tasks/cancel", { task_id }, { retryMs: Infinity, signal: over.signal }).catch(() => {});
 
   let reason: Waiting["reason"] | undefined;
   async function onState(state: TaskState): Promise<void> {
@@ -66,7 +69,8 @@ export async function runJob(controller: Controller, job: Job, options: RunOptio
     reason = waiting?.reason;
   }
 
-  const stopKeepingAlive = keepAlive(controller, task_id, leaseMs);
+  // A key can find a task whose last client died a while ago, and whose lease is nearly over.
+  const stopKeepingAlive = keepAlive(controller, task_id, leaseMs, job.idempotency_key !== undefined);
   signal?.addEventListener("abort", cancel);
   try {
     if (signal?.aborted) cancel();
@@ -74,6 +78,7 @@ export async function runJob(controller: Controller, job: Job, options: RunOptio
     for await (const output of controller.logs(task_id, { follow: true, onState, onRetry })) await onOutput?.(output);
     return await controller.request("tasks/get", { task_id }, forEver);
   } finally {
+    over.abort();
     stopKeepingAlive();
     signal?.removeEventListener("abort", cancel);
   }

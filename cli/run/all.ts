@@ -14,6 +14,8 @@ import { CANCELLED_EXIT_CODE, describeFailure, exitCodeOf, LAB_FAULT_EXIT_CODE }
 import { outputPrinter } from "./output.ts";
 import { transferFeedback } from "./progress.ts";
 
+const DEFAULT_PARALLEL = 8;
+
 /** What became of one matching device. `--json` prints this, a line each. */
 interface Row {
   device_id: string;
@@ -112,7 +114,7 @@ export async function runOnAll(
   }
 
   remark(`muster: Running on ${devices.length} ${devices.length === 1 ? "device" : "devices"}.`);
-  const rows = await pLimit(flags.parallel).map(devices, async (device): Promise<Row> => {
+  const rows = await pLimit(flags.parallel ?? DEFAULT_PARALLEL).map(devices, async (device): Promise<Row> => {
     const verdict = await runOn(device).catch((error: unknown): Verdict => {
       if (!(error instanceof Problem) && !signal.aborted) throw error;
       return { state: "error", cause: null, exit_code: LAB_FAULT_EXIT_CODE, message: (error as Error).message };

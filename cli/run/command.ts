@@ -20,7 +20,7 @@ export interface RunFlags extends RemoteFlags {
   wait?: boolean;
   detach?: boolean;
   all?: boolean;
-  parallel: number;
+  parallel?: number;
   maxFailures?: number;
 }
 
@@ -45,7 +45,7 @@ export function addRunCommand(program: Command): void {
     .option("--wait", "wait for a device even if none that is enrolled matches; with --all, for those that are offline")
     .addOption(new Option("--detach", "print the task's id, and leave it to run").conflicts(["out", "all"]))
     .option("--all", "run once on every match")
-    .option("--parallel <number>", "with --all: how many at once", wholeNumber(1, 1000), 8)
+    .option("--parallel <number>", "with --all: how many at once (default: 8)", wholeNumber(1, 1000))
     .option("--max-failures <number>", "with --all: start no more after this many have failed", wholeNumber(1, 1e9))
     .addHelpText("after", EXIT_CODES)
     .action(async (action: string, argv: string[], flags: RunFlags) =>

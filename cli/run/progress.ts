@@ -9,12 +9,12 @@ export function transferFeedback(): Pick<FileOptions, "onProgress" | "onRetry"> 
   let bar: ProgressBar | undefined;
   return {
     onProgress({ name, bytes, size }) {
-      if (size < MIB) return;
+      if (size < MIB || !process.stderr.isTTY) return;
       if (!bar || bar.complete) bar = new ProgressBar("[:bar] :percent of :mib MiB :name", { total: size, width: 30 });
       bar.tick(bytes - bar.curr, { name: inert(name).slice(-30), mib: Math.round(size / MIB) });
     },
     onRetry(error) {
-      if (bar && !bar.complete && process.stderr.isTTY) bar.terminate();
+      if (bar && !bar.complete) bar.terminate();
       bar = undefined;
       remark(`muster: ${error.message} Still trying.`);
     },

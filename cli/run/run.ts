@@ -67,7 +67,8 @@ async function runOnOne(controller: Controller, job: Job, flags: RunFlags, signa
   );
   const count = outputsOf(task).length;
   if (count > 0 && flags.out !== undefined) {
-    await controller.download(task, flags.out, feedback);
+    // A cancelled task's files are still worth having.
+    await controller.download(task, flags.out, { ...feedback, signal: signal.aborted ? undefined : signal });
     remark(`muster: Saved ${count} ${count === 1 ? "file" : "files"} in ${flags.out}`);
   } else if (count > 0) remark(`muster: To get its files: muster tasks download ${task.task_id} --out FOLDER`);
   return exitCodeOf(task);
@@ -78,6 +79,8 @@ export async function run(action: string, argv: string[], flags: RunFlags): Prom
   // An empty selector matches everything, and is most often a shell variable that was not set.
   if (!selector?.trim() && !reference)
     throw new UsageProblem("Say where to run it, with --on SELECTOR or --device NAME.");
+  if (!flags.all && (flags.parallel ?? flags.maxFailures))
+    throw new UsageProblem("--parallel and --max-failures work only with --all. Add it, or leave them out.");
   const job = jobOf(action, argv, flags);
   const signal = cancelSignal();
   try {

@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import type { Readable } from "node:stream";
-import { pipeline } from "node:stream/promises";
+import { finished } from "node:stream/promises";
+import { promisify } from "node:util";
 import { type Collection, GridFSBucket, type GridFSFile, ObjectId } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
@@ -68,7 +69,7 @@ export class FileStore {
       for await (const chunk of body) {
         size += chunk.length;
         if (size > limits.fileBytes)
-          throw new MusterError("invalid_request", `A file can be ${limits.fileBytes} bytes.`);
+          throw new MusterError("invalid_request", `A file can be at most ${limits.fileBytes} bytes.`);
         hash.update(chunk);
         yield chunk;
       }
@@ -78,8 +79,11 @@ export class FileStore {
         "The content does not match its SHA-256. Did the file change meanwhile?",
       );
     }
+    // Errors come through the callbacks. Unlike `pipeline`, this leaves no chunk on its way when the body breaks off.
+    const write = promisify<Buffer, void>(upload.on("error", () => {}).write.bind(upload));
     try {
-      await pipeline(verified, upload);
+      for await (const chunk of verified()) await write(chunk);
+      await finished(upload.end());
       return size;
     } catch (error) {
       // The last write may have been stored though it failed, and a file must never be left without its chunks.

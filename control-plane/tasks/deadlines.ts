@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Database } from "../storage/database.ts";
 
 const TICK_MS = 200;
 /** A tick that takes longer than this means that the server or its database stood still. */
@@ -9,8 +10,8 @@ export interface Deadline {
   ms: number;
   /** How long it is from the end of an interruption, at the least. */
   afterInterruptionMs: number;
-  /** Called until it resolves. */
-  expire(): Promise<unknown>;
+  /** Called until it resolves. It may wait behind a renewal that then fails, so it asks `stillDue` before it acts. */
+  expire(stillDue: () => boolean): Promise<unknown>;
 }
 
 interface Armed extends Deadline {
@@ -24,12 +25,13 @@ interface Armed extends Deadline {
  */
 export class Deadlines {
   readonly #armed = new Map<string, Armed>();
-  readonly #isHealthy: () => Promise<boolean>;
+  readonly #database: Database;
+  #failuresSeen: number;
   #stopped = false;
 
-  /** `isHealthy` says whether the database answers now, and has failed nothing since the last call. */
-  constructor(isHealthy: () => Promise<boolean>) {
-    this.#isHealthy = isHealthy;
+  constructor(database: Database) {
+    this.#database = database;
+    this.#failuresSeen = database.failures;
     void this.#run();
   }
 
@@ -51,7 +53,8 @@ export class Deadlines {
       await sleep(TICK_MS, undefined, { ref: false });
       if (this.#armed.size === 0 || this.#stopped) continue;
       const began = performance.now();
-      const healthy = await this.#isHealthy();
+      const healthy = (await this.#database.reachable()) && this.#database.failures === this.#failuresSeen;
+      this.#failuresSeen = this.#database.failures;
       const now = performance.now();
       const interrupted = !healthy || now - previous > STALL_MS;
       for (const [key, armed] of this.#armed) {
@@ -63,11 +66,14 @@ export class Deadlines {
 
   async #fire(key: string, armed: Armed): Promise<void> {
     armed.expiring = true;
+    const failures = this.#failuresSeen;
+    const stillDue = (): boolean => this.#database.failures === failures;
     try {
-      await armed.expire();
-      if (this.#armed.get(key) === armed) this.#armed.delete(key);
+      await armed.expire(stillDue);
+      if (stillDue() && this.#armed.get(key) === armed) this.#armed.delete(key);
     } catch {
-      armed.expiring = false;
+      // It stays armed, and a later tick tries again.
     }
+    armed.expiring = false;
   }
 }

@@ -5,7 +5,7 @@ import type { Change } from "../storage/entity-store.ts";
 import { giveUpWaiting, lose, OFFER_MS, requestStop } from "./changes.ts";
 import type { Deadlines } from "./deadlines.ts";
 import type { OpenTasks } from "./open-tasks.ts";
-import type { TaskRecord } from "./record.ts";
+import type { AttemptRecord, TaskRecord } from "./record.ts";
 
 /** After an interruption every client gets its longest backoff, and time to connect, on top of its lease. */
 const RETURN_MS = limits.longestBackoffMs + 5000;
@@ -21,6 +21,12 @@ interface Rule {
   expire(task: TaskRecord): Change<TaskRecord> | undefined;
 }
 
+/** What is left of the running attempt's time limit. A restart of the server does not begin it again. */
+function timeLeft({ attempts, timeout_ms = 0 }: TaskRecord): number {
+  const elapsed = Date.now() - (attempts.at(-1) as AttemptRecord).started_at.getTime();
+  return Math.max(0, timeout_ms - Math.max(0, elapsed));
+}
+
 const rules: Rule[] = [
   {
     name: "lease",
@@ -32,14 +38,14 @@ const rules: Rule[] = [
   {
     name: "timeout",
     stamp: (task) => (task.state === "running" && task.timeout_ms && !task.stopping ? task.attempts.length : undefined),
-    ms: (task) => task.timeout_ms as number,
+    ms: timeLeft,
     afterInterruptionMs: () => RETURN_MS,
     expire: (task) => requestStop(task, "timeout", "server"),
   },
   {
     name: "overrun",
-    stamp: (task) => (task.stopping === "timeout" ? 1 : undefined),
-    ms: () => TIMEOUT_GRACE_MS,
+    stamp: (task) => (task.stopping && task.timeout_ms ? 1 : undefined),
+    ms: (task) => timeLeft(task) + TIMEOUT_GRACE_MS,
     afterInterruptionMs: () => TIMEOUT_GRACE_MS + RETURN_MS,
     expire: lose,
   },
@@ -67,6 +73,8 @@ function stampOf(rule: Rule, task: TaskRecord | undefined): number | undefined {
 export function enforceDeadlines(tasks: OpenTasks, deadlines: Deadlines, explain: Explain): void {
   tasks.onChange((task, before) => {
     const { _id: id } = task;
+    // A change that is learnt of only by reading was made before a restart or an outage, and nobody was told of it.
+    const belated = !tasks.loaded || task.revision > (before?.revision ?? 0) + 1;
     for (const rule of rules) {
       const stamp = stampOf(rule, task);
       if (stamp === stampOf(rule, before)) continue;
@@ -77,11 +85,11 @@ export function enforceDeadlines(tasks: OpenTasks, deadlines: Deadlines, explain
       }
       const afterInterruptionMs = rule.afterInterruptionMs(task);
       deadlines.set(key, {
-        ms: Math.max(rule.ms(task), tasks.loaded ? 0 : afterInterruptionMs),
+        ms: Math.max(rule.ms(task), belated ? afterInterruptionMs : 0),
         afterInterruptionMs,
-        expire: () =>
+        expire: (stillDue) =>
           tasks
-            .update(id, (stored) => (stampOf(rule, stored) === stamp ? rule.expire(stored) : undefined))
+            .update(id, (stored) => (stillDue() && stampOf(rule, stored) === stamp ? rule.expire(stored) : undefined))
             .catch((error: unknown) => {
               if (explain(error).code === "unavailable") throw error;
             }),

@@ -49,24 +49,20 @@ export async function startTasks({
   const scheduler = new Scheduler(tasks, hosts, devices);
   const logs = new Logs(database, logCollection, tasks, retention.filesMs);
 
-  let failuresSeen = database.failures;
-  const deadlines = new Deadlines(async () => {
-    const healthy = (await database.reachable()) && database.failures === failuresSeen;
-    failuresSeen = database.failures;
-    return healthy;
-  });
+  const deadlines = new Deadlines(database);
   enforceDeadlines(tasks, deadlines, explain);
   await tasks.load();
 
+  const everyMs = Math.min(SWEEP_EVERY_MS, retention.filesMs, retention.tasksMs ?? Infinity);
   let stopped = false;
   let sweeper: NodeJS.Timeout;
   const sweepAfter = (ms: number): void => {
     sweeper = setTimeout(async () => {
       await sweep(tasks, logs, files, retention).catch((error: unknown) => stopped || explain(error));
-      if (!stopped) sweepAfter(Math.min(SWEEP_EVERY_MS, retention.filesMs, retention.tasksMs ?? Infinity));
+      if (!stopped) sweepAfter(everyMs);
     }, ms).unref();
   };
-  sweepAfter(Math.min(60_000, retention.filesMs));
+  sweepAfter(Math.min(60_000, everyMs));
 
   function stop(): void {
     stopped = true;

@@ -10,6 +10,8 @@ import type { TaskRecord } from "./record.ts";
 
 const READ_BYTES = 1024 * 1024;
 const READ_CHUNKS = 2000;
+/** A log of tiny parts is many times its own size on the wire. */
+const READ_PARTS = 10_000;
 const ATTEMPTS_REMEMBERED = 100_000;
 
 interface StoredPart {
@@ -74,7 +76,9 @@ export class Logs {
   append(taskId: string, attempt: number, offset: number, parts: LogPart[]): Promise<ResultOf<"host", "log">> {
     const key = chunkId(taskId, attempt, 0);
     return this.#appends.run(key, async () => {
-      let stored = this.#ends.get(key) ?? (offset === 0 ? 0 : await this.#storedEnd(taskId, attempt));
+      // The first bytes need no read: if they are a repeat, their write is refused.
+      const opens = offset === 0 && parts[0]?.data;
+      let stored = this.#ends.get(key) ?? (opens ? 0 : await this.#storedEnd(taskId, attempt));
       // If the write fails, what is stored has to be read again.
       this.#ends.delete(key);
       while (offset <= stored && stored <= limits.logBytes) {
@@ -115,15 +119,21 @@ export class Logs {
     const [first, start] = cursor.split("_").map(Number) as [number, number];
     for (let attempt = first, offset = start; attempt <= attempts.length; attempt++, offset = 0) {
       const range = { $gte: chunkId(id, attempt, offset), $lt: chunkId(id, attempt, offset + READ_BYTES) };
-      const chunks = await this.collection
-        .find({ _id: range }, { sort: { _id: 1 }, limit: READ_CHUNKS, batchSize: READ_CHUNKS, promoteBuffers: true })
-        .toArray();
-      const end = chunks.at(-1)?.end;
+      const options = { sort: { _id: 1 }, limit: READ_CHUNKS, batchSize: READ_CHUNKS, promoteBuffers: true } as const;
+      const found: StoredPart[] = [];
+      let chunks = 0;
+      let end: number | undefined;
+      for await (const chunk of this.collection.find({ _id: range }, options)) {
+        chunks++;
+        end = chunk.end;
+        if (found.push(...chunk.parts) >= READ_PARTS) break;
+      }
       if (end === undefined) continue;
       const heading =
         attempt > 1 && offset === 0 ? [mark(`Attempt ${attempt}, on ${attempts[attempt - 1]?.device_id}`)] : [];
-      const more = attempt < attempts.length || end >= offset + READ_BYTES || chunks.length === READ_CHUNKS;
-      const parts = [...heading, ...chunks.flatMap((chunk) => chunk.parts)].map(toWire);
+      const full = end >= offset + READ_BYTES || chunks === READ_CHUNKS || found.length >= READ_PARTS;
+      const more = full || attempt < attempts.length;
+      const parts = [...heading, ...found].map(toWire);
       return { parts, cursor: `${attempt}_${end}`, state, done: isFinal(state) && !more };
     }
     const expired = start === 0 && ended_at && Date.now() - ended_at.getTime() > this.#retentionMs;

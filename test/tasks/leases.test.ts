@@ -99,6 +99,14 @@ test("a timeout ends a task whose host keeps renewing and never stops it", async
   t.like(await lab.get(task), { state: "failed", cause: "timeout", holds: null });
 });
 
+test("a timeout still binds a task that was cancelled, and whose host ignores that", async (t) => {
+  const { lab, task } = await running(t, { timeout_ms: 3000 });
+  await lab.cancel(task);
+  await until(async () => (await lab.get(task)).ended_at);
+  const { ended_at, lease_ms, attempts } = await lab.get(task);
+  t.true(Date.parse(ended_at) - Date.parse(attempts[0].started_at) < lease_ms, "It was the lease that ended it.");
+});
+
 test("a host that stops an action for its timeout has failed it, not cancelled it", async (t) => {
   const { lab, host, task, lease } = await running(t, { timeout_ms: 1 });
   await until(async () => (await lab.get(task)).stopping);
