@@ -42,7 +42,10 @@ export class Device {
       if (wasInUse && !this.inUse) void surroundings.rescan();
       wasInUse = this.inUse;
       if (isDeepStrictEqual(statusOf(snapshot), this.status)) return;
+      const both = [this.status, statusOf(snapshot)];
       this.status = statusOf(snapshot);
+      // The server knows who holds a device, so work is not worth two heartbeats of its own.
+      if (both.every(({ status }) => status === "ready" || status === "busy")) return;
       surroundings.changed(this, "status");
     });
   }

@@ -11,6 +11,7 @@ import { Lease } from "./lease.ts";
 import { LogShipper } from "./log-shipper.ts";
 import { attemptMachine, type Steps } from "./machine.ts";
 import { type Job, perform, performerOf } from "./perform.ts";
+import { thisBoot } from "./process-group.ts";
 import type { Lender, Loan, Site } from "./site.ts";
 import { Transfers } from "./transfers.ts";
 import { hasCode } from "./uplink.ts";
@@ -18,8 +19,8 @@ import { Failure, type Verdict, verdictOf } from "./verdict.ts";
 import { at, onAbort, unlessAborted } from "./waiting.ts";
 import type { Workspace } from "./workspace.ts";
 
-/** A result that the server takes sooner than this is not worth a flush to disk. */
-const SYNC_AFTER_MS = 50;
+/** What the server has sooner than this is not worth a flush to disk, which only a power cut calls for. */
+const FLUSH_AFTER_MS = 250;
 const NEVER = new AbortController().signal;
 
 /** Joins a lease, a borrowed device and an action into one attempt. The machine decides the order of these steps. */
@@ -36,7 +37,6 @@ class Attempt implements Steps {
   readonly #halt = new AbortController();
   readonly #undo: (() => void)[] = [];
   #acting = false;
-  #journalled: Promise<unknown> = Promise.resolve();
   #loan: Loan | undefined;
   #unwell: string | undefined;
   /** Set by `prepare` or `resume`, before any step that needs them. */
@@ -70,7 +70,7 @@ class Attempt implements Steps {
     try {
       const { settled } = await toPromise(createActor(attemptMachine, { input: { steps: this, earlier } }).start());
       if (settled) this.#site.discard(this.#workspace);
-      else this.#workspace.spool.close();
+      else await this.#workspace.shelve();
     } finally {
       this.#lease.letGo();
       for (const undo of this.#undo) undo();
@@ -78,21 +78,17 @@ class Attempt implements Steps {
   }
 
   async takeUp(): Promise<boolean> {
-    const { journal } = this.#workspace;
-    const record = async (): Promise<void> => {
+    try {
       this.#workspace.create();
-      journal.record({ ticket: this.#ticket });
-      await journal.sync();
-    };
-    // The flush and the renewal overlap, and nothing runs until both are done.
-    this.#journalled = record().catch((error: unknown) => {
+      this.#workspace.journal.record({ ticket: this.#ticket, boot: thisBoot() });
+      this.#flushSoon(() => this.#workspace.journal.sync());
+    } catch (error) {
       const advice = "Free some space there, or make it writable.";
       this.#halt.abort(new Problem(`The host cannot write to its state folder (${messageOf(error)}). ${advice}`));
-    });
+    }
     const answered = new Promise<void>((resolve) => this.#lease.once("renewed", resolve).once("lost", resolve));
     this.#lease.keep();
     await unlessAborted(answered, this.#site.stopping).catch(() => this.#halt.signal.throwIfAborted());
-    await this.#journalled;
     if (this.#assignment?.timeout_ms) this.#undo.push(at(this.#deadline, () => this.#cancel()));
     return !this.#lease.lost;
   }
@@ -149,10 +145,8 @@ class Attempt implements Steps {
   }
 
   async release(result: Verdict): Promise<void> {
-    const { journal } = this.#workspace;
-    journal.note({ result, unwell: this.#unwell });
-    const syncing = setTimeout(() => journal.sync().catch(() => {}), SYNC_AFTER_MS);
-    this.#undo.push(() => clearTimeout(syncing));
+    this.#workspace.journal.note({ result, unwell: this.#unwell });
+    this.#flushSoon(() => this.#workspace.flush());
     await this.#loan?.giveBack();
   }
 
@@ -175,6 +169,11 @@ class Attempt implements Steps {
     const summary = `Task ${task_id} (${action}) on ${device_id}: ${result.cause ?? result.outcome}.`;
     if (result.cause === "lab") log.warn(`${summary} ${result.message}`);
     else log.info(summary);
+  }
+
+  #flushSoon(flush: () => Promise<void>): void {
+    const timer = setTimeout(() => flush().catch(() => {}), FLUSH_AFTER_MS);
+    this.#undo.push(() => clearTimeout(timer));
   }
 
   get #deadline(): number {
@@ -215,6 +214,6 @@ export function runAttempt(site: Site, lend: Lender, assignment: Assignment): Pr
 
 /** Cleans up after an attempt that an earlier agent left, and reports it. Its action never runs again. */
 export function finishAttempt(site: Site, lend: Lender, workspace: Workspace, ticket: Ticket): Promise<void> {
-  workspace.spool.load();
+  workspace.reopen();
   return new Attempt(site, lend, workspace, ticket).run();
 }

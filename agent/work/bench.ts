@@ -40,7 +40,7 @@ export async function patiently<T>(look: () => Promise<T>, signal: AbortSignal):
     try {
       return await look();
     } catch (error) {
-      if (!(error instanceof Problem) || error.name === "Failure" || performance.now() > deadline) throw error;
+      if (!(error instanceof Problem) || performance.now() > deadline) throw error;
     }
   }
 }

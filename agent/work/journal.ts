@@ -15,6 +15,8 @@ export type Ticket = LeaseTerms & Pick<Assignment, "device_id" | "action" | "att
 /** All that is known of an attempt. A health check of an idle device has only a group. */
 export interface Entries {
   ticket?: Ticket;
+  /** The start of the machine in which the attempt was taken. */
+  boot?: string;
   /** The device has been touched, so `after` is owed. */
   began?: true;
   /** Of the program that was started last. */
@@ -25,9 +27,11 @@ export interface Entries {
   result?: Verdict;
   /** Why the health check failed. */
   unwell?: string | undefined;
+  /** The result, the log and the outputs would all survive a power cut. */
+  flushed?: true;
 }
 
-async function flush(path: string): Promise<void> {
+export async function flushFile(path: string): Promise<void> {
   const file = await open(path, "r");
   try {
     await file.sync();
@@ -82,7 +86,7 @@ export class Journal {
   /** Makes what is recorded survive a power cut too. */
   async sync(): Promise<void> {
     const folders = process.platform === "win32" ? [] : [dirname(this.path), dirname(dirname(this.path))];
-    await Promise.all([this.path, ...folders].map(flush));
+    await Promise.all([this.path, ...folders].map(flushFile));
   }
 }
 

@@ -7,6 +7,8 @@ import { at } from "./waiting.ts";
 /** Work that must not outlive its lease is told to stop this long before the end, or a quarter of a short lease. */
 const STOPPING_MARGIN_MS = 4000;
 const LEAST_PATIENCE_MS = 2000;
+/** After this many renewals that were slower than the lease, it counts as lapsing: work would never get to start. */
+const STALE_REPLIES = 3;
 
 export type LeaseTerms = Pick<Assignment, "task_id" | "lease_id" | "lease_ms" | "retryable">;
 
@@ -27,6 +29,7 @@ export class Lease extends EventEmitter<LeaseEvents> {
   takenAt = Infinity;
   #endsAt = Infinity;
   #marginMs = 0;
+  #staleReplies = 0;
   #cancelAlarm = (): void => {};
   #renewNow = (): void => {};
   readonly #uplink: Uplink;
@@ -107,7 +110,8 @@ export class Lease extends EventEmitter<LeaseEvents> {
     const marginMs = Math.min(STOPPING_MARGIN_MS, leaseMs / 4);
     this.takenAt = Math.min(this.takenAt, sentAt);
     // A reply that was this long on its way promises nothing. The next renewal follows at once.
-    if (this.terms.retryable && performance.now() >= sentAt + leaseMs - marginMs) return;
+    const stale = this.terms.retryable && performance.now() >= sentAt + leaseMs - marginMs;
+    if (stale && this.#staleReplies++ < STALE_REPLIES) return;
     this.#endsAt = sentAt + leaseMs;
     this.#marginMs = marginMs;
     this.#cancelAlarm();

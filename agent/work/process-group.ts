@@ -54,10 +54,15 @@ function liveProcesses(): LiveProcess[] {
 
 let bootId: string | undefined;
 
+/** Differs after each restart of the machine, where the system tells. */
+export function thisBoot(): string {
+  bootId ??= readProc("sys/kernel/random/boot_id").trim();
+  return bootId;
+}
+
 export function recordGroup(id: number): GroupRecord {
   const startTicks = LINUX ? statOf(id)[19] : undefined;
-  bootId ??= readProc("sys/kernel/random/boot_id").trim();
-  return { id, stamp: startTicks && `${bootId} ${startTicks}` };
+  return { id, stamp: startTicks && `${thisBoot()} ${startTicks}` };
 }
 
 /** Whether the group had a member that could be signalled. */

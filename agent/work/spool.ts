@@ -40,7 +40,7 @@ export class Spool {
   /** The bytes of log so far. */
   length = 0;
   onGrowth = (): void => {};
-  readonly #path: string;
+  readonly path: string;
   #descriptor: number | undefined;
   #fileBytes = 0;
   /** Goes on where the file ends. */
@@ -50,7 +50,7 @@ export class Spool {
   #closed = false;
 
   constructor(path: string) {
-    this.#path = path;
+    this.path = path;
   }
 
   /** Takes in what an earlier agent wrote, up to the last whole frame. */
@@ -117,7 +117,7 @@ export class Spool {
 
   #open(): number {
     if (this.#closed) throw new Error("The log is closed.");
-    this.#descriptor ??= openSync(this.#path, constants.O_RDWR | constants.O_CREAT, 0o600);
+    this.#descriptor ??= openSync(this.path, constants.O_RDWR | constants.O_CREAT, 0o600);
     return this.#descriptor;
   }
 

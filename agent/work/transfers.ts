@@ -65,6 +65,7 @@ export class Transfers {
     const { outDir, spool } = this.#workspace;
     const waiting = await listOutputs(outDir, (text) => spool.remark(text));
     const files: OutputFile[] = [];
+    const uploads = new Map<string, Promise<void>>();
     let failure: Problem | undefined;
     const sendSome = async (): Promise<void> => {
       for (let path = waiting.shift(); path !== undefined; path = waiting.shift()) {
@@ -73,7 +74,11 @@ export class Transfers {
           const { digestFile, uploadFile } = await loadFiles();
           const digest = await digestFile(file);
           const target = taskFilePath(this.#taskId, digest.sha256);
-          await this.#persist((server) => uploadFile(server, target, file, { signal }), signal, hurried);
+          const upload =
+            uploads.get(target) ??
+            this.#persist((server) => uploadFile(server, target, file, { signal }), signal, hurried);
+          uploads.set(target, upload);
+          await upload;
           files.push({ path, ...digest });
         } catch (error) {
           signal.throwIfAborted();

@@ -1,9 +1,11 @@
 import { execFile } from "node:child_process";
 import { mkdirSync } from "node:fs";
 import { rm } from "node:fs/promises";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { promisify } from "node:util";
-import { Journal } from "./journal.ts";
+import { flushFile, Journal } from "./journal.ts";
+import { listOutputs } from "./outputs.ts";
+import { thisBoot } from "./process-group.ts";
 import { Spool } from "./spool.ts";
 
 /** The folder of one attempt or health check: its journal, its log, and the folder that its programs run in. */
@@ -26,6 +28,31 @@ export class Workspace {
 
   create(): void {
     mkdirSync(this.outDir, { recursive: true, mode: 0o700 });
+  }
+
+  /** Makes an attempt that has its result survive a power cut. */
+  async flush(): Promise<void> {
+    const files = (await listOutputs(this.outDir, () => {})).map((path) => join(this.outDir, path));
+    const paths = new Set([...files, ...files.map(dirname), ...(this.spool.length > 0 ? [this.spool.path] : [])]);
+    for (const path of paths) await flushFile(path);
+    this.journal.record({ flushed: true });
+    await this.journal.sync();
+  }
+
+  /** Leaves an attempt that is not settled to the next agent. */
+  async shelve(): Promise<void> {
+    this.spool.close();
+    await this.flush().catch(() => {});
+  }
+
+  /** Takes over from an earlier agent, whose journal is loaded. */
+  reopen(): void {
+    const { entries } = this.journal;
+    this.spool.load();
+    // A power cut may have kept the word of a success and lost its outputs, or lost the word that cleanup is owed.
+    if (entries.boot !== thisBoot() && !entries.flushed) {
+      Object.assign(entries, { began: true, verdict: undefined, result: undefined });
+    }
   }
 
   /** The journal goes first, so that a half-removed folder is never taken for an attempt. */

@@ -1,4 +1,4 @@
-import { mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { appendFileSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
 import { until } from "../support/process.ts";
@@ -61,6 +61,22 @@ test("a result outlives a kill on disk, and leaves the disk once the server has 
   t.is(lab.read("runs"), "ran\nafter\n");
   await until(() => lab.attemptFolders().length === 0);
 });
+
+for (const flushed of [true, false]) {
+  test(`after a power cut, a success ${flushed ? "that was flushed stands" : "that was not flushed is not trusted"}`, async (t) => {
+    const lab = await newLab(t, server, { proxied: true });
+    lab.proxy.answer(refusing("result", UNAVAILABLE));
+    const task = await lab.start("echo said");
+    await until(() => lab.proxy.named("result").length > 0);
+    const journal = join(lab.stateDir, "attempts", lab.attemptFolders()[0], "journal.jsonl");
+    await until(() => readFileSync(journal, "utf8").includes("flushed"));
+    await lab.agent.stop("SIGKILL");
+    appendFileSync(journal, `\n${JSON.stringify({ boot: "an earlier one", flushed })}`);
+    lab.proxy.answer(() => undefined);
+    lab.launch();
+    t.like(await lab.ended(task), { cause: flushed ? null : "interrupted", stdout: "said\n" });
+  });
+}
 
 test("an action that cannot be retried finishes though its lease is lost, and its result is kept as late", async (t) => {
   const lab = await newLab(t, server, { proxied: true });
