@@ -6,8 +6,10 @@ import { addAgentCommand } from "./agent/command.ts";
 import { addDevicesCommand } from "./devices/command.ts";
 import { exitCodeFor, USAGE_EXIT_CODE } from "./exit-codes.ts";
 import { addHostsCommand } from "./hosts/command.ts";
+import { addInsightCommands } from "./insight/command.ts";
 import { addRunCommand } from "./run/command.ts";
 import { addServerCommands } from "./server/command.ts";
+import { addSimulateCommand } from "./simulate/command.ts";
 import { addTasksCommand } from "./tasks/command.ts";
 import { remark } from "./terminal.ts";
 import { addTokenCommand } from "./tokens/command.ts";
@@ -28,11 +30,14 @@ addHostsCommand(program);
 addDevicesCommand(program);
 addRunCommand(program);
 addTasksCommand(program);
+addInsightCommands(program);
+addSimulateCommand(program);
 
 // A reader such as `head` may leave before the output ends.
-process.stdout.on("error", (error: NodeJS.ErrnoException) => {
-  if (error.code !== "EPIPE") throw error;
-});
+for (const stream of [process.stdout, process.stderr])
+  stream.on("error", (error: NodeJS.ErrnoException) => {
+    if (error.code !== "EPIPE") throw error;
+  });
 
 try {
   await program.parseAsync();
