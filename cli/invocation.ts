@@ -1,10 +1,8 @@
 import { existsSync, realpathSync } from "node:fs";
 import { delimiter, join } from "node:path";
+import { shellWord } from "../schemas/text.ts";
 
-/** One word for a POSIX shell, whatever it holds. */
-export function shellWord(text: string): string {
-  return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
-}
+export { shellWord };
 
 /** How to run this very program from a fresh shell: `muster` if that leads here, otherwise by its whole path. */
 export function musterCommand(): string {

@@ -1,16 +1,6 @@
-/** Text from hosts and users stays text: control and direction characters are shown as escapes, never obeyed. */
-export function inert(text: string): string {
-  return text.replace(/[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu, escapeCharacter);
-}
+import { inertLines } from "../schemas/text.ts";
 
-function escapeCharacter(character: string): string {
-  return `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
-}
-
-/** Like `inert`, for a message that has line breaks of its own. */
-export function inertLines(text: string): string {
-  return text.split("\n").map(inert).join("\n");
-}
+export { inert, inertLines } from "../schemas/text.ts";
 
 export function print(line = ""): void {
   process.stdout.write(`${line}\n`);
