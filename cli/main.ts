@@ -6,10 +6,8 @@ import { addAgentCommand } from "./agent/command.ts";
 import { addDevicesCommand } from "./devices/command.ts";
 import { exitCodeFor, USAGE_EXIT_CODE } from "./exit-codes.ts";
 import { addHostsCommand } from "./hosts/command.ts";
-import { addInsightCommands } from "./insight/command.ts";
 import { addRunCommand } from "./run/command.ts";
 import { addServerCommands } from "./server/command.ts";
-import { addSimulateCommand } from "./simulate/command.ts";
 import { addTasksCommand } from "./tasks/command.ts";
 import { remark } from "./terminal.ts";
 import { addTokenCommand } from "./tokens/command.ts";
@@ -30,8 +28,6 @@ addHostsCommand(program);
 addDevicesCommand(program);
 addRunCommand(program);
 addTasksCommand(program);
-addInsightCommands(program);
-addSimulateCommand(program);
 
 // A reader such as `head` may leave before the output ends.
 for (const stream of [process.stdout, process.stderr])
