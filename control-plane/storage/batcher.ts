@@ -1,4 +1,8 @@
+import { MongoNetworkTimeoutError } from "mongodb";
+
 const MOST_PER_BATCH = 1000;
+/** The driver waits for ever on a socket that closes just as it is written to, which would block every later batch. */
+const BATCH_TIMEOUT_MS = 12_000;
 
 interface Waiting<Input, Output> {
   input: Input;
@@ -10,20 +14,31 @@ interface Waiting<Input, Output> {
  * Group commit: whatever arrives while one batch is in flight becomes the next. There is no timer, so a lone request
  * is not delayed. `run` returns one output for each input, in order.
  */
-export function batched<Input, Output>(run: (inputs: Input[]) => Promise<Output[]>): (input: Input) => Promise<Output> {
+export function batched<Input, Output>(
+  run: (inputs: Input[], signal: AbortSignal) => Promise<Output[]>,
+): (input: Input) => Promise<Output> {
   const waiting: Waiting<Input, Output>[] = [];
   let running = false;
 
   async function drain(): Promise<void> {
     while (waiting.length > 0) {
       const batch = waiting.splice(0, MOST_PER_BATCH);
+      const overdue = new AbortController();
+      const timer = setTimeout(
+        () => overdue.abort(new MongoNetworkTimeoutError("No answer in time")),
+        BATCH_TIMEOUT_MS,
+      );
       try {
-        const outputs = await run(batch.map(({ input }) => input));
+        const outputs = await run(
+          batch.map(({ input }) => input),
+          overdue.signal,
+        );
         for (const [index, { resolve }] of batch.entries()) resolve(outputs[index] as Output);
       } catch (error) {
         // Those behind fail too. Otherwise each batch would wait out its own timeout during an outage.
         for (const { reject } of batch.concat(waiting.splice(0))) reject(error);
       }
+      clearTimeout(timer);
       // Callers that follow one result with another request get into the next batch.
       await new Promise(setImmediate);
     }

@@ -48,7 +48,7 @@ export class Database {
   readonly #client: MongoClient;
   readonly #patientClient: MongoClient;
   readonly #db: Db;
-  readonly #write = batched((models: AnyClientBulkWriteModel<Document>[]) => this.#commit(models));
+  readonly #write = batched((models: AnyClientBulkWriteModel<Document>[], signal) => this.#commit(models, signal));
 
   /** `place` tells this server from any other: its machine and its data folder. */
   static async open(uri: string, place: string): Promise<Database> {
@@ -109,11 +109,13 @@ export class Database {
     await Promise.all([this.#client.close(), this.#patientClient.close()]);
   }
 
-  async #commit(models: AnyClientBulkWriteModel<Document>[]): Promise<(WriteOutcome | Error)[]> {
+  async #commit(models: AnyClientBulkWriteModel<Document>[], signal: AbortSignal): Promise<(WriteOutcome | Error)[]> {
     let result: ClientBulkWriteResult | undefined;
     let refusals: MongoClientBulkWriteError["writeErrors"] | undefined;
     try {
-      result = await this.#client.bulkWrite(models, { ordered: false, verboseResults: true });
+      // The driver obeys a signal here, though its types do not say so.
+      const options = { ordered: false, verboseResults: true, signal };
+      result = await this.#client.bulkWrite(models, options);
     } catch (error) {
       const onlyRefusals =
         error instanceof MongoClientBulkWriteError && !error.cause && error.writeConcernErrors.length === 0;

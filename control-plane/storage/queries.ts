@@ -20,10 +20,10 @@ export function lookupAll<Doc extends Identified>(
   field: keyof Doc & string,
   scope: Filter<Doc> = {},
 ): (value: string) => Promise<Doc[]> {
-  return batched(async (values: string[]) => {
+  return batched(async (values: string[], signal) => {
     const found = new Map<unknown, Doc[]>(values.map((value) => [value, []]));
     const filter = { ...scope, [field]: { $in: [...found.keys()] } } as Filter<Doc>;
-    for (const doc of (await collection.find(filter, { batchSize: 100_000 }).toArray()) as Doc[]) {
+    for (const doc of (await collection.find(filter, { batchSize: 100_000, signal }).toArray()) as Doc[]) {
       for (const value of [doc[field]].flat()) found.get(value)?.push(doc);
     }
     return values.map((value) => found.get(value) as Doc[]);
