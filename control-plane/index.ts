@@ -9,6 +9,7 @@ import { Keys } from "./access/keys.ts";
 import { OpenConnections } from "./access/open-connections.ts";
 import { tokenOperations } from "./access/token-operations.ts";
 import { type ConfiguredTokens, Tokens } from "./access/tokens.ts";
+import { dashboardRoutes } from "./dashboard/serve.ts";
 import type { DataFolder } from "./data-folder.ts";
 import { LabelInheritance } from "./devices/inheritance.ts";
 import { operatorDeviceOperations } from "./devices/operations.ts";
@@ -25,9 +26,11 @@ import { operatorHostOperations } from "./hosts/operations.ts";
 import { type HostRecord, hostIndexes, hostView } from "./hosts/record.ts";
 import { type HttpApp, httpApp } from "./http/app.ts";
 import { operationRoutes } from "./http/operations.ts";
+import type { Upgrade } from "./http/websocket.ts";
 import { insightOperations } from "./insight/operations.ts";
 import { explainFailures } from "./requests/failures.ts";
 import { routesFor } from "./requests/routes.ts";
+import { startReservations } from "./reservations/index.ts";
 import type { Database } from "./storage/database.ts";
 import { EntityStore } from "./storage/entity-store.ts";
 import { startTasks } from "./tasks/index.ts";
@@ -50,6 +53,8 @@ export interface ControlPlaneOptions {
 export interface ControlPlane {
   gateway: Gateway;
   http: HttpApp;
+  /** The WebSocket endpoint for consoles and forwarded ports. */
+  streams: Upgrade;
   /** Stores the tokens of the server's own token file. Those already known are left as they are. */
   acceptTokens(configured: ConfiguredTokens, ttlSeconds: number): Promise<unknown>;
   /** `closeConnections` runs after the last background write has been stopped, and before all is marked offline. */
@@ -85,6 +90,9 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     connectedHosts.actorOf(lease.host_id)?.send({ type: "cancel", task_id, lease_id: lease.lease_id });
   });
 
+  const httpPort = (): number => whereabouts().httpPort;
+  const reservations = startReservations({ work, keys, connectedHosts, explain, httpPort });
+
   const fleet = new Fleet(explain);
   fleet.publish("hosts", hosts, hostView);
   fleet.publish("devices", devices, deviceView);
@@ -105,6 +113,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
         "server/info": () => ({ http_port: whereabouts().httpPort }),
         ...hostOperations(devices),
         ...leaseOperations(work),
+        ...reservations.hostOperations,
       },
       ["heartbeat", "rotate"],
     ),
@@ -121,8 +130,9 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
         "audit/list": (request) => audit.list(request),
         ...operatorHostOperations(hosts, inheritance),
         ...operatorDeviceOperations(hosts, devices, inheritance),
-        ...operatorTaskOperations(work),
-        ...insightOperations({ ...work, keys, audit }),
+        ...operatorTaskOperations({ ...work, admitRun: reservations.admitRun }),
+        ...reservations.controllerOperations,
+        ...insightOperations({ ...work, keys, audit, tokens }),
       },
       audit,
     ),
@@ -134,6 +144,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     explain,
   })
     .route("/", operationRoutes(entrances.controllerRoutes, keys))
+    .route("/", dashboardRoutes())
     .route("/", fileRoutes(work.tasks, work.files));
 
   await Promise.all([keys.addLocalAdmin(folder.admin), connectedHosts.markAllOffline("the server restarted")]);
@@ -142,9 +153,11 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   return {
     gateway: mqttGateway(entrances),
     http,
+    streams: reservations.upgrade,
     acceptTokens: (configured, ttlSeconds) => tokens.addAll(configured, ttlSeconds, "server"),
     async stop(closeConnections) {
       connectedHosts.stop();
+      reservations.stop();
       work.stop();
       hosts.close();
       devices.close();

@@ -5,9 +5,16 @@ import { join, relative } from "node:path";
 
 const sourceFolders = JSON.parse(readFileSync("tsconfig.json", "utf8")).include;
 const sources = ["tsconfig.json", "package-lock.json", ...sourceFolders.flatMap(filesIn)];
+const BUNDLER = "scripts/bundle-dashboard.js";
+const DASHBOARD = "control-plane/dashboard/web";
+const BUNDLE = "dist/control-plane/dashboard/public";
+const compiled = () => outside(BUNDLE, filesIn("dist"));
 
 unlessCurrent(install, ["package-lock.json"], () => ["node_modules/.package-lock.json"]);
-unlessCurrent(build, sources, () => filesIn("dist"));
+unlessCurrent(build, outside(DASHBOARD, sources), compiled);
+unlessCurrent(bundle, [BUNDLER, "package-lock.json", ...[DASHBOARD, "schemas"].flatMap(filesIn)], () =>
+  filesIn(BUNDLE),
+);
 
 function install() {
   console.error("Installing dependencies.");
@@ -20,13 +27,17 @@ function install() {
 }
 
 function build() {
-  for (const output of filesIn("dist")) {
+  for (const output of compiled()) {
     const source = relative("dist", output).replace(/\.(d\.ts|js)$/, ".ts");
     if (!existsSync(source)) rmSync(output, { force: true });
   }
   // Checking types is the job of `npm run typecheck`.
   run("tsc --noCheck");
   chmodSync("dist/cli/main.js", 0o755);
+}
+
+function bundle() {
+  run(`node ${BUNDLER}`);
 }
 
 /** Runs `step`, unless its inputs are as it last found them and its outputs as it left them. */
@@ -40,6 +51,10 @@ function unlessCurrent(step, inputs, outputs) {
 
 function stamp(files) {
   return files.map((file) => `${file} ${statSync(file, { throwIfNoEntry: false })?.mtimeMs}\n`).join("");
+}
+
+function outside(folder, files) {
+  return files.filter((file) => !file.startsWith(join(folder)));
 }
 
 function filesIn(folder) {
