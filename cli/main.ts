@@ -1,18 +1,18 @@
 #!/usr/bin/env node
-import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
 import { Problem } from "../schemas/errors.ts";
+import { version } from "../system/version.ts";
 import { addAgentCommand } from "./agent/command.ts";
 import { addDevicesCommand } from "./devices/command.ts";
 import { exitCodeFor, USAGE_EXIT_CODE } from "./exit-codes.ts";
 import { addHostsCommand } from "./hosts/command.ts";
+import { addInsightCommands } from "./insight/command.ts";
 import { addRunCommand } from "./run/command.ts";
 import { addServerCommands } from "./server/command.ts";
+import { addSimulateCommand } from "./simulate/command.ts";
 import { addTasksCommand } from "./tasks/command.ts";
 import { remark } from "./terminal.ts";
 import { addTokenCommand } from "./tokens/command.ts";
-
-const { version } = createRequire(import.meta.url)("muster/package.json") as { version: string };
 
 // Command files only declare flags. Each action imports what it runs, so that a command loads no other's code.
 const program = new Command("muster")
@@ -28,6 +28,8 @@ addHostsCommand(program);
 addDevicesCommand(program);
 addRunCommand(program);
 addTasksCommand(program);
+addInsightCommands(program);
+addSimulateCommand(program);
 
 // A reader such as `head` may leave before the output ends.
 for (const stream of [process.stdout, process.stderr])

@@ -1,6 +1,13 @@
 import { X509Certificate } from "node:crypto";
 import { once } from "node:events";
-import { type ConnectionOptions, connect, type DetailedPeerCertificate, type TLSSocket } from "node:tls";
+import {
+  type ConnectionOptions,
+  connect,
+  createSecureContext,
+  type DetailedPeerCertificate,
+  type SecureContext,
+  type TLSSocket,
+} from "node:tls";
 import { MusterError, messageOf, Problem } from "../schemas/errors.ts";
 import { SERVER_NAME, TLS_CURVES } from "../schemas/trust.ts";
 
@@ -35,9 +42,13 @@ async function handshake(url: string, options: ConnectionOptions, signal: AbortS
   }
 }
 
+/** Building a context costs more than a handshake, and one process rarely trusts more than one CA. */
+let trusted: { ca: string; secureContext: SecureContext } | undefined;
+
 /** A TLS connection that trusts this CA alone. Nothing has been sent on it yet. */
 export function connectPinned(url: string, ca: string, signal: AbortSignal): Promise<TLSSocket> {
-  return handshake(url, { ca }, signal);
+  if (trusted?.ca !== ca) trusted = { ca, secureContext: createSecureContext({ ca, ecdhCurve: TLS_CURVES }) };
+  return handshake(url, { secureContext: trusted.secureContext }, signal);
 }
 
 /**

@@ -56,3 +56,9 @@ export const LOGIN_PATH = "/login";
 
 /** MQTT over WebSocket, with the subprotocol `mqtt`. */
 export const MQTT_PATH = "/mqtt";
+
+/** The `host:port` of the HTTP side of the server that `url` leads to. A WebSocket is on that very port. */
+export function httpAuthority(url: string, httpPort: number): string {
+  const { protocol, hostname, port } = new URL(url);
+  return `${hostname}:${protocol === "wss:" ? port || 443 : httpPort}`;
+}

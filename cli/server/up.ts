@@ -2,6 +2,7 @@ import { resolve } from "node:path";
 import { hasIdentity, type OnlineHost, runAgent } from "../../agent/index.ts";
 import { formatJoinString } from "../../schemas/join-string.ts";
 import { describeDevicePresence } from "../devices/present.ts";
+import { dashboardLink } from "../insight/dashboard.ts";
 import { musterCommand, shellWord } from "../invocation.ts";
 import { stopSignal } from "../lifetime.ts";
 import { createLogger } from "../logger.ts";
@@ -53,6 +54,8 @@ async function welcome(flags: UpFlags, server: RunningServer, { host_id }: Onlin
       PRESENCE: describeDevicePresence,
     });
   });
+  const { url } = await withController({ dataDir: flags.dataDir }, dashboardLink);
+  print(`\nOpen the dashboard with this one-time link, or get another from \`muster dashboard\`:\n  ${url}`);
   printNextSteps(flags, server);
 }
 

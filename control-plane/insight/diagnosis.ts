@@ -23,6 +23,8 @@ export function diagnoseHost(host: HostRecord): string[] {
     state.admission === "draining" && `It gets no new work until it is resumed: \`muster hosts resume ${id}\`.`,
     state.presence === "offline" && `${offline} Run \`muster agent doctor\` on it.`,
     conflict && `A second machine, at ${conflict.address}, has its identity. Run \`muster agent reset\` on the copy.`,
+    host.config_error &&
+      `Its config was not reloaded, and the previous one stays in force. ${host.config_error} The agent's log says more.`,
   );
 }
 

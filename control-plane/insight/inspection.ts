@@ -4,6 +4,7 @@ import { failureCauses } from "../../schemas/task.ts";
 import type { Audit } from "../access/audit.ts";
 import type { Keys } from "../access/keys.ts";
 import { inView, type Operator, sees } from "../access/operator.ts";
+import type { Tokens } from "../access/tokens.ts";
 import { deviceLifecycle } from "../devices/machine.ts";
 import { resolveDevice } from "../devices/operations.ts";
 import { type DeviceRecord, deviceView } from "../devices/record.ts";
@@ -23,6 +24,7 @@ const TIMELINE_ENTRIES = 200;
 export interface InsightServices extends TaskServices {
   keys: Keys;
   audit: Audit;
+  tokens: Tokens;
 }
 
 type Findings = Omit<Inspection, "names">;
@@ -125,7 +127,7 @@ async function inspectDevice(services: InsightServices, device: DeviceRecord, op
 async function inspectTask(services: InsightServices, record: TaskRecord, operator: Operator): Promise<Findings> {
   const [task, host, timeline] = await Promise.all([
     describeTask(services, record, operator),
-    record.lease && services.hosts.get(record.lease.host_id),
+    record.lease && services.hosts.find(record.lease.host_id),
     wholeHistory(services, record),
   ]);
   return {

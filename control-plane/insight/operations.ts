@@ -1,6 +1,7 @@
 import type { Operator } from "../access/operator.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { type InsightServices, inspect } from "./inspection.ts";
+import { removeSimulated } from "./simulation.ts";
 import { statecharts } from "./statecharts.ts";
 import { fleetStatus } from "./status.ts";
 
@@ -9,5 +10,6 @@ export function insightOperations(services: InsightServices) {
     "fleet/status": (_, operator) => fleetStatus(services, operator),
     "fleet/inspect": ({ reference }, operator) => inspect(services, reference, operator),
     "fleet/machines": () => ({ items: statecharts }),
+    "simulation/remove": ({ run }, operator) => removeSimulated(services, run, operator),
   } satisfies Partial<Handlers<"controller", Operator>>;
 }

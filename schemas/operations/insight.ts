@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { id } from "../fields.ts";
 import { fleetStatus, inspection, statechart } from "../insight.ts";
 import type { ControllerOperations } from "./define.ts";
 
@@ -20,5 +21,13 @@ export const insightOperations = {
     role: "viewer",
     request: z.object({}),
     result: z.object({ items: z.array(statechart) }),
+  },
+  "simulation/remove": {
+    summary:
+      "Delete up to 1,000 of the hosts that `muster simulate` made, with their devices. No other host is touched.",
+    role: "admin",
+    audited: true,
+    request: z.object({ run: id.optional().describe("Only those of one run of the command.") }),
+    result: z.object({ removed: z.int(), more: z.boolean() }),
   },
 } as const satisfies ControllerOperations;

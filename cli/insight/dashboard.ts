@@ -1,0 +1,34 @@
+import type { Controller } from "../../client/index.ts";
+import { httpAuthority } from "../../schemas/http.ts";
+import type { RemoteFlags } from "../remote/flags.ts";
+import { withController } from "../remote/session.ts";
+import { relativeTime } from "../remote/tables.ts";
+import { print, printJson, remark } from "../terminal.ts";
+
+const LOOPBACK = /^(localhost|127\.[\d.]+|\[::1\]):\d+$/;
+
+/** A one-time login, at the address by which this client reached the server. It is plain HTTP only on loopback. */
+export async function dashboardLink(controller: Controller): Promise<{ url: string; expires_at: string }> {
+  const [{ url, httpPort }, { path, plain_http, expires_at }] = await Promise.all([
+    controller.fileServer(),
+    controller.request("dashboard/link", {}),
+  ]);
+  const authority = httpAuthority(url, httpPort);
+  return { url: `${plain_http && LOOPBACK.test(authority) ? "http" : "https"}://${authority}${path}`, expires_at };
+}
+
+function someoneIsAtTheScreen(): boolean {
+  const { DISPLAY, WAYLAND_DISPLAY, SSH_CONNECTION } = process.env;
+  const display = process.platform === "linux" ? DISPLAY || WAYLAND_DISPLAY : !SSH_CONNECTION;
+  return Boolean(process.stdout.isTTY && display);
+}
+
+export async function dashboard(flags: RemoteFlags & { open: boolean }): Promise<void> {
+  const link = await withController(flags, dashboardLink);
+  if (flags.json) return printJson(link);
+  remark(`This link logs one browser in with your key's rights. It expires ${relativeTime(link.expires_at)}.`);
+  print(link.url);
+  if (!flags.open || !someoneIsAtTheScreen()) return;
+  const { default: open } = await import("open");
+  await open(link.url).catch(() => remark("No browser would start. Open the link yourself."));
+}

@@ -1,0 +1,138 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { LimitFunction } from "p-limit";
+import { backoffMs } from "../../client/backoff.ts";
+import { Connection } from "../../client/connection.ts";
+import { isPassing } from "../../client/dial.ts";
+import { MusterError } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
+import type { HostEvent } from "../../schemas/operations/host.ts";
+import type { Assignment } from "../../schemas/task.ts";
+import type { DevicePart, PlannedHost } from "./cast.ts";
+
+const STATUSES = {
+  working: { status: "ready" },
+  quarantined: { status: "ready" },
+  unplugged: { status: "absent" },
+  faulty: { status: "fault", fault: "Simulated: the port does not open." },
+} as const satisfies Record<DevicePart, object>;
+
+/** Shorter than the shortest lease, so one renewal is enough. */
+const TEST_MS = 300;
+
+export interface Stage {
+  url: string;
+  ca: string;
+  /** Bounds how many hosts connect at once, at the start and after an outage. */
+  arrivals: LimitFunction;
+  signal: AbortSignal;
+}
+
+type Link = Connection<"host">;
+
+async function perform(link: Link, { task_id, lease_id, params }: Assignment, deviceName?: string): Promise<void> {
+  const lease = { task_id, lease_id };
+  await link.request("renew", lease);
+  await sleep(TEST_MS);
+  const passed = params.fail === undefined;
+  const data = Buffer.from(`Simulated test on ${deviceName}: ${passed ? "PASS" : "FAIL"}\n`).toString("base64");
+  await link.request("log", { ...lease, offset: 0, parts: [{ stream: "stdout", data }] });
+  await link.request("result", { ...lease, outcome: passed ? "succeeded" : "failed", exit_code: passed ? 0 : 1 });
+}
+
+/** A host that speaks the real protocol on a real connection, with no disk and no hardware behind it. */
+export class SimulatedHost {
+  readonly #stage: Stage;
+  readonly #plan: PlannedHost;
+  readonly #hostId: string;
+  #deviceIds: string[] = [];
+  #link: Link | undefined;
+  #nextBeat: NodeJS.Timeout | undefined;
+
+  constructor(stage: Stage, plan: PlannedHost, hostId: string) {
+    this.#stage = stage;
+    this.#plan = plan;
+    this.#hostId = hostId;
+  }
+
+  /** Connects, and plays its part. From then on it comes back after each outage, until it is revoked or stopped. */
+  async start(): Promise<void> {
+    const link = await this.#stage.arrivals(() => this.#connect());
+    const quarantined = this.#deviceIds.filter((_, index) => this.#plan.devices[index]?.part === "quarantined");
+    const failure = { healthy: false, message: "Simulated: the health check failed." };
+    await Promise.all(quarantined.map((device_id) => link.request("devices/health", { device_id, ...failure })));
+    if (this.#plan.part === "offline") await link.close();
+    else void this.#stayOnline();
+  }
+
+  async stop(): Promise<void> {
+    await this.#link?.close();
+  }
+
+  async #connect(): Promise<Link> {
+    const { url, ca, signal } = this.#stage;
+    signal.throwIfAborted();
+    const link: Link = await Connection.open({
+      url,
+      ca,
+      scope: "host",
+      credential: { id: this.#hostId, secret: this.#plan.application.secret },
+      keepaliveSeconds: 0,
+      onMessage: (_topic, event) => (event as HostEvent).type === "probe" && this.#beatAfter(0),
+      signal,
+    });
+    this.#link = link;
+    try {
+      const enrolled = this.#plan.devices.map(({ description }) => link.request("devices/enroll", description));
+      this.#deviceIds = (await Promise.all(enrolled)).map(({ device_id }) => device_id);
+      await this.#beat();
+      signal.throwIfAborted();
+    } catch (error) {
+      await link.close();
+      throw error;
+    }
+    for (const index of this.#deviceIds.keys()) void this.#work(link, index);
+    return link;
+  }
+
+  async #stayOnline(): Promise<void> {
+    const { signal, arrivals } = this.#stage;
+    for (let failures = 0; !signal.aborted; failures++) {
+      await this.#link?.closed;
+      await sleep(backoffMs(failures), undefined, { ref: false });
+      try {
+        await arrivals(() => this.#connect());
+        failures = 0;
+      } catch (error) {
+        if (!isPassing(error)) return;
+      }
+    }
+  }
+
+  async #beat(): Promise<void> {
+    const devices = this.#plan.devices.map(({ part }, index) => ({
+      device_id: this.#deviceIds[index] as string,
+      ...STATUSES[part],
+    }));
+    this.#beatAfter((await (this.#link as Link).request("heartbeat", { devices })).heartbeat_ms);
+  }
+
+  #beatAfter(ms: number): void {
+    const link = this.#link;
+    clearTimeout(this.#nextBeat);
+    this.#nextBeat = setTimeout(() => link?.open && this.#beat().catch(() => link.close()), ms).unref();
+  }
+
+  async #work(link: Link, index: number): Promise<void> {
+    const claim = { device_id: this.#deviceIds[index] as string, wait_ms: limits.longestWaitMs };
+    for (let failures = 0; link.open; ) {
+      try {
+        const { assignment } = await link.request("claim", claim, 2 * claim.wait_ms);
+        if (assignment) await perform(link, assignment, this.#plan.devices[index]?.description.name);
+        failures = 0;
+      } catch (error) {
+        if (!(error instanceof MusterError)) throw error;
+        if (link.open) await sleep(backoffMs(failures++), undefined, { ref: false });
+      }
+    }
+  }
+}
