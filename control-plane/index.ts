@@ -26,11 +26,9 @@ import { operatorHostOperations } from "./hosts/operations.ts";
 import { type HostRecord, hostIndexes, hostView } from "./hosts/record.ts";
 import { type HttpApp, httpApp } from "./http/app.ts";
 import { operationRoutes } from "./http/operations.ts";
-import type { Upgrade } from "./http/websocket.ts";
 import { insightOperations } from "./insight/operations.ts";
 import { explainFailures } from "./requests/failures.ts";
 import { routesFor } from "./requests/routes.ts";
-import { startReservations } from "./reservations/index.ts";
 import type { Database } from "./storage/database.ts";
 import { EntityStore } from "./storage/entity-store.ts";
 import { startTasks } from "./tasks/index.ts";
@@ -53,8 +51,6 @@ export interface ControlPlaneOptions {
 export interface ControlPlane {
   gateway: Gateway;
   http: HttpApp;
-  /** The WebSocket endpoint for consoles and forwarded ports. */
-  streams: Upgrade;
   /** Stores the tokens of the server's own token file. Those already known are left as they are. */
   acceptTokens(configured: ConfiguredTokens, ttlSeconds: number): Promise<unknown>;
   /** `closeConnections` runs after the last background write has been stopped, and before all is marked offline. */
@@ -90,9 +86,6 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     connectedHosts.actorOf(lease.host_id)?.send({ type: "cancel", task_id, lease_id: lease.lease_id });
   });
 
-  const httpPort = (): number => whereabouts().httpPort;
-  const reservations = startReservations({ work, keys, connectedHosts, explain, httpPort });
-
   const fleet = new Fleet(explain);
   fleet.publish("hosts", hosts, hostView);
   fleet.publish("devices", devices, deviceView);
@@ -113,7 +106,6 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
         "server/info": () => ({ http_port: whereabouts().httpPort }),
         ...hostOperations(devices),
         ...leaseOperations(work),
-        ...reservations.hostOperations,
       },
       ["heartbeat", "rotate"],
     ),
@@ -130,9 +122,8 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
         "audit/list": (request) => audit.list(request),
         ...operatorHostOperations(hosts, inheritance),
         ...operatorDeviceOperations(hosts, devices, inheritance),
-        ...operatorTaskOperations({ ...work, admitRun: reservations.admitRun }),
-        ...reservations.controllerOperations,
-        ...insightOperations({ ...work, keys, audit, tokens }),
+        ...operatorTaskOperations(work),
+        ...insightOperations({ ...work, keys, audit }),
       },
       audit,
     ),
@@ -153,11 +144,9 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   return {
     gateway: mqttGateway(entrances),
     http,
-    streams: reservations.upgrade,
     acceptTokens: (configured, ttlSeconds) => tokens.addAll(configured, ttlSeconds, "server"),
     async stop(closeConnections) {
       connectedHosts.stop();
-      reservations.stop();
       work.stop();
       hosts.close();
       devices.close();
