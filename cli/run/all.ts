@@ -82,7 +82,7 @@ export async function runOnAll(
   const devices = await matchesOf(controller, selector);
   const feedback = transferFeedback();
   const files = await uploadAll(controller, job.files, { ...feedback, signal });
-  setMaxListeners(0, signal);
+  setMaxListeners(0, signal, process.stdout, process.stderr);
   let failures = 0;
 
   async function runOn({ device_id, name }: Device): Promise<Verdict> {
@@ -103,7 +103,8 @@ export async function runOnAll(
       { ...job, files, device_id, idempotency_key },
       {
         signal: AbortSignal.any([signal, giveUp.signal]),
-        onWaiting: (waiting) => hopeless(waiting) && giveUp.abort(waiting),
+        onWaiting: (waiting) =>
+          hopeless(waiting) ? giveUp.abort(waiting) : remark(`muster: Waiting for ${inert(name)}: ${waiting.reason}.`),
         onOutput: printer.write,
       },
     );

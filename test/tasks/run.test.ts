@@ -2,9 +2,8 @@ import { randomBytes } from "node:crypto";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
-import { newMachine } from "../support/agent.ts";
 import { finished, MAIN, spawnMuster, spawnProgram, tempDir, until } from "../support/process.ts";
-import { newToken, random } from "../support/raw-client.ts";
+import { random } from "../support/raw-client.ts";
 import { ownServer, sharedServer } from "../support/shared-server.ts";
 import { awaiting, fileWith, isRunning, newLab, sh } from "../work/lab.ts";
 import { labOn, sha256Of } from "./lab.ts";
@@ -20,18 +19,10 @@ const shell = (line) => finished(spawnProgram("sh", ["-c", line], { env: { MUSTE
 const onLinux = process.platform === "linux" ? test : test.skip;
 
 test("one line flashes a board, and gets the live output, the files and the exit code", async (t) => {
-  const agent = newMachine(t).start("--join", (await newToken(server)).join, "--simulated", "--label", "bench=one");
-  await agent.online();
+  await newLab(t, server, { config: { devices: [{ name: "esp", driver: "simulated", labels: { board: "esp32" } }] } });
   const firmware = random();
   const out = join(tempDir(), "results/");
-  const words = [
-    "run",
-    "flash-and-test",
-    "--on",
-    "board=simulated,bench=one",
-    "--file",
-    `firmware=${fileWith(firmware, "app.bin")}`,
-  ];
+  const words = ["run", "flash-and-test", "--on", "board=esp32", "--file", `firmware=${fileWith(firmware, "app.bin")}`];
   const passing = await muster(...words, "--param", "suite=smoke", "--out", out);
   t.is(passing.code, 0, passing.stderr);
   t.regex(passing.stdout, /PASS boots/);
@@ -189,11 +180,24 @@ test("--all runs on every match within its bounds, and reports those that it cou
     "d skipped max_failures",
     "unplugged skipped max_failures",
   ]);
-  t.is(
-    (await muster("run", "exec", "--all", "--on", `rack=${labels.rack},rack`, "--json", "--", "true")).stdout.match(
-      /"offline"/g,
-    ).length,
-    1,
+  t.true(rows(await all("true", "--json")).includes("unplugged skipped offline"));
+});
+
+test("--all --wait says what it waits for, and Ctrl-C cancels all that it started", async (t) => {
+  const labels = { rack: random(4) };
+  const devices = [
+    { name: "here", driver: "simulated", labels },
+    { name: "unplugged", path: "/dev/no-such-port", labels },
+  ];
+  await newLab(t, server, { config: { devices } });
+  const flags = ["--all", "--wait", "--on", `rack=${labels.rack}`, "--label", `rack=${labels.rack}`];
+  const run = start(["run", "exec", ...flags, "--", ...sh("echo live; exec sleep 100")]);
+  await Promise.all([run.waitFor("| live"), run.waitFor("Waiting for unplugged: offline")]);
+  t.is(await run.stop("SIGINT"), 130);
+  const { items } = await server.admin.request("tasks/list", { selector: `rack=${labels.rack}` });
+  t.deepEqual(
+    items.map(({ state }) => state),
+    ["cancelled", "cancelled"],
   );
 });
 
