@@ -11,6 +11,7 @@ import { Strangers, socketKey } from "./strangers.ts";
 
 /** TCP's own probes end the dead connections of clients that turned MQTT's keepalive off. */
 const TCP_KEEPALIVE_MS = 300_000;
+const STRANGER_HELD_BYTES = 2 * limits.joinPacketBytes;
 
 export interface BrokerOptions {
   host: string;
@@ -48,10 +49,13 @@ export async function startBroker({ host, port, tls, gateway, onError }: BrokerO
   server.on("tlsClientError", (_error, socket) => socket.destroy());
   server.on("secureConnection", (socket) => serve(socket, socket));
 
-  function serve(stream: Duplex, socket: Socket): void {
+  function serve(stream: Duplex, socket: Socket, onVerified?: () => void): void {
     const key = socketKey(socket);
     const client = aedes.handle(stream);
-    const link = new Link(stream, addressOf(socket), () => strangers.forget(key));
+    const link = new Link(stream, addressOf(socket), () => {
+      strangers.forget(key);
+      onVerified?.();
+    });
     links.set(client, link);
     open.add(link);
     stream.on("close", () => open.delete(link));
@@ -59,7 +63,15 @@ export async function startBroker({ host, port, tls, gateway, onError }: BrokerO
 
   function accept(stream: Duplex, socket: Socket): void {
     strangers.add(socket.setKeepAlive(true, TCP_KEEPALIVE_MS));
-    serve(stream, socket);
+    // A WebSocket holds a whole frame back, so a stranger's limit has to be kept beneath it.
+    let heldBytes = 0;
+    const meter = (chunk: Buffer): void => {
+      heldBytes += chunk.length;
+      if (heldBytes > STRANGER_HELD_BYTES) socket.destroy();
+    };
+    socket.on("data", meter);
+    serve(stream, socket, () => socket.off("data", meter));
+    stream.on("data", () => (heldBytes = 0));
   }
 
   async function close(): Promise<void> {

@@ -1,6 +1,14 @@
 import { createRequire } from "node:module";
 import { destination, type Logger, levels, pino } from "pino";
 import { Problem } from "../schemas/errors.ts";
+import { inert, inertLines } from "./terminal.ts";
+
+/** The pretty printer turns JSON's escapes back into the characters, so those are replaced in the values first. */
+function withInertValues(line: string): string {
+  const escaped = (key: string, value: unknown): unknown =>
+    typeof value === "string" ? (key === "stack" ? inertLines : inert)(value) : value;
+  return `${JSON.stringify(JSON.parse(line), escaped)}\n`;
+}
 
 /** Logs to standard error: JSON lines, or short readable ones on a terminal. MUSTER_LOG_LEVEL sets the level. */
 export function createLogger(defaultLevel = "info"): Logger {
@@ -8,7 +16,11 @@ export function createLogger(defaultLevel = "info"): Logger {
   if (level !== "silent" && !Object.hasOwn(levels.values, level)) {
     throw new Problem("MUSTER_LOG_LEVEL must be one of debug, info, warn, error and silent.");
   }
-  const options = { level, base: undefined };
+  const options = {
+    level,
+    base: undefined,
+    hooks: { streamWrite: process.stderr.isTTY ? withInertValues : inertLines },
+  };
   if (!process.stderr.isTTY) {
     // A log that cannot be written, on a full disk say, must not stop the program.
     return pino(

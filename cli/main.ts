@@ -2,11 +2,16 @@
 import { Command, CommanderError } from "commander";
 import { Problem } from "../schemas/errors.ts";
 import { version } from "../system/version.ts";
+import { addAccessCommands } from "./access/command.ts";
 import { addAgentCommand } from "./agent/command.ts";
+import { addApiCommand } from "./api/command.ts";
+import { addBackupCommands } from "./backup/command.ts";
+import { addCompletionCommands } from "./completion/command.ts";
 import { addDevicesCommand } from "./devices/command.ts";
 import { exitCodeFor, USAGE_EXIT_CODE } from "./exit-codes.ts";
 import { addHostsCommand } from "./hosts/command.ts";
 import { addInsightCommands } from "./insight/command.ts";
+import { addReservationCommands } from "./reserve/command.ts";
 import { addRunCommand } from "./run/command.ts";
 import { addServerCommands } from "./server/command.ts";
 import { addSimulateCommand } from "./simulate/command.ts";
@@ -22,14 +27,19 @@ const program = new Command("muster")
   .exitOverride();
 
 addServerCommands(program);
+addBackupCommands(program);
 addAgentCommand(program);
 addTokenCommand(program);
 addHostsCommand(program);
 addDevicesCommand(program);
 addRunCommand(program);
 addTasksCommand(program);
+addReservationCommands(program);
 addInsightCommands(program);
+addAccessCommands(program);
 addSimulateCommand(program);
+addApiCommand(program);
+addCompletionCommands(program);
 
 // A reader such as `head` may leave before the output ends.
 for (const stream of [process.stdout, process.stderr])

@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import type { TLSSocket } from "node:tls";
+import type { Duplex } from "node:stream";
 import { ErrorWithReasonCode, MqttClient } from "mqtt";
 import type { Reply, RequestId } from "../schemas/envelope.ts";
 import { ConnectionRefused, connackCodes, MusterError, type RefusalReason } from "../schemas/errors.ts";
@@ -46,13 +46,19 @@ function refusalFrom(error: Error): ConnectionRefused | undefined {
   return reason && new ConnectionRefused(reason);
 }
 
+async function openStream({ url, ca }: ConnectionOptions<Scope>, signal: AbortSignal): Promise<Duplex> {
+  const webSockets = url.startsWith("wss:") ? await import("./websocket.ts") : undefined;
+  const socket = await connectPinned(url, ca, signal);
+  return webSockets ? webSockets.openWebSocket(url, socket, signal) : socket;
+}
+
 /** Requests and replies over one pinned TLS connection. It never reconnects: its owner opens another. */
 export class Connection<S extends Scope> {
   /** Resolves with the reason once the connection has ended. It never rejects. */
   readonly closed: Promise<Error>;
   readonly url: string;
   readonly #client: MqttClient;
-  readonly #socket: TLSSocket;
+  readonly #socket: Duplex;
   readonly #prefix: string;
   readonly #maxPayloadBytes: number;
   readonly #waiters = new Map<RequestId | null, Waiter>();
@@ -67,7 +73,7 @@ export class Connection<S extends Scope> {
     if (options.signal?.aborted) abort();
     options.signal?.addEventListener("abort", abort);
     try {
-      const connection = new Connection(await connectPinned(options.url, options.ca, abandon.signal), options);
+      const connection = new Connection(await openStream(options, abandon.signal), options);
       abandon.signal.onabort = () => connection.#end(`The server at ${options.url} did not answer in time.`);
       await connection.#unlessClosed(new Promise((resolve) => connection.#client.once("connect", resolve)));
       const channels = options.scope === "host" ? ["reply", "event"] : ["reply"];
@@ -79,7 +85,7 @@ export class Connection<S extends Scope> {
     }
   }
 
-  private constructor(socket: TLSSocket, options: ConnectionOptions<S>) {
+  private constructor(socket: Duplex, options: ConnectionOptions<S>) {
     const clientId = clientIdFor(options);
     this.url = options.url;
     this.#socket = socket;

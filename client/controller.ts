@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import { Problem } from "../schemas/errors.ts";
 import { limits } from "../schemas/limits.ts";
 import { controllerOperations } from "../schemas/operations/controller.ts";
@@ -10,8 +11,10 @@ import type { FleetKind } from "../schemas/topics.ts";
 import type { Connection } from "./connection.ts";
 import { dial } from "./dial.ts";
 import type { FileServer } from "./files.ts";
+import type { ForwardOptions, LocalPort } from "./local-port.ts";
 import { type LogOptions, type Output, readLog } from "./logs.ts";
 import { loadProfile } from "./profile.ts";
+import type { Reservation, ReservationTerms, ReserveOptions } from "./reservation.ts";
 import { type RetryOptions, retrying } from "./retry.ts";
 import { type Job, type RunOptions, runJob } from "./run.ts";
 import { downloadOutputs, type FileOptions, uploadInput } from "./task-files.ts";
@@ -36,6 +39,17 @@ export class Controller {
   constructor(profile: Profile, connection: Connection<"controller">) {
     this.profile = profile;
     this.#connection = connection;
+    setMaxListeners(0, this.#closing.signal);
+  }
+
+  /** The server that this client was last connected to. */
+  get url(): string {
+    return this.#connection.url;
+  }
+
+  /** Aborts when `close` is called. */
+  get closing(): AbortSignal {
+    return this.#closing.signal;
   }
 
   /** Rejects with a MusterError whose `code` says why. A result means that the change is stored. */
@@ -81,6 +95,22 @@ export class Controller {
     return runJob(this, job, options);
   }
 
+  /** Waits for the sole use of a device. Without `for_ms` it is held until it is released, or this client ends. */
+  async reserve(terms: ReservationTerms, options?: ReserveOptions): Promise<Reservation> {
+    return (await import("./reservation.ts")).reserve(this, terms, options);
+  }
+
+  /** A reservation that exists, such as the one in MUSTER_RESERVATION. */
+  async reservation(taskId: string): Promise<Reservation> {
+    const { Reservation } = await import("./reservation.ts");
+    return new Reservation(this, await this.request("reservations/get", { task_id: taskId }));
+  }
+
+  /** Listens on a local port that leads to the one which a running action declared. Name its task or reservation. */
+  async forward(taskId: string, options: ForwardOptions = {}): Promise<LocalPort> {
+    return (await import("./local-port.ts")).forwardPort(this, taskId, options);
+  }
+
   /** A task's output so far; with `follow`, until the task ends, through any outage. */
   logs(taskId: string, options?: LogOptions): AsyncGenerator<Output> {
     return readLog(this, taskId, options);
@@ -118,7 +148,7 @@ export class Controller {
   }
 }
 
-/** Connects with a profile or the path of one. By default: the file that MUSTER_PROFILE names, else the local server's. */
+/** Connects with a profile, its one-line form or its path. By default: MUSTER_PROFILE, else the local server's. */
 export async function connect(profile?: Profile | string): Promise<Controller> {
   const loaded = typeof profile === "object" ? profile : await loadProfile(profile);
   return new Controller(loaded, await dial(loaded));

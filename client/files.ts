@@ -8,7 +8,7 @@ import { json } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import type { WireError } from "../schemas/envelope.ts";
 import { MusterError, messageOf, Problem } from "../schemas/errors.ts";
-import { type Credential, formatBearer } from "../schemas/http.ts";
+import { type Credential, formatBearer, httpAuthority } from "../schemas/http.ts";
 import { connectPinned } from "./pinning.ts";
 
 const CONNECT_TIMEOUT_MS = 30_000;
@@ -17,7 +17,7 @@ const READ_BYTES = 1024 * 1024;
 
 /** A server's HTTP port, and who to be there. It is always reached over TLS that trusts `ca` alone. */
 export interface FileServer {
-  /** The server's MQTT URL. Only its host is used. */
+  /** The server's MQTT URL, which gives the host, and for a WebSocket the port too. */
   url: string;
   httpPort: number;
   ca: string;
@@ -52,7 +52,7 @@ async function openRequest(
   path: string,
   signal?: AbortSignal,
 ): Promise<ClientRequest> {
-  const url = `https://${new URL(server.url).hostname}:${server.httpPort}`;
+  const url = `https://${httpAuthority(server.url, server.httpPort)}`;
   const patience = AbortSignal.timeout(CONNECT_TIMEOUT_MS);
   const socket = await connectPinned(url, server.ca, signal ? AbortSignal.any([signal, patience]) : patience);
   const headers = { authorization: formatBearer(server.credential), host: new URL(url).host };

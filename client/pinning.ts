@@ -9,6 +9,7 @@ import {
   type TLSSocket,
 } from "node:tls";
 import { MusterError, messageOf, Problem } from "../schemas/errors.ts";
+import { portOf } from "../schemas/http.ts";
 import { SERVER_NAME, TLS_CURVES } from "../schemas/trust.ts";
 
 /** Something answered at the server's address, but it is not the server that was pinned. No secret was sent. */
@@ -17,10 +18,9 @@ export class WrongServer extends Problem {
 }
 
 async function handshake(url: string, options: ConnectionOptions, signal: AbortSignal): Promise<TLSSocket> {
-  const { hostname, port } = new URL(url);
   const socket = connect({
-    host: hostname.replace(/^\[|\]$/g, ""),
-    port: Number(port || 8883),
+    host: new URL(url).hostname.replace(/^\[|\]$/g, ""),
+    port: portOf(url),
     servername: SERVER_NAME,
     ecdhCurve: TLS_CURVES,
     ...options,

@@ -7,7 +7,32 @@ import { readTextFile } from "../system/text-file.ts";
 import { defaultDataDir } from "../system/user-folders.ts";
 
 const PROFILE_BYTES = 64 * 1024;
-const ADVICE = "Copy admin.json from the server's data folder again.";
+const ADVICE = "Copy the whole of it again, from `muster keys create` or admin.json in the server's data folder.";
+const LINE_PREFIX = "musterprofile_";
+/** A profile or a secret, or a damaged piece of one, where a path was expected. */
+const SECRET_LOOKING = /muster(profile|key)_|^\s*\{|[\w-]{64}/;
+
+/** A profile as one word, for a variable. The secret comes first, so a piece that has lost its start is not that. */
+export function formatProfile({ secret, key_id, urls, ca }: Profile): string {
+  return LINE_PREFIX + Buffer.from(JSON.stringify({ secret, key_id, urls, ca })).toString("base64url");
+}
+
+/** Takes JSON, or the one-line form, even if that was quoted or wrapped. No error quotes the text. */
+function parseProfile(text: string, what: string): Profile {
+  const word = text.replace(/[\s"']/g, "");
+  const encoded = word.startsWith(LINE_PREFIX);
+  let json: unknown;
+  try {
+    json = JSON.parse(encoded ? Buffer.from(word.slice(LINE_PREFIX.length), "base64url").toString() : text);
+  } catch {
+    throw new Problem(
+      `${what} is ${encoded ? "damaged" : `not JSON, nor a line that starts with ${LINE_PREFIX}`}. ${ADVICE}`,
+    );
+  }
+  const parsed = profile.safeParse(json);
+  if (!parsed.success) throw new Problem(`${what} is not valid (${describeFaults(parsed.error)}). ${ADVICE}`);
+  return parsed.data;
+}
 
 /** The admin's profile of a server on this machine. */
 export function localProfilePath(dataDir = process.env.MUSTER_DATA_DIR || defaultDataDir): string {
@@ -19,18 +44,10 @@ export function localProfilePath(dataDir = process.env.MUSTER_DATA_DIR || defaul
   );
 }
 
-/** Reads a profile: from this file, else the one that MUSTER_PROFILE names, else the local server's. */
-export async function loadProfile(path = process.env.MUSTER_PROFILE || localProfilePath()): Promise<Profile> {
-  const text = await readTextFile(path, "the profile", PROFILE_BYTES);
-  let json: unknown;
-  try {
-    json = JSON.parse(text);
-  } catch {
-    // The parser's message could quote the secret.
-    throw new Problem(`The profile ${path} is not JSON. ${ADVICE}`);
+/** Reads a profile, given by its path or in full. By default: MUSTER_PROFILE, else the local server's. */
+export async function loadProfile(source = process.env.MUSTER_PROFILE || localProfilePath()): Promise<Profile> {
+  if (SECRET_LOOKING.test(source) && !existsSync(source)) {
+    return parseProfile(source, "The value of --profile or MUSTER_PROFILE names no file, and as a profile it");
   }
-  const parsed = profile.safeParse(json);
-  if (!parsed.success)
-    throw new Problem(`The profile ${path} is not valid (${describeFaults(parsed.error)}). ${ADVICE}`);
-  return parsed.data;
+  return parseProfile(await readTextFile(source, "the profile", PROFILE_BYTES), `The profile ${source}`);
 }

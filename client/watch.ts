@@ -5,8 +5,8 @@ import type { FleetEntities } from "../schemas/fleet.ts";
 import type { Profile } from "../schemas/profile.ts";
 import { FLEET_SYNCED, type FleetKind, fleetKindOf, fleetTopic } from "../schemas/topics.ts";
 import { backoffMs } from "./backoff.ts";
-import type { Connection } from "./connection.ts";
 import { dial, isPassing } from "./dial.ts";
+import { TaskLedger } from "./task-ledger.ts";
 
 /** A reader that falls this far behind is disconnected, and starts again from the current state once it catches up. */
 const MOST_UNREAD_EVENTS = 200_000;
@@ -20,49 +20,73 @@ export interface WatchOptions {
   /** Only the entity with this id. */
   id?: string;
   signal?: AbortSignal;
+  /** Hears of each outage, once. */
+  onRetry?: (error: Error) => void;
 }
 
-/** Yields what exists, then `synced`, then each change. After a lost connection it does the same again. */
-export async function* watchFleet<Kind extends FleetKind>(
+/** The events of one connection. Once all that arrived on it has been yielded, this throws the reason that it ended. */
+async function* eventsOfConnection(
   profile: Profile,
-  kinds: Kind[],
-  { id, signal }: WatchOptions,
-): AsyncGenerator<FleetEvent<Kind>> {
-  const fault = idField.optional().safeParse(id).error;
-  if (fault) throw new MusterError("invalid_request", `id: ${describeFaults(fault)}`);
-  let unread: FleetEvent<Kind>[] = [];
+  filters: string[],
+  ledger: TaskLedger | undefined,
+  signal: AbortSignal | undefined,
+): AsyncGenerator<FleetEvent> {
+  let unread: FleetEvent[] = [];
   let wake = (): void => {};
-  let connection: Connection<"controller"> | undefined;
-  const disconnect = (): void => void connection?.close();
+  const disconnect = (): void => void connection.close();
   const onMessage = (topic: string, entity: unknown): void => {
-    unread.push(
-      (topic === FLEET_SYNCED ? { kind: "synced" } : { kind: fleetKindOf(topic), entity }) as FleetEvent<Kind>,
-    );
+    unread.push((topic === FLEET_SYNCED ? { kind: "synced" } : { kind: fleetKindOf(topic), entity }) as FleetEvent);
     if (unread.length > MOST_UNREAD_EVENTS) disconnect();
     wake();
   };
-
+  const connection = await dial(profile, { onMessage, signal });
+  void connection.closed.then(() => wake());
   signal?.addEventListener("abort", disconnect);
   try {
-    for (let failures = 0; !signal?.aborted; failures++) {
-      try {
-        connection = await dial(profile, { onMessage, signal });
-        void connection.closed.then(() => wake());
-        await connection.subscribe([...kinds.map((kind) => fleetTopic(kind, id ?? "+")), FLEET_SYNCED]);
-        failures = 0;
-      } catch (error) {
-        if (!isPassing(error)) throw error;
+    if (signal?.aborted) return;
+    await ledger?.connected(connection);
+    await connection.subscribe(filters);
+    while (connection.open || unread.length > 0) {
+      if (unread.length === 0) await new Promise<void>((resolve) => (wake = resolve));
+      const events = unread;
+      unread = [];
+      for (const event of events) {
+        if (event.kind === "synced" && ledger) {
+          for await (const entity of ledger.missed(connection))
+            if (ledger.note(entity)) yield { kind: "tasks", entity };
+        }
+        if (event.kind !== "tasks" || !ledger || ledger.note(event.entity)) yield event;
       }
-      while (!signal?.aborted && (connection?.open || unread.length > 0)) {
-        if (unread.length === 0) await new Promise<void>((resolve) => (wake = resolve));
-        const events = unread;
-        unread = [];
-        for (const event of events) if (!signal?.aborted) yield event;
-      }
-      await sleep(backoffMs(failures), undefined, { signal }).catch(() => {});
     }
+    throw await connection.closed;
   } finally {
     signal?.removeEventListener("abort", disconnect);
-    await connection?.close();
+    await connection.close();
+  }
+}
+
+/** Yields what exists, then `synced`, then each change. After a gap it does so again, with the tasks that ended in it. */
+export async function* watchFleet<Kind extends FleetKind>(
+  profile: Profile,
+  kinds: Kind[],
+  { id, signal, onRetry }: WatchOptions,
+): AsyncGenerator<FleetEvent<Kind>> {
+  const fault = idField.optional().safeParse(id).error;
+  if (fault) throw new MusterError("invalid_request", `id: ${describeFaults(fault)}`);
+  const filters = [...kinds.map((kind) => fleetTopic(kind, id ?? "+")), FLEET_SYNCED];
+  // The snapshot of one task holds it even once it has ended.
+  const ledger = id === undefined && kinds.includes("tasks" as Kind) ? new TaskLedger() : undefined;
+  for (let failures = 0; !signal?.aborted; failures++) {
+    try {
+      for await (const event of eventsOfConnection(profile, filters, ledger, signal)) {
+        if (signal?.aborted) return;
+        if (event.kind === "synced") failures = 0;
+        yield event as FleetEvent<Kind>;
+      }
+    } catch (error) {
+      if (!isPassing(error)) throw error;
+      if (failures === 0 && !signal?.aborted) onRetry?.(error as Error);
+    }
+    await sleep(backoffMs(failures), undefined, { signal }).catch(() => {});
   }
 }

@@ -1,4 +1,5 @@
 import type { Logger } from "pino";
+import type { ServerAddress } from "../schemas/entities.ts";
 import type { Gateway } from "../schemas/gateway.ts";
 import { formatJoinString } from "../schemas/join-string.ts";
 import { isFinal } from "../schemas/task.ts";
@@ -9,6 +10,8 @@ import { Keys } from "./access/keys.ts";
 import { OpenConnections } from "./access/open-connections.ts";
 import { tokenOperations } from "./access/token-operations.ts";
 import { type ConfiguredTokens, Tokens } from "./access/tokens.ts";
+import { joinCluster } from "./cluster/index.ts";
+import { Roll } from "./cluster/roll.ts";
 import { dashboardRoutes } from "./dashboard/serve.ts";
 import type { DataFolder } from "./data-folder.ts";
 import { LabelInheritance } from "./devices/inheritance.ts";
@@ -23,12 +26,17 @@ import { Enrollment, type RegistrationMode } from "./hosts/enrollment.ts";
 import { hostOperations } from "./hosts/host-operations.ts";
 import { joinSessions } from "./hosts/join-session.ts";
 import { operatorHostOperations } from "./hosts/operations.ts";
+import { markOffline } from "./hosts/orphans.ts";
 import { type HostRecord, hostIndexes, hostView } from "./hosts/record.ts";
 import { type HttpApp, httpApp } from "./http/app.ts";
 import { operationRoutes } from "./http/operations.ts";
+import type { Upgrade } from "./http/websocket.ts";
 import { insightOperations } from "./insight/operations.ts";
+import { metricsRoutes } from "./monitoring/metrics.ts";
+import { Traffic } from "./monitoring/traffic.ts";
 import { explainFailures } from "./requests/failures.ts";
 import { routesFor } from "./requests/routes.ts";
+import { startReservations } from "./reservations/index.ts";
 import type { Database } from "./storage/database.ts";
 import { EntityStore } from "./storage/entity-store.ts";
 import { startTasks } from "./tasks/index.ts";
@@ -51,6 +59,8 @@ export interface ControlPlaneOptions {
 export interface ControlPlane {
   gateway: Gateway;
   http: HttpApp;
+  /** The WebSocket endpoint for consoles and forwarded ports. */
+  streams: Upgrade;
   /** Stores the tokens of the server's own token file. Those already known are left as they are. */
   acceptTokens(configured: ConfiguredTokens, ttlSeconds: number): Promise<unknown>;
   /** `closeConnections` runs after the last background write has been stopped, and before all is marked offline. */
@@ -60,7 +70,8 @@ export interface ControlPlane {
 /** Wires the stores, actors and operations together, and picks up from whatever the database holds. */
 export async function startControlPlane(options: ControlPlaneOptions): Promise<ControlPlane> {
   const { database, folder, registration, heartbeatMs, retention, whereabouts, log } = options;
-  const { serverId, authority, localAdmin } = folder;
+  const { authority, localAdmin } = folder;
+  const { serverId } = database;
   const explain = explainFailures(log);
   const connections = new OpenConnections();
   const [hostCollection, deviceCollection, keys] = await Promise.all([
@@ -71,10 +82,18 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const hosts = new EntityStore(database, hostCollection, "host");
   const devices = new EntityStore(database, deviceCollection, "device");
   const inheritance = new LabelInheritance(hosts, devices);
-  const connectedHosts = new ConnectedHosts({ hosts, devices, serverId, heartbeatMs, explain, log });
+  const address = (): ServerAddress => ({ urls: whereabouts().urls, http_port: whereabouts().httpPort });
+  const bury = (serverIds: string[]): Promise<unknown> =>
+    Promise.all([markOffline(hosts, devices, "its server is gone", serverIds), inheritance.finishInterrupted()]);
+  const roll = database.shared
+    ? await Roll.open(database, { fingerprint: authority.fingerprint, address, bury })
+    : undefined;
+  const servers = (): ServerAddress[] => [address(), ...(roll?.addresses.slice(1) ?? [])];
+  const urls = (): string[] => [...new Set(servers().flatMap((server) => server.urls))];
+  const connectedHosts = new ConnectedHosts({ hosts, devices, serverId, roll, heartbeatMs, explain, log });
   const [tokens, work] = await Promise.all([
     Tokens.open(database, hostCollection),
-    startTasks({ database, hosts, devices, retention, explain }),
+    startTasks({ database, hosts, devices, retention, explain, othersPresent: async () => roll?.allPresent() ?? true }),
   ]);
   const audit = await Audit.open(database, work.tasks.store);
 
@@ -86,19 +105,23 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     connectedHosts.actorOf(lease.host_id)?.send({ type: "cancel", task_id, lease_id: lease.lease_id });
   });
 
+  const httpPort = (): number => whereabouts().httpPort;
+  const reservations = startReservations({ work, keys, connectedHosts, explain, httpPort });
+
   const fleet = new Fleet(explain);
   fleet.publish("hosts", hosts, hostView);
   fleet.publish("devices", devices, deviceView);
   fleet.publish("tasks", work.tasks.store, taskView, { is: ({ state }) => isFinal(state), unless: UNFINISHED });
 
   const joinString = (token?: string): string =>
-    formatJoinString({ urls: whereabouts().urls, fingerprint: authority.fingerprint, token });
+    formatJoinString({ urls: urls(), fingerprint: authority.fingerprint, token });
   const entrances: Entrances = {
     keys,
     connectedHosts,
     connections,
     fleet,
     explain,
+    isCurrent: () => roll?.current ?? true,
     openJoin: joinSessions(new Enrollment(hosts, tokens, inheritance, registration), explain, log),
     hostRoutes: routesFor<"host", HostActor>(
       "host",
@@ -106,53 +129,71 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
         "server/info": () => ({ http_port: whereabouts().httpPort }),
         ...hostOperations(devices),
         ...leaseOperations(work),
+        ...reservations.hostOperations,
       },
       ["heartbeat", "rotate"],
     ),
     controllerRoutes: guardedRoutes(
       {
         "server/info": () => ({
-          urls: whereabouts().urls,
+          urls: urls(),
+          servers: servers(),
           join: joinString(),
           registration,
           http_port: whereabouts().httpPort,
+          time: new Date().toISOString(),
         }),
         ...tokenOperations(tokens, hosts, joinString),
-        ...keyOperations(keys, () => ({ ...whereabouts(), ca: authority.certificate })),
+        ...keyOperations(keys, () => ({ ...whereabouts(), urls: urls(), ca: authority.certificate })),
         "audit/list": (request) => audit.list(request),
         ...operatorHostOperations(hosts, inheritance),
         ...operatorDeviceOperations(hosts, devices, inheritance),
-        ...operatorTaskOperations(work),
-        ...insightOperations({ ...work, keys, audit }),
+        ...operatorTaskOperations({ ...work, admitRun: reservations.admitRun }),
+        ...reservations.controllerOperations,
+        ...insightOperations({ ...work, keys, audit, tokens }),
       },
       audit,
     ),
   };
 
+  const traffic = new Traffic(work.tasks);
+  traffic.meterRoutes("host", entrances.hostRoutes);
+  traffic.meterRoutes("controller", entrances.controllerRoutes);
+
   const http = httpApp({
     authenticate: (...request) => admitOverHttp(entrances, ...request),
-    databaseReachable: () => database.reachable(),
+    databaseReachable: async () => entrances.isCurrent() && database.reachable(),
     explain,
   })
+    .route("/", metricsRoutes({ database, work, keys, traffic }))
     .route("/", operationRoutes(entrances.controllerRoutes, keys))
     .route("/", dashboardRoutes())
     .route("/", fileRoutes(work.tasks, work.files));
 
-  await Promise.all([keys.addLocalAdmin(folder.admin), connectedHosts.markAllOffline("the server restarted")]);
+  await keys.addLocalAdmin(folder.admin);
+  const leaveCluster =
+    roll && (await joinCluster({ database, roll, work, connectedHosts, keys, connections, fleet, explain }));
+  if (!roll) await markOffline(hosts, devices, "the server restarted");
   await inheritance.finishInterrupted();
 
   return {
-    gateway: mqttGateway(entrances),
+    gateway: traffic.meterGateway(mqttGateway(entrances)),
     http,
+    streams: reservations.upgrade,
     acceptTokens: (configured, ttlSeconds) => tokens.addAll(configured, ttlSeconds, "server"),
     async stop(closeConnections) {
       connectedHosts.stop();
+      reservations.stop();
       work.stop();
       hosts.close();
       devices.close();
       await closeConnections();
-      // If this cannot be stored now, the next start does it.
-      if (await database.reachable()) await connectedHosts.markAllOffline("the server stopped").catch(explain);
+      await leaveCluster?.();
+      // If this cannot be stored now, another server or the next start does it.
+      if (!(await database.reachable())) return;
+      await markOffline(hosts, devices, "the server stopped", [serverId])
+        .then(() => roll?.leave())
+        .catch(explain);
     },
   };
 }

@@ -54,11 +54,25 @@ export function operationPath(operation: string): string {
 /** Where the dashboard POSTs `{ code }` from a login link, and gets its session. */
 export const LOGIN_PATH = "/login";
 
+export const METRICS_PATH = "/metrics";
+
 /** MQTT over WebSocket, with the subprotocol `mqtt`. */
 export const MQTT_PATH = "/mqtt";
 
 /** The `host:port` of the HTTP side of the server that `url` leads to. A WebSocket is on that very port. */
 export function httpAuthority(url: string, httpPort: number): string {
-  const { protocol, hostname, port } = new URL(url);
-  return `${hostname}:${protocol === "wss:" ? port || 443 : httpPort}`;
+  return `${new URL(url).hostname}:${url.startsWith("wss:") ? portOf(url) : httpPort}`;
+}
+
+export function portOf(url: string): number {
+  return Number(new URL(url).port || (url.startsWith("mqtts:") ? 8883 : 443));
+}
+
+export function webSocketUrl(authority: string): string {
+  return `wss://${authority}${MQTT_PATH}`;
+}
+
+/** For a URL's `hostname`. */
+export function isLoopback(hostname: string): boolean {
+  return /^(localhost|127(\.\d+){3}|\[::1\])$/.test(hostname);
 }

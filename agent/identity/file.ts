@@ -23,7 +23,7 @@ function fingerprintOf(pem: string): string | undefined {
 
 const server = z
   .object({
-    urls: z.array(z.url({ protocol: /^mqtts$/ })).min(1),
+    urls: z.array(z.url({ protocol: /^(mqtts|wss)$/ })).min(1),
     fingerprint: digest,
     /** Saved once the server is pinned. Until then, nothing has been sent to it. */
     ca: z.string().optional(),

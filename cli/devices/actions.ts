@@ -46,11 +46,12 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
   return withController(flags, async (controller) => {
     const device = await controller.request("devices/resolve", { reference });
     if (flags.json) return printJson(device);
-    const host = await controller.request("hosts/get", { host_id: device.host_id });
+    // A key that is confined to the device's pool may not see its host.
+    const host = await controller.request("hosts/get", { host_id: device.host_id }).catch(() => undefined);
     const facts = {
       Device: device.device_id,
       Name: device.name,
-      Host: `${host.host_id} (${host.name}, ${host.state})`,
+      Host: host ? `${host.host_id} (${host.name}, ${host.state})` : device.host_id,
       State: device.state,
       Presence: describeDevicePresence(device),
       Fault: device.fault,

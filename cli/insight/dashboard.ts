@@ -1,11 +1,9 @@
 import type { Controller } from "../../client/index.ts";
-import { httpAuthority } from "../../schemas/http.ts";
+import { httpAuthority, isLoopback } from "../../schemas/http.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/session.ts";
 import { relativeTime } from "../remote/tables.ts";
 import { print, printJson, remark } from "../terminal.ts";
-
-const LOOPBACK = /^(localhost|127\.[\d.]+|\[::1\]):\d+$/;
 
 /** A one-time login, at the address by which this client reached the server. It is plain HTTP only on loopback. */
 export async function dashboardLink(controller: Controller): Promise<{ url: string; expires_at: string }> {
@@ -13,8 +11,8 @@ export async function dashboardLink(controller: Controller): Promise<{ url: stri
     controller.fileServer(),
     controller.request("dashboard/link", {}),
   ]);
-  const authority = httpAuthority(url, httpPort);
-  return { url: `${plain_http && LOOPBACK.test(authority) ? "http" : "https"}://${authority}${path}`, expires_at };
+  const scheme = plain_http && url.startsWith("mqtts:") && isLoopback(new URL(url).hostname) ? "http" : "https";
+  return { url: `${scheme}://${httpAuthority(url, httpPort)}${path}`, expires_at };
 }
 
 function someoneIsAtTheScreen(): boolean {

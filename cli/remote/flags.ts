@@ -1,5 +1,5 @@
-import type { Command } from "commander";
-import { setting } from "../options.ts";
+import { type Command, InvalidArgumentError, Option } from "commander";
+import { setting, wholeNumber } from "../options.ts";
 
 export interface RemoteFlags {
   profile?: string;
@@ -13,12 +13,36 @@ export interface TargetFlags extends RemoteFlags {
   yes?: boolean;
 }
 
+export interface WebSocketFlags {
+  /** What differs from the server's advertised names and its HTTP port. */
+  websocket?: true | { host?: string; port?: number };
+}
+
+function outsideAddress(text: string): { host?: string; port?: number } {
+  const port = wholeNumber(1, 65_535);
+  if (/^\d+$/.test(text)) return { port: port(text) };
+  const [, host, digits] = /^([\w.-]+|\[[0-9a-f:.]+\]):(\d+)$/i.exec(text) ?? [];
+  if (digits && URL.canParse(`wss://${host}`)) return { host, port: port(digits) };
+  throw new InvalidArgumentError("Give PORT or NAME:PORT, such as 443 or lab.example:443.");
+}
+
+export function webSocketOption(): Option {
+  const description =
+    "for a network that passes only HTTPS: use the HTTP port, or a PORT or NAME:PORT that leads to it";
+  return new Option("--websocket [address]", description).argParser(outsideAddress);
+}
+
 /** A subcommand that talks to a server. */
 export function remoteCommand(parent: Command, nameAndArguments: string, description: string): Command {
   return parent
     .command(nameAndArguments)
     .description(description)
-    .addOption(setting("--profile <file>", "the server and key to use (default: the local server's admin)"))
+    .addOption(
+      setting(
+        "--profile <file>",
+        "the server and key to use: a file, or a one-line profile (default: the local server's admin)",
+      ),
+    )
     .addOption(setting("--data-dir <folder>", "the local server's data folder, to find its admin's profile"))
     .addOption(setting("--json", "print JSON"));
 }

@@ -33,10 +33,14 @@ export function printDetails(facts: Record<string, string | null | undefined>, h
   printTable(history, {
     TIME: ({ at }) => at,
     EVENT: ({ event }) => event,
-    STATE: ({ from, to }) => (from && from !== to ? `${from} -> ${to}` : to),
+    STATE: describeMove,
     BY: ({ by }) => by,
     CAUSE: ({ cause }) => cause,
   });
+}
+
+export function describeMove({ from, to }: HistoryEntry): string {
+  return from && from !== to ? `${from} -> ${to}` : to;
 }
 
 export function formatLabels(labels: Labels): string {

@@ -3,6 +3,7 @@ import type { Controller, Job } from "../../client/index.ts";
 import { submitJob } from "../../client/run.ts";
 import { outputsOf } from "../../client/task-files.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
+import { formatTerm, parseSelector } from "../../schemas/selector.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { stopSignal } from "../lifetime.ts";
 import { withController } from "../remote/session.ts";
@@ -16,6 +17,7 @@ import { transferFeedback } from "./progress.ts";
 function jobOf(action: string, argv: string[], flags: RunFlags): Job {
   return {
     action,
+    reservation: flags.reservation || undefined,
     params: argv.length > 0 ? { ...flags.param, argv } : flags.param,
     files: flags.file,
     labels: flags.label,
@@ -74,11 +76,17 @@ async function runOnOne(controller: Controller, job: Job, flags: RunFlags, signa
   return exitCodeOf(task);
 }
 
+/** For a key that is confined to one pool, a selector that names no pool means that one. */
+async function inOwnPool(controller: Controller, selector: string): Promise<string> {
+  if (parseSelector(selector).some(({ key }) => key === "pool")) return selector;
+  const [pool, ...others] = (await controller.request("keys/self", {})).pools ?? [];
+  return pool === undefined || others.length > 0 ? selector : `${formatTerm("pool", pool)},${selector}`;
+}
+
 export async function run(action: string, argv: string[], flags: RunFlags): Promise<void> {
-  const { on: selector, device: reference, out } = flags;
+  const { on, device: reference, out } = flags;
   // An empty selector matches everything, and is most often a shell variable that was not set.
-  if (!selector?.trim() && !reference)
-    throw new UsageProblem("Say where to run it, with --on SELECTOR or --device NAME.");
+  if (!on?.trim() && !reference) throw new UsageProblem("Say where to run it, with --on SELECTOR or --device NAME.");
   if (!flags.all && (flags.parallel ?? flags.maxFailures))
     throw new UsageProblem("--parallel and --max-failures work only with --all. Add it, or leave them out.");
   const job = jobOf(action, argv, flags);
@@ -91,12 +99,17 @@ export async function run(action: string, argv: string[], flags: RunFlags): Prom
       });
     }
     process.exitCode = await withController(flags, async (controller) => {
+      const selector = on && (await inOwnPool(controller, on));
       if (flags.all) return runOnAll(controller, job, selector as string, flags, signal);
       const device = reference === undefined ? undefined : await controller.request("devices/resolve", { reference });
       const target = { selector, device_id: device?.device_id };
       // The server checks this again. Asking first saves a large upload that nothing could use.
       const waiting =
-        flags.file && !flags.wait && !flags.key && (await controller.request("tasks/explain", { action, ...target }));
+        flags.file &&
+        !flags.wait &&
+        !flags.key &&
+        !flags.reservation &&
+        (await controller.request("tasks/explain", { action, ...target }));
       if (waiting && waiting.reason === "no_match") throw new MusterError("not_found", waiting.message);
       return runOnOne(controller, { ...job, ...target }, flags, signal);
     });

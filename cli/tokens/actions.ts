@@ -2,7 +2,8 @@ import type { Controller, Request, Result, Token } from "../../client/index.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { shellWord } from "../invocation.ts";
-import type { RemoteFlags } from "../remote/flags.ts";
+import type { RemoteFlags, WebSocketFlags } from "../remote/flags.ts";
+import { joinStringsFor } from "../remote/outside-urls.ts";
 import { chunks, collect, withController } from "../remote/session.ts";
 import { type Columns, formatLabels, printList, relativeTime } from "../remote/tables.ts";
 import { runBulk } from "../remote/targets.ts";
@@ -30,10 +31,12 @@ function termsOf({ ttl, label }: TokenTermsFlags): Request<"tokens/create"> {
 /** Prints each batch as it comes, so that a failure halfway loses no token that was made. */
 async function createMany(controller: Controller, count: number, flags: TokenCreateFlags): Promise<void> {
   const made: Result<"tokens/create">[] = [];
+  const address = await joinStringsFor(controller, flags);
   try {
     while (made.length < count) {
       const batch = Math.min(limits.tokensPerRequest, count - made.length);
       const { items } = await controller.request("tokens/create-many", { ...termsOf(flags), count: batch });
+      for (const item of items) item.join = address(item.join);
       made.push(...items);
       if (!flags.json) print(items.map(({ join }) => join).join("\n"));
     }
@@ -47,13 +50,15 @@ export function create(flags: TokenCreateFlags): Promise<void> {
     if (flags.count) return createMany(controller, flags.count, flags);
     const reference = flags.recover;
     const host = reference === undefined ? undefined : await controller.request("hosts/resolve", { reference });
+    const address = await joinStringsFor(controller, flags);
     const made = await controller.request("tokens/create", { ...termsOf(flags), recovers: host?.host_id });
+    made.join = address(made.join);
     if (flags.json) return printJson(made);
     const machine = host ? `the machine that takes over ${host.host_id}` : "the machine that is to join";
     remark(`Token ${made.token_id} works once, expires ${relativeTime(made.expires_at)}, and is not shown again.`);
     remark(`Run this on ${machine}:\n`);
     print(`muster agent --join ${shellWord(made.join)}`);
-    if (/^muster:\/\/(127\.[\d.]+|localhost|\[::1\]):\d+\//.test(made.join)) {
+    if (/^muster(\+wss)?:\/\/(127\.[\d.]+|localhost|\[::1\]):\d+\//.test(made.join)) {
       remark("\nThat address works on the server's machine alone. For others, start the server with --listen 0.0.0.0.");
     }
   });
@@ -75,9 +80,10 @@ export async function importFile(path: string, flags: TokenTermsFlags): Promise<
   });
 }
 
-export function joinString(flags: RemoteFlags): Promise<void> {
+export function joinString(flags: RemoteFlags & WebSocketFlags): Promise<void> {
   return withController(flags, async (controller) => {
-    const { join } = await controller.request("server/info", {});
+    const address = await joinStringsFor(controller, flags);
+    const join = address((await controller.request("server/info", {})).join);
     if (flags.json) printJson({ join });
     else print(join);
   });

@@ -2,14 +2,14 @@ import { type Command, Option } from "commander";
 import type { Token } from "../../schemas/entities.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { duration, keyValue, wholeNumber } from "../options.ts";
-import { type RemoteFlags, remoteCommand } from "../remote/flags.ts";
+import { type RemoteFlags, remoteCommand, type WebSocketFlags, webSocketOption } from "../remote/flags.ts";
 
 export interface TokenTermsFlags extends RemoteFlags {
   ttl?: number;
   label?: Labels;
 }
 
-export interface TokenCreateFlags extends TokenTermsFlags {
+export interface TokenCreateFlags extends TokenTermsFlags, WebSocketFlags {
   count?: number;
   recover?: string;
 }
@@ -31,17 +31,16 @@ export function addTokenCommand(program: Command): void {
   withTerms(remoteCommand(token, "create", "Make a token, and print the command that joins a machine with it."))
     .option("--count <number>", "make this many, and print one join string a line", wholeNumber(1, 100_000))
     .addOption(new Option("--recover <host>", "give a reimaged machine this host's id and devices").conflicts("count"))
+    .addOption(webSocketOption())
     .action(async (flags: TokenCreateFlags) => (await actions()).create(flags));
 
   withTerms(remoteCommand(token, "import <file>", "Accept tokens that were made elsewhere, one a line.")).action(
     async (file: string, flags: TokenTermsFlags) => (await actions()).importFile(file, flags),
   );
 
-  remoteCommand(
-    token,
-    "join-string",
-    "Print the join string with no token, to register with or to add /TOKEN to.",
-  ).action(async (flags: RemoteFlags) => (await actions()).joinString(flags));
+  remoteCommand(token, "join-string", "Print the join string with no token, to register with or to add /TOKEN to.")
+    .addOption(webSocketOption())
+    .action(async (flags: RemoteFlags & WebSocketFlags) => (await actions()).joinString(flags));
 
   remoteCommand(token, "list", "List tokens. Their secrets are not stored, so they cannot be shown.")
     .addOption(

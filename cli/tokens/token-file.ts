@@ -25,7 +25,7 @@ function isHeading(text: string, first: boolean): boolean {
   return words && (first || /token/i.test(text));
 }
 
-function parseLine(path: string, { number, text }: Line, first: boolean): ConfiguredToken {
+export function parseTokenLine(path: string, { number, text }: Line, first: boolean): ConfiguredToken {
   const refuse = (reason: string): never => {
     throw new Problem(`${path}, line ${number}: ${reason}. ${FORM}`);
   };
@@ -51,7 +51,7 @@ export async function readTokenFile(path: string): Promise<ConfiguredToken[]> {
   const lines = (await readLines(path, "a file of tokens")).filter(({ text }) => /[^\s,;"]/.test(text));
   const firstSeen = new Map<string, number>();
   return lines.map((line, index) => {
-    const entry = parseLine(path, line, index === 0);
+    const entry = parseTokenLine(path, line, index === 0);
     const earlier = firstSeen.get(entry.token);
     if (earlier)
       throw new Problem(`${path}: lines ${earlier} and ${line.number} hold the same token. Each host needs its own.`);

@@ -26,7 +26,9 @@ export function keyOperations(keys: Keys, whereabouts: () => { urls: string[]; c
       return keyView(await keys.revoke(key_id));
     },
     "keys/self": async (_, { keyId }) => keyView((await keys.find(keyId)) as KeyRecord),
-    "dashboard/link": async (_, { keyId }) => {
+    "dashboard/link": async (_, { keyId, credentialId }) => {
+      // Otherwise a session could renew itself for ever.
+      if (credentialId !== keyId) throw new MusterError("forbidden", "Only a key makes links: `muster dashboard`.");
       const { code, expiresAt } = await keys.newLoginCode(keyId);
       // Behind the #, the code reaches no proxy's log and no Referer header.
       return { path: `/#login=${code}`, plain_http: whereabouts().plainHttp, expires_at: expiresAt.toISOString() };

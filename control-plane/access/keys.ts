@@ -135,6 +135,13 @@ export class Keys {
     }
   }
 
+  /** Closes the connections of those keys and sessions, among these ids, that another server has ended. */
+  async cutIfEnded(ids: string[]): Promise<void> {
+    const hasEnded = async (id: string): Promise<unknown> =>
+      id.startsWith(`${SESSION_PREFIX}_`) ? !(await this.#findGrant(id)) : (await this.find(id))?.revoked_at;
+    await Promise.all(ids.map(async (id) => (await hasEnded(id)) && this.#parts.connections.cut(id)));
+  }
+
   async newLoginCode(keyId: string): Promise<{ code: string; expiresAt: Date }> {
     const code = newSecret("musterlogin");
     const expiresAt = new Date(Date.now() + limits.loginLinkMs);

@@ -12,6 +12,10 @@ export class OpenConnections {
     };
   }
 
+  owners(): string[] {
+    return [...this.#byOwner.keys()];
+  }
+
   cut(owner: string): void {
     for (const { close } of this.#byOwner.get(owner) ?? []) close();
   }

@@ -1,4 +1,4 @@
-import type { Collection } from "mongodb";
+import type { Collection, Document } from "mongodb";
 import type { Token } from "../../schemas/entities.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import type { HostRecord } from "../hosts/record.ts";
@@ -25,6 +25,11 @@ export interface TokenTerms {
 export type ConfiguredTokens = { token: string; labels?: Labels | undefined }[];
 
 export type TokenUse = { state: "used"; by: string } | { state: "unused" | "expired" | "cancelled" };
+
+/** The marker that spends a cancelled token, for the hosts' collection. */
+export function cancellationOf(tokenId: string, by: string): Document & { _id: string } {
+  return { _id: tokenId, tokens: [tokenId], cancelled_at: new Date(), cancelled_by: by };
+}
 
 /**
  * One-time tokens. A token's record never changes: it is spent when its id enters the `tokens` list of a document in
@@ -79,8 +84,7 @@ export class Tokens {
 
   /** Spends the token on a marker that is no host, so the same index decides a race between this and a join. */
   async cancel({ _id }: TokenRecord, by: string): Promise<void> {
-    const marker = { _id, tokens: [_id], cancelled_at: new Date(), cancelled_by: by };
-    await this.#database.insert(this.#hosts, marker);
+    await this.#database.insert(this.#hosts, cancellationOf(_id, by));
   }
 
   async useOf(token: TokenRecord): Promise<TokenUse> {

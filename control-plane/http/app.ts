@@ -1,8 +1,11 @@
 import type { HttpBindings } from "@hono/node-server";
-import { Hono } from "hono";
+import { type Handler, Hono } from "hono";
+import { asyncApiDocument } from "../../schemas/api/asyncapi.ts";
+import { openApiDocument } from "../../schemas/api/openapi.ts";
 import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
 import { type Credential, httpStatusOf, parseBearer } from "../../schemas/http.ts";
 import { addressOf } from "../../system/listen.ts";
+import { version } from "../../system/version.ts";
 import type { Operator } from "../access/operator.ts";
 import type { Explain } from "../requests/failures.ts";
 
@@ -31,12 +34,29 @@ function refusal({ reason, message }: ConnectionRefused): MusterError {
   return new MusterError("invalid_token", `${message} Send the header "Authorization: Bearer ID.SECRET".`);
 }
 
-/** The health checks, and the gate in front of `/v1/`. The caller adds the routes behind it. */
+/** Anyone may ask for these, so each is worked out only once. */
+function servedOnceMade(make: () => object): Handler {
+  let text: string | undefined;
+  return (context) => {
+    text ??= JSON.stringify(make());
+    return context.body(text, 200, { "content-type": "application/json" });
+  };
+}
+
+/** The health checks, the API's descriptions, and the gate in front of `/v1/`. The caller adds the routes behind it. */
 export function httpApp({ authenticate, databaseReachable, explain }: Parts): HttpApp {
   return new Hono<HttpEnvironment>()
     .get("/healthz", (context) => context.text("ok\n"))
     .get("/readyz", async (context) =>
       (await databaseReachable()) ? context.text("ready\n") : context.text("MongoDB is out of reach\n", 503),
+    )
+    .get(
+      "/openapi.json",
+      servedOnceMade(() => openApiDocument(version)),
+    )
+    .get(
+      "/asyncapi.json",
+      servedOnceMade(() => asyncApiDocument(version)),
     )
     .use("/v1/*", async (context, next) => {
       const credential = parseBearer(context.req.header("authorization"));
@@ -51,6 +71,8 @@ export function httpApp({ authenticate, databaseReachable, explain }: Parts): Ht
     })
     .onError((error, context) => {
       const { code, message, retryAfterMs } = error instanceof ConnectionRefused ? refusal(error) : explain(error);
+      if (httpStatusOf[code] === 401) context.header("www-authenticate", "Bearer");
+      if (retryAfterMs) context.header("retry-after", `${Math.ceil(retryAfterMs / 1000)}`);
       return context.json({ error: { code, message, retry_after_ms: retryAfterMs } }, httpStatusOf[code]);
     });
 }

@@ -5,6 +5,11 @@ import { limits } from "../limits.ts";
 import type { ControllerOperations } from "./define.ts";
 import { page, pageRequest } from "./paging.ts";
 
+const pool = printable(1, limits.labelValueLength).refine(
+  (text) => text !== "*",
+  "must be one pool's name. For every pool, name none",
+);
+
 export const accessOperations = {
   "keys/create": {
     summary: "Make a key. This reply is the only place where its secret is shown.",
@@ -14,7 +19,7 @@ export const accessOperations = {
       .object({
         name,
         role,
-        pools: z.array(printable(1, limits.labelValueLength)).min(1).max(limits.poolsPerKey).optional(),
+        pools: z.array(pool).min(1).max(limits.poolsPerKey).optional(),
       })
       .refine(({ role, pools }) => role !== "admin" || !pools, {
         error: "An admin could move anything into its pools, so only viewers and runners can be confined.",

@@ -1,11 +1,12 @@
 import { z } from "zod";
-import { device, deviceState, host, hostState, token } from "../entities.ts";
+import { device, deviceState, host, hostState, serverAddress, token } from "../entities.ts";
 import { id, labelKey, labels, name, printable, time } from "../fields.ts";
 import { limits } from "../limits.ts";
 import { accessOperations } from "./access.ts";
 import type { ControllerOperations } from "./define.ts";
 import { insightOperations } from "./insight.ts";
 import { page, pageRequest } from "./paging.ts";
+import { controllerReservationOperations } from "./reservations.ts";
 import { controllerTaskOperations } from "./tasks.ts";
 
 const DAY_SECONDS = 86_400;
@@ -43,7 +44,14 @@ export const controllerOperations = {
     summary: "Describe the server, with a join string that carries no token.",
     role: "viewer",
     request: z.object({}),
-    result: z.object({ urls: z.array(z.string()), join: z.string(), registration: z.string(), http_port: z.int() }),
+    result: z.object({
+      urls: z.array(z.string()),
+      join: z.string(),
+      registration: z.string(),
+      http_port: z.int(),
+      servers: z.array(serverAddress),
+      time,
+    }),
   },
   "tokens/create": {
     summary: "Make a one-time token. This reply is the only place where it is shown.",
@@ -190,6 +198,7 @@ export const controllerOperations = {
     result: device,
   },
   ...controllerTaskOperations,
+  ...controllerReservationOperations,
   ...accessOperations,
   ...insightOperations,
 } as const satisfies ControllerOperations;

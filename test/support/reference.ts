@@ -1,4 +1,6 @@
 import { z } from "zod";
+import { key } from "../../schemas/access.ts";
+import { accessOf } from "../../schemas/api/shapes.ts";
 import * as entities from "../../schemas/entities.ts";
 import { errorCodes } from "../../schemas/errors.ts";
 import { id } from "../../schemas/fields.ts";
@@ -11,6 +13,7 @@ const NAMED = {
   Host: entities.host,
   Device: entities.device,
   Token: entities.token,
+  Key: key,
   Task: task,
   History: entities.historyEntry,
 };
@@ -90,12 +93,13 @@ export function operationsReference() {
   ];
   for (const [scope, [title, client]] of Object.entries(SCOPES)) {
     blocks.push(`## ${title}`, `Under ${code(scopePrefix(scope, client))}.`);
-    for (const [name, { summary, request, result }] of Object.entries(operations[scope])) {
+    for (const [name, operation] of Object.entries(operations[scope])) {
+      const { summary, request, result } = operation;
       const shapes = [
         fieldsOf("Request", jsonSchema(request, "input")),
         fieldsOf("Result", jsonSchema(result, "output")),
       ];
-      blocks.push(`### ${code(name)}`, summary, ...shapes);
+      blocks.push(`### ${code(name)}`, [summary, accessOf(operation)].filter(Boolean).join("\n"), ...shapes);
     }
   }
   blocks.push("## Entities");

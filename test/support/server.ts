@@ -1,15 +1,18 @@
-import { readFileSync } from "node:fs";
+import { copyFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { MongoClient } from "mongodb";
 import { connect } from "../../client/index.ts";
 import { startMongo } from "./mongo.ts";
 import { freePort, runMuster, spawnMuster, tempDir } from "./process.ts";
 
-/** A real `muster server` on a real MongoDB: its own, unless `mongoUri` names one. It keeps its ports across restarts. */
-export async function startServer({ args = [], env = {}, mongoUri = undefined } = {}) {
+/** A real `muster server` on a real MongoDB: its own, unless `mongoUri` names one. With a `sibling` it joins that
+ * server's cluster. It keeps its ports across restarts. */
+export async function startServer({ args = [], env = {}, mongoUri = undefined, sibling = undefined } = {}) {
+  mongoUri ??= sibling?.mongoUri;
   const mongo = mongoUri ? undefined : await startMongo();
   const uri = mongoUri ?? mongo.uri;
   const dataDir = tempDir();
+  if (sibling) copyFileSync(join(sibling.dataDir, "ca-key.pem"), join(dataDir, "ca-key.pem"));
   const [port, httpPort] = [await freePort(), await freePort()];
   const profilePath = join(dataDir, "admin.json");
   const mongoClient = new MongoClient(uri);

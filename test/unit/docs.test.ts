@@ -1,6 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import test from "ava";
 import { limits } from "../../schemas/limits.ts";
+import { withCurrentDiagrams } from "../support/lifecycles.ts";
 import { operationsReference } from "../support/reference.ts";
 
 const page = (name) => new URL(`../../docs/${name}.md`, import.meta.url);
@@ -10,6 +11,12 @@ test("docs/operations.md is current", (t) => {
   if (process.env.UPDATE_DOCS) writeFileSync(page("operations"), operationsReference());
   const advice = "Run: UPDATE_DOCS=1 npx ava test/unit/docs.test.ts";
   t.is(readFileSync(page("operations"), "utf8"), operationsReference(), advice);
+});
+
+test("the diagrams in docs/lifecycles.md are those of the machines", (t) => {
+  const read = () => readFileSync(page("lifecycles"), "utf8");
+  if (process.env.UPDATE_DOCS) writeFileSync(page("lifecycles"), withCurrentDiagrams(read()));
+  t.is(read(), withCurrentDiagrams(read()), "Run: UPDATE_DOCS=1 npx ava test/unit/docs.test.ts");
 });
 
 test("each figure in docs/limits.md is the one in force", (t) => {

@@ -1,0 +1,38 @@
+import type { AuditEntry } from "../../schemas/access.ts";
+import { limits } from "../../schemas/limits.ts";
+import { collect, withController } from "../remote/session.ts";
+import { type Columns, printList } from "../remote/tables.ts";
+import { remark } from "../terminal.ts";
+import type { AuditFlags } from "./command.ts";
+
+function columns(keyNames: Map<string, string>): Columns<AuditEntry> {
+  return {
+    TIME: ({ at }) => at,
+    BY: ({ by }) => `${by} (${keyNames.get(by)})`,
+    FROM: ({ address }) => address,
+    OPERATION: ({ operation }) => operation,
+    TARGET: ({ target }) => target,
+    OUTCOME: ({ outcome }) => outcome,
+    DETAILS: ({ details }) => (Object.keys(details).length > 0 ? JSON.stringify(details) : undefined),
+  };
+}
+
+export function audit({ by: reference, target, limit, ...flags }: AuditFlags): Promise<void> {
+  return withController(flags, async (controller) => {
+    const by = reference === undefined ? undefined : (await controller.request("keys/resolve", { reference })).key_id;
+    const entries: AuditEntry[] = [];
+    let cursor: string | null = null;
+    do {
+      const search = { by, target, limit: Math.min(limits.pageItems, limit - entries.length) };
+      const page: { items: AuditEntry[]; cursor: string | null } = await controller.request("audit/list", {
+        ...search,
+        cursor,
+      });
+      entries.push(...page.items);
+      cursor = page.cursor;
+    } while (cursor && entries.length < limit);
+    const keys = flags.json ? [] : await collect(controller.list("keys/list"));
+    printList(flags, entries, columns(new Map(keys.map(({ key_id, name }) => [key_id, name]))), "No entry matches.");
+    if (cursor) remark("There are older entries too. Raise --limit to see them.");
+  });
+}

@@ -1,0 +1,58 @@
+import { type Command, Option } from "commander";
+import type { Role } from "../../schemas/access.ts";
+import { defaultDataDir, repeated, setting, wholeNumber } from "../options.ts";
+import { type RemoteFlags, remoteCommand, type WebSocketFlags, webSocketOption } from "../remote/flags.ts";
+
+export interface KeyCreateFlags extends RemoteFlags, WebSocketFlags {
+  role: Role;
+  pool?: string[];
+}
+
+export interface RecoverFlags {
+  dataDir: string;
+  listen?: string;
+  port?: number;
+}
+
+export interface AuditFlags extends RemoteFlags {
+  by?: string;
+  target?: string;
+  limit: number;
+}
+
+export function addAccessCommands(program: Command): void {
+  const keys = program.command("keys").alias("key").description("Make and manage the keys of people and CI jobs.");
+  const actions = (): Promise<typeof import("./keys.ts")> => import("./keys.ts");
+
+  remoteCommand(keys, "create <name>", "Make a key, and print its profile on one line, for MUSTER_PROFILE.")
+    .addOption(new Option("--role <role>", "what it may do").choices(["viewer", "runner", "admin"]).default("viewer"))
+    .option("--pool <pool>", "confine it to this pool; may be repeated", repeated)
+    .addOption(webSocketOption())
+    .action(async (name: string, flags: KeyCreateFlags) => (await actions()).create(name, flags));
+
+  remoteCommand(keys, "list", "List keys. Their secrets are not stored, so they cannot be shown.")
+    .option("--all", "include revoked keys")
+    .action(async (flags: RemoteFlags & { all?: boolean }) => (await actions()).list(flags));
+
+  remoteCommand(keys, "revoke <keys...>", "End keys for good, by name or id, and close their connections.").action(
+    async (references: string[], flags: RemoteFlags) => (await actions()).revoke(references, flags),
+  );
+
+  keys
+    .command("recover")
+    .description("Put a new admin key in a server's data folder, in place of a lost one.")
+    .addOption(setting("--data-dir <folder>", "the server's data folder").default(defaultDataDir))
+    .addOption(setting("--listen <address>", "the server's --listen, if admin.json is gone (default: 127.0.0.1)"))
+    .addOption(
+      setting("--port <port>", "the server's --port, if admin.json is gone (default: 8883)").argParser(
+        wholeNumber(1, 65_535),
+      ),
+    )
+    .action(async (flags: RecoverFlags) => (await import("./recover.ts")).recover(flags));
+
+  remoteCommand(program, "audit", "List what keys have done, newest first.")
+    .option("--by <key>", "only what this key did, by name or id")
+    .option("--target <id>", "only what was done to the host, device, task, token or key with this id")
+    .option("--limit <number>", "how many entries", wholeNumber(1, 1_000_000), 50)
+    .action(async (flags: AuditFlags) => (await import("./audit.ts")).audit(flags));
+}

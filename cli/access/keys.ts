@@ -1,0 +1,54 @@
+import { formatProfile } from "../../client/profile.ts";
+import type { Key } from "../../schemas/access.ts";
+import type { RemoteFlags } from "../remote/flags.ts";
+import { outsideUrls } from "../remote/outside-urls.ts";
+import { collect, withController } from "../remote/session.ts";
+import { byName, type Columns, printList, relativeTime } from "../remote/tables.ts";
+import { runBulk } from "../remote/targets.ts";
+import { print, printJson, remark } from "../terminal.ts";
+import type { KeyCreateFlags } from "./command.ts";
+
+const columns: Columns<Key> = {
+  KEY: ({ key_id }) => key_id,
+  NAME: ({ name }) => name,
+  ROLE: ({ role }) => role,
+  POOLS: ({ pools }) => pools?.join(",") ?? "all",
+  CREATED: ({ created_at, created_by }) => `${relativeTime(created_at)} by ${created_by}`,
+  REVOKED: ({ revoked_at }) => revoked_at && relativeTime(revoked_at),
+};
+
+export function create(name: string, flags: KeyCreateFlags): Promise<void> {
+  return withController(flags, async (controller) => {
+    const urls = await outsideUrls(controller, flags);
+    const pools = flags.pool?.flatMap((list) => list.split(",").map((pool) => pool.trim()));
+    const made = await controller.request("keys/create", { name, role: flags.role, pools });
+    const { key } = made;
+    const profile = { ...made.profile, urls };
+    if (flags.json) return printJson({ key, profile, line: formatProfile(profile) });
+    remark(`Key ${key.key_id} has the role ${key.role}, in ${key.pools?.join(", ") ?? "every pool"}.`);
+    remark("Its profile is a secret, and is not shown again. Put it in MUSTER_PROFILE, or in a file for --profile:\n");
+    print(formatProfile(profile));
+  });
+}
+
+export function list({ all, ...flags }: RemoteFlags & { all?: boolean }): Promise<void> {
+  return withController(flags, async (controller) => {
+    const keys = (await collect(controller.list("keys/list"))).filter(({ revoked_at }) => all || !revoked_at);
+    printList(flags, byName(keys), columns, "There are no keys.");
+  });
+}
+
+export function revoke(references: string[], flags: RemoteFlags): Promise<void> {
+  return runBulk<Key>(
+    {
+      verb: "revoke",
+      noun: "key",
+      columns,
+      idOf: ({ key_id }) => key_id,
+      resolve: (controller, reference) => controller.request("keys/resolve", { reference }),
+      apply: (controller, key_id) => controller.request("keys/revoke", { key_id }),
+    },
+    references,
+    flags,
+  );
+}

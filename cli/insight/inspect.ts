@@ -1,0 +1,35 @@
+import { mermaidOf } from "../../schemas/diagram.ts";
+import type { Inspection, Statechart } from "../../schemas/insight.ts";
+import { withController } from "../remote/session.ts";
+import { describeMove, printTable } from "../remote/tables.ts";
+import { inert, print, printJson } from "../terminal.ts";
+import type { InspectFlags } from "./command.ts";
+
+function explain({ kind, id, host, device, task, states, accepts, diagnosis, timeline, names }: Inspection): void {
+  print(inert(`The ${kind} ${id} (${(host ?? device)?.name ?? task?.action}) is ${states.join(" and ")}.`));
+  for (const finding of diagnosis) print(inert(`  ${finding}`));
+  print(accepts.length > 0 ? `Events that would move it: ${accepts.join(", ")}.\n` : "No event can move it.\n");
+  // A name is anybody's to choose, so it never stands without the id.
+  const named = (who: string): string => (who !== id && names[who] ? `${who} (${names[who]})` : who);
+  printTable(timeline, {
+    TIME: ({ at }) => at,
+    ...(timeline.some(({ subject }) => subject !== id) && {
+      OF: ({ subject }) => (subject === id ? "" : named(subject)),
+    }),
+    EVENT: ({ event }) => event,
+    STATE: describeMove,
+    BY: ({ by }) => named(by),
+    CAUSE: ({ cause }) => cause,
+  });
+}
+
+export function inspect(reference: string, flags: InspectFlags): Promise<void> {
+  return withController(flags, async (controller) => {
+    const inspection = await controller.request("fleet/inspect", { reference });
+    if (!flags.mermaid && !flags.stately) return flags.json ? printJson(inspection) : explain(inspection);
+    const { items } = await controller.request("fleet/machines", {});
+    const chart = items.find(({ kind }) => kind === inspection.kind) as Statechart;
+    if (flags.mermaid) print(mermaidOf(chart, inspection.states));
+    else printJson(chart.definition);
+  });
+}

@@ -1,0 +1,32 @@
+import type { Concern } from "../../schemas/insight.ts";
+import type { RemoteFlags } from "../remote/flags.ts";
+import { withController } from "../remote/session.ts";
+import { inert, print, printJson } from "../terminal.ts";
+
+const HEADINGS: Record<Concern["concern"], string> = {
+  pending_hosts: "Hosts that wait for approval",
+  conflicts: "Hosts whose identity a second machine has",
+  quarantined: "Quarantined devices",
+  faults: "Devices with a fault",
+  flapping: "Devices that keep dropping off",
+  unservable: "Tasks that nothing can serve",
+};
+
+function describeCounts(states: Record<string, number>): string {
+  const present = Object.entries(states).filter(([, count]) => count > 0);
+  return present.map(([state, count]) => `${count} ${state}`).join(", ") || "none";
+}
+
+export async function status(flags: RemoteFlags): Promise<void> {
+  const fleet = await withController(flags, (controller) => controller.request("fleet/status", {}));
+  if (flags.json) return printJson(fleet);
+  const { queued, offered, running, ...ended } = fleet.tasks.states;
+  print(`Hosts    ${describeCounts(fleet.hosts.states)}; ${fleet.hosts.online} online`);
+  print(`Devices  ${describeCounts(fleet.devices.states)}; ${fleet.devices.online} online`);
+  print(`Tasks    ${describeCounts({ queued, offered, running })}; lately ended: ${describeCounts(ended)}`);
+  for (const { concern, count, examples } of fleet.attention) {
+    print(`\n${HEADINGS[concern]}: ${count}`);
+    for (const { id, name, detail } of examples) print(inert(`  ${id}  ${name}  ${detail}`));
+  }
+  print(fleet.attention.length > 0 ? "\nFor more on any of them: muster inspect ID" : "\nNothing needs attention.");
+}

@@ -1,0 +1,58 @@
+import { once } from "node:events";
+import type { FleetEvent } from "../../client/index.ts";
+import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
+import type { FleetKind } from "../../schemas/topics.ts";
+import { stopSignal } from "../lifetime.ts";
+import { withController } from "../remote/session.ts";
+import { inert, remark } from "../terminal.ts";
+import type { WatchFlags } from "./command.ts";
+
+type Change = Exclude<FleetEvent, { kind: "synced" }>;
+
+function summarise({ kind, entity }: Change): { id: string; name: string; state: string } {
+  if (kind === "tasks") return { id: entity.task_id, name: entity.action, state: entity.state };
+  const state = `${entity.state}, ${entity.online ? "online" : "offline"}`;
+  if (kind === "hosts") return { id: entity.host_id, name: entity.name, state };
+  return { id: entity.device_id, name: entity.name, state: entity.fault ? `${state}, fault` : state };
+}
+
+/** Tells news from repeats: those after a reconnect, and changes that a line would not show, such as a renewed lease. */
+class Lines {
+  readonly #last = new Map<string, string>();
+
+  newsOf(change: Change): string | undefined {
+    const { id, name, state } = summarise(change);
+    const step = change.entity.history.at(-1);
+    const line = `${step?.at}  ${id}  ${name}  ${state}  (${step?.event}: ${step?.cause})`;
+    if (this.#last.get(id) === line) return undefined;
+    if (change.kind === "tasks" && change.entity.ended_at) this.#last.delete(id);
+    else this.#last.set(id, line);
+    return line;
+  }
+}
+
+export function watch(kinds: FleetKind[], flags: WatchFlags): Promise<void> {
+  const selector = parseSelector(flags.selector ?? "");
+  const readerLeft = new AbortController();
+  process.stdout.once("error", () => readerLeft.abort());
+  const signal = AbortSignal.any([stopSignal(), readerLeft.signal]);
+  const onRetry = (error: Error): void => remark(`muster: ${error.message} Trying again.`);
+  return withController(flags, async (controller) => {
+    const lines = new Lines();
+    let synced = false;
+    for await (const event of controller.watch(kinds.length > 0 ? kinds : ["hosts", "devices", "tasks"], {
+      signal,
+      onRetry,
+    })) {
+      if (event.kind === "synced") {
+        remark(synced ? "muster: Up to date again." : "muster: Watching. Press Ctrl-C to stop.");
+        synced = true;
+      } else if (selectorMatches(selector, event.entity.labels)) {
+        const line = lines.newsOf(event);
+        if (!line || !(synced || flags.existing)) continue;
+        const room = process.stdout.write(`${inert(flags.json ? JSON.stringify(event) : line)}\n`);
+        if (!room) await once(process.stdout, "drain", { signal }).catch(() => {});
+      }
+    }
+  });
+}

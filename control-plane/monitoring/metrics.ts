@@ -1,0 +1,80 @@
+import { Hono } from "hono";
+import { collectDefaultMetrics, Gauge, Registry } from "prom-client";
+import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
+import { type Credential, METRICS_PATH, parseBearer } from "../../schemas/http.ts";
+import { isFinal, type TaskState } from "../../schemas/task.ts";
+import { addressOf } from "../../system/listen.ts";
+import type { Keys } from "../access/keys.ts";
+import type { HttpEnvironment } from "../http/app.ts";
+import { countFleet } from "../insight/status.ts";
+import type { Database } from "../storage/database.ts";
+import { digestOf } from "../storage/ids.ts";
+import type { TaskServices } from "../tasks/index.ts";
+import type { Traffic } from "./traffic.ts";
+
+interface Parts {
+  database: Database;
+  work: TaskServices;
+  keys: Keys;
+  traffic: Traffic;
+}
+
+function processMetrics(): Registry {
+  const register = new Registry();
+  collectDefaultMetrics({ register });
+  // These walk every open socket, and some are gauges named like counters.
+  for (const { name } of register.getMetricsAsArray()) {
+    if (name.startsWith("nodejs_active_")) register.removeSingleMetric(name);
+  }
+  return register;
+}
+
+/** While the database is out of reach the counts are left out, since a stale or zero count would mislead. */
+async function fleetMetrics({ database, work }: Parts): Promise<Registry> {
+  const registry = new Registry();
+  const gauge = (name: string, help: string, labelNames: string[] = []): Gauge =>
+    new Gauge({ name: `muster_${name}`, help, labelNames, registers: [registry] });
+  const fleet = (await database.reachable()) && (await countFleet(work, { pools: undefined }).catch(() => undefined));
+  gauge("database_up", "Whether MongoDB answers.").set(fleet ? 1 : 0);
+  if (!fleet) return registry;
+  for (const kind of ["hosts", "devices"] as const) {
+    const byState = gauge(kind, `The fleet's ${kind}, by state.`, ["state"]);
+    for (const [state, count] of Object.entries(fleet[kind].states)) byState.set({ state }, count);
+    gauge(`${kind}_online`, `The ${kind} that are online.`).set(fleet[kind].online);
+  }
+  const tasks = gauge("tasks", "Unfinished tasks, by state.", ["state"]);
+  for (const [state, count] of Object.entries(fleet.tasks.states)) {
+    if (!isFinal(state as TaskState)) tasks.set({ state }, count);
+  }
+  return registry;
+}
+
+/** Prometheus's endpoint. Its counts span every pool, so it takes a key that is not confined. */
+export function metricsRoutes(parts: Parts): Hono<HttpEnvironment> {
+  /** A scraper stays admitted, like an open connection, so that it can still see the database go down. */
+  const admitted = new Set<string>();
+  /** Started at the first scrape, since watching the event loop keeps an idle process awake. */
+  let ofProcess: Registry | undefined;
+
+  async function admit({ id, secret }: Credential, address: string): Promise<void> {
+    const pass = digestOf(`${id}.${secret}`);
+    if (admitted.has(pass)) return;
+    let cut = false;
+    const { operator, ended } = await parts.keys.admit(id, secret, address, () => {
+      cut = true;
+      admitted.delete(pass);
+    });
+    if (cut || operator.pools || admitted.has(pass)) ended();
+    else admitted.add(pass);
+    if (operator.pools) throw new MusterError("forbidden", "Metrics span every pool. Use a key that is not confined.");
+  }
+
+  return new Hono<HttpEnvironment>().get(METRICS_PATH, async (context) => {
+    const credential = parseBearer(context.req.header("authorization"));
+    if (!credential) throw new ConnectionRefused("bad_credential");
+    await admit(credential, addressOf(context.env.incoming.socket));
+    ofProcess ??= processMetrics();
+    const all = Registry.merge([await fleetMetrics(parts), parts.traffic.registry, ofProcess]);
+    return context.body(await all.metrics(), 200, { "content-type": all.contentType });
+  });
+}
