@@ -21,6 +21,9 @@ export class Problem extends Error {
   override name = "Problem";
 }
 
+/** The server will not have this host. Starting the agent again cannot help. */
+export class HostRefused extends Problem {}
+
 /** A refusal that crosses the wire. */
 export class MusterError extends Problem {
   override name = "MusterError";

@@ -1,5 +1,12 @@
 import { WrongServer } from "../../client/pinning.ts";
-import { ConnectionRefused, type ErrorCode, MusterError, messageOf, Problem } from "../../schemas/errors.ts";
+import {
+  ConnectionRefused,
+  type ErrorCode,
+  HostRefused,
+  MusterError,
+  messageOf,
+  Problem,
+} from "../../schemas/errors.ts";
 import { resetCommand } from "../identity/file.ts";
 import type { IdentityStore } from "../identity/store.ts";
 
@@ -54,13 +61,13 @@ export function explainSetback(error: unknown, { current, stateDir }: IdentitySt
 export function explainEnd(error: unknown, { current, stateDir }: IdentityStore): unknown {
   const hostId = current.host_id;
   if (isRevocation(error)) {
-    return new Problem(
+    return new HostRefused(
       `${hostId ? `Host ${hostId}` : "This host"} has been revoked, and can never connect again. ` +
         `To join as a new host, run ${resetCommand(stateDir)} and ${NEW_TOKEN}`,
     );
   }
   if (!(error instanceof MusterError)) return error;
-  return new Problem(
-    `The server refused to admit this host (${error.code}). ${joinAdvice(stateDir)[error.code] ?? error.message}`,
-  );
+  const advice = joinAdvice(stateDir)[error.code];
+  const message = `The server refused to admit this host (${error.code}). ${advice ?? error.message}`;
+  return advice ? new HostRefused(message) : new Problem(message);
 }

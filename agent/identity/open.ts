@@ -32,7 +32,7 @@ export interface IdentityOptions {
 
 type Description = Pick<Identity, "name" | "labels">;
 
-function describedBy({ name, labels }: IdentityOptions): Description {
+export function describedBy({ name, labels }: Description): Description {
   const parsed = joinOperations.register.request.pick({ name: true, labels: true }).safeParse({ name, labels });
   if (!parsed.success) throw new Problem(`Correct --name or --label (${describeFaults(parsed.error)}).`);
   return { ...(name && { name }), ...(labels && Object.keys(labels).length > 0 && { labels }) };

@@ -15,10 +15,20 @@ export interface AgentFlags {
 
 export type DoctorFlags = Pick<AgentFlags, "stateDir" | "join" | "config"> & { json?: boolean };
 
+export type InstallFlags = Pick<AgentFlags, "join" | "name" | "label" | "simulated"> & {
+  joinFile?: string;
+  root?: string;
+  print?: boolean;
+};
+
 const stateDir = (): Option =>
   setting("--state-dir <folder>", "where the agent keeps its identity").default(defaultStateDir);
 const join = (): Option => setting("--join <string>", "the join string from `muster token create`");
 const config = (): Option => setting("--config <file>", "the YAML file that describes this host's devices");
+const name = (): Option => setting("--name <name>", "the name that the host joins under (default: its hostname)");
+const label = (): Option =>
+  setting("--label <key=value>", "a label that the host joins with; may be repeated").argParser(keyValue);
+const simulated = (): Option => setting("--simulated", "add two simulated boards");
 
 /** Commander gives `agent` each flag that it knows, even after a subcommand's name. This passes them on. */
 function handDownFlags(agent: Command, subcommand: Command): void {
@@ -39,9 +49,9 @@ export function addAgentCommand(program: Command): void {
     .addOption(stateDir())
     .addOption(join())
     .addOption(config())
-    .addOption(setting("--name <name>", "the name that the host joins under (default: its hostname)"))
-    .addOption(setting("--label <key=value>", "a label that the host joins with; may be repeated").argParser(keyValue))
-    .addOption(setting("--simulated", "add two simulated boards"))
+    .addOption(name())
+    .addOption(label())
+    .addOption(simulated())
     .addOption(setting("--same-host", "confirm that this is the same host, though its hardware has changed"))
     .hook("preSubcommand", handDownFlags)
     .action(async (flags: AgentFlags) => (await import("./run.ts")).run(flags));
@@ -60,6 +70,26 @@ export function addAgentCommand(program: Command): void {
     .addOption(config())
     .addOption(setting("--json", "print the findings as JSON"))
     .action(async (flags: DoctorFlags) => (await import("./doctor.ts")).doctor(flags));
+
+  agent
+    .command("install")
+    .description("Run the agent as a systemd service, with its own user and the config /etc/muster/agent.yaml.")
+    .addOption(join())
+    .addOption(setting("--join-file <file>", "a file that holds the join string, which keeps it out of `ps`"))
+    .addOption(name())
+    .addOption(label())
+    .addOption(simulated())
+    .addOption(setting("--root <folder>", "install in the system that is mounted here, and start nothing"))
+    .addOption(setting("--print", "print the unit, the user and the udev rule, and change nothing"))
+    .action(async (flags: InstallFlags) => (await import("./install.ts")).install(flags));
+
+  agent
+    .command("take-join <folders...>")
+    .description("Move a muster-join.txt from these folders into the state folder. The service does so at each start.")
+    .addOption(stateDir())
+    .action(async (folders: string[], flags: Pick<AgentFlags, "stateDir">) =>
+      (await import("./install-join.ts")).takeJoin(folders, flags.stateDir),
+    );
 
   addScanCommand(agent);
 }

@@ -1,8 +1,9 @@
 import { resetIdentity } from "../../agent/identity/reset.ts";
 import { inert, print } from "../terminal.ts";
+import { asOwnerOf } from "./install-owner.ts";
 
 export async function reset(stateDir: string): Promise<void> {
-  const { hostId, backup, urls } = await resetIdentity(stateDir);
+  const { hostId, backup, urls } = await asOwnerOf(stateDir, () => resetIdentity(stateDir));
   const lines = [
     "This machine now has no identity.",
     backup && `The old one${hostId ? ` (${hostId})` : ""} is kept in ${backup}, secret included.`,

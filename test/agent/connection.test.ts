@@ -98,13 +98,13 @@ test("a revoked agent says so and exits, then and at every later start", async (
   const agent = machine.start("--join", (await fleet.newToken()).join);
   const hostId = await agent.online();
   await server.admin.request("hosts/revoke", { host_id: hostId });
-  t.is(await agent.exited, 1);
+  t.is(await agent.exited, 4);
   t.true(agent.output().includes(`Host ${hostId} has been revoked`));
 
   const unused = await fleet.newToken();
   for (const args of [[], ["--join", unused.join]]) {
     const { code, stderr } = await machine.run(...args);
-    t.is(code, 1);
+    t.is(code, 4);
     t.regex(stderr, /has been revoked.*muster agent reset/);
   }
   t.is((await fleet.token(unused.token_id)).state, "unused");

@@ -76,7 +76,7 @@ test("a refused token ends the first join, and a new join string then works", as
     [[], /Another machine has spent the token/],
   ] as const) {
     const { code, stderr } = await machine.run(...args);
-    t.is(code, 1);
+    t.is(code, 4);
     t.regex(stderr, advice);
   }
   t.false(await hasIdentity(machine.stateDir));
@@ -92,7 +92,7 @@ for (const [code, advice] of [
     const [machine, proxy] = [newMachine(t), await proxyTo(t, server)];
     proxy.answer(() => ({ ok: false, error: { code, message: "No." } }));
     const result = await machine.run("--join", proxy.join());
-    t.is(result.code, 1);
+    t.is(result.code, 4);
     t.regex(result.stderr, advice);
   });
 }

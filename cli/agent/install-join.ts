@@ -1,0 +1,85 @@
+import { readdir, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { readIdentity, writeIdentity } from "../../agent/identity/file.ts";
+import { openIdentity } from "../../agent/identity/open.ts";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import { formatJoinString, type JoinDetails, parseJoinString } from "../../schemas/join-string.ts";
+import { lockFolder } from "../../system/folder-lock.ts";
+import { readLines } from "../line-file.ts";
+import { createLogger } from "../logger.ts";
+import { inert, print, remark } from "../terminal.ts";
+import { parseTokenLine } from "../tokens/token-file.ts";
+import { asOwnerOf } from "./install-owner.ts";
+
+export const JOIN_FILE = "muster-join.txt";
+
+/** Windows hides a name's extension, so people add a second. */
+const JOIN_FILE_NAMES = /^muster-join(\.txt){0,2}$/i;
+/** The string itself, a spreadsheet's cell, or the whole command that `muster token create` prints. */
+const JOIN_LINE = /^(?:.*--join[ =]+|[,;\s]*)(?:["'\p{Pi}](muster.*)["'\p{Pf}]|(muster.*?))[,;\s]{0,64}$/u;
+const MAX_LINE_LENGTH = 4096;
+
+interface JoinFile {
+  server?: Omit<JoinDetails, "token">;
+  token?: string;
+}
+
+/** Reads a file that holds one join string, or one token. An error never quotes it. */
+export async function readJoinFile(path: string): Promise<JoinFile> {
+  const lines = (await readLines(path, "the join file")).filter(({ text }) => /[^\s,;"]/.test(text));
+  const [line] = lines;
+  if (!line || lines.length > 1 || line.text.length > MAX_LINE_LENGTH) {
+    const fault = lines.length > 1 ? `has ${lines.length} lines` : line ? "has too long a line" : "is empty";
+    throw new Problem(`${path} ${fault}. Save it as plain text, with this machine's one join string on one line.`);
+  }
+  if (!/:\/\/|:\d+\//.test(line.text)) return { token: parseTokenLine(path, line, true).token };
+  const [, quoted, bare] = JOIN_LINE.exec(line.text) ?? [];
+  try {
+    const { token, ...server } = parseJoinString(quoted ?? bare ?? "");
+    return { server, token };
+  } catch (error) {
+    throw new Problem(`${path}, line ${line.number}: ${messageOf(error)}`);
+  }
+}
+
+async function joinFilesIn(folder: string): Promise<string[]> {
+  const names = await readdir(folder).catch(() => []);
+  return names.filter((name) => JOIN_FILE_NAMES.test(name)).map((name) => join(folder, name));
+}
+
+/**
+ * Moves the join files in these folders into the state folder, with no network. One may name the server and another
+ * hold the token. They are deleted only once that is on disk, so this can be cut short and run again.
+ */
+export async function takeJoin(folders: string[], stateDir: string): Promise<void> {
+  const paths = (await Promise.all(folders.map(joinFilesIn))).flat();
+  if (paths.length === 0) return;
+  const files = await Promise.all(paths.map(readJoinFile));
+  const named = paths.join(" and ");
+  const tokens = new Set(files.flatMap(({ token }) => token ?? []));
+  const servers = files.flatMap(({ server }) => server ?? []);
+  if (tokens.size > 1 || new Set(servers.map(({ fingerprint }) => fingerprint)).size > 1) {
+    throw new Problem(`${named} hold different tokens, or name different servers. Delete the one that is wrong.`);
+  }
+
+  const log = createLogger();
+  await asOwnerOf(stateDir, async () => {
+    const lock = lockFolder(stateDir, "agent", "--state-dir");
+    try {
+      const server = servers.at(-1) ?? (await readIdentity(stateDir))?.server;
+      if (!server) throw new Problem(`${named} holds a token, but no server is known. Write the whole join string.`);
+      const store = await openIdentity({ stateDir, join: formatJoinString({ ...server, token: [...tokens][0] }), log });
+      // For a host that has joined, opening carries on past a full disk. Here that would lose the token.
+      await writeIdentity(stateDir, store.current);
+    } finally {
+      lock.release();
+    }
+  });
+
+  for (const path of paths) {
+    await rm(path).then(
+      () => print(inert(`Took ${path}, and deleted it.`)),
+      (error: unknown) => remark(`Took ${path}, but cannot delete it (${messageOf(error)}). Delete it yourself.`),
+    );
+  }
+}
