@@ -7,17 +7,17 @@ import { type Profile, profile } from "../schemas/profile.ts";
 import { writeDurably } from "../system/durable-file.ts";
 import { Authority, newAuthorityPem } from "./access/authority.ts";
 import { type KeyCredential, newKeyCredential } from "./access/keys.ts";
-import { newId } from "./storage/ids.ts";
 
 const FORMAT_VERSION = 1;
 const RESTORE = "Restore it from a backup.";
 
+/** This file is in the folder for as long as a restore into it has not finished. */
+export const RESTORE_MARK = "restore-unfinished";
+
 const versioned = z.object({ format: z.int() });
-const serverFile = versioned.extend({ server_id: z.string() });
 
 /** What a server keeps beside its database. */
 export interface DataFolder {
-  serverId: string;
   authority: Authority;
   admin: KeyCredential;
   /** The credential in admin.json as it is now, if that can be read. */
@@ -59,8 +59,14 @@ async function refuseOtherFormat(path: string): Promise<void> {
   throw new Problem(`${path} is in format ${format}, and this Muster reads ${FORMAT_VERSION}. Upgrade Muster.`);
 }
 
+export function refuseUnfinishedRestore(folder: string): void {
+  if (!existsSync(join(folder, RESTORE_MARK))) return;
+  throw new Problem(`A restore into ${folder} did not finish. Run the same \`muster restore\` again.`);
+}
+
 /** Opens the folder, and fills it at the first start. A CA that has gone missing is never replaced silently. */
 export async function openDataFolder(folder: string): Promise<DataFolder> {
+  refuseUnfinishedRestore(folder);
   const serverPath = join(folder, "server.json");
   const authorityPath = join(folder, "ca-key.pem");
   const certificatePath = join(folder, "ca.pem");
@@ -69,19 +75,17 @@ export async function openDataFolder(folder: string): Promise<DataFolder> {
     await save(authorityPath, await newAuthorityPem());
   }
   if (!existsSync(serverPath) && existsSync(authorityPath)) {
-    await save(serverPath, asJson({ format: FORMAT_VERSION, server_id: newId("s") }));
+    await save(serverPath, asJson({ format: FORMAT_VERSION }));
   }
 
   if (existsSync(serverPath)) await refuseOtherFormat(serverPath);
   const authority = await load(authorityPath, (pem) => new Authority(pem), `Every host trusts that CA. ${RESTORE}`);
-  const server = await load(serverPath, (text) => serverFile.parse(JSON.parse(text)), RESTORE);
   await save(certificatePath, authority.certificate, 0o644);
 
   const readAdmin = (): Promise<Profile> =>
     load(adminPath, (text) => profile.parse(JSON.parse(text)), "Delete it, and a new admin key is made.");
   const { key_id, secret } = existsSync(adminPath) ? await readAdmin() : newKeyCredential();
   return {
-    serverId: server.server_id,
     authority,
     admin: { key_id, secret },
     localAdmin: () => readAdmin().catch(() => undefined),

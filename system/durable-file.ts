@@ -6,7 +6,7 @@ import { dirname } from "node:path";
  * Replaces a file all at once, private by default. Once this resolves, the new content survives a power cut.
  * write-file-atomic is no use here: it takes a short write on a full disk for success, and syncs no folder.
  */
-export async function writeDurably(path: string, content: string, mode = 0o600): Promise<void> {
+export async function writeDurably(path: string, content: string | AsyncIterable<Buffer>, mode = 0o600): Promise<void> {
   const draft = `${path}.${randomUUID()}`;
   try {
     await writeFile(draft, content, { mode, flush: true });

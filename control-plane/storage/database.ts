@@ -1,5 +1,6 @@
 import {
   type AnyClientBulkWriteModel,
+  type ChangeStream,
   type ClientBulkWriteResult,
   type Collection,
   type Db,
@@ -10,19 +11,19 @@ import {
 } from "mongodb";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { batched } from "./batcher.ts";
-import { digestOf } from "./ids.ts";
+import { digestOf, newId } from "./ids.ts";
 
-const FORMAT_VERSION = 1;
+export const FORMAT_VERSION = 1;
 const OLDEST_MONGODB = 8;
 const TIMEOUT_MS = 8000;
-const PATIENT_TIMEOUT_MS = 600_000;
+export const PATIENT_TIMEOUT_MS = 600_000;
 const DUPLICATE_KEY = 11000;
 
 /** `duplicate`: a unique index refused the write. `unmatched`: an update's condition did not hold. */
 export type WriteOutcome = "written" | "duplicate" | "unmatched";
 
 /** The driver's `timeoutMS` has no effect, so each way to wait has a limit of its own. */
-function clientFor(uri: string, appName: string, socketTimeoutMS: number): MongoClient {
+export function clientFor(uri: string, appName: string, socketTimeoutMS: number): MongoClient {
   return new MongoClient(uri, {
     appName,
     writeConcern: { w: "majority", journal: true },
@@ -32,10 +33,32 @@ function clientFor(uri: string, appName: string, socketTimeoutMS: number): Mongo
     connectTimeoutMS: TIMEOUT_MS,
     serverSelectionTimeoutMS: TIMEOUT_MS,
     waitQueueTimeoutMS: TIMEOUT_MS,
+    heartbeatFrequencyMS: 2000,
     minHeartbeatFrequencyMS: 100,
     maxPoolSize: 16,
     ignoreUndefined: true,
   });
+}
+
+export function databaseNameIn(uri: string): string {
+  return decodeURIComponent(/^[^/]*\/\/[^/]*\/([^?]+)/.exec(uri)?.[1] ?? "muster");
+}
+
+export async function refuseOldMongo(db: Db): Promise<void> {
+  const { version } = await db.admin().serverInfo();
+  if (Number.parseInt(version, 10) >= OLDEST_MONGODB) return;
+  throw new Problem(`This is MongoDB ${version}, and Muster needs ${OLDEST_MONGODB}.0 or later. Upgrade it.`);
+}
+
+/** A restore writes the format's record first, and its version last. */
+export function refuseOtherFormat({ databaseName }: Db, format: { version?: number } | null): void {
+  if (format?.version === FORMAT_VERSION) return;
+  throw new Problem(
+    format?.version === undefined
+      ? `A restore into the database ${databaseName} has not finished. If it has stopped, run it again.`
+      : `The database ${databaseName} is in format ${format.version}, and this Muster reads ` +
+          `format ${FORMAT_VERSION}. Upgrade Muster.`,
+  );
 }
 
 /** MongoDB, set up so that an acknowledged write is journaled on a majority, and no operation waits for ever. */
@@ -44,6 +67,13 @@ export class Database {
   readonly patient: Db;
   /** How many group commits have failed. */
   failures = 0;
+  /** Whether other servers may be using it too. That takes a replica set, whose change streams they follow. */
+  shared = false;
+  /** Names this run of this server. */
+  readonly serverId = newId("s");
+  /** Stands for this server's machine and data folder, from one run to the next. */
+  readonly place: string;
+  #stamps = 0;
   readonly #appName: string;
   readonly #client: MongoClient;
   readonly #patientClient: MongoClient;
@@ -56,7 +86,7 @@ export class Database {
     try {
       database = new Database(uri, place);
       await database.#check();
-      await database.#refuseCompany();
+      if (!database.shared) await database.#refuseCompany();
       return database;
     } catch (cause) {
       await database?.close();
@@ -68,8 +98,9 @@ export class Database {
   }
 
   private constructor(uri: string, place: string) {
-    const name = decodeURIComponent(/^[^/]*\/\/[^/]*\/([^?]+)/.exec(uri)?.[1] ?? "muster");
-    this.#appName = `muster ${name} ${digestOf(place)}`;
+    const name = databaseNameIn(uri);
+    this.place = digestOf(place);
+    this.#appName = `muster ${name} ${this.place}`;
     this.#client = clientFor(uri, this.#appName, TIMEOUT_MS);
     this.#patientClient = clientFor(uri, this.#appName, PATIENT_TIMEOUT_MS);
     this.#db = this.#client.db(name);
@@ -81,6 +112,15 @@ export class Database {
     const collection = this.#db.collection<Doc>(name);
     if (indexes.length > 0) await this.patient.collection(name).createIndexes(indexes);
     return collection;
+  }
+
+  /** Marks a write as this server's own, which keeps it out of its change stream. A stream shows only values that differ. */
+  stamp(): { writer: string } | undefined {
+    return this.shared ? { writer: `${this.serverId} ${this.#stamps++}` } : undefined;
+  }
+
+  watch(pipeline: Document[]): ChangeStream<Document, Document> {
+    return this.#db.watch(pipeline, { maxAwaitTimeMS: 200, batchSize: 5000 });
   }
 
   insert({ namespace }: { namespace: string }, document: Document): Promise<WriteOutcome> {
@@ -137,7 +177,7 @@ export class Database {
     });
   }
 
-  /** A server hears only of its own changes, so beside another it would miss revocations. Their connections show them. */
+  /** Other servers show by their connections. */
   async #refuseCompany(): Promise<void> {
     const anyServer = `muster ${this.#db.databaseName} `;
     const others = { appName: { $gt: anyServer, $lt: `${anyServer}~`, $ne: this.#appName } };
@@ -146,15 +186,17 @@ export class Database {
     if (!other) return;
     throw new Problem(
       `Another Muster server${other.client ? `, at ${other.client},` : ""} is using the database ${this.#db.databaseName}, ` +
-        "which can have only one. Stop it, or name another database in --mongodb-uri.",
+        "and a standalone MongoDB has no change streams to tell each of the other's changes. Stop it, or use a replica set.",
     );
   }
 
   async #check(): Promise<void> {
-    const { version } = await this.#db.admin().serverInfo();
-    if (Number.parseInt(version, 10) < OLDEST_MONGODB) {
-      throw new Problem(`This is MongoDB ${version}, and Muster needs ${OLDEST_MONGODB}.0 or later. Upgrade it.`);
+    await refuseOldMongo(this.#db);
+    const hello = await this.#db.command({ hello: 1 });
+    if (hello.msg === "isdbgrid") {
+      throw new Problem("This is a sharded cluster, whose unique indexes hold only within a shard. Use a replica set.");
     }
+    this.shared = hello.setName !== undefined;
     const format = await this.#db
       .collection<{ _id: string; version: number }>("meta")
       .findOneAndUpdate(
@@ -162,11 +204,6 @@ export class Database {
         { $setOnInsert: { version: FORMAT_VERSION } },
         { upsert: true, returnDocument: "after" },
       );
-    if (format?.version !== FORMAT_VERSION) {
-      throw new Problem(
-        `The database ${this.#db.databaseName} is in format ${format?.version}, and this Muster reads ` +
-          `format ${FORMAT_VERSION}. Upgrade Muster.`,
-      );
-    }
+    refuseOtherFormat(this.#db, format);
   }
 }

@@ -1,0 +1,46 @@
+import { resolve } from "node:path";
+import { backUp } from "../../control-plane/backup/backup.ts";
+import type { Place } from "../../control-plane/backup/place.ts";
+import { restore } from "../../control-plane/backup/restore.ts";
+import { Problem } from "../../schemas/errors.ts";
+import { musterCommand, shellWord } from "../invocation.ts";
+import { stopSignal } from "../lifetime.ts";
+import { cacheDir } from "../options.ts";
+import { print, remark } from "../terminal.ts";
+import type { PlaceFlags } from "./command.ts";
+
+function counted(count: number | undefined, noun: string): string {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+function at<Result>(flags: PlaceFlags, ifStopped: string, work: (place: Place) => Promise<Result>): Promise<Result> {
+  const signal = stopSignal();
+  const place = { dataDir: resolve(flags.dataDir), mongodbUri: flags.mongodbUri, cacheDir, report: remark, signal };
+  return work(place).catch((error: unknown) => Promise.reject(signal.aborted ? new Problem(ifStopped) : error));
+}
+
+export async function backUpTo(file: string, flags: PlaceFlags): Promise<void> {
+  const counts = await at(flags, "Stopped. No backup was written.", (place) => backUp(file, place));
+  const [devices, tasks] = [counted(counts.devices, "device"), counted(counts.tasks, "task")];
+  print(`Saved the fleet in ${file}, with ${devices}, ${tasks} and ${counted(counts["fs.files"], "file")}.`);
+  print("It holds the CA's key and an admin's secret. Keep it private, and away from this machine.");
+}
+
+export async function restoreFrom(file: string, flags: PlaceFlags): Promise<void> {
+  const ifStopped = "Stopped before the restore had finished. Run the same command again.";
+  const { backedUpAt, cancelled } = await at(flags, ifStopped, (place) => restore(file, place));
+  const what = cancelled
+    ? `${counted(cancelled.tasks, "unfinished task")} and ${counted(cancelled.tokens, "unspent token")}`
+    : "the unfinished tasks and unspent tokens";
+  print(`Restored the fleet as it was at ${backedUpAt.toISOString()}.
+Cancelled ${what}, so that nothing runs or joins twice.
+
+What happened after that time is lost:
+  - Revocations must be repeated. Hosts and keys that were revoked since then work again.
+  - A host that rotated its secret since then needs \`muster token create --recover HOST\`.
+  - A host that joined since then needs a new token.
+
+Stop the old server for good. Then start this one, at an address and port that the hosts already dial:
+  ${musterCommand()} server --data-dir ${shellWord(resolve(flags.dataDir))} --listen 0.0.0.0`);
+  if (flags.mongodbUri) print("Give it the same --mongodb-uri.");
+}

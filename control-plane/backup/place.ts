@@ -1,0 +1,56 @@
+import { type Collection, type Db, type MongoClient, MongoError } from "mongodb";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import { startPrivateMongod } from "../mongod/index.ts";
+import type { MongodSettings } from "../mongod/settings.ts";
+import { clientFor, databaseNameIn, PATIENT_TIMEOUT_MS, refuseOldMongo } from "../storage/database.ts";
+
+/** Where a fleet is kept, or is to be: a server's `--data-dir` and `--mongodb-uri`. */
+export interface Place extends Required<MongodSettings> {
+  mongodbUri?: string | undefined;
+}
+
+/** How many documents each collection has. */
+export type Counts = Record<string, number>;
+
+/** A restore writes its id first and the version last, so no server takes an unfinished one for a fleet. */
+export interface FormatRecord {
+  _id: string;
+  version?: number;
+  restore?: string;
+}
+
+export const FORMAT_ID = { _id: "format" };
+
+export function metaOf(db: Db): Collection<FormatRecord> {
+  return db.collection("meta");
+}
+
+export async function collectionNames(db: Db): Promise<string[]> {
+  const collections = await db.listCollections({ type: "collection" }, { nameOnly: true }).toArray();
+  return collections.map(({ name }) => name).filter((name) => !name.startsWith("system."));
+}
+
+/** Connects as no server, and writes nothing by doing so. */
+export async function withDatabase<Result>(uri: string, work: (db: Db) => Promise<Result>): Promise<Result> {
+  let client: MongoClient | undefined;
+  let db: Db | undefined;
+  try {
+    client = clientFor(uri, "muster-backup", PATIENT_TIMEOUT_MS);
+    db = client.db(databaseNameIn(uri));
+    await refuseOldMongo(db);
+    return await work(db);
+  } catch (cause) {
+    // The driver's complaints about a URI can quote it, password and all.
+    if (!db) throw new Problem("--mongodb-uri is not a valid mongodb:// or mongodb+srv:// URI. Correct it.");
+    if (!(cause instanceof MongoError)) throw cause;
+    throw new Problem(`MongoDB failed (${messageOf(cause)}). Check that it is running and has room, then try again.`);
+  } finally {
+    await client?.close();
+  }
+}
+
+/** Runs the private mongod for as long as the work takes. The caller holds the folder's lock. */
+export async function withPrivateDatabase<Result>(place: Place, work: (db: Db) => Promise<Result>): Promise<Result> {
+  const mongod = await startPrivateMongod(place);
+  return withDatabase(mongod.uri, work).finally(mongod.stop);
+}

@@ -1,0 +1,100 @@
+import type { Collection, Db, Document, GridFSFile } from "mongodb";
+import { cancellationOf, type TokenRecord } from "../access/tokens.ts";
+import { inherit } from "../devices/inheritance.ts";
+import type { DeviceRecord } from "../devices/record.ts";
+import { type HostRecord, hostIndexes } from "../hosts/record.ts";
+import { taskIndexes } from "../tasks/record.ts";
+
+const BATCH = 1000;
+
+async function inBatches<Item>(items: AsyncIterable<Item>, write: (batch: Item[]) => Promise<unknown>): Promise<void> {
+  let batch: Item[] = [];
+  for await (const item of items) {
+    if (batch.push(item) < BATCH) continue;
+    await write(batch);
+    batch = [];
+  }
+  if (batch.length > 0) await write(batch);
+}
+
+/** A unique value can pass from one document to a newer one between the reading of the two. The newer keeps it. */
+async function leaveToNewest(collection: Collection, field: string, within: string[] = []): Promise<void> {
+  const holders = collection.aggregate<{ ids: Document["_id"][] }>([
+    { $match: { [field]: { $exists: true } } },
+    {
+      $group: { _id: [field, ...within].map((name) => `$${name}`), all: { $push: { at: "$created_at", id: "$_id" } } },
+    },
+    { $match: { "all.1": { $exists: true } } },
+    { $project: { all: { $sortArray: { input: "$all", sortBy: { at: -1 } } } } },
+    { $project: { ids: "$all.id" } },
+  ]);
+  for await (const { ids } of holders) {
+    await collection.updateMany({ _id: { $in: ids.slice(1) } }, { $unset: { [field]: true } });
+  }
+}
+
+/** A host's labels, and so its pool, can change between the reading of its devices and its own. */
+async function inheritLabels(db: Db): Promise<void> {
+  const devices = db.collection<DeviceRecord>("devices");
+  const withHosts = devices.aggregate<DeviceRecord & { host: HostRecord }>([
+    { $lookup: { from: "hosts", localField: "host_id", foreignField: "_id", as: "host" } },
+    { $unwind: "$host" },
+    { $unset: ["history", "host.history"] },
+  ]);
+  for await (const device of withHosts) {
+    const change = inherit(device.host, device);
+    if (change) await devices.updateOne({ _id: device._id }, { $set: change, $inc: { revision: 1 } });
+  }
+}
+
+/** A file's retention can end between the reading of its record and of its chunks. */
+async function dropRemovedFiles(db: Db): Promise<void> {
+  const [files, chunks] = [db.collection<GridFSFile>("fs.files"), db.collection("fs.chunks")];
+  await chunks.createIndex({ files_id: 1, n: 1 }, { unique: true });
+  const counted = files.aggregate<GridFSFile & { found: { chunks: number }[] }>([
+    {
+      $lookup: {
+        from: "fs.chunks",
+        localField: "_id",
+        foreignField: "files_id",
+        pipeline: [{ $count: "chunks" }],
+        as: "found",
+      },
+    },
+  ]);
+  for await (const { _id, length, chunkSize, found } of counted) {
+    if ((found[0]?.chunks ?? 0) >= Math.ceil(length / chunkSize)) continue;
+    await files.deleteOne({ _id });
+    await chunks.deleteMany({ files_id: _id });
+  }
+}
+
+/** Makes good what can change while a backup is read. Building the unique indexes proves that a server will start. */
+export async function reconcile(db: Db): Promise<void> {
+  await leaveToNewest(db.collection("hosts"), "instance_id");
+  await leaveToNewest(db.collection("tasks"), "idempotency_key", ["submitter"]);
+  await Promise.all([
+    db.collection("hosts").createIndexes(hostIndexes),
+    db.collection("tasks").createIndexes(taskIndexes),
+    dropRemovedFiles(db),
+  ]);
+  await inheritLabels(db);
+}
+
+/** Any of them may have been spent since the backup. Returns how many there were. */
+export async function cancelUnspentTokens(db: Db, backedUpAt: Date): Promise<number> {
+  const unspent = db
+    .collection("tokens")
+    .aggregate<Pick<TokenRecord, "_id">>([
+      { $match: { expires_at: { $gt: backedUpAt } } },
+      { $lookup: { from: "hosts", localField: "_id", foreignField: "tokens", as: "spender" } },
+      { $match: { spender: [] } },
+      { $project: { _id: true } },
+    ]);
+  let count = 0;
+  await inBatches(unspent, (tokens) => {
+    count += tokens.length;
+    return db.collection<{ _id: string }>("hosts").insertMany(tokens.map(({ _id }) => cancellationOf(_id, "server")));
+  });
+  return count;
+}

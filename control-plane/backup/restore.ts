@@ -1,0 +1,147 @@
+import { createHash } from "node:crypto";
+import { existsSync } from "node:fs";
+import { type FileHandle, open, readFile, rm } from "node:fs/promises";
+import { join } from "node:path";
+import type { Db, Document } from "mongodb";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import { writeDurably } from "../../system/durable-file.ts";
+import { lockFolder } from "../../system/folder-lock.ts";
+import { openDataFolder, RESTORE_MARK } from "../data-folder.ts";
+import { FORMAT_VERSION } from "../storage/database.ts";
+import { newId } from "../storage/ids.ts";
+import { type Entry, type Manifest, unpackArchive, unreadable } from "./archive.ts";
+import { collectionNames, FORMAT_ID, metaOf, type Place, withDatabase, withPrivateDatabase } from "./place.ts";
+import { cancelUnspentTokens, reconcile } from "./reconcile.ts";
+import { settle } from "./settle.ts";
+
+const BATCH_BYTES = 4 * 1024 * 1024;
+const FLEET_FILES = ["ca-key.pem", "ca.pem", "server.json", "admin.json", "mongodb"];
+
+export interface Restored {
+  backedUpAt: Date;
+  /** Missing if an earlier run had restored the whole database, and only the folder was left to finish. */
+  cancelled?: { tasks: number; tokens: number } | undefined;
+}
+
+interface Source {
+  manifest: Manifest;
+  entries(): AsyncIterable<Entry>;
+}
+
+/** Reads the whole file once, so that a bad one is refused before anything is changed. */
+async function verify(file: FileHandle, path: string, signal: AbortSignal): Promise<Source> {
+  async function* entries(): AsyncIterable<Entry> {
+    for await (const entry of unpackArchive(file, path)) {
+      signal.throwIfAborted();
+      yield entry;
+    }
+  }
+  let manifest: Manifest | undefined;
+  for await (const entry of entries()) if (entry.kind === "manifest") manifest = entry.manifest;
+  if (manifest?.database_format === FORMAT_VERSION) return { manifest, entries };
+  throw new Problem(
+    `${path} holds a database in format ${manifest?.database_format}, and this Muster reads format ${FORMAT_VERSION}. ` +
+      "Upgrade Muster.",
+  );
+}
+
+/** Stores every document but the format's record, which it returns, with the number of tasks that it cancelled. */
+async function load(db: Db, { manifest, entries }: Source): Promise<{ format: Document; tasks: number }> {
+  const found = { format: {}, tasks: 0 };
+  let name = "";
+  let batch: Document[] = [];
+  let bytes = 0;
+  async function flush(): Promise<void> {
+    if (batch.length > 0) await db.collection(name).insertMany(batch);
+    [batch, bytes] = [[], 0];
+  }
+  for await (const entry of entries()) {
+    if (entry.kind === "collection") {
+      await flush();
+      name = entry.name;
+    } else if (entry.kind === "document") {
+      const { doc, changed } = settle(name, entry.bson, manifest.created_at);
+      if (changed && name === "tasks") found.tasks++;
+      if (name === "meta" && doc._id === FORMAT_ID._id) found.format = doc;
+      else batch.push(doc);
+      bytes += entry.bson.length;
+      if (bytes >= BATCH_BYTES) await flush();
+    }
+  }
+  await flush();
+  return found;
+}
+
+function save(path: string, content: string): Promise<void> {
+  return writeDurably(path, content).catch((cause: unknown) => {
+    throw new Problem(`Cannot write ${path} (${messageOf(cause)}). Free some space, then try again.`, { cause });
+  });
+}
+
+/**
+ * One restore into one folder. The folder is marked first and cleared last, and the database carries the mark's id.
+ * So a later run knows what is its own to replace, and no server starts on either until both are whole.
+ */
+async function restoreLocked(source: Source, place: Place): Promise<Restored> {
+  const { dataDir, mongodbUri } = place;
+  const { created_at, authority, admin } = source.manifest;
+  const markPath = join(dataDir, RESTORE_MARK);
+  const resuming = existsSync(markPath);
+  const inTheWay = !resuming && FLEET_FILES.find((name) => existsSync(join(dataDir, name)));
+  if (inTheWay) {
+    throw new Problem(
+      `${dataDir} already holds a server's data (${inTheWay}), and a restore replaces none. ` +
+        "Give a new --data-dir, or move this one aside.",
+    );
+  }
+  const runId = resuming ? (await readFile(markPath, "utf8")).trim() : newId("r");
+  const restore = `${runId} ${createHash("sha256").update(JSON.stringify(source.manifest)).digest("hex")}`;
+  const mark = (): Promise<void> => save(markPath, `${runId}\n`);
+
+  async function fill(db: Db): Promise<Restored["cancelled"]> {
+    const earlier = await metaOf(db).findOne(FORMAT_ID);
+    if (earlier?.version && earlier.restore === restore) return undefined;
+    const unfinished = earlier && !earlier.version;
+    const names = await collectionNames(db);
+    if (names.length > 0 && !(unfinished && earlier.restore?.startsWith(`${runId} `))) {
+      throw new Problem(
+        unfinished
+          ? `A restore into the database ${db.databaseName}, from another --data-dir, is under way or did not finish. ` +
+              "Run it again from there, or drop the database."
+          : `The database ${db.databaseName} is not empty, and a restore replaces no data. ` +
+              `Give a new ${mongodbUri ? "database in --mongodb-uri" : "--data-dir"}.`,
+      );
+    }
+    await mark();
+    // If a server or another restore has come since the look above, this insert fails.
+    if (!earlier) await metaOf(db).insertOne({ ...FORMAT_ID, restore });
+    for (const name of names) if (name !== "meta") await db.dropCollection(name);
+    await metaOf(db).deleteMany({ _id: { $ne: FORMAT_ID._id } });
+
+    const { format, tasks } = await load(db, source);
+    await reconcile(db);
+    const tokens = await cancelUnspentTokens(db, created_at);
+    await metaOf(db).replaceOne(FORMAT_ID, { ...format, version: FORMAT_VERSION, restore });
+    return { tasks, tokens };
+  }
+
+  if (!mongodbUri) await mark();
+  const cancelled = await (mongodbUri ? withDatabase(mongodbUri, fill) : withPrivateDatabase(place, fill));
+  await save(join(dataDir, "ca-key.pem"), authority);
+  if (admin) await save(join(dataDir, "admin.json"), admin);
+  await rm(markPath);
+  await openDataFolder(dataDir);
+  return { backedUpAt: created_at, cancelled };
+}
+
+/** Fills a new data folder and an empty database from a backup. After any failure it can be run again. */
+export async function restore(path: string, place: Place): Promise<Restored> {
+  const file = await open(path).catch((cause: unknown) => Promise.reject(unreadable(path, cause)));
+  try {
+    const source = await verify(file, path, place.signal);
+    const lock = lockFolder(place.dataDir, "server", "--data-dir");
+    return await restoreLocked(source, place).finally(lock.release);
+  } finally {
+    await file.close();
+  }
+}

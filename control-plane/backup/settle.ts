@@ -1,0 +1,48 @@
+import { BSON, type Document } from "mongodb";
+import { limits } from "../../schemas/limits.ts";
+import { isFinal } from "../../schemas/task.ts";
+import { deviceLifecycle } from "../devices/machine.ts";
+import type { DeviceRecord } from "../devices/record.ts";
+import { type HostRecord, moveHost } from "../hosts/record.ts";
+import type { Change, Entity } from "../storage/entity-store.ts";
+import { lose, requestStop } from "../tasks/changes.ts";
+import type { TaskRecord } from "../tasks/record.ts";
+
+const RESTORED = { cause: "the server was restored from a backup", by: "server" };
+
+/** A running attempt is given up at once: its host may have finished it long ago. */
+function cancel(task: TaskRecord): Change<TaskRecord> | undefined {
+  if (isFinal(task.state)) return undefined;
+  const change =
+    task.state === "running" ? lose({ ...task, stopping: "cancelled" }) : requestStop(task, "cancelled", "server");
+  return change && { ...change, history: change.history?.map((entry) => ({ ...entry, ...RESTORED })) };
+}
+
+function loseHost(device: DeviceRecord): Change<DeviceRecord> | undefined {
+  const step = deviceLifecycle.step(device.state, { type: "lose_host" }, RESTORED);
+  return step && { ...step, fault: undefined };
+}
+
+function disconnect(host: HostRecord, backedUpAt: Date): Change<HostRecord> | undefined {
+  const change = moveHost(host, "disconnect", RESTORED);
+  return change && { ...change, last_seen_at: backedUpAt, conflict: undefined };
+}
+
+type Decide = (entity: never, backedUpAt: Date) => Change<Entity> | undefined;
+
+const decisions = new Map<string, Decide>([
+  ["tasks", cancel],
+  ["devices", loseHost],
+  ["hosts", disconnect],
+]);
+
+/** A document as it is to be restored: a task has ended, a host or device is offline, and all else is as it was. */
+export function settle(collection: string, bson: Uint8Array, backedUpAt: Date): { doc: Document; changed: boolean } {
+  const decide = decisions.get(collection);
+  // Without promotion, each number keeps its type.
+  const doc = BSON.deserialize(bson, { promoteValues: decide !== undefined });
+  const change = doc.state && decide?.(doc as never, backedUpAt);
+  if (!change) return { doc, changed: false };
+  const history = [...doc.history, ...change.history].slice(-limits.historyEntries);
+  return { doc: { ...doc, ...change, history, revision: doc.revision + 1 }, changed: true };
+}
