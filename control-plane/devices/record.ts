@@ -38,6 +38,7 @@ export type DeviceStore = EntityStore<DeviceRecord>;
 export const deviceIndexes: IndexDescription[] = [
   { key: { host_id: 1, local_ref: 1 }, unique: true },
   { key: { name: 1 } },
+  { key: { actions: 1, _id: 1 } },
   { key: { "state.presence": 1, _id: 1 } },
   {
     key: { "state.admission": 1, _id: 1 },

@@ -1,4 +1,6 @@
 import type { Document } from "mongodb";
+import type { Page } from "../../schemas/operations/paging.ts";
+import { RESERVE } from "../../schemas/reservation.ts";
 import type { Waiting } from "../../schemas/task.ts";
 import type { DeviceRecord, DeviceStore } from "../devices/record.ts";
 import type { HostRecord, HostStore } from "../hosts/record.ts";
@@ -20,7 +22,11 @@ const explanations: Record<Reason, (action: string) => string> = {
   quarantined: () => "The devices that match are quarantined. See `muster devices show` and `muster devices release`.",
   fault: () => "The devices that match have a fault. See `muster devices show`.",
   offline: () => "The devices that match are offline. Check their hosts and cables.",
-  no_match: (action) => `No enrolled device both matches and has the action ${action}. See \`muster devices list\`.`,
+  no_match: (action) =>
+    action === RESERVE
+      ? "No enrolled device both matches and can be reserved. See `muster devices list`. A host allows it with " +
+        "this in its config: `actions: [{ name: reserve, builtin: reserve }]`."
+      : `No enrolled device both matches and has the action ${action}. See \`muster devices list\`.`,
 };
 const nearness = Object.keys(explanations) as Reason[];
 
@@ -40,17 +46,23 @@ export async function explainWaiting(hosts: HostStore, devices: DeviceStore, wis
     { actions: wish.action, "state.admission": { $ne: "retired" }, ...(wish.device_id && { _id: wish.device_id }) },
   ];
   let reason: Reason = "no_match";
-  let cursor: string | null = null;
-  do {
-    const page: Awaited<ReturnType<DeviceStore["page"]>> = await devices.page(conditions, {
-      limit: PAGE_SIZES[cursor ? 1 : 0] as number,
-      cursor,
-    });
-    const reasons = await Promise.all(
-      page.items.map(async (device) => reasonFor(wish.action, await hosts.get(device.host_id), device)),
-    );
-    reason = nearness.find((candidate) => candidate === reason || reasons.includes(candidate)) as Reason;
-    cursor = page.cursor;
-  } while (cursor && reason !== "busy");
+  async function look(among: Document, enough: (seen: DeviceRecord[]) => boolean): Promise<void> {
+    let page: Page<DeviceRecord> | undefined;
+    do {
+      page = await devices.page([...conditions, among], {
+        limit: PAGE_SIZES[page ? 1 : 0] as number,
+        cursor: page?.cursor,
+      });
+      const reasons = await Promise.all(
+        page.items.map(async (device) => reasonFor(wish.action, await hosts.get(device.host_id), device)),
+      );
+      reason = nearness.find((candidate) => candidate === reason || reasons.includes(candidate)) as Reason;
+    } while (page.cursor && reason !== "busy" && !enough(page.items));
+  }
+  const foundFit = (): boolean => reason === "busy";
+  await look({ "state.presence": "online" }, foundFit);
+  // An offline device can run nothing but a recovery action, so otherwise a few of them speak for all.
+  const recovers = ({ recovery_actions }: DeviceRecord): boolean => recovery_actions.includes(wish.action);
+  if (!foundFit()) await look({ "state.presence": "offline" }, (seen) => reason !== "no_match" && !seen.some(recovers));
   return { reason, message: explanations[reason](wish.action) };
 }

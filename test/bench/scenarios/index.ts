@@ -4,6 +4,7 @@ import { agent } from "./agent.ts";
 import { cli } from "./cli.ts";
 import { files } from "./files.ts";
 import { devices, enroll, heartbeats, memory, reconnect, scale, storm } from "./hosts.ts";
+import { lists } from "./lists.ts";
 import { logs } from "./logs.ts";
 import { latency, queue, tasks } from "./tasks.ts";
 
@@ -11,5 +12,6 @@ import { latency, queue, tasks } from "./tasks.ts";
 export const scenarioGroups: Record<string, Scenario>[] = [
   { enroll, devices, heartbeats, reconnect, memory, storm, scale },
   { tasks, latency, logs, queue },
+  { lists },
   { files, cli, agent, discovery: ({ sizes, report }) => benchDiscovery(report, sizes.discovery) },
 ];
