@@ -35,6 +35,9 @@ export const host = z.object({
     .nullable()
     .describe("A second machine recently tried to connect with this host's identity."),
   rotation_requested: z.boolean(),
+  agent_version: z.string().nullable().describe("As the host last reported it."),
+  config_digest: z.string().nullable().describe("The SHA-256 of the config that is in force; null with no file."),
+  config_error: z.string().nullable().describe("Why the config's file as it is now is not in force."),
   ...tracked,
 });
 
@@ -73,3 +76,8 @@ export type Host = z.infer<typeof host>;
 export type DeviceState = z.infer<typeof deviceState>;
 export type Device = z.infer<typeof device>;
 export type Token = z.infer<typeof token>;
+
+/** One of the servers. Its HTTP port is on the same machines as its MQTT URLs. */
+export const serverAddress = z.object({ urls: z.array(z.string()), http_port: z.int() });
+
+export type ServerAddress = z.infer<typeof serverAddress>;

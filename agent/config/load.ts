@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { hostname } from "node:os";
 import { readTextFile } from "../../system/text-file.ts";
 import { type AgentConfig, agentConfig, configLimits, type DeclaredDevice } from "./schema.ts";
@@ -27,8 +28,20 @@ const configOfThisHost = agentConfig.transform((config, context) => {
   return { ...config, devices: config.devices.filter(isOnThisHost) };
 });
 
+export interface LoadedConfig {
+  config: AgentConfig;
+  /** The SHA-256 of the file's text. */
+  digest?: string | undefined;
+}
+
 /** The config as it applies to this host. With no file, the defaults. */
+export async function loadConfigWithDigest(file: string | undefined): Promise<LoadedConfig> {
+  if (file === undefined) return { config: agentConfig.parse({}) };
+  const text = await readTextFile(file, "the agent's config", configLimits.bytes);
+  const digest = createHash("sha256").update(text).digest("hex");
+  return { config: parseYamlFile(file, text, configOfThisHost), digest };
+}
+
 export async function loadConfig(file: string | undefined): Promise<AgentConfig> {
-  if (file === undefined) return agentConfig.parse({});
-  return parseYamlFile(file, await readTextFile(file, "the agent's config", configLimits.bytes), configOfThisHost);
+  return (await loadConfigWithDigest(file)).config;
 }

@@ -1,6 +1,7 @@
 import { type Document, isAlias, isMap, isNode, isScalar, isSeq, LineCounter, parseDocument } from "yaml";
 import type { z } from "zod";
-import { messageOf, Problem } from "../../schemas/errors.ts";
+import { messageOf } from "../../schemas/errors.ts";
+import { ConfigProblem } from "./status.ts";
 
 const FAULTS_SHOWN = 5;
 const shapes: Record<string, string> = { array: "a list", object: "keys with values", record: "keys with values" };
@@ -34,7 +35,7 @@ function wording(issue: z.core.$ZodRawIssue): string | undefined {
 /** Parses YAML with every scalar left as text. Each fault in the Problem gives the file, line, key and expectation. */
 export function parseYamlFile<Shape extends z.ZodType>(file: string, text: string, shape: Shape): z.output<Shape> {
   const lineCounter = new LineCounter();
-  const at = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
+  const lineOf = (offset: number): number => lineCounter.linePos(offset).line;
   // YAML counts a lone carriage return as a line break. The parser does not, and would read one long comment.
   const document = parseDocument(text.replace(/\r\n?/g, "\n"), {
     schema: "failsafe",
@@ -47,18 +48,21 @@ export function parseYamlFile<Shape extends z.ZodType>(file: string, text: strin
   const [broken] = document.errors;
   if (broken) {
     const cause = broken.code === "MULTIPLE_DOCS" ? "A second document starts here" : broken.message;
-    throw new Problem(`${at(broken.pos[0])}: expected one valid YAML document. ${cause}.`);
+    const line = lineOf(broken.pos[0]);
+    const message = `${file}:${line}: expected one valid YAML document. ${cause}.`;
+    throw new ConfigProblem(message, `Line ${line} is not valid YAML.`);
   }
 
   let content: unknown;
   try {
     content = document.toJS({ maxAliasCount: 10_000 });
   } catch (cause) {
-    throw new Problem(`${file}: expected valid YAML. ${messageOf(cause)}.`, { cause });
+    throw new ConfigProblem(`${file}: expected valid YAML. ${messageOf(cause)}.`, "It is not valid YAML.", { cause });
   }
   const result = shape.safeParse(content ?? {}, { error: wording });
   if (result.success) return result.data;
 
+  const lines = new Set<number>();
   const faults = result.error.issues.slice(0, FAULTS_SHOWN).map((issue) => {
     const path = issue.code === "unrecognized_keys" ? [...issue.path, ...issue.keys.slice(0, 1)] : issue.path;
     const { offset, node } = locate(document, path);
@@ -66,7 +70,9 @@ export function parseYamlFile<Shape extends z.ZodType>(file: string, text: strin
     let message = issue.message;
     if (issue.code === "invalid_key") message = issue.issues[0]?.message ?? message;
     else if (issue.code !== "unrecognized_keys") message += describeFound(node);
-    return `${at(offset)}: ${key.slice(1) || "the top level"}: ${message}`;
+    lines.add(lineOf(offset));
+    return `${file}:${lineOf(offset)}: ${key.slice(1) || "the top level"}: ${message}`;
   });
-  throw new Problem(faults.join("\n"));
+  const places = `line${lines.size > 1 ? "s" : ""} ${[...lines].sort((one, other) => one - other).join(", ")}`;
+  throw new ConfigProblem(faults.join("\n"), `A key or value is wrong or missing at ${places}.`);
 }

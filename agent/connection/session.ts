@@ -1,7 +1,8 @@
 import type { Logger } from "pino";
 import type { HostState } from "../../schemas/entities.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
-import type { Roster } from "../devices/roster.ts";
+import { version } from "../../system/version.ts";
+import type { ConfigStatus, Roster } from "../devices/roster.ts";
 import { rotateSecret } from "../identity/secrets.ts";
 import type { IdentityStore } from "../identity/store.ts";
 import type { Link } from "./dialer.ts";
@@ -30,6 +31,7 @@ export class Session {
   #intervalMs = FIRST_INTERVAL_MS;
   #nextBeat: NodeJS.Timeout | undefined;
   #devicesEnrolled = false;
+  #described: ConfigStatus | undefined;
   #syncDue = false;
   #syncing = false;
   #rotating = false;
@@ -62,7 +64,7 @@ export class Session {
     try {
       while (this.#syncDue && link.connection.open) {
         this.#syncDue = false;
-        await roster.enroll(link.connection);
+        await Promise.all([roster.enroll(link.connection), this.#describe()]);
         this.#devicesEnrolled = true;
         await this.#beat();
       }
@@ -74,11 +76,24 @@ export class Session {
     }
   }
 
-  /** Heartbeats keep their pace whatever else is waiting for a reply. Each tick also retries a failed enrollment. */
+  /** Sends the agent's version and its config's status, once for each change. Never rejects. */
+  async #describe(): Promise<void> {
+    const { link, roster, log } = this.#options;
+    const status = roster.configStatus();
+    if (status === this.#described) return;
+    this.#described = status;
+    await link.connection.request("describe", { agent_version: version, ...status }).catch((error: unknown) => {
+      if (isWorthRetrying(error)) this.#described = undefined;
+      else log.warn(`The server did not take this agent's version. ${messageOf(error)}`);
+    });
+  }
+
+  /** Heartbeats keep their pace whatever else is waiting for a reply. Each tick also retries what has failed. */
   #scheduleBeat(): void {
     clearTimeout(this.#nextBeat);
     this.#nextBeat = setTimeout(() => {
       void this.#beat();
+      void this.#describe();
       if (this.#syncDue) void this.#sync();
     }, this.#intervalMs);
   }

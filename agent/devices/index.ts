@@ -1,12 +1,12 @@
 import type { Logger } from "pino";
-import { loadConfig } from "../config/load.ts";
+import { type LoadedConfig, loadConfigWithDigest } from "../config/load.ts";
 import type { AgentConfig } from "../config/schema.ts";
 import { cacheWriter, readCache } from "./cache.ts";
 import type { Device } from "./device.ts";
 import { Enrollment } from "./enrollment.ts";
 import { Inventory } from "./inventory.ts";
 import { type Platform, thisPlatform } from "./platform.ts";
-import type { Roster } from "./roster.ts";
+import type { ConfigStatus, Roster } from "./roster.ts";
 import { simulatedBoards } from "./simulated.ts";
 import { fileStamp, watch } from "./watch.ts";
 
@@ -33,12 +33,13 @@ export interface Devices extends Roster {
 /** Finds this host's devices and follows them until stopped. Rejects with a Problem if the config is bad. */
 export async function startDevices(options: DeviceOptions): Promise<Devices> {
   const { stateDir, configFile, simulated, log, platform = thisPlatform() } = options;
-  async function readConfig(): Promise<AgentConfig> {
-    const config = await loadConfig(configFile);
-    return simulated ? { ...config, devices: [...config.devices, ...simulatedBoards] } : config;
+  async function readConfig(): Promise<LoadedConfig> {
+    const { config, digest } = await loadConfigWithDigest(configFile);
+    return { config: simulated ? { ...config, devices: [...config.devices, ...simulatedBoards] } : config, digest };
   }
   const configStamp = fileStamp(configFile);
-  const config = await readConfig();
+  const { config, digest } = await readConfig();
+  let configStatus: ConfigStatus = { config_digest: digest };
   const cached = await readCache(stateDir);
   const writeCache = cacheWriter(stateDir, cached, log);
 
@@ -66,7 +67,11 @@ export async function startDevices(options: DeviceOptions): Promise<Devices> {
 
   const inventory = new Inventory(platform, config, cached.usb, log, changed);
   const enrollment = new Enrollment(inventory, cached.usb, log, changed);
-  const stopWatching = watch({ inventory, platform, log, configFile, configStamp, readConfig });
+  function onReload(change: ConfigStatus): void {
+    configStatus = { ...configStatus, ...change };
+    changed();
+  }
+  const stopWatching = watch({ inventory, platform, log, configFile, configStamp, readConfig, onReload });
 
   return {
     async enroll(connection) {
@@ -74,6 +79,7 @@ export async function startDevices(options: DeviceOptions): Promise<Devices> {
       await save();
     },
     statuses: () => byId().map(([deviceId, { status }]) => ({ device_id: deviceId, ...status })),
+    configStatus: () => configStatus,
     onChange(listener) {
       listeners.add(listener);
       return () => listeners.delete(listener);

@@ -2,6 +2,7 @@ import type { Connection } from "../../client/connection.ts";
 import type { RequestOf } from "../../schemas/operations/index.ts";
 
 export type DeviceStatuses = RequestOf<"host", "heartbeat">["devices"];
+export type ConfigStatus = Omit<RequestOf<"host", "describe">, "agent_version">;
 
 /** The agent's devices, as its connection sees them. */
 export interface Roster {
@@ -13,7 +14,9 @@ export interface Roster {
   enroll(connection: Connection<"host">): Promise<void>;
   /** The status of every enrolled device, for a heartbeat. */
   statuses(): DeviceStatuses;
-  /** Calls the listener whenever `enroll` has work or `statuses` would differ. Returns the way to stop listening. */
+  /** The config that is in force, and why the file is not, if so. */
+  configStatus(): ConfigStatus;
+  /** Calls the listener whenever `enroll` has work or a status would differ. Returns the way to stop listening. */
   onChange(listener: () => void): () => void;
   stop(): Promise<void>;
 }

@@ -1,11 +1,13 @@
 import { statSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
-import { messageOf, Problem } from "../../schemas/errors.ts";
-import type { AgentConfig } from "../config/schema.ts";
+import { messageOf } from "../../schemas/errors.ts";
+import type { LoadedConfig } from "../config/load.ts";
+import { ConfigProblem, summaryOf } from "../config/status.ts";
 import type { Inventory } from "./inventory.ts";
 import { underDevRoot } from "./layout.ts";
 import { listenToUsbEvents, type Platform } from "./platform.ts";
+import type { ConfigStatus } from "./roster.ts";
 
 const GLANCE_MS = 500;
 /** Lets a driver bind, udev set permissions, or an editor finish writing, before the result is read. */
@@ -32,12 +34,14 @@ export interface WatchOptions {
   configFile: string | undefined;
   /** The stamp that the config had just before it was first read. */
   configStamp: string;
-  readConfig(): Promise<AgentConfig>;
+  readConfig(): Promise<LoadedConfig>;
+  /** Gets what has changed after each reload, good or bad. */
+  onReload(change: ConfigStatus): void;
 }
 
 /** Rescans when hardware or the config changes. Returns the way to stop. */
 export function watch(options: WatchOptions): () => Promise<void> {
-  const { inventory, platform, log, configFile, readConfig } = options;
+  const { inventory, platform, log, configFile, readConfig, onReload } = options;
   let { configStamp } = options;
   let stopped = false;
   let usbEvents = 0;
@@ -62,13 +66,17 @@ export function watch(options: WatchOptions): () => Promise<void> {
     if (configFile === undefined || stamp === configStamp) return;
     configStamp = stamp;
     try {
-      const config = await readConfig();
-      if (statSync(configFile).size === 0) throw new Problem(`${configFile} is empty, as if only half saved.`);
+      const { config, digest } = await readConfig();
+      if (statSync(configFile).size === 0) {
+        throw new ConfigProblem(`${configFile} is empty, as if only half saved.`, "The file is empty.");
+      }
       // A file that changed under the reader is read again at the next glance.
       if (fileStamp(configFile) !== stamp) return;
       inventory.config = config;
+      onReload({ config_digest: digest, config_error: undefined });
       log.info(`Reloaded ${configFile}.`);
     } catch (error) {
+      onReload({ config_error: summaryOf(error) });
       log.error(`The config was not reloaded, and the previous one stays in force. ${messageOf(error)}`);
     }
   }

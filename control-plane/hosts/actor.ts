@@ -1,8 +1,11 @@
+import type { ServerAddress } from "../../schemas/entities.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { Peer, Session } from "../../schemas/gateway.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
 import type { ResultOf, ValidRequest } from "../../schemas/operations/index.ts";
+import type { Roll } from "../cluster/roll.ts";
 import { HostDevices } from "../devices/host-devices.ts";
+import { sameLayers } from "../devices/inheritance.ts";
 import type { DeviceRecord, DeviceStore } from "../devices/record.ts";
 import { type Cause, remark } from "../lifecycle.ts";
 import { Mailbox, type MailboxKind } from "../requests/mailbox.ts";
@@ -14,7 +17,7 @@ import { type HostRecord, type HostStore, moveHost, refuseIfRevoked } from "./re
 /** Silence is counted in ticks, not read from a clock, so a server that was frozen blames no host for the gap. */
 export const TICKS_PER_HEARTBEAT = 4;
 const MISSED_HEARTBEATS = 3;
-const TWIN_PROBE_MS = 3000;
+export const TWIN_PROBE_MS = 3000;
 const CONFLICT_SHOWN_MS = 120_000;
 
 type Heartbeat = ValidRequest<"host", "heartbeat">;
@@ -26,6 +29,8 @@ export interface HostActorContext {
   devices: DeviceStore;
   findDevices(hostId: string): Promise<DeviceRecord[]>;
   serverId: string;
+  /** Where servers share the database. */
+  roll: Roll | undefined;
   heartbeatMs: number;
   /** Runs a write that no caller waits for, again and again until it is stored. */
   persist(write: () => Promise<unknown>): void;
@@ -44,6 +49,8 @@ export class HostActor implements Session {
   #silentTicks = 0;
   #ticksSinceTwin = 0;
   #closed = false;
+  #serversTold: ServerAddress[] | undefined;
+  #probe: Promise<boolean> | undefined;
   #onProbeAnswer: ((alive: boolean) => void) | undefined;
 
   constructor(context: HostActorContext, host: HostRecord, peer: Peer, mailbox: MailboxKind<HostActor>) {
@@ -61,6 +68,8 @@ export class HostActor implements Session {
 
   receive(operation: string, payload: Buffer): void {
     this.#onProbeAnswer?.(true);
+    // A heartbeat that has to be turned away is still a sign of life.
+    if (operation === "heartbeat" && this.#context.roll?.current === false) this.#silentTicks = 0;
     this.#mailbox.receive(operation, payload);
   }
 
@@ -86,6 +95,15 @@ export class HostActor implements Session {
     await this.#context.hosts.update(this.host._id, replaceSecret, this.host);
   }
 
+  /** Writes nothing when nothing has changed. */
+  async describe({ agent_version, config_digest, config_error }: ValidRequest<"host", "describe">): Promise<void> {
+    await this.#updateOwn((host) =>
+      host.agent_version === agent_version && host.config_digest === config_digest && host.config_error === config_error
+        ? undefined
+        : { agent_version, config_digest, config_error },
+    );
+  }
+
   async loadDevices(): Promise<void> {
     for (const device of await this.#context.findDevices(this.host._id)) this.devices.follow(device);
   }
@@ -95,14 +113,24 @@ export class HostActor implements Session {
     const before = this.host;
     if (host.revision <= before.revision) return;
     this.host = host;
+    if (this.#closed) return;
     if (host.state.admission === "revoked") this.close("the host was revoked");
     else if (host.connection !== this.connection) this.close("a newer connection took over");
-    else if (
-      host.state.admission !== before.state.admission ||
-      (host.rotation_requested && !before.rotation_requested)
-    ) {
-      this.send({ type: "probe" });
+    else this.#react(host, before);
+  }
+
+  #react(host: HostRecord, before: HostRecord): void {
+    const { persist, roll } = this.#context;
+    const { challenger } = host;
+    const hasNews =
+      host.state.admission !== before.state.admission || (host.rotation_requested && !before.rotation_requested);
+    // The other servers do this to the hosts of one that they take for dead.
+    const writtenOff = host.state.presence === "offline" && before.state.presence === "online" && !this.#silent;
+    if (hasNews || writtenOff) this.send({ type: "probe" });
+    if (challenger && challenger.id !== before.challenger?.id) {
+      persist(async () => (await this.answersProbe()) && this.recordTwin(challenger.address));
     }
+    if (roll && !sameLayers(host, before)) persist(() => this.devices.inheritAgain());
   }
 
   tick(): void {
@@ -121,8 +149,8 @@ export class HostActor implements Session {
   }
 
   /** Whether anyone is still behind this connection. A second machine with the same identity is waiting to know. */
-  async answersProbe(): Promise<boolean> {
-    const alive = await new Promise<boolean>((resolve) => {
+  answersProbe(): Promise<boolean> {
+    this.#probe ??= new Promise<boolean>((resolve) => {
       // The extra turn lets a busy server read an answer that has already arrived.
       const deadline = setTimeout(() => setImmediate(resolve, false), TWIN_PROBE_MS);
       this.#onProbeAnswer = (answered) => {
@@ -130,20 +158,22 @@ export class HostActor implements Session {
         resolve(answered);
       };
       this.send({ type: "probe" });
+    }).finally(() => {
+      this.#probe = undefined;
+      this.#onProbeAnswer = undefined;
     });
-    this.#onProbeAnswer = undefined;
-    return alive;
+    return this.#probe;
   }
 
   /** A twin that keeps trying is recorded once, and the conflict is shown until it has stopped for a while. */
   async recordTwin(address: string): Promise<void> {
     this.#ticksSinceTwin = 0;
     const cause = { cause: `refused a second machine at ${address} with this host's identity`, by: "server" };
-    await this.#updateOwn((host) =>
-      host.conflict
-        ? undefined
-        : { conflict: { address, at: new Date() }, history: [remark(host.state.admission, "conflict", cause)] },
-    );
+    await this.#updateOwn(({ conflict, challenger, state }) => {
+      if (conflict) return challenger ? { challenger: undefined } : undefined;
+      const history = [remark(state.admission, "conflict", cause)];
+      return { conflict: { address, at: new Date() }, challenger: undefined, history };
+    });
   }
 
   send(event: HostEvent): void {
@@ -165,7 +195,10 @@ export class HostActor implements Session {
 
   #heartbeatResult(): HeartbeatResult {
     const { state, rotation_requested } = this.host;
-    return { heartbeat_ms: this.#context.heartbeatMs, state: state.admission, rotate: rotation_requested };
+    const addresses = this.#context.roll?.addresses;
+    const servers = addresses === this.#serversTold ? undefined : addresses;
+    this.#serversTold = addresses;
+    return { heartbeat_ms: this.#context.heartbeatMs, state: state.admission, rotate: rotation_requested, servers };
   }
 
   #goOffline(type: HostEventType, cause: string, stillTrue: () => boolean): void {

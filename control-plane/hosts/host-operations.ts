@@ -8,6 +8,7 @@ import type { HostActor } from "./actor.ts";
 export function hostOperations(devices: DeviceStore) {
   return {
     heartbeat: (request, actor) => actor.heartbeat(request),
+    describe: (request, actor) => actor.describe(request).then(() => ({})),
     rotate: ({ secret }, actor) => actor.rotate(secret).then(() => ({})),
     "devices/enroll": async (request, actor) => ({ device_id: (await actor.devices.enroll(request))._id }),
     "devices/health": async ({ device_id, healthy, message }, actor) => {

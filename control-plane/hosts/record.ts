@@ -30,7 +30,12 @@ export interface HostRecord extends Entity, Labelled, HostLabelLayers {
   server_id?: string;
   last_seen_at?: Date;
   conflict?: { address: string; at: Date };
+  /** A machine that has asked another server to be this host, until the host has shown that it is there. */
+  challenger?: { id: string; address: string };
   rotation_requested?: true;
+  agent_version?: string;
+  config_digest?: string;
+  config_error?: string;
   /** The revision at which the labels changed, until every device has inherited them. */
   relabelling?: number;
 }
@@ -87,6 +92,9 @@ export function hostView(host: HostRecord): Host {
     address: host.address,
     conflict: host.conflict ? { address: host.conflict.address, at: host.conflict.at.toISOString() } : null,
     rotation_requested: host.rotation_requested ?? false,
+    agent_version: host.agent_version ?? null,
+    config_digest: host.config_digest ?? null,
+    config_error: host.config_error ?? null,
     created_at: host.created_at.toISOString(),
     revision: host.revision,
     history: host.history,

@@ -1,9 +1,12 @@
 import { z } from "zod";
-import { device, deviceState, hostState } from "../entities.ts";
+import { device, deviceState, hostState, serverAddress } from "../entities.ts";
 import { id, identifier, jsonObject, labels, name, opaque, printable, secret } from "../fields.ts";
 import { limits } from "../limits.ts";
+import type { StreamWish } from "../stream.ts";
+import { sha256 } from "../task.ts";
 import type { Operations } from "./define.ts";
 import { page, pageRequest } from "./paging.ts";
+import { hostReservationOperations } from "./reservations.ts";
 import { hostTaskOperations } from "./tasks.ts";
 
 export const deviceStatus = z.enum(["ready", "busy", "absent", "fault"]);
@@ -51,8 +54,23 @@ export const hostOperations = {
     result: z.object({
       heartbeat_ms: z.int(),
       state: hostState,
+      servers: z
+        .array(serverAddress)
+        .optional()
+        .describe("Where several servers share the fleet: all of them, in the first reply and whenever they change."),
       rotate: z.literal(true).optional().describe("An operator has asked the host to rotate its secret."),
     }),
+  },
+  describe: {
+    summary: "Say what the host runs, at each connection and whenever that changes. What is left out is cleared.",
+    request: z.object({
+      agent_version: printable(1, 64),
+      config_digest: sha256.optional().describe("Of the config that is in force."),
+      config_error: printable(1, 512)
+        .optional()
+        .describe("Why the file as it is now is not in force. Viewers read this, so it must not quote the file."),
+    }),
+    result: z.object({}),
   },
   rotate: {
     summary: "Replace the host's secret. Save the new one first, and keep both until the reply arrives.",
@@ -60,6 +78,7 @@ export const hostOperations = {
     result: z.object({}),
   },
   ...hostTaskOperations,
+  ...hostReservationOperations,
 } as const satisfies Operations;
 
 /** What the server pushes on a host's `event` topic. A client ignores types that it does not know. */
@@ -67,4 +86,6 @@ export type HostEvent =
   /** Send a heartbeat now: the server is probing for a twin, or the reply has news. */
   | { type: "probe" }
   /** Stop this attempt now, and report it. The next `renew` says the same. */
-  | { type: "cancel"; task_id: string; lease_id: string };
+  | { type: "cancel"; task_id: string; lease_id: string }
+  /** The holder of this lease's task is waiting. Open a WebSocket with the ticket. It is repeated until then. */
+  | { type: "dial"; lease_id: string; ticket: string; open: StreamWish };
