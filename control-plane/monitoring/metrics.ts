@@ -59,13 +59,16 @@ export function metricsRoutes(parts: Parts): Hono<HttpEnvironment> {
   async function admit({ id, secret }: Credential, address: string): Promise<void> {
     const pass = digestOf(`${id}.${secret}`);
     if (admitted.has(pass)) return;
-    let cut = false;
-    const { operator, ended } = await parts.keys.admit(id, secret, address, () => {
-      cut = true;
-      admitted.delete(pass);
-    });
-    if (cut || operator.pools || admitted.has(pass)) ended();
-    else admitted.add(pass);
+    const cut = new AbortController();
+    const { operator, ended } = await parts.keys.admit(id, secret, address, () => cut.abort());
+    if (cut.signal.aborted || operator.pools || admitted.has(pass)) ended();
+    else {
+      admitted.add(pass);
+      cut.signal.onabort = () => {
+        admitted.delete(pass);
+        ended();
+      };
+    }
     if (operator.pools) throw new MusterError("forbidden", "Metrics span every pool. Use a key that is not confined.");
   }
 
