@@ -20,6 +20,7 @@ import { diagnoseDevice, diagnoseHost, diagnoseTask } from "./diagnosis.ts";
 
 const RELATED = 25;
 const TIMELINE_ENTRIES = 200;
+const DEVICE_ID = /\bd_\w{16}\b/;
 
 export interface InsightServices extends TaskServices {
   keys: Keys;
@@ -150,7 +151,9 @@ async function namesIn(
     const found = id.startsWith("h_") ? await hosts.find(id) : id.startsWith("d_") && (await devices.find(id));
     return found && sees(operator, found) ? found.name : undefined;
   }
-  const ids = [...new Set(timeline.flatMap(({ subject, by }) => [subject, by]))];
+  const ids = [
+    ...new Set(timeline.flatMap(({ subject, by, cause }) => [subject, by, ...(DEVICE_ID.exec(cause) ?? [])])),
+  ];
   const names = await Promise.all(ids.map(nameOf));
   return Object.fromEntries(ids.flatMap((id, index) => (names[index] === undefined ? [] : [[id, names[index]]])));
 }
