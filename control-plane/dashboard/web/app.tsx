@@ -94,6 +94,7 @@ function Shell(): VNode {
     if (arrived.current) main.current?.focus({ preventScroll: true });
     arrived.current = true;
     scrollTo(0, 0);
+    refreshAll();
   }, [current, id]);
   const concerns = status?.attention.reduce((sum, { count }) => sum + count, 0) ?? 0;
 

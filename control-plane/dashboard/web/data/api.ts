@@ -1,4 +1,4 @@
-import { effect, signal } from "@preact/signals";
+import { signal } from "@preact/signals";
 import type { DashboardSession } from "../../../../schemas/access.ts";
 import type { WireError } from "../../../../schemas/envelope.ts";
 import { MusterError } from "../../../../schemas/errors.ts";
@@ -27,16 +27,19 @@ export const signedOutBecause = signal<string | undefined>(undefined);
 /** False from a request that got no answer until one that does. */
 export const answering = signal(true);
 
-effect(() => {
-  if (session.value) localStorage.setItem(STORAGE_KEY, JSON.stringify(session.value));
-  else localStorage.removeItem(STORAGE_KEY);
-});
 addEventListener("storage", () => {
   const stored = storedSession();
   if (stored?.key_id !== session.value?.key_id) session.value = stored;
 });
 
+export function beginSession(granted: DashboardSession): void {
+  localStorage.setItem(STORAGE_KEY, JSON.stringify(granted));
+  signedOutBecause.value = undefined;
+  session.value = granted;
+}
+
 export function endSession(reason?: string): void {
+  localStorage.removeItem(STORAGE_KEY);
   signedOutBecause.value = reason;
   session.value = undefined;
 }

@@ -3,7 +3,7 @@ import type { Key, Role } from "../../../../schemas/access.ts";
 import { messageOf } from "../../../../schemas/errors.ts";
 import { LOGIN_PATH } from "../../../../schemas/http.ts";
 import type { Task } from "../../../../schemas/task.ts";
-import { call, endSession, exchange, session } from "./api.ts";
+import { beginSession, call, endSession, exchange, session } from "./api.ts";
 import { notify } from "./notices.ts";
 import { replaceAddress } from "./router.ts";
 
@@ -17,7 +17,8 @@ async function redeemLoginLink(): Promise<void> {
   replaceAddress("#/");
   signingIn.value = true;
   try {
-    session.value = await (await exchange(LOGIN_PATH, { method: "POST", body: JSON.stringify({ code }) })).json();
+    const response = await exchange(LOGIN_PATH, { method: "POST", body: JSON.stringify({ code }) });
+    beginSession(await response.json());
   } catch (error) {
     if (session.value) notify(`You are still signed in as before. ${messageOf(error)}`, "bad");
     else endSession(messageOf(error));

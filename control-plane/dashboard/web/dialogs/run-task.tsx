@@ -13,6 +13,8 @@ import { Icon } from "../ui/icons.tsx";
 import { Prose } from "../ui/text.tsx";
 import { parseLabels, uniquelyNamed } from "./labels.ts";
 
+const SUGGESTIONS = 12;
+
 type Target = { device_id: string } | { selector: string };
 
 /** Rows of a name and a value, as many as are asked for. */
@@ -94,13 +96,23 @@ function RunTask({ device }: { device?: Device }): VNode {
   return (
     <Dialog title={device ? `Run a task on ${device.name}` : "Run a task"} submit={{ text: "Run", run: submit }}>
       <Field label="Action">
-        <input required list="actions" value={action} onInput={(event) => setAction(event.currentTarget.value)} />
+        <input required value={action} onInput={(event) => setAction(event.currentTarget.value)} />
       </Field>
-      <datalist id="actions">
-        {actions.map((name) => (
-          <option key={name} value={name} />
-        ))}
-      </datalist>
+      {actions.length > 0 && (
+        <div class="suggestions">
+          {actions.slice(0, SUGGESTIONS).map((name) => (
+            <button
+              key={name}
+              type="button"
+              class="small"
+              aria-pressed={name === action}
+              onClick={() => setAction(name)}
+            >
+              {name}
+            </button>
+          ))}
+        </div>
+      )}
       {!device && (
         <Field label="On a device that matches" hint="Leave it empty for any device in the default pool.">
           <input

@@ -11,6 +11,7 @@ const STATE_HEIGHT = 36;
 const STATE_CHARACTER_PX = 7.4;
 const EVENT_CHARACTER_PX = 6.7;
 const ARROW_GAP_PX = 2;
+const ARROWHEAD_PX = 6;
 
 export interface Box {
   x: number;
@@ -34,13 +35,15 @@ function caption({ event, guard }: Transition): string {
 
 /** A smooth line from the first point to the last, through those between. */
 function curveThrough(points: Point[]): string {
-  const at = (index: number): Point => points[Math.max(0, Math.min(points.length - 1, index))] as Point;
-  const segments = points.slice(1).map((to, index) => {
+  const at = (index: number): Point => points.at(index) as Point;
+  const tip = at(-1);
+  const neck = { x: tip.x - Math.sign(tip.x - at(-2).x) * ARROWHEAD_PX, y: tip.y };
+  const segments = [...points.slice(1, -1), neck].map((to, index) => {
     const from = at(index);
     const middle = (from.x + to.x) / 2;
     return `C${middle},${from.y} ${middle},${to.y} ${to.x},${to.y}`;
   });
-  return `M${at(0).x},${at(0).y}${segments.join("")}`;
+  return `M${at(0).x},${at(0).y}${segments.join("")}H${tip.x}`;
 }
 
 /** Spreads the ends of arrows along the sides of their states, in the order in which they approach. */
@@ -61,7 +64,9 @@ function attach(routes: { ends: [Box, Box]; points: Point[] }[]): void {
 
 /** Lays one region out from left to right. */
 export function draw({ states, transitions }: Region): Drawing {
-  const graph = new Graph().setGraph({ rankdir: "LR", nodesep: 22, edgesep: 14, ranksep: 56, ...MARGIN });
+  // Arrows that fan out widely need more room to bend.
+  const ranksep = Math.max(56, 8 * transitions.length);
+  const graph = new Graph().setGraph({ rankdir: "LR", nodesep: 22, edgesep: 14, ranksep, ...MARGIN });
   for (const { name } of states) {
     graph.setNode(name, { width: 36 + name.length * STATE_CHARACTER_PX, height: STATE_HEIGHT });
   }

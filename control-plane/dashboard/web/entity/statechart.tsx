@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { HistoryEntry } from "../../../../schemas/entities.ts";
+import { Problem } from "../../../../schemas/errors.ts";
 import type { EntityKind, Inspection } from "../../../../schemas/insight.ts";
 import { answering, call } from "../data/api.ts";
 import { Failure, Loading, Panel } from "../ui/layout.tsx";
@@ -15,7 +16,8 @@ const ARROWHEAD = { markerWidth: 8, markerHeight: 8, refX: 6, refY: 4, orient: "
 const charts = new Map<EntityKind, Chart>();
 
 async function loadChart(kind: EntityKind): Promise<Chart> {
-  const [{ draw }, { items }] = await Promise.all([import("./chart-layout.ts"), call("fleet/machines", {})]);
+  const layout = import("./chart-layout.ts").catch(() => Promise.reject(new Problem("Reload the page to draw this.")));
+  const [{ draw }, { items }] = await Promise.all([layout, call("fleet/machines", {})]);
   const regions = items.find((machine) => machine.kind === kind)?.regions ?? [];
   const chart = regions.map((region) => ({ ...draw(region), name: region.name, initial: region.initial }));
   charts.set(kind, chart);
@@ -48,10 +50,17 @@ function RegionChart({ region, current, accepts, moves }: RegionProps): VNode {
     const open = arrow.from === state && arrow.lines.some(({ event }) => accepts.includes(event));
     return { ...arrow, taken, look: taken ? "lit" : open ? "open" : "idle" };
   });
+  const figure = useRef<HTMLElement>(null);
+  // On a narrow screen the chart scrolls, and keeps the current state in view.
+  useLayoutEffect(() => {
+    const { scrollWidth, clientWidth } = figure.current as HTMLElement;
+    const x = states.find(({ name }) => name === state)?.x ?? 0;
+    figure.current?.scrollTo((x / width) * scrollWidth - clientWidth / 2, 0);
+  }, [state]);
   // What matters is drawn last, so that nothing crosses over it.
   const drawn = ["idle", "open", "lit"].flatMap((look) => looks.filter((arrow) => arrow.look === look));
   return (
-    <figure class="region" style={{ "--width": `${width}px` }}>
+    <figure ref={figure} class="region" style={{ "--width": `${width}px` }}>
       <figcaption>{name}</figcaption>
       <svg viewBox={`0 0 ${width} ${height}`} role="img" aria-label={`The ${name} is ${state}`}>
         {["idle", "open", "lit"].map((look) => (

@@ -44,7 +44,12 @@ function columnsWith(names: Names): Column<AuditEntry>[] {
     {
       title: "Outcome",
       width: "13%",
-      cell: ({ outcome }) => <Badge state={outcome.replaceAll("_", " ")} tone={outcome === "ok" ? "good" : "bad"} />,
+      cell: ({ outcome }) => (
+        <Badge
+          state={outcome === "ok" ? "done" : outcome.replaceAll("_", " ")}
+          tone={outcome === "ok" ? "good" : "bad"}
+        />
+      ),
     },
     { title: "Time", width: "18%", minor: true, cell: ({ at }) => <time dateTime={at}>{formatTime(at)}</time> },
   ];

@@ -14,6 +14,8 @@ import { NoHosts } from "./inventory.tsx";
 import { NoTasks, TaskTable } from "./tasks.tsx";
 
 const RECENT_TASKS = 5;
+/** How far back `fleet/status` looks for finished tasks. */
+const COUNTED_TASKS = 1000;
 
 /** What follows the count of each concern, and the filter of the list that holds them all. */
 const concerns: Record<Concern["concern"], { text: string; tone: Tone; query?: Record<string, string> }> = {
@@ -66,6 +68,9 @@ function Tally({ kind, figure, caption, states }: TallyProps): VNode {
             </li>
           ))}
       </ul>
+      {kind === "task" && total(states) >= COUNTED_TASKS && (
+        <small>Finished ones count among the last {formatNumber(COUNTED_TASKS)}.</small>
+      )}
     </section>
   );
 }

@@ -5,9 +5,9 @@ import { pageOf, route } from "../data/router.ts";
 import { type DeviceRow, deviceTable, type FleetTable, type HostRow, hostTable, type Indexed } from "../data/tables.ts";
 import { AddHostButton } from "../dialogs/add-host.tsx";
 import { Choice, Filters, isFiltered, NoMatch, readSelector, Scope, searchFor } from "../ui/filters.tsx";
-import { formatNumber, plural } from "../ui/format.ts";
+import { capitalize, formatNumber, plural } from "../ui/format.ts";
 import { Empty, Failure, Loading, PageHeading } from "../ui/layout.tsx";
-import { Badge, Presence, stateTones } from "../ui/states.tsx";
+import { Badge, Presence, stateTones, toneOf } from "../ui/states.tsx";
 import { type Column, RowTitle, Table } from "../ui/table.tsx";
 import { Ago, LabelLine, type Names, Ref } from "../ui/text.tsx";
 
@@ -69,7 +69,11 @@ function standing(row: HostRow | DeviceRow): VNode {
   const trouble = troubleOf(row);
   return (
     <div class="label-line">
-      <Badge state={row.state} />
+      {toneOf(row.state) !== "good" ? (
+        <Badge state={row.state} />
+      ) : (
+        !trouble && <span class="usual">{capitalize(row.state)}</span>
+      )}
       {trouble && <Badge state={trouble} tone="bad" />}
     </div>
   );
@@ -86,7 +90,7 @@ const hostColumns: Column<Indexed<HostRow>>[] = [
     cell: ({ online, last_seen_at }) => (
       <>
         <Presence online={online} />
-        {!online && <div class="detail">{last_seen_at ? <Ago time={last_seen_at} /> : "never seen"}</div>}
+        {!online && <div class="detail">{last_seen_at ? <Ago time={last_seen_at} /> : "never"}</div>}
       </>
     ),
   },

@@ -14,15 +14,23 @@ import { Elapsed } from "./task.tsx";
 
 const PAGE = 200;
 
+/** A word or two on why a task is in its state, where the state does not say it all. */
+function reasonFor({ state, stopping, waiting, cause, attempts }: Task): string | undefined {
+  const exitCode = attempts.at(-1)?.exit_code;
+  if (stopping) return "stopping";
+  if (cause === "action") return exitCode ? `exit code ${exitCode}` : undefined;
+  return waiting?.reason ?? (cause && cause !== state ? cause : undefined);
+}
+
 const columns: Column<Task>[] = [
   { title: "Task", cell: ({ task_id, action }) => <RowTitle href={pageOf(task_id)} name={action} detail={task_id} /> },
   {
     title: "State",
     width: "15%",
-    cell: ({ state, stopping, waiting, cause }) => (
+    cell: (task) => (
       <>
-        <Status state={state} />
-        <div class="detail">{(stopping ? "stopping" : (waiting?.reason ?? cause))?.replaceAll("_", " ")}</div>
+        <Status state={task.state} />
+        <div class="detail">{reasonFor(task)?.replaceAll("_", " ")}</div>
       </>
     ),
   },
