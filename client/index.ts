@@ -1,7 +1,16 @@
 export type { Device, HistoryEntry, Host, Token } from "../schemas/entities.ts";
 export { ConnectionRefused, type ErrorCode, MusterError } from "../schemas/errors.ts";
 export type { Profile } from "../schemas/profile.ts";
+export {
+  BREAK_PULSE,
+  ESP32_BOOTLOADER,
+  type LineStep,
+  type PortStatus,
+  RESET_PULSE,
+  type SerialSettings,
+} from "../schemas/stream.ts";
 export type { Attempt, FailureCause, InputFile, OutputFile, Task, TaskState, Waiting } from "../schemas/task.ts";
+export type { ConsoleOptions, Notice, SerialConsole } from "./console.ts";
 export {
   type Controller,
   type ControllerOperation,
@@ -9,8 +18,10 @@ export {
   type Request,
   type Result,
 } from "./controller.ts";
+export type { ForwardOptions, LocalPort, ServeOptions } from "./local-port.ts";
 export type { LogOptions, Output } from "./logs.ts";
 export { WrongServer } from "./pinning.ts";
+export type { Reservation, ReservationInfo, ReservationTerms, ReserveOptions } from "./reservation.ts";
 export type { RetryOptions } from "./retry.ts";
 export type { Job, RunOptions } from "./run.ts";
 export type { FileOptions } from "./task-files.ts";

@@ -5,7 +5,7 @@ import type { Output } from "./logs.ts";
 import { PATIENCE_MS } from "./retry.ts";
 import type { FileOptions } from "./task-files.ts";
 
-const CLIENT_LEASE_MS = 45_000;
+export const CLIENT_LEASE_MS = 45_000;
 
 /** A submission whose files may be given by their paths. */
 export interface Job extends Omit<Request<"tasks/submit">, "files"> {

@@ -52,4 +52,10 @@ export const limits = {
   fileBytes: 64 * GIB,
   logBytes: 64 * MIB,
   logPartsPerRequest: 4096,
+  consoleReplayBytes: 16 * MIB,
+  streamFrameBytes: 64 * KIB,
+  streamWindowBytes: 256 * KIB,
+  streamsPerTask: 64,
+  lineSteps: 64,
+  lineHoldMs: 10_000,
 } as const;

@@ -86,6 +86,8 @@ export const task = z.object({
   selector: z.string().nullable(),
   device_id: id.nullable().describe("The device that was asked for, if one was."),
   holds: id.nullable().describe("The device that it holds now."),
+  reservation: id.optional().describe("The reservation that it runs inside."),
+  hold_until: time.optional().describe("For a reservation with a fixed time: when it ends."),
   priority: z.int(),
   labels: z.record(z.string(), z.string()),
   submitter: id,
@@ -114,6 +116,7 @@ export const assignment = z.object({
   params: z.record(z.string(), z.unknown()),
   timeout_ms: z.int().nullable(),
   files: z.record(z.string(), inputFile),
+  reservation: id.optional().describe("The reservation that it runs inside."),
   retryable: z.boolean().describe("The task may run elsewhere if this lease is lost, so stop before it ends."),
 });
 

@@ -6,7 +6,8 @@ import type { AgentConfig } from "./schema.ts";
 const HOOK_TIMEOUT_MS = 60_000;
 const HEALTH_INTERVAL_MS = 300_000;
 
-export type Builtin = "serial" | "exec" | "simulated-flash" | "simulated-flash-and-test" | "simulated-power-cycle";
+export type Builtin =
+  "serial" | "exec" | "reserve" | "simulated-flash" | "simulated-flash-and-test" | "simulated-power-cycle";
 export type Action = Omit<DeclaredAction, "on" | "builtin"> & { builtin?: Builtin | undefined };
 
 export interface Hook {
@@ -30,6 +31,7 @@ const simulatedActions: Action[] = [
   { name: "flash-and-test", builtin: "simulated-flash-and-test" },
   { name: "power-cycle", builtin: "simulated-power-cycle", recovery: true },
   { name: "serial", builtin: "serial" },
+  { name: "reserve", builtin: "reserve" },
 ];
 
 export function repertoireOf(config: AgentConfig, labels: Labels, simulated: boolean): Repertoire {

@@ -3,6 +3,7 @@ import { z } from "zod";
 import { messageOf } from "../../schemas/errors.ts";
 import { boundedMap, identifier } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
+import { RESERVE } from "../../schemas/reservation.ts";
 import { parseSelector, type Selector } from "../../schemas/selector.ts";
 import { inputName } from "../../schemas/task.ts";
 import { param } from "./actions-params.ts";
@@ -75,6 +76,10 @@ function checkEnv(refuse: Refuse, variables?: Record<string, string> | null, inp
   for (const [key, value] of Object.entries(variables ?? {})) refuse(["env", key], faultInTemplate(value, inputs));
 }
 
+const forward = scalar("a port from 1024 to 65535, or auto", (text) =>
+  text.toLowerCase() === "auto" ? ("auto" as const) : wholeNumber(1024, 65_535).safeParse(text).data,
+);
+
 const file = z.strictObject({ optional: flag.optional() }).nullable();
 
 const action = z
@@ -82,7 +87,11 @@ const action = z
     name: textLike("a name of letters, digits and . _ : / -", identifier),
     on,
     run: command.optional(),
-    builtin: oneOf("serial", "exec").optional().describe("Send and expect on a port, or run any command at all."),
+    builtin: oneOf("serial", "exec", RESERVE)
+      .optional()
+      .describe("Send and expect on a port; run any command at all; or allow reservations, with their consoles."),
+    forward: forward.optional().describe("A loopback port that it listens on, for `muster forward`. It is {forward}."),
+    uses_serial: flag.optional().describe("Whether an open console gives up the port while this runs."),
     params: boundedMap(inputName, param, MOST_VALUES).nullish(),
     files: boundedMap(inputName, file, limits.inputFiles).nullish(),
     env,
@@ -100,6 +109,11 @@ const action = z
       }
       return names.map((name) => `${key}.${name}`);
     });
+    if ((entry.name === RESERVE) !== (entry.builtin === RESERVE)) {
+      refuse([], "expected `name: reserve` and `builtin: reserve` only together");
+    }
+    if (entry.forward && !entry.run) refuse(["forward"], "expected only beside `run`");
+    if (entry.forward) inputs.push("forward");
     checkCommand(refuse, "run", entry.run, inputs);
     checkEnv(refuse, entry.env, inputs);
     return entry;

@@ -1,5 +1,6 @@
 import type { Duplex } from "node:stream";
 import { Problem } from "../../schemas/errors.ts";
+import type { Uart } from "../config/schema.ts";
 import type { Part, Placement, Port } from "./layout.ts";
 import { openSimulatedPort } from "./simulated.ts";
 
@@ -12,7 +13,7 @@ function portsOf(parts: Part[]): PortOfPart[] {
   return parts.flatMap((part) => part.ports.map((port) => ({ part, port })));
 }
 
-function choosePort(device: string, parts: Part[], name: string | undefined): PortOfPart {
+export function choosePort(device: string, parts: Part[], name: string | undefined): PortOfPart {
   const all = portsOf(parts);
   const wanted = name ?? (parts.length === 1 && all.length === 1 ? all[0]?.port.name : "console");
   const fitting = all.filter(({ part, port }) => port.name === wanted || part.name === wanted);
@@ -55,13 +56,13 @@ export class Hold {
 
   /**
    * Opens a port by its name, or by its part's if that has only one. With no name: the only port, else `console`.
-   * Destroy the stream to close the port. A real port's stream is a SerialPort, with its `set` and `update`.
+   * Destroy the stream to close the port. A real port's stream is a SerialPort. `settings` outrank the config's.
    */
-  async open(name?: string): Promise<Duplex> {
+  async open(name?: string, settings?: Uart): Promise<Duplex> {
     const chosen = choosePort(this.#name, await this.resolve(), name);
     const { path, uart } = chosen.port;
     const stream = path
-      ? await (await import("./serial-port.ts")).openSerialPort(path, uart)
+      ? await (await import("./serial-port.ts")).openSerialPort(path, { ...uart, ...settings })
       : openSimulatedPort(this.#name);
     const closed = new Promise((resolve) => stream.once("close", resolve));
     this.#streams.set(stream, { place: whereIs(chosen), closed });

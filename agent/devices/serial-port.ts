@@ -3,6 +3,10 @@ import { SerialPort } from "serialport";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import type { Uart } from "../config/schema.ts";
 import { accessFault } from "./access.ts";
+import { DEFAULT_UART } from "./uart.ts";
+
+const UV_READABLE = 1;
+const UV_WRITABLE = 2;
 
 /** `serialport` keeps a destroyed stream's port open and locked, and does not destroy a stream whose port has gone. */
 class ClosingPort extends SerialPort {
@@ -20,14 +24,26 @@ class ClosingPort extends SerialPort {
   }
 }
 
+/**
+ * `serialport` polls only for what was asked for last. So a write that has to wait would stop the reading, and a board
+ * that answers what it is sent would then never take the rest.
+ */
+function pollBothWays({ port }: SerialPort): void {
+  if (!port || !("poller" in port)) return;
+  const { poller } = port;
+  const poll = poller.poll.bind(poller);
+  const awaited = (event: string, flag: number): number => (poller.listenerCount(event) > 0 ? flag : 0);
+  poller.poll = (flag = 0) => poll(flag | awaited("readable", UV_READABLE) | awaited("writable", UV_WRITABLE));
+}
+
 /** Opens and locks a port. The stream emits `close` once, when it is destroyed or its device goes away. */
 export async function openSerialPort(path: string, uart: Uart): Promise<SerialPort> {
   const port = new ClosingPort({
     path,
-    baudRate: uart.baud ?? 115_200,
-    dataBits: uart.data_bits ?? 8,
-    parity: uart.parity ?? "none",
-    stopBits: uart.stop_bits ?? 1,
+    baudRate: uart.baud ?? DEFAULT_UART.baud,
+    dataBits: uart.data_bits ?? DEFAULT_UART.data_bits,
+    parity: uart.parity ?? DEFAULT_UART.parity,
+    stopBits: uart.stop_bits ?? DEFAULT_UART.stop_bits,
     rtscts: uart.flow_control === "rtscts",
     xon: uart.flow_control === "xonxoff",
     xoff: uart.flow_control === "xonxoff",
@@ -39,5 +55,6 @@ export async function openSerialPort(path: string, uart: Uart): Promise<SerialPo
     const otherwise = `Cannot open ${path} (${messageOf(cause)}). Check that it is a serial port that nothing else has open.`;
     throw new Problem(accessFault(path) ?? otherwise, { cause });
   }
+  pollBothWays(port);
   return port;
 }

@@ -3,6 +3,7 @@ import { createActor, toPromise } from "xstate";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import type { Assignment } from "../../schemas/task.ts";
 import type { Action, Repertoire } from "../config/actions-of-device.ts";
+import { performReachably } from "../console/reachable.ts";
 import { type Bench, requireUsable, runHook } from "./bench.ts";
 import { examine, reportHealth } from "./health.ts";
 import { checkInputs } from "./inputs.ts";
@@ -10,7 +11,7 @@ import type { Ticket } from "./journal.ts";
 import { Lease } from "./lease.ts";
 import { LogShipper } from "./log-shipper.ts";
 import { attemptMachine, type Steps } from "./machine.ts";
-import { type Job, perform, performerOf } from "./perform.ts";
+import { type Job, performerOf } from "./perform.ts";
 import { thisBoot } from "./process-group.ts";
 import type { Lender, Loan, Site } from "./site.ts";
 import { Transfers } from "./transfers.ts";
@@ -63,7 +64,8 @@ class Attempt implements Steps {
     const cutOff = interrupt("The host could not keep its lease, so it stopped the attempt.");
     this.#undo.push(onAbort(this.#site.stopping, interrupt("The agent was stopped.")));
     this.#lease.on("cancel", () => this.#cancel());
-    this.#lease.on("lost", () => (retryable || !this.#acting) && cutOff());
+    this.#lease.on("lost", () => (retryable || !this.#acting || this.#job.reservation) && cutOff());
+    if (this.#site.enclosing) this.#undo.push(onAbort(this.#site.enclosing, () => this.#cancel()));
     if (retryable) this.#lease.on("lapsing", cutOff);
     const earlier = this.#assignment ? undefined : { ...this.#workspace.journal.entries };
     if (earlier) this.#lease.keep();
@@ -117,6 +119,11 @@ class Attempt implements Steps {
   async before(): Promise<void> {
     const { before } = this.#repertoire;
     const { signal, boundTo } = this.#job;
+    if (this.#action.builtin === "reserve") {
+      const { Reservation } = await import("../console/reservation.ts");
+      this.#job.reservation = new Reservation(this.#site, this.#bench, this.#ticket);
+      await this.#job.reservation.listenBefore(this.#action.recovery ? undefined : before);
+    }
     if (before && !this.#action.recovery) await runHook(this.#bench, before, { signal, boundTo });
   }
 
@@ -124,10 +131,11 @@ class Attempt implements Steps {
     this.#lease.checkTime();
     this.#halt.signal.throwIfAborted();
     this.#acting = true;
-    return perform(this.#action, this.#bench, this.#job);
+    return performReachably(this.#site, this.#ticket, this.#action, this.#bench, this.#job);
   }
 
   async after(verdict: Verdict): Promise<void> {
+    await this.#job?.reservation?.ports.close();
     const { after, health } = this.#repertoire;
     if (after || health) this.#workspace.journal.note({ verdict });
     if (!after) return;
@@ -201,7 +209,9 @@ class Attempt implements Steps {
       MUSTER_DEVICE_ID: device_id,
     };
     this.#bench = { device, hold, workspace: this.#workspace, pipes, configDir, env };
-    this.#repertoire = device.repertoire;
+    // The hooks go around a whole reservation, not around each run inside it.
+    const unhooked = this.#ticket.reservation && { before: undefined, after: undefined, health: undefined };
+    this.#repertoire = { ...device.repertoire, ...unhooked };
     return this.#loan;
   }
 }

@@ -28,7 +28,7 @@ export interface Bench {
   env: Record<string, string>;
 }
 
-export interface Run extends Pick<Values, "params" | "files"> {
+export interface Run extends Pick<Values, "params" | "files" | "forward"> {
   signal: AbortSignal;
   /** A lease that programs must not outlive. */
   boundTo?: Lease | undefined;
@@ -66,12 +66,12 @@ function currentFacts({ device, hold }: Bench, needed: string[], signal: AbortSi
 export async function runCommand(
   bench: Bench,
   template: Template,
-  { signal, boundTo, params, files }: Run,
+  { signal, boundTo, params, files, forward }: Run,
   { verbatim = [], onOutput }: { verbatim?: string[]; onOutput?: (data: Buffer) => void } = {},
 ): Promise<number> {
   const { workspace, pipes, configDir } = bench;
   const facts = await currentFacts(bench, factsNeededBy(template), signal);
-  const { argv, env } = buildCommand(template, { facts, params, files, outDir: workspace.outDir, configDir });
+  const { argv, env } = buildCommand(template, { facts, params, files, forward, outDir: workspace.outDir, configDir });
   // An earlier program may have removed the folder that this one starts in.
   workspace.create();
   return runProgram({

@@ -18,6 +18,8 @@ export interface Values {
   params?: Params;
   /** The path of each input. */
   files?: Map<string, string>;
+  /** The loopback port that the action declared. */
+  forward?: number | undefined;
   outDir: string;
   configDir: string;
 }
@@ -34,6 +36,10 @@ export function buildCommand(template: Template, values: Values): { argv: string
   const env: Record<string, string> = { PYTHONUNBUFFERED: "1", MUSTER_OUT_DIR: outDir };
   for (const name of INHERITED) if (process.env[name] !== undefined) env[name] = process.env[name];
   for (const [name, value] of facts) env[`MUSTER_DEVICE_${variableSuffix(name)}`] = value;
+  if (values.forward) {
+    known.set("forward", `${values.forward}`);
+    env.MUSTER_FORWARD = `${values.forward}`;
+  }
   for (const [name, path] of files) {
     known.set(`files.${name}`, path);
     env[`MUSTER_FILE_${variableSuffix(name)}`] = path;

@@ -5,6 +5,7 @@ import { dirname, join, resolve } from "node:path";
 import type { Logger } from "pino";
 import { messageOf } from "../../schemas/errors.ts";
 import type { Link } from "../connection/dialer.ts";
+import { Switchboard } from "../console/switchboard.ts";
 import type { Devices } from "../devices/index.ts";
 import type { IdentityStore } from "../identity/store.ts";
 import { InputCache } from "./input-cache.ts";
@@ -41,8 +42,10 @@ export async function startWork({ store, devices, configFile, log }: WorkOptions
   const [stopping, leaving] = [new AbortController(), new AbortController()];
   setMaxListeners(0, stopping.signal, leaving.signal);
   const removals = new Set<Promise<unknown>>();
+  const uplink = new Uplink();
   const site: Site = {
-    uplink: new Uplink(),
+    uplink,
+    switchboard: new Switchboard(uplink, store, log),
     store,
     cache: new InputCache(join(stateDir, "cache"), () => (devices.config().cache_mib ?? DEFAULT_CACHE_MIB) * 2 ** 20),
     log,

@@ -10,7 +10,7 @@ import type { Verdict } from "./verdict.ts";
 const FORMAT = 1;
 
 /** An assignment without the task's parameters and files. */
-export type Ticket = LeaseTerms & Pick<Assignment, "device_id" | "action" | "attempt">;
+export type Ticket = LeaseTerms & Pick<Assignment, "device_id" | "action" | "attempt" | "reservation">;
 
 /** All that is known of an attempt. A health check of an idle device has only a group. */
 export interface Entries {

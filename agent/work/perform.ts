@@ -1,6 +1,7 @@
 import ms from "ms";
 import type { Action, Builtin } from "../config/actions-of-device.ts";
 import type { Param } from "../config/actions-params.ts";
+import type { Reservation } from "../console/reservation.ts";
 import { type Bench, type Run, runCommand } from "./bench.ts";
 import type { Params, Signature } from "./inputs.ts";
 import { CannotStart } from "./program.ts";
@@ -15,6 +16,8 @@ const NOT_FOUND = 127;
 export interface Job extends Run {
   params: Params;
   files: Map<string, string>;
+  /** Set for the action `reserve`, before its hook. */
+  reservation?: Reservation;
 }
 
 /** An action that can run. It resolves with the task's `output`, and rejects if it fails. */
@@ -47,7 +50,9 @@ const exec: Performer = {
   },
 };
 
-const builtins: Record<Builtin, Performer> = { exec, serial: serialAction, ...simulatedActions };
+const reserve: Performer = { perform: (_, { reservation, signal }) => (reservation as Reservation).serve(signal) };
+
+const builtins: Record<Builtin, Performer> = { exec, reserve, serial: serialAction, ...simulatedActions };
 
 export function performerOf(action: Action): Performer {
   if (action.builtin) return builtins[action.builtin];

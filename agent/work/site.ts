@@ -1,4 +1,5 @@
 import type { Logger } from "pino";
+import type { Switchboard } from "../console/switchboard.ts";
 import type { Device } from "../devices/device.ts";
 import type { Hold } from "../devices/hold.ts";
 import type { PipeSupply } from "./pipes.ts";
@@ -10,6 +11,9 @@ export interface Site extends TransferParts {
   log: Logger;
   pipes: PipeSupply;
   configDir: string;
+  switchboard: Switchboard;
+  /** For work inside a reservation: aborts when that ends. */
+  enclosing?: AbortSignal;
   /** Aborts when the agent is told to stop: actions are ended, and cleanup and reports go on. */
   stopping: AbortSignal;
   /** Aborts a little later: what the server does not have by then stays on disk. */

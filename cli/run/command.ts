@@ -3,10 +3,12 @@ import type { Labels } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
 import { duration, keyValue, wholeNumber } from "../options.ts";
 import { type RemoteFlags, remoteCommand } from "../remote/flags.ts";
+import { reservationOption } from "../reserve/command.ts";
 
 export interface RunFlags extends RemoteFlags {
   on?: string;
   device?: string;
+  reservation?: string;
   param?: Labels;
   file?: Labels;
   label?: Labels;
@@ -32,6 +34,7 @@ export function addRunCommand(program: Command): void {
   remoteCommand(program, "run <action> [argv...]", "Run an action on a matching device, with live output.")
     .option("--on <selector>", "any device whose labels match, such as board=esp32")
     .addOption(new Option("--device <device>", "this device, by name or id").conflicts(["on", "all"]))
+    .addOption(reservationOption())
     .option("--param <name=value>", "a parameter of the action; may be repeated", keyValue)
     .option("--file <name=path>", "a file for the action; may be repeated", keyValue)
     .option("--out <folder>", "where to save the files that the action produces")

@@ -77,7 +77,7 @@ async function runOnOne(controller: Controller, job: Job, flags: RunFlags, signa
 }
 
 /** For a key that is confined to one pool, a selector that names no pool means that one. */
-async function inOwnPool(controller: Controller, selector: string): Promise<string> {
+export async function inOwnPool(controller: Controller, selector: string): Promise<string> {
   if (parseSelector(selector).some(({ key }) => key === "pool")) return selector;
   const [pool, ...others] = (await controller.request("keys/self", {})).pools ?? [];
   return pool === undefined || others.length > 0 ? selector : `${formatTerm("pool", pool)},${selector}`;
@@ -86,7 +86,10 @@ async function inOwnPool(controller: Controller, selector: string): Promise<stri
 export async function run(action: string, argv: string[], flags: RunFlags): Promise<void> {
   const { on, device: reference, out } = flags;
   // An empty selector matches everything, and is most often a shell variable that was not set.
-  if (!on?.trim() && !reference) throw new UsageProblem("Say where to run it, with --on SELECTOR or --device NAME.");
+  if (!on?.trim() && !reference && !flags.reservation)
+    throw new UsageProblem("Say where to run it, with --on SELECTOR or --device NAME.");
+  if (flags.all && flags.reservation)
+    throw new UsageProblem("A reservation holds one device, so --all cannot run in it. Unset MUSTER_RESERVATION.");
   if (!flags.all && (flags.parallel ?? flags.maxFailures))
     throw new UsageProblem("--parallel and --max-failures work only with --all. Add it, or leave them out.");
   const job = jobOf(action, argv, flags);

@@ -13,6 +13,7 @@ import { startPrivateMongod } from "../../control-plane/mongod/index.ts";
 import { Database } from "../../control-plane/storage/database.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { MQTT_PATH } from "../../schemas/http.ts";
+import { STREAM_PATH } from "../../schemas/stream.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
 import { cacheDir } from "../../system/user-folders.ts";
 import { print, remark } from "../terminal.ts";
@@ -88,6 +89,7 @@ export async function withServer(
     const { listen: host } = flags;
     const { tls } = certificate;
     const upgrades = {
+      [STREAM_PATH]: controlPlane.streams,
       [MQTT_PATH]: mqttUpgrade((stream, socket) => (broker ? broker.accept(stream, socket) : socket.destroy())),
     };
     const plain = addresses.loopback;

@@ -35,7 +35,9 @@ function move(task: TaskRecord, event: TaskEvent, why: Cause, fields: Change<Tas
 export function offer(task: TaskRecord, host_id: string, device_id: string): TaskChange {
   const lease = { lease_id: newId("l"), host_id, device_id };
   const why = { cause: `claimed for ${device_id}`, by: host_id };
-  return move(task, { type: "offer" }, why, { held_device: device_id, lease, lease_expires_at: fromNow(OFFER_MS) });
+  // A reservation has the device's lock, so the runs inside it take turns by a lock of their own.
+  const held_device = task.reservation ? `${device_id}/${task.reservation}` : device_id;
+  return move(task, { type: "offer" }, why, { held_device, lease, lease_expires_at: fromNow(OFFER_MS) });
 }
 
 export function withdraw(task: TaskRecord, cause: string): TaskChange {
@@ -49,7 +51,9 @@ export function renew(task: TaskRecord): TaskChange {
   if (task.state === "running") return extended;
   const attempts = [...task.attempts, { ...lease, started_at: new Date() }];
   const why = { cause: `attempt ${attempts.length} on ${lease.device_id}`, by: lease.host_id };
-  return move(task, { type: "start" }, why, { ...extended, attempts, start_by: undefined });
+  const unbound = task.outlives_client && { client_lease_ms: undefined, client_expires_at: undefined };
+  const hold = task.hold_ms === undefined ? undefined : { hold_until: fromNow(task.hold_ms), ...unbound };
+  return move(task, { type: "start" }, why, { ...extended, ...hold, attempts, start_by: undefined });
 }
 
 function endAttempt(
@@ -77,12 +81,13 @@ function stopEvent({ stopping }: TaskRecord): TaskEvent {
 export function finish(task: TaskRecord, { outcome, cause: reported, ...report }: HostResult): TaskChange {
   const by = (task.lease as Lease).host_id;
   // An action that had succeeded before the order to stop reached it has still succeeded.
-  if (outcome === "succeeded") {
+  // So has a reservation that was released, or ran its time.
+  if (outcome === "succeeded" || (outcome === "cancelled" && task.hold_ended)) {
     return endAttempt(
       task,
       { type: "succeed" },
       { cause: "The action succeeded.", by },
-      { ...report, outcome },
+      { ...report, ...(outcome === "cancelled" && { message: undefined }), outcome: "succeeded" },
       undefined,
     );
   }

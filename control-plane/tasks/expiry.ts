@@ -1,6 +1,7 @@
 import { limits } from "../../schemas/limits.ts";
 import { isFinal } from "../../schemas/task.ts";
 import type { Explain } from "../requests/failures.ts";
+import { endHold } from "../reservations/changes.ts";
 import type { Change } from "../storage/entity-store.ts";
 import { giveUpWaiting, lose, OFFER_MS, requestStop } from "./changes.ts";
 import type { Deadlines } from "./deadlines.ts";
@@ -55,6 +56,13 @@ const rules: Rule[] = [
     ms: (task) => (task.start_by as Date).getTime() - Math.max(Date.now(), task.created_at.getTime()),
     afterInterruptionMs: () => RETURN_MS,
     expire: giveUpWaiting,
+  },
+  {
+    name: "hold",
+    stamp: (task) => (task.stopping ? undefined : task.hold_until?.getTime()),
+    ms: (task) => (task.hold_until as Date).getTime() - Date.now(),
+    afterInterruptionMs: () => RETURN_MS,
+    expire: (task) => endHold(task, "expired", "server"),
   },
   {
     name: "client",

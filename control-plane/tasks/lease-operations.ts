@@ -60,7 +60,8 @@ export function leaseOperations({ tasks, scheduler, logs, files, devices }: Serv
     renew: async (request, actor) => {
       const renewed = await update(request, (task) => {
         if (!standing(task, request.lease_id, actor).current) throw leaseLost();
-        if (task.state === "running") return renew(task);
+        // A run inside a reservation has its device already, whatever state that is in.
+        if (task.state === "running" || task.reservation) return renew(task);
         const device = actor.devices.get((task.lease as Lease).device_id);
         const stillFit = canRun(actor.host, device, { action: task.action, requirements: requirementsOf(task) });
         return stillFit ? renew(task) : withdraw(task, "The device or its host can no longer take it.");
@@ -95,7 +96,8 @@ export function leaseOperations({ tasks, scheduler, logs, files, devices }: Serv
       });
       const attempt = settled.attempts[standing(settled, lease_id, actor).index];
       if (!attempt?.answered) throw leaseLost();
-      if (fresh) await recordAttempt(devices, actor.devices.get(attempt.device_id), attempt.cause);
+      if (fresh && !settled.reservation)
+        await recordAttempt(devices, actor.devices.get(attempt.device_id), attempt.cause);
       return { state: attempt.answered };
     },
   } satisfies Partial<Handlers<"host", HostActor>>;

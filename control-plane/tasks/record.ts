@@ -47,6 +47,15 @@ export interface TaskRecord extends Entity, Labelled {
   start_by?: Date;
   client_lease_ms?: number;
   client_expires_at?: Date;
+  /** The reservation that it runs inside. */
+  reservation?: string;
+  /** For a reservation with a fixed time: how long, and from its start on, until when. */
+  hold_ms?: number;
+  hold_until?: Date;
+  /** The reservation needs its client only until it is held. */
+  outlives_client?: true;
+  /** The reservation was stopped in a way that counts as a success. */
+  hold_ended?: "released" | "expired";
   /** Set while offered or running. Its unique index is the lock on the device. */
   held_device?: string;
   lease?: Lease;
@@ -102,6 +111,7 @@ export function assignmentOf(task: TaskRecord): Assignment {
     params: JSON.parse(task.params),
     timeout_ms: task.timeout_ms ?? null,
     files: task.files,
+    reservation: task.reservation,
     retryable: attempt < task.max_attempts,
   };
 }
@@ -120,6 +130,8 @@ function view(task: TaskRecord, whole: boolean): Task {
     selector: task.selector ?? null,
     device_id: task.device_id ?? null,
     holds: task.lease?.device_id ?? null,
+    reservation: task.reservation,
+    hold_until: task.hold_until?.toISOString(),
     priority: task.priority,
     labels: task.labels,
     submitter: task.submitter,

@@ -76,6 +76,7 @@ export class Scheduler {
   }
 
   #enqueue(task: TaskRecord): void {
+    if (task.reservation) return;
     const demand = this.queue.add(task);
     if (!demand) return;
     const claims = demand.deviceId

@@ -13,13 +13,17 @@ import type { OpenTasks } from "./open-tasks.ts";
 import { requirementsOf, type TaskRecord } from "./record.ts";
 import { explainWaiting, type Wish } from "./waiting.ts";
 
-type Submission = ValidRequest<"controller", "tasks/submit">;
+type Submission = ValidRequest<"controller", "tasks/submit"> & Pick<TaskRecord, "hold_ms" | "outlives_client">;
+
+/** Resolves with the device of the reservation that the request names, if the operator may run it there. */
+export type AdmitRun = (request: Submission, operator: Operator) => Promise<string>;
 
 export interface SubmissionServices {
   tasks: OpenTasks;
   hosts: HostStore;
   devices: DeviceStore;
   files: FileStore;
+  admitRun?: AdmitRun;
 }
 
 /** Two requests that differ only in the order of their keys are the same request. */
@@ -74,7 +78,7 @@ function newTask(id: string, request: Submission, pools: string[], operator: Ope
 
 /** Stores a task, or finds the one that an earlier copy of the same request made. */
 export async function submit(
-  { tasks, hosts, devices, files }: SubmissionServices,
+  { tasks, hosts, devices, files, admitRun }: SubmissionServices,
   request: Submission,
   operator: Operator,
 ): Promise<TaskRecord> {
@@ -84,11 +88,13 @@ export async function submit(
   let refusal: MusterError | undefined;
   try {
     tasks.refuseIfFull();
-    const pools = await poolsFor(devices, request, operator);
+    const inside = request.reservation && { device_id: await admitRun?.(request, operator), selector: undefined };
+    const wish = inside ? { ...request, ...inside } : request;
+    const pools = await poolsFor(devices, wish, operator);
     await files.requireAll(operator.keyId, Object.values(request.files));
-    const waiting = request.require_match ? await explainWaiting(hosts, devices, request) : undefined;
+    const waiting = request.require_match ? await explainWaiting(hosts, devices, wish) : undefined;
     if (waiting?.reason === "no_match") throw new MusterError("not_found", waiting.message);
-    const task = newTask(id, request, pools, operator);
+    const task = Object.assign(newTask(id, request, pools, operator), inside);
     if (await tasks.store.insert(task)) return task;
   } catch (error) {
     if (!(error instanceof MusterError) || idempotency_key === undefined) throw error;

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { boundedMap, id, identifier, jsonObject, jsonValue, labels, name, opaque, printable } from "../fields.ts";
 import { limits } from "../limits.ts";
+import { RESERVE } from "../reservation.ts";
 import {
   assignment,
   inputFile,
@@ -17,12 +18,12 @@ import {
 import type { ControllerOperations, Operations } from "./define.ts";
 import { page, pageRequest } from "./paging.ts";
 
-const span = z.int().min(1).max(limits.longestTaskMs);
-const leaseSpan = z.int().min(1000).max(limits.longestLeaseMs);
-const waitMs = z.int().min(0).max(limits.longestWaitMs).default(0);
-const selector = z.string().max(limits.selectorLength);
-const oneTask = z.object({ task_id: id });
-const oneLease = oneTask.extend({ lease_id: id });
+export const span = z.int().min(1).max(limits.longestTaskMs);
+export const leaseSpan = z.int().min(1000).max(limits.longestLeaseMs);
+export const waitMs = z.int().min(0).max(limits.longestWaitMs).default(0);
+export const selector = z.string().max(limits.selectorLength);
+export const oneTask = z.object({ task_id: id });
+export const oneLease = oneTask.extend({ lease_id: id });
 
 export const hostTaskOperations = {
   claim: {
@@ -66,7 +67,10 @@ export const controllerTaskOperations = {
     role: "runner",
     request: z
       .object({
-        action: identifier,
+        action: identifier.refine((action) => action !== RESERVE, "use `muster reserve`, or reservations/create"),
+        reservation: id
+          .optional()
+          .describe("Run inside this reservation. A device or selector must then fit its device."),
         params: jsonObject(limits.paramsBytes).default({}),
         files: boundedMap(inputName, inputFile, limits.inputFiles).default({}).describe("Uploaded by this key."),
         device_id: id.optional(),
@@ -81,7 +85,7 @@ export const controllerTaskOperations = {
         client_lease_ms: leaseSpan.optional().describe("Cancel the task if `tasks/keepalive` stops for this long."),
         require_match: z.boolean().default(false).describe("Refuse the task if no enrolled device could run it."),
       })
-      .refine((fields) => (fields.device_id === undefined) !== (fields.selector === undefined), {
+      .refine((fields) => fields.reservation || (fields.device_id === undefined) !== (fields.selector === undefined), {
         error: "Give either device_id or selector.",
       }),
     result: task,

@@ -12,7 +12,7 @@ const server = await sharedServer(test);
 test("a simulated board is flashed and tested with no config, and then boots that firmware", async (t) => {
   const lab = await newLab(t, server, { config: { actions: [] } });
   t.like(await lab.device(), {
-    actions: ["flash", "flash-and-test", "power-cycle", "serial"],
+    actions: ["flash", "flash-and-test", "power-cycle", "serial", "reserve"],
     recovery_actions: ["power-cycle"],
   });
   const files = { firmware: await server.admin.upload(fileWith("version 2")) };

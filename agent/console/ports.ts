@@ -1,0 +1,97 @@
+import type { WebSocket } from "ws";
+import { MusterError, messageOf } from "../../schemas/errors.ts";
+import type { ConsoleWish, PortState } from "../../schemas/stream.ts";
+import type { Device } from "../devices/device.ts";
+import { choosePort, type Hold } from "../devices/hold.ts";
+import type { Port } from "../devices/layout.ts";
+import { Tap } from "./tap.ts";
+import { Viewer } from "./viewer.ts";
+
+const MOST_TAPS = 16;
+/** Viewers that have left are remembered up to this many, in case they come back. */
+const VIEWERS_REMEMBERED = 1024;
+
+/** The serial ports of a reserved device. The usual one is recorded from the start, and another from its first viewer. */
+export class Ports {
+  readonly #device: Device;
+  readonly #hold: Hold;
+  readonly #taps: Tap[] = [];
+  readonly #viewers = new Map<string, Viewer>();
+  readonly #closing = new AbortController();
+  /** Why the ports are to stay closed, if they are. */
+  #givenUp: PortState | undefined = { state: "lent", message: "The reservation is being set up." };
+
+  constructor(device: Device, hold: Hold) {
+    this.#device = device;
+    this.#hold = hold;
+    this.#addTap(undefined);
+  }
+
+  async take(): Promise<void> {
+    if (this.#closing.signal.aborted) return;
+    this.#givenUp = undefined;
+    this.expectPorts();
+    await Promise.all(this.#taps.map((tap) => tap.start()));
+  }
+
+  async lend(message: string): Promise<void> {
+    const state: PortState = { state: "lent", message };
+    this.#givenUp = state;
+    await Promise.all(this.#taps.map((tap) => tap.stop(state)));
+  }
+
+  expectPorts(): void {
+    for (const tap of this.#taps) tap.expectPort();
+  }
+
+  close(): Promise<void> {
+    this.#closing.abort();
+    return this.lend("The reservation has ended.");
+  }
+
+  attach(socket: WebSocket, { port, viewer: viewerId, offset }: ConsoleWish): void {
+    const tap = this.#tapFor(port);
+    const key = `${this.#taps.indexOf(tap)} ${viewerId}`;
+    const viewer = this.#viewers.get(key) ?? new Viewer(tap, this.#closing.signal);
+    this.#viewers.set(key, viewer);
+    viewer.attach(socket, offset);
+    for (const [oldKey, old] of this.#viewers) {
+      if (this.#viewers.size <= VIEWERS_REMEMBERED) break;
+      if (!old.connected) this.#viewers.delete(oldKey);
+    }
+  }
+
+  /** A port can go by its own name, by its part's, or by none, and all must lead to one tap. */
+  #tapFor(name: string | undefined): Tap {
+    const { parts, blueprint } = this.#device.placement;
+    const port = this.#portOf(name);
+    const whole = parts.every(({ present }) => present) && parts.some(({ ports }) => ports.length > 0);
+    const sameAbsentPort = (tap: Tap): boolean => (tap.name ?? "console") === (name ?? "console");
+    const known = this.#taps.find((tap) => (port ? this.#portOf(tap.name) === port : sameAbsentPort(tap)));
+    try {
+      if (whole && !known?.replay.end) choosePort(blueprint.name, parts, name);
+    } catch (error) {
+      throw new MusterError("not_found", messageOf(error));
+    }
+    if (known) return known;
+    if (this.#taps.length >= MOST_TAPS)
+      throw new MusterError("conflict", `At most ${MOST_TAPS} ports can be followed.`);
+    const tap = this.#addTap(name);
+    void (this.#givenUp ? tap.stop(this.#givenUp) : tap.start());
+    return tap;
+  }
+
+  #addTap(name: string | undefined): Tap {
+    const tap = new Tap(this.#hold, name, () => this.#portOf(name)?.uart);
+    this.#taps.push(tap);
+    return tap;
+  }
+
+  #portOf(name: string | undefined): Port | undefined {
+    try {
+      return choosePort("", this.#device.placement.parts, name).port;
+    } catch {
+      return undefined;
+    }
+  }
+}

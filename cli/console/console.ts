@@ -1,0 +1,131 @@
+import { once } from "node:events";
+import type { Controller, Notice, Reservation, SerialConsole } from "../../client/index.ts";
+import { parseServeUrl } from "../../client/local-port.ts";
+import { messageOf } from "../../schemas/errors.ts";
+import { UsageProblem } from "../exit-codes.ts";
+import { stopSignal } from "../lifetime.ts";
+import type { ConsoleFlags } from "../reserve/command.ts";
+import { exitWith, findReservation, giveUp, holdersOf, isTaskId, placeOf, queueFor } from "../reserve/holding.ts";
+import { inert, print } from "../terminal.ts";
+import { Keyboard } from "./keyboard.ts";
+import { LogFile } from "./log-file.ts";
+
+interface Session {
+  reservation: Reservation;
+  flags: ConsoleFlags;
+  log: LogFile | undefined;
+  until: RegExp | undefined;
+  signal: AbortSignal;
+}
+
+/** Uses a reservation that was named, or that was inherited and holds the target. Otherwise it queues for its own. */
+async function obtain(
+  controller: Controller,
+  target: string | undefined,
+  flags: ConsoleFlags,
+  signal: AbortSignal,
+): Promise<{ reservation: Reservation; own: boolean }> {
+  if (target === undefined || isTaskId(target)) {
+    const id = await findReservation(controller, target, flags.reservation);
+    return { reservation: await controller.reservation(id), own: false };
+  }
+  const place = await placeOf(controller, target);
+  const { reservation: inherited } = flags;
+  const held = inherited && (await holdersOf(controller, place)).find(({ task_id }) => task_id.startsWith(inherited));
+  if (held) return { reservation: await controller.reservation(held.task_id), own: false };
+  return {
+    reservation: await queueFor(controller, { ...place, client_lease_ms: flags.lease }, flags, signal),
+    own: true,
+  };
+}
+
+/** Joins the console to this process's streams. A pipe's bytes pass as they are; only a terminal has the menu. */
+function attachStreams(serial: SerialConsole, say: (text: string) => void, quit: () => void): () => void {
+  const { stdin, stdout, stderr } = process;
+  serial.pipe(stdout, { end: false });
+  stdout.once("error", quit);
+  if (stdin.isTTY) {
+    const keyboard = new Keyboard(serial, { say, quit, echo: (text) => stderr.write(text) });
+    stdin.setRawMode(true).on("data", (keys: Buffer) => keyboard.press(keys));
+    say("Ctrl-] opens the menu, and Ctrl-] q leaves.");
+  } else stdin.pipe(serial, { end: false });
+  return () => {
+    if (stdin.isTTY) stdin.setRawMode(false);
+    stdin.destroy();
+  };
+}
+
+/** Resolves when the user leaves, and rejects if the console ends by itself. */
+async function attend({ reservation, flags, log, until, signal }: Session): Promise<void> {
+  const left = new AbortController();
+  let midLine = false;
+  let portState = "open";
+  function record(write: (file: LogFile) => void): void {
+    try {
+      if (log && !left.signal.aborted) write(log);
+    } catch (error) {
+      left.abort(error);
+    }
+  }
+  function say(text: string): void {
+    process.stderr.write(`${midLine && process.stdout.isTTY ? "\n" : ""}muster: ${inert(text)}\n`);
+    midLine = false;
+  }
+  function onNotice(notice: Notice): void {
+    const noNews = notice.type === "port" && notice.state === "open" && portState === "open";
+    if (notice.type === "port") portState = notice.state;
+    if (noNews) return;
+    say(notice.message);
+    record((file) => file.remark(inert(notice.message)));
+  }
+  function onOutput(data: Buffer, at: Date): void {
+    midLine = data.at(-1) !== 0x0a;
+    record((file) => file.write(data, at));
+  }
+
+  const serial = await reservation.console({ port: flags.uart, replay: flags.replay, onNotice, onOutput });
+  if (flags.baud) await serial.configure({ baud: flags.baud });
+  const quit = (): void => left.abort(null);
+  let detach = (): void => {};
+  try {
+    say(`Connected to ${reservation.info.device_name}, in ${reservation.id}.`);
+    if (flags.serve) {
+      serial.resume();
+      print((await reservation.serve(flags.serve, { port: flags.uart, onNotice: say })).url);
+    } else detach = attachStreams(serial, say, quit);
+    if (until) serial.expect(until, { timeoutMs: Infinity }).then(() => setImmediate(quit), quit);
+    const over = AbortSignal.any([left.signal, signal]);
+    if (!serial.destroyed) await once(serial, "close", { signal: over }).catch(() => {});
+    const failure = serial.errored ?? left.signal.reason;
+    if (failure) throw failure;
+  } finally {
+    quit();
+    detach();
+  }
+}
+
+function checked<T>(flag: string, read: () => T): T {
+  try {
+    return read();
+  } catch (error) {
+    throw new UsageProblem(`${flag}: ${messageOf(error)}`);
+  }
+}
+
+export async function openConsole(target: string | undefined, flags: ConsoleFlags): Promise<void> {
+  // A mistake in these should stop the command before the wait for a device, not after it.
+  const { serve, log: logPath, until: pattern } = flags;
+  if (serve !== undefined) checked("--serve", () => parseServeUrl(serve));
+  const until = pattern === undefined ? undefined : checked("--until", () => new RegExp(pattern, "m"));
+  const log = logPath === undefined ? undefined : checked("--log", () => new LogFile(logPath));
+  const signal = stopSignal();
+  await exitWith(flags, signal, async (controller) => {
+    const { reservation, own } = await obtain(controller, target, flags, signal);
+    try {
+      await attend({ reservation, flags, log, until, signal });
+      return 0;
+    } finally {
+      await (own ? giveUp(reservation) : reservation.detach());
+    }
+  }).finally(() => log?.close());
+}

@@ -1,0 +1,91 @@
+import { type Command, Option } from "commander";
+import { duration, setting, wholeNumber } from "../options.ts";
+import { type RemoteFlags, remoteCommand } from "../remote/flags.ts";
+
+export interface QueueFlags extends RemoteFlags {
+  priority?: number;
+  startWithin?: number;
+  lease?: number;
+  wait?: boolean;
+  /** Which serial port. */
+  uart?: string;
+}
+
+export interface ReserveFlags extends QueueFlags {
+  for?: number;
+}
+
+export interface ConsoleFlags extends QueueFlags {
+  reservation?: string;
+  baud?: number;
+  replay: boolean;
+  log?: string;
+  until?: string;
+  serve?: string;
+}
+
+export interface ForwardFlags extends RemoteFlags {
+  reservation?: string;
+  port: number;
+  bind?: string;
+}
+
+const TARGET = "\nThe target is a selector, such as board=esp32, or a device's name or id";
+
+export function reservationOption(): Option {
+  return setting("--reservation <id>", "work inside this reservation");
+}
+
+function queueCommand(program: Command, nameAndArguments: string, description: string): Command {
+  return remoteCommand(program, nameAndArguments, description)
+    .option("--uart <name>", "which serial port, if the device has several")
+    .option("--priority <number>", "higher goes first (default: 0)", wholeNumber(-1_000_000, 1_000_000))
+    .option("--start-within <time>", "give up if no device is free by then", duration)
+    .option("--lease <time>", "how long its host, or this command, may be silent (default: 60s and 45s)", duration)
+    .option("--wait", "wait for a device even if none that is enrolled matches");
+}
+
+export function addReservationCommands(program: Command): void {
+  queueCommand(program, "reserve <target> [command...]", "Hold a device for a time, for one command, or until Ctrl-C.")
+    .option("--for <time>", "keep it this long, such as 30m; with a command, at most this long", duration)
+    .addHelpText("after", `${TARGET}.\nA command follows --. It gets MUSTER_RESERVATION and MUSTER_SERIAL_URL.`)
+    .action(async (target: string, command: string[], flags: ReserveFlags) =>
+      (await import("./reserve.ts")).reserve(target, command, flags),
+    );
+
+  queueCommand(program, "console [target]", "Open a device's serial console. Ctrl-] opens its menu.")
+    .addOption(reservationOption())
+    .option("--baud <rate>", "instead of the rate in the host's config", wholeNumber(50, 50_000_000))
+    .option("--no-replay", "leave out the output from before this command")
+    .option("--log <file>", "append the output to a file, with the time of each line")
+    .addOption(new Option("--until <pattern>", "leave once the output matches this pattern").conflicts("serve"))
+    .option("--serve <url>", "offer the port to other programs, at rfc2217://127.0.0.1:PORT or socket://127.0.0.1:PORT")
+    .addHelpText("after", `${TARGET}, or a reservation's id.`)
+    .action(async (target: string | undefined, flags: ConsoleFlags) =>
+      (await import("../console/console.ts")).openConsole(target, flags),
+    );
+
+  remoteCommand(program, "forward [task]", "Reach the port that a running action declares, such as a GDB server's.")
+    .addOption(reservationOption())
+    .option("--port <number>", "the port to listen on here; 0 is any that is free", wholeNumber(0, 65_535), 0)
+    .option("--bind <address>", "the address to listen on here (default: 127.0.0.1)")
+    .action(async (task: string | undefined, flags: ForwardFlags) =>
+      (await import("./forward.ts")).forward(task, flags),
+    );
+
+  const reservations = program.command("reservations").alias("reservation").description("See and end reservations.");
+  const actions = (): Promise<typeof import("./actions.ts")> => import("./actions.ts");
+  remoteCommand(reservations, "list", "List who holds what, until when, and who is waiting.").action(
+    async (flags: RemoteFlags) => (await actions()).list(flags),
+  );
+  remoteCommand(reservations, "extend [target]", "Keep a reservation longer. Name it, or its device.")
+    .addOption(reservationOption())
+    .requiredOption("--for <time>", "until at least this long from now", duration)
+    .action(async (target: string | undefined, flags: RemoteFlags & { for: number }) =>
+      (await actions()).extend(target, flags),
+    );
+  remoteCommand(reservations, "release [target]", "End a reservation. Name it, or its device.")
+    .addOption(reservationOption())
+    .option("--take-back", "as an admin, end a reservation of another key")
+    .action(async (target: string | undefined, flags: RemoteFlags) => (await actions()).release(target, flags));
+}

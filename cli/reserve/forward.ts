@@ -1,0 +1,47 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Controller } from "../../client/index.ts";
+import { MusterError } from "../../schemas/errors.ts";
+import { UsageProblem } from "../exit-codes.ts";
+import { stopSignal } from "../lifetime.ts";
+import { print, printJson, remark } from "../terminal.ts";
+import type { ForwardFlags } from "./command.ts";
+import { exitWith, resolveTaskId } from "./holding.ts";
+
+const LOOK_MS = 500;
+
+/** Waits for the task to start. Rejects if it is another key's, or has ended. */
+async function running(controller: Controller, task_id: string, signal: AbortSignal): Promise<void> {
+  for (let told = false; !signal.aborted; told = true) {
+    try {
+      await controller.request("streams/locate", { task_id }, { retryMs: Infinity, signal });
+      return;
+    } catch (error) {
+      if (signal.aborted) return;
+      if (!(error instanceof MusterError && error.code === "conflict")) throw error;
+      if (!told) remark(`muster: ${error.message}`);
+      await sleep(LOOK_MS);
+    }
+  }
+}
+
+export function forward(reference: string | undefined, flags: ForwardFlags): Promise<void> {
+  const signal = stopSignal();
+  const target = reference ?? flags.reservation;
+  if (!target) throw new UsageProblem("Name a running task or a reservation, or set MUSTER_RESERVATION.");
+  return exitWith(flags, signal, async (controller) => {
+    const taskId = await resolveTaskId(controller, target);
+    await running(controller, taskId, signal);
+    signal.throwIfAborted();
+    const onNotice = (message: string): void => remark(`muster: ${message}`);
+    const local = await controller.forward(taskId, { host: flags.bind, port: flags.port, onNotice });
+    try {
+      if (flags.json) printJson({ url: local.url, port: local.port });
+      else print(local.url.replace("tcp://", ""));
+      remark(`muster: Forwarding to ${taskId} until it ends, or Ctrl-C.`);
+      while (await sleep(4 * LOOK_MS, true, { signal }).catch(() => false)) await running(controller, taskId, signal);
+      return 0;
+    } finally {
+      local.close();
+    }
+  });
+}

@@ -1,0 +1,93 @@
+import type { Controller, Reservation, ReservationInfo, ReservationTerms } from "../../client/index.ts";
+import { MusterError, Problem } from "../../schemas/errors.ts";
+import { UsageProblem } from "../exit-codes.ts";
+import type { RemoteFlags } from "../remote/flags.ts";
+import { collect, withController } from "../remote/session.ts";
+import { CANCELLED_EXIT_CODE, LAB_FAULT_EXIT_CODE } from "../run/outcome.ts";
+import { inOwnPool } from "../run/run.ts";
+import { remark } from "../terminal.ts";
+import type { QueueFlags } from "./command.ts";
+
+type Place = Pick<ReservationTerms, "selector" | "device_id">;
+
+export function isTaskId(target: string): boolean {
+  return /^t_[0-9a-z]+$/.test(target);
+}
+
+export async function placeOf(controller: Controller, target: string): Promise<Place> {
+  // An empty target is most often a shell variable that was not set.
+  if (!target.trim()) throw new UsageProblem("Say which device, with a selector or a name.");
+  if (/[=!(,]/.test(target)) return { selector: await inOwnPool(controller, target) };
+  return { device_id: (await controller.request("devices/resolve", { reference: target })).device_id };
+}
+
+export async function resolveTaskId(controller: Controller, reference: string): Promise<string> {
+  return (await controller.request("tasks/resolve", { reference })).task_id;
+}
+
+export function holdersOf(controller: Controller, place: Place): Promise<ReservationInfo[]> {
+  return collect(controller.list("reservations/list", place));
+}
+
+/** The reservation that a target names or that holds it, or with no target, the one in MUSTER_RESERVATION. */
+export async function findReservation(controller: Controller, target?: string, inherited?: string): Promise<string> {
+  const reference = target ?? inherited;
+  if (reference === undefined) throw new UsageProblem("Name a reservation or a device, or set MUSTER_RESERVATION.");
+  if (target === undefined || isTaskId(target)) return resolveTaskId(controller, reference);
+  const [first, ...others] = await holdersOf(controller, await placeOf(controller, target));
+  if (first && others.length === 0) return first.task_id;
+  const fault = first
+    ? `${others.length + 1} reservations hold ${target}. Name one.`
+    : `Nobody has reserved ${target}.`;
+  throw new MusterError(first ? "conflict" : "not_found", `${fault} See \`muster reservations list\`.`);
+}
+
+export function queueFor(
+  controller: Controller,
+  terms: Partial<ReservationTerms>,
+  flags: QueueFlags,
+  signal: AbortSignal,
+): Promise<Reservation> {
+  const { priority, startWithin: start_within_ms, lease: lease_ms, wait } = flags;
+  const ownHint = (message: string): string =>
+    message.includes(controller.profile.key_id)
+      ? " To use a reservation of yours, give its id to `muster console`."
+      : "";
+  return controller.reserve(
+    { ...terms, priority, start_within_ms, lease_ms, require_match: !wait },
+    { signal, onWaiting: ({ message }) => remark(`muster: Waiting. ${message}${ownHint(message)}`) },
+  );
+}
+
+/** Runs a command that holds a device. Like `muster run`, it exits with 125 for a fault of the lab or of Muster. */
+export async function exitWith(
+  flags: RemoteFlags,
+  signal: AbortSignal,
+  work: (controller: Controller) => Promise<number>,
+): Promise<void> {
+  try {
+    process.exitCode = await withController(flags, work);
+  } catch (error) {
+    if (error === signal.reason) process.exitCode = CANCELLED_EXIT_CODE;
+    else if (!(error instanceof Problem) || error instanceof UsageProblem) throw error;
+    else {
+      remark(`muster: ${error.message}`);
+      process.exitCode = LAB_FAULT_EXIT_CODE;
+    }
+  }
+}
+
+/** Resolves when the signal aborts. Rejects, with the reason, if the reservation ends first. */
+export async function whileHeld(reservation: Reservation, signal: AbortSignal): Promise<void> {
+  const info = await reservation.ended({ signal }).catch((error: unknown) => {
+    if (!signal.aborted) throw error;
+  });
+  if (info) throw new MusterError("lease_lost", info.summary);
+}
+
+/** One try: if the server is out of reach, the reservation ends with its lease or its time. */
+export async function giveUp(reservation: Reservation): Promise<void> {
+  await reservation.release({ retryMs: 0 }).catch((error: Error) => {
+    remark(`muster: ${reservation.id} was not released, and will end by itself. ${error.message}`);
+  });
+}

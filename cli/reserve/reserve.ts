@@ -1,0 +1,79 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { constants } from "node:os";
+import { resolve } from "node:path";
+import type { Reservation } from "../../client/index.ts";
+import { localProfilePath } from "../../client/profile.ts";
+import { CLIENT_LEASE_MS } from "../../client/run.ts";
+import { messageOf } from "../../schemas/errors.ts";
+import { musterCommand } from "../invocation.ts";
+import { stopSignal } from "../lifetime.ts";
+import { print, printJson, remark } from "../terminal.ts";
+import type { ReserveFlags } from "./command.ts";
+import { exitWith, giveUp, placeOf, queueFor, whileHeld } from "./holding.ts";
+
+/** What a shell gives for a command that it cannot run. */
+const NOT_FOUND = 127;
+const KILL_AFTER_MS = 10_000;
+
+/** A command that loses its device is stopped: whatever it went on to report would not be about the board. */
+async function runHolding(
+  reservation: Reservation,
+  [program, ...args]: string[],
+  flags: ReserveFlags,
+): Promise<number> {
+  const onNotice = (message: string): void => remark(`muster: ${message}`);
+  const { url } = await reservation.serve("rfc2217://", { port: flags.uart, onNotice });
+  const env = {
+    ...process.env,
+    MUSTER_PROFILE: resolve(flags.profile ?? localProfilePath(flags.dataDir)),
+    MUSTER_RESERVATION: reservation.id,
+    MUSTER_SERIAL_URL: url,
+    MUSTER_DEVICE_ID: reservation.info.device_id ?? "",
+  };
+  const child = spawn(program as string, args, { stdio: "inherit", env });
+  // A terminal sends Ctrl-C to the command by itself.
+  const passed: NodeJS.Signals[] = process.stdin.isTTY ? ["SIGTERM"] : ["SIGTERM", "SIGINT", "SIGHUP"];
+  for (const name of passed) process.on(name, () => child.kill(name));
+  const over = new AbortController();
+  const exited = once(child, "exit")
+    .then(
+      ([code, name]) => (code as number | null) ?? 128 + constants.signals[name as NodeJS.Signals],
+      (error: unknown) => {
+        onNotice(`Cannot run ${program} (${messageOf(error)}).`);
+        return NOT_FOUND;
+      },
+    )
+    .finally(() => over.abort());
+  try {
+    await whileHeld(reservation, over.signal);
+    return await exited;
+  } catch (error) {
+    child.kill();
+    setTimeout(() => child.kill("SIGKILL"), KILL_AFTER_MS).unref();
+    await exited;
+    throw error;
+  }
+}
+
+export function reserve(target: string, command: string[], flags: ReserveFlags): Promise<void> {
+  const signal = stopSignal();
+  return exitWith(flags, signal, async (controller) => {
+    const outlives = flags.for !== undefined && command.length === 0;
+    const lease = { [outlives ? "waiting_lease_ms" : "client_lease_ms"]: flags.lease ?? CLIENT_LEASE_MS };
+    const terms = { ...(await placeOf(controller, target)), ...lease, for_ms: flags.for };
+    const reservation = await queueFor(controller, terms, flags, signal);
+    const { id, info } = reservation;
+    remark(`muster: ${info.summary}`);
+    try {
+      if (command.length > 0) return await runHolding(reservation, command, flags);
+      if (flags.json) printJson(info);
+      else print(id);
+      remark(`muster: Open its console with \`${musterCommand()} console ${id}\`, or export MUSTER_RESERVATION=${id}`);
+      if (!outlives) await whileHeld(reservation, signal);
+      return 0;
+    } finally {
+      if (!outlives) await giveUp(reservation);
+    }
+  });
+}

@@ -1,0 +1,246 @@
+import { randomBytes } from "node:crypto";
+import { Duplex } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { WebSocket } from "ws";
+import { MusterError, Problem } from "../schemas/errors.ts";
+import { describeFaults } from "../schemas/fields.ts";
+import { limits } from "../schemas/limits.ts";
+import {
+  type ConsoleCommand,
+  consoleCommand,
+  type LineStep,
+  type PortState,
+  type PortStatus,
+  type SerialSettings,
+  STAMP_BYTES,
+} from "../schemas/stream.ts";
+import type { Controller } from "./controller.ts";
+import { isPassing } from "./dial.ts";
+import { patternOf, Unmatched } from "./expecting.ts";
+import { type Done, Outbox } from "./outbox.ts";
+import { PATIENCE_MS, retrying } from "./retry.ts";
+import { readMessage } from "./stream-socket.ts";
+import { openStream, type Ready } from "./streams.ts";
+
+const EXPECT_MS = 10_000;
+/** Keeps a connection that fails as soon as it is made from being made in a tight loop. */
+const RECONNECT_MS = 100;
+
+/** What happens to a console beside its bytes. `message` says it in words. */
+export type Notice = { message: string } & (
+  | { type: "gap"; bytes: number }
+  | { type: "port"; state: PortState["state"] }
+  | { type: "link"; up: boolean }
+  | { type: "input_lost" }
+);
+
+export interface ConsoleOptions {
+  /** Which port, if the device has several. */
+  port?: string | undefined;
+  /** Whether to start with the output since the reservation began. The default is true. */
+  replay?: boolean | undefined;
+  /** Without it, lost bytes make the stream fail. */
+  onNotice?: ((notice: Notice) => void) | undefined;
+  /** Gets the output as it arrives, in order with the notices, and when the host read it. */
+  onOutput?: ((data: Buffer, at: Date) => void) | undefined;
+}
+
+/** A reserved device's serial port. It rides out outages with no gap or repeat, and fails when the reservation ends. */
+export class SerialConsole extends Duplex {
+  readonly #controller: Controller;
+  readonly #taskId: string;
+  readonly #options: ConsoleOptions;
+  readonly #viewer = randomBytes(12).toString("hex");
+  readonly #outbox = new Outbox();
+  readonly #unmatched = new Unmatched();
+  readonly #closing = new AbortController();
+  /** Each command is written as an empty buffer, which keeps its place among the bytes. */
+  readonly #commands = new WeakMap<Buffer, Parameters<Outbox["add"]>[0]>();
+  readonly #waiting = new Set<(error: Error) => void>();
+  #socket: WebSocket | undefined;
+  #offset: number | undefined;
+  #look: (() => void) | undefined;
+
+  /** Use a reservation's `console`. */
+  static async open(controller: Controller, taskId: string, options: ConsoleOptions): Promise<SerialConsole> {
+    const serial = new SerialConsole(controller, taskId, options);
+    await serial.#connect(PATIENCE_MS);
+    return serial;
+  }
+
+  private constructor(controller: Controller, taskId: string, options: ConsoleOptions) {
+    super({ highWaterMark: limits.streamFrameBytes });
+    this.#controller = controller;
+    this.#taskId = taskId;
+    this.#options = options;
+    this.#offset = options.replay === false ? undefined : 0;
+    // A failure also reaches whoever calls a method, so it need not end a process that does not listen for it.
+    this.on("error", () => {});
+  }
+
+  /** Waits for text or a pattern, in the output after the last match. It reads the stream if nothing else does. */
+  async expect(wanted: string | RegExp, { timeoutMs = EXPECT_MS } = {}): Promise<RegExpExecArray> {
+    if (this.#look) throw new Problem("Another expect is waiting on this console. Await it first.");
+    const pattern = patternOf(wanted);
+    const found = this.#unmatched.take(pattern);
+    if (found) return found;
+    let timer: NodeJS.Timeout | undefined;
+    const alone = this.listenerCount("data") === 0 && this.listenerCount("readable") === 0;
+    if (alone) this.resume();
+    return this.#untilClosed<RegExpExecArray>((resolve, reject) => {
+      this.#look = () => {
+        const match = this.#unmatched.take(pattern);
+        if (!match) return;
+        this.#look = undefined;
+        resolve(match);
+      };
+      const said = (): string => `The last output was ${JSON.stringify(this.#unmatched.lastWords)}.`;
+      const late = (): void => reject(new Problem(`${pattern} did not appear within ${timeoutMs} ms. ${said()}`));
+      if (timeoutMs !== Infinity) timer = setTimeout(late, timeoutMs);
+    }).finally(() => {
+      clearTimeout(timer);
+      this.#look = undefined;
+      if (alone && this.listenerCount("data") === 0) this.pause();
+    });
+  }
+
+  /** Changes the baud rate or the framing, once what was written before has left the port. */
+  configure(settings: Partial<SerialSettings>): Promise<PortStatus> {
+    return this.#command({ type: "configure", settings });
+  }
+
+  /** Sets DTR, RTS and break. The host times the steps, so no delay on the network can stretch or squeeze them. */
+  setLines(...steps: LineStep[]): Promise<PortStatus> {
+    return this.#command({ type: "lines", steps });
+  }
+
+  /** It is answered once all that was written before has gone to the port. */
+  status(): Promise<PortStatus> {
+    return this.#command({ type: "status" });
+  }
+
+  override _read(): void {
+    this.#socket?.resume();
+  }
+
+  override _write(data: Buffer, _encoding: string, done: () => void): void {
+    const command = this.#commands.get(data);
+    if (command) this.#outbox.add(command);
+    // The writer may reuse its buffer before the host has confirmed it.
+    for (let at = 0; at < data.length; at += limits.streamFrameBytes) {
+      this.#outbox.add({ content: Buffer.from(data.subarray(at, at + limits.streamFrameBytes)) });
+    }
+    this.#outbox.whenSent(done);
+  }
+
+  /** `finish` means that all input has gone to the port. Output goes on. */
+  override _final(done: () => void): void {
+    if (this.#outbox.empty) done();
+    else this.#outbox.add({ content: JSON.stringify({ type: "status" }), onDone: () => done() });
+  }
+
+  override _destroy(error: Error | null, done: (error: Error | null) => void): void {
+    this.#closing.abort();
+    this.#socket?.resume();
+    this.#socket?.close();
+    for (const reject of this.#waiting) reject(this.#whyClosed);
+    done(error);
+  }
+
+  get #whyClosed(): Error {
+    return this.errored ?? new Problem("The console is closed.");
+  }
+
+  #untilClosed<T>(work: (resolve: (value: T) => void, reject: (error: Error) => void) => void): Promise<T> {
+    let fail = (_: Error): void => {};
+    return new Promise<T>((resolve, reject) => {
+      if (this.destroyed) throw this.#whyClosed;
+      fail = reject;
+      this.#waiting.add(reject);
+      work(resolve, reject);
+    }).finally(() => this.#waiting.delete(fail));
+  }
+
+  async #command(command: ConsoleCommand): Promise<PortStatus> {
+    const fault = consoleCommand.safeParse(command).error;
+    if (fault) throw new MusterError("invalid_request", describeFaults(fault));
+    if (this.writableEnded) throw new Problem("The console's input has been ended, so it takes no more commands.");
+    const done = await this.#untilClosed<Done | undefined>((onDone) => {
+      const marker = Buffer.alloc(0);
+      this.#commands.set(marker, { content: JSON.stringify(command), onDone });
+      this.write(marker);
+    });
+    if (done?.error) throw new Problem(done.error);
+    return done?.status ?? this.status();
+  }
+
+  #connect(retryMs: number): Promise<void> {
+    const attempt = (): Promise<void> => {
+      const wish = { type: "console", port: this.#options.port, viewer: this.#viewer, offset: this.#offset } as const;
+      return openStream(this.#controller, this.#taskId, wish, (socket, ready) => this.#adopt(socket, ready));
+    };
+    return retrying(attempt, { retryMs, signal: this.#closing.signal });
+  }
+
+  #adopt(socket: WebSocket, { offset, received }: Ready): void {
+    this.#socket = socket;
+    this.#offset = offset;
+    let reason: Error = new MusterError("unavailable", "The connection to the server was lost.");
+    socket.on("message", (data: Buffer, binary) => {
+      if (this.destroyed) return;
+      if (binary) return this.#takeOutput(socket, data);
+      const message = readMessage(data);
+      if (message.type === "port") this.#notify(message);
+      else if (message.type === "gap") this.#skip(message.bytes);
+      else if (message.type === "end") reason = new MusterError(message.code, message.message);
+      else if (message.type === "done" && this.#outbox.confirm(message) && message.error) {
+        this.#notify({ type: "input_lost", message: message.error });
+      }
+    });
+    socket.once("close", () => void this.#reconnect(reason));
+    if (this.destroyed) socket.close();
+    else if (!this.#outbox.resume(socket, received)) this.destroy(new Problem("The host has lost track of the input."));
+  }
+
+  async #reconnect(reason: Error): Promise<void> {
+    this.#socket = undefined;
+    this.#outbox.pause();
+    if (this.destroyed) return;
+    try {
+      if (!isPassing(reason)) throw reason;
+      this.#notify({ type: "link", up: false, message: `${reason.message} Reconnecting.` });
+      await sleep(RECONNECT_MS, undefined, { signal: this.#closing.signal });
+      await this.#connect(Infinity);
+      this.#notify({ type: "link", up: true, message: "Reconnected." });
+    } catch (error) {
+      this.destroy(error as Error);
+    }
+  }
+
+  #takeOutput(socket: WebSocket, frame: Buffer): void {
+    const data = frame.subarray(STAMP_BYTES);
+    if (data.length === 0) return;
+    this.#offset = (this.#offset as number) + data.length;
+    this.#options.onOutput?.(data, new Date(frame.readDoubleBE()));
+    this.#unmatched.add(data, this.readableFlowing === true && !this.#look);
+    this.#look?.();
+    // Receipts come on the same socket, so a caller that only writes must not be stalled by output that it ignores.
+    if (!this.push(data) && this.readableLength > limits.consoleReplayBytes) socket.pause();
+  }
+
+  #skip(bytes: number): void {
+    this.#offset = (this.#offset as number) + bytes;
+    this.#unmatched.clear();
+    const message = `${bytes} bytes of output were lost here: the host keeps only the last ${limits.consoleReplayBytes}.`;
+    this.#notify({ type: "gap", bytes, message });
+  }
+
+  #notify(notice: Notice): void {
+    const { onNotice } = this.#options;
+    if (this.destroyed) return;
+    if (onNotice) onNotice(notice);
+    else if (notice.type === "gap" || notice.type === "input_lost") {
+      this.destroy(new Problem(`${notice.message} To carry on past a loss, give the console an onNotice.`));
+    }
+  }
+}

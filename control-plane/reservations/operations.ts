@@ -1,0 +1,90 @@
+import type { Document } from "mongodb";
+import { MusterError } from "../../schemas/errors.ts";
+import { RESERVE } from "../../schemas/reservation.ts";
+import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
+import { requireRole } from "../access/guard.ts";
+import { inView, type Operator } from "../access/operator.ts";
+import type { Handlers } from "../requests/routes.ts";
+import { fromNow, requestStop } from "../tasks/changes.ts";
+import type { TaskServices } from "../tasks/index.ts";
+import { type TaskRecord, UNFINISHED } from "../tasks/record.ts";
+import { submit } from "../tasks/submission.ts";
+import { endHold } from "./changes.ts";
+import { isHeld, stateOf } from "./standing.ts";
+import type { ReservationViews } from "./views.ts";
+import type { Watchers } from "./watchers.ts";
+
+interface Parts {
+  work: TaskServices;
+  views: ReservationViews;
+  watchers: Watchers;
+  httpPort(): number;
+}
+
+/** What controllers can do with reservations. */
+export function reservationOperations({ work, views, watchers, httpPort }: Parts) {
+  const { tasks, devices } = work;
+
+  async function holdingMatches(reservations: TaskRecord[], selector: string): Promise<TaskRecord[]> {
+    const requirements = parseSelector(selector);
+    const held = await Promise.all(reservations.map(({ lease }) => lease && devices.find(lease.device_id)));
+    return reservations.filter((_, index) => held[index] && selectorMatches(requirements, held[index].labels));
+  }
+
+  return {
+    "reservations/create": async ({ for_ms: hold_ms, waiting_lease_ms, ...terms }, operator) => {
+      const untilHeld = !terms.client_lease_ms &&
+        waiting_lease_ms && { client_lease_ms: waiting_lease_ms, outlives_client: true as const };
+      const request = { ...terms, ...untilHeld, hold_ms, action: RESERVE, params: {}, files: {}, max_attempts: 1 };
+      return views.view(await submit(work, request, operator), operator);
+    },
+
+    "reservations/get": async ({ task_id, while_state, wait_ms }, operator) => {
+      await views.find(task_id, operator);
+      const movedOn = (): boolean => {
+        const task = tasks.cached(task_id);
+        return !task || stateOf(task) !== while_state;
+      };
+      await watchers.until(task_id, movedOn, wait_ms);
+      return views.view(await views.find(task_id, operator), operator);
+    },
+
+    "reservations/list": async ({ device_id, selector, ...paging }, operator) => {
+      const conditions: Document[] = [UNFINISHED, { action: RESERVE }, ...inView(operator)];
+      if (device_id) conditions.push({ held_device: device_id });
+      const { items, cursor } = await tasks.store.page(conditions, paging);
+      const shown = selector === undefined ? items : await holdingMatches(items, selector);
+      return { items: await Promise.all(shown.map((task) => views.view(task, operator))), cursor };
+    },
+
+    "reservations/extend": async ({ task_id, for_ms }, operator) => {
+      await views.requireHolder(await views.find(task_id, operator), operator);
+      const hold_until = fromNow(for_ms);
+      const task = await tasks.update(task_id, (stored) =>
+        isHeld(stored) && stored.hold_until && stored.hold_until < hold_until ? { hold_until } : undefined,
+      );
+      await views.requireHeld(task);
+      if (task.hold_until) return views.view(task, operator);
+      throw new MusterError("conflict", `${task_id} lasts as long as its client, so it has no end to move.`);
+    },
+
+    "reservations/release": async ({ task_id, take_back }, operator) => {
+      const { keyId } = operator;
+      const found = await views.find(task_id, operator);
+      const own = found.submitter === keyId;
+      if (take_back && !own) requireRole(operator, "admin", "Taking a device back");
+      else await views.requireHolder(found, operator);
+      const task = await tasks.update(task_id, (stored) =>
+        own ? endHold(stored, "released", keyId) : requestStop(stored, "cancelled", keyId),
+      );
+      return views.view(task, operator);
+    },
+
+    "streams/locate": async ({ task_id }, operator) => {
+      const task = await views.findTask(task_id, operator);
+      await views.requireHolder(task, operator);
+      await views.requireHeld(task);
+      return { host: null, http_port: httpPort() };
+    },
+  } satisfies Partial<Handlers<"controller", Operator>>;
+}

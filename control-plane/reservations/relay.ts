@@ -1,0 +1,179 @@
+import type { Socket } from "node:net";
+import { type WebSocket, WebSocketServer } from "ws";
+import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
+import { STAMP_BYTES, STREAM_PING_MS, type StreamHello, streamHello } from "../../schemas/stream.ts";
+import { addressOf } from "../../system/listen.ts";
+import { requireRole } from "../access/guard.ts";
+import type { Keys } from "../access/keys.ts";
+import type { Operator } from "../access/operator.ts";
+import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
+import type { HostRecord } from "../hosts/record.ts";
+import type { Upgrade } from "../http/websocket.ts";
+import type { Explain } from "../requests/failures.ts";
+import { newSecret } from "../storage/ids.ts";
+import type { TaskServices } from "../tasks/index.ts";
+import type { Lease, TaskRecord } from "../tasks/record.ts";
+import { Circuit, dismiss } from "./circuit.ts";
+import type { Runs } from "./runs.ts";
+import { isHeld, isReservation } from "./standing.ts";
+import type { ReservationViews } from "./views.ts";
+
+/** A host misses the order while it is still setting a task up, or reconnecting, so it is repeated. */
+const REPEAT_ORDER_MS = 100;
+const UNKNOWN_PEERS = 1024;
+
+type HolderHello = Exclude<StreamHello, { ticket: string }>;
+
+interface Parts {
+  work: TaskServices;
+  keys: Keys;
+  connectedHosts: ConnectedHosts;
+  views: ReservationViews;
+  runs: Runs;
+  explain: Explain;
+}
+
+function hostGone({ state }: HostRecord): MusterError {
+  return state.admission === "revoked"
+    ? new MusterError("revoked", "The device's host has been revoked.")
+    : new MusterError("unavailable", "The device's host is offline.");
+}
+
+function parseHello(data: Buffer): StreamHello | undefined {
+  try {
+    return data.length <= limits.connectPacketBytes ? streamHello.parse(JSON.parse(data.toString())) : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Joins a holder's WebSocket to one that the task's host dials. The bytes meet neither MongoDB nor the broker. */
+export class Relay {
+  readonly #parts: Parts;
+  readonly #server = new WebSocketServer({
+    noServer: true,
+    clientTracking: false,
+    maxPayload: limits.streamFrameBytes + STAMP_BYTES,
+  });
+  readonly #unknown = new Set<WebSocket>();
+  readonly #tickets = new Map<string, (host: WebSocket) => void>();
+  /** Keyed by host id and by task id. */
+  readonly #circuits = new Map<string, Set<Circuit>>();
+
+  constructor(parts: Parts) {
+    this.#parts = parts;
+    parts.work.hosts.onChange((host) => {
+      if (host.state.admission !== "revoked" && host.state.presence === "online") return;
+      for (const circuit of this.#circuits.get(host._id) ?? []) circuit.cut(hostGone(host));
+    });
+  }
+
+  readonly upgrade: Upgrade = (request, socket, head) =>
+    this.#server.handleUpgrade(request, socket, head, (peer) => this.#greet(peer, socket));
+
+  #greet(peer: WebSocket, socket: Socket): void {
+    // The oldest goes, so that idle sockets cannot keep a newcomer out.
+    if (this.#unknown.size >= UNKNOWN_PEERS) this.#unknown.values().next().value?.terminate();
+    this.#unknown.add(peer);
+    const deadline = setTimeout(() => peer.terminate(), limits.connectMs).unref();
+    const pings = setInterval(() => peer.bufferedAmount === 0 && peer.ping(), STREAM_PING_MS).unref();
+    const known = (): void => {
+      clearTimeout(deadline);
+      this.#unknown.delete(peer);
+    };
+    peer.on("error", () => peer.terminate());
+    peer.once("close", () => {
+      known();
+      clearInterval(pings);
+    });
+    peer.once("message", (data: Buffer) => {
+      const hello = parseHello(data);
+      if (!hello) return dismiss(peer, new MusterError("invalid_request", "The first message is not a valid hello."));
+      if ("key_id" in hello) return void this.#admit(new Circuit(peer), hello, addressOf(socket), known);
+      const join = this.#tickets.get(hello.ticket);
+      if (!join) return dismiss(peer, new MusterError("not_found", "Nobody is waiting with this ticket."));
+      known();
+      join(peer);
+    });
+  }
+
+  async #admit(circuit: Circuit, hello: HolderHello, address: string, known: () => void): Promise<void> {
+    const { keys, explain } = this.#parts;
+    try {
+      const revoked = (): void => circuit.cut(new MusterError("revoked", "This key was revoked, or its login ended."));
+      const { operator, ended } = await keys.admit(hello.key_id, hello.secret, address, revoked);
+      circuit.atEnd(ended);
+      const task = await this.#target(hello, operator);
+      if (!circuit.open) return;
+      known();
+      this.#connect(circuit, task, hello);
+    } catch (error) {
+      if (!(error instanceof ConnectionRefused)) circuit.cut(explain(error));
+      else circuit.cut(new MusterError(error.reason === "revoked" ? "revoked" : "invalid_token", error.message));
+    }
+  }
+
+  /** A reservation's forwarded port is that of the run inside it. */
+  async #target({ task_id, open }: HolderHello, operator: Operator): Promise<TaskRecord> {
+    const { views, runs } = this.#parts;
+    requireRole(operator, "runner", `A ${open.type}`);
+    const task = await (open.type === "console" ? views.find(task_id, operator) : views.findTask(task_id, operator));
+    await views.requireHolder(task, operator);
+    await views.requireHeld(task);
+    if (open.type === "console" || !isReservation(task)) return task;
+    const run = runs.current(task_id);
+    if (run && isHeld(run)) return run;
+    throw new MusterError("conflict", `Nothing runs in ${task_id}. Start an action that declares a port to forward.`);
+  }
+
+  /** It never waits, so nothing can end unseen between the checks and the watching. */
+  #connect(circuit: Circuit, task: TaskRecord, { open }: HolderHello): void {
+    const { work, connectedHosts, views, runs, explain } = this.#parts;
+    const { host_id, lease_id } = task.lease as Lease;
+    for (const id of [task.reservation ?? [], task._id].flat()) {
+      const check = (): void => {
+        const now = work.tasks.cached(id);
+        if (isHeld(now) && (id !== task._id || now?.lease?.lease_id === lease_id)) return;
+        const words = work.tasks.get(id).then((ended) => views.summary(ended));
+        circuit.cut(words.then((summary) => new MusterError("lease_lost", summary), explain));
+      };
+      circuit.atEnd(runs.watchers.add(id, check));
+      check();
+    }
+    if ((this.#circuits.get(task._id)?.size ?? 0) >= limits.streamsPerTask) {
+      throw new MusterError("conflict", `${task._id} has ${limits.streamsPerTask} connections open. Close some.`);
+    }
+    for (const key of [task._id, host_id]) this.#list(key, circuit);
+    if (!circuit.open) return;
+
+    const ticket = newSecret("musterdial");
+    const order = (): void => {
+      const actor = connectedHosts.actorOf(host_id);
+      if (actor) actor.send({ type: "dial", lease_id, ticket, open });
+      else circuit.cut(work.hosts.get(host_id).then(hostGone, explain));
+    };
+    const repeats = setInterval(order, REPEAT_ORDER_MS).unref();
+    const silence = new MusterError("unavailable", "The host did not connect. It must reach the server's HTTP port.");
+    const deadline = setTimeout(() => circuit.cut(silence), limits.connectMs).unref();
+    const stopAsking = (): void => {
+      clearInterval(repeats);
+      clearTimeout(deadline);
+      this.#tickets.delete(ticket);
+    };
+    circuit.atEnd(stopAsking);
+    this.#tickets.set(ticket, (host) => {
+      stopAsking();
+      circuit.join(host);
+    });
+    order();
+  }
+
+  #list(key: string, circuit: Circuit): void {
+    const circuits = this.#circuits.get(key) ?? new Set();
+    this.#circuits.set(key, circuits.add(circuit));
+    circuit.atEnd(() => {
+      if (circuits.delete(circuit) && circuits.size === 0) this.#circuits.delete(key);
+    });
+  }
+}

@@ -1,0 +1,103 @@
+import { MusterError } from "../../schemas/errors.ts";
+import type { ValidRequest } from "../../schemas/operations/index.ts";
+import type { Assignment } from "../../schemas/task.ts";
+import type { HostActor } from "../hosts/actor.ts";
+import type { Explain } from "../requests/failures.ts";
+import { DuplicateKey } from "../storage/entity-store.ts";
+import { offer, requestStop } from "../tasks/changes.ts";
+import type { OpenTasks } from "../tasks/open-tasks.ts";
+import { assignmentOf, type TaskRecord } from "../tasks/record.ts";
+import { isHeld, isReservation, stateOf } from "./standing.ts";
+import { Watchers } from "./watchers.ts";
+
+const RETRY_MS = 1000;
+
+/** The runs inside reservations. They pass the scheduler by, go one at a time, and end with their reservation. */
+export class Runs {
+  readonly watchers: Watchers;
+  readonly #tasks: OpenTasks;
+  readonly #explain: Explain;
+  /** The unfinished runs of each reservation, by id. */
+  readonly #inside = new Map<string, Map<string, TaskRecord>>();
+  #stopped = false;
+
+  /** The tasks must have been loaded. */
+  constructor(tasks: OpenTasks, explain: Explain) {
+    this.#tasks = tasks;
+    this.#explain = explain;
+    for (const task of tasks.values()) this.#follow(task);
+    tasks.onChange((task) => this.#follow(task));
+    // Second, so that a watcher sees the runs as they are after the change.
+    this.watchers = new Watchers(tasks);
+  }
+
+  /** The run that has the reservation's device, or has been offered it. */
+  current(reservationId: string): TaskRecord | undefined {
+    return this.#of(reservationId).find(({ lease }) => lease);
+  }
+
+  async claim(
+    { task_id, lease_id, wait_ms }: ValidRequest<"host", "reservations/claim">,
+    actor: HostActor,
+  ): Promise<Assignment | null> {
+    const heldDevice = (): string | undefined => {
+      const parent = this.#tasks.cached(task_id);
+      const lease = parent && isReservation(parent) && isHeld(parent) ? parent.lease : undefined;
+      return lease?.lease_id === lease_id && lease.host_id === actor.host._id ? lease.device_id : undefined;
+    };
+    await this.watchers.until(task_id, () => !heldDevice() || this.#next(task_id) !== undefined, wait_ms);
+    const deviceId = heldDevice();
+    if (!deviceId) throw new MusterError("lease_lost", "This host serves no such reservation now.");
+    const next = this.#next(task_id);
+    if (!next || actor.closed) return null;
+    try {
+      const run = await this.#tasks.update(next._id, (task) => offer(task, actor.host._id, deviceId));
+      return run.state === "offered" ? assignmentOf(run) : null;
+    } catch (error) {
+      if (error instanceof DuplicateKey) return null;
+      throw error;
+    }
+  }
+
+  stop(): void {
+    this.#stopped = true;
+  }
+
+  #of(reservationId: string): TaskRecord[] {
+    return [...(this.#inside.get(reservationId)?.values() ?? [])];
+  }
+
+  /** An offer whose reply was lost is made again. */
+  #next(reservationId: string): TaskRecord | undefined {
+    const current = this.current(reservationId);
+    if (current) return current.state === "offered" ? current : undefined;
+    return this.#of(reservationId).sort(
+      (one, other) => other.priority - one.priority || (one._id < other._id ? -1 : 1),
+    )[0];
+  }
+
+  #follow(task: TaskRecord): void {
+    const { _id: id, reservation } = task;
+    if (reservation === undefined) {
+      if (this.#inside.has(id) && !isHeld(task)) for (const run of this.#of(id)) this.#end(run);
+      return;
+    }
+    const runs = this.#inside.get(reservation) ?? new Map<string, TaskRecord>();
+    if (stateOf(task) === "ended") runs.delete(id);
+    else runs.set(id, task);
+    if (runs.size > 0) this.#inside.set(reservation, runs);
+    else this.#inside.delete(reservation);
+    // It was stored as its reservation ended, or the server stopped between ending the one and the other.
+    if (runs.has(id) && !isHeld(this.#tasks.cached(reservation))) this.#end(task);
+  }
+
+  #end(run: TaskRecord): void {
+    if (run.stopping || this.#stopped) return;
+    this.#tasks
+      .update(run._id, (task) => requestStop(task, "cancelled", "server"))
+      .catch((error: unknown) => {
+        if (this.#stopped || this.#explain(error).code !== "unavailable") return;
+        setTimeout(() => this.#end(run), RETRY_MS).unref();
+      });
+  }
+}

@@ -1,0 +1,18 @@
+import { RESERVE, type ReservationState } from "../../schemas/reservation.ts";
+import { isFinal } from "../../schemas/task.ts";
+import type { TaskRecord } from "../tasks/record.ts";
+
+export function isReservation({ action }: TaskRecord): boolean {
+  return action === RESERVE;
+}
+
+/** Whether the task's submitter has the use of its device. That ends with the order to stop, not with the stopping. */
+export function isHeld(task: TaskRecord | undefined): boolean {
+  return task?.state === "running" && !task.stopping;
+}
+
+export function stateOf(task: TaskRecord): ReservationState {
+  if (isFinal(task.state)) return "ended";
+  if (task.state !== "running") return "waiting";
+  return task.stopping ? "ending" : "held";
+}

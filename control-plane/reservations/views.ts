@@ -1,0 +1,136 @@
+import { MusterError } from "../../schemas/errors.ts";
+import type { Reservation } from "../../schemas/reservation.ts";
+import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
+import { failureCauses, type Waiting } from "../../schemas/task.ts";
+import type { Keys } from "../access/keys.ts";
+import { type Operator, sees } from "../access/operator.ts";
+import type { DeviceRecord } from "../devices/record.ts";
+import { requirementConditions } from "../labels.ts";
+import type { TaskServices } from "../tasks/index.ts";
+import { requirementsOf, type TaskRecord } from "../tasks/record.ts";
+import { explainWaiting } from "../tasks/waiting.ts";
+import { isHeld, isReservation, stateOf } from "./standing.ts";
+
+const HOLDERS_NAMED = 3;
+
+/** Puts into words who holds a device, until when, and how a hold ended. */
+export class ReservationViews {
+  readonly #work: TaskServices;
+  readonly #keys: Keys;
+
+  constructor(work: TaskServices, keys: Keys) {
+    this.#work = work;
+    this.#keys = keys;
+  }
+
+  async view(task: TaskRecord, operator: Operator): Promise<Reservation> {
+    const state = stateOf(task);
+    const [device, key, summary] = await Promise.all([
+      this.#deviceOf(task),
+      this.#keys.find(task.submitter),
+      this.summary(task),
+    ]);
+    return {
+      task_id: task._id,
+      state,
+      device_id: device?._id ?? null,
+      device_name: device?.name ?? null,
+      holder: { key_id: task.submitter, name: key?.name ?? task.submitter },
+      ends_at: task.hold_until?.toISOString() ?? null,
+      waiting: state === "waiting" ? await this.#waiting(task, operator) : undefined,
+      summary,
+    };
+  }
+
+  /** It serves for any task that holds a device, not only for a reservation. */
+  async summary(task: TaskRecord): Promise<string> {
+    const device = (await this.#deviceOf(task))?.name ?? "a device";
+    const holder = await this.#who(task.submitter);
+    if (stateOf(task) === "waiting") return `${holder} is waiting for ${device}, as ${task._id}.`;
+    if (!isHeld(task)) return this.#ending(task, device);
+    const otherwise = isReservation(task) ? "its client leaves" : `${task.action} ends`;
+    return `${holder} holds ${device} until ${task.hold_until?.toISOString() ?? otherwise}, as ${task._id}.`;
+  }
+
+  /** Not even an admin shares a hold. */
+  async requireHolder(task: TaskRecord, { keyId }: Operator): Promise<void> {
+    if (task.submitter === keyId) return;
+    const advice = "Only that key can do this. An admin can end it with `muster reservations release --take-back`.";
+    throw new MusterError("forbidden", `${await this.summary(task)} ${advice}`);
+  }
+
+  async requireHeld(task: TaskRecord): Promise<void> {
+    if (isHeld(task)) return;
+    throw new MusterError(stateOf(task) === "waiting" ? "conflict" : "lease_lost", await this.summary(task));
+  }
+
+  /** The device of a reservation in which this key may run this action now. */
+  async admitRun(
+    { reservation, action, device_id, selector }: Pick<TaskRecord, "reservation" | "action" | "device_id" | "selector">,
+    operator: Operator,
+  ): Promise<string> {
+    const parent = await this.find(reservation as string, operator);
+    await this.requireHolder(parent, operator);
+    await this.requireHeld(parent);
+    const device = (await this.#deviceOf(parent)) as DeviceRecord;
+    const wanted = parseSelector(selector ?? "");
+    if ((device_id ?? device._id) !== device._id || !selectorMatches(wanted, device.labels)) {
+      const advice = "To run outside the reservation, unset MUSTER_RESERVATION.";
+      throw new MusterError(
+        "conflict",
+        `${parent._id} holds ${device.name}, which is not what was asked for. ${advice}`,
+      );
+    }
+    if (device.actions.includes(action)) return device._id;
+    throw new MusterError("not_found", `${device.name} has no action ${action}. It has: ${device.actions.join(", ")}.`);
+  }
+
+  async find(id: string, operator: Operator): Promise<TaskRecord> {
+    const task = await this.findTask(id, operator);
+    if (isReservation(task)) return task;
+    throw new MusterError("not_found", `${id} is not a reservation. See \`muster reservations list\`.`);
+  }
+
+  async findTask(id: string, operator: Operator): Promise<TaskRecord> {
+    const { tasks } = this.#work;
+    const cached = tasks.cached(id);
+    return cached && sees(operator, cached) ? cached : tasks.store.get(id, (task) => sees(operator, task));
+  }
+
+  async #ending(task: TaskRecord, device: string): Promise<string> {
+    const by = task.history.findLast(({ event }) => event === "request_stop" || event === "cancel")?.by;
+    const cause = task.stopping ?? task.cause;
+    const subject = isReservation(task) ? `The reservation ${task._id} of ${device}` : `The task ${task._id}`;
+    if (task.hold_ended) return `${subject} ${task.hold_ended === "expired" ? "ran out of time" : "was released"}.`;
+    if (cause === "cancelled" && by && by !== task.submitter && by !== "server") {
+      return `${await this.#who(by)} took ${device} back, which ended ${task._id}.`;
+    }
+    return `${subject} has ended. ${cause ? failureCauses[cause] : ""}`.trim();
+  }
+
+  async #waiting(task: TaskRecord, operator: Operator): Promise<Waiting> {
+    const { hosts, devices, tasks } = this.#work;
+    const waiting = await explainWaiting(hosts, devices, task);
+    if (waiting.reason !== "busy") return waiting;
+    const fitting = [
+      ...requirementConditions(requirementsOf(task)),
+      { actions: task.action, ...(task.device_id && { _id: task.device_id }) },
+    ];
+    const { items } = await devices.page(fitting, { limit: 100 });
+    const holders = items
+      .flatMap(({ _id }) => tasks.holderOf(_id) ?? [])
+      .filter((holder) => isHeld(holder) && sees(operator, holder));
+    const named = await Promise.all(holders.slice(0, HOLDERS_NAMED).map((holder) => this.summary(holder)));
+    return { ...waiting, message: ["Every device that matches is busy.", ...named].join(" ") };
+  }
+
+  async #who(keyId: string): Promise<string> {
+    const key = await this.#keys.find(keyId);
+    return key ? `${key.name} (${keyId})` : keyId;
+  }
+
+  async #deviceOf({ attempts, device_id }: TaskRecord): Promise<DeviceRecord | undefined> {
+    const id = attempts.at(-1)?.device_id ?? device_id;
+    return id === undefined ? undefined : this.#work.devices.find(id);
+  }
+}

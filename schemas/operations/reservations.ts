@@ -1,0 +1,77 @@
+import { z } from "zod";
+import { id, labels, opaque } from "../fields.ts";
+import { reservation, reservationState } from "../reservation.ts";
+import { assignment } from "../task.ts";
+import type { ControllerOperations, Operations } from "./define.ts";
+import { page, pageRequest } from "./paging.ts";
+import { leaseSpan, oneLease, oneTask, selector, span, waitMs } from "./tasks.ts";
+
+export const hostReservationOperations = {
+  "reservations/claim": {
+    summary: "Ask for the next run inside a reservation that this host serves. Treat it like any assignment.",
+    request: oneLease.extend({ wait_ms: waitMs }),
+    result: z.object({ assignment: assignment.nullable() }),
+  },
+} as const satisfies Operations;
+
+export const controllerReservationOperations = {
+  "reservations/create": {
+    summary: "Queue for the sole use of a device. A reservation is a task, and `tasks/keepalive` renews its client.",
+    role: "runner",
+    request: z
+      .object({
+        device_id: id.optional(),
+        selector: selector.optional().describe("With no pool named: `pool=default`."),
+        for_ms: span.optional().describe("End it this long after it is first held."),
+        client_lease_ms: leaseSpan.optional().describe("End it if `tasks/keepalive` stops for this long."),
+        waiting_lease_ms: leaseSpan.optional().describe("Like `client_lease_ms`, but only until it is held."),
+        lease_ms: leaseSpan.default(60_000).describe("How long its host may be silent."),
+        priority: z.int().default(0),
+        labels: labels.default({}),
+        start_within_ms: span.optional(),
+        idempotency_key: opaque(1, 256).optional(),
+        require_match: z.boolean().default(false),
+      })
+      .refine((fields) => (fields.device_id === undefined) !== (fields.selector === undefined), {
+        error: "Give either device_id or selector.",
+      })
+      .refine((fields) => fields.for_ms ?? fields.client_lease_ms, { error: "Give for_ms, client_lease_ms or both." }),
+    result: reservation,
+    unrepeatable: (fields) => !("idempotency_key" in fields && fields.idempotency_key),
+  },
+  "reservations/get": {
+    summary: "Read a reservation, or wait for it to leave a state.",
+    role: "viewer",
+    request: oneTask.extend({ while_state: reservationState.optional(), wait_ms: waitMs }),
+    result: reservation,
+  },
+  "reservations/list": {
+    summary: "List the reservations that have not ended. With a device or a selector, those that hold such a device.",
+    role: "viewer",
+    request: pageRequest.extend({ device_id: id.optional(), selector: selector.optional() }),
+    result: page(reservation),
+  },
+  "reservations/extend": {
+    summary: "Keep a reservation until at least `for_ms` from now. Only its holder can.",
+    role: "runner",
+    audited: true,
+    request: oneTask.extend({ for_ms: span }),
+    result: reservation,
+  },
+  "reservations/release": {
+    summary: "End a reservation, with its consoles and runs.",
+    role: "runner",
+    audited: true,
+    request: oneTask.extend({ take_back: z.boolean().default(false).describe("For an admin: end another key's.") }),
+    result: reservation,
+  },
+  "streams/locate": {
+    summary: "Say where to open a WebSocket for the console or the forwarded port of a running task of the caller's.",
+    role: "runner",
+    request: oneTask,
+    result: z.object({
+      host: z.string().nullable().describe("Null stands for the address of this connection."),
+      http_port: z.int(),
+    }),
+  },
+} as const satisfies ControllerOperations;

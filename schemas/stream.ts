@@ -1,0 +1,95 @@
+import { z } from "zod";
+import type { ErrorCode } from "./errors.ts";
+import { id, printable } from "./fields.ts";
+import { limits } from "./limits.ts";
+
+/** The WebSocket endpoint for consoles and forwarded ports. docs/protocol.md describes the messages. */
+export const STREAM_PATH = "/stream";
+/** The server pings this often, so that silence means a dead link. */
+export const STREAM_PING_MS = 10_000;
+/** A frame of output starts with when the host read it: milliseconds since 1970, as a big-endian double. */
+export const STAMP_BYTES = 8;
+/** What each message of input counts for in the window, beside its length. */
+export const MESSAGE_COST = 64;
+/** The code with which a WebSocket closes if its peer did not say goodbye. */
+export const NO_CLOSE_FRAME = 1006;
+
+const consoleWish = z.object({
+  type: z.literal("console"),
+  port: printable(1, 64).optional(),
+  /** The same on every connection of one viewer, so that no input is applied twice. */
+  viewer: id,
+  /** The first byte of output that is wanted. Without it: whatever comes next. */
+  offset: z.int().min(0).optional(),
+});
+const streamWish = z.discriminatedUnion("type", [consoleWish, z.object({ type: z.literal("forward") })]);
+
+/** The first message on a connection: a holder's, or that of the host which was told to dial. */
+export const streamHello = z.union([
+  z.object({ key_id: id, secret: z.string(), task_id: id, open: streamWish }),
+  z.object({ ticket: z.string() }),
+]);
+
+export const serialSettings = z.strictObject({
+  baud: z.int().min(50).max(50_000_000),
+  data_bits: z.literal([5, 6, 7, 8]),
+  parity: z.enum(["none", "even", "odd"]),
+  stop_bits: z.literal([1, 2]),
+  flow_control: z.enum(["none", "rtscts", "xonxoff"]),
+});
+
+const lines = z.strictObject({ dtr: z.boolean(), rts: z.boolean(), break: z.boolean() });
+const lineStep = lines.partial().extend({ hold_ms: z.number().min(0).max(limits.lineHoldMs).optional() });
+
+/** What a viewer sends as text. Each is carried out in its place among the bytes of input. */
+export const consoleCommand = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("configure"), settings: serialSettings.partial() }),
+  z.object({ type: z.literal("lines"), steps: z.array(lineStep).max(limits.lineSteps) }),
+  z.object({ type: z.literal("status") }),
+]);
+
+export type StreamWish = z.infer<typeof streamWish>;
+export type ConsoleWish = z.infer<typeof consoleWish>;
+export type StreamHello = z.infer<typeof streamHello>;
+export type SerialSettings = z.infer<typeof serialSettings>;
+export type Lines = z.infer<typeof lines>;
+/** The lines that it names change together, and the next step follows after `hold_ms`. */
+export type LineStep = z.infer<typeof lineStep>;
+export type ConsoleCommand = z.infer<typeof consoleCommand>;
+
+export interface PortStatus {
+  settings: SerialSettings;
+  lines: Lines;
+  /** Absent while the port is away, and if it has no such lines. */
+  signals?: { cts: boolean; dsr: boolean; dcd: boolean } | undefined;
+}
+
+export interface PortState {
+  /** `lent`: an action has the port. `away`: it cannot be opened, as when the board is off. */
+  state: "open" | "lent" | "away";
+  message: string;
+}
+
+/** What a holder gets as text. */
+export type StreamMessage =
+  /** The first message. Output follows from `offset`, and the host has `received` this many messages of the viewer. */
+  | { type: "ready"; offset: number; received: number }
+  /** So many of the viewer's messages have been carried out. The rest is about the last of them. */
+  | { type: "done"; count: number; status?: PortStatus | undefined; error?: string | undefined }
+  /** So many bytes of output are missing at this place. */
+  | { type: "gap"; bytes: number }
+  | ({ type: "port" } & PortState)
+  /** On a forwarded port, in either direction: the sender has no more to send. */
+  | { type: "eof" }
+  /** The last message. Only after `unavailable` is it worth connecting again. */
+  | { type: "end"; code: ErrorCode; message: string };
+
+/** Resets a board whose adapter drives its reset from RTS, as on ESP32 boards. */
+export const RESET_PULSE: LineStep[] = [{ dtr: false, rts: true, hold_ms: 100 }, { rts: false }];
+/** An ESP32 leaves reset while DTR holds its boot pin low. */
+export const ESP32_BOOTLOADER: LineStep[] = [
+  { dtr: false, rts: true, hold_ms: 100 },
+  { dtr: true, rts: false, hold_ms: 50 },
+  { dtr: false },
+];
+export const BREAK_PULSE: LineStep[] = [{ break: true, hold_ms: 250 }, { break: false }];
