@@ -1,0 +1,141 @@
+import test from "ava";
+import { until } from "../support/process.ts";
+import { hostOf, hostWithDevice } from "../support/raw-client.ts";
+import { ownServer } from "../support/shared-server.ts";
+import { button, dashboardOf, PATIENT, panel, rowNames, sharedDashboard, shows } from "./support.ts";
+
+const { server, browser, dashboard } = await sharedDashboard(test);
+const { origin } = dashboard;
+const signedOut = (page) => page.getByRole("heading", { name: "Sign in to Muster" }).waitFor();
+
+test.serial("the page comes with a strict policy, and its assets compressed and cached", async (t) => {
+  const page = await fetch(origin);
+  t.regex(page.headers.get("content-security-policy"), /^default-src 'none'; .*frame-ancestors 'none'/);
+  t.notRegex(page.headers.get("content-security-policy"), /unsafe|\*/);
+  t.like(Object.fromEntries(page.headers), { "x-content-type-options": "nosniff", "cache-control": "no-cache" });
+
+  const script = origin + /src="(.+?)"/.exec(await page.text())[1];
+  const [packed, plain] = await Promise.all(
+    ["gzip", "identity"].map((encoding) => fetch(script, { headers: { "accept-encoding": encoding } })),
+  );
+  t.deepEqual([packed.headers.get("content-encoding"), plain.headers.get("content-encoding")], ["gzip", null]);
+  t.regex(packed.headers.get("cache-control"), /immutable/);
+  t.is(await packed.text(), await plain.text());
+  t.is((await fetch(`${origin}/assets/..%2F..%2Fserve.js`)).status, 404);
+});
+
+test.serial("a link signs in once, and leaves its code in neither the address nor the history", async (t) => {
+  const link = await dashboard.link();
+  const page = await dashboard.newPage(t);
+  await page.goto(link);
+  await shows(page, "Live");
+  const devtools = await page.context().newCDPSession(page);
+  const { entries } = await devtools.send("Page.getNavigationHistory");
+  t.deepEqual(
+    entries.map(({ url }) => url),
+    ["about:blank", `${origin}/#/`],
+  );
+  await page.reload();
+  await shows(page, "Live");
+
+  const latecomer = await dashboard.newPage(t);
+  await latecomer.goto(link);
+  await signedOut(latecomer);
+  t.regex(await latecomer.getByRole("alert").textContent(), /has been used or has expired/);
+});
+
+test.serial(
+  "a shared address waits for a sign-in in another tab, and signing out ends the session in both",
+  async (t) => {
+    const waiting = await dashboard.newPage(t);
+    await waiting.goto(`${origin}/#/tasks?state=lost`);
+    await signedOut(waiting);
+    const other = await waiting.context().newPage();
+    await other.goto(await dashboard.link());
+    await shows(waiting, "Nothing matches");
+    t.is(await waiting.getByLabel("State").inputValue(), "lost");
+
+    const { key_id, secret } = JSON.parse(await other.evaluate(() => localStorage.getItem("muster.session")));
+    await button(other, "Sign out").click();
+    await Promise.all([signedOut(other), signedOut(waiting)]);
+    const headers = { authorization: `Bearer ${key_id}.${secret}` };
+    t.is((await fetch(`${origin}/v1/keys/self`, { method: "POST", headers })).status, 401);
+  },
+);
+
+test.serial("revoking a key signs its dashboard out", async (t) => {
+  const { client, keyId } = await dashboard.newKey(t, { name: "leaver", role: "viewer" });
+  const page = await dashboard.open(t, "", { as: client });
+  await shows(page, "Live");
+  await server.admin.request("keys/revoke", { key_id: keyId });
+  await signedOut(page);
+  t.regex(await page.getByRole("alert").textContent(), /has been revoked/);
+  t.is(await page.evaluate(() => localStorage.getItem("muster.session")), null);
+});
+
+test.serial("a viewer sees only its pools, and is offered nothing that changes them", async (t) => {
+  const [inside, outside] = await Promise.all(
+    ["inside", "outside"].map((name) => hostWithDevice(server, { name }, { labels: { pool: name } })),
+  );
+  t.teardown(() => Promise.all([inside.link.end(), outside.link.end()]));
+  const task = await server.admin.request("tasks/submit", {
+    action: "x",
+    selector: "pool=inside",
+    params: { k: "hush" },
+  });
+  const { client } = await dashboard.newKey(t, { name: "guest", role: "viewer", pools: ["inside"] });
+  const page = await dashboard.open(t, "hosts", { as: client });
+  const offered = () => page.locator("main button:not([aria-label^=Copy])").allTextContents();
+  await page.getByText("1 host", { exact: true }).waitFor();
+  t.deepEqual(await rowNames(page), ["inside"]);
+  t.deepEqual(await offered(), []);
+  t.is(await page.getByRole("link", { name: "Audit log" }).count(), 0);
+
+  for (const address of [`hosts/${inside.host_id}`, `devices/${inside.device_id}`, `tasks/${task.task_id}`]) {
+    await page.goto(`${origin}/#/${address}`);
+    await shows(page.getByLabel("Breadcrumb"), address.split("/")[1]);
+    t.deepEqual(await offered(), []);
+  }
+  t.notRegex(await page.locator("main").textContent(), /hush/);
+  await page.goto(`${origin}/#/hosts/${outside.host_id}`);
+  await shows(page, "No such host");
+  await page.goto(`${origin}/#/audit`);
+  await shows(page, "For admins");
+});
+
+test.serial("a runner can cancel its own task alone, and the audit log tells an admin who did", async (t) => {
+  const { client } = await dashboard.newKey(t, { name: "nightly", role: "runner" });
+  const [own, foreign] = await Promise.all(
+    [client, server.admin].map((each) => each.request("tasks/submit", { action: "x", selector: "" })),
+  );
+  const page = await dashboard.open(t, `tasks/${foreign.task_id}`, { as: client });
+  await shows(page, "Only its submitter and admins");
+  t.is(await button(page, "Cancel task").count(), 0);
+  await page.goto(`${origin}/#/tasks/${own.task_id}`);
+  await button(page, "Cancel task").click();
+  await shows(panel(page, "Diagnosis"), "Someone cancelled it");
+
+  const audit = await dashboard.open(t, "audit");
+  await audit.getByLabel("Key", { exact: true }).selectOption({ label: "nightly" });
+  const operations = () => audit.locator("tbody strong").allTextContents();
+  await until(async () => (await operations()).length === 3);
+  t.deepEqual(await operations(), ["tasks/cancel", "dashboard/link", "tasks/submit"]);
+});
+
+test.serial("a restart of the server shows as reconnecting, and the page then catches up by itself", async (t) => {
+  const restarting = await ownServer(t, server, ...PATIENT);
+  const before = await hostWithDevice(restarting, { name: "before" });
+  const page = await dashboardOf(browser, restarting).open(t, "hosts");
+  await shows(page.locator("tbody"), "Online");
+  await restarting.stop("SIGKILL");
+  await shows(page.getByRole("alert"), "Reconnecting");
+  t.deepEqual(await rowNames(page), ["before"]);
+
+  await restarting.start();
+  const later = await hostWithDevice(restarting, { name: "later" });
+  t.teardown(later.link.end);
+  await page.getByRole("alert").waitFor({ state: "detached" });
+  await shows(page, "later");
+  t.false((await hostOf(restarting, before)).online);
+  await shows(page.getByRole("row", { name: "before" }), "Offline");
+});
