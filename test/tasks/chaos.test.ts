@@ -184,7 +184,11 @@ test.serial(
     t.deepEqual(brokenPromises(records), []);
     t.deepEqual([new Set(submitted).size, records.tasks.length], [TASKS, TASKS]);
     t.true(endings.succeeded > TASKS / 2, "Most tasks must have run.");
-    t.true(endings.interrupted > 0, "The faults must have hit running attempts.");
+    // An agent that takes longer than a lease to restart reports late, so either cause will do.
+    t.true(
+      attempts.some(({ cause }) => cause === "interrupted" || cause === "lease_lost"),
+      "The faults must have hit running attempts.",
+    );
   },
 );
 
