@@ -34,7 +34,7 @@ export async function requireSystemWideMuster(): Promise<void> {
     const fault = path ? `${found} leads to ${path}, which the service cannot see` : `there is no ${program} for it`;
     throw new Problem(`The service could not start: ${fault}. Install ${program} in /usr/local/bin or /usr/bin.`);
   }
-  const asService = { uid: NOBODY, gid: NOBODY, cwd: "/", env: { PATH: SERVICE_PATH.join(":") } };
+  const asService = { uid: NOBODY, gid: NOBODY, cwd: "/", env: { PATH: SERVICE_PATH.join(":"), HOME: "/" } };
   await runTool("/usr/bin/env", ["muster", "--version"], asService).catch((error: unknown) => {
     throw new Problem(
       "The service could not start: muster does not run for an ordinary user. " +
