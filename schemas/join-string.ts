@@ -12,7 +12,7 @@ export interface JoinDetails {
 
 const JOIN_STRING =
   /^muster(?<webSocket>\+wss)?:\/\/(?<addresses>[^/\s]+)\/(?<fingerprint>[0-9a-f]{64})(?:\/(?<token>[\x21-\x7e]{1,256})?)?$/;
-const ADDRESS = /^(?:[\w.-]+|\[[0-9a-fA-F:.]+\]):\d{1,5}$/;
+const ADDRESS = /^(?:[\w.-]+|\[[0-9a-fA-F:.]+\]):(?!0+$)\d{1,5}$/;
 
 /**
  * `muster://HOST:PORT[,HOST:PORT]/FINGERPRINT[/TOKEN]`, or `muster+wss://` for WebSockets. The token comes last, so
