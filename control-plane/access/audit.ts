@@ -27,6 +27,10 @@ function targetIn(fields: Document): string | undefined {
   return TARGET_FIELDS.map((field) => fields[field]).find(Boolean);
 }
 
+export function onlyTargets(request: Document): Document {
+  return Object.fromEntries(TARGET_FIELDS.map((field) => [field, request[field]]));
+}
+
 /** A request without its target. Imported tokens, the only secrets that a controller sends, become a count. */
 function detailsOf(request: Document): string {
   const fields = Object.entries(request).filter(([field]) => !TARGET_FIELDS.includes(field));

@@ -4,7 +4,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import { controllerOperations } from "../../schemas/operations/controller.ts";
 import type { ControllerOperation, ControllerOperations } from "../../schemas/operations/define.ts";
 import { type Handlers, type Routes, routesFor } from "../requests/routes.ts";
-import type { Audit } from "./audit.ts";
+import { type Audit, onlyTargets } from "./audit.ts";
 import type { Operator } from "./operator.ts";
 
 export function requireRole({ role, keyId }: Operator, needed: Role, what: string): void {
@@ -19,9 +19,14 @@ export function guardedRoutes(handlers: Handlers<"controller", Operator>, audit:
     const { role, audited } = (controllerOperations as ControllerOperations)[name] as ControllerOperation;
     const { handle } = route;
     route.handle = (request, operator) => {
-      requireRole(operator, role, name);
-      if (!audited) return handle(request, operator);
-      return audit.record(name, request as Document, operator, () => handle(request, operator));
+      const act = (): unknown => {
+        requireRole(operator, role, name);
+        return handle(request, operator);
+      };
+      if (!audited) return act();
+      // An attempt beyond a key's role is noted too, but not its details, with which any key could fill the disk.
+      const fields = request as Document;
+      return audit.record(name, roleCovers(operator.role, role) ? fields : onlyTargets(fields), operator, act);
     };
   }
   return routes;

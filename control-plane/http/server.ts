@@ -1,4 +1,4 @@
-import { createServer as createHttpServer } from "node:http";
+import { createServer as createHttpServer, type IncomingMessage, type ServerResponse } from "node:http";
 import { createServer as createTcpServer, type Socket } from "node:net";
 import { createSecureContext, createServer as createTlsServer, type SecureContextOptions } from "node:tls";
 import { getRequestListener } from "@hono/node-server";
@@ -11,6 +11,8 @@ import type { Upgrade } from "./websocket.ts";
 const TLS_HANDSHAKE_RECORD = 0x16;
 /** Longer than any request may wait for its answer. */
 const IDLE_MS = limits.longestWaitMs + 30_000;
+/** Longer than clients and proxies keep an idle connection, so that none sends a request just as it is closed. */
+const KEEP_ALIVE_MS = 75_000;
 const USE_HTTPS = "HTTP/1.1 400 Bad Request\r\nconnection: close\r\n\r\nThis port speaks HTTPS. Use https://.\n";
 
 export interface HttpOptions {
@@ -30,16 +32,24 @@ export interface HttpOptions {
 export interface HttpFace {
   port: number;
   useCertificate(tls: SecureContextOptions): void;
+  /** Settles once no request is under way. */
+  idle(): Promise<void>;
   close(): void;
 }
 
 /** One port for HTTPS and, on loopback, plain HTTP. A connection's first byte says which it is. */
 export async function startHttp({ host, port, tls, browserTls, plain, app, upgrades }: HttpOptions): Promise<HttpFace> {
-  const listener = getRequestListener(app.fetch, { overrideGlobalObjects: false });
+  const respond = getRequestListener(app.fetch, { overrideGlobalObjects: false });
+  const underWay = new Set<ServerResponse>();
+  const listener = (request: IncomingMessage, response: ServerResponse): void => {
+    underWay.add(response.once("close", () => underWay.delete(response)));
+    void respond(request, response);
+  };
   // No limit on a whole request's time: an upload takes as long as it takes, so long as it moves.
-  const http = createHttpServer({ requestTimeout: 0, headersTimeout: limits.handshakeMs }, listener).setTimeout(
-    IDLE_MS,
-  );
+  const http = createHttpServer(
+    { requestTimeout: 0, headersTimeout: limits.handshakeMs, keepAliveTimeout: KEEP_ALIVE_MS },
+    listener,
+  ).setTimeout(IDLE_MS);
   http.on("checkContinue", listener);
   http.on("upgrade", (request, socket: Socket, head) => {
     const path = request.url?.split("?")[0] ?? "";
@@ -80,6 +90,9 @@ export async function startHttp({ host, port, tls, browserTls, plain, app, upgra
     useCertificate(renewed) {
       fleetContext = createSecureContext(renewed);
       if (!browserTls) secure.setSecureContext(renewed);
+    },
+    async idle() {
+      await Promise.all([...underWay].map((response) => new Promise((resolve) => response.once("close", resolve))));
     },
     close() {
       tcp.close();
