@@ -57,5 +57,9 @@ test("40,000 devices on 10,000 hosts show as they arrive, in a page that stays s
   await page.locator(".row-link").first().focus();
   for (const _ of Array(60)) await page.keyboard.press("ArrowDown");
   t.is(await page.evaluate(() => document.activeElement.textContent), "rack-59");
+  await page.keyboard.press("Enter");
+  await shows(page, "Timeline");
+  await page.goBack();
+  await until(async () => (await rowNames(page)).includes("rack-59"));
   t.true((await elements()) < MOST_ELEMENTS);
 });

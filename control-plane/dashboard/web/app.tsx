@@ -6,7 +6,7 @@ import { answering, call, session } from "./data/api.ts";
 import { follow, refreshAll } from "./data/feed.ts";
 import { useLive } from "./data/live.ts";
 import { dismiss, notices } from "./data/notices.ts";
-import { href, route } from "./data/router.ts";
+import { href, placeScroll, route } from "./data/router.ts";
 import { hasRole, self, signingIn, signOut } from "./data/session.ts";
 import { Inspected } from "./entity/page.tsx";
 import { AuditPage } from "./pages/audit.tsx";
@@ -20,7 +20,7 @@ import { TasksPage } from "./pages/tasks.tsx";
 import { dialog } from "./ui/dialog.tsx";
 import { formatNumber } from "./ui/format.ts";
 import { Icon, type IconName } from "./ui/icons.tsx";
-import { Empty, Loading } from "./ui/layout.tsx";
+import { Empty, Failure, Loading } from "./ui/layout.tsx";
 import { type Destination, showShortcuts, useShortcuts } from "./ui/shortcuts.tsx";
 import { Prose } from "./ui/text.tsx";
 import { switchTheme } from "./ui/theme.ts";
@@ -79,7 +79,7 @@ function Identity({ name, role, pools }: Key): VNode {
 }
 
 function Shell(): VNode {
-  const { value: status } = useLive(async () => {
+  const { value: status, error } = useLive(async () => {
     const [key, status] = await Promise.all([self.value ?? call("keys/self", {}), call("fleet/status", {})]);
     self.value = key;
     return status;
@@ -93,7 +93,7 @@ function Shell(): VNode {
   useLayoutEffect(() => {
     if (arrived.current) main.current?.focus({ preventScroll: true });
     arrived.current = true;
-    scrollTo(0, 0);
+    placeScroll();
     refreshAll();
   }, [current, id]);
   const concerns = status?.attention.reduce((sum, { count }) => sum + count, 0) ?? 0;
@@ -141,6 +141,7 @@ function Shell(): VNode {
         </p>
       )}
       <main ref={main} tabIndex={-1}>
+        <Failure error={error} />
         {self.value ? <Page key={`${current}/${id}`} status={status} /> : <Loading />}
       </main>
       {dialog.value}

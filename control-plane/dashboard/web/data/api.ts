@@ -10,7 +10,7 @@ export type Fields<Name extends Operation> = RequestOf<"controller", Name>;
 export type Result<Name extends Operation> = ResultOf<"controller", Name>;
 
 const STORAGE_KEY = "muster.session";
-const ANSWER_MS = 40_000;
+const ANSWER_MS = 20_000;
 
 function storedSession(): DashboardSession | undefined {
   try {

@@ -44,6 +44,6 @@ export function save(parts: BlobPart[], name: string): void {
 
 export async function download(taskId: string, sha256: string, name: string): Promise<void> {
   const response = await authorized(taskFilePath(taskId, sha256));
-  const broken = new Problem(`${name} did not arrive whole. Try again, or fetch it with \`muster tasks\`.`);
+  const broken = new Problem(`${name} did not arrive whole. Try again, or use the terminal if it is very large.`);
   save([await response.blob().catch(() => Promise.reject(broken))], name);
 }

@@ -2,7 +2,7 @@ import type { LogPart } from "../../../../schemas/task.ts";
 import { call, isPassing } from "./api.ts";
 import { sleep } from "./live.ts";
 
-const WAIT_MS = 20_000;
+const WAIT_MS = 10_000;
 const RETRY_MS = 1000;
 const LINE_LENGTH = 2000;
 export const KEPT_LINES = 2000;

@@ -2,9 +2,23 @@ import { computed, signal } from "@preact/signals";
 import type { EntityKind } from "../../../../schemas/insight.ts";
 
 const address = signal(location.hash);
+const scrolledTo = new Map<string, number>();
+/** The state of a history entry that has been shown. A link makes an entry without one. */
+const VISITED = "visited";
+let returned = false;
+
+history.scrollRestoration = "manual";
+history.replaceState(VISITED, "");
 addEventListener("hashchange", () => {
-  address.value = location.hash;
+  scrolledTo.set(address.value, scrollY);
+  returned = history.state === VISITED;
+  replaceAddress(location.hash);
 });
+
+/** Starts a page at its top, or where it was left if Back or Forward led to it. */
+export function placeScroll(): void {
+  scrollTo(0, (returned && scrolledTo.get(address.value)) || 0);
+}
 
 /** The address, as `#/SECTION/ID?QUERY`. All that a list shows is decided by it, so it can be shared. */
 export const route = computed(() => {
@@ -19,8 +33,8 @@ export function href(section: string, query: Record<string, string | undefined> 
 
 /** Changes the address without adding to the browser's history. */
 export function replaceAddress(hash: string): void {
-  history.replaceState(null, "", hash);
   address.value = hash;
+  history.replaceState(VISITED, "", hash);
 }
 
 export function setQuery(changes: Record<string, string | undefined>): void {

@@ -35,7 +35,7 @@ function sortable(name: string): string {
 export class FleetTable<Entity, Row extends { labels: Record<string, string> }> {
   /** Sorted. */
   readonly rows = signal<Indexed<Row>[]>([]);
-  /** The first snapshot is whole. */
+  /** This connection's snapshot is whole. */
   readonly synced = signal(false);
   readonly #kind: FleetKind;
   readonly #shape: Shape<Entity, Row>;
@@ -57,7 +57,10 @@ export class FleetTable<Entity, Row extends { labels: Record<string, string> }> 
 
   start(): void {
     this.#unfollow ??= follow<Entity>([fleetTopic(this.#kind, "+")], {
-      opened: () => this.#connection++,
+      opened: () => {
+        this.#connection++;
+        this.synced.value = false;
+      },
       entity: (entity) => this.#put(this.#shape.slim(entity)),
       synced: () => {
         this.#keepOnly((row) => row.connection === this.#connection);

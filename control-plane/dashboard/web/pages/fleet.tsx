@@ -14,6 +14,8 @@ import { NoHosts } from "./inventory.tsx";
 import { NoTasks, TaskTable } from "./tasks.tsx";
 
 const RECENT_TASKS = 5;
+/** Enough of an id to tell apart things of one name. */
+const SHORT_ID = 8;
 /** How far back `fleet/status` looks for finished tasks. */
 const COUNTED_TASKS = 1000;
 
@@ -91,6 +93,7 @@ function ConcernRow({ concern, kind, count, examples }: Concern): VNode {
           <li key={id}>
             <a href={pageOf(id)}>
               <bdi>{name}</bdi>
+              {kind !== "task" && <span class="detail mono">{id.slice(0, SHORT_ID)}</span>}
             </a>
             <span>
               <Prose text={detail} />

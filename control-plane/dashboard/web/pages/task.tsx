@@ -3,6 +3,7 @@ import type { Inspection } from "../../../../schemas/insight.ts";
 import type { Attempt, Task } from "../../../../schemas/task.ts";
 import { call } from "../data/api.ts";
 import { download } from "../data/files.ts";
+import { href } from "../data/router.ts";
 import { hasRole, owns } from "../data/session.ts";
 import { LabelsPanel } from "../entity/labels.tsx";
 import { LogPanel } from "../entity/log.tsx";
@@ -20,7 +21,7 @@ export function Elapsed({ attempt: { started_at, ended_at } }: { attempt: Attemp
   return <>{formatDuration(ended_at ? ms : ms - (ms % 1000))}</>;
 }
 
-function taskVerdict(inspection: Inspection, { state, ended_at, attempts }: Task): Verdict {
+function taskVerdict(inspection: Inspection, { state, ended_at, attempts, waiting }: Task): Verdict {
   const { diagnosis } = inspection;
   const last = attempts.at(-1);
   if (state === "succeeded")
@@ -29,6 +30,8 @@ function taskVerdict(inspection: Inspection, { state, ended_at, attempts }: Task
     const findings = last?.message ? [...diagnosis, last.message] : diagnosis;
     return { tone: toneOf(state), title: "Why did it not succeed?", findings };
   }
+  if (state === "offered" || waiting?.reason === "busy")
+    return { tone: "busy", title: "It is waiting its turn", findings: diagnosis };
   const verdict = verdictOf(inspection, `It is running on ${last?.device_id}.`);
   return verdict.tone === "good" ? { ...verdict, tone: "busy" } : verdict;
 }
@@ -119,7 +122,11 @@ export function TaskPage({ inspection }: { inspection: Inspection }): VNode {
         <Facts
           facts={{
             Device: task.device_id && <Ref id={task.device_id} names={names} />,
-            Selector: task.selector && <bdi class="mono">{task.selector}</bdi>,
+            Selector: task.selector && (
+              <a class="mono" href={href("devices", { selector: task.selector })}>
+                <bdi>{task.selector}</bdi>
+              </a>
+            ),
             Priority: task.priority,
             Attempts: `${task.attempts.length} of ${task.max_attempts}`,
             "Time limit": task.timeout_ms && formatDuration(task.timeout_ms),
