@@ -1,3 +1,4 @@
+import type { Socket } from "node:net";
 import type { HttpBindings } from "@hono/node-server";
 import { type Handler, Hono } from "hono";
 import { asyncApiDocument } from "../../schemas/api/asyncapi.ts";
@@ -7,12 +8,14 @@ import { type Credential, httpStatusOf, parseBearer } from "../../schemas/http.t
 import { addressOf } from "../../system/listen.ts";
 import { version } from "../../system/version.ts";
 import type { Operator } from "../access/operator.ts";
-import type { Explain } from "../requests/failures.ts";
+import { type Explain, toWire } from "../requests/failures.ts";
+import type { Gate } from "../requests/gate.ts";
 
 export type HttpCaller = { kind: "host"; hostId: string } | { kind: "controller"; operator: Operator };
 
 export interface HttpEnvironment {
-  Bindings: HttpBindings;
+  /** `vouchFor` says that a connection has shown a credential, so it is never closed to make room. */
+  Bindings: HttpBindings & { vouchFor(socket: Socket): void };
   Variables: { caller: HttpCaller };
 }
 
@@ -26,6 +29,7 @@ interface Parts {
     close: () => void,
   ): Promise<{ caller: HttpCaller; ended(): void }>;
   databaseReachable(): Promise<boolean>;
+  gate: Gate;
   explain: Explain;
 }
 
@@ -44,12 +48,14 @@ function servedOnceMade(make: () => object): Handler {
 }
 
 /** The health checks, the API's descriptions, and the gate in front of `/v1/`. The caller adds the routes behind it. */
-export function httpApp({ authenticate, databaseReachable, explain }: Parts): HttpApp {
+export function httpApp({ authenticate, databaseReachable, gate, explain }: Parts): HttpApp {
   return new Hono<HttpEnvironment>()
     .get("/healthz", (context) => context.text("ok\n"))
-    .get("/readyz", async (context) =>
-      (await databaseReachable()) ? context.text("ready\n") : context.text("MongoDB is out of reach\n", 503),
-    )
+    .get("/readyz", async (context) => {
+      if (gate.draining) return context.text("stopping\n", 503);
+      const ready = (await gate.opens()) && (await databaseReachable());
+      return ready ? context.text("ready\n") : context.text("MongoDB is out of reach\n", 503);
+    })
     .get(
       "/openapi.json",
       servedOnceMade(() => openApiDocument(version)),
@@ -62,7 +68,9 @@ export function httpApp({ authenticate, databaseReachable, explain }: Parts): Ht
       const credential = parseBearer(context.req.header("authorization"));
       if (!credential) throw new ConnectionRefused("bad_credential");
       const { socket } = context.env.incoming;
+      await gate.letIn();
       const { caller, ended } = await authenticate(credential, addressOf(socket), () => socket.destroy());
+      context.env.vouchFor(socket);
       context.set("caller", caller);
       await next().finally(ended);
     })
@@ -70,9 +78,10 @@ export function httpApp({ authenticate, databaseReachable, explain }: Parts): Ht
       throw new MusterError("not_found", "There is nothing at this path for this method.");
     })
     .onError((error, context) => {
-      const { code, message, retryAfterMs } = error instanceof ConnectionRefused ? refusal(error) : explain(error);
+      const failure = error instanceof ConnectionRefused ? refusal(error) : explain(error);
+      const { code, retryAfterMs } = failure;
       if (httpStatusOf[code] === 401) context.header("www-authenticate", "Bearer");
       if (retryAfterMs) context.header("retry-after", `${Math.ceil(retryAfterMs / 1000)}`);
-      return context.json({ error: { code, message, retry_after_ms: retryAfterMs } }, httpStatusOf[code]);
+      return context.json({ error: toWire(failure) }, httpStatusOf[code]);
     });
 }

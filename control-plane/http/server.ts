@@ -5,6 +5,7 @@ import { getRequestListener } from "@hono/node-server";
 import { limits } from "../../schemas/limits.ts";
 import { SERVER_NAME } from "../../schemas/trust.ts";
 import { listen } from "../../system/listen.ts";
+import { Strangers, socketKey } from "../../system/strangers.ts";
 import type { HttpApp } from "./app.ts";
 import type { Upgrade } from "./websocket.ts";
 
@@ -39,7 +40,11 @@ export interface HttpFace {
 
 /** One port for HTTPS and, on loopback, plain HTTP. A connection's first byte says which it is. */
 export async function startHttp({ host, port, tls, browserTls, plain, app, upgrades }: HttpOptions): Promise<HttpFace> {
-  const respond = getRequestListener(app.fetch, { overrideGlobalObjects: false });
+  const strangers = new Strangers();
+  const vouchFor = (socket: Socket): void => strangers.forget(socketKey(socket));
+  const respond = getRequestListener((request, env) => app.fetch(request, { ...env, vouchFor }), {
+    overrideGlobalObjects: false,
+  });
   const underWay = new Set<ServerResponse>();
   const listener = (request: IncomingMessage, response: ServerResponse): void => {
     underWay.add(response.once("close", () => underWay.delete(response)));
@@ -54,6 +59,8 @@ export async function startHttp({ host, port, tls, browserTls, plain, app, upgra
   http.on("upgrade", (request, socket: Socket, head) => {
     const path = request.url?.split("?")[0] ?? "";
     socket.on("error", () => socket.destroy());
+    // Each endpoint bounds its own strangers.
+    vouchFor(socket);
     if (Object.hasOwn(upgrades, path)) upgrades[path]?.(request, socket, head);
     else socket.end("HTTP/1.1 404 Not Found\r\nconnection: close\r\n\r\n", () => socket.destroy());
   });
@@ -71,6 +78,7 @@ export async function startHttp({ host, port, tls, browserTls, plain, app, upgra
   const tcp = createTcpServer({ noDelay: true }, (socket) => {
     const silence = setTimeout(() => socket.destroy(), limits.connectMs).unref();
     sockets.add(socket);
+    strangers.add(socket);
     socket.on("close", () => sockets.delete(socket)).on("error", () => socket.destroy());
     socket.once("data", (first: Buffer) => {
       const encrypted = first[0] === TLS_HANDSHAKE_RECORD;

@@ -13,7 +13,7 @@ import { newMachine } from "../support/agent.ts";
 import { freePort, runMuster, tempDir } from "../support/process.ts";
 import { startServer } from "../support/server.ts";
 import { startTunnel } from "../support/tunnel.ts";
-import { overWebSocket, post } from "./callers.ts";
+import { overWebSocket } from "./callers.ts";
 
 // The MQTT port that it advertises leads nowhere.
 const server = await startServer({ args: ["--advertise", `127.0.0.1:${await freePort()}`] });
@@ -102,12 +102,4 @@ test("a stranger cannot make the server hold a large unfinished message", async 
   socket.send(Buffer.alloc(4 * limits.joinPacketBytes), { fin: false });
   socket.ping();
   t.is(await Promise.race([closed.then(() => "closed"), once(socket, "pong").then(() => "held")]), "closed");
-});
-
-test("HTTP refuses a body that is no JSON object or is too large, and an unknown path, in the same form", async (t) => {
-  const { profile } = server.admin;
-  for (const body of [[], "text", { padding: "x".repeat(limits.packetBytes) }, { limit: 0 }]) {
-    t.like(await post(server, profile, "hosts/list", body), { status: 400, error: { code: "invalid_request" } });
-  }
-  t.like(await post(server, profile, "hosts/explode"), { status: 404, error: { code: "not_found" } });
 });

@@ -4,8 +4,8 @@ import test from "ava";
 import fc from "fast-check";
 import { generate } from "mqtt-packet";
 import { PacketGuard } from "../../broker/packet-guard.ts";
-import { Strangers, socketKey } from "../../broker/strangers.ts";
 import { limits } from "../../schemas/limits.ts";
+import { Strangers, socketKey } from "../../system/strangers.ts";
 
 const CONNECT = generate({ cmd: "connect", clientId: "a" });
 const LIMIT = 20_000;
