@@ -1,16 +1,19 @@
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
 import { createServer, type SecureContextOptions } from "node:tls";
 import type { Client } from "aedes";
 import type { Gateway } from "../schemas/gateway.ts";
 import { limits } from "../schemas/limits.ts";
 import { addressOf, listen } from "../system/listen.ts";
+import { Strangers, socketKey } from "../system/strangers.ts";
 import { createAuthorizingAedes } from "./authorizer.ts";
-import { Link } from "./link.ts";
-import { Strangers, socketKey } from "./strangers.ts";
+import { Link, SERVER_STOPPED } from "./link.ts";
 
 /** TCP's own probes end the dead connections of clients that turned MQTT's keepalive off. */
 const TCP_KEEPALIVE_MS = 300_000;
+const DRAIN_STEP_MS = 50;
+const LEAST_PER_DRAIN_STEP = 25;
 const STRANGER_HELD_BYTES = 2 * limits.joinPacketBytes;
 
 export interface BrokerOptions {
@@ -28,6 +31,8 @@ export interface Broker {
   accept(stream: Duplex, socket: Socket): void;
   /** Applies to new connections. */
   useCertificate(tls: SecureContextOptions): void;
+  /** Takes no more connections, and lets each go once it has its answers. A crowd is let go over `spreadMs`. */
+  drain(spreadMs: number): Promise<void>;
   close(): Promise<void>;
 }
 
@@ -35,7 +40,7 @@ export interface Broker {
 export async function startBroker({ host, port, tls, gateway, onError }: BrokerOptions): Promise<Broker> {
   const links = new WeakMap<Client, Link>();
   const open = new Set<Link>();
-  const strangers = new Strangers();
+  const strangers = new Strangers(limits.joinConnectionMs);
   const aedes = await createAuthorizingAedes(gateway, (client) => links.get(client) as Link);
 
   const server = createServer({
@@ -74,17 +79,29 @@ export async function startBroker({ host, port, tls, gateway, onError }: BrokerO
     stream.on("data", () => (heldBytes = 0));
   }
 
+  async function drain(spreadMs: number): Promise<void> {
+    server.close();
+    const links = [...open];
+    const perStep = Math.max(LEAST_PER_DRAIN_STEP, (links.length * DRAIN_STEP_MS) / (spreadMs || DRAIN_STEP_MS));
+    const finishing: Promise<void>[] = [];
+    while (links.length > 0) {
+      if (finishing.length > 0) await sleep(DRAIN_STEP_MS);
+      for (const link of links.splice(0, Math.ceil(perStep))) finishing.push(link.finish());
+    }
+    await Promise.all(finishing);
+  }
+
   async function close(): Promise<void> {
     server.close();
     strangers.dropAll();
-    for (const link of open) link.close("the server stopped");
+    for (const link of open) link.close(SERVER_STOPPED);
     await new Promise<void>((resolve) => aedes.close(resolve));
   }
 
   try {
     const boundPort = await listen(server, host, port, "--port");
     server.on("error", onError);
-    return { port: boundPort, accept, useCertificate: (next) => server.setSecureContext(next), close };
+    return { port: boundPort, accept, useCertificate: (next) => server.setSecureContext(next), drain, close };
   } catch (error) {
     await close();
     throw error;

@@ -5,6 +5,9 @@ import { limits } from "../schemas/limits.ts";
 import { FLEET_ROOT, filterMatches, type Principal, scopePrefix } from "../schemas/topics.ts";
 import { PacketGuard } from "./packet-guard.ts";
 
+const FAREWELL_MS = 1000;
+export const SERVER_STOPPED = "the server stopped";
+
 function uncork(socket: Duplex): void {
   socket.uncork();
 }
@@ -17,8 +20,9 @@ export class Link implements Peer {
   readonly #socket: Duplex;
   readonly #onVerified: () => void;
   readonly #guard = new PacketGuard();
-  readonly #filters: string[] = [];
+  readonly filters: string[] = [];
   #readsFleet = false;
+  #finished = false;
   #unsentBytes: number = limits.joinMailboxBytes;
   #session: Session | undefined;
 
@@ -60,9 +64,9 @@ export class Link implements Peer {
   subscribe(filter: string): boolean {
     if (!this.#session || filter.length > limits.filterLength) return false;
     if (!filter.startsWith(this.scope) && !(this.#readsFleet && filter.startsWith(FLEET_ROOT))) return false;
-    if (this.#filters.includes(filter)) return true;
-    if (this.#filters.length >= limits.filtersPerConnection) return false;
-    this.#filters.push(filter);
+    if (this.filters.includes(filter)) return true;
+    if (this.filters.length >= limits.filtersPerConnection) return false;
+    this.filters.push(filter);
     return true;
   }
 
@@ -71,17 +75,17 @@ export class Link implements Peer {
   }
 
   unsubscribe(filter: string): void {
-    const index = this.#filters.indexOf(filter);
-    if (index >= 0) this.#filters.splice(index, 1);
+    const index = this.filters.indexOf(filter);
+    if (index >= 0) this.filters.splice(index, 1);
   }
 
   wants(topic: string): boolean {
-    return this.#filters.includes(topic) || this.#filters.some((filter) => filterMatches(filter, topic));
+    return this.filters.includes(topic) || this.filters.some((filter) => filterMatches(filter, topic));
   }
 
   /** Always at QoS 0 and past Aedes's queues: one path keeps messages in order, and no other client waits on it. */
   send(topic: string, payload: string): void {
-    if (this.closed || !this.wants(topic) || this.#dropIfBehind()) return;
+    if (this.closed || this.#finished || !this.wants(topic) || this.#dropIfBehind()) return;
     // Everything sent in one turn of the event loop leaves in one TLS write.
     if (!this.#socket.writableCorked) {
       this.#socket.cork();
@@ -102,13 +106,26 @@ export class Link implements Peer {
     });
   }
 
+  /** Answers what was accepted, and closes once the peer has had the chance to read it all. */
+  async finish(): Promise<void> {
+    await this.#session?.finish();
+    if (this.#session) {
+      this.#finished = true;
+      await new Promise((resolve) => {
+        setTimeout(resolve, FAREWELL_MS).unref();
+        this.#socket.once("close", resolve).end();
+      });
+    }
+    this.close(SERVER_STOPPED);
+  }
+
   close(reason: string): void {
     if (this.closed) return;
     this.closed = true;
     this.#socket.destroy();
     const session = this.#session;
     this.#session = undefined;
-    session?.close(reason);
+    session?.close(this.#finished ? SERVER_STOPPED : reason);
   }
 
   #dropIfBehind(): boolean {

@@ -1,8 +1,9 @@
 import { randomBytes } from "node:crypto";
 import type { Duplex } from "node:stream";
+import type { TLSSocket } from "node:tls";
 import { ErrorWithReasonCode, MqttClient } from "mqtt";
 import type { Reply, RequestId } from "../schemas/envelope.ts";
-import { ConnectionRefused, connackCodes, MusterError, type RefusalReason } from "../schemas/errors.ts";
+import { ConnectionRefused, connackCodes, MusterError, NotServing, type RefusalReason } from "../schemas/errors.ts";
 import { limits } from "../schemas/limits.ts";
 import type { OperationName, RequestOf, ResultOf } from "../schemas/operations/index.ts";
 import { type Scope, scopePrefix } from "../schemas/topics.ts";
@@ -17,6 +18,8 @@ export interface ConnectionOptions<S extends Scope> {
   url: string;
   /** The only CA to trust, as PEM. */
   ca: string;
+  /** A connection to `url` that is already pinned. If it has been used up, another is made. */
+  socket?: TLSSocket;
   scope: S;
   /** The host's or key's id, and its secret. A joining host has none. */
   credential?: { id: string; secret: string };
@@ -46,9 +49,9 @@ function refusalFrom(error: Error): ConnectionRefused | undefined {
   return reason && new ConnectionRefused(reason);
 }
 
-async function openStream({ url, ca }: ConnectionOptions<Scope>, signal: AbortSignal): Promise<Duplex> {
+async function openStream({ url, ca, socket: ready }: ConnectionOptions<Scope>, signal: AbortSignal): Promise<Duplex> {
   const webSockets = url.startsWith("wss:") ? await import("./websocket.ts") : undefined;
-  const socket = await connectPinned(url, ca, signal);
+  const socket = ready && !ready.destroyed ? ready : await connectPinned(url, ca, signal);
   return webSockets ? webSockets.openWebSocket(url, socket, signal) : socket;
 }
 
@@ -57,6 +60,10 @@ export class Connection<S extends Scope> {
   /** Resolves with the reason once the connection has ended. It never rejects. */
   readonly closed: Promise<Error>;
   readonly url: string;
+  /** Set while the latest news of the server is that it turned a request away, or left one unanswered. */
+  trouble: "refused" | "silent" | undefined;
+  onTrouble: (() => void) | undefined;
+  readonly #abandoned = new AbortController();
   readonly #client: MqttClient;
   readonly #socket: Duplex;
   readonly #prefix: string;
@@ -123,6 +130,15 @@ export class Connection<S extends Scope> {
     return this.#ending === undefined;
   }
 
+  /** Aborts if the server is given up for another. Whatever else is under way with it should then start again. */
+  get abandoned(): AbortSignal {
+    return this.#abandoned.signal;
+  }
+
+  abandon(reason: string): void {
+    this.#abandoned.abort(this.#end(reason));
+  }
+
   /** Rejects with the server's MusterError, or with `unavailable` if the link is lost or the time is up. */
   request<N extends OperationName<S>>(
     operation: N,
@@ -138,6 +154,7 @@ export class Connection<S extends Scope> {
       }
       const timer = setTimeout(() => {
         this.#waiters.delete(requestId);
+        this.#noteTrouble("silent");
         reject(new MusterError("unavailable", `The server did not answer ${operation} within ${timeoutMs} ms.`));
       }, timeoutMs);
       this.#waiters.set(requestId, { resolve: resolve as Waiter["resolve"], reject, timer });
@@ -162,11 +179,25 @@ export class Connection<S extends Scope> {
 
   #settle(reply: Reply): void {
     const waiter = this.#waiters.get(reply.request_id);
-    if (!waiter) return;
     this.#waiters.delete(reply.request_id);
-    clearTimeout(waiter.timer);
-    if (reply.ok) waiter.resolve(reply.result);
-    else waiter.reject(new MusterError(reply.error.code, reply.error.message, reply.error.retry_after_ms));
+    clearTimeout(waiter?.timer);
+    if (reply.ok) {
+      this.trouble = undefined;
+      waiter?.resolve(reply.result);
+      return;
+    }
+    const { code, message, retry_after_ms, try_elsewhere } = reply.error;
+    if (!try_elsewhere) waiter?.reject(new MusterError(code, message, retry_after_ms));
+    else if (reply.request_id === null) this.#end(new NotServing(message, retry_after_ms));
+    else {
+      this.#noteTrouble("refused");
+      waiter?.reject(new NotServing(message, retry_after_ms));
+    }
+  }
+
+  #noteTrouble(trouble: "refused" | "silent"): void {
+    this.trouble = trouble;
+    this.onTrouble?.();
   }
 
   /** The first reason stands. */

@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import { Problem } from "../schemas/errors.ts";
+import { NotServing, Problem } from "../schemas/errors.ts";
 import { limits } from "../schemas/limits.ts";
 import { controllerOperations } from "../schemas/operations/controller.ts";
 import type { Operation } from "../schemas/operations/define.ts";
@@ -8,8 +8,7 @@ import type { Page } from "../schemas/operations/paging.ts";
 import type { Profile } from "../schemas/profile.ts";
 import type { InputFile, Task } from "../schemas/task.ts";
 import type { FleetKind } from "../schemas/topics.ts";
-import type { Connection } from "./connection.ts";
-import { dial } from "./dial.ts";
+import { dial, isPassing, type Line } from "./dial.ts";
 import type { FileServer } from "./files.ts";
 import type { ForwardOptions, LocalPort } from "./local-port.ts";
 import { type LogOptions, type Output, readLog } from "./logs.ts";
@@ -17,10 +16,13 @@ import { loadProfile } from "./profile.ts";
 import type { Reservation, ReservationTerms, ReserveOptions } from "./reservation.ts";
 import { type RetryOptions, retrying } from "./retry.ts";
 import { type Job, type RunOptions, runJob } from "./run.ts";
+import { ServerList } from "./server-list.ts";
 import { downloadOutputs, type FileOptions, uploadInput } from "./task-files.ts";
 import { type FleetEvent, type WatchOptions, watchFleet } from "./watch.ts";
 
 const REPLY_MS = 30_000;
+/** How often one request follows the connection to another server. */
+const MOST_MOVES = 3;
 
 export type ControllerOperation = OperationName<"controller">;
 export type Request<N extends ControllerOperation> = RequestOf<"controller", N>;
@@ -32,19 +34,21 @@ type ItemOf<N extends ListOperation> = Result<N> extends Page<infer Item> ? Item
 export class Controller {
   readonly profile: Profile;
   readonly #closing = new AbortController();
-  #connection: Connection<"controller">;
-  #dialling: Promise<Connection<"controller">> | undefined;
+  readonly #servers: ServerList;
+  #line: Line;
+  #dialling: Promise<Line> | undefined;
 
   /** Use `connect`. */
-  constructor(profile: Profile, connection: Connection<"controller">) {
+  constructor(profile: Profile, servers: ServerList, line: Line) {
     this.profile = profile;
-    this.#connection = connection;
+    this.#servers = servers;
+    this.#line = line;
     setMaxListeners(0, this.#closing.signal);
   }
 
   /** The server that this client was last connected to. */
   get url(): string {
-    return this.#connection.url;
+    return this.#line.connection.url;
   }
 
   /** Aborts when `close` is called. */
@@ -58,15 +62,24 @@ export class Controller {
     fields: Request<N>,
     options: RetryOptions = {},
   ): Promise<Result<N>> {
-    let sent = false;
+    const replyMs = REPLY_MS + ((fields as { wait_ms?: number }).wait_ms ?? 0);
+    let inDoubt = false;
+    const repeatable = (): boolean =>
+      !inDoubt || !(controllerOperations[operation] as Operation).unrepeatable?.(fields);
     const attempt = async (): Promise<Result<N>> => {
-      const connection = this.#connection.open ? this.#connection : await this.#redial();
-      sent = true;
-      return connection.request(operation, fields, REPLY_MS + ((fields as { wait_ms?: number }).wait_ms ?? 0));
+      for (let moves = 0; ; moves++) {
+        const { connection, lookout } = this.#line.connection.open ? this.#line : await this.#redial();
+        try {
+          return await connection.request(operation, fields, replyMs);
+        } catch (error) {
+          if (error instanceof NotServing) await lookout.firstLook;
+          else inDoubt = true;
+          const moved = !connection.open && (this.#servers.several || !inDoubt) && !this.closing.aborted;
+          if (!moved || !isPassing(error) || !repeatable() || moves === MOST_MOVES) throw error;
+        }
+      }
     };
-    if (!options.retryMs) return attempt();
-    const repeatable = (): boolean => !sent || !(controllerOperations[operation] as Operation).unrepeatable?.(fields);
-    return retrying(attempt, options, repeatable);
+    return options.retryMs ? retrying(attempt, options, repeatable) : attempt();
   }
 
   /** Every item of a list, fetched a page at a time. */
@@ -87,7 +100,7 @@ export class Controller {
   /** Follows fleet topics on a connection of its own, until the loop is left, the signal aborts or `close` is called. */
   watch<Kind extends FleetKind>(kinds: Kind[], options: WatchOptions = {}): AsyncGenerator<FleetEvent<Kind>> {
     const signal = AbortSignal.any([this.#closing.signal, ...(options.signal ? [options.signal] : [])]);
-    return watchFleet(this.profile, kinds, { ...options, signal });
+    return watchFleet(this.profile, this.#servers, kinds, { ...options, signal });
   }
 
   /** Runs a task and resolves with it once it has ended, however it ended. If this process dies, the task is cancelled. */
@@ -130,19 +143,20 @@ export class Controller {
   async fileServer(): Promise<FileServer> {
     const { http_port } = await this.request("server/info", {});
     const { ca, key_id: id, secret } = this.profile;
-    return { url: this.#connection.url, httpPort: http_port, ca, credential: { id, secret } };
+    const { url, abandoned } = this.#line.connection;
+    return { url, httpPort: http_port, ca, credential: { id, secret }, abandoned };
   }
 
   async close(): Promise<void> {
     this.#closing.abort();
     await this.#dialling?.catch(() => {});
-    await this.#connection.close();
+    await this.#line.connection.close();
   }
 
-  #redial(): Promise<Connection<"controller">> {
+  #redial(): Promise<Line> {
     if (this.#closing.signal.aborted) throw new Problem("This client is closed. Call connect() for another.");
-    this.#dialling ??= dial(this.profile, { signal: this.#closing.signal })
-      .then((connection) => (this.#connection = connection))
+    this.#dialling ??= dial(this.profile, this.#servers, { signal: this.#closing.signal })
+      .then((line) => (this.#line = line))
       .finally(() => (this.#dialling = undefined));
     return this.#dialling;
   }
@@ -151,5 +165,6 @@ export class Controller {
 /** Connects with a profile, its one-line form or its path. By default: MUSTER_PROFILE, else the local server's. */
 export async function connect(profile?: Profile | string): Promise<Controller> {
   const loaded = typeof profile === "object" ? profile : await loadProfile(profile);
-  return new Controller(loaded, await dial(loaded));
+  const servers = new ServerList(loaded.urls);
+  return new Controller(loaded, servers, await dial(loaded, servers));
 }

@@ -1,8 +1,19 @@
 import { ConnectionRefused, MusterError } from "../schemas/errors.ts";
 import type { Profile } from "../schemas/profile.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
+import { Lookout } from "./lookout.ts";
+import { firstHandshake } from "./pinning.ts";
+import type { ServerList } from "./server-list.ts";
 
 const CONNECT_TIMEOUT_MS = 10_000;
+const HEAD_START_MS = 1000;
+/** How often a server is asked for the list of servers, which also shows whether it still serves. */
+const CHECK_MS = 3000;
+
+export interface Line {
+  connection: Connection<"controller">;
+  lookout: Lookout;
+}
 
 /** Whether the same request could succeed later with nothing changed on this side. */
 export function isPassing(error: unknown): boolean {
@@ -10,21 +21,40 @@ export function isPassing(error: unknown): boolean {
   return error instanceof MusterError && (error.code === "unavailable" || error.code === "rate_limited");
 }
 
-/** Connects as a controller to the first of the profile's servers that answers. */
+function keepInformed(connection: Connection<"controller">, servers: ServerList): void {
+  const check = (): void =>
+    void connection.request("server/info", {}, CHECK_MS).then(
+      (info) => servers.learn(info.servers),
+      () => {},
+    );
+  const timer = setInterval(check, CHECK_MS).unref();
+  void connection.closed.then(() => clearInterval(timer));
+  check();
+}
+
+/** Connects as a controller to the first server that will have it. The connection ends if it is better off elsewhere. */
 export async function dial(
-  { urls, ca, key_id, secret }: Profile,
+  { ca, key_id, secret }: Profile,
+  servers: ServerList,
   options: Pick<ConnectionOptions<"controller">, "onMessage" | "signal"> = {},
-): Promise<Connection<"controller">> {
-  const failures: unknown[] = [];
-  for (const url of urls) {
+): Promise<Line> {
+  const urls = servers.inOrder();
+  const failures = new Map<string, unknown>();
+  const pace = { headStartMs: HEAD_START_MS, timeoutMs: CONNECT_TIMEOUT_MS, signal: options.signal };
+  const login = { ca, credential: { id: key_id, secret }, connectTimeoutMs: CONNECT_TIMEOUT_MS, ...options };
+  for (;;) {
+    const found = await firstHandshake(urls, failures, ca, pace);
+    if (!found) break;
     try {
-      const credential = { id: key_id, secret };
-      const scope = "controller";
-      return await Connection.open({ url, ca, scope, credential, connectTimeoutMs: CONNECT_TIMEOUT_MS, ...options });
+      const connection = await Connection.open({ ...found, ...login, scope: "controller" });
+      servers.prefer(found.url);
+      keepInformed(connection, servers);
+      return { connection, lookout: new Lookout(connection, servers, ca) };
     } catch (error) {
       if (error instanceof ConnectionRefused && !isPassing(error)) throw error;
-      failures.push(error);
+      failures.set(found.url, error);
     }
   }
-  throw failures.findLast(isPassing) ?? failures[0];
+  const errors = urls.flatMap((url) => failures.get(url) ?? []);
+  throw errors.find(isPassing) ?? errors[0] ?? new MusterError("unavailable", "The attempt to connect was abandoned.");
 }

@@ -22,6 +22,8 @@ export interface FileServer {
   httpPort: number;
   ca: string;
   credential: Credential;
+  /** Aborts when this server has been given up. A transfer then breaks off, as if the link were lost. */
+  abandoned?: AbortSignal;
 }
 
 export interface FileDigest {
@@ -50,11 +52,12 @@ async function openRequest(
   server: FileServer,
   method: string,
   path: string,
-  signal?: AbortSignal,
+  cancelled?: AbortSignal,
 ): Promise<ClientRequest> {
+  const signal = AbortSignal.any([cancelled ?? [], server.abandoned ?? []].flat());
   const url = `https://${httpAuthority(server.url, server.httpPort)}`;
   const patience = AbortSignal.timeout(CONNECT_TIMEOUT_MS);
-  const socket = await connectPinned(url, server.ca, signal ? AbortSignal.any([signal, patience]) : patience);
+  const socket = await connectPinned(url, server.ca, AbortSignal.any([signal, patience]));
   const headers = { authorization: formatBearer(server.credential), host: new URL(url).host };
   const outgoing = request({ createConnection: () => socket, method, path, headers, signal });
   return outgoing.setTimeout(STALL_TIMEOUT_MS, () => outgoing.destroy(new Error("the transfer stalled")));

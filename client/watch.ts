@@ -6,6 +6,7 @@ import type { Profile } from "../schemas/profile.ts";
 import { FLEET_SYNCED, type FleetKind, fleetKindOf, fleetTopic } from "../schemas/topics.ts";
 import { backoffMs } from "./backoff.ts";
 import { dial, isPassing } from "./dial.ts";
+import type { ServerList } from "./server-list.ts";
 import { TaskLedger } from "./task-ledger.ts";
 
 /** A reader that falls this far behind is disconnected, and starts again from the current state once it catches up. */
@@ -27,6 +28,7 @@ export interface WatchOptions {
 /** The events of one connection. Once all that arrived on it has been yielded, this throws the reason that it ended. */
 async function* eventsOfConnection(
   profile: Profile,
+  servers: ServerList,
   filters: string[],
   ledger: TaskLedger | undefined,
   signal: AbortSignal | undefined,
@@ -39,7 +41,7 @@ async function* eventsOfConnection(
     if (unread.length > MOST_UNREAD_EVENTS) disconnect();
     wake();
   };
-  const connection = await dial(profile, { onMessage, signal });
+  const { connection } = await dial(profile, servers, { onMessage, signal });
   void connection.closed.then(() => wake());
   signal?.addEventListener("abort", disconnect);
   try {
@@ -68,6 +70,7 @@ async function* eventsOfConnection(
 /** Yields what exists, then `synced`, then each change. After a gap it does so again, with the tasks that ended in it. */
 export async function* watchFleet<Kind extends FleetKind>(
   profile: Profile,
+  servers: ServerList,
   kinds: Kind[],
   { id, signal, onRetry }: WatchOptions,
 ): AsyncGenerator<FleetEvent<Kind>> {
@@ -78,7 +81,7 @@ export async function* watchFleet<Kind extends FleetKind>(
   const ledger = id === undefined && kinds.includes("tasks" as Kind) ? new TaskLedger() : undefined;
   for (let failures = 0; !signal?.aborted; failures++) {
     try {
-      for await (const event of eventsOfConnection(profile, filters, ledger, signal)) {
+      for await (const event of eventsOfConnection(profile, servers, filters, ledger, signal)) {
         if (signal?.aborted) return;
         if (event.kind === "synced") failures = 0;
         yield event as FleetEvent<Kind>;

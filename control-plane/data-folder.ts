@@ -89,7 +89,11 @@ export async function openDataFolder(folder: string): Promise<DataFolder> {
     authority,
     admin: { key_id, secret },
     localAdmin: () => readAdmin().catch(() => undefined),
-    saveAdminProfile: (urls) =>
-      save(adminPath, asJson({ urls, ca: authority.certificate, key_id, secret } satisfies Profile)),
+    async saveAdminProfile(urls) {
+      // `muster keys recover` may have put another key there since the start.
+      const admin = await readAdmin().catch(() => ({ key_id, secret }));
+      const saved: Profile = { urls, ca: authority.certificate, key_id: admin.key_id, secret: admin.secret };
+      await save(adminPath, asJson(saved));
+    },
   };
 }

@@ -11,6 +11,7 @@ import type { HostActor } from "./hosts/actor.ts";
 import type { ConnectedHosts } from "./hosts/connected-hosts.ts";
 import type { HttpCaller } from "./http/app.ts";
 import type { Explain } from "./requests/failures.ts";
+import type { Gate } from "./requests/gate.ts";
 import { Mailbox } from "./requests/mailbox.ts";
 import type { Routes } from "./requests/routes.ts";
 
@@ -24,15 +25,18 @@ export interface Entrances {
   hostRoutes: Routes<HostActor>;
   controllerRoutes: Routes<Operator>;
   explain: Explain;
+  gate: Gate;
 }
 
 /** The way in over MQTT. */
 export function mqttGateway(entrances: Entrances): Gateway {
-  const { keys, connectedHosts, fleet, openJoin, explain } = entrances;
-  const hostMailbox = { routes: entrances.hostRoutes, explain, maxBytes: limits.mailboxBytes };
+  const { keys, connectedHosts, fleet, openJoin, explain, gate } = entrances;
+  const hostMailbox = { routes: entrances.hostRoutes, explain, gate, maxBytes: limits.mailboxBytes };
   const controllerMailbox = { ...hostMailbox, routes: entrances.controllerRoutes };
 
   async function open(principal: Principal, peer: Peer): Promise<Session> {
+    if (!gate.open) await gate.letIn();
+    if (gate.draining) throw new ConnectionRefused("unavailable");
     if (principal.kind === "join") return openJoin(peer);
     if (principal.kind === "host") return connectedHosts.open(principal.hostId, principal.secret, peer, hostMailbox);
     const cut = (): void => peer.close("its credential has ended");
@@ -40,6 +44,7 @@ export function mqttGateway(entrances: Entrances): Gateway {
     const mailbox = new Mailbox(controllerMailbox, peer, operator);
     return {
       receive: (operation, payload) => mailbox.receive(operation, payload),
+      finish: () => mailbox.finish(),
       subscribed: (filters) => fleet.subscribe(peer, operator, filters),
       close() {
         fleet.leave(peer);

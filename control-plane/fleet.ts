@@ -3,6 +3,7 @@ import type { Page } from "../schemas/operations/paging.ts";
 import { FLEET_ROOT, FLEET_SYNCED, type FleetKind, fleetCoverage, fleetTopic } from "../schemas/topics.ts";
 import { inView, type Operator, sees } from "./access/operator.ts";
 import type { Explain } from "./requests/failures.ts";
+import type { Gate } from "./requests/gate.ts";
 import type { Entity, EntityStore } from "./storage/entity-store.ts";
 
 const SNAPSHOT_PAGE = 500;
@@ -30,8 +31,12 @@ export class Fleet {
   readonly #sources: Source[] = [];
   readonly #followers = new Map<Peer, Follower>();
   readonly #explain: Explain;
+  readonly #gate: Gate;
+  /** The latest change of each entity that came while the gate was shut. A follower's key may be revoked by now. */
+  readonly #withheld = new Map<string, () => void>();
 
-  constructor(explain: Explain) {
+  constructor(gate: Gate, explain: Explain) {
+    this.#gate = gate;
     this.#explain = explain;
   }
 
@@ -50,7 +55,7 @@ export class Fleet {
         return store.page([wanted, ...(inView(operator) as object[])], { limit: SNAPSHOT_PAGE, cursor });
       },
     });
-    store.onChange((doc) => {
+    const announce = (doc: Doc): void => {
       let payload: string | undefined;
       const serialise = (): string => {
         payload ??= JSON.stringify(view(doc));
@@ -60,6 +65,10 @@ export class Fleet {
         this.#send(follower, kind, doc, serialise);
         if (finished?.is(doc) && !follower.sending) follower.revisions.delete(doc._id);
       }
+    };
+    store.onChange((doc) => {
+      if (this.#gate.open && this.#withheld.size === 0) announce(doc);
+      else this.#withhold(doc._id, () => announce(doc));
     });
   }
 
@@ -78,8 +87,23 @@ export class Fleet {
     if (!follower.sending) void this.#catchUp(follower);
   }
 
+  /** Sends every subscriber its snapshots again, after a gap in what this server has heard. */
+  resend(): void {
+    for (const { peer, operator } of this.#followers.values()) this.subscribe(peer, operator, [...peer.filters]);
+  }
+
   leave(peer: Peer): void {
     this.#followers.delete(peer);
+  }
+
+  #withhold(id: string, announce: () => void): void {
+    if (this.#withheld.size === 0) {
+      this.#gate.whenOpen(() => {
+        for (const withheld of this.#withheld.values()) withheld();
+        this.#withheld.clear();
+      });
+    }
+    this.#withheld.set(id, announce);
   }
 
   #send({ peer, operator, revisions }: Follower, kind: FleetKind, doc: Published, serialise: () => string): void {
@@ -112,6 +136,7 @@ export class Fleet {
     let cursor: string | null = null;
     do {
       const page: Page<Published> = await source.page(ids, cursor, follower.operator);
+      if (!this.#gate.open) await new Promise<void>((resolve) => this.#gate.whenOpen(resolve));
       for (const doc of page.items) {
         this.#send(follower, source.kind, doc, () => JSON.stringify(source.view(doc)));
         await follower.peer.drained();

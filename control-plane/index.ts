@@ -35,6 +35,7 @@ import { insightOperations } from "./insight/operations.ts";
 import { metricsRoutes } from "./monitoring/metrics.ts";
 import { Traffic } from "./monitoring/traffic.ts";
 import { explainFailures } from "./requests/failures.ts";
+import { Gate, stopping } from "./requests/gate.ts";
 import { routesFor } from "./requests/routes.ts";
 import { startReservations } from "./reservations/index.ts";
 import type { Database } from "./storage/database.ts";
@@ -44,6 +45,8 @@ import { leaseOperations } from "./tasks/lease-operations.ts";
 import { operatorTaskOperations } from "./tasks/operations.ts";
 import { taskView, UNFINISHED } from "./tasks/record.ts";
 import type { Retention } from "./tasks/retention.ts";
+
+const DRAIN_SPREAD_MS = 5000;
 
 export interface ControlPlaneOptions {
   database: Database;
@@ -63,6 +66,11 @@ export interface ControlPlane {
   streams: Upgrade;
   /** Stores the tokens of the server's own token file. Those already known are left as they are. */
   acceptTokens(configured: ConfiguredTokens, ttlSeconds: number): Promise<unknown>;
+  /** The addresses of all the servers, this one's first. The listener hears whenever they change. */
+  urls(): string[];
+  onServers(listener: () => void): void;
+  /** Turns `/readyz`, and has `letGo` send the connections elsewhere. Requests that only wait for news end with it. */
+  drain(letGo: (spreadMs: number) => Promise<void>): Promise<void>;
   /** `closeConnections` runs after the last background write has been stopped, and before all is marked offline. */
   stop(closeConnections: () => Promise<void>): Promise<void>;
 }
@@ -88,6 +96,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const roll = database.shared
     ? await Roll.open(database, { fingerprint: authority.fingerprint, address, bury })
     : undefined;
+  const gate = new Gate(roll && (() => roll.current));
   const servers = (): ServerAddress[] => [address(), ...(roll?.addresses.slice(1) ?? [])];
   const urls = (): string[] => [...new Set(servers().flatMap((server) => server.urls))];
   const connectedHosts = new ConnectedHosts({ hosts, devices, serverId, roll, heartbeatMs, explain, log });
@@ -105,10 +114,18 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     connectedHosts.actorOf(lease.host_id)?.send({ type: "cancel", task_id, lease_id: lease.lease_id });
   });
 
-  const httpPort = (): number => whereabouts().httpPort;
-  const reservations = startReservations({ work, keys, connectedHosts, explain, httpPort });
+  const reservations = startReservations({
+    work,
+    keys,
+    connectedHosts,
+    gate,
+    explain,
+    ca: authority.certificate,
+    serverOf: (host) => roll?.live(host.server_id),
+    httpPort: () => whereabouts().httpPort,
+  });
 
-  const fleet = new Fleet(explain);
+  const fleet = new Fleet(gate, explain);
   fleet.publish("hosts", hosts, hostView);
   fleet.publish("devices", devices, deviceView);
   fleet.publish("tasks", work.tasks.store, taskView, { is: ({ state }) => isFinal(state), unless: UNFINISHED });
@@ -121,8 +138,8 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     connections,
     fleet,
     explain,
-    isCurrent: () => roll?.current ?? true,
-    openJoin: joinSessions(new Enrollment(hosts, tokens, inheritance, registration), explain, log),
+    gate,
+    openJoin: joinSessions(new Enrollment(hosts, tokens, inheritance, registration), gate, explain, log),
     hostRoutes: routesFor<"host", HostActor>(
       "host",
       {
@@ -162,11 +179,12 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
 
   const http = httpApp({
     authenticate: (...request) => admitOverHttp(entrances, ...request),
-    databaseReachable: async () => entrances.isCurrent() && database.reachable(),
+    databaseReachable: () => database.reachable(),
+    gate,
     explain,
   })
     .route("/", metricsRoutes({ database, work, keys, traffic }))
-    .route("/", operationRoutes(entrances.controllerRoutes, keys))
+    .route("/", operationRoutes(entrances.controllerRoutes, keys, gate))
     .route("/", dashboardRoutes())
     .route("/", fileRoutes(work.tasks, work.files));
 
@@ -181,6 +199,18 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     http,
     streams: reservations.upgrade,
     acceptTokens: (configured, ttlSeconds) => tokens.addAll(configured, ttlSeconds, "server"),
+    urls,
+    onServers: (listener) => roll?.onAddresses(listener),
+    async drain(letGo) {
+      gate.draining = true;
+      roll?.retire();
+      work.stopDeadlines();
+      // Other servers must see each host go, or they would take it for a twin. With none, one write covers them all.
+      const alone = servers().length === 1;
+      if (alone) connectedHosts.stop();
+      await letGo(alone ? 0 : DRAIN_SPREAD_MS);
+      gate.interruptAll(stopping());
+    },
     async stop(closeConnections) {
       connectedHosts.stop();
       reservations.stop();

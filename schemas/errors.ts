@@ -37,6 +37,13 @@ export class MusterError extends Problem {
   }
 }
 
+/** A server that is stopping, or out of touch, turned the request away. It had no effect, so another may be asked. */
+export class NotServing extends MusterError {
+  constructor(message: string, retryAfterMs?: number) {
+    super("unavailable", message, retryAfterMs);
+  }
+}
+
 /** The CONNACK return code of each reason to refuse a connection. */
 export const connackCodes = { twin: 2, unavailable: 3, bad_credential: 4, revoked: 5 } as const;
 
@@ -44,7 +51,7 @@ export type RefusalReason = keyof typeof connackCodes;
 
 const refusalMessages: Record<RefusalReason, string> = {
   twin: "Another agent with this host's identity is connected.",
-  unavailable: "The server cannot reach its database. Try again shortly.",
+  unavailable: "The server cannot reach its database, or is stopping. Try again shortly.",
   bad_credential: "The server does not know this credential.",
   revoked: "This credential has been revoked.",
 };

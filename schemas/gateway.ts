@@ -12,6 +12,7 @@ export interface Peer {
   /** The prefix of this connection's request, reply and event topics. */
   readonly scope: string;
   readonly closed: boolean;
+  readonly filters: readonly string[];
   wants(topic: string): boolean;
   /** Delivers to this connection alone, if it has subscribed. A peer that falls too far behind is closed. */
   send(topic: string, payload: string): void;
@@ -26,5 +27,7 @@ export interface Session {
   receive(operation: string, payload: Buffer): void;
   /** The filters granted by one SUBSCRIBE packet. */
   subscribed?(filters: string[]): void;
+  /** Starts no more requests, and settles once each has been answered and the peer has been told to go elsewhere. */
+  finish(): Promise<void>;
   close(reason: string): void;
 }

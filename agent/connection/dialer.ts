@@ -1,13 +1,20 @@
 import { EventEmitter } from "node:events";
+import type { TLSSocket } from "node:tls";
 import { Connection } from "../../client/connection.ts";
-import { fetchPinnedCa, WrongServer } from "../../client/pinning.ts";
+import { firstAnswer } from "../../client/first-answer.ts";
+import { Lookout } from "../../client/lookout.ts";
+import { fetchPinnedCa, firstHandshake, WrongServer } from "../../client/pinning.ts";
+import { ServerList } from "../../client/server-list.ts";
+import type { ServerAddress } from "../../schemas/entities.ts";
 import { ConnectionRefused, MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
 import { withSecret } from "../identity/secrets.ts";
 import type { IdentityStore } from "../identity/store.ts";
 
-/** Short enough that a silent address does not hold up the next, and well above the server's probe for a twin. */
+/** Well above the server's probe for a twin. */
 const ADDRESS_TIMEOUT_MS = 15_000;
+/** The head start is long enough that a crowd of hosts does not double a busy server's handshakes. */
+const PACE = { headStartMs: 2000, timeoutMs: ADDRESS_TIMEOUT_MS };
 
 /** One connection as this host. It is never reopened: whatever works over it is started anew with the next. */
 export interface Link {
@@ -23,20 +30,35 @@ function isLocalToAddress(error: unknown): boolean {
   return error instanceof WrongServer || (error instanceof MusterError && error.code === "unavailable");
 }
 
-/** Reaches the server through any of its addresses, starting with the one that last worked. */
+function noneReached(urls: string[], failures: Map<string, unknown>): Error {
+  const errors = urls.toSorted().flatMap((url) => failures.get(url) ?? []);
+  const message = [...new Set(errors.map(messageOf))].join(" ");
+  return errors.every((error) => error instanceof WrongServer)
+    ? new WrongServer(message)
+    : new MusterError("unavailable", message);
+}
+
+/** Reaches a server: the one that last worked, or else any, at random, so that hosts spread over them. */
 export class Dialer {
   readonly #store: IdentityStore;
-  #lastGoodUrl: string | undefined;
+  readonly #servers: ServerList;
 
   constructor(store: IdentityStore) {
+    const { urls, learnt_urls: learnt } = store.current.server;
     this.#store = store;
+    this.#servers = new ServerList(urls, { learnt, spread: true });
+  }
+
+  learn(servers: ServerAddress[]): void {
+    if (!this.#servers.learn(servers)) return;
+    void this.#store.remember({ server: { ...this.#store.current.server, learnt_urls: this.#servers.learnt } });
   }
 
   /** Pins the server first, if that is still to do. */
   async asJoiner(signal: AbortSignal): Promise<Connection<"join">> {
     const ca = await this.#ca(signal);
-    return this.#anyAddress(signal, (url) =>
-      Connection.open({ url, ca, scope: "join", connectTimeoutMs: ADDRESS_TIMEOUT_MS, signal }),
+    return this.#anyAddress(ca, signal, (url, socket) =>
+      Connection.open({ url, socket, ca, scope: "join", connectTimeoutMs: ADDRESS_TIMEOUT_MS, signal }),
     );
   }
 
@@ -45,10 +67,11 @@ export class Dialer {
     const id = this.#store.current.host_id;
     if (!id) throw new Error("A host connects only after it has joined.");
     const events: Link["events"] = new EventEmitter();
-    return this.#anyAddress(signal, async (url) => {
+    return this.#anyAddress(ca, signal, async (url, socket) => {
       const connection = await withSecret(this.#store, (secret) =>
         Connection.open({
           url,
+          socket,
           ca,
           scope: "host",
           credential: { id, secret },
@@ -60,6 +83,7 @@ export class Dialer {
       );
       // The agent may have been stopped while a rotated secret was being saved.
       if (signal.aborted) await connection.close();
+      new Lookout(connection, this.#servers, ca);
       return { url, connection, events };
     });
   }
@@ -67,47 +91,47 @@ export class Dialer {
   async #ca(signal: AbortSignal): Promise<string> {
     const { server } = this.#store.current;
     if (server.ca) return server.ca;
-    const ca = await this.#anyAddress(signal, (url) => findCa(url, server.fingerprint, signal)).catch(
-      (error: unknown) => {
-        // A join string that fits none of its own addresses will not improve with time.
-        throw error instanceof WrongServer ? new Problem(error.message) : error;
-      },
-    );
-    await this.#store.save({ server: { ...server, ca } });
-    return ca;
+    const urls = this.#servers.inOrder();
+    const failures = new Map<string, unknown>();
+    const reach = (url: string, abandon: AbortSignal): Promise<string> =>
+      fetchPinnedCa(url, server.fingerprint, abandon);
+    const found = await firstAnswer(urls, failures, { ...PACE, reach, signal });
+    if (!found) {
+      signal.throwIfAborted();
+      const error = noneReached(urls, failures);
+      // A join string that fits none of its own addresses will not improve with time.
+      throw error instanceof WrongServer ? new Problem(error.message) : error;
+    }
+    this.#servers.prefer(found.url);
+    await this.#store.save({ server: { ...server, ca: found.answer } });
+    return found.answer;
   }
 
-  async #anyAddress<T>(signal: AbortSignal, attempt: (url: string) => Promise<T>): Promise<T> {
-    const { urls } = this.#store.current.server;
-    const failures: unknown[] = [];
-    for (const url of new Set([this.#lastGoodUrl ?? [], urls].flat())) {
-      signal.throwIfAborted();
+  async #anyAddress<T>(
+    ca: string,
+    signal: AbortSignal,
+    attempt: (url: string, socket: TLSSocket) => Promise<T>,
+  ): Promise<T> {
+    const urls = this.#servers.inOrder();
+    const failures = new Map<string, unknown>();
+    for (;;) {
+      const found = await firstHandshake(urls, failures, ca, { ...PACE, signal });
+      if (!found) break;
       try {
-        const result = await attempt(url);
-        this.#lastGoodUrl = url;
+        const result = await attempt(found.url, found.socket);
+        this.#servers.prefer(found.url);
         return result;
       } catch (error) {
         if (!isLocalToAddress(error)) throw error;
-        failures.push(error);
+        failures.set(found.url, error);
       }
     }
-    const message = [...new Set(failures.map(messageOf))].join(" ");
-    throw failures.every((error) => error instanceof WrongServer)
-      ? new WrongServer(message)
-      : new MusterError("unavailable", message);
+    signal.throwIfAborted();
+    throw noneReached(urls, failures);
   }
 }
 
 /** `fetchPinnedCa` with a deadline. */
-export async function findCa(url: string, fingerprint: string, signal?: AbortSignal): Promise<string> {
-  const abandon = new AbortController();
-  const abort = (): void => abandon.abort();
-  const deadline = setTimeout(abort, ADDRESS_TIMEOUT_MS);
-  signal?.addEventListener("abort", abort);
-  try {
-    return await fetchPinnedCa(url, fingerprint, abandon.signal);
-  } finally {
-    clearTimeout(deadline);
-    signal?.removeEventListener("abort", abort);
-  }
+export function findCa(url: string, fingerprint: string): Promise<string> {
+  return fetchPinnedCa(url, fingerprint, AbortSignal.timeout(ADDRESS_TIMEOUT_MS));
 }

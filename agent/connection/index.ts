@@ -43,6 +43,7 @@ function effectsOf({ store, roster, log, onOnline, onSynced }: ConnectionParts):
         roster,
         store,
         log,
+        onServers: (servers) => dialer.learn(servers),
         onLost: (error) => report({ type: "lost", error }),
         onSynced(state) {
           report({ type: "synced" });

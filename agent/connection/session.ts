@@ -1,5 +1,5 @@
 import type { Logger } from "pino";
-import type { HostState } from "../../schemas/entities.ts";
+import type { HostState, ServerAddress } from "../../schemas/entities.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import { version } from "../../system/version.ts";
 import type { ConfigStatus, Roster } from "../devices/roster.ts";
@@ -20,6 +20,7 @@ export interface SessionOptions {
   log: Logger;
   /** Called for each heartbeat that is accepted once the devices are enrolled. */
   onSynced(state: HostState): void;
+  onServers(servers: ServerAddress[]): void;
   /** The link is of no more use. The owner stops the session. */
   onLost(error: unknown): void;
 }
@@ -116,6 +117,7 @@ export class Session {
         this.#intervalMs = reply.heartbeat_ms;
         this.#scheduleBeat();
       }
+      if (reply.servers) this.#options.onServers(reply.servers);
       if (reply.rotate || store.current.next_secret) void this.#rotate();
       if (complete) onSynced(reply.state);
     } catch (error) {

@@ -21,12 +21,16 @@ function fingerprintOf(pem: string): string | undefined {
   }
 }
 
+const url = z.url({ protocol: /^(mqtts|wss)$/ });
+
 const server = z
   .object({
-    urls: z.array(z.url({ protocol: /^(mqtts|wss)$/ })).min(1),
+    urls: z.array(url).min(1),
     fingerprint: digest,
     /** Saved once the server is pinned. Until then, nothing has been sent to it. */
     ca: z.string().optional(),
+    /** The addresses that the servers have named since. */
+    learnt_urls: z.array(url).optional(),
   })
   .refine(({ ca, fingerprint }) => !ca || fingerprintOf(ca) === fingerprint, "the CA does not fit its fingerprint");
 

@@ -38,9 +38,9 @@ export function describedBy({ name, labels }: Description): Description {
   return { ...(name && { name }), ...(labels && Object.keys(labels).length > 0 && { labels }) };
 }
 
-/** The server that a join string names, keeping the CA if it is the one already pinned. */
+/** The server that a join string names, keeping the CA and the learnt addresses if it is the one already pinned. */
 export function serverFrom({ urls, fingerprint }: JoinDetails, known?: KnownServer): KnownServer {
-  return { urls, fingerprint, ca: known?.fingerprint === fingerprint ? known.ca : undefined };
+  return { ...(known?.fingerprint === fingerprint && known), urls, fingerprint };
 }
 
 export function requireSameHardware(stateDir: string, saved: Identity, hardware: HardwareMarks): void {

@@ -103,7 +103,8 @@ export class Transfers {
         const { http_port: httpPort } = await connection.request("server/info", {});
         const as = (secret: string): Promise<void> => {
           const { host_id, server } = store.current;
-          return transfer({ url, httpPort, ca: server.ca as string, credential: { id: host_id as string, secret } });
+          const credential = { id: host_id as string, secret };
+          return transfer({ url, httpPort, ca: server.ca as string, credential, abandoned: connection.abandoned });
         };
         const { secret } = store.current;
         await as(secret).catch((error: unknown) => {

@@ -1,6 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { hostname } from "node:os";
 import { resolve } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { createSecureContext, type SecureContextOptions } from "node:tls";
 import type { Logger } from "pino";
 import { type Broker, startBroker } from "../../broker/index.ts";
@@ -22,6 +23,8 @@ import { type Addresses, workOutAddresses } from "./addresses.ts";
 import type { ServerFlags } from "./command.ts";
 
 const DAY_MS = 86_400_000;
+/** The longest that a stopping server waits for its clients. */
+const DRAIN_MS = 15_000;
 
 export interface RunningServer {
   addresses: Addresses;
@@ -97,7 +100,9 @@ export async function withServer(
     stops.push(http.close);
     const onError = (error: Error): void => log.error({ err: error }, "Cannot accept a connection");
     broker = await startBroker({ host, port: flags.port, tls, gateway: controlPlane.gateway, onError });
-    const { port, useCertificate } = broker;
+    const { port, useCertificate, drain } = broker;
+    const drained = (): Promise<void> => controlPlane.drain(drain).then(http?.idle);
+    stops.push(() => Promise.race([drained(), sleep(DRAIN_MS, undefined, { ref: false })]));
     stops.push(
       keepRenewing(certificate, issue, (renewed) => {
         useCertificate(renewed);
@@ -107,7 +112,12 @@ export async function withServer(
     );
 
     const mqttUrl = addresses.localUrl("mqtts", port);
-    await folder.saveAdminProfile([...new Set([mqttUrl, ...addresses.advertisedUrls(port)])]);
+    const listServers = (): Promise<void> => folder.saveAdminProfile([...new Set([mqttUrl, ...controlPlane.urls()])]);
+    let listed = listServers();
+    controlPlane.onServers(() => {
+      listed = listed.then(listServers).catch((error: unknown) => log.warn(messageOf(error)));
+    });
+    await listed;
     print(
       `Muster is ready on ${mqttUrl} and ${addresses.localUrl(plain && !browserTls ? "http" : "https", http.port)}`,
     );

@@ -69,8 +69,15 @@ export class HostActor implements Session {
   receive(operation: string, payload: Buffer): void {
     this.#onProbeAnswer?.(true);
     // A heartbeat that has to be turned away is still a sign of life.
-    if (operation === "heartbeat" && this.#context.roll?.current === false) this.#silentTicks = 0;
+    if (operation === "heartbeat" && this.#context.roll?.current === false) {
+      if (!this.#silent) this.#silentTicks = 0;
+      this.#serversTold = undefined;
+    }
     this.#mailbox.receive(operation, payload);
+  }
+
+  finish(): Promise<void> {
+    return this.#mailbox.finish();
   }
 
   /** Answers without a promise or a write when nothing has changed. */
@@ -131,6 +138,11 @@ export class HostActor implements Session {
       persist(async () => (await this.answersProbe()) && this.recordTwin(challenger.address));
     }
     if (roll && !sameLayers(host, before)) persist(() => this.devices.inheritAgain());
+  }
+
+  /** The next heartbeat brings the list of servers anyway, but that may be long after the only known one has gone. */
+  tellOfServers(): void {
+    if (this.#serversTold && this.#serversTold !== this.#context.roll?.addresses) this.send({ type: "probe" });
   }
 
   tick(): void {

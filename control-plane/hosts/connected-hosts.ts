@@ -1,26 +1,26 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Document } from "mongodb";
 import type { Logger } from "pino";
 import { ConnectionRefused } from "../../schemas/errors.ts";
 import type { Peer } from "../../schemas/gateway.ts";
-import { deviceLifecycle } from "../devices/machine.ts";
+import type { Roll } from "../cluster/roll.ts";
 import type { DeviceStore } from "../devices/record.ts";
-import type { Step } from "../lifecycle.ts";
 import type { Explain } from "../requests/failures.ts";
 import type { MailboxKind } from "../requests/mailbox.ts";
-import { digestOf, sameDigest } from "../storage/ids.ts";
+import { digestOf, newId, sameDigest } from "../storage/ids.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
 import { lookupAll } from "../storage/queries.ts";
-import { HostActor, type HostActorContext, TICKS_PER_HEARTBEAT } from "./actor.ts";
-import { hostLifecycle } from "./machine.ts";
+import { HostActor, type HostActorContext, TICKS_PER_HEARTBEAT, TWIN_PROBE_MS } from "./actor.ts";
 import { type HostRecord, type HostStore, moveHost } from "./record.ts";
 
 const RETRY_WRITE_MS = 1000;
+const CHALLENGE_POLL_MS = 100;
+const TOLD_AT_ONCE = 200;
 
 export interface ConnectedHostsOptions {
   hosts: HostStore;
   devices: DeviceStore;
   serverId: string;
+  roll: Roll | undefined;
   heartbeatMs: number;
   explain: Explain;
   log: Logger;
@@ -41,13 +41,14 @@ export class ConnectedHosts {
   #stopped = false;
 
   constructor(options: ConnectedHostsOptions) {
-    const { hosts, devices, serverId, heartbeatMs } = options;
+    const { hosts, devices, serverId, roll, heartbeatMs } = options;
     this.#options = options;
     this.#context = {
       hosts,
       devices,
       findDevices: lookupAll(devices.collection, "host_id"),
       serverId,
+      roll,
       heartbeatMs,
       persist: (write) => void this.#persist(write),
       onClose: (actor) => {
@@ -56,6 +57,7 @@ export class ConnectedHosts {
     };
     hosts.onChange((host) => this.#actors.get(host._id)?.follow(host));
     devices.onChange((device) => this.#actors.get(device.host_id)?.devices.follow(device));
+    roll?.onAddresses(() => void this.#tellOfServers());
     this.#ticker = setInterval(() => {
       for (const actor of this.#actors.values()) actor.tick();
     }, heartbeatMs / TICKS_PER_HEARTBEAT).unref();
@@ -86,28 +88,27 @@ export class ConnectedHosts {
     }
   }
 
-  /** Marks as offline whatever was last online through this server: at its start, in case it crashed, and at its end. */
-  async markAllOffline(cause: string): Promise<void> {
-    const { hosts, devices, serverId } = this.#options;
-    const why = { cause, by: "server" };
-    const filter = { server_id: serverId, "state.presence": "online" };
-    // Presence does not depend on admission, so one step of each machine holds for all.
-    const fieldsOf = (step: Step<{ presence: string }> | undefined): Document => ({
-      "state.presence": step?.state.presence,
-      history: step?.history,
-    });
-    const hostStep = hostLifecycle.step({ admission: "active", presence: "online" }, { type: "disconnect" }, why);
-    const deviceStep = deviceLifecycle.step({ admission: "enrolled", presence: "online" }, { type: "lose_host" }, why);
-    await Promise.all([
-      hosts.updateAll(filter, { ...fieldsOf(hostStep), last_seen_at: new Date() }),
-      devices.updateAll(filter, { ...fieldsOf(deviceStep), fault: undefined }),
-    ]);
+  /** Reads every connected host and its devices again, after changes may have been missed. */
+  async reload(): Promise<void> {
+    const actors = [...this.#actors.values()];
+    // The host goes last, since its announcement is what makes its waiting claims look again.
+    await Promise.all(
+      actors.map((actor) => actor.loadDevices().then(() => this.#options.hosts.refresh(actor.host._id))),
+    );
   }
 
-  /** From here on a closing connection writes nothing; `markAllOffline` covers them all in one go. */
+  /** From here on a closing connection writes nothing; `markOffline` covers them all in one go. */
   stop(): void {
     this.#stopped = true;
     clearInterval(this.#ticker);
+  }
+
+  /** At a pace that a large fleet's answers cannot swamp. Whoever has heard by its turn is left out. */
+  async #tellOfServers(): Promise<void> {
+    for (const [index, actor] of [...this.#actors.values()].entries()) {
+      actor.tellOfServers();
+      if (index % TOLD_AT_ONCE === TOLD_AT_ONCE - 1) await sleep(100, undefined, { ref: false });
+    }
   }
 
   async #takeOver(known: HostRecord, peer: Peer, mailbox: MailboxKind<HostActor>): Promise<HostActor> {
@@ -118,6 +119,7 @@ export class ConnectedHosts {
       await current.recordTwin(peer.address);
       throw new ConnectionRefused("twin");
     }
+    if (!current && (await this.#answersElsewhere(known, peer))) throw new ConnectionRefused("twin");
     if (peer.closed) throw new ConnectionRefused("unavailable");
     // This always writes, so if what was read is stale by now, the revision says so and the checks run again.
     const connected = await hosts.update(
@@ -125,13 +127,38 @@ export class ConnectedHosts {
       (host) => {
         admit(host, known.secret_digest);
         const arrival = moveHost(host, "connect", { cause: `connected from ${peer.address}`, by: host._id });
-        return { ...arrival, connection: host.connection + 1, server_id: serverId, address: peer.address };
+        return {
+          ...arrival,
+          connection: host.connection + 1,
+          server_id: serverId,
+          address: peer.address,
+          challenger: undefined,
+        };
       },
       known,
     );
     const actor = new HostActor(this.#context, connected, peer, mailbox);
     this.#actors.set(known._id, actor);
     return actor;
+  }
+
+  /** Asks the server that has the host's connection, by way of the host's record, whether anyone is still behind it. */
+  async #answersElsewhere(known: HostRecord, peer: Peer): Promise<boolean> {
+    const { hosts, roll } = this.#options;
+    const stillThere = (host: HostRecord): boolean =>
+      host.state.presence === "online" &&
+      host.connection === known.connection &&
+      roll?.live(host.server_id) !== undefined;
+    if (!stillThere(known)) return false;
+    const challenger = { id: newId("c"), address: peer.address };
+    await hosts.update(known._id, (host) => (stillThere(host) ? { challenger } : undefined));
+    for (let waited = 0; waited < TWIN_PROBE_MS + 1000 && !peer.closed; waited += CHALLENGE_POLL_MS) {
+      await sleep(CHALLENGE_POLL_MS);
+      const host = await hosts.get(known._id);
+      if (!stillThere(host)) return false;
+      if (!host.challenger) return true;
+    }
+    return false;
   }
 
   async #persist(write: () => Promise<unknown>): Promise<void> {

@@ -5,6 +5,7 @@ import type { Peer, Session } from "../../schemas/gateway.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { ResultOf } from "../../schemas/operations/index.ts";
 import type { Explain } from "../requests/failures.ts";
+import type { Gate } from "../requests/gate.ts";
 import { Mailbox, type MailboxKind } from "../requests/mailbox.ts";
 import { routesFor } from "../requests/routes.ts";
 import type { Enrollment } from "./enrollment.ts";
@@ -31,7 +32,12 @@ function tooManyFailures(): MusterError {
  * Serves connections that have no credential yet. An address that keeps failing gets one try a second on each
  * connection. Only failures count, and a new connection always gets its try, so neighbours of a noisy machine can join.
  */
-export function joinSessions(enrollment: Enrollment, explain: Explain, log: Logger): (peer: Peer) => Session {
+export function joinSessions(
+  enrollment: Enrollment,
+  gate: Gate,
+  explain: Explain,
+  log: Logger,
+): (peer: Peer) => Session {
   /** For each address, when its allowance of failures will be whole again. */
   const restoredAt = new LRUCache<string, number>({ max: ADDRESSES_REMEMBERED });
 
@@ -64,6 +70,7 @@ export function joinSessions(enrollment: Enrollment, explain: Explain, log: Logg
 
   const kind: MailboxKind<Applicant> = {
     explain,
+    gate,
     maxBytes: limits.joinMailboxBytes,
     routes: routesFor<"join", Applicant>(
       "join",
@@ -78,6 +85,10 @@ export function joinSessions(enrollment: Enrollment, explain: Explain, log: Logg
 
   return (peer) => {
     const mailbox = new Mailbox(kind, peer, { address: peer.address, penalisedUntil: 0 });
-    return { receive: (operation, payload) => mailbox.receive(operation, payload), close: () => {} };
+    return {
+      receive: (operation, payload) => mailbox.receive(operation, payload),
+      finish: () => mailbox.finish(),
+      close: () => {},
+    };
   };
 }

@@ -5,8 +5,9 @@ import { LOGIN_PATH, operationPath } from "../../schemas/http.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { Keys } from "../access/keys.ts";
 import type { Operator } from "../access/operator.ts";
+import type { Gate } from "../requests/gate.ts";
 import { parseBody, validate } from "../requests/parsing.ts";
-import type { Routes } from "../requests/routes.ts";
+import { onlyWaits, type Routes } from "../requests/routes.ts";
 import type { HttpEnvironment } from "./app.ts";
 
 async function readUpTo(incoming: IncomingMessage, maxBytes: number): Promise<Buffer> {
@@ -34,14 +35,17 @@ async function fieldsOf({ env }: Context<HttpEnvironment>, maxBytes: number): Pr
 }
 
 /** The controllers' operations over HTTP, through the same routes as over MQTT, and the dashboard's login. */
-export function operationRoutes(routes: Routes<Operator>, keys: Keys): Hono<HttpEnvironment> {
+export function operationRoutes(routes: Routes<Operator>, keys: Keys, gate: Gate): Hono<HttpEnvironment> {
   const app = new Hono<HttpEnvironment>();
   for (const [name, route] of routes) {
     app.post(operationPath(name), async (context) => {
       const caller = context.get("caller");
       if (caller.kind === "host") throw new MusterError("forbidden", `${name} needs a key. A host cannot call it.`);
       const request = validate(route, await fieldsOf(context, limits.packetBytes));
-      return context.json((await route.handle(request, caller.operator)) as object);
+      const outcome = Promise.resolve(route.handle(request, caller.operator));
+      const result = await (onlyWaits(request) ? gate.interruptible(outcome) : outcome);
+      await gate.letOut();
+      return context.json(result as object);
     });
   }
   return app.post(LOGIN_PATH, async (context) => {

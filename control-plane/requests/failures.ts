@@ -1,11 +1,17 @@
 import { MongoError } from "mongodb";
 import type { Logger } from "pino";
-import { MusterError } from "../../schemas/errors.ts";
+import type { WireError } from "../../schemas/envelope.ts";
+import { MusterError, NotServing } from "../../schemas/errors.ts";
 
 const OUTAGE_LOG_INTERVAL_MS = 10_000;
 
 /** Turns whatever a handler threw into what the caller is told, and logs the failures that are the server's own. */
 export type Explain = (error: unknown) => MusterError;
+
+export function toWire(error: MusterError): WireError {
+  const { code, message, retryAfterMs } = error;
+  return { code, message, retry_after_ms: retryAfterMs, try_elsewhere: error instanceof NotServing || undefined };
+}
 
 export function explainFailures(log: Logger): Explain {
   let outageLoggedAt = -Infinity;

@@ -2,9 +2,10 @@ import type { Reply, RequestId } from "../../schemas/envelope.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { Peer } from "../../schemas/gateway.ts";
 import { limits } from "../../schemas/limits.ts";
-import type { Explain } from "./failures.ts";
+import { type Explain, toWire } from "./failures.ts";
+import { type Gate, outOfTouch, stopping } from "./gate.ts";
 import { parseBody, validate } from "./parsing.ts";
-import type { Route, Routes } from "./routes.ts";
+import { onlyWaits, type Route, type Routes } from "./routes.ts";
 
 const LONGEST_REQUEST_ID = 128;
 
@@ -13,6 +14,7 @@ export interface MailboxKind<Caller> {
   routes: Routes<Caller>;
   explain: Explain;
   maxBytes: number;
+  gate: Gate;
 }
 
 interface Letter<Caller> {
@@ -35,6 +37,13 @@ export class Mailbox<Caller> {
   readonly #caller: Caller;
   readonly #waiting: Letter<Caller>[] = [];
   #blocked = false;
+  #atGate = false;
+  /** Requests that have started and have an effect to see through, unlike those that only wait for news. */
+  #working = 0;
+  #parked: Set<Letter<Caller>> | undefined;
+  /** Set once the server has begun to let this connection go. */
+  #onIdle: (() => void) | undefined;
+  #dismissed = false;
   #requests = 0;
   #bytes = 0;
 
@@ -57,10 +66,43 @@ export class Mailbox<Caller> {
       const letter = { requestId, route, request: validate(route, body), bytes: payload.length };
       this.#requests++;
       this.#bytes += letter.bytes;
-      if (this.#blocked) this.#waiting.push(letter);
-      else this.#start(letter);
+      this.#waiting.push(letter);
+      this.#advance();
     } catch (error) {
       this.#refuse(requestId, error);
+    }
+  }
+
+  /** The refusals wait for the last result, since a client that hears one may hang up. */
+  async finish(): Promise<void> {
+    await new Promise<void>((resolve) => {
+      this.#onIdle = resolve;
+      if (this.#working === 0) resolve();
+    });
+    for (const { requestId } of [...(this.#parked ?? []), ...this.#waiting.splice(0)]) {
+      if (requestId !== undefined) this.#refuse(requestId, stopping());
+    }
+    this.#refuse(undefined, stopping());
+    this.#dismissed = true;
+  }
+
+  #advance(): void {
+    while (this.#waiting.length > 0 && !this.#peer.closed && !this.#onIdle) {
+      if (!this.#kind.gate.open) return void this.#waitAtGate();
+      if (this.#blocked) return;
+      this.#start(this.#waiting.shift() as Letter<Caller>);
+    }
+  }
+
+  async #waitAtGate(): Promise<void> {
+    if (this.#atGate) return;
+    this.#atGate = true;
+    const open = await this.#kind.gate.opens();
+    this.#atGate = false;
+    if (open) return this.#advance();
+    for (const letter of this.#waiting.splice(0)) {
+      this.#release(letter);
+      if (letter.requestId !== undefined) this.#refuse(letter.requestId, outOfTouch());
     }
   }
 
@@ -82,18 +124,24 @@ export class Mailbox<Caller> {
   }
 
   async #await(letter: Letter<Caller>, outcome: Promise<unknown>): Promise<void> {
+    const { gate } = this.#kind;
+    const parked = onlyWaits(letter.request);
     this.#blocked = letter.route.exclusive;
+    if (parked) this.#parked = (this.#parked ?? new Set<Letter<Caller>>()).add(letter);
+    else this.#working++;
     try {
-      this.#answer(letter.requestId, await outcome);
+      const result = await (parked ? gate.interruptible(outcome) : outcome);
+      if (!gate.open) await gate.letOut();
+      this.#answer(letter.requestId, result);
     } catch (error) {
       this.#refuse(letter.requestId, error);
     }
     this.#release(letter);
+    if (parked) this.#parked?.delete(letter);
+    else if (--this.#working === 0) this.#onIdle?.();
     if (!letter.route.exclusive) return;
     this.#blocked = false;
-    while (!this.#blocked && !this.#peer.closed && this.#waiting.length > 0) {
-      this.#start(this.#waiting.shift() as Letter<Caller>);
-    }
+    this.#advance();
   }
 
   #release(letter: Letter<Caller>): void {
@@ -106,11 +154,10 @@ export class Mailbox<Caller> {
   }
 
   #refuse(requestId: RequestId | undefined, error: unknown): void {
-    const { code, message, retryAfterMs } = this.#kind.explain(error);
-    this.#send({ request_id: requestId ?? null, ok: false, error: { code, message, retry_after_ms: retryAfterMs } });
+    this.#send({ request_id: requestId ?? null, ok: false, error: toWire(this.#kind.explain(error)) });
   }
 
   #send(reply: Reply): void {
-    this.#peer.send(`${this.#peer.scope}reply`, JSON.stringify(reply));
+    if (!this.#dismissed) this.#peer.send(`${this.#peer.scope}reply`, JSON.stringify(reply));
   }
 }

@@ -17,6 +17,11 @@ export interface Route<Caller> {
 
 export type Routes<Caller> = Map<string, Route<Caller>>;
 
+/** Whether a valid request asks to wait for news. Any such request can be dropped and made again. */
+export function onlyWaits(request: unknown): boolean {
+  return Boolean((request as { wait_ms?: number }).wait_ms);
+}
+
 export function routesFor<S extends Scope, Caller>(
   scope: S,
   handlers: Handlers<S, Caller>,

@@ -38,13 +38,23 @@ function toMongoUpdate<Doc extends Entity>({ history, ...fields }: Change<Doc>):
   return update;
 }
 
+/** A write is checked against the revision, but a refusal or a "nothing to do" from a stale copy would stand. */
+function wouldWrite<Doc>(decide: (doc: Doc) => unknown, doc: Doc): boolean {
+  try {
+    return decide(doc) !== undefined;
+  } catch {
+    return false;
+  }
+}
+
 /** One kind of entity in MongoDB. Each change is conditional on the revision that it was decided on. */
 export class EntityStore<Doc extends Entity> {
   readonly collection: Collection<Doc>;
   readonly find: (id: string) => Promise<Doc | undefined>;
   readonly #database: Database;
   readonly #noun: string;
-  readonly #queue = new KeyedQueue<Doc>();
+  readonly #queue = new KeyedQueue<Doc | undefined>();
+  readonly #refreshing = new Map<string, Promise<unknown>>();
   readonly #listeners: ((doc: Doc) => void)[] = [];
   /** Entities whose last write failed in a way that leaves open whether it was stored. */
   readonly #doubts = new Set<string>();
@@ -74,13 +84,22 @@ export class EntityStore<Doc extends Entity> {
     return findPage(this.collection, [IS_ENTITY as Filter<Doc>, ...conditions], request);
   }
 
+  /** Whether another server may have changed an entity without this one having heard yet. */
+  get shared(): boolean {
+    return this.#database.shared;
+  }
+
   /** False if a unique index says that it exists. */
   async insert(doc: Doc): Promise<boolean> {
-    const outcome = await this.#database
-      .insert(this.collection, doc)
-      .catch((error: unknown) => this.#doubt(doc._id, error));
-    if (outcome === "written") this.#announce(doc);
-    return outcome === "written";
+    const inserted = await this.#queue.run(doc._id, async () => {
+      const outcome = await this.#database
+        .insert(this.collection, { ...doc, ...this.#database.stamp() })
+        .catch((error: unknown) => this.#doubt(doc._id, error));
+      if (outcome !== "written") return undefined;
+      this.#announce(doc);
+      return doc;
+    });
+    return inserted !== undefined;
   }
 
   /**
@@ -91,8 +110,8 @@ export class EntityStore<Doc extends Entity> {
   update(id: string, decide: (doc: Doc) => Change<Doc> | undefined, known?: Doc): Promise<Doc> {
     return this.#queue.run(id, async (previous) => {
       const latest = known && previous && previous.revision > known.revision ? previous : known;
-      let doc = latest && !this.#doubts.has(id) ? latest : await this.get(id);
-      for (; ; doc = await this.get(id)) {
+      const usable = latest && !this.#doubts.has(id) && (!this.shared || wouldWrite(decide, latest));
+      for (let doc = usable ? latest : await this.get(id); ; doc = await this.get(id)) {
         // An empty change settles a doubt: it raises the revision, so the lost write can no longer land.
         const change = decide(doc) ?? (this.#doubts.has(id) ? ({} as Change<Doc>) : undefined);
         if (!change) return doc;
@@ -102,7 +121,23 @@ export class EntityStore<Doc extends Entity> {
     });
   }
 
-  /** One change for all that match, unannounced: for when nobody is listening, as a server starts or stops. */
+  /** Announces an entity as it is now, since another server has changed it. Calls that wait share one read. */
+  refresh(id: string): Promise<unknown> {
+    const waiting = this.#refreshing.get(id);
+    if (waiting) return waiting;
+    let started = false;
+    const refreshed = this.#queue.run(id, async () => {
+      started = true;
+      this.#refreshing.delete(id);
+      const doc = await this.find(id);
+      if (doc) this.#announce(doc);
+      return doc;
+    });
+    if (!started) this.#refreshing.set(id, refreshed);
+    return refreshed;
+  }
+
+  /** One change for all that match. It is announced only by way of a change stream, if there is one. */
   async updateAll(filter: Document, change: Document): Promise<void> {
     await this.#whole.updateMany(filter, toMongoUpdate(change));
   }
@@ -122,7 +157,11 @@ export class EntityStore<Doc extends Entity> {
 
   async #write(doc: Doc, change: Change<Doc>): Promise<Doc | undefined> {
     const outcome = await this.#database
-      .update(this.collection, { _id: doc._id, revision: doc.revision }, toMongoUpdate(change))
+      .update(
+        this.collection,
+        { _id: doc._id, revision: doc.revision },
+        toMongoUpdate({ ...change, ...this.#database.stamp() }),
+      )
       .catch((error: unknown) => this.#doubt(doc._id, error));
     if (outcome === "duplicate") throw new DuplicateKey();
     if (outcome === "unmatched") return undefined;

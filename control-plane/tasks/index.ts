@@ -21,6 +21,7 @@ export interface TaskServices {
   scheduler: Scheduler;
   logs: Logs;
   files: FileStore;
+  stopDeadlines(): void;
   stop(): void;
 }
 
@@ -30,6 +31,7 @@ interface Surroundings {
   devices: DeviceStore;
   retention: Retention;
   explain: Explain;
+  othersPresent(): Promise<boolean>;
 }
 
 /** Everything that tasks need, taken up from where the database left off. */
@@ -39,6 +41,7 @@ export async function startTasks({
   devices,
   retention,
   explain,
+  othersPresent,
 }: Surroundings): Promise<TaskServices> {
   const [collection, logCollection, files] = await Promise.all([
     database.collection<TaskRecord>("tasks", taskIndexes),
@@ -49,7 +52,7 @@ export async function startTasks({
   const scheduler = new Scheduler(tasks, hosts, devices);
   const logs = new Logs(database, logCollection, tasks, retention.filesMs);
 
-  const deadlines = new Deadlines(database);
+  const deadlines = new Deadlines(database, othersPresent);
   enforceDeadlines(tasks, deadlines, explain);
   await tasks.load();
 
@@ -70,5 +73,5 @@ export async function startTasks({
     deadlines.stop();
     tasks.store.close();
   }
-  return { hosts, devices, tasks, scheduler, logs, files, stop };
+  return { hosts, devices, tasks, scheduler, logs, files, stopDeadlines: () => deadlines.stop(), stop };
 }

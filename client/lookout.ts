@@ -1,0 +1,85 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { Connection } from "./connection.ts";
+import { firstHandshake } from "./pinning.ts";
+import type { ServerList } from "./server-list.ts";
+
+const FIRST_PAUSE_MS = 1000;
+const LONGEST_PAUSE_MS = 60_000;
+const PATIENCE_MS = 3000;
+/** When the whole database returns, its servers notice at about this distance from each other. */
+const RECOVERY_SPREAD_MS = 500;
+
+type Watched = Connection<"host"> | Connection<"controller">;
+
+/**
+ * Gives up a connection whose server has stopped serving, but only once another server is known to serve. While none
+ * does, it costs them one handshake a round, and the rounds grow rare.
+ */
+export class Lookout {
+  /** Settles once the first look since the trouble began is over, and the connection has been given up or not. */
+  firstLook: Promise<unknown> = Promise.resolve();
+  readonly #connection: Connection<"host">;
+  readonly #servers: ServerList;
+  readonly #ca: string;
+  readonly #ended = new AbortController();
+  #looking = false;
+
+  constructor(connection: Watched, servers: ServerList, ca: string) {
+    // The one request that is made here is the same in both scopes.
+    this.#connection = connection as Connection<"host">;
+    this.#servers = servers;
+    this.#ca = ca;
+    connection.onTrouble = () => void this.#keepLooking();
+    void connection.closed.then(() => this.#ended.abort());
+  }
+
+  async #keepLooking(): Promise<void> {
+    if (this.#looking) return;
+    this.#looking = true;
+    this.firstLook = this.#pause(FIRST_PAUSE_MS * Math.random()).then(() => this.#look());
+    await this.firstLook;
+    for (let round = 1; this.#troubled; round++) {
+      await this.#pause(Math.min(LONGEST_PAUSE_MS, FIRST_PAUSE_MS * 2 ** round) * (0.5 + Math.random()));
+      await this.#ask();
+      await this.#look();
+    }
+    this.#looking = false;
+  }
+
+  get #troubled(): boolean {
+    return this.#connection.open && this.#connection.trouble !== undefined;
+  }
+
+  async #look(): Promise<void> {
+    const other = this.#troubled && (await this.#findServing().catch(() => undefined));
+    if (!other) return;
+    await this.#pause(RECOVERY_SPREAD_MS);
+    await this.#ask();
+    if (!this.#troubled) return;
+    this.#servers.prefer(other);
+    this.#connection.abandon(`The server at ${this.#connection.url} is not serving, and the one at ${other} is.`);
+  }
+
+  /** A server that is not serving refuses every connection, so one without a credential is test enough. */
+  async #findServing(): Promise<string | undefined> {
+    const { url, trouble } = this.#connection;
+    // A sole server that is silent is only slow. One that refuses may share its address with others, behind a proxy.
+    if (trouble === "silent" && !this.#servers.several) return undefined;
+    const urls = [...this.#servers.besides(url), ...(trouble === "refused" ? [url] : [])];
+    const { signal } = this.#ended;
+    const ca = this.#ca;
+    const found = await firstHandshake(urls, new Map(), ca, { headStartMs: 1000, timeoutMs: PATIENCE_MS, signal });
+    if (!found) return undefined;
+    const probe = await Connection.open({ ...found, ca, scope: "join", connectTimeoutMs: PATIENCE_MS, signal });
+    await probe.close();
+    return found.url;
+  }
+
+  async #ask(): Promise<void> {
+    await this.#connection.request("server/info", {}, PATIENCE_MS).catch(() => {});
+  }
+
+  #pause(ms: number): Promise<void> {
+    return sleep(ms, undefined, { signal: this.#ended.signal }).catch(() => {});
+  }
+}

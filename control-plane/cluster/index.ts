@@ -1,0 +1,69 @@
+import type { Keys } from "../access/keys.ts";
+import type { OpenConnections } from "../access/open-connections.ts";
+import type { Fleet } from "../fleet.ts";
+import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
+import { serversInUse } from "../hosts/orphans.ts";
+import type { Explain } from "../requests/failures.ts";
+import type { Database } from "../storage/database.ts";
+import type { TaskServices } from "../tasks/index.ts";
+import { Feed, type FeedReader } from "./feed.ts";
+import type { Roll } from "./roll.ts";
+
+interface Parts {
+  database: Database;
+  roll: Roll;
+  work: TaskServices;
+  connectedHosts: ConnectedHosts;
+  keys: Keys;
+  connections: OpenConnections;
+  fleet: Fleet;
+  explain: Explain;
+}
+
+/**
+ * Makes this server one of several. Another server's change is announced here just like one of its own, so the
+ * actors, the scheduler and the fleet topics need not know where it was made. Returns the way to stop.
+ */
+export async function joinCluster(parts: Parts): Promise<() => Promise<void>> {
+  const { database, roll, work, connectedHosts, keys, connections, fleet, explain } = parts;
+  const { hosts, devices, tasks, logs } = work;
+
+  const handlers: FeedReader["handlers"] = {
+    servers: (change) => roll.hear(change),
+    hosts({ id, revokes }) {
+      // This cannot wait for the read: the roll takes the stream's progress to mean that revocations have bitten.
+      if (revokes) {
+        connectedHosts.actorOf(id)?.close("the host was revoked");
+        connections.cut(id);
+      }
+      return hosts.refresh(id);
+    },
+    devices: ({ id }) => devices.refresh(id),
+    tasks: ({ id, removed }) => !removed && tasks.store.refresh(id),
+    logs: ({ id, removed }) => !removed && logs.wakeReaders(id.split(":")[0] as string),
+    keys: ({ id, removed, revokes }) => (removed || revokes) && connections.cut(id),
+    logins: ({ id, removed }) => removed && connections.cut(id),
+  };
+
+  async function catchUp(): Promise<void> {
+    const owners = connections.owners();
+    // Who has been revoked comes first, so that nothing below is offered to them.
+    await Promise.all([
+      roll.load(),
+      connectedHosts.reload(),
+      keys.cutIfEnded(owners),
+      ...owners.filter((id) => id.startsWith("h_")).map((id) => hosts.refresh(id)),
+    ]);
+    await tasks.reload();
+    for (const { _id } of tasks.values()) logs.wakeReaders(_id);
+    fleet.resend();
+  }
+
+  await roll.buryPredecessors(await serversInUse(hosts, devices));
+  const feed = new Feed(database, { handlers, catchUp }, explain);
+  await feed.start();
+  await roll.join();
+  return async () => {
+    await Promise.all([roll.stop(), feed.stop()]);
+  };
+}
