@@ -216,10 +216,12 @@ class Attempt implements Steps {
   }
 }
 
-/** Takes up an offer and sees it through. Resolves once the server has the result, or the agent is leaving. */
-export function runAttempt(site: Site, lend: Lender, assignment: Assignment): Promise<void> {
+/** Takes up an offer and sees it through. Resolves with its verdict once the server has that, or the agent is leaving. */
+export async function runAttempt(site: Site, lend: Lender, assignment: Assignment): Promise<Verdict | undefined> {
   const { params: _params, files: _files, timeout_ms: _timeout, ...ticket } = assignment;
-  return new Attempt(site, lend, site.newWorkspace(), ticket, assignment).run();
+  const workspace = site.newWorkspace();
+  await new Attempt(site, lend, workspace, ticket, assignment).run();
+  return workspace.journal.entries.result;
 }
 
 /** Cleans up after an attempt that an earlier agent left, and reports it. Its action never runs again. */

@@ -4,6 +4,7 @@ import { limits } from "../../schemas/limits.ts";
 import type { Assignment } from "../../schemas/task.ts";
 import type { Device } from "../devices/device.ts";
 import { finishAttempt, runAttempt } from "./attempt.ts";
+import { untilDiskHasRoom } from "./disk-room.ts";
 import { examine, reportHealth } from "./health.ts";
 import type { Ticket } from "./journal.ts";
 import type { Lender, Site } from "./site.ts";
@@ -138,7 +139,8 @@ export class Station {
       const assignment = await this.#claim();
       if (assignment && this.#isNew(assignment.lease_id)) {
         idleClaims = 0;
-        await runAttempt(site, this.#lend, assignment);
+        const verdict = await runAttempt(site, this.#lend, assignment);
+        if (verdict?.cause === "lab") await untilDiskHasRoom(site, this.#deviceId);
         // A board that was brought back should not sit in quarantine until the next check.
         if (device.repertoire.actions.get(assignment.action)?.recovery) this.#checkDue = true;
       } else {

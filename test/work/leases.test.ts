@@ -172,15 +172,18 @@ test("an action finishes while the server is down, and its whole log, its files 
   t.true(ended.stdout === Array.from({ length: 200_000 }, (_, index) => `${index + 1}\n`).join(""));
 });
 
-test("an attempt that cannot be journaled does not run, and says why", async (t) => {
+test("an attempt that cannot be journaled does not run and says why, and the next waits for the disk", async (t) => {
   const lab = await newLab(t, server);
   writeFileSync(join(lab.stateDir, "attempts"), "");
   const refused = await lab.sh("echo ran >> ~/runs");
   t.is(refused.cause, "lab");
   t.regex(refused.message, /cannot write to its state folder/);
   t.is(lab.read("runs"), "");
+  const next = await lab.start("true");
+  await lab.agent.waitFor("takes no work until the state folder can be written");
+  t.is((await lab.get(next)).state, "queued");
   rmSync(join(lab.stateDir, "attempts"));
-  t.is((await lab.sh("true")).state, "succeeded");
+  t.is((await lab.ended(next)).state, "succeeded");
 });
 
 test("a torn journal is cleared away, and one from a newer Muster stops the agent", async (t) => {
