@@ -1,6 +1,8 @@
-// `npm test` leaves out the suites that need Debian packages or install Muster. Each has a script of its own.
+// `npm test` leaves out the suites that need Debian packages, install Muster or take minutes. Each has a script of its own.
 const leftOut =
-  process.env.npm_lifecycle_event === "test" ? ["!test/system/**", "!test/browser/**", "!test/package/**"] : [];
+  process.env.npm_lifecycle_event === "test"
+    ? ["!test/system/**", "!test/browser/**", "!test/package/**", "!test/chaos/**"]
+    : [];
 
 export default {
   files: ["test/**/*.test.ts", ...leftOut],

@@ -1,6 +1,6 @@
 // CHAOS_SEED picks other tasks and another order of faults. The processes' timing is their own.
 import { once } from "node:events";
-import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -9,6 +9,7 @@ import test from "ava";
 import fc from "fast-check";
 import { connect as connectController } from "../../client/index.ts";
 import { formatJoinString, parseJoinString } from "../../schemas/join-string.ts";
+import { readLedgers, writeLedgerConfig } from "../support/ledgers.ts";
 import { spawnProgram, tempDir, until } from "../support/process.ts";
 import { newToken, tally, times } from "../support/raw-client.ts";
 import { sharedServer } from "../support/shared-server.ts";
@@ -30,24 +31,6 @@ const linesOf = (...path) =>
     .trim()
     .split("\n");
 let records: Parameters<typeof brokenPromises>[0];
-
-function writeConfig() {
-  const note = (step) => `echo ${step} $MUSTER_TASK_ID $MUSTER_ATTEMPT >> ~/ledgers/$MUSTER_DEVICE_ID`;
-  const script = `${note("start")}; [ $MUSTER_PARAM_SECONDS = 0 ] || sleep $MUSTER_PARAM_SECONDS; ${note("end")}; exit $MUSTER_PARAM_CODE`;
-  const config = {
-    devices: Array.from({ length: DEVICES_EACH }, (_, index) => ({
-      name: `board-${index}`,
-      driver: "simulated",
-      labels: { kind: `k${index % 2}` },
-    })),
-    actions: [
-      { name: "work", run: ["sh", "-c", script], params: { seconds: { type: "integer" }, code: { type: "integer" } } },
-    ],
-    hooks: [{ after: ["sh", "-c", note("cleanup")] }],
-  };
-  mkdirSync(join(folder, "ledgers"));
-  writeFileSync(join(folder, "agent.yaml"), JSON.stringify(config));
-}
 
 /** The hosts' way to the server, on which the test can cut connections. */
 async function startNetwork(t) {
@@ -90,7 +73,7 @@ test.serial(
   "thousands of tasks keep every promise while connections drop and the server and agents are killed",
   async (t) => {
     t.timeout(300_000);
-    writeConfig();
+    writeLedgerConfig(folder, DEVICES_EACH);
     const { links, url } = await startNetwork(t);
     const groups = await times(PROCESSES, (index) => startHosts(t, index, url));
     const reach = (goal, collection, filter) =>
@@ -167,7 +150,7 @@ test.serial(
     await until(() => stateDirs.every((name) => readdirSync(join(folder, name, "attempts")).length === 0));
 
     records = {
-      ledgers: Object.fromEntries(readdirSync(join(folder, "ledgers")).map((id) => [id, linesOf("ledgers", id)])),
+      ledgers: readLedgers(folder),
       results: linesOf("acknowledged").map((line) => JSON.parse(line)),
       submitted,
       tasks: await server.db.collection("tasks").find().toArray(),

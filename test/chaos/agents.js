@@ -1,0 +1,37 @@
+// Many real agents in one process. Usage: agents.js FOLDER. Each line of input, `NAME JOIN`, starts one. Their history
+// goes to standard output, which a full disk does not touch.
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
+import pino from "pino";
+import { runAgent } from "../../dist/agent/index.js";
+import { Connection } from "../../dist/client/connection.js";
+import { HostRefused, Problem } from "../../dist/schemas/errors.js";
+import { now, record } from "./recorder.js";
+
+const [folder] = process.argv.slice(2);
+const write = (entry) => process.stdout.write(`${JSON.stringify(entry)}\n`);
+const log = pino({ level: "error" }, process.stderr);
+record(Connection, write);
+process.on("SIGXFSZ", () => {});
+// Actions keep the true time.
+delete process.env.LD_PRELOAD;
+
+/** Like the systemd unit, it starts an agent again unless the server has refused the host. */
+async function supervise(name, joinString) {
+  const place = { stateDir: join(folder, "hosts", name), configFile: join(folder, "agent.yaml") };
+  const onOnline = ({ host_id }) => write({ op: "online", name, who: host_id, ended: now() });
+  for (;;) {
+    try {
+      await runAgent({ ...place, join: joinString, name, log, onOnline, signal: new AbortController().signal });
+    } catch (error) {
+      if (!(error instanceof Problem)) throw error;
+      write({ op: "exit", name, refused: error instanceof HostRefused, message: error.message, ended: now() });
+      if (error instanceof HostRefused) return;
+    }
+    await sleep(1000);
+  }
+}
+
+for await (const line of createInterface(process.stdin)) void supervise(...line.split(" "));
+process.exit();

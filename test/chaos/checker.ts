@@ -1,0 +1,160 @@
+// Judges a run by what its clients saw, and by what the database holds at its end. Each demand yields its breaches.
+import { brokenPromises } from "../tasks/chaos-check.ts";
+
+const REVOCATION_MS = 1000;
+const CROWD_MS = 250;
+
+const granted = (history, ...operations) => history.filter(({ op, code }) => code === "ok" && operations.includes(op));
+const byId = (records) => new Map(records.map((record) => [record._id, record]));
+
+/** Takes pairs, and yields each key that came with more than one value. */
+function* ambiguous(what: string, pairs) {
+  const values = new Map();
+  for (const [key, value] of pairs) values.set(key, (values.get(key) ?? new Set()).add(value));
+  for (const set of values.values()) if (set.size > 1) yield `${what}: ${[...set].join(", ")}`;
+}
+
+function* nothingAcknowledgedIsLost({ history, stored, ledgers }) {
+  const [hosts, devices] = [byId(stored.hosts), byId(stored.devices)];
+  for (const { fields, result } of granted(history, "enroll")) {
+    if (hosts.get(result.host_id)?.instance_id !== fields.instance_id) yield `host lost: ${result.host_id}`;
+  }
+  for (const { who, fields, result } of granted(history, "devices/enroll")) {
+    const device = devices.get(result.device_id);
+    if (device?.host_id !== who || device.local_ref !== fields.local_ref) yield `device lost: ${result.device_id}`;
+  }
+  for (const { fields } of granted(history, "hosts/revoke")) {
+    if (hosts.get(fields.host_id)?.state.admission !== "revoked") yield `revocation lost: ${fields.host_id}`;
+  }
+  const submitted = granted(history, "tasks/submit").map(({ result }) => result.task_id);
+  const results = granted(history, "result").map(({ fields }) => fields);
+  yield* brokenPromises({ ledgers, submitted, results, tasks: stored.tasks });
+}
+
+/** What is stored counts too, since the reply that would have shown a second id may have been lost. */
+function* nothingGetsTwoIds({ history, stored: { hosts, devices, tasks } }) {
+  const joins = granted(history, "enroll");
+  const spent = hosts.flatMap(({ _id, tokens = [] }) => tokens.map((token) => [token, _id]));
+  yield* ambiguous("one token, two hosts", [
+    ...joins.map(({ fields, result }) => [fields.token, result.host_id]),
+    ...spent,
+  ]);
+  yield* ambiguous("one instance, two ids", [
+    ...joins.map(({ fields, result }) => [fields.instance_id, result.host_id]),
+    ...hosts.map(({ _id, instance_id }) => [instance_id, _id]),
+  ]);
+  yield* ambiguous("one reference, two ids", [
+    ...granted(history, "devices/enroll").map(({ who, fields, result }) => [
+      `${who} ${fields.local_ref}`,
+      result.device_id,
+    ]),
+    ...devices.map(({ _id, host_id, local_ref }) => [`${host_id} ${local_ref}`, _id]),
+  ]);
+  yield* ambiguous(
+    "one submission, two tasks",
+    tasks.map(({ _id, idempotency_key }) => [idempotency_key, _id]),
+  );
+}
+
+/** A lease was surely held from when its offer arrived until its last granted renewal was sent. */
+function* noDeviceHasTwoHolders({ history }) {
+  const leases = new Map();
+  for (const {
+    result: { assignment },
+    ended,
+  } of granted(history, "claim")) {
+    if (assignment && !leases.has(assignment.lease_id))
+      leases.set(assignment.lease_id, { ...assignment, from: ended, to: 0 });
+  }
+  for (const { fields, sent } of granted(history, "renew")) {
+    const lease = leases.get(fields.lease_id);
+    if (lease) lease.to = Math.max(lease.to, sent);
+  }
+  const holders = new Map();
+  for (const lease of [...leases.values()].filter(({ from, to }) => from < to).sort((a, b) => a.from - b.from)) {
+    const holder = holders.get(lease.device_id);
+    if (holder?.to > lease.from) yield `two holders: ${holder.task_id} and ${lease.task_id} on ${lease.device_id}`;
+    if (!(holder?.to > lease.to)) holders.set(lease.device_id, lease);
+  }
+}
+
+/** Time counts from an acknowledgement's arrival to a request's departure, so a slow machine cannot cause a breach. */
+function* revocationsBite({ history }) {
+  const revokedAt = new Map(
+    granted(history, "hosts/revoke")
+      .reverse()
+      .map(({ fields, ended }) => [fields.host_id, ended]),
+  );
+  const closedAt = new Map(history.filter(({ op }) => op === "close").map(({ link, ended }) => [link, ended]));
+  for (const { who, op, code, sent, url, link, group } of history) {
+    if (code !== "ok" || !revokedAt.has(who)) continue;
+    const lateMs = Math.round(sent - revokedAt.get(who));
+    if (lateMs > REVOCATION_MS) yield `served after revocation: ${op} of ${who} at ${url}, ${lateMs} ms later`;
+    // An agent that is killed notes no close. A witness never hangs up by itself.
+    if (op === "connect" && !group && !closedAt.has(link)) yield `still connected after revocation: ${who} at ${url}`;
+  }
+  for (const { urls, bystander, sent: from, ended: to } of history.filter(({ op }) => op === "blackout")) {
+    const within = history.filter(
+      ({ url, sent, ended }) => urls.includes(url) && sent > from + REVOCATION_MS && ended < to,
+    );
+    for (const { op, code, url } of within)
+      if (code === "ok" && op !== "connect") yield `served in a blackout: ${op} at ${url}`;
+    if (!within.some(({ who, code }) => who === bystander && code === "unavailable"))
+      yield `silent in a blackout: ${urls[0]}`;
+    if (history.some(({ op, who, ended }) => op === "close" && who === bystander && ended > from && ended < to)) {
+      yield `dropped in a blackout: ${bystander} at ${urls[0]}`;
+    }
+  }
+}
+
+/** `agents` has the name of each agent that must be back at work, and `revoked` of each that must have given up. */
+function* theFleetRecovers({ history, stored, agents, revoked }) {
+  for (const { op, name, message } of history) if (op === "crash") yield `crashed: ${name}\n${message}`;
+  for (const name of revoked) {
+    if (!history.some((entry) => entry.name === name && entry.refused)) yield `revoked, and still trying: ${name}`;
+  }
+  const calm = history.findLast(({ op }) => op === "fault")?.ended;
+  const since = history.filter(({ sent }) => sent > calm);
+  const idOf = new Map(history.filter(({ op }) => op === "online").map(({ name, who }) => [name, who]));
+  const working = new Set(
+    granted(since, "result")
+      .filter(({ fields }) => fields.outcome === "succeeded")
+      .map(({ who }) => who),
+  );
+  const hosts = byId(stored.hosts);
+  for (const name of agents) {
+    const id = idOf.get(name);
+    const records = [hosts.get(id), ...stored.devices.filter(({ host_id }) => host_id === id)];
+    if (!working.has(id)) yield `not back at work: ${name} ${id}`;
+    else if (records.some((record) => record && record.state.presence !== "online"))
+      yield `shown offline: ${name} ${id}`;
+  }
+  const { crowd, all } = reconnections(history);
+  if (crowd > all / 2) yield `reconnected in a crowd: ${crowd} of ${all} within ${CROWD_MS} ms`;
+}
+
+/** How agents came back after the last fault. Those whose process had just stalled count towards no crowd. */
+export function reconnections(history) {
+  const calm = history.findLast(({ op }) => op === "fault")?.ended;
+  const returns = granted(history, "connect").filter(({ group, who, sent }) => group && who && sent > calm);
+  const firsts = [...new Map(returns.reverse().map((entry) => [entry.who, entry])).values()];
+  const times = firsts.filter(({ stalled }) => !stalled).map(({ sent }) => sent);
+  const crowds = times.map((start) => times.filter((time) => time >= start && time < start + CROWD_MS).length);
+  return {
+    all: firsts.length,
+    crowd: Math.max(0, ...crowds),
+    lastMs: Math.round(Math.max(...firsts.map(({ ended }) => ended)) - calm),
+  };
+}
+
+/** Every breach, as `KIND: details`. */
+export function breachesIn(run): string[] {
+  const demands = [
+    nothingAcknowledgedIsLost,
+    nothingGetsTwoIds,
+    noDeviceHasTwoHolders,
+    revocationsBite,
+    theFleetRecovers,
+  ];
+  return demands.flatMap((demand) => [...demand(run)]);
+}

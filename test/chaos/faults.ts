@@ -1,0 +1,168 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { diceFor } from "./dice.ts";
+import { eventually, note, seen } from "./history.ts";
+import { now } from "./recorder.js";
+import { HEARTBEAT_MS } from "./rig.ts";
+
+/** In seconds. */
+const JUMPS = [-30 * 86_400, -3600, -90, 90, 3600, 30 * 86_400];
+const isOff = (wall: number, seconds: number) => Math.abs(wall - Date.now() - seconds * 1000) < 45_000;
+
+/** Keeps a fault in place for as long as `meanwhile` takes. */
+async function during(begin, end, meanwhile) {
+  await begin();
+  await meanwhile();
+  await end();
+}
+
+const killed = (target, hold) => during(target.kill, target.start, hold);
+const frozen = ({ signal }, hold) =>
+  during(
+    () => signal("SIGSTOP"),
+    () => signal("SIGCONT"),
+    hold,
+  );
+
+function lossy(relay, hold) {
+  const before = relay.repliesLost;
+  return during(relay.loseReplies, relay.heal, () =>
+    hold(eventually("a reply is lost", () => relay.repliesLost > before)),
+  );
+}
+
+const jumped = ({ clock }, seconds, meanwhile) =>
+  during(
+    () => clock.set(seconds),
+    () => clock.set(0),
+    meanwhile,
+  );
+
+/**
+ * Each kind of fault, by what it strikes. One gets its target, and `hold`, which waits out the fault's seeded time and
+ * anything that it is given: mostly, a sign that the fault has bitten.
+ */
+function faultsOn({ mongo }, witnesses, workload) {
+  /** Notes the time in which a server can learn nothing, with a host that stays connected through it. */
+  async function blackout(node, sever, hold) {
+    const bystander = await witnesses.newHost();
+    const link = await witnesses.probe(node, bystander);
+    sever();
+    const sent = now();
+    // A server drops a host after three silent intervals, and must not take refused heartbeats for silence.
+    await hold(sleep(4 * HEARTBEAT_MS));
+    note({ op: "blackout", urls: [node.server.url, node.frontUrl], bystander: bystander.host_id, sent });
+    node.back.heal();
+    await link.close();
+  }
+
+  async function onPrimary(strike, hold) {
+    const member = await mongo.primary();
+    const target = {
+      start: member.start,
+      kill: () => member.process.stop("SIGKILL"),
+      signal: (name) => member.process.child.kill(name),
+    };
+    const successor = async () =>
+      (await Promise.all(mongo.members.filter((other) => other !== member).map(({ hello }) => hello()))).some(
+        (hello) => hello?.isWritablePrimary,
+      );
+    await strike(target, () => hold(eventually("another member is primary", successor)));
+  }
+
+  return {
+    server: {
+      "server killed": killed,
+      "server frozen": frozen,
+      "server's clock jumps": (node, hold, jump) => {
+        const shows = async () => isOff(Date.parse((await witnesses.askAt(node, "server/info", {})).time), jump);
+        return jumped(node, jump, () => eventually("the server's clock is off", shows).then(() => hold()));
+      },
+      "hosts' links cut": ({ front }, hold) => during(front.cut, front.heal, hold),
+      "hosts' links half open": ({ front }, hold) => during(front.silence, front.heal, hold),
+      "replies to hosts lost": ({ front }, hold) => lossy(front, hold),
+      "database links cut": (node, hold) => blackout(node, node.back.cut, hold),
+      "database links half open": (node, hold) => blackout(node, node.back.silence, hold),
+      "database's replies lost": ({ back }, hold) => lossy(back, hold),
+    },
+    agents: {
+      "agents killed": killed,
+      "agents frozen": frozen,
+      "agents' clock jumps": (group, hold, jump) => {
+        const shows = (entry) => entry.group === group.name && isOff(entry.wall, jump);
+        return jumped(group, jump, () => seen("the agents' clock is off", shows).then(() => hold()));
+      },
+      "agents' disk full": (group, hold) => {
+        const refused = (entry) => entry.group === group.name && entry.op === "exit" && !entry.refused;
+        const meanwhile = () =>
+          hold(seen("a new agent cannot save its identity", refused), workload.addAgents(1, [group]));
+        return during(
+          () => group.limitFileSize(0),
+          () => group.limitFileSize("unlimited"),
+          meanwhile,
+        );
+      },
+    },
+    database: {
+      "primary killed": (_, hold) => onPrimary(killed, hold),
+      "primary frozen": (_, hold) => onPrimary(frozen, hold),
+      "primary steps down": () =>
+        eventually("the primary steps down", async () =>
+          (await mongo.primary()).command({ replSetStepDown: 5, secondaryCatchUpPeriodSecs: 3 }),
+        ),
+    },
+  };
+}
+
+/**
+ * Inflicts every kind of fault once a round, in a seeded order, two at a time on different targets. Each strikes a
+ * fleet that has just been seen to work, as `newcomers` more agents join, and a host is revoked during each.
+ */
+export async function inflictFaults(rig, witnesses, workload, { rounds, longestMs, newcomers, report }) {
+  const dice = diceFor(rig.seed, "faults");
+  const targets = { server: rig.nodes, agents: rig.groups, database: [{ name: "the replica set" }] };
+  const kinds = Object.entries(faultsOn(rig, witnesses, workload)).flatMap(([area, faults]) =>
+    Object.entries(faults).map(([kind, inflict]) => ({ area, kind, inflict })),
+  );
+  const plan = Array.from({ length: rounds }, () => dice.shuffled(kinds))
+    .flat()
+    .map((fault) => ({
+      ...fault,
+      target: dice.pick(targets[fault.area]),
+      ms: Math.max(1000, dice.below(longestMs)),
+      jump: dice.pick(JUMPS),
+    }));
+  const each = Math.ceil(newcomers / plan.length);
+  const busy = new Set();
+
+  async function strike({ area, kind, inflict, target, ms, jump }) {
+    const revoke = area === "server" ? await witnesses.victimOn(target) : workload.revokeAgent;
+    await seen("agents report results", ({ op, code, group }) => op === "result" && code === "ok" && group, 3);
+    await workload.addAgents(each);
+    report(`${kind}: ${target.name}${kind.includes("clock") ? `, by ${jump} s` : ""}`);
+    const sent = now();
+    await inflict(target, (...signs) => Promise.all([sleep(ms), revoke(), ...signs]), jump);
+    note({ op: "fault", kind, name: target.name, sent });
+  }
+
+  async function lane() {
+    while (plan.length > 0) {
+      const index = plan.findIndex(({ target }) => !busy.has(target));
+      // The other lane has the only target that is left.
+      if (index < 0) return;
+      const [fault] = plan.splice(index, 1);
+      busy.add(fault.target);
+      await strike(fault);
+      busy.delete(fault.target);
+    }
+  }
+  await Promise.all([lane(), lane()]);
+}
+
+/** Cuts every host off at the same moment, for long enough that each has been refused several times. */
+export async function cutEveryLink({ nodes }) {
+  for (const { front } of nodes) front.cut();
+  const sent = now();
+  await sleep(5000);
+  note({ op: "fault", kind: "every host cut off", sent });
+  for (const { front } of nodes) front.heal();
+}

@@ -1,0 +1,138 @@
+// What the faults act on: a replica set, servers behind relays, and processes full of agents.
+import { execFileSync } from "node:child_process";
+import { renameSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { fileURLToPath } from "node:url";
+import { MongoClient } from "mongodb";
+import { FAKE_TIME } from "../support/faketime.ts";
+import { writeLedgerConfig } from "../support/ledgers.ts";
+import { spawnProgram, tempDir } from "../support/process.ts";
+import { startReplicaSet } from "../support/replica-set.ts";
+import { startServer } from "../support/server.ts";
+import { fakeMachine } from "../support/sysfs.ts";
+import { diceFor } from "./dice.ts";
+import { eventually, note } from "./history.ts";
+import { socksPort, startRelay } from "./relay.ts";
+
+export const SERVERS = 3;
+export const GROUPS = 3;
+export const DEVICES_EACH = 2;
+export const HEARTBEAT_MS = 2000;
+const AGENTS = fileURLToPath(new URL("agents.js", import.meta.url));
+
+/** A wall clock for one process, which follows it within a second. */
+function newClock() {
+  const file = join(tempDir(), "offset");
+  function set(seconds: number) {
+    writeFileSync(`${file}.new`, `${seconds < 0 ? "" : "+"}${seconds}\n`);
+    renameSync(`${file}.new`, file);
+  }
+  set(0);
+  const env = {
+    FAKETIME_TIMESTAMP_FILE: file,
+    FAKETIME_CACHE_DURATION: "1",
+    NO_FAKE_STAT: "1",
+  };
+  return { set, env: { ...FAKE_TIME, ...env } };
+}
+
+/** Notes it in the history if the program ends other than by a fault. */
+function watchForCrash(program, name: string) {
+  void program.exited.then(() => {
+    // What libfaketime leaves after a kill would stop the next process that gets this id.
+    for (const file of ["faketime_shm", "sem.faketime_sem"])
+      rmSync(`/dev/shm/${file}_${program.child.pid}`, { force: true });
+    if (program.child.signalCode !== "SIGKILL") note({ op: "crash", name, message: program.stderr().slice(-2000) });
+  });
+}
+
+async function startNode(seed: number, name: string, mongoUri: string, sibling) {
+  const clock = newClock();
+  const front = await startRelay(diceFor(seed, `${name} front`), () => server.port);
+  const back = await startRelay(diceFor(seed, `${name} back`), socksPort);
+  const server = await startServer({
+    sibling,
+    mongoUri: `${mongoUri}?proxyHost=127.0.0.1&proxyPort=${back.port}`,
+    args: ["--advertise", `127.0.0.1:${front.port}`, "--heartbeat-seconds", `${HEARTBEAT_MS / 1000}`],
+    env: clock.env,
+  });
+  watchForCrash(server.process, name);
+  return {
+    name,
+    server,
+    clock,
+    /** The relay from hosts and controllers, and the one to the database. */
+    front,
+    back,
+    frontUrl: `mqtts://127.0.0.1:${front.port}`,
+    signal: (signal) => server.process.child.kill(signal),
+    kill: () => server.stop("SIGKILL"),
+    /** A server that finds no database as it starts says so and ends. Like systemd, this tries again. */
+    async start() {
+      const failed = () => server.stop("SIGKILL").then(() => false);
+      await eventually(`${name} starts`, () => server.start().then(() => true, failed));
+      watchForCrash(server.process, name);
+    },
+  };
+}
+
+function startGroup(name: string, folder: string) {
+  const clock = newClock();
+  const env = { ...fakeMachine().env, ...clock.env, MUSTER_HARDWARE_ROOT: tempDir(), HOME: folder };
+  const lines: string[] = [];
+  let program: ReturnType<typeof spawnProgram>;
+  const group = {
+    name,
+    clock,
+    start() {
+      program = spawnProgram(process.execPath, [AGENTS, folder], { env, stdio: "pipe" });
+      program.child.stdin.on("error", () => {}).write(lines.join(""));
+      // A kill can cut the last line short.
+      const entries = createInterface(program.child.stdout);
+      entries.on("line", (line) => /"ended".*\}$/.test(line) && note({ ...JSON.parse(line), group: name }));
+      watchForCrash(program, name);
+    },
+    add(hostName: string, joinString: string) {
+      lines.push(`${hostName} ${joinString}\n`);
+      program.child.stdin.write(lines.at(-1));
+    },
+    signal: (signal) => program.child.kill(signal),
+    kill: () => program.stop("SIGKILL"),
+    limitFileSize: (bytes) => execFileSync("prlimit", ["--pid", `${program.child.pid}`, `--fsize=${bytes}:`]),
+    output: () => program.stderr(),
+  };
+  group.start();
+  return group;
+}
+
+export async function startRig(seed: number) {
+  const mongo = await startReplicaSet({ members: 3, electionMs: 2000 });
+  const first = await startNode(seed, "server 1", mongo.uri, undefined);
+  const others = Array.from({ length: SERVERS - 1 }, (_, index) =>
+    startNode(seed, `server ${index + 2}`, mongo.uri, first.server),
+  );
+  const nodes = [first, ...(await Promise.all(others))];
+  const folder = tempDir();
+  writeLedgerConfig(folder, DEVICES_EACH);
+  const groups = Array.from({ length: GROUPS }, (_, index) => startGroup(`agents ${index + 1}`, folder));
+  const client = new MongoClient(mongo.uri, { readConcern: { level: "majority" } });
+  return {
+    seed,
+    mongo,
+    nodes,
+    groups,
+    folder,
+    profile: first.server.admin.profile,
+    db: client.db(),
+    async stop() {
+      await Promise.all([
+        client.close(),
+        ...groups.map((group) => group.kill()),
+        ...nodes.map(({ server }) => server.dispose()),
+      ]);
+      for (const relay of nodes.flatMap(({ front, back }) => [front, back])) relay.close();
+      await mongo.stop();
+    },
+  };
+}

@@ -1,0 +1,106 @@
+import { UNFINISHED } from "../../control-plane/tasks/record.ts";
+import { readLedgers } from "../support/ledgers.ts";
+import { random, tally } from "../support/raw-client.ts";
+import { reconnections } from "./checker.ts";
+import { cutEveryLink, inflictFaults } from "./faults.ts";
+import { eventually, history } from "./history.ts";
+import { now } from "./recorder.js";
+import { DEVICES_EACH } from "./rig.ts";
+import { witnessesOn } from "./witnesses.ts";
+import { workloadOn } from "./workload.ts";
+
+/** All that the checker reads. */
+async function evidenceOf({ db, folder }, { agents, revoked }) {
+  const [seenSoFar, ledgers] = [[...history], readLedgers(folder)];
+  const [hosts, devices, tasks] = await Promise.all(
+    ["hosts", "devices", "tasks"].map((name) => db.collection(name).find().toArray()),
+  );
+  return { history: seenSoFar, ledgers, stored: { hosts, devices, tasks }, agents, revoked };
+}
+
+/** Waits, and does nothing that an operator would. Then every agent gets one more task, to show that it works. */
+async function recover({ db, nodes }, workload, report) {
+  const calm = now();
+  const count = (collection, filter) => db.collection(collection).countDocuments(filter);
+  await workload.stop();
+  await eventually("every agent is back", async () => {
+    const ids = [...workload.agents().values()];
+    const beating = new Set(
+      history.filter(({ op, code, sent }) => op === "heartbeat" && code === "ok" && sent > calm).map(({ who }) => who),
+    );
+    const online = await count("devices", { host_id: { $in: ids }, "state.presence": "online" });
+    return (
+      ids.every((id) => beating.has(id)) && online === (workload.names.length - workload.revoked.size) * DEVICES_EACH
+    );
+  });
+  report("every agent is back");
+
+  const controller = nodes[0].server.admin;
+  const ask = (operation, fields) => controller.request(operation, fields, { retryMs: 60_000 });
+  const devices = await db
+    .collection("devices")
+    .find({ host_id: { $in: [...workload.agents().values()] }, name: "board-0" })
+    .toArray();
+  const lastOrders = now();
+  const terms = { action: "work", params: { seconds: 0, code: 0 }, max_attempts: 3 };
+  await Promise.all(
+    devices.map(({ _id }) => ask("tasks/submit", { ...terms, device_id: _id, idempotency_key: random() })),
+  );
+  await eventually("every task has ended", async () => {
+    // The greedy host has left, so nothing else would end the tasks that wait for it.
+    const orphans = await db.collection("tasks").distinct("_id", { action: "hold", state: "queued" });
+    await Promise.all(orphans.map((task_id) => ask("tasks/cancel", { task_id })));
+    return (await count("tasks", UNFINISHED)) === 0;
+  });
+  report("every task has ended");
+  await eventually("every agent has heard that its result is stored, or that it is revoked", () => {
+    const done = history.filter(({ op, code, sent }) => op === "result" && code === "ok" && sent > lastOrders);
+    const reported = new Set(done.map(({ who }) => who));
+    const refused = new Set(history.filter((entry) => entry.refused).map(({ name }) => name));
+    return (
+      devices.every(({ host_id }) => reported.has(host_id)) && [...workload.revoked].every((name) => refused.has(name))
+    );
+  });
+}
+
+/** Half of the hosts join first, and the rest among the faults. `stuck` says what was waited for in vain, if anything. */
+export async function runChaos(rig, { hosts, rounds, longestMs }, report = (_line: string) => {}) {
+  const witnesses = witnessesOn(rig);
+  const workload = workloadOn(rig, witnesses);
+  const founders = Math.ceil(hosts / 2);
+  await workload.addAgents(founders);
+  await eventually("the first agents are online", () => workload.agents().size === founders);
+  report(`${founders} agents are online`);
+  await workload.start();
+  let stuck: string | undefined;
+  try {
+    await inflictFaults(rig, witnesses, workload, { rounds, longestMs, newcomers: hosts - founders, report });
+    await cutEveryLink(rig);
+    report("the faults have stopped");
+    await recover(rig, workload, report);
+  } catch (error) {
+    stuck = error.message;
+  }
+  const agents = workload.names.filter((name) => !workload.revoked.has(name));
+  return { ...(await evidenceOf(rig, { agents, revoked: [...workload.revoked] })), stuck };
+}
+
+export function countsOf({ history, stored, agents, revoked }, { nodes }) {
+  const requests = history.filter(({ code }) => code);
+  const attempts = stored.tasks.flatMap((task) => task.attempts);
+  return {
+    agents: agents.length + revoked.length,
+    faults: tally(
+      history
+        .filter(({ op }) => op === "fault")
+        .map(({ kind }) => kind)
+        .sort(),
+    ),
+    repliesLost: nodes.reduce((sum, { front, back }) => sum + front.repliesLost + back.repliesLost, 0),
+    granted: tally(requests.filter(({ code }) => code === "ok").map(({ op }) => op)),
+    answers: tally(requests.map(({ code }) => code)),
+    tasks: tally(stored.tasks.map(({ state }) => state)),
+    attempts: tally(attempts.map(({ cause, outcome }) => cause ?? outcome)),
+    reconnections: reconnections(history),
+  };
+}

@@ -1,0 +1,109 @@
+// Clients that put to the servers what no agent would: races, a second claim, requests after a revocation. They go
+// round the relays, and judge nothing. The checker reads what they saw.
+import { setTimeout as sleep } from "node:timers/promises";
+import { Connection } from "../../client/connection.ts";
+import { board, newIdentity, random, ready } from "../support/raw-client.ts";
+import { leaseOf } from "../tasks/lab.ts";
+import { diceFor } from "./dice.ts";
+import { eventually } from "./history.ts";
+
+const REPLY_MS = 5000;
+const PROBE_MS = 100;
+/** Longer than any jump of a clock. */
+const TOKEN_SECONDS = 365 * 86_400;
+const ignore = () => {};
+
+export function witnessesOn({ seed, nodes, profile }) {
+  const dice = diceFor(seed, "witnesses");
+  const open = ({ server }, scope, credential?) =>
+    Connection.open({ url: server.url, ca: profile.ca, scope, credential, connectTimeoutMs: REPLY_MS });
+  const asHost = (node, { host_id, secret }) => open(node, "host", { id: host_id, secret });
+
+  async function once(opening, operation, fields) {
+    const link = await opening;
+    return link.request(operation, fields, REPLY_MS).finally(() => link.close());
+  }
+  const askAt = (node, operation, fields) =>
+    once(open(node, "controller", { id: profile.key_id, secret: profile.secret }), operation, fields);
+  /** Repeats a controller's request until one of these servers grants it. */
+  const ask = (operation, fields, among = nodes) =>
+    eventually(`${operation} is answered`, () => askAt(dice.pick(among), operation, fields));
+  const newTokens = async (count: number) =>
+    (await ask("tokens/create-many", { count, ttl_seconds: TOKEN_SECONDS })).items;
+  const enrollAt = (node, fields) => once(open(node, "join"), "enroll", fields);
+
+  async function newHost() {
+    const fields = { ...newIdentity(), token: (await newTokens(1))[0].token };
+    return { ...fields, ...(await eventually("a witness enrolls", () => enrollAt(dice.pick(nodes), fields))) };
+  }
+
+  /** Sends heartbeats without waiting for replies, for as long as the connection lasts. */
+  async function probe(node, host) {
+    const link = await eventually(`${node.name} serves a witness`, async () => {
+      const opened = await asHost(node, host);
+      const served = await opened.request("heartbeat", ready(), REPLY_MS).catch(() => opened.close());
+      return served && opened;
+    });
+    const timer = setInterval(() => link.request("heartbeat", ready()).catch(ignore), PROBE_MS);
+    void link.closed.then(() => clearInterval(timer));
+    return link;
+  }
+
+  /** Every server at once gets one token from different machines, and one machine with different tokens. */
+  async function race() {
+    const [shared, ...own] = await newTokens(1 + nodes.length);
+    const machine = newIdentity();
+    await Promise.allSettled(
+      nodes.flatMap((node, index) => [
+        enrollAt(node, { ...newIdentity(), token: shared.token }),
+        enrollAt(node, { ...machine, token: own[index].token }),
+      ]),
+    );
+  }
+
+  /** A host that moves from server to server, enrolling its devices anew and claiming while it holds a lease. */
+  async function greedyHost() {
+    const host = await newHost();
+    const leases = new Map();
+    let visits = 0;
+    async function work(link) {
+      const enroll = (reference) => link.request("devices/enroll", board(reference, { actions: ["hold"] }), REPLY_MS);
+      const [{ device_id }] = await Promise.all([0, visits, visits + 1].map((number) => enroll(`usb-${number}`)));
+      visits++;
+      await link.request("heartbeat", ready(device_id), REPLY_MS);
+      const terms = { action: "hold", device_id, lease_ms: 4000, idempotency_key: random() };
+      await askAt(dice.pick(nodes), "tasks/submit", terms);
+      for (const _ of [1, 2]) {
+        const claim = await link.request("claim", { device_id, wait_ms: 200 }, REPLY_MS).catch(ignore);
+        if (claim?.assignment) leases.set(claim.assignment.lease_id, leaseOf(claim.assignment));
+        await Promise.allSettled([...leases.values()].map((lease) => link.request("renew", lease, REPLY_MS)));
+      }
+      for (const [id, lease] of leases) {
+        if (dice.below(2) === 0) continue;
+        leases.delete(id);
+        await link.request("result", { ...lease, outcome: "failed", exit_code: 1 }, REPLY_MS);
+      }
+    }
+    return async () => {
+      const link = await asHost(dice.pick(nodes), host);
+      await work(link).finally(() => link.close());
+    };
+  }
+
+  /** Connects a host to this server. The function returned revokes it through another, while it goes on asking. */
+  async function victimOn(node) {
+    const host = await newHost();
+    await probe(node, host);
+    return async () => {
+      await ask(
+        "hosts/revoke",
+        { host_id: host.host_id },
+        nodes.filter((other) => other !== node),
+      );
+      await sleep(1000 + 3 * PROBE_MS);
+      for (const each of nodes) void once(asHost(each, host), "heartbeat", ready()).catch(ignore);
+    };
+  }
+
+  return { ask, askAt, newTokens, newHost, probe, race, greedyHost, victimOn };
+}

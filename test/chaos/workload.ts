@@ -1,0 +1,90 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { connect } from "../../client/index.ts";
+import { diceFor } from "./dice.ts";
+import { eventually, history } from "./history.ts";
+
+const LEASE_MS = 4000;
+/** For each controller: its pause between tasks, and how many of its submissions may be unanswered. */
+const PACE_MS = 200;
+const MOST_UNANSWERED = 50;
+
+/** The fleet's ordinary life: agents that join, and controllers that submit, all through the relays. */
+export function workloadOn({ seed, nodes, groups, profile }, witnesses) {
+  const names: string[] = [];
+  const revoked = new Set<string>();
+  const stopping = new AbortController();
+  const loops = [];
+  const choices = diceFor(seed, "agents");
+
+  /** The host id of each agent that has been online and is not revoked, by its name. */
+  const agents = () =>
+    new Map(
+      history.filter(({ op, name }) => op === "online" && !revoked.has(name)).map(({ name, who }) => [name, who]),
+    );
+
+  async function addAgents(count: number, among = groups) {
+    for (const { join } of await witnesses.newTokens(count)) {
+      names.push(`host-${names.length}`);
+      among[names.length % among.length].add(names.at(-1), join);
+    }
+  }
+
+  async function revokeAgent() {
+    const [name, host_id] = choices.pick([...agents()]);
+    revoked.add(name);
+    await witnesses.ask("hosts/revoke", { host_id });
+  }
+
+  async function repeat(pauseMs: number, step) {
+    while (!stopping.signal.aborted) await Promise.all([step(), sleep(pauseMs)]);
+  }
+
+  async function submitThrough(node) {
+    const dice = diceFor(seed, `tasks at ${node.name}`);
+    const urls = [...new Set([node, ...nodes].map(({ frontUrl }) => frontUrl))];
+    const controller = await eventually("a controller connects", () => connect({ ...profile, urls }));
+    const ask = (operation, fields) => controller.request(operation, fields, { retryMs: 300_000 });
+    const unanswered = new Set();
+    let count = 0;
+    async function submit() {
+      const cancelled = dice.below(30) === 0;
+      const { task_id } = await ask("tasks/submit", {
+        action: "work",
+        selector: dice.pick(["", "kind=k0", "kind=k1"]),
+        params: { seconds: dice.below(4) === 0 ? 1 + dice.below(5) : 0, code: dice.below(10) === 0 ? 3 : 0 },
+        max_attempts: dice.pick([1, 3]),
+        lease_ms: LEASE_MS,
+        idempotency_key: `${node.name} ${count++}`,
+      });
+      if (cancelled) await ask("tasks/cancel", { task_id });
+    }
+    await repeat(PACE_MS, () => {
+      if (unanswered.size >= MOST_UNANSWERED) return;
+      const submission = submit().then(() => unanswered.delete(submission));
+      unanswered.add(submission);
+    });
+    await Promise.all(unanswered);
+    await controller.close();
+  }
+
+  return {
+    names,
+    revoked,
+    agents,
+    addAgents,
+    revokeAgent,
+    async start() {
+      const visit = await witnesses.greedyHost();
+      loops.push(
+        ...nodes.map(submitThrough),
+        repeat(2000, witnesses.race),
+        repeat(1000, () => visit().catch(() => {})),
+      );
+    },
+    /** Resolves once every submission has been answered. */
+    async stop() {
+      stopping.abort();
+      await Promise.all(loops);
+    },
+  };
+}
