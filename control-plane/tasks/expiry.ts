@@ -18,6 +18,8 @@ interface Rule {
   /** Identifies the deadline while it applies. When this changes the timer starts again. */
   stamp(task: TaskRecord): number | undefined;
   ms(task: TaskRecord): number;
+  /** Where `ms` reads the wall clock: the whole span, for a running server, whose clock may differ from the writer's. */
+  spanMs?(task: TaskRecord): number | undefined;
   afterInterruptionMs(task: TaskRecord): number;
   expire(task: TaskRecord): Change<TaskRecord> | undefined;
 }
@@ -40,6 +42,7 @@ const rules: Rule[] = [
     name: "timeout",
     stamp: (task) => (task.state === "running" && task.timeout_ms && !task.stopping ? task.attempts.length : undefined),
     ms: timeLeft,
+    spanMs: (task) => task.timeout_ms,
     afterInterruptionMs: () => RETURN_MS,
     expire: (task) => requestStop(task, "timeout", "server"),
   },
@@ -54,6 +57,7 @@ const rules: Rule[] = [
     name: "start",
     stamp: (task) => task.start_by?.getTime(),
     ms: (task) => (task.start_by as Date).getTime() - Math.max(Date.now(), task.created_at.getTime()),
+    spanMs: (task) => (task.start_by as Date).getTime() - task.created_at.getTime(),
     afterInterruptionMs: () => RETURN_MS,
     expire: giveUpWaiting,
   },
@@ -61,6 +65,7 @@ const rules: Rule[] = [
     name: "hold",
     stamp: (task) => (task.stopping ? undefined : task.hold_until?.getTime()),
     ms: (task) => (task.hold_until as Date).getTime() - Date.now(),
+    spanMs: (task) => task.hold_ms,
     afterInterruptionMs: () => RETURN_MS,
     expire: (task) => endHold(task, "expired", "server"),
   },
@@ -92,8 +97,9 @@ export function enforceDeadlines(tasks: OpenTasks, deadlines: Deadlines, explain
         continue;
       }
       const afterInterruptionMs = rule.afterInterruptionMs(task);
+      const ms = (tasks.loaded ? rule.spanMs?.(task) : undefined) ?? rule.ms(task);
       deadlines.set(key, {
-        ms: Math.max(rule.ms(task), belated ? afterInterruptionMs : 0),
+        ms: Math.max(ms, belated ? afterInterruptionMs : 0),
         afterInterruptionMs,
         expire: (stillDue) =>
           tasks

@@ -49,7 +49,7 @@ export interface TaskRecord extends Entity, Labelled {
   client_expires_at?: Date;
   /** The reservation that it runs inside. */
   reservation?: string;
-  /** For a reservation with a fixed time: how long, and from its start on, until when. */
+  /** For a reservation with a fixed time: how long from its start or its last extension, and until when. */
   hold_ms?: number;
   hold_until?: Date;
   /** The reservation needs its client only until it is held. */
