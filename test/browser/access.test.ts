@@ -101,6 +101,11 @@ test.serial("a viewer sees only its pools, and is offered nothing that changes t
   await shows(page, "No such host");
   await page.goto(`${origin}/#/audit`);
   await shows(page, "For admins");
+
+  await page.goto(`${origin}/#/hosts`);
+  await page.getByRole("link", { name: "inside", exact: true }).waitFor();
+  await server.admin.request("hosts/label", { host_id: inside.host_id, set: { pool: "outside" } });
+  await shows(page, "No hosts yet");
 });
 
 test.serial("a runner can cancel its own task alone, and the audit log tells an admin who did", async (t) => {

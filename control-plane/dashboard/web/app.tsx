@@ -8,10 +8,11 @@ import { useLive } from "./data/live.ts";
 import { dismiss, notices } from "./data/notices.ts";
 import { href, placeScroll, route } from "./data/router.ts";
 import { hasRole, self, signingIn, signOut } from "./data/session.ts";
+import { deviceTable, hostTable } from "./data/tables.ts";
 import { Inspected } from "./entity/page.tsx";
 import { AuditPage } from "./pages/audit.tsx";
 import { DevicePage } from "./pages/device.tsx";
-import { FleetPage } from "./pages/fleet.tsx";
+import { FleetPage, total } from "./pages/fleet.tsx";
 import { HostPage } from "./pages/host.tsx";
 import { DevicesPage, HostsPage } from "./pages/inventory.tsx";
 import { SignInPage } from "./pages/sign-in.tsx";
@@ -82,6 +83,8 @@ function Shell(): VNode {
   const { value: status, error } = useLive(async () => {
     const [key, status] = await Promise.all([self.value ?? call("keys/self", {}), call("fleet/status", {})]);
     self.value = key;
+    hostTable.noteCount(total(status.hosts.states));
+    deviceTable.noteCount(total(status.devices.states));
     return status;
   }, "");
   const connection = useConnection();

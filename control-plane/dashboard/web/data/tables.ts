@@ -43,6 +43,7 @@ export class FleetTable<Entity, Row extends { labels: Record<string, string> }> 
   #sorted: Indexed<Row>[] = [];
   #disordered = false;
   #connection = 0;
+  #counted = 0;
   #batch: ReturnType<typeof setTimeout> | undefined;
   #unfollow: (() => void) | undefined;
 
@@ -67,6 +68,16 @@ export class FleetTable<Entity, Row extends { labels: Record<string, string> }> 
         this.synced.value = true;
       },
     });
+  }
+
+  /** No topic tells of what is deleted or leaves a key's pools, so a fall in the server's count brings a new snapshot. */
+  noteCount(count: number): void {
+    if (count < this.#counted && this.#unfollow) {
+      this.#unfollow();
+      this.#unfollow = undefined;
+      this.start();
+    }
+    this.#counted = count;
   }
 
   reset(): void {

@@ -29,7 +29,7 @@ const concerns: Record<Concern["concern"], { text: string; tone: Tone; query?: R
   unservable: { text: "that nothing can serve", tone: "warn", query: { state: "queued" } },
 };
 
-function total(states: Record<string, number>): number {
+export function total(states: Record<string, number>): number {
   return Object.values(states).reduce((sum, count) => sum + count, 0);
 }
 
