@@ -12,8 +12,8 @@ import {
   type PortState,
   type PortStatus,
   type SerialSettings,
-  STAMP_BYTES,
 } from "../schemas/stream.ts";
+import { STAMP_BYTES } from "../schemas/stream-constants.ts";
 import type { Controller } from "./controller.ts";
 import { isPassing } from "./dial.ts";
 import { patternOf, Unmatched } from "./expecting.ts";

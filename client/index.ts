@@ -1,14 +1,8 @@
 export type { Device, HistoryEntry, Host, Token } from "../schemas/entities.ts";
 export { ConnectionRefused, type ErrorCode, MusterError } from "../schemas/errors.ts";
 export type { Profile } from "../schemas/profile.ts";
-export {
-  BREAK_PULSE,
-  ESP32_BOOTLOADER,
-  type LineStep,
-  type PortStatus,
-  RESET_PULSE,
-  type SerialSettings,
-} from "../schemas/stream.ts";
+export type { LineStep, PortStatus, SerialSettings } from "../schemas/stream.ts";
+export { BREAK_PULSE, ESP32_BOOTLOADER, RESET_PULSE } from "../schemas/stream-constants.ts";
 export type { Attempt, FailureCause, InputFile, OutputFile, Task, TaskState, Waiting } from "../schemas/task.ts";
 export type { ConsoleOptions, Notice, SerialConsole } from "./console.ts";
 export {

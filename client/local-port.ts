@@ -9,7 +9,7 @@ import { openStream } from "./streams.ts";
 
 const LOOPBACK = "127.0.0.1";
 /** Any web page can make a browser send this to a loopback port. */
-const HTTP_REQUEST = /^(GET|HEAD|POST|OPTIONS) \/\S* HTTP\/1\.1\r\nHost: /;
+const HTTP_REQUEST = /^(GET|HEAD|POST|OPTIONS) \/\S* HTTP\/1\.1\r\nhost: /i;
 
 /** A port of this machine that leads to a device. */
 export interface LocalPort {

@@ -1,6 +1,7 @@
 import type { WebSocket } from "ws";
 import { limits } from "../schemas/limits.ts";
-import { MESSAGE_COST, type StreamMessage } from "../schemas/stream.ts";
+import type { StreamMessage } from "../schemas/stream.ts";
+import { MESSAGE_COST } from "../schemas/stream-constants.ts";
 
 export type Done = Extract<StreamMessage, { type: "done" }>;
 

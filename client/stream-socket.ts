@@ -3,14 +3,8 @@ import type { Socket } from "node:net";
 import { WebSocket } from "ws";
 import { MusterError, messageOf } from "../schemas/errors.ts";
 import { limits } from "../schemas/limits.ts";
-import {
-  NO_CLOSE_FRAME,
-  STAMP_BYTES,
-  STREAM_PATH,
-  STREAM_PING_MS,
-  type StreamHello,
-  type StreamMessage,
-} from "../schemas/stream.ts";
+import type { StreamHello, StreamMessage } from "../schemas/stream.ts";
+import { NO_CLOSE_FRAME, STAMP_BYTES, STREAM_PATH, STREAM_PING_MS } from "../schemas/stream-constants.ts";
 import { connectPinned } from "./pinning.ts";
 
 const MISSED_PINGS = 3;

@@ -6,6 +6,22 @@ import { openStreamSocket, readMessage } from "./stream-socket.ts";
 
 export type Ready = Extract<StreamMessage, { type: "ready" }>;
 
+/** Any of the places will do, since a server passes a stream on. */
+async function reach(controller: Controller, task_id: string, open: StreamWish): Promise<WebSocket> {
+  const { places } = await controller.request("streams/locate", { task_id });
+  const { ca, key_id, secret } = controller.profile;
+  let failure: unknown;
+  for (const { host, http_port: httpPort } of places) {
+    try {
+      const server = { host: host ?? new URL(controller.url).hostname, httpPort, ca };
+      return await openStreamSocket(server, { key_id, secret, task_id, open });
+    } catch (error) {
+      failure = error;
+    }
+  }
+  throw failure;
+}
+
 /**
  * Connects to a task's host, through the server that the fleet names for it. `onReady` is called before any later
  * message is handed out, which a promise could not ensure.
@@ -16,10 +32,7 @@ export async function openStream(
   open: StreamWish,
   onReady: (socket: WebSocket, ready: Ready) => void,
 ): Promise<void> {
-  const { host, http_port: httpPort } = await controller.request("streams/locate", { task_id });
-  const { ca, key_id, secret } = controller.profile;
-  const server = { host: host ?? new URL(controller.url).hostname, httpPort, ca };
-  const socket = await openStreamSocket(server, { key_id, secret, task_id, open });
+  const socket = await reach(controller, task_id, open);
   await new Promise<void>((resolve, reject) => {
     socket.once("close", () => reject(new MusterError("unavailable", "The server closed the connection.")));
     socket.once("message", (data: Buffer) => {

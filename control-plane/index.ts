@@ -96,7 +96,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const roll = database.shared
     ? await Roll.open(database, { fingerprint: authority.fingerprint, address, bury })
     : undefined;
-  const gate = new Gate(roll && (() => roll.current));
+  const gate = new Gate(roll);
   const servers = (): ServerAddress[] => [address(), ...(roll?.addresses.slice(1) ?? [])];
   const urls = (): string[] => [...new Set(servers().flatMap((server) => server.urls))];
   const connectedHosts = new ConnectedHosts({ hosts, devices, serverId, roll, heartbeatMs, explain, log });

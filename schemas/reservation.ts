@@ -13,6 +13,7 @@ export const reservation = z.object({
   device_id: id.nullable(),
   device_name: z.string().nullable(),
   holder: z.object({ key_id: id, name: z.string() }),
+  started_at: time.nullable(),
   ends_at: time.nullable().describe("Null until it is held, and if it lasts as long as its client."),
   waiting: waiting.optional().describe("Why it is not held yet, naming those who are in the way."),
   summary: z.string().describe("Who holds what until when, or how it ended."),

@@ -3,17 +3,6 @@ import type { ErrorCode } from "./errors.ts";
 import { id, printable } from "./fields.ts";
 import { limits } from "./limits.ts";
 
-/** The WebSocket endpoint for consoles and forwarded ports. docs/protocol.md describes the messages. */
-export const STREAM_PATH = "/stream";
-/** The server pings this often, so that silence means a dead link. */
-export const STREAM_PING_MS = 10_000;
-/** A frame of output starts with when the host read it: milliseconds since 1970, as a big-endian double. */
-export const STAMP_BYTES = 8;
-/** What each message of input counts for in the window, beside its length. */
-export const MESSAGE_COST = 64;
-/** The code with which a WebSocket closes if its peer did not say goodbye. */
-export const NO_CLOSE_FRAME = 1006;
-
 const consoleWish = z.object({
   type: z.literal("console"),
   port: printable(1, 64).optional(),
@@ -24,9 +13,9 @@ const consoleWish = z.object({
 });
 const streamWish = z.discriminatedUnion("type", [consoleWish, z.object({ type: z.literal("forward") })]);
 
-/** The first message on a connection: a holder's, or that of the host which was told to dial. */
+/** The first message: a holder's, or that of a host that was told to dial. A server that passes one on sets `hopped`. */
 export const streamHello = z.union([
-  z.object({ key_id: id, secret: z.string(), task_id: id, open: streamWish }),
+  z.object({ key_id: id, secret: z.string(), task_id: id, open: streamWish, hopped: z.boolean().optional() }),
   z.object({ ticket: z.string() }),
 ]);
 
@@ -83,13 +72,3 @@ export type StreamMessage =
   | { type: "eof" }
   /** The last message. Only after `unavailable` is it worth connecting again. */
   | { type: "end"; code: ErrorCode; message: string };
-
-/** Resets a board whose adapter drives its reset from RTS, as on ESP32 boards. */
-export const RESET_PULSE: LineStep[] = [{ dtr: false, rts: true, hold_ms: 100 }, { rts: false }];
-/** An ESP32 leaves reset while DTR holds its boot pin low. */
-export const ESP32_BOOTLOADER: LineStep[] = [
-  { dtr: false, rts: true, hold_ms: 100 },
-  { dtr: true, rts: false, hold_ms: 50 },
-  { dtr: false },
-];
-export const BREAK_PULSE: LineStep[] = [{ break: true, hold_ms: 250 }, { break: false }];

@@ -22,7 +22,8 @@ anyTest.before(async () => {
 });
 anyTest.after.always(() => scope.close());
 
-for (const group of scenarioGroups) {
+// `consoles` needs Python, so test/system/console.test.ts runs it.
+for (const group of scenarioGroups.filter((group) => !group.consoles)) {
   test(`the checks of these scenarios hold: ${Object.keys(group).join(", ")}`, async (t) => {
     const options = { sizes, mongod, peers: false, profileDir: undefined, onRow() {} };
     const { rows, failed } = await runScenarios([Object.entries(group)], options);

@@ -3,14 +3,8 @@ import { readMessage, tell } from "../../client/stream-socket.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { describeFaults } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
-import {
-  type ConsoleCommand,
-  consoleCommand,
-  MESSAGE_COST,
-  NO_CLOSE_FRAME,
-  STAMP_BYTES,
-  type StreamMessage,
-} from "../../schemas/stream.ts";
+import { type ConsoleCommand, consoleCommand, type StreamMessage } from "../../schemas/stream.ts";
+import { MESSAGE_COST, NO_CLOSE_FRAME, STAMP_BYTES } from "../../schemas/stream-constants.ts";
 import type { Tap } from "./tap.ts";
 
 /** Bytes are confirmed in batches, so that a keystroke's echo does not wait behind its receipt. */

@@ -14,7 +14,7 @@ import { startPrivateMongod } from "../../control-plane/mongod/index.ts";
 import { Database } from "../../control-plane/storage/database.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { MQTT_PATH } from "../../schemas/http.ts";
-import { STREAM_PATH } from "../../schemas/stream.ts";
+import { STREAM_PATH } from "../../schemas/stream-constants.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
 import { cacheDir } from "../../system/user-folders.ts";
 import { print, remark } from "../terminal.ts";

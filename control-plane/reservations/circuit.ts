@@ -1,7 +1,9 @@
 import type { WebSocket } from "ws";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import { NO_CLOSE_FRAME, type StreamMessage } from "../../schemas/stream.ts";
+import type { StreamMessage } from "../../schemas/stream.ts";
+import { NO_CLOSE_FRAME } from "../../schemas/stream-constants.ts";
+import type { Gate } from "../requests/gate.ts";
 
 /** Tells a peer why it is let go. One that does not read the reason is dropped when the closing handshake times out. */
 export function dismiss(socket: WebSocket, { code, message }: MusterError): void {
@@ -16,14 +18,16 @@ function hangUp(socket: WebSocket): void {
 }
 
 /** Passes messages on unread, and reads no more while the other side is behind. */
-function pass(from: WebSocket, to: WebSocket): void {
+function pass(from: WebSocket, to: WebSocket, inTurn: (step: () => void) => void): void {
   const sent = (): void => {
     if (from.isPaused && to.bufferedAmount < limits.streamWindowBytes) from.resume();
   };
-  from.on("message", (data, binary) => {
-    to.send(data, { binary }, sent);
-    if (to.bufferedAmount >= limits.streamWindowBytes) from.pause();
-  });
+  from.on("message", (data, binary) =>
+    inTurn(() => {
+      to.send(data, { binary }, sent);
+      if (to.bufferedAmount >= limits.streamWindowBytes) from.pause();
+    }),
+  );
 }
 
 /** One holder's connection, and the host's once it has dialled. */
@@ -31,13 +35,14 @@ export class Circuit {
   readonly holder: WebSocket;
   #host: WebSocket | undefined;
   #undo: (() => void)[] | undefined = [];
+  readonly #gate: Gate;
+  #held: (() => void)[] | undefined;
 
-  constructor(holder: WebSocket) {
+  constructor(holder: WebSocket, gate: Gate) {
+    this.#gate = gate;
     this.holder = holder;
     holder.once("message", () => this.#host || this.cut(new MusterError("invalid_request", "Wait for `ready`.")));
-    holder.once("close", () => {
-      if (this.#finish() && this.#host) hangUp(this.#host);
-    });
+    holder.once("close", () => this.#inTurn(() => this.#finish() && this.#host && hangUp(this.#host)));
   }
 
   get open(): boolean {
@@ -51,11 +56,13 @@ export class Circuit {
 
   join(host: WebSocket): void {
     this.#host = host;
-    pass(this.holder, host);
-    pass(host, this.holder);
+    if (this.open) {
+      pass(this.holder, host, this.#inTurn);
+      pass(host, this.holder, this.#inTurn);
+    } else host.terminate();
     host.once("close", (code) => {
       if (code === NO_CLOSE_FRAME) this.cut(new MusterError("unavailable", "The connection to the host was lost."));
-      else if (this.#finish()) hangUp(this.holder);
+      else this.#inTurn(() => this.#finish() && hangUp(this.holder));
     });
   }
 
@@ -65,6 +72,23 @@ export class Circuit {
     this.holder.removeAllListeners("message");
     this.#host?.removeAllListeners("message").terminate();
     void Promise.resolve(reason).then((error) => dismiss(this.holder, error));
+  }
+
+  /** Nothing passes while either end could have been revoked unheard. If that lasts, the circuit's owner cuts it. */
+  readonly #inTurn = (step: () => void): void => {
+    if (!this.#held && this.#gate.open) return step();
+    if (!this.#held) void this.#holdBack();
+    this.#held?.push(step);
+  };
+
+  async #holdBack(): Promise<void> {
+    const held: (() => void)[] = [];
+    this.#held = held;
+    for (const socket of [this.holder, this.#host]) socket?.pause();
+    if (!(await this.#gate.opens()) || !this.open) return;
+    this.#held = undefined;
+    for (const socket of [this.holder, this.#host]) socket?.resume();
+    for (const step of held) step();
   }
 
   #finish(): boolean {

@@ -1,25 +1,13 @@
-import type { Keys } from "../access/keys.ts";
 import type { HostActor } from "../hosts/actor.ts";
-import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
-import type { Explain } from "../requests/failures.ts";
 import type { Handlers } from "../requests/routes.ts";
-import type { TaskServices } from "../tasks/index.ts";
 import type { AdmitRun } from "../tasks/submission.ts";
 import { reservationOperations } from "./operations.ts";
-import { Relay } from "./relay.ts";
+import { Relay, type RelayParts } from "./relay.ts";
 import { Runs } from "./runs.ts";
 import { ReservationViews } from "./views.ts";
 
-interface Parts {
-  work: TaskServices;
-  keys: Keys;
-  connectedHosts: ConnectedHosts;
-  explain: Explain;
-  httpPort(): number;
-}
-
 /** Reservations, the runs inside them, and the relay for consoles and forwarded ports. */
-export function startReservations(parts: Parts) {
+export function startReservations(parts: RelayParts & { httpPort(): number }) {
   const views = new ReservationViews(parts.work, parts.keys);
   const runs = new Runs(parts.work.tasks, parts.explain);
   return {

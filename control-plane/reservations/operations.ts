@@ -6,23 +6,23 @@ import { requireRole } from "../access/guard.ts";
 import { inView, type Operator } from "../access/operator.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { fromNow, requestStop } from "../tasks/changes.ts";
-import type { TaskServices } from "../tasks/index.ts";
-import { type TaskRecord, UNFINISHED } from "../tasks/record.ts";
+import { type Lease, type TaskRecord, UNFINISHED } from "../tasks/record.ts";
 import { submit } from "../tasks/submission.ts";
 import { endHold } from "./changes.ts";
+import { hostnamesOf } from "./hop.ts";
+import type { RelayParts } from "./relay.ts";
 import { isHeld, stateOf } from "./standing.ts";
 import type { ReservationViews } from "./views.ts";
 import type { Watchers } from "./watchers.ts";
 
-interface Parts {
-  work: TaskServices;
+interface Parts extends Pick<RelayParts, "work" | "serverOf"> {
   views: ReservationViews;
   watchers: Watchers;
   httpPort(): number;
 }
 
 /** What controllers can do with reservations. */
-export function reservationOperations({ work, views, watchers, httpPort }: Parts) {
+export function reservationOperations({ work, views, watchers, serverOf, httpPort }: Parts) {
   const { tasks, devices } = work;
 
   async function holdingMatches(reservations: TaskRecord[], selector: string): Promise<TaskRecord[]> {
@@ -61,7 +61,9 @@ export function reservationOperations({ work, views, watchers, httpPort }: Parts
       await views.requireHolder(await views.find(task_id, operator), operator);
       const hold_until = fromNow(for_ms);
       const task = await tasks.update(task_id, (stored) =>
-        isHeld(stored) && stored.hold_until && stored.hold_until < hold_until ? { hold_until } : undefined,
+        isHeld(stored) && stored.hold_until && stored.hold_until < hold_until
+          ? { hold_until, hold_ms: for_ms }
+          : undefined,
       );
       await views.requireHeld(task);
       if (task.hold_until) return views.view(task, operator);
@@ -84,7 +86,9 @@ export function reservationOperations({ work, views, watchers, httpPort }: Parts
       const task = await views.findTask(task_id, operator);
       await views.requireHolder(task, operator);
       await views.requireHeld(task);
-      return { host: null, http_port: httpPort() };
+      const server = serverOf(await work.hosts.get((task.lease as Lease).host_id));
+      const nearer = server ? hostnamesOf(server).map((host) => ({ host, http_port: server.http_port })) : [];
+      return { places: [...nearer, { host: null, http_port: httpPort() }] };
     },
   } satisfies Partial<Handlers<"controller", Operator>>;
 }

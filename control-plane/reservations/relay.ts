@@ -1,8 +1,10 @@
 import type { Socket } from "node:net";
 import { type WebSocket, WebSocketServer } from "ws";
+import type { ServerAddress } from "../../schemas/entities.ts";
 import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import { STAMP_BYTES, STREAM_PING_MS, type StreamHello, streamHello } from "../../schemas/stream.ts";
+import { type StreamHello, streamHello } from "../../schemas/stream.ts";
+import { STAMP_BYTES, STREAM_PING_MS } from "../../schemas/stream-constants.ts";
 import { addressOf } from "../../system/listen.ts";
 import { requireRole } from "../access/guard.ts";
 import type { Keys } from "../access/keys.ts";
@@ -11,10 +13,12 @@ import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
 import type { HostRecord } from "../hosts/record.ts";
 import type { Upgrade } from "../http/websocket.ts";
 import type { Explain } from "../requests/failures.ts";
+import type { Gate } from "../requests/gate.ts";
 import { newSecret } from "../storage/ids.ts";
 import type { TaskServices } from "../tasks/index.ts";
 import type { Lease, TaskRecord } from "../tasks/record.ts";
 import { Circuit, dismiss } from "./circuit.ts";
+import { hopTo } from "./hop.ts";
 import type { Runs } from "./runs.ts";
 import { isHeld, isReservation } from "./standing.ts";
 import type { ReservationViews } from "./views.ts";
@@ -25,13 +29,28 @@ const UNKNOWN_PEERS = 1024;
 
 type HolderHello = Exclude<StreamHello, { ticket: string }>;
 
-interface Parts {
+export interface RelayParts {
   work: TaskServices;
   keys: Keys;
   connectedHosts: ConnectedHosts;
-  views: ReservationViews;
-  runs: Runs;
+  gate: Gate;
+  /** The fleet's CA, as PEM. */
+  ca: string;
+  /** The server that a host is connected to, if that is another. */
+  serverOf(host: HostRecord): ServerAddress | undefined;
   explain: Explain;
+}
+
+type Parts = RelayParts & { views: ReservationViews; runs: Runs };
+
+/** What a circuit is for, and the number of the host's connection at its start. */
+interface Use {
+  taskId: string;
+  connection: number;
+}
+
+function isThere({ state }: HostRecord): boolean {
+  return state.admission !== "revoked" && state.presence === "online";
 }
 
 function hostGone({ state }: HostRecord): MusterError {
@@ -58,14 +77,16 @@ export class Relay {
   });
   readonly #unknown = new Set<WebSocket>();
   readonly #tickets = new Map<string, (host: WebSocket) => void>();
-  /** Keyed by host id and by task id. */
-  readonly #circuits = new Map<string, Set<Circuit>>();
+  /** By host id. */
+  readonly #circuits = new Map<string, Map<Circuit, Use>>();
 
   constructor(parts: Parts) {
     this.#parts = parts;
     parts.work.hosts.onChange((host) => {
-      if (host.state.admission !== "revoked" && host.state.presence === "online") return;
-      for (const circuit of this.#circuits.get(host._id) ?? []) circuit.cut(hostGone(host));
+      // A host that has had to connect again has most likely lost these connections too, without a word.
+      for (const [circuit, { connection }] of this.#circuits.get(host._id) ?? []) {
+        if (!isThere(host) || host.connection > connection) circuit.cut(hostGone(host));
+      }
     });
   }
 
@@ -90,7 +111,8 @@ export class Relay {
     peer.once("message", (data: Buffer) => {
       const hello = parseHello(data);
       if (!hello) return dismiss(peer, new MusterError("invalid_request", "The first message is not a valid hello."));
-      if ("key_id" in hello) return void this.#admit(new Circuit(peer), hello, addressOf(socket), known);
+      if ("key_id" in hello)
+        return void this.#admit(new Circuit(peer, this.#parts.gate), hello, addressOf(socket), known);
       const join = this.#tickets.get(hello.ticket);
       if (!join) return dismiss(peer, new MusterError("not_found", "Nobody is waiting with this ticket."));
       known();
@@ -99,15 +121,26 @@ export class Relay {
   }
 
   async #admit(circuit: Circuit, hello: HolderHello, address: string, known: () => void): Promise<void> {
-    const { keys, explain } = this.#parts;
+    const { work, keys, gate, ca, serverOf, explain } = this.#parts;
     try {
+      await gate.letIn();
+      // A server that can no longer hear of revocations, or is stopping, lets its circuits go.
+      gate
+        .interruptible(new Promise<void>((ended) => circuit.atEnd(ended)))
+        .catch((why: MusterError) => circuit.cut(why));
       const revoked = (): void => circuit.cut(new MusterError("revoked", "This key was revoked, or its login ended."));
       const { operator, ended } = await keys.admit(hello.key_id, hello.secret, address, revoked);
       circuit.atEnd(ended);
+      // The holder may have heard from another server that its turn has come, before this one has.
+      if (work.tasks.store.shared) await work.tasks.store.refresh(hello.task_id);
       const task = await this.#target(hello, operator);
-      if (!circuit.open) return;
+      const host = await work.hosts.get((task.lease as Lease).host_id);
       known();
-      this.#connect(circuit, task, hello);
+      this.#guard(circuit, task, host);
+      if (!circuit.open) return;
+      const elsewhere = hello.hopped ? undefined : serverOf(host);
+      if (elsewhere) circuit.join(await hopTo(elsewhere, ca, hello));
+      else this.#summon(circuit, task.lease as Lease, hello);
     } catch (error) {
       if (!(error instanceof ConnectionRefused)) circuit.cut(explain(error));
       else circuit.cut(new MusterError(error.reason === "revoked" ? "revoked" : "invalid_token", error.message));
@@ -127,10 +160,10 @@ export class Relay {
     throw new MusterError("conflict", `Nothing runs in ${task_id}. Start an action that declares a port to forward.`);
   }
 
-  /** It never waits, so nothing can end unseen between the checks and the watching. */
-  #connect(circuit: Circuit, task: TaskRecord, { open }: HolderHello): void {
-    const { work, connectedHosts, views, runs, explain } = this.#parts;
-    const { host_id, lease_id } = task.lease as Lease;
+  /** Sees to it that the circuit is cut when its task ends, or its host's connection does. */
+  #guard(circuit: Circuit, task: TaskRecord, host: HostRecord): void {
+    const { work, views, runs, explain } = this.#parts;
+    const { lease_id } = task.lease as Lease;
     for (const id of [task.reservation ?? [], task._id].flat()) {
       const check = (): void => {
         const now = work.tasks.cached(id);
@@ -141,12 +174,20 @@ export class Relay {
       circuit.atEnd(runs.watchers.add(id, check));
       check();
     }
-    if ((this.#circuits.get(task._id)?.size ?? 0) >= limits.streamsPerTask) {
+    const circuits = this.#circuits.get(host._id) ?? new Map<Circuit, Use>();
+    if ([...circuits.values()].filter(({ taskId }) => taskId === task._id).length >= limits.streamsPerTask) {
       throw new MusterError("conflict", `${task._id} has ${limits.streamsPerTask} connections open. Close some.`);
     }
-    for (const key of [task._id, host_id]) this.#list(key, circuit);
-    if (!circuit.open) return;
+    this.#circuits.set(host._id, circuits.set(circuit, { taskId: task._id, connection: host.connection }));
+    circuit.atEnd(() => {
+      if (circuits.delete(circuit) && circuits.size === 0) this.#circuits.delete(host._id);
+    });
+    if (!isThere(host)) circuit.cut(hostGone(host));
+  }
 
+  /** Has the host dial in. */
+  #summon(circuit: Circuit, { host_id, lease_id }: Lease, { open }: HolderHello): void {
+    const { work, connectedHosts, explain } = this.#parts;
     const ticket = newSecret("musterdial");
     const order = (): void => {
       const actor = connectedHosts.actorOf(host_id);
@@ -167,13 +208,5 @@ export class Relay {
       circuit.join(host);
     });
     order();
-  }
-
-  #list(key: string, circuit: Circuit): void {
-    const circuits = this.#circuits.get(key) ?? new Set();
-    this.#circuits.set(key, circuits.add(circuit));
-    circuit.atEnd(() => {
-      if (circuits.delete(circuit) && circuits.size === 0) this.#circuits.delete(key);
-    });
   }
 }

@@ -93,8 +93,12 @@ export class Runs {
 
   #end(run: TaskRecord): void {
     if (run.stopping || this.#stopped) return;
-    this.#tasks
-      .update(run._id, (task) => requestStop(task, "cancelled", "server"))
+    // Memory may be behind another server's write, and must not end a run whose reservation has just begun.
+    this.#tasks.store
+      .find(run.reservation as string)
+      .then<unknown>(
+        (parent) => isHeld(parent) || this.#tasks.update(run._id, (task) => requestStop(task, "cancelled", "server")),
+      )
       .catch((error: unknown) => {
         if (this.#stopped || this.#explain(error).code !== "unavailable") return;
         setTimeout(() => this.#end(run), RETRY_MS).unref();

@@ -36,6 +36,7 @@ export class ReservationViews {
       device_id: device?._id ?? null,
       device_name: device?.name ?? null,
       holder: { key_id: task.submitter, name: key?.name ?? task.submitter },
+      started_at: task.attempts[0]?.started_at.toISOString() ?? null,
       ends_at: task.hold_until?.toISOString() ?? null,
       waiting: state === "waiting" ? await this.#waiting(task, operator) : undefined,
       summary,

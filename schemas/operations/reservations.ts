@@ -70,8 +70,9 @@ export const controllerReservationOperations = {
     role: "runner",
     request: oneTask,
     result: z.object({
-      host: z.string().nullable().describe("Null stands for the address of this connection."),
-      http_port: z.int(),
+      places: z
+        .array(z.object({ host: z.string().nullable(), http_port: z.int() }))
+        .describe("Nearest to the device first. A null host stands for the address of this connection."),
     }),
   },
 } as const satisfies ControllerOperations;

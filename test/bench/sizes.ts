@@ -24,6 +24,7 @@ export const fullSizes = {
   processRuns: 5,
   agentTasks: 50,
   idleHeartbeats: 4,
+  consoles: { echoes: 2000, count: 32, seconds: 15 },
   discovery: { rescans: 50, settleMs: 15_000, idleMs: 10_000, hotPlugs: 3 },
 };
 
@@ -50,5 +51,6 @@ export const smokeSizes: Sizes = {
   processRuns: 1,
   agentTasks: 3,
   idleHeartbeats: 1,
+  consoles: { echoes: 10, count: 2, seconds: 1 },
   discovery: { rescans: 2, settleMs: 0, idleMs: 200, hotPlugs: 1 },
 };

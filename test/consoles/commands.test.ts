@@ -71,6 +71,7 @@ test.serial("console --serve offers a plain socket on loopback, but not to a bro
   const served = spawnMuster(["console", lab.deviceId, "--serve", "socket://"], { env });
   const [, port] = await served.waitFor(/socket:\/\/127\.0\.0\.1:(\d+)/);
   const client = connect(Number(port), "127.0.0.1");
+  t.teardown(() => Promise.all([client.destroy(), served.stop()]));
   const [sent, heard] = [randomBytes(100_000), []];
   client.on("data", (data) => heard.push(data)).write(sent);
   await until(() => Buffer.concat(heard).length >= sent.length);
@@ -78,7 +79,7 @@ test.serial("console --serve offers a plain socket on loopback, but not to a bro
   client.write("last");
   await until(() => Buffer.concat(heard).includes("last"));
   t.true(Buffer.concat(heard).equals(Buffer.concat([sent, Buffer.from("last")])));
-  client.destroy();
+
   t.is(await served.stop("SIGINT"), 0);
   t.is((await lab.sh("true")).state, "succeeded");
 });

@@ -3,14 +3,15 @@ import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { WebSocket } from "ws";
 import { connect } from "../../client/index.ts";
-import { STREAM_PATH } from "../../schemas/stream.ts";
+import { STREAM_PATH } from "../../schemas/stream-constants.ts";
 import { spawnProgram, tempDir, until } from "../support/process.ts";
 import { fileWith } from "../work/lab.ts";
 
 export const RESERVE = { name: "reserve", builtin: "reserve" };
 
 export async function newKey(t, server, name, role = "runner", terms = {}) {
-  const { key, profile } = await server.admin.request("keys/create", { name, role, ...terms });
+  const { key, profile: issued } = await server.admin.request("keys/create", { name, role, ...terms });
+  const profile = { ...issued, urls: [server.controllerUrl] };
   const client = await connect(profile);
   t.teardown(() => client.close());
   const profilePath = join(tempDir(), "profile.json");

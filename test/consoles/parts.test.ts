@@ -7,7 +7,7 @@ import { Tap } from "../../agent/console/tap.ts";
 import { Keyboard } from "../../cli/console/keyboard.ts";
 import { sequenceOf } from "../../client/rfc2217/line-sequence.ts";
 import { encode, IAC, LONGEST_SUBNEGOTIATION, TelnetParser } from "../../client/rfc2217/telnet.ts";
-import { ESP32_BOOTLOADER } from "../../schemas/stream.ts";
+import { ESP32_BOOTLOADER } from "../../schemas/stream-constants.ts";
 import { until } from "../support/process.ts";
 
 const RUNS = { seed: 2217, numRuns: 500 };

@@ -6,6 +6,7 @@ import { PassThrough } from "node:stream";
 import test from "ava";
 import { serveConsole } from "../../client/local-port.ts";
 import { limits } from "../../schemas/limits.ts";
+import { benchPath } from "../bench/harness/programs.ts";
 import { newPty, RESERVE, watched } from "../consoles/lab.ts";
 import { finished, MAIN, runMuster, spawnProgram, until } from "../support/process.ts";
 import { sharedServer } from "../support/shared-server.ts";
@@ -187,4 +188,11 @@ test.serial("on a terminal, Ctrl-C goes to the board, the menu works, and leavin
   terminal.child.stdin.write("\x1dq");
   await terminal.exited;
   t.is((await lab.ended({ task_id: /t_\w+/.exec(terminal.output())[0] })).state, "succeeded");
+});
+
+test.serial("the checks of the consoles' benchmark hold", async (t) => {
+  const args = ["--import=tsx", benchPath("main.ts"), "consoles", "--smoke", "--no-peers"];
+  const { code, stdout, stderr } = await finished(spawnProgram(process.execPath, args));
+  t.is(code, 0, stderr);
+  t.regex(stdout, /Bytes that they lost +[\d,]+ B/);
 });

@@ -30,6 +30,7 @@ export function describeMachine(mongoVersion: string, peers: boolean): string[] 
       Mosquitto: programVersion("mosquitto", "-h"),
       Agenda: packageVersion("peers/node_modules/agenda"),
       BullMQ: packageVersion("peers/node_modules/bullmq"),
+      ser2net: programVersion("ser2net", "-v"),
       Redis: programVersion("redis-server", "--version"),
     }),
   };

@@ -1,3 +1,4 @@
+import { consoles } from "../console.ts";
 import { benchDiscovery } from "../discovery.ts";
 import type { Scenario } from "../harness/bench.ts";
 import { agent } from "./agent.ts";
@@ -13,5 +14,6 @@ export const scenarioGroups: Record<string, Scenario>[] = [
   { enroll, devices, heartbeats, reconnect, memory, storm, scale },
   { tasks, latency, logs, queue },
   { lists },
+  { consoles },
   { files, cli, agent, discovery: ({ sizes, report }) => benchDiscovery(report, sizes.discovery) },
 ];

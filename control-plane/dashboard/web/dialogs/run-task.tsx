@@ -69,7 +69,7 @@ function RunTask({ device }: { device?: Device }): VNode {
   const target: Target = device ? { device_id: device.device_id } : { selector };
   const { value: actions = [] } = useLive(async () => {
     const devices = device ? [device] : (await call("devices/list", { selector, limit: 200 })).items;
-    return [...new Set(devices.flatMap(({ actions }) => actions))].sort();
+    return [...new Set(devices.flatMap(({ actions }) => actions))].filter((name) => name !== "reserve").sort();
   }, selector);
 
   async function submit(form: FormData): Promise<void> {

@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
 import type { Device } from "../../../../schemas/entities.ts";
 import type { Inspection } from "../../../../schemas/insight.ts";
+import { ConsolePanel } from "../console/panel.tsx";
 import { call } from "../data/api.ts";
 import { href } from "../data/router.ts";
 import { hasRole } from "../data/session.ts";
@@ -85,6 +86,7 @@ export function DevicePage({ inspection }: { inspection: Inspection }): VNode {
           {hasRole("admin") && <DeviceActions device={device} accepts={inspection.accepts} />}
         </>
       }
+      wide={state !== "retired" && actions.includes("reserve") && <ConsolePanel key={device_id} device={device} />}
       verdict={deviceVerdict(inspection, device)}
     >
       <Panel title="Details" aside={<a href={href("tasks", { device: device_id })}>Its tasks</a>}>
