@@ -23,6 +23,8 @@ import { type FleetEvent, type WatchOptions, watchFleet } from "./watch.ts";
 const REPLY_MS = 30_000;
 /** How often one request follows the connection to another server. */
 const MOST_MOVES = 3;
+/** A request that was turned away is always safe to repeat. This is long enough for most elections in MongoDB. */
+const TURNED_AWAY_MS = 12_000;
 
 export type ControllerOperation = OperationName<"controller">;
 export type Request<N extends ControllerOperation> = RequestOf<"controller", N>;
@@ -79,7 +81,8 @@ export class Controller {
         }
       }
     };
-    return options.retryMs ? retrying(attempt, options, repeatable) : attempt();
+    if (options.retryMs) return retrying(attempt, options, repeatable);
+    return retrying(attempt, { ...options, retryMs: TURNED_AWAY_MS }, (error) => error instanceof NotServing);
   }
 
   /** Every item of a list, fetched a page at a time. */

@@ -19,7 +19,7 @@ export interface RetryOptions {
 export async function retrying<Value>(
   attempt: () => Promise<Value>,
   { retryMs = 0, signal, onRetry }: RetryOptions,
-  repeatable = (): boolean => true,
+  repeatable: (error: unknown) => boolean = () => true,
 ): Promise<Value> {
   let deadline: number | undefined;
   for (let failures = 0; ; failures++) {
@@ -28,7 +28,8 @@ export async function retrying<Value>(
     } catch (error) {
       deadline ??= performance.now() + retryMs;
       const delayMs = Math.max(backoffMs(failures), (error instanceof MusterError && error.retryAfterMs) || 0);
-      if (!isPassing(error) || !repeatable() || signal?.aborted || performance.now() + delayMs > deadline) throw error;
+      if (!isPassing(error) || !repeatable(error) || signal?.aborted || performance.now() + delayMs > deadline)
+        throw error;
       if (failures === 0) onRetry?.(error as Error);
       await sleep(delayMs, undefined, { signal }).catch(() => Promise.reject(error));
     }

@@ -20,6 +20,8 @@ export interface FeedReader {
   handlers: Record<string, (change: ForeignChange) => unknown>;
   /** Reads again all that is held in memory. It runs whenever changes may have been missed. */
   catchUp(): Promise<unknown>;
+  /** The database has sent a change, or said that there is none. */
+  answered(): void;
 }
 
 function pipelineFor(collections: string[], serverId: string): Document[] {
@@ -85,7 +87,11 @@ export class Feed {
     while (!this.#stopped) {
       try {
         if (!this.#stream) await this.#open();
-        for await (const change of this.#stream ?? []) this.#handle(change);
+        while (this.#stream && !this.#stream.closed) {
+          const change = await this.#stream.tryNext();
+          this.#reader.answered();
+          if (change) this.#handle(change);
+        }
       } catch (error) {
         if (!this.#stopped) this.#explain(error);
       }

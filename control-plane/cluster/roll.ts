@@ -42,6 +42,8 @@ export interface RollOptions {
 export class Roll {
   /** Every live server's address, this one's first. The list is replaced whenever it differs. */
   addresses: ServerAddress[] = [];
+  /** Rises with each answer on the change stream. */
+  progress = 0;
   readonly #database: Database;
   readonly #collection: Collection<ServerRecord>;
   readonly #options: RollOptions;

@@ -1,8 +1,17 @@
 import { MusterError, NotServing } from "../../schemas/errors.ts";
 
 const TICK_MS = 50;
-/** A busy server is behind for moments at a time. Work waits that out, and is turned away only after this long. */
-const TICKS_OF_PATIENCE = 2000 / TICK_MS;
+/** A busy server is behind for moments at a time. Work waits that out, unless the database is silent for this long. */
+const TICKS_OF_SILENCE = 2000 / TICK_MS;
+/** The longest that work waits for a database that answers, but too slowly. */
+const TICKS_OF_PATIENCE = 8000 / TICK_MS;
+
+export interface News {
+  /** Whether all that was stored up to a moment ago has been heard of. */
+  readonly current: boolean;
+  /** Rises whenever the database answers, however late its news. */
+  readonly progress: number;
+}
 
 export const outOfTouch = (): NotServing =>
   new NotServing("This server is out of touch with its database. Try another, or again shortly.", 250);
@@ -13,27 +22,30 @@ export const stopping = (): NotServing => new NotServing("The server is stopping
 export class Gate {
   /** The server takes no new connections, and is letting the others go. */
   draining = false;
-  readonly #isCurrent: (() => boolean) | undefined;
+  readonly #news: News | undefined;
   readonly #waits = new Set<(reason: Error) => void>();
   #verdict: Promise<boolean> | undefined;
   #decide: ((open: boolean) => void) | undefined;
   #afterwards: (() => void)[] = [];
   #ticksShut = 0;
+  #ticksSilent = 0;
+  #progress = 0;
+  #givenUp = false;
 
-  /** A sole server makes every change itself, so it has no `isCurrent`. */
-  constructor(isCurrent?: () => boolean) {
-    this.#isCurrent = isCurrent;
-    if (isCurrent) setInterval(() => this.#tick(), TICK_MS).unref();
+  /** A sole server makes every change itself, so it needs no `news`. */
+  constructor(news?: News) {
+    this.#news = news;
+    if (news) setInterval(() => this.#tick(), TICK_MS).unref();
   }
 
   get open(): boolean {
-    return this.#isCurrent?.() ?? true;
+    return this.#news?.current ?? true;
   }
 
   /** True as soon as the gate is open; false once it has been shut for too long. */
   async opens(): Promise<boolean> {
     if (this.open) return true;
-    if (this.#ticksShut >= TICKS_OF_PATIENCE) return false;
+    if (this.#givenUp) return false;
     this.#verdict ??= new Promise((decide) => (this.#decide = decide));
     return this.#verdict;
   }
@@ -67,9 +79,13 @@ export class Gate {
   }
 
   #tick(): void {
-    const { open } = this;
+    const { current: open, progress } = this.#news as News;
     this.#ticksShut = open ? 0 : this.#ticksShut + 1;
-    if (!open && this.#ticksShut !== TICKS_OF_PATIENCE) return;
+    this.#ticksSilent = open || progress !== this.#progress ? 0 : this.#ticksSilent + 1;
+    this.#progress = progress;
+    const patient = this.#ticksShut < TICKS_OF_PATIENCE && this.#ticksSilent < TICKS_OF_SILENCE;
+    if (!open && (patient || this.#givenUp)) return;
+    this.#givenUp = !open;
     this.#decide?.(open);
     this.#verdict = this.#decide = undefined;
     if (open) for (const callback of this.#afterwards.splice(0)) callback();

@@ -76,9 +76,9 @@ export class Circuit {
 
   /** Nothing passes while either end could have been revoked unheard. If that lasts, the circuit's owner cuts it. */
   readonly #inTurn = (step: () => void): void => {
-    if (!this.#held && this.#gate.open) return step();
-    if (!this.#held) void this.#holdBack();
-    this.#held?.push(step);
+    if (!this.#held && !this.#gate.open) void this.#holdBack();
+    if (this.#held) this.#held.push(step);
+    else step();
   };
 
   async #holdBack(): Promise<void> {

@@ -1,8 +1,11 @@
 import test from "ava";
+import { asKey, newKey, newSession, post } from "../access/callers.ts";
 import { runMuster, tempDir, until } from "../support/process.ts";
 import { asHost, connack, deviceOf, hostOf, hostWithDevice, ready, watching } from "../support/raw-client.ts";
 import { startReplicaSet } from "../support/replica-set.ts";
 import { startServer } from "../support/server.ts";
+import { http, labOn, logOf, part, upload } from "../tasks/lab.ts";
+import { siblingOf } from "./support.ts";
 
 const mongo = await startReplicaSet();
 const one = await startServer({ mongoUri: mongo.uri });
@@ -43,13 +46,76 @@ test("a twin on another server is refused while the first answers", async (t) =>
 });
 
 test("a dead server's hosts show offline until they reappear elsewhere", async (t) => {
-  const doomed = await startServer({ sibling: one });
-  t.teardown(() => doomed.dispose());
+  const doomed = await siblingOf(t, one);
   const host = await hostWithDevice(doomed);
   await doomed.stop("SIGKILL");
   await until(async () => !(await hostOf(one, host)).online && !(await deviceOf(one, host.device_id)).online);
   await (await asHost(other, host)).call("heartbeat", ready(host.device_id));
   t.true((await deviceOf(one, host.device_id)).online);
+});
+
+test("a frozen server is taken for dead, and on its return has the hosts that stayed but not those that left", async (t) => {
+  const frozen = await siblingOf(t, one);
+  const [stayer, leaver] = await Promise.all([hostWithDevice(frozen), hostWithDevice(frozen)]);
+  await stayer.link.subscribe(`${stayer.link.scope}event`);
+  const listed = async () => (await one.admin.request("server/info", {})).urls.includes(frozen.url);
+  await until(listed);
+
+  frozen.process.child.kill("SIGSTOP");
+  await until(async () => !(await listed()) && !(await deviceOf(one, stayer.device_id)).online);
+  await (await asHost(other, leaver)).call("heartbeat", ready(leaver.device_id));
+  frozen.process.child.kill("SIGCONT");
+
+  await leaver.link.closed;
+  await until(() => stayer.link.messages.some(({ body }) => body.type === "probe"));
+  await until(async () => (await stayer.link.ask("heartbeat", ready(stayer.device_id))).ok);
+  await until(listed);
+  for (const host of [stayer, leaver]) {
+    t.like(await hostOf(one, host), { online: true, conflict: null });
+    t.true((await deviceOf(one, host.device_id)).online);
+  }
+});
+
+test("a logout, and a key's revocation, close their connections on another server", async (t) => {
+  const key = await newKey(one, "viewer");
+  const [leaving, staying] = [await newSession(one, key), await newSession(one, key)];
+  const [left, ...revoked] = await Promise.all([leaving, staying, key].map((each) => asKey(other, each)));
+  await post(one, leaving, "dashboard/logout");
+  await left.closed;
+  for (const link of revoked) t.true((await link.ask("keys/self")).ok);
+  await one.admin.request("keys/revoke", { key_id: key.key_id });
+  await Promise.all(revoked.map(({ closed }) => closed));
+  t.is(await connack(asKey(other, key)), 5);
+});
+
+test("a log is followed, and files go both ways, through another server than the host's", async (t) => {
+  const lab = labOn(t, one);
+  const host = await lab.host();
+  const input = await upload(other, "firmware");
+  const task = await other.admin.request("tasks/submit", { action: lab.action, selector: "", files: { input } });
+  const lease = await host.start();
+  const fetched = async (server, { sha256 }, as?) =>
+    (await http(server, "GET", `/v1/tasks/${task.task_id}/files/${sha256}`, { as })).text();
+  t.is(await fetched(one, input, host), "firmware");
+
+  const live = other.admin.logs(task.task_id, { follow: true }).next();
+  await host.link.call("log", { ...lease, offset: 0, parts: [part("so far")] });
+  t.is(String((await live).value.data), "so far");
+  const output = await upload(one, "report", host, lease);
+  await host.finish(lease, { files: [{ path: "report.txt", ...output }] });
+  t.is(await logOf(other, task, { follow: true }), "so far");
+  t.is(await fetched(other, output), "report");
+});
+
+test("a host's label, set on one server, reaches its devices and their waiting claims on another", async (t) => {
+  const lab = labOn(t, one);
+  const host = await lab.host();
+  const { task_id } = await lab.submit({ selector: "rack=7" });
+  const claim = host.claim(60_000);
+  await other.admin.request("hosts/label", { host_id: host.host_id, set: { rack: "7" } });
+  t.is((await claim).task_id, task_id);
+  const { device_id } = await host.link.call("devices/enroll", { local_ref: "later", driver: { type: "serial" } });
+  t.is((await deviceOf(other, device_id)).labels.rack, "7");
 });
 
 test("a server with another CA is refused", async (t) => {

@@ -9,7 +9,7 @@ test("a second server on one database is refused until the first has gone", asyn
 
   const refused = await runMuster(args);
   t.is(refused.code, 1);
-  t.regex(refused.stderr, /Another Muster server.* is using the database test_/);
+  t.regex(refused.stderr, /Another Muster server.* is using the database test_.*no change streams.*use a replica set/);
   t.deepEqual((await first.admin.request("hosts/list", {})).items, []);
 
   await first.stop("SIGKILL");

@@ -61,9 +61,9 @@ async function open(server, folder, options) {
     messages,
     send,
     ask,
-    /** The result of a request that must succeed. */
+    /** The result of a request that must succeed. A server that is starved may turn it away for a while. */
     async call(operation, fields = {}) {
-      const reply = await ask(operation, fields);
+      const reply = await until(() => ask(operation, fields).then((each) => !each.error?.try_elsewhere && each));
       if (!reply.ok) throw new Error(`${operation}: ${JSON.stringify(reply.error)}`);
       return reply.result;
     },
@@ -84,7 +84,12 @@ export const asHost = (server, { host_id, secret }, options = {}) =>
 export function asController(server, options = {}) {
   const { key_id, secret } = server.admin.profile;
   const clientId = `${key_id}-${random(4)}`;
-  return open(server, "controllers", { clientId, username: key_id, password: secret, ...options });
+  return open({ ca: server.ca, url: server.controllerUrl ?? server.url }, "controllers", {
+    clientId,
+    username: key_id,
+    password: secret,
+    ...options,
+  });
 }
 
 /** One request on a connection of its own. Resolves with the whole reply. */

@@ -4,10 +4,50 @@ import { MongoClient } from "mongodb";
 import { connect } from "../../client/index.ts";
 import { startMongo } from "./mongo.ts";
 import { freePort, runMuster, spawnMuster, tempDir } from "./process.ts";
+import { startReplicaSet } from "./replica-set.ts";
+
+/** The hosts of the replica sets that `startPair` has made. */
+const replicaSets = new Set();
+const hostsIn = (uri) => uri.split("/")[2];
+
+/** One server; or, under MUSTER_TEST_CLUSTER, two that stand in for one, unless the test brings its own MongoDB. */
+export function startServer(options = {}) {
+  const { mongoUri, sibling } = options;
+  const paired = process.env.MUSTER_TEST_CLUSTER && !sibling && (!mongoUri || replicaSets.has(hostsIn(mongoUri)));
+  return paired ? startPair(options) : startOne(options);
+}
+
+/**
+ * Hosts get one server (`url`, `port`, `process`), and controllers the other (`admin`, `cli`, `controllerUrl`,
+ * `httpPort`, `dataDir`). Both advertise only the first, so no join string and no learnt list leads a host to the second.
+ */
+async function startPair({ args = [], env = {}, mongoUri = undefined }) {
+  const mongo = mongoUri ? undefined : await startReplicaSet();
+  mongoUri ??= mongo.uri;
+  replicaSets.add(hostsIn(mongoUri));
+  const forHosts = await startOne({ args, env, mongoUri });
+  const pointing = { ...env, MUSTER_ADVERTISE: `127.0.0.1:${forHosts.port}` };
+  const forControllers = await startOne({ args, env: pointing, sibling: forHosts });
+  const both = (act) => Promise.all([forHosts, forControllers].map(act));
+  return {
+    ...forControllers,
+    url: forHosts.url,
+    port: forHosts.port,
+    get admin() {
+      return forControllers.admin;
+    },
+    get process() {
+      return forHosts.process;
+    },
+    start: (extraArgs = args) => both((server) => server.start(extraArgs)),
+    stop: async (signal = "SIGTERM") => (await both((server) => server.stop(signal)))[0],
+    dispose: () => both((server) => server.dispose()).then(mongo?.stop),
+  };
+}
 
 /** A real `muster server` on a real MongoDB: its own, unless `mongoUri` names one. With a `sibling` it joins that
  * server's cluster. It keeps its ports across restarts. */
-export async function startServer({ args = [], env = {}, mongoUri = undefined, sibling = undefined } = {}) {
+async function startOne({ args = [], env = {}, mongoUri = undefined, sibling = undefined } = {}) {
   mongoUri ??= sibling?.mongoUri;
   const mongo = mongoUri ? undefined : await startMongo();
   const uri = mongoUri ?? mongo.uri;
@@ -23,6 +63,7 @@ export async function startServer({ args = [], env = {}, mongoUri = undefined, s
     profilePath,
     mongoUri: uri,
     url: `mqtts://127.0.0.1:${port}`,
+    controllerUrl: `mqtts://127.0.0.1:${port}`,
     db: mongoClient.db(),
     ca: "",
     admin: undefined,
