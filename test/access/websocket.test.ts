@@ -10,19 +10,19 @@ import { httpAuthority } from "../../schemas/http.ts";
 import { formatJoinString, parseJoinString } from "../../schemas/join-string.ts";
 import { limits } from "../../schemas/limits.ts";
 import { newMachine } from "../support/agent.ts";
-import { freePort, runMuster, tempDir } from "../support/process.ts";
+import { runMuster, tempDir } from "../support/process.ts";
 import { startServer } from "../support/server.ts";
 import { startTunnel } from "../support/tunnel.ts";
 import { overWebSocket } from "./callers.ts";
 
-// The MQTT port that it advertises leads nowhere.
-const server = await startServer({ args: ["--advertise", `127.0.0.1:${await freePort()}`] });
+// The address that it advertises leads nowhere, so that a client finds no way around a tunnel.
+const server = await startServer({ args: ["--advertise", "127.0.0.2"] });
 test.after.always(() => server.dispose());
 const plainUrl = `ws://127.0.0.1:${server.httpPort}/mqtt`;
 
 test("an agent and a controller that reach one HTTPS port alone join, work, move files and come back", async (t) => {
   const tunnel = await startTunnel(t, server.httpPort);
-  const through = ["--websocket", `${tunnel.port}`];
+  const through = ["--websocket", `127.0.0.1:${tunnel.port}`];
   const joinString = /--join (\S+)/.exec((await server.cli("token", "create", ...through)).stdout)[1];
   t.regex(joinString, new RegExp(`^muster\\+wss://127.0.0.1:${tunnel.port}/`));
   const env = { MUSTER_PROFILE: (await server.cli("keys", "create", "ci", "--role", "runner", ...through)).stdout };
@@ -59,12 +59,14 @@ test("files and links go to the WebSocket's own port, 443 included", (t) => {
 
 test("--websocket names the HTTP port, or the address that it is given", async (t) => {
   const joinString = (...more) => server.cli("token", "join-string", "--websocket", ...more);
-  const [own, named, bad] = await Promise.all([
+  const [own, port, named, bad] = await Promise.all([
     joinString("--json"),
+    joinString("443"),
     joinString("lab.example:443"),
     joinString("https://x"),
   ]);
-  t.true(own.stdout.includes(`muster+wss://127.0.0.1:${server.httpPort}/`));
+  t.true(own.stdout.includes(`muster+wss://127.0.0.2:${server.httpPort}/`));
+  t.true(port.stdout.startsWith("muster+wss://127.0.0.2:443/"));
   t.true(named.stdout.startsWith("muster+wss://lab.example:443/"));
   t.is(bad.code, 2);
 });

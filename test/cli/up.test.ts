@@ -23,15 +23,17 @@ test("muster up enrolls this machine, prints commands that run as pasted, and ke
   }
 
   const first = await up();
-  const [hosts, devices, token] = await Promise.all(first.commands.map(pasted));
+  const [hosts, devices, run, token] = await Promise.all(first.commands.map(pasted));
   t.regex(hosts, new RegExp(`${first.ids[0]} .* active +online`));
   t.is(devices.match(/simulated +enrolled +online/g).length, 2);
+  t.regex(run, /2 passed, 0 failed/);
+  t.regex(first.stdout(), /^ {2}http:\/\/127.0.0.1:\d+\/#login=\S+$/m);
   t.regex(token, /^muster agent --join muster:\/\/\S+\n$/);
   t.is(await first.stop("SIGINT"), 0);
 
   const second = await up();
   t.deepEqual(second.ids, first.ids);
-  const tokens = JSON.parse(await pasted(`${second.commands[2].replace("token create", "token list")} --json`));
+  const tokens = JSON.parse(await pasted(`${second.commands[3].replace("token create", "token list")} --json`));
   t.deepEqual(
     tokens.map(({ used_by }) => used_by),
     [first.ids[0], null],

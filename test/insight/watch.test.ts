@@ -2,13 +2,15 @@ import test from "ava";
 import { connect } from "../../client/index.ts";
 import { limits } from "../../schemas/limits.ts";
 import { overWebSocket } from "../access/callers.ts";
-import { spawnMuster, until } from "../support/process.ts";
+import { freePort, spawnMuster, until } from "../support/process.ts";
 import { asController, board, hostWithDevice, times, watching } from "../support/raw-client.ts";
 import { sharedServer } from "../support/shared-server.ts";
 import { startTunnel } from "../support/tunnel.ts";
 import { labOn } from "../tasks/lab.ts";
 
-const server = await sharedServer(test, { args: ["--heartbeat-seconds", "600"] });
+// What it advertises leads nowhere, so that a client finds no way around a tunnel.
+const args = ["--heartbeat-seconds", "600", "--advertise", `127.0.0.1:${await freePort()}`];
+const server = await sharedServer(test, { args });
 
 /** A watch of tasks behind a tunnel. `nextSync` gives the ids and states that came before the next `synced`. */
 async function watchTasks(t, options?) {

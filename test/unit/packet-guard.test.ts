@@ -44,7 +44,7 @@ test("the packet guard refuses a length that never ends", (t) => {
 test.serial("unproved connections are bounded: the oldest makes room, and all but the verified time out", (t) => {
   mock.timers.enable({ apis: ["setTimeout"] });
   t.teardown(() => mock.timers.reset());
-  const strangers = new Strangers();
+  const strangers = new Strangers(limits.joinConnectionMs);
   const dropped = [];
   const sockets = Array.from({ length: limits.anonymousConnections + 1 }, (_, remotePort) =>
     Object.assign(new EventEmitter(), { remotePort, destroy: () => dropped.push(remotePort) }),
