@@ -33,7 +33,7 @@ export class Fleet {
   readonly #explain: Explain;
   readonly #gate: Gate;
   /** The latest change of each entity that came while the gate was shut. A follower's key may be revoked by now. */
-  readonly #withheld = new Map<string, () => void>();
+  readonly #withheld = new Map<string, { since: number; announce(): void }>();
 
   constructor(gate: Gate, explain: Explain) {
     this.#gate = gate;
@@ -97,13 +97,17 @@ export class Fleet {
   }
 
   #withhold(id: string, announce: () => void): void {
-    if (this.#withheld.size === 0) {
-      this.#gate.whenOpen(() => {
-        for (const withheld of this.#withheld.values()) withheld();
-        this.#withheld.clear();
-      });
+    if (this.#withheld.size === 0) this.#gate.whenOpen(() => this.#release());
+    this.#withheld.delete(id);
+    this.#withheld.set(id, { since: performance.now(), announce });
+  }
+
+  #release(): void {
+    for (const [id, { since, announce }] of this.#withheld) {
+      if (!this.#gate.openTo(since)) return void this.#gate.whenOpen(() => this.#release(), since);
+      this.#withheld.delete(id);
+      announce();
     }
-    this.#withheld.set(id, announce);
   }
 
   #send({ peer, operator, revisions }: Follower, kind: FleetKind, doc: Published, serialise: () => string): void {

@@ -60,7 +60,7 @@ export async function joinCluster(parts: Parts): Promise<() => Promise<void>> {
   }
 
   await roll.buryPredecessors(await serversInUse(hosts, devices));
-  const feed = new Feed(database, { handlers, catchUp, answered: () => roll.progress++ }, explain);
+  const feed = new Feed(database, { handlers, catchUp, answered: () => roll.answers++ }, explain);
   await feed.start();
   await roll.join();
   return async () => {

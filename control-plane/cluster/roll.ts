@@ -2,12 +2,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Collection } from "mongodb";
 import type { ServerAddress } from "../../schemas/entities.ts";
 import { Problem } from "../../schemas/errors.ts";
+import { type News, REVOCATION_MS, SILENCE_MS } from "../requests/gate.ts";
 import type { Database } from "../storage/database.ts";
 import type { ForeignChange } from "./feed.ts";
 
 const BEAT_MS = 200;
-/** A revocation must bite everywhere within this time, so a server whose news is older than this does not serve. */
-const CURRENT_MS = 1000;
 /** Others' silence is counted in this server's own beats, so no outage and no clock can condemn them. */
 const BEATS_UNTIL_QUIET = 8;
 const BEATS_UNTIL_DEAD = 50;
@@ -39,11 +38,11 @@ export interface RollOptions {
  * The servers that share the database. Each rewrites its own record several times a second. When its own write comes
  * back through the change stream, a server knows that it has heard of everything stored before it.
  */
-export class Roll {
+export class Roll implements News {
   /** Every live server's address, this one's first. The list is replaced whenever it differs. */
   addresses: ServerAddress[] = [];
-  /** Rises with each answer on the change stream. */
-  progress = 0;
+  heardUpTo = -Infinity;
+  answers = 0;
   readonly #database: Database;
   readonly #collection: Collection<ServerRecord>;
   readonly #options: RollOptions;
@@ -51,7 +50,6 @@ export class Roll {
   readonly #beatsSent = new Map<number, number>();
   readonly #listeners: (() => void)[] = [];
   #retired = false;
-  #currentAsOf = -Infinity;
   #departedAt = -Infinity;
   #burying = false;
   #beating: Promise<void> | undefined;
@@ -71,7 +69,12 @@ export class Roll {
 
   /** Whether this server has heard of everything that was stored up to a moment ago. */
   get current(): boolean {
-    return performance.now() - this.#currentAsOf < CURRENT_MS;
+    return performance.now() - this.heardUpTo < REVOCATION_MS;
+  }
+
+  /** The gate refuses nothing while this holds. */
+  get #inTouch(): boolean {
+    return performance.now() - this.heardUpTo < REVOCATION_MS + SILENCE_MS;
   }
 
   /** The address of another server, if it has been heard from just now. */
@@ -102,10 +105,10 @@ export class Roll {
     for (const record of records) this.#members.set(record._id, { record, heardAt: -Infinity, beatsMissed: 0 });
   }
 
-  /** Resolves once this server is on the roll and current. The feed must be running. */
+  /** Resolves once this server is on the roll and in touch. The feed must be running. */
   async join(): Promise<void> {
     this.#beating = this.#beat();
-    for (let waited = 0; !this.current && waited < BEATS_UNTIL_DEAD * BEAT_MS; waited += 20) await sleep(20);
+    for (let waited = 0; !this.#inTouch && waited < BEATS_UNTIL_DEAD * BEAT_MS; waited += 20) await sleep(20);
   }
 
   hear({ id, document }: ForeignChange): void {
@@ -149,7 +152,7 @@ export class Roll {
     const { serverId: _id, place } = this.#database;
     for (let beat = 0; !this.#stopped; beat++) {
       this.#beatsSent.set(beat, performance.now()).delete(beat - BEATS_UNTIL_DEAD);
-      const serving = this.current && !this.#retired;
+      const serving = this.#inTouch && !this.#retired;
       const record = { place, fingerprint: this.#options.fingerprint, ...this.#ownAddress(), beat, serving };
       await Promise.all([
         this.#collection.replaceOne({ _id }, record, { upsert: true }).catch(() => {}),
@@ -159,8 +162,8 @@ export class Roll {
   }
 
   #hearOwnBeat(beat: number): void {
-    this.#currentAsOf = Math.max(this.#currentAsOf, this.#beatsSent.get(beat) ?? -Infinity);
-    if (!this.current || this.#retired) return;
+    this.heardUpTo = Math.max(this.heardUpTo, this.#beatsSent.get(beat) ?? -Infinity);
+    if (!this.#inTouch || this.#retired) return;
     const dead: string[] = [];
     const addresses = [this.#ownAddress()];
     for (const [id, member] of [...this.#members].sort(([one], [other]) => one.localeCompare(other))) {

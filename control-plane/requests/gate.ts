@@ -1,16 +1,25 @@
 import { MusterError, NotServing } from "../../schemas/errors.ts";
 
+/** A revocation must bite on every server within this time. */
+export const REVOCATION_MS = 1000;
+/** Work waits for news that is late, unless the database is silent for this long. */
+export const SILENCE_MS = 2000;
+/** The longest that work waits on a database that answers, but commits nothing. */
+const STANDSTILL_MS = 8000;
+/** Waits are counted in ticks, so a server that was frozen first gets the time to catch up. */
 const TICK_MS = 50;
-/** A busy server is behind for moments at a time. Work waits that out, unless the database is silent for this long. */
-const TICKS_OF_SILENCE = 2000 / TICK_MS;
-/** The longest that work waits for a database that answers, but too slowly. */
-const TICKS_OF_PATIENCE = 8000 / TICK_MS;
 
 export interface News {
-  /** Whether all that was stored up to a moment ago has been heard of. */
-  readonly current: boolean;
-  /** Rises whenever the database answers, however late its news. */
-  readonly progress: number;
+  /** All that was stored before this moment, on the monotonic clock, has been heard of. */
+  readonly heardUpTo: number;
+  /** Rises whenever the database answers, with news or without. */
+  readonly answers: number;
+}
+
+interface Waiter {
+  since: number;
+  onOpen(): void;
+  onRefusal?(): void;
 }
 
 export const outOfTouch = (): NotServing =>
@@ -18,39 +27,46 @@ export const outOfTouch = (): NotServing =>
 
 export const stopping = (): NotServing => new NotServing("The server is stopping. Try another, or again shortly.");
 
-/** Whether this server may serve. While it could have missed a revocation, nothing is let in and nothing out. */
+/**
+ * Lets a request in, or a message out, once this server has heard of every revocation up to a second before it arose.
+ * So a slow database makes the server slow, and only one that is out of reach makes it refuse.
+ */
 export class Gate {
   /** The server takes no new connections, and is letting the others go. */
   draining = false;
   readonly #news: News | undefined;
   readonly #waits = new Set<(reason: Error) => void>();
-  #verdict: Promise<boolean> | undefined;
-  #decide: ((open: boolean) => void) | undefined;
-  #afterwards: (() => void)[] = [];
-  #ticksShut = 0;
-  #ticksSilent = 0;
-  #progress = 0;
+  readonly #waiters: Waiter[] = [];
+  #seen: News = { heardUpTo: -Infinity, answers: 0 };
+  #standstillMs = 0;
+  #silenceMs = 0;
   #givenUp = false;
 
   /** A sole server makes every change itself, so it needs no `news`. */
   constructor(news?: News) {
     this.#news = news;
-    if (news) setInterval(() => this.#tick(), TICK_MS).unref();
+    if (news) setInterval(() => this.#tick(news), TICK_MS).unref();
   }
 
   get open(): boolean {
-    return this.#news?.current ?? true;
+    return !this.#news || this.openTo(performance.now());
   }
 
-  /** True as soon as the gate is open; false once it has been shut for too long. */
-  async opens(): Promise<boolean> {
-    if (this.open) return true;
+  /** For what arose at this moment. */
+  openTo(since: number): boolean {
+    return !this.#news || this.#news.heardUpTo > since - REVOCATION_MS;
+  }
+
+  /** True once the gate is open to what arose at `since`; false if the server is out of touch. */
+  async opens(since = performance.now()): Promise<boolean> {
+    if (this.openTo(since)) return true;
     if (this.#givenUp) return false;
-    this.#verdict ??= new Promise((decide) => (this.#decide = decide));
-    return this.#verdict;
+    return new Promise((resolve) =>
+      this.#waiters.push({ since, onOpen: () => resolve(true), onRefusal: () => resolve(false) }),
+    );
   }
 
-  /** Rejects with NotServing unless the gate opens in time. */
+  /** Rejects with NotServing unless the gate opens. */
   async letIn(): Promise<void> {
     if (!(await this.opens())) throw outOfTouch();
   }
@@ -60,9 +76,9 @@ export class Gate {
     if (!(await this.opens())) throw new MusterError("unavailable", outOfTouch().message, 250);
   }
 
-  /** Calls back when the gate is next open, however long that takes. */
-  whenOpen(callback: () => void): void {
-    this.#afterwards.push(callback);
+  /** Calls back once the gate is open to what arose at `since`, however long that takes. */
+  whenOpen(onOpen: () => void, since = performance.now()): void {
+    this.#waiters.push({ since, onOpen });
   }
 
   /** For a request that only waits for news. It is turned away if this server can no longer hear any. */
@@ -78,17 +94,18 @@ export class Gate {
     this.#waits.clear();
   }
 
-  #tick(): void {
-    const { current: open, progress } = this.#news as News;
-    this.#ticksShut = open ? 0 : this.#ticksShut + 1;
-    this.#ticksSilent = open || progress !== this.#progress ? 0 : this.#ticksSilent + 1;
-    this.#progress = progress;
-    const patient = this.#ticksShut < TICKS_OF_PATIENCE && this.#ticksSilent < TICKS_OF_SILENCE;
-    if (!open && (patient || this.#givenUp)) return;
-    this.#givenUp = !open;
-    this.#decide?.(open);
-    this.#verdict = this.#decide = undefined;
-    if (open) for (const callback of this.#afterwards.splice(0)) callback();
-    else this.interruptAll(outOfTouch());
+  #tick({ heardUpTo, answers }: News): void {
+    const advancing = this.open || heardUpTo !== this.#seen.heardUpTo;
+    this.#standstillMs = advancing ? 0 : this.#standstillMs + TICK_MS;
+    this.#silenceMs = advancing || answers !== this.#seen.answers ? 0 : this.#silenceMs + TICK_MS;
+    this.#seen = { heardUpTo, answers };
+    this.#givenUp =
+      !advancing && (this.#givenUp || this.#standstillMs >= STANDSTILL_MS || this.#silenceMs >= SILENCE_MS);
+    for (const waiter of this.#waiters.splice(0)) {
+      if (this.openTo(waiter.since)) waiter.onOpen();
+      else if (this.#givenUp && waiter.onRefusal) waiter.onRefusal();
+      else this.#waiters.push(waiter);
+    }
+    if (this.#givenUp) this.interruptAll(outOfTouch());
   }
 }

@@ -22,6 +22,7 @@ interface Letter<Caller> {
   route: Route<Caller>;
   request: unknown;
   bytes: number;
+  arrivedAt: number;
 }
 
 function requestIdOf({ request_id: id }: { request_id?: unknown }): RequestId | undefined {
@@ -63,7 +64,13 @@ export class Mailbox<Caller> {
       if (this.#requests >= limits.mailboxRequests || this.#bytes + payload.length > this.#kind.maxBytes) {
         throw new MusterError("rate_limited", "Too many requests are unanswered. Wait for their replies.", 250);
       }
-      const letter = { requestId, route, request: validate(route, body), bytes: payload.length };
+      const letter = {
+        requestId,
+        route,
+        request: validate(route, body),
+        bytes: payload.length,
+        arrivedAt: performance.now(),
+      };
       this.#requests++;
       this.#bytes += letter.bytes;
       this.#waiting.push(letter);
@@ -88,16 +95,17 @@ export class Mailbox<Caller> {
 
   #advance(): void {
     while (this.#waiting.length > 0 && !this.#peer.closed && !this.#onIdle) {
-      if (!this.#kind.gate.open) return void this.#waitAtGate();
+      const { arrivedAt } = this.#waiting[0] as Letter<Caller>;
+      if (!this.#kind.gate.openTo(arrivedAt)) return void this.#waitAtGate(arrivedAt);
       if (this.#blocked) return;
       this.#start(this.#waiting.shift() as Letter<Caller>);
     }
   }
 
-  async #waitAtGate(): Promise<void> {
+  async #waitAtGate(since: number): Promise<void> {
     if (this.#atGate) return;
     this.#atGate = true;
-    const open = await this.#kind.gate.opens();
+    const open = await this.#kind.gate.opens(since);
     this.#atGate = false;
     if (open) return this.#advance();
     for (const letter of this.#waiting.splice(0)) {

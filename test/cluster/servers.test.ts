@@ -1,9 +1,10 @@
 import test from "ava";
+import { parseJoinString } from "../../schemas/join-string.ts";
 import { asKey, newKey, newSession, post } from "../access/callers.ts";
 import { runMuster, tempDir, until } from "../support/process.ts";
 import { asHost, connack, deviceOf, hostOf, hostWithDevice, ready, watching } from "../support/raw-client.ts";
 import { startReplicaSet } from "../support/replica-set.ts";
-import { startServer } from "../support/server.ts";
+import { startPair, startServer } from "../support/server.ts";
 import { http, labOn, logOf, part, upload } from "../tasks/lab.ts";
 import { siblingOf } from "./support.ts";
 
@@ -116,6 +117,15 @@ test("a host's label, set on one server, reaches its devices and their waiting c
   t.is((await claim).task_id, task_id);
   const { device_id } = await host.link.call("devices/enroll", { local_ref: "later", driver: { type: "serial" } });
   t.is((await deviceOf(other, device_id)).labels.rack, "7");
+});
+
+test("a pair stands in for one server, with hosts and controllers really apart", async (t) => {
+  const pair = await startPair({ mongoUri: `${mongo.uri}_pair` });
+  t.teardown(() => pair.dispose());
+  const info = await until(() => pair.admin.request("server/info", {}).then((each) => each.servers[1] && each));
+  t.deepEqual(parseJoinString(info.join).urls, [pair.url]);
+  t.is(pair.admin.url, pair.controllerUrl);
+  t.not(pair.controllerUrl, pair.url);
 });
 
 test("a server with another CA is refused", async (t) => {

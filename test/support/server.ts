@@ -21,7 +21,7 @@ export function startServer(options = {}) {
  * Hosts get one server (`url`, `port`, `process`), and controllers the other (`admin`, `cli`, `controllerUrl`,
  * `httpPort`, `dataDir`). Both advertise only the first, so no join string and no learnt list leads a host to the second.
  */
-async function startPair({ args = [], env = {}, mongoUri = undefined }) {
+export async function startPair({ args = [], env = {}, mongoUri = undefined }) {
   const mongo = mongoUri ? undefined : await startReplicaSet();
   mongoUri ??= mongo.uri;
   replicaSets.add(hostsIn(mongoUri));
