@@ -138,7 +138,7 @@ export function reconnections(history) {
   const calm = history.findLast(({ op }) => op === "fault")?.ended;
   const returns = granted(history, "connect").filter(({ group, who, sent }) => group && who && sent > calm);
   const firsts = [...new Map(returns.reverse().map((entry) => [entry.who, entry])).values()];
-  const times = firsts.filter(({ stalled }) => !stalled).map(({ sent }) => sent);
+  const times = firsts.filter(({ stalled }) => !stalled).map(({ dialled, sent }) => dialled ?? sent);
   const crowds = times.map((start) => times.filter((time) => time >= start && time < start + CROWD_MS).length);
   return {
     all: firsts.length,

@@ -60,7 +60,7 @@ export const forgeries = {
   "reconnected in a crowd"(run) {
     const calm = run.history.findLast(({ op }) => op === "fault").ended;
     const hurried = (entry) =>
-      entry.op === "connect" && entry.sent > calm ? { ...entry, sent: calm + 1, stalled: false } : entry;
+      entry.op === "connect" && entry.sent > calm ? { ...entry, dialled: calm + 1, stalled: false } : entry;
     run.history = run.history.map(hurried);
   },
 };

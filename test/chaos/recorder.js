@@ -1,3 +1,6 @@
+import { syncBuiltinESMExports } from "node:module";
+import tls from "node:tls";
+
 const FIELDS = "instance_id token local_ref host_id task_id lease_id idempotency_key outcome cause exit_code".split(
   " ",
 );
@@ -24,9 +27,19 @@ export function record(Connection, write) {
     tickedAt = now();
   }, 100).unref();
 
+  // Handshakes queue for the processor, which would spread out even a crowd. So the moment of dialling is noted.
+  const { connect } = tls;
+  const dials = new WeakMap();
+  tls.connect = (...args) => {
+    const socket = connect(...args);
+    dials.set(socket, { dialled: now(), stalled: now() - stalledUntil < STALL_MS / 4 });
+    return socket;
+  };
+  syncBuiltinESMExports();
+
   Connection.open = async (options) => {
     const origin = { who: options.credential?.id, url: options.url, link: `${process.pid} ${links++}` };
-    const entry = { ...origin, op: "connect", sent: now(), stalled: now() - stalledUntil < STALL_MS / 4 };
+    const entry = { ...origin, op: "connect", sent: now(), ...dials.get(options.socket) };
     try {
       const connection = await open.call(Connection, options);
       origins.set(connection, origin);

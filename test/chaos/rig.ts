@@ -86,7 +86,7 @@ function startGroup(name: string, folder: string) {
     name,
     clock,
     start() {
-      program = spawnProgram(process.execPath, [AGENTS, folder], { env, stdio: "pipe" });
+      program = spawnProgram(process.execPath, ["--trace-warnings", AGENTS, folder], { env, stdio: "pipe" });
       program.child.stdin.on("error", () => {}).write(lines.join(""));
       // A kill can cut the last line short.
       const entries = createInterface(program.child.stdout);
@@ -116,7 +116,7 @@ export async function startRig(seed: number) {
   const folder = tempDir();
   writeLedgerConfig(folder, DEVICES_EACH);
   const groups = Array.from({ length: GROUPS }, (_, index) => startGroup(`agents ${index + 1}`, folder));
-  const client = new MongoClient(mongo.uri, { readConcern: { level: "majority" } });
+  const client = new MongoClient(mongo.uri, { readConcern: { level: "majority" }, socketTimeoutMS: 10_000 });
   return {
     seed,
     mongo,

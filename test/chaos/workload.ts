@@ -6,14 +6,17 @@ import { eventually, history } from "./history.ts";
 const LEASE_MS = 4000;
 /** For each controller: its pause between tasks, and how many of its submissions may be unanswered. */
 const PACE_MS = 200;
-const MOST_UNANSWERED = 50;
+const MOST_UNANSWERED = 20;
+/** Controllers hold back while this many tasks are queued, so that a slow machine gathers no backlog. */
+const MOST_QUEUED = 20;
 
 /** The fleet's ordinary life: agents that join, and controllers that submit, all through the relays. */
-export function workloadOn({ seed, nodes, groups, profile }, witnesses) {
+export function workloadOn({ seed, nodes, groups, profile, db }, witnesses) {
   const names: string[] = [];
   const revoked = new Set<string>();
   const stopping = new AbortController();
   const loops = [];
+  let queued = 0;
   const choices = diceFor(seed, "agents");
 
   /** The host id of each agent that has been online and is not revoked, by its name. */
@@ -39,6 +42,13 @@ export function workloadOn({ seed, nodes, groups, profile }, witnesses) {
     while (!stopping.signal.aborted) await Promise.all([step(), sleep(pauseMs)]);
   }
 
+  async function countQueued() {
+    queued = await db
+      .collection("tasks")
+      .countDocuments({ state: "queued", action: "work" })
+      .catch(() => queued);
+  }
+
   async function submitThrough(node) {
     const dice = diceFor(seed, `tasks at ${node.name}`);
     const urls = [...new Set([node, ...nodes].map(({ frontUrl }) => frontUrl))];
@@ -59,7 +69,7 @@ export function workloadOn({ seed, nodes, groups, profile }, witnesses) {
       if (cancelled) await ask("tasks/cancel", { task_id });
     }
     await repeat(PACE_MS, () => {
-      if (unanswered.size >= MOST_UNANSWERED) return;
+      if (unanswered.size >= MOST_UNANSWERED || queued >= MOST_QUEUED) return;
       const submission = submit().then(() => unanswered.delete(submission));
       unanswered.add(submission);
     });
@@ -77,6 +87,7 @@ export function workloadOn({ seed, nodes, groups, profile }, witnesses) {
       const visit = await witnesses.greedyHost();
       loops.push(
         ...nodes.map(submitThrough),
+        repeat(500, countQueued),
         repeat(2000, witnesses.race),
         repeat(1000, () => visit().catch(() => {})),
       );
