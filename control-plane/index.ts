@@ -165,7 +165,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
         "audit/list": (request) => audit.list(request),
         ...operatorHostOperations(hosts, inheritance),
         ...operatorDeviceOperations(hosts, devices, inheritance),
-        ...operatorTaskOperations({ ...work, admitRun: reservations.admitRun }),
+        ...operatorTaskOperations({ ...work, ...reservations.forTasks }),
         ...reservations.controllerOperations,
         ...insightOperations({ ...work, keys, audit, tokens }),
       },

@@ -1,6 +1,6 @@
 import type { HostActor } from "../hosts/actor.ts";
 import type { Handlers } from "../requests/routes.ts";
-import type { AdmitRun } from "../tasks/submission.ts";
+import type { SubmissionServices } from "../tasks/submission.ts";
 import { reservationOperations } from "./operations.ts";
 import { Relay, type RelayParts } from "./relay.ts";
 import { Runs } from "./runs.ts";
@@ -15,7 +15,10 @@ export function startReservations(parts: RelayParts & { httpPort(): number }) {
     hostOperations: {
       "reservations/claim": async (request, actor) => ({ assignment: await runs.claim(request, actor) }),
     } satisfies Partial<Handlers<"host", HostActor>>,
-    admitRun: views.admitRun.bind(views) satisfies AdmitRun,
+    forTasks: {
+      admitRun: views.admitRun.bind(views),
+      nameHolders: views.nameHolders.bind(views),
+    } satisfies Partial<SubmissionServices>,
     upgrade: new Relay({ ...parts, views, runs }).upgrade,
     stop: () => runs.stop(),
   };

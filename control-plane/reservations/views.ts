@@ -1,5 +1,5 @@
 import { MusterError } from "../../schemas/errors.ts";
-import type { Reservation } from "../../schemas/reservation.ts";
+import { RESERVE, type Reservation } from "../../schemas/reservation.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
 import { failureCauses, type Waiting } from "../../schemas/task.ts";
 import type { Keys } from "../access/keys.ts";
@@ -12,6 +12,7 @@ import { explainWaiting } from "../tasks/waiting.ts";
 import { isHeld, isReservation, stateOf } from "./standing.ts";
 
 const HOLDERS_NAMED = 3;
+const DEVICES_LOOKED_AT = 16;
 
 /** Puts into words who holds a device, until when, and how a hold ended. */
 export class ReservationViews {
@@ -106,23 +107,28 @@ export class ReservationViews {
     if (cause === "cancelled" && by && by !== task.submitter && by !== "server") {
       return `${await this.#who(by)} took ${device} back, which ended ${task._id}.`;
     }
-    return `${subject} has ended. ${cause ? failureCauses[cause] : ""}`.trim();
+    return `${subject} has ended.${cause ? ` ${failureCauses[cause]} See \`muster tasks show ${task._id}\`.` : ""}`;
+  }
+
+  /** Adds to the reason why a task waits the reservations that are in its way. */
+  async nameHolders(task: TaskRecord, waiting: Waiting, operator: Operator): Promise<Waiting> {
+    if (task.reservation) return { reason: "busy", message: "Runs inside a reservation go one at a time." };
+    if (waiting.reason !== "busy") return waiting;
+    const { devices, tasks } = this.#work;
+    const fitting = [
+      ...requirementConditions(requirementsOf(task)),
+      { actions: { $all: [task.action, RESERVE] }, ...(task.device_id && { _id: task.device_id }) },
+    ];
+    const { items } = await devices.page(fitting, { limit: DEVICES_LOOKED_AT });
+    const holders = items
+      .flatMap(({ _id }) => tasks.holderOf(_id) ?? [])
+      .filter((holder) => isReservation(holder) && isHeld(holder) && sees(operator, holder));
+    const named = await Promise.all(holders.slice(0, HOLDERS_NAMED).map((holder) => this.summary(holder)));
+    return { ...waiting, message: [waiting.message, ...named].join(" ") };
   }
 
   async #waiting(task: TaskRecord, operator: Operator): Promise<Waiting> {
-    const { hosts, devices, tasks } = this.#work;
-    const waiting = await explainWaiting(hosts, devices, task);
-    if (waiting.reason !== "busy") return waiting;
-    const fitting = [
-      ...requirementConditions(requirementsOf(task)),
-      { actions: task.action, ...(task.device_id && { _id: task.device_id }) },
-    ];
-    const { items } = await devices.page(fitting, { limit: 100 });
-    const holders = items
-      .flatMap(({ _id }) => tasks.holderOf(_id) ?? [])
-      .filter((holder) => isHeld(holder) && sees(operator, holder));
-    const named = await Promise.all(holders.slice(0, HOLDERS_NAMED).map((holder) => this.summary(holder)));
-    return { ...waiting, message: ["Every device that matches is busy.", ...named].join(" ") };
+    return this.nameHolders(task, await explainWaiting(this.#work.hosts, this.#work.devices, task), operator);
   }
 
   async #who(keyId: string): Promise<string> {

@@ -37,7 +37,9 @@ function explained({ hosts, devices }: SubmissionServices, views: Task[]): Promi
 
 /** As much of a task as this operator may read. */
 export async function describeTask(services: SubmissionServices, task: TaskRecord, operator: Operator): Promise<Task> {
-  return (await explained(services, [owns(operator, task) ? wholeTaskView(task) : taskView(task)]))[0] as Task;
+  const view = (await explained(services, [owns(operator, task) ? wholeTaskView(task) : taskView(task)]))[0] as Task;
+  if (view.waiting && services.nameHolders) view.waiting = await services.nameHolders(task, view.waiting, operator);
+  return view;
 }
 
 /** What controllers can do with tasks. */

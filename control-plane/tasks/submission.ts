@@ -1,6 +1,7 @@
 import { MusterError } from "../../schemas/errors.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import { DEFAULT_POOL } from "../../schemas/selector.ts";
+import type { Waiting } from "../../schemas/task.ts";
 import { type Operator, sees } from "../access/operator.ts";
 import type { DeviceStore } from "../devices/record.ts";
 import type { FileStore } from "../files/store.ts";
@@ -16,7 +17,7 @@ import { explainWaiting, type Wish } from "./waiting.ts";
 type Submission = ValidRequest<"controller", "tasks/submit"> & Pick<TaskRecord, "hold_ms" | "outlives_client">;
 
 /** Resolves with the device of the reservation that the request names, if the operator may run it there. */
-export type AdmitRun = (request: Submission, operator: Operator) => Promise<string>;
+type AdmitRun = (request: Submission, operator: Operator) => Promise<string>;
 
 export interface SubmissionServices {
   tasks: OpenTasks;
@@ -24,6 +25,7 @@ export interface SubmissionServices {
   devices: DeviceStore;
   files: FileStore;
   admitRun?: AdmitRun;
+  nameHolders?: (task: TaskRecord, waiting: Waiting, operator: Operator) => Promise<Waiting>;
 }
 
 /** Two requests that differ only in the order of their keys are the same request. */

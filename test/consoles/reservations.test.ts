@@ -19,7 +19,7 @@ test.serial("a reservation takes its turn in the queue, and a release is a succe
   const second = server.admin.reserve({ device_id: lab.deviceId }, { onWaiting: (why) => reasons.push(why.message) });
   await until(() => reasons.length > 0);
   t.true(reasons[0].includes(`alice (${alice.id}) holds board until ${first.info.ends_at}`));
-  t.is((await lab.get(ci)).state, "queued");
+  t.is((await lab.get(ci)).waiting.message, reasons[0]);
 
   await first.release();
   await first.release();
