@@ -7,6 +7,7 @@ import { at } from "./waiting.ts";
 /** Work that must not outlive its lease is told to stop this long before the end, or a quarter of a short lease. */
 const STOPPING_MARGIN_MS = 4000;
 const LEAST_PATIENCE_MS = 2000;
+const MOST_PATIENCE_MS = 60_000;
 /** After this many renewals that were slower than the lease, it counts as lapsing: work would never get to start. */
 const STALE_REPLIES = 3;
 
@@ -82,12 +83,17 @@ export class Lease extends EventEmitter<LeaseEvents> {
   async #renewals(): Promise<void> {
     const { task_id, lease_id, lease_ms: offeredMs } = this.terms;
     const { signal } = this.#ended;
+    let lastWaitMs = 0;
     while (!signal.aborted) {
       let sentAt = 0;
       const { lease_ms, cancel } = await this.#uplink.persist(
         ({ connection }) => {
           sentAt = performance.now();
-          return connection.request("renew", { task_id, lease_id }, Math.max(offeredMs / 3, LEAST_PATIENCE_MS));
+          // Patience follows a slow server. Otherwise each repeat would queue behind the last, and none be in time.
+          const patienceMs = Math.max(offeredMs / 3, LEAST_PATIENCE_MS, Math.min(2 * lastWaitMs, MOST_PATIENCE_MS));
+          return connection.request("renew", { task_id, lease_id }, patienceMs).finally(() => {
+            lastWaitMs = performance.now() - sentAt;
+          });
         },
         { signal, longestPauseMs: offeredMs / 10 },
       );

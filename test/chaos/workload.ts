@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { connect } from "../../client/index.ts";
+import { UNFINISHED } from "../../control-plane/tasks/record.ts";
 import { diceFor } from "./dice.ts";
 import { eventually, history } from "./history.ts";
 
@@ -7,8 +8,8 @@ const LEASE_MS = 4000;
 /** For each controller: its pause between tasks, and how many of its submissions may be unanswered. */
 const PACE_MS = 200;
 const MOST_UNANSWERED = 20;
-/** Controllers hold back while this many tasks are queued, so that a slow machine gathers no backlog. */
-const MOST_QUEUED = 20;
+/** Controllers hold back while this many tasks are unfinished, so that a slow machine gathers no backlog. */
+const MOST_UNFINISHED = 50;
 
 /** The fleet's ordinary life: agents that join, and controllers that submit, all through the relays. */
 export function workloadOn({ seed, nodes, groups, profile, db }, witnesses) {
@@ -16,7 +17,7 @@ export function workloadOn({ seed, nodes, groups, profile, db }, witnesses) {
   const revoked = new Set<string>();
   const stopping = new AbortController();
   const loops = [];
-  let queued = 0;
+  let unfinished = 0;
   const choices = diceFor(seed, "agents");
 
   /** The host id of each agent that has been online and is not revoked, by its name. */
@@ -42,11 +43,11 @@ export function workloadOn({ seed, nodes, groups, profile, db }, witnesses) {
     while (!stopping.signal.aborted) await Promise.all([step(), sleep(pauseMs)]);
   }
 
-  async function countQueued() {
-    queued = await db
+  async function countUnfinished() {
+    unfinished = await db
       .collection("tasks")
-      .countDocuments({ state: "queued", action: "work" })
-      .catch(() => queued);
+      .countDocuments({ ...UNFINISHED, action: "work" })
+      .catch(() => unfinished);
   }
 
   async function submitThrough(node) {
@@ -69,7 +70,7 @@ export function workloadOn({ seed, nodes, groups, profile, db }, witnesses) {
       if (cancelled) await ask("tasks/cancel", { task_id });
     }
     await repeat(PACE_MS, () => {
-      if (unanswered.size >= MOST_UNANSWERED || queued >= MOST_QUEUED) return;
+      if (unanswered.size >= MOST_UNANSWERED || unfinished >= MOST_UNFINISHED) return;
       const submission = submit().then(() => unanswered.delete(submission));
       unanswered.add(submission);
     });
@@ -87,7 +88,7 @@ export function workloadOn({ seed, nodes, groups, profile, db }, witnesses) {
       const visit = await witnesses.greedyHost();
       loops.push(
         ...nodes.map(submitThrough),
-        repeat(500, countQueued),
+        repeat(500, countUnfinished),
         repeat(2000, witnesses.race),
         repeat(1000, () => visit().catch(() => {})),
       );
