@@ -179,6 +179,7 @@ export class Connection<S extends Scope> {
 
   #settle(reply: Reply): void {
     const waiter = this.#waiters.get(reply.request_id);
+    if (!waiter && reply.request_id !== null) return;
     this.#waiters.delete(reply.request_id);
     clearTimeout(waiter?.timer);
     if (reply.ok) {
