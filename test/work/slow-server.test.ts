@@ -1,9 +1,10 @@
-import { EventEmitter, once } from "node:events";
+import { EventEmitter } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import test from "ava";
 import { Lease } from "../../agent/work/lease.ts";
 import { Uplink } from "../../agent/work/uplink.ts";
 import { MusterError } from "../../schemas/errors.ts";
+import { until } from "../support/process.ts";
 
 const ANSWER_MS = 3000;
 
@@ -20,6 +21,6 @@ test("a lease is renewed by a server that always takes longer than the agent fir
   const lease = new Lease(uplink, { task_id: "t_1", lease_id: "l_1", lease_ms: 1000, retryable: false });
   t.teardown(() => lease.letGo());
   lease.keep();
-  await once(lease, "renewed");
+  await until(() => lease.takenAt < Infinity);
   t.true(patience[0] < ANSWER_MS && patience[1] >= ANSWER_MS);
 });
