@@ -54,6 +54,8 @@ test("an unavailable reply to a heartbeat keeps the link, and an unknown device 
   let loginsAtLastRefusal = 0;
   const agent = machine.start("--join", proxy.join(), "--simulated");
   await agent.online();
+  // A late reply from the real server would set the real pace again.
+  await until(() => proxy.named("heartbeat").length === proxy.named("heartbeat reply").length);
   proxy.answer(({ name }) => {
     if (replies.length === 1) loginsAtLastRefusal = logins(proxy);
     return name === "heartbeat" ? replies.shift() : undefined;

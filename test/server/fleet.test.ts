@@ -15,10 +15,12 @@ import {
 import { sharedServer } from "../support/shared-server.ts";
 
 const server = await sharedServer(test, { args: ["--heartbeat-seconds", "600"] });
+/** Across servers a change may arrive after a snapshot that held it already, so messages cannot be counted. */
+const exactly = process.env.MUSTER_TEST_CLUSTER ? test.serial.skip : test.serial;
 const topicsOf = ({ messages }) => messages.map(({ topic }) => topic.replace("muster/v1/fleet/", ""));
 const label = ({ host_id }, set) => server.admin.request("hosts/label", { host_id, set });
 
-test.serial("a subscriber gets what exists, then synced, then each change", async (t) => {
+exactly("a subscriber gets what exists, then synced, then each change", async (t) => {
   const host = await hostWithDevice(server);
   const watcher = await watching(server, "#");
   t.deepEqual(topicsOf(watcher), [`hosts/${host.host_id}`, `devices/${host.device_id}`, "synced"]);
@@ -30,7 +32,7 @@ test.serial("a subscriber gets what exists, then synced, then each change", asyn
   await watcher.end();
 });
 
-test.serial("a subscriber to one entity hears of no other, and of nothing once it unsubscribes", async (t) => {
+exactly("a subscriber to one entity hears of no other, and of nothing once it unsubscribes", async (t) => {
   const [one, other] = await times(2, () => enrollHost(server));
   const watcher = await watching(server, `hosts/${one.host_id}`);
   await label(other, { a: "1" });
@@ -54,7 +56,11 @@ test.serial("revisions never go backwards while snapshots race with changes, and
   await churn;
   const stored = await server.db.collection("devices").find({ host_id }).toArray();
   for (const watcher of watchers) {
-    await watcher.call("server/info");
+    const lastOf = () => new Map(watcher.messages.map(({ body }) => [body.device_id, body.revision]));
+    await until(() => {
+      const heard = lastOf();
+      return stored.every(({ _id, revision }) => heard.get(_id) >= revision);
+    });
     const latest = new Map();
     const backwards = watcher.messages.filter(({ body: { device_id, revision } }) => {
       const before = latest.get(device_id) ?? 0;
@@ -83,7 +89,7 @@ test.serial("a subscriber that stops reading is dropped, and holds up nobody", a
   await healthy.end();
 });
 
-test.serial("watch() and requests carry on across a restart of the server", async (t) => {
+exactly("watch() and requests carry on across a restart of the server", async (t) => {
   const host = await enrollHost(server);
   const controller = await connect(server.profilePath);
   const events = controller.watch(["hosts"], { id: host.host_id });
