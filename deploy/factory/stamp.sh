@@ -28,15 +28,13 @@ entry=$(
     *) cat "$batch" ;;
   esac | tr '\r' '\n' | ledger="$batch.issued" LC_ALL=C awk '
     BEGIN { while ((getline < ENVIRON["ledger"]) > 0) issued[$2] }
-    { gsub(/\357\273\277|"/, ""); sub(/[,;]+$/, "", $1) }
+    { gsub(/\357\273\277|"/, ""); sub(/^[,; \t]+/, ""); sub(/[,;][^\/]*$/, "", $1) }
     $1 == "" || $1 ~ /^#/ || $1 in issued { next }
     { print $1; exit }'
 )
 [ -n "$entry" ] || fail "Every line of $batch has been handed out. Make another batch."
-case $entry in
-  muster://*/*/?* | muster+wss://*/*/?*) ;;
-  *) fail "The next line of $batch is not a join string with a token. Remove it, or start it with #." ;;
-esac
+printf '%s\n' "$entry" | LC_ALL=C grep -Eqx 'muster(\+wss)?://([][A-Za-z0-9_.:-]+:[0-9]+,?)+/[0-9a-f]{64}/[!-+.-:<-~-]{16,256}' ||
+  fail "The next line of $batch is not a join string with a token. Correct it, or start it with #."
 
 # It is recorded first: a crash here wastes a token, and never gives it to two units.
 printf '%s %s\n' "$(date -u +%FT%TZ)" "$entry" >&9

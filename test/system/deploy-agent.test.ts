@@ -272,7 +272,7 @@ test("stamp.sh gives no token twice from a batch saved anew, and none to a card 
   t.is(await stamp(), `${JOIN}1\n`);
   t.regex(await stamp({}), /is empty. Mount/);
   t.regex(await stamp({ "muster-join.txt": JOIN }), /already has/);
-  fs.writeFileSync(batch, `\ufeff# Batch 7\r\n"${JOIN}1",\r\n\r\n"${JOIN}2",\r\n${SERVER}\r\n`, "utf16le");
+  fs.writeFileSync(batch, `\ufeff# Batch 7\r\n"${JOIN}1",\r\n\r\n"${JOIN}2",spare\r\n${SERVER}\r\n`, "utf16le");
   t.is(await stamp(), `${JOIN}2\n`);
   t.regex(await stamp(), /not a join string with a token/);
 });

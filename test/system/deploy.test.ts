@@ -141,7 +141,7 @@ test("Prometheus scrapes a server with the shipped config, and knows every metri
   const folder = tempDir();
   const { profile } = await server.admin.request("keys/create", { name: "prometheus", role: "viewer" });
   cpSync(deployed("prometheus"), folder, { recursive: true });
-  writeTree(folder, { "ca.pem": server.ca, "muster-key": `${profile.key_id}.${profile.secret}\n` });
+  writeTree(folder, { "ca.pem": server.ca, "muster.key": `${profile.key_id}.${profile.secret}\n` });
   const config = readDeployed("prometheus/prometheus.yaml").replace("8443", server.httpPort);
   writeFileSync(join(folder, "prometheus.yaml"), `global: { scrape_interval: 2s }\n${config}`);
   const address = `127.0.0.1:${await freePort()}`;
