@@ -132,7 +132,6 @@ export async function inflictFaults(rig, witnesses, workload, { rounds, longestM
       jump: dice.pick(JUMPS),
     }));
   const each = Math.ceil(newcomers / plan.length);
-  const busy = new Set();
 
   async function strike({ area, kind, inflict, target, ms, jump }) {
     const revoke = area === "server" ? await witnesses.victimOn(target) : workload.revokeAgent;
@@ -146,13 +145,13 @@ export async function inflictFaults(rig, witnesses, workload, { rounds, longestM
 
   async function lane() {
     while (plan.length > 0) {
-      const index = plan.findIndex(({ target }) => !busy.has(target));
+      const index = plan.findIndex(({ target }) => !target.struck);
       // The other lane has the only target that is left.
       if (index < 0) return;
       const [fault] = plan.splice(index, 1);
-      busy.add(fault.target);
+      fault.target.struck = true;
       await strike(fault);
-      busy.delete(fault.target);
+      fault.target.struck = false;
     }
   }
   await Promise.all([lane(), lane()]);

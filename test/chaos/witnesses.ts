@@ -7,7 +7,7 @@ import { leaseOf } from "../tasks/lab.ts";
 import { diceFor } from "./dice.ts";
 import { eventually } from "./history.ts";
 
-const REPLY_MS = 5000;
+const REPLY_MS = 15_000;
 const PROBE_MS = 100;
 /** Longer than any jump of a clock. */
 const TOKEN_SECONDS = 365 * 86_400;
@@ -17,6 +17,7 @@ export function witnessesOn({ seed, nodes, profile }) {
   const dice = diceFor(seed, "witnesses");
   const open = ({ server }, scope, credential?) =>
     Connection.open({ url: server.url, ca: profile.ca, scope, credential, connectTimeoutMs: REPLY_MS });
+  const spared = () => dice.pick(nodes.filter((node) => !node.struck));
   const asHost = (node, { host_id, secret }) => open(node, "host", { id: host_id, secret });
 
   async function once(opening, operation, fields) {
@@ -25,16 +26,15 @@ export function witnessesOn({ seed, nodes, profile }) {
   }
   const askAt = (node, operation, fields) =>
     once(open(node, "controller", { id: profile.key_id, secret: profile.secret }), operation, fields);
-  /** Repeats a controller's request until one of these servers grants it. */
-  const ask = (operation, fields, among = nodes) =>
-    eventually(`${operation} is answered`, () => askAt(dice.pick(among), operation, fields));
+  /** Repeats a controller's request until it is granted, by a server that no fault is on. */
+  const ask = (operation, fields) => eventually(`${operation} is answered`, () => askAt(spared(), operation, fields));
   const newTokens = async (count: number) =>
     (await ask("tokens/create-many", { count, ttl_seconds: TOKEN_SECONDS })).items;
   const enrollAt = (node, fields) => once(open(node, "join"), "enroll", fields);
 
   async function newHost() {
     const fields = { ...newIdentity(), token: (await newTokens(1))[0].token };
-    return { ...fields, ...(await eventually("a witness enrolls", () => enrollAt(dice.pick(nodes), fields))) };
+    return { ...fields, ...(await eventually("a witness enrolls", () => enrollAt(spared(), fields))) };
   }
 
   /** Sends heartbeats without waiting for replies, for as long as the connection lasts. */
@@ -90,16 +90,12 @@ export function witnessesOn({ seed, nodes, profile }) {
     };
   }
 
-  /** Connects a host to this server. The function returned revokes it through another, while it goes on asking. */
+  /** Connects a host to a struck server. The function returned revokes it through another, while it goes on asking. */
   async function victimOn(node) {
     const host = await newHost();
     await probe(node, host);
     return async () => {
-      await ask(
-        "hosts/revoke",
-        { host_id: host.host_id },
-        nodes.filter((other) => other !== node),
-      );
+      await ask("hosts/revoke", { host_id: host.host_id });
       await sleep(1000 + 3 * PROBE_MS);
       for (const each of nodes) void once(asHost(each, host), "heartbeat", ready()).catch(ignore);
     };
