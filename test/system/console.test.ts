@@ -1,14 +1,15 @@
 import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { existsSync, readFileSync, statSync } from "node:fs";
+import { existsSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { PassThrough } from "node:stream";
 import test from "ava";
 import { serveConsole } from "../../client/local-port.ts";
 import { limits } from "../../schemas/limits.ts";
 import { benchPath } from "../bench/harness/programs.ts";
 import { newPty, RESERVE, watched } from "../consoles/lab.ts";
-import { finished, MAIN, runMuster, spawnProgram, until } from "../support/process.ts";
+import { finished, MAIN, runMuster, spawnProgram, tempDir, until } from "../support/process.ts";
 import { sharedServer } from "../support/shared-server.ts";
 import { fakeMachine, hardware } from "../support/sysfs.ts";
 import { awaiting, EXEC, fileWith, newLab, sh } from "../work/lab.ts";
@@ -46,6 +47,15 @@ test.serial("10 MiB of random bytes pass each way at once, unchanged", async (t)
   await until(() => length() >= fromBoard.length && statSync(heard).size >= toBoard.length);
   t.true(bytes().equals(fromBoard));
   t.true(readFileSync(heard).equals(toBoard));
+});
+
+test.serial("a board is still heard while it takes no input", async (t) => {
+  const go = join(tempDir(), "go");
+  const script = `head -c 1 >/dev/null; until [ -e ${go} ]; do sleep 0.3; echo busy; done; exec cat >/dev/null`;
+  const serial = await (await (await labWith(t, [script])).reserve()).console();
+  serial.write(Buffer.alloc(4 * MIB));
+  await t.notThrowsAsync(serial.expect("busy\nbusy", { timeoutMs: 30_000 }));
+  writeFileSync(go, "");
 });
 
 test.serial("a late viewer is told exactly how much the replay has lost", async (t) => {
