@@ -144,7 +144,8 @@ tests:
         eval_time: 35m
         exp_alerts:
           - exp_labels: { job: muster, severity: warning }
-            exp_annotations: { summary: "Two machines use one host's identity. Look for CONFLICT in: muster hosts list" }
+            exp_annotations:
+              { summary: "Two machines use one host's identity. Look for CONFLICT in: muster hosts list" }
 
   - name: MusterDevicesQuarantined fires when a device stays quarantined
     interval: 1m
