@@ -124,6 +124,14 @@ export class HostDevices {
     }
   }
 
+  /** For when another server has changed the host's labels, and may not have seen a device that was just enrolled. */
+  inheritAgain(): Promise<unknown> {
+    const behind = [...this.#slots.values()].filter(({ device }) => inherit(this.#owner.host, device));
+    return Promise.all(
+      behind.map(({ device }) => this.#store.update(device._id, (stored) => inherit(this.#owner.host, stored), device)),
+    );
+  }
+
   loseAll(cause: string): Promise<unknown> {
     const lose = (device: DeviceRecord): Change<DeviceRecord> | undefined => {
       const step = deviceLifecycle.step(device.state, { type: "lose_host" }, { cause, by: "server" });

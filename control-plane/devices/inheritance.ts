@@ -11,6 +11,10 @@ export function inherit(host: HostLabelLayers, device: DeviceRecord): Change<Dev
   return sameLabels(labelled.labels, device.labels) ? undefined : labelled;
 }
 
+export function sameLayers(one: HostLabelLayers, other: HostLabelLayers): boolean {
+  return sameLabels(one.token_labels, other.token_labels) && sameLabels(one.operator_labels, other.operator_labels);
+}
+
 /**
  * Devices store their host's labels beside their own, so that one index answers any selector. A host whose labels
  * change stays marked until its devices have followed, so a crash in between is made good at the next start.
@@ -35,12 +39,17 @@ export class LabelInheritance {
   /** Updates the devices of a marked host, and returns the host as it then is. */
   async passOn(changed: HostRecord): Promise<HostRecord> {
     if (changed.relabelling === undefined) return changed;
-    return this.withHost(changed._id, async (host) => {
-      const devices = await this.#findDevices(host._id);
-      await Promise.all(devices.map(({ _id }) => this.#devices.update(_id, (device) => inherit(host, device))));
-      return this.#hosts.update(host._id, ({ relabelling }) =>
-        relabelling !== undefined && relabelling === host.relabelling ? { relabelling: undefined } : undefined,
-      );
+    return this.withHost(changed._id, async (first) => {
+      for (let host = first; ; ) {
+        const used = host;
+        const devices = await this.#findDevices(host._id);
+        await Promise.all(devices.map(({ _id }) => this.#devices.update(_id, (device) => inherit(used, device))));
+        host = await this.#hosts.update(host._id, (now) =>
+          now.relabelling !== undefined && sameLayers(now, used) ? { relabelling: undefined } : undefined,
+        );
+        // If another server has changed the labels meanwhile, this pass may have overwritten its own.
+        if (sameLayers(host, used)) return host;
+      }
     });
   }
 

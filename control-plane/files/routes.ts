@@ -34,7 +34,7 @@ function readableCopy(task: TaskRecord, sha256: string, caller: HttpCaller): str
 export function fileRoutes(tasks: OpenTasks, files: FileStore): Hono<HttpEnvironment> {
   async function taskOf(context: HttpContext): Promise<TaskRecord> {
     const id = context.req.param("task_id") as string;
-    const task = tasks.cached(id) ?? (await tasks.store.find(id));
+    const task = await tasks.store.find(id);
     if (!task) throw noSuchFile();
     return task;
   }

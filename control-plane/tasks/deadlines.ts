@@ -26,10 +26,13 @@ interface Armed extends Deadline {
 export class Deadlines {
   readonly #armed = new Map<string, Armed>();
   readonly #database: Database;
+  readonly #othersPresent: () => Promise<boolean>;
   #failuresSeen: number;
   #stopped = false;
 
-  constructor(database: Database) {
+  /** `othersPresent` says whether every other server is serving. If one is not, its hosts need time to move. */
+  constructor(database: Database, othersPresent: () => Promise<boolean>) {
+    this.#othersPresent = othersPresent;
     this.#database = database;
     this.#failuresSeen = database.failures;
     void this.#run();
@@ -53,7 +56,8 @@ export class Deadlines {
       await sleep(TICK_MS, undefined, { ref: false });
       if (this.#armed.size === 0 || this.#stopped) continue;
       const began = performance.now();
-      const healthy = (await this.#database.reachable()) && this.#database.failures === this.#failuresSeen;
+      const checks = await Promise.all([this.#database.reachable(), this.#othersPresent()]);
+      const healthy = checks.every(Boolean) && this.#database.failures === this.#failuresSeen;
       this.#failuresSeen = this.#database.failures;
       const now = performance.now();
       const interrupted = !healthy || now - previous > STALL_MS;

@@ -69,7 +69,7 @@ export class Logs {
     this.#tasks = tasks;
     this.#retentionMs = retentionMs;
     tasks.onChange((task, before) => {
-      if (task.state !== before?.state) this.#wakeReaders(task._id);
+      if (task.state !== before?.state) this.wakeReaders(task._id);
     });
   }
 
@@ -88,7 +88,7 @@ export class Logs {
         const chunk = { _id: chunkId(taskId, attempt, stored), end: Math.min(end, limits.logBytes + 1), parts: kept };
         const written = (await this.#database.insert(this.collection, chunk)) === "written";
         stored = written ? chunk.end : await this.#storedEnd(taskId, attempt);
-        this.#wakeReaders(taskId);
+        this.wakeReaders(taskId);
       }
       this.#ends.set(key, stored);
       return { offset: stored, capped: stored > limits.logBytes };
@@ -146,7 +146,7 @@ export class Logs {
     return (await this.collection.findOne({ _id: range }, { sort: { _id: -1 }, projection: { end: 1 } }))?.end ?? 0;
   }
 
-  #wakeReaders(taskId: string): void {
+  wakeReaders(taskId: string): void {
     for (const wake of this.#readers.get(taskId) ?? []) wake();
   }
 }

@@ -33,6 +33,17 @@ export class OpenTasks {
     this.loaded = true;
   }
 
+  /** Catches up on changes that were missed. Each task that differs is announced, finished ones included. */
+  async reload(): Promise<void> {
+    const stale = new Set(this.#tasks.keys());
+    const stored = this.store.collection.find(UNFINISHED, { projection: { revision: 1 }, batchSize: 100_000 });
+    for await (const { _id, revision } of stored) {
+      if (this.#tasks.get(_id)?.revision === revision) stale.delete(_id);
+      else stale.add(_id);
+    }
+    await Promise.all([...stale].map((id) => this.store.refresh(id)));
+  }
+
   /** The listener gets each newer version of a task, with the one before it if that was unfinished and known. */
   onChange(listener: Listener): void {
     this.#listeners.push(listener);
@@ -43,7 +54,7 @@ export class OpenTasks {
   }
 
   async get(id: string): Promise<TaskRecord> {
-    return this.#tasks.get(id) ?? this.store.get(id);
+    return (!this.store.shared && this.#tasks.get(id)) || this.store.get(id);
   }
 
   values(): Iterable<TaskRecord> {
