@@ -161,7 +161,11 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
           time: new Date().toISOString(),
         }),
         ...tokenOperations(tokens, hosts, joinString),
-        ...keyOperations(keys, () => ({ ...whereabouts(), urls: urls(), ca: authority.certificate })),
+        ...keyOperations(
+          keys,
+          () => ({ ...whereabouts(), urls: urls(), ca: authority.certificate }),
+          reservations.endAllOf,
+        ),
         "audit/list": (request) => audit.list(request),
         ...operatorHostOperations(hosts, inheritance),
         ...operatorDeviceOperations(hosts, devices, inheritance),

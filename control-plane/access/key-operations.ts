@@ -5,7 +5,11 @@ import { type KeyRecord, type Keys, keyView, newKeyCredential } from "./keys.ts"
 import type { Operator } from "./operator.ts";
 
 /** What operators can do with keys. `whereabouts` says how a key's holder reaches and trusts the server. */
-export function keyOperations(keys: Keys, whereabouts: () => { urls: string[]; ca: string; plainHttp: boolean }) {
+export function keyOperations(
+  keys: Keys,
+  whereabouts: () => { urls: string[]; ca: string; plainHttp: boolean },
+  endReservations: (keyId: string, by: string) => Promise<void>,
+) {
   return {
     "keys/create": async (terms, { keyId }) => {
       const credential = newKeyCredential();
@@ -23,7 +27,9 @@ export function keyOperations(keys: Keys, whereabouts: () => { urls: string[]; c
     },
     "keys/revoke": async ({ key_id }, { keyId }) => {
       if (key_id === keyId) throw new MusterError("conflict", "A key cannot revoke itself. Use another admin's key.");
-      return keyView(await keys.revoke(key_id));
+      const key = await keys.revoke(key_id);
+      await endReservations(key_id, keyId);
+      return keyView(key);
     },
     "keys/self": async (_, { keyId }) => keyView((await keys.find(keyId)) as KeyRecord),
     "dashboard/link": async (_, { keyId, credentialId }) => {

@@ -1,7 +1,7 @@
 import type { HostActor } from "../hosts/actor.ts";
 import type { Handlers } from "../requests/routes.ts";
 import type { SubmissionServices } from "../tasks/submission.ts";
-import { reservationOperations } from "./operations.ts";
+import { endReservationsOf, reservationOperations } from "./operations.ts";
 import { Relay, type RelayParts } from "./relay.ts";
 import { Runs } from "./runs.ts";
 import { ReservationViews } from "./views.ts";
@@ -19,6 +19,7 @@ export function startReservations(parts: RelayParts & { httpPort(): number }) {
       admitRun: views.admitRun.bind(views),
       nameHolders: views.nameHolders.bind(views),
     } satisfies Partial<SubmissionServices>,
+    endAllOf: (keyId: string, by: string) => endReservationsOf(parts.work, keyId, by),
     upgrade: new Relay({ ...parts, views, runs }).upgrade,
     stop: () => runs.stop(),
   };

@@ -21,6 +21,12 @@ interface Parts extends Pick<RelayParts, "work" | "serverOf"> {
   httpPort(): number;
 }
 
+/** Ends every reservation of a key, held or waiting. It asks the database, which also has other servers' latest. */
+export async function endReservationsOf({ tasks }: Parts["work"], submitter: string, by: string): Promise<void> {
+  const open = tasks.store.collection.find({ ...UNFINISHED, action: RESERVE, submitter }, { projection: { _id: 1 } });
+  for await (const { _id } of open) await tasks.update(_id, (task) => requestStop(task, "cancelled", by));
+}
+
 /** What controllers can do with reservations. */
 export function reservationOperations({ work, views, watchers, serverOf, httpPort }: Parts) {
   const { tasks, devices } = work;

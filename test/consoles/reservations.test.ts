@@ -146,14 +146,17 @@ test.serial("only the holder's key gets in, and an admin who takes the board bac
   t.false(next.text().includes("secret"));
 });
 
-test.serial("revoking the key or the host cuts a console", async (t) => {
+test.serial("revoking the key or the host cuts a console, and a revoked key keeps no board", async (t) => {
   const lab = await newLab(t, server);
   const alice = await newKey(t, server, "alice");
-  const board = await reserveOn(lab, alice.client);
+  const board = await reserveOn(lab, alice.client, { for_ms: 3_600_000 });
+  const queued = await alice.client.request("reservations/create", { device_id: lab.deviceId, for_ms: 3_600_000 });
   const { closed } = await watched(board);
   await server.admin.request("keys/revoke", { key_id: alice.id });
   t.is((await closed).code, "revoked");
-  await server.admin.request("reservations/release", { task_id: board.id, take_back: true });
+  for (const task_id of [board.id, queued.task_id]) {
+    t.regex((await server.admin.request("reservations/get", { task_id })).state, /^end(ing|ed)$/);
+  }
 
   const own = await reserveOn(lab);
   const second = await watched(own);
