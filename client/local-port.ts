@@ -8,8 +8,8 @@ import { carry } from "./stream-socket.ts";
 import { openStream } from "./streams.ts";
 
 const LOOPBACK = "127.0.0.1";
-/** Any web page can make a browser send this to a loopback port. */
-const HTTP_REQUEST = /^(GET|HEAD|POST|OPTIONS) \/\S* HTTP\/1\.1\r\nhost: /i;
+/** Any web page can make a browser send this to a loopback port. A long path pushes the rest past the first read. */
+const HTTP_REQUEST = /^(GET|HEAD|POST|OPTIONS) \/(\S{1024}|\S* HTTP\/1\.1\r\nhost: )/i;
 
 /** A port of this machine that leads to a device. */
 export interface LocalPort {

@@ -98,6 +98,8 @@ async function attend({ reservation, flags, log, until, signal }: Session): Prom
     if (!serial.destroyed) await once(serial, "close", { signal: over }).catch(() => {});
     const failure = serial.errored ?? left.signal.reason;
     if (failure) throw failure;
+    // A script takes a success to mean that the pattern appeared.
+    if (until && !left.signal.aborted) signal.throwIfAborted();
   } finally {
     quit();
     detach();

@@ -65,6 +65,13 @@ test.serial("a command gets the reservation, gives its exit code, and is stopped
   t.regex(holder.stderr(), /admin .* took board back/);
 });
 
+test.serial("console --until is no success if it is stopped before the pattern appears", async (t) => {
+  const lab = await newLab(t, server);
+  const waiting = spawnMuster(["console", lab.deviceId, "--until", "never printed"], { env });
+  await waiting.waitFor("Connected to");
+  t.is(await waiting.stop("SIGTERM"), 130);
+});
+
 test.serial("console --serve offers a plain socket on loopback, but not to a browser", async (t) => {
   const lab = await newLab(t, server);
   t.is((await muster(["console", lab.deviceId, "--serve", "http://127.0.0.1:1"])).code, 2);
@@ -75,7 +82,9 @@ test.serial("console --serve offers a plain socket on loopback, but not to a bro
   const [sent, heard] = [randomBytes(100_000), []];
   client.on("data", (data) => heard.push(data)).write(sent);
   await until(() => Buffer.concat(heard).length >= sent.length);
-  await t.throwsAsync(fetch(`http://127.0.0.1:${port}/`, { method: "POST", body: "reboot\n" }));
+  for (const path of ["", "a".repeat(100_000)]) {
+    await t.throwsAsync(fetch(`http://127.0.0.1:${port}/${path}`, { method: "POST", body: "reboot\n" }));
+  }
   client.write("last");
   await until(() => Buffer.concat(heard).includes("last"));
   t.true(Buffer.concat(heard).equals(Buffer.concat([sent, Buffer.from("last")])));
