@@ -7,6 +7,8 @@ import { unlessAborted } from "./waiting.ts";
 
 /** A match must lie within this many characters of the latest output. */
 const WINDOW = 8192;
+/** What is kept of output that arrives while nothing is expected, as when flow control holds a send back. */
+const BACKLOG = 1024 * 1024;
 /** A pattern comes with the task, and some take for ever. One match may hold the agent up for this long. */
 const MATCH_MS = 200;
 /** And all of them together for this long, and a quarter of the time that passes. */
@@ -40,6 +42,7 @@ export class Dialogue {
     port.on("data", (data: Buffer) => {
       onOutput(data);
       this.#unread += decoder.write(data);
+      if (this.#unread.length > 2 * BACKLOG) this.#unread = this.#unread.slice(-BACKLOG);
       this.#wake();
     });
   }
