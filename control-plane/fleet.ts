@@ -89,7 +89,11 @@ export class Fleet {
 
   /** Sends every subscriber its snapshots again, after a gap in what this server has heard. */
   resend(): void {
-    for (const { peer, operator } of this.#followers.values()) this.subscribe(peer, operator, [...peer.filters]);
+    for (const { peer, operator } of this.#followers.values()) {
+      // No snapshot holds a task that began and ended in the gap. A lost connection tells a client to look for those.
+      if (peer.wants(fleetTopic("tasks", "*"))) peer.close("it may have missed tasks");
+      else this.subscribe(peer, operator, [...peer.filters]);
+    }
   }
 
   leave(peer: Peer): void {

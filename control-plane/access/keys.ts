@@ -120,12 +120,13 @@ export class Keys {
     };
     try {
       const session = id.startsWith(`${SESSION_PREFIX}_`) ? await this.#findGrant(id) : undefined;
+      if (session && session.expires_at <= new Date()) throw new ConnectionRefused("bad_credential");
       if (session) {
         const expiry = setTimeout(close, session.expires_at.getTime() - Date.now()).unref();
         removals.push(connections.add(session.key_id, close), () => clearTimeout(expiry));
       }
       const key = (await this.find(session?.key_id ?? id)) ?? (await this.#adopt(id));
-      const digest = session ? session.expires_at > new Date() && session.secret_digest : key?.secret_digest;
+      const digest = (session ?? key)?.secret_digest;
       if (!key || !digest || !sameDigest(digest, digestOf(secret))) throw new ConnectionRefused("bad_credential");
       if (key.revoked_at) throw new ConnectionRefused("revoked");
       return { operator: { keyId: key._id, role: key.role, pools: key.pools, credentialId: id, address }, ended };

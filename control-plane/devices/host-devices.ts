@@ -70,6 +70,8 @@ export class HostDevices {
   readonly #slots = new Map<string, Slot>();
   /** Every reference that counts against the host's cap, with its id once it has one. */
   readonly #idsByRef = new Map<string, string | undefined>();
+  /** The last list that called for no write, until any device changes. */
+  #agreed: Report[] | undefined;
 
   constructor(store: DeviceStore, owner: Owner, serverId: string) {
     this.#store = store;
@@ -84,6 +86,7 @@ export class HostDevices {
 
   /** Takes a stored version of one of this host's devices, unless a newer one is already here. */
   follow(device: DeviceRecord): void {
+    this.#agreed = undefined;
     const slot = this.#slots.get(device._id);
     if (!slot) {
       this.#slots.set(device._id, { device, report: undefined });
@@ -110,6 +113,7 @@ export class HostDevices {
    * when writes may be in flight that memory does not show yet.
    */
   report(reports: Report[], recheck: boolean): Promise<unknown> | undefined {
+    if (reports === this.#agreed && !recheck) return undefined;
     try {
       for (const report of reports) this.#slot(report.device_id).report = report;
       let writes: Promise<unknown>[] | undefined;
@@ -118,6 +122,7 @@ export class HostDevices {
         writes ??= [];
         writes.push(this.#updateOwn(device, (stored) => this.#reported(stored, report)));
       }
+      this.#agreed = writes ? undefined : reports;
       return writes && Promise.all(writes);
     } finally {
       for (const slot of this.#slots.values()) slot.report = undefined;

@@ -13,6 +13,7 @@ import { HostActor, type HostActorContext, TICKS_PER_HEARTBEAT, TWIN_PROBE_MS } 
 import { type HostRecord, type HostStore, moveHost } from "./record.ts";
 
 const RETRY_WRITE_MS = 1000;
+const WAVE_MS = 25;
 const CHALLENGE_POLL_MS = 100;
 const TOLD_AT_ONCE = 200;
 
@@ -38,6 +39,8 @@ export class ConnectedHosts {
   readonly #actors = new Map<string, HostActor>();
   readonly #arrivals = new KeyedQueue();
   readonly #ticker: NodeJS.Timeout;
+  #opening = 0;
+  #wave: Promise<void> | undefined;
   #stopped = false;
 
   constructor(options: ConnectedHostsOptions) {
@@ -76,6 +79,23 @@ export class ConnectedHosts {
 
   /** Verifies a host and stores its new connection. The host is online before it hears that it is connected. */
   async open(hostId: string, secret: string, peer: Peer, mailbox: MailboxKind<HostActor>): Promise<HostActor> {
+    try {
+      if (this.#opening++ > 0) await this.#nextWave();
+      return await this.#open(hostId, secret, peer, mailbox);
+    } finally {
+      this.#opening--;
+    }
+  }
+
+  /** Hosts that arrive in a crowd go in together, so that they share their three trips to the database. */
+  #nextWave(): Promise<void> {
+    this.#wave ??= sleep(WAVE_MS).then(() => {
+      this.#wave = undefined;
+    });
+    return this.#wave;
+  }
+
+  async #open(hostId: string, secret: string, peer: Peer, mailbox: MailboxKind<HostActor>): Promise<HostActor> {
     const known = await this.verify(hostId, secret);
     const actor = await this.#arrivals.run(hostId, () => this.#takeOver(known, peer, mailbox));
     try {

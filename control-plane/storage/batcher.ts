@@ -1,6 +1,7 @@
 import { MongoNetworkTimeoutError } from "mongodb";
 
 const MOST_PER_BATCH = 1000;
+const WORTH_ANOTHER_LANE = 200;
 /** The driver waits for ever on a socket that closes just as it is written to, which would block every later batch. */
 const BATCH_TIMEOUT_MS = 12_000;
 
@@ -12,16 +13,20 @@ interface Waiting<Input, Output> {
 
 /**
  * Group commit: whatever arrives while one batch is in flight becomes the next. There is no timer, so a lone request
- * is not delayed. `run` returns one output for each input, in order.
+ * is not delayed. `run` returns one output for each input, in order. With more `lanes`, a large backlog starts another
+ * batch at once, so that this process prepares one while the database works on the other.
  */
 export function batched<Input, Output>(
   run: (inputs: Input[], signal: AbortSignal) => Promise<Output[]>,
+  lanes = 1,
 ): (input: Input) => Promise<Output> {
   const waiting: Waiting<Input, Output>[] = [];
-  let running = false;
+  let running = 0;
+  let starting = false;
 
   async function drain(): Promise<void> {
-    while (waiting.length > 0) {
+    starting = false;
+    while (waiting.length >= (running > 1 ? WORTH_ANOTHER_LANE : 1)) {
       const batch = waiting.splice(0, MOST_PER_BATCH);
       const overdue = new AbortController();
       const timer = setTimeout(
@@ -42,14 +47,15 @@ export function batched<Input, Output>(
       // Callers that follow one result with another request get into the next batch.
       await new Promise(setImmediate);
     }
-    running = false;
+    running--;
   }
 
   return (input) =>
     new Promise((resolve, reject) => {
       waiting.push({ input, resolve, reject });
-      if (running) return;
-      running = true;
+      if (starting || running === lanes || (running > 0 && waiting.length < WORTH_ANOTHER_LANE)) return;
+      running++;
+      starting = true;
       setImmediate(drain);
     });
 }

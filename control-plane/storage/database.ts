@@ -78,7 +78,7 @@ export class Database {
   readonly #client: MongoClient;
   readonly #patientClient: MongoClient;
   readonly #db: Db;
-  readonly #write = batched((models: AnyClientBulkWriteModel<Document>[], signal) => this.#commit(models, signal));
+  readonly #write = batched((models: AnyClientBulkWriteModel<Document>[], signal) => this.#commit(models, signal), 2);
 
   /** `place` tells this server from any other: its machine and its data folder. */
   static async open(uri: string, place: string): Promise<Database> {

@@ -7,7 +7,24 @@ devices:
 actions:
   - name: read-registers
     on: bus=modbus
-    run: [mbpoll, -m, rtu, -b, 19200, -P, even, -a, "{params.unit}", -r, "{params.register}", -c, "{params.count}", -1, "{tty}"]
+    run:
+      [
+        mbpoll,
+        -m,
+        rtu,
+        -b,
+        19200,
+        -P,
+        even,
+        -a,
+        "{params.unit}",
+        -r,
+        "{params.register}",
+        -c,
+        "{params.count}",
+        -1,
+        "{tty}",
+      ]
     params:
       unit: &unit { type: integer, min: 1, max: 247, default: 1 }
       register: &register { type: integer, min: 1, max: 65536 }
@@ -15,7 +32,23 @@ actions:
     timeout: 30s
   - name: write-register
     on: bus=modbus
-    run: [mbpoll, -m, rtu, -b, 19200, -P, even, -a, "{params.unit}", -r, "{params.register}", -1, "{tty}", "{params.value}"]
+    run:
+      [
+        mbpoll,
+        -m,
+        rtu,
+        -b,
+        19200,
+        -P,
+        even,
+        -a,
+        "{params.unit}",
+        -r,
+        "{params.register}",
+        -1,
+        "{tty}",
+        "{params.value}",
+      ]
     params:
       unit: *unit
       register: *register

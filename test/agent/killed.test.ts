@@ -15,7 +15,7 @@ const LOGIN = ["handshake", "connect", "connack", "subscribe", "suback"];
 const STEPS = [
   "handshake",
   ...[...LOGIN, "enroll", "enroll reply"],
-  ...[...LOGIN, "devices/list", "devices/list reply"],
+  ...[...LOGIN, "describe", "devices/list", "describe reply", "devices/list reply"],
   ...["devices/enroll", "devices/enroll", "devices/enroll reply", "devices/enroll reply"],
   ...["heartbeat", "heartbeat reply"],
 ];
@@ -50,7 +50,7 @@ test("the steps below are all that enrollment has", async (t) => {
   await survivor(t, join(tempDir(), "state"), proxy.join((await fleet.newToken()).token));
   // Devices enroll side by side, and heartbeats repeat, so only the first of each kind has a fixed place.
   const names = proxy.steps.map((step) => step.name);
-  t.deepEqual(names.slice(0, 13), STEPS.slice(0, 13));
+  t.deepEqual(names.slice(0, 14), STEPS.slice(0, 14));
   t.deepEqual(new Set(names), new Set(STEPS));
 });
 

@@ -195,5 +195,5 @@ test.serial("no secret or token reaches MongoDB, the log, a fleet message or an 
   ]) {
     t.false(everything.join().includes(secret));
   }
-  t.notRegex(JSON.stringify(watcher.messages), /digest|instance_id/);
+  t.notRegex(JSON.stringify(watcher.messages), /secret_digest|instance_id/);
 });

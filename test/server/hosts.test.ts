@@ -172,3 +172,14 @@ test("of simultaneous connections of one host, exactly one stays open, and revoc
   await server.admin.request("hosts/revoke", host);
   await Promise.all(links.map((link) => link.closed));
 });
+
+test("a heartbeat that repeats an earlier one, byte for byte, is acted on like any other", async (t) => {
+  const { link, device_id } = await hostWithDevice(server);
+  const [present, absent] = [ready(device_id), ready()].map((fields) => JSON.stringify({ ...fields, request_id: "b" }));
+  const seen = [];
+  for (const payload of [present, present, absent, absent, present, present]) {
+    t.true((await link.send("heartbeat", payload, "b")).ok);
+    seen.push((await deviceOf(server, device_id)).online);
+  }
+  t.deepEqual(seen, [true, true, false, false, true, true]);
+});
