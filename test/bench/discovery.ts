@@ -63,8 +63,8 @@ async function benchAgent(report: Report, { settleMs, idleMs, hotPlugs }: Sizes[
     const before = cpuMs(pid);
     const elapsed = await timed(() => sleep(idleMs));
     const share = (100 * (cpuMs(pid) - before)) / elapsed;
-    report("An idle agent with 32 devices: CPU", { value: share, unit: "% of a core" });
-    report("Its resident memory", { value: residentKib(pid) / 1024, unit: "MiB" });
+    report("An idle agent with 32 devices: CPU", { value: share, unit: "% of a core" }, { atMost: 1 });
+    report("Its resident memory", { value: residentKib(pid) / 1024, unit: "MiB" }, { atMost: 90 });
 
     const times = [];
     for (let round = 0; round < hotPlugs; round++) {
@@ -73,7 +73,11 @@ async function benchAgent(report: Report, { settleMs, idleMs, hotPlugs }: Sizes[
       machine.unplug("9");
       times.push(await timed(() => online(32)));
     }
-    report("Plug or unplug to the fleet, by polling alone, at worst", { value: Math.max(...times), unit: "ms" });
+    report(
+      "Plug or unplug to the fleet, by polling alone, at worst",
+      { value: Math.max(...times), unit: "ms" },
+      { atMost: 2000 },
+    );
   } finally {
     await agent.stop();
     await server.dispose();

@@ -183,13 +183,18 @@ test("tokens from the server's file work once, across restarts", async (t) => {
   const [first, second] = [random(), random()];
   const file = joinPath(tempDir(), "tokens.txt");
   writeFileSync(file, `# first batch\n${first} pool=ci\n${second}\n`);
-  const own = await ownServer(t, server, "--tokens-file", file);
+  const own = await ownServer(t, server, "--tokens-file", file, "--tokens-ttl", "2h");
   const host = await enrollHost(own, { token: first });
   await own.stop("SIGKILL");
   await own.start();
   t.deepEqual((await hostOf(own, host)).labels, { pool: "ci" });
   t.is(codeOf(await join(own, "enroll", { ...newIdentity(), token: first })), "token_used");
   t.is(codeOf(await join(own, "enroll", { ...newIdentity(), token: second })), "ok");
+  const { items } = await own.admin.request("tokens/list", {});
+  t.deepEqual(
+    items.map(({ created_at, expires_at }) => Date.parse(expires_at) - Date.parse(created_at)),
+    [7_200_000, 7_200_000],
+  );
 });
 
 test("a pending host becomes active with a token, and an active one leaves a token unspent", async (t) => {
