@@ -1,4 +1,5 @@
-import type { Controller, Device } from "../../client/index.ts";
+import type { Controller, Device, Host } from "../../client/index.ts";
+import { limits } from "../../schemas/limits.ts";
 import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
 import { collect, settleAll, withController } from "../remote/session.ts";
 import { byName, type Columns, formatLabels, printDetails, printList } from "../remote/tables.ts";
@@ -22,8 +23,11 @@ function columns(hostNames?: Map<string, string>): Columns<Device> {
 /** A pending host is left to its id, since its name is only its own claim. */
 async function namesOfHosts(controller: Controller, devices: Device[]): Promise<Map<string, string>> {
   const ids = [...new Set(devices.map(({ host_id }) => host_id))];
-  const outcomes = await settleAll(ids, (host_id) => controller.request("hosts/get", { host_id }));
-  const hosts = outcomes.flatMap((outcome) => (outcome.status === "fulfilled" ? [outcome.value] : []));
+  const oneByOne = async (): Promise<Host[]> =>
+    (await settleAll(ids, (host_id) => controller.request("hosts/get", { host_id }))).flatMap((outcome) =>
+      outcome.status === "fulfilled" ? [outcome.value] : [],
+    );
+  const hosts = await (ids.length > limits.pageItems ? collect(controller.list("hosts/list")) : oneByOne());
   return new Map(hosts.filter(({ state }) => state !== "pending").map(({ host_id, name }) => [host_id, name]));
 }
 
