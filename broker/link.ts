@@ -79,6 +79,10 @@ export class Link implements Peer {
     if (index >= 0) this.filters.splice(index, 1);
   }
 
+  get behind(): boolean {
+    return !this.closed && this.#socket.writableLength > limits.unsentBytes / 4;
+  }
+
   wants(topic: string): boolean {
     return this.filters.includes(topic) || this.filters.some((filter) => filterMatches(filter, topic));
   }

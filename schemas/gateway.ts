@@ -12,6 +12,8 @@ export interface Peer {
   /** The prefix of this connection's request, reply and event topics. */
   readonly scope: string;
   readonly closed: boolean;
+  /** It has so much left to read that more should wait, if it can. */
+  readonly behind: boolean;
   readonly filters: readonly string[];
   wants(topic: string): boolean;
   /** Delivers to this connection alone, if it has subscribed. A peer that falls too far behind is closed. */

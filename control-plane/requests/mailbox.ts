@@ -8,6 +8,8 @@ import { parseBody, validate } from "./parsing.ts";
 import { onlyWaits, type Route, type Routes } from "./routes.ts";
 
 const LONGEST_REQUEST_ID = 128;
+const MOST_HELD_REPLIES = 256;
+const HOLD_REPLY_MS = 30_000;
 
 /** What the mailboxes of one scope have in common. */
 export interface MailboxKind<Caller> {
@@ -47,6 +49,8 @@ export class Mailbox<Caller> {
   /** Set once the server has begun to let this connection go. */
   #onIdle: (() => void) | undefined;
   #dismissed = false;
+  #held = 0;
+  #room: Promise<void> | undefined;
   #requests = 0;
   #bytes = 0;
 
@@ -139,6 +143,7 @@ export class Mailbox<Caller> {
     else this.#working++;
     try {
       const result = await (parked ? gate.interruptible(outcome) : outcome);
+      if (this.#peer.behind && this.#held < MOST_HELD_REPLIES) await this.#roomToSend();
       if (!gate.open) await gate.letOut();
       this.#answer(letter.requestId, result);
     } catch (error) {
@@ -150,6 +155,20 @@ export class Mailbox<Caller> {
     if (!letter.route.exclusive) return;
     this.#blocked = false;
     this.#advance();
+  }
+
+  /** Large results that are ready together take turns, so that a peer which is reading is not taken for stalled. */
+  #roomToSend(): Promise<void> {
+    this.#held++;
+    const turn = (this.#room ?? Promise.resolve()).then(async () => {
+      await new Promise(setImmediate);
+      const stalled = setTimeout(() => this.#peer.close("it stopped reading"), HOLD_REPLY_MS).unref();
+      if (this.#peer.behind) await this.#peer.drained();
+      clearTimeout(stalled);
+      if (--this.#held === 0) this.#room = undefined;
+    });
+    this.#room = turn;
+    return turn;
   }
 
   #release(letter: Letter<Caller>): void {

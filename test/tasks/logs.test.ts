@@ -88,3 +88,14 @@ test.serial("a log of single bytes comes in pages that a connection can carry", 
   t.deepEqual([page.parts.length, page.done], [12_000, false]);
   t.is((await logOf(server, task)).length, 40_000);
 });
+
+test("one connection can ask for more logs at once than it may leave unread", async (t) => {
+  const { task, send } = await logging(t);
+  const piece = "x".repeat(500_000);
+  await send(0, part(piece));
+  await send(piece.length, part(piece));
+  const reader = await asController(server);
+  t.teardown(reader.end);
+  const replies = await times(60, () => reader.ask("tasks/logs", { task_id: task.task_id }));
+  t.deepEqual(new Set(replies.map(codeOf)), new Set(["ok"]));
+});
