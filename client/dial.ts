@@ -24,7 +24,7 @@ export function isPassing(error: unknown): boolean {
 function keepInformed(connection: Connection<"controller">, servers: ServerList): void {
   const check = (): void =>
     void connection.request("server/info", {}, CHECK_MS).then(
-      (info) => servers.learn(info.servers),
+      (info) => servers.learn(info.servers, connection.url),
       () => {},
     );
   const timer = setInterval(check, CHECK_MS).unref();

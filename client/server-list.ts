@@ -20,6 +20,8 @@ export class ServerList {
   readonly #arrange: (urls: string[]) => string[];
   /** The addresses of each live server, beginning with the one that told. */
   #live: string[][] = [];
+  /** For each address that was dialled, all the addresses of the server behind it. */
+  readonly #behind = new Map<string, string[]>();
   #preferred: string[] = [];
 
   /** With `spread`, equally good addresses are tried in random order. */
@@ -29,8 +31,11 @@ export class ServerList {
     this.#arrange = spread ? shuffled : (urls) => urls;
   }
 
-  /** Returns whether `learnt` has changed in more than its order. */
-  learn(servers: ServerAddress[]): boolean {
+  /**
+   * Returns whether `learnt` has changed in more than its order. Where several connections share this list, they may be
+   * on different servers, so each says `via` which address it heard.
+   */
+  learn(servers: ServerAddress[], via?: string): boolean {
     const byWebSocket = this.#given.every((url) => url.startsWith("wss:"));
     this.several = servers.length > 1;
     this.#live = servers.map(({ urls, http_port }) =>
@@ -39,6 +44,7 @@ export class ServerList {
         .map((url) => (byWebSocket ? webSocketUrl(`${new URL(url).hostname}:${http_port}`) : url))
         .filter((url) => URL.canParse(url)),
     );
+    if (via) this.#behind.set(via, this.#live[0] ?? []);
     const live = [...new Set(this.#live.flat())].sort().slice(0, MOST_LIVE);
     const before = this.learnt;
     this.learnt = [...live, ...before.filter((url) => !live.includes(url)).slice(0, MOST_FORMER)];
@@ -60,7 +66,8 @@ export class ServerList {
 
   /** The addresses that are not known to lead to the server in use, in random order. */
   besides(url: string): string[] {
-    const same = [url, ...(this.#live[0] ?? [])];
+    const told = this.#behind.size > 0 ? this.#behind.get(url) : this.#live[0];
+    const same = [url, ...(told ?? [])];
     return shuffled(this.inOrder().filter((other) => !same.includes(other)));
   }
 }

@@ -51,7 +51,7 @@ test("the steps below are all that enrollment has", async (t) => {
   // Devices enroll side by side, and heartbeats repeat, so only the first of each kind has a fixed place.
   const names = proxy.steps.map((step) => step.name);
   t.deepEqual(names.slice(0, 14), STEPS.slice(0, 14));
-  t.deepEqual(new Set(names), new Set(STEPS));
+  t.deepEqual([...new Set(names)].sort(), [...new Set(STEPS)].sort());
 });
 
 for (const [index, step] of STEPS.entries()) {

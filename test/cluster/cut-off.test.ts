@@ -28,11 +28,13 @@ for (const [fault, outage] of [
     await until(() => spy.messages.some(({ topic }) => topic.endsWith("synced")));
     const claim = doomed.link.ask("claim", { device_id: doomed.ids[0], wait_ms: 60_000 });
 
+    // The tests of this file share a fleet, so the spy may rightly have seen another's label.
+    const secret = `secret-${fault}`;
     relay[fault]();
     await sound.admin.request("hosts/label", { host_id: innocent.host_id, set: { news: "early" } });
     await sound.admin.request("hosts/revoke", { host_id: doomed.host_id });
     await sound.admin.request("keys/revoke", { key_id: key.key_id });
-    await sound.admin.request("hosts/label", { host_id: innocent.host_id, set: { news: "secret" } });
+    await sound.admin.request("hosts/label", { host_id: innocent.host_id, set: { news: secret } });
     const { task_id } = await sound.admin.request("tasks/submit", { action: lab.action, selector: "" });
 
     t.like(await refusalOf(innocent.link, ready(...innocent.ids)), { code: "unavailable", try_elsewhere: true });
@@ -45,8 +47,8 @@ for (const [fault, outage] of [
 
     relay.resume();
     await Promise.all([doomed.link.closed, spy.closed]);
-    await until(() => watcher.messages.some(({ body }) => body.labels?.news === "secret"));
-    t.notRegex(JSON.stringify(spy.messages), /"secret"/);
+    await until(() => watcher.messages.some(({ body }) => body.labels?.news === secret));
+    t.false(JSON.stringify(spy.messages).includes(secret));
     await innocent.link.call("heartbeat", ready(...innocent.ids));
     t.is((await innocent.claim(60_000)).task_id, task_id);
   });

@@ -34,3 +34,12 @@ test("a client of WebSockets learns WebSockets, and nobody learns what is not an
   list.learn([...servers("a"), { urls: ["http://b", "mqtts://["], http_port: 1 }]);
   t.deepEqual(list.inOrder(), ["wss://proxy:443/mqtt", "wss://a:8443/mqtt"]);
 });
+
+test("a connection that stays behind still looks to the server that another has moved to", (t) => {
+  const [first, second] = ["mqtts://first:8883", "mqtts://second:8883"];
+  const listing = (...urls) => urls.map((url) => ({ urls: [url], http_port: 8443 }));
+  const servers = new ServerList([first]);
+  servers.learn(listing(first, second), first);
+  servers.learn(listing(second), second);
+  t.deepEqual([servers.besides(first), servers.besides(second)], [[second], [first]]);
+});

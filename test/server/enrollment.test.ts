@@ -192,7 +192,9 @@ test("tokens from the server's file work once, across restarts", async (t) => {
   t.is(codeOf(await join(own, "enroll", { ...newIdentity(), token: second })), "ok");
   const { items } = await own.admin.request("tokens/list", {});
   t.deepEqual(
-    items.map(({ created_at, expires_at }) => Date.parse(expires_at) - Date.parse(created_at)),
+    items
+      .filter(({ created_by }) => created_by === "server")
+      .map(({ created_at, expires_at }) => Date.parse(expires_at) - Date.parse(created_at)),
     [7_200_000, 7_200_000],
   );
 });
