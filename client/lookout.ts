@@ -5,6 +5,8 @@ import type { ServerList } from "./server-list.ts";
 
 const FIRST_PAUSE_MS = 1000;
 const LONGEST_PAUSE_MS = 60_000;
+/** An overloaded server answers now and then, so only this long without trouble makes the looks frequent again. */
+const CALM_MS = 60_000;
 const PATIENCE_MS = 3000;
 /** When the whole database returns, its servers notice at about this distance from each other. */
 const RECOVERY_SPREAD_MS = 500;
@@ -16,13 +18,16 @@ type Watched = Connection<"host"> | Connection<"controller">;
  * does, it costs them one handshake a round, and the rounds grow rare.
  */
 export class Lookout {
-  /** Settles once the first look since the trouble began is over, and the connection has been given up or not. */
+  /** Settles once the look that the trouble set off is over. Trouble that returns before one is due sets off none. */
   firstLook: Promise<unknown> = Promise.resolve();
   readonly #connection: Connection<"host">;
   readonly #servers: ServerList;
   readonly #ca: string;
   readonly #ended = new AbortController();
   #looking = false;
+  #rounds = 0;
+  #nextLookAt = 0;
+  #troubleSeenAt = -Infinity;
 
   constructor(connection: Watched, servers: ServerList, ca: string) {
     // The one request that is made here is the same in both scopes.
@@ -34,12 +39,18 @@ export class Lookout {
   }
 
   async #keepLooking(): Promise<void> {
+    const now = performance.now();
+    const calmMs = now - this.#troubleSeenAt;
+    this.#troubleSeenAt = now;
     if (this.#looking) return;
     this.#looking = true;
-    this.firstLook = this.#pause(FIRST_PAUSE_MS * Math.random()).then(() => this.#look());
-    await this.firstLook;
-    for (let round = 1; this.#troubled; round++) {
-      await this.#pause(Math.min(LONGEST_PAUSE_MS, FIRST_PAUSE_MS * 2 ** round) * (0.5 + Math.random()));
+    if (calmMs > CALM_MS) [this.#rounds, this.#nextLookAt] = [0, now];
+    if (now >= this.#nextLookAt) {
+      this.firstLook = this.#pause(FIRST_PAUSE_MS * Math.random()).then(() => this.#look());
+      await this.firstLook;
+    }
+    while (this.#troubled) {
+      await this.#pause(Math.max(0, this.#nextLookAt - performance.now()));
       await this.#ask();
       await this.#look();
     }
@@ -51,7 +62,10 @@ export class Lookout {
   }
 
   async #look(): Promise<void> {
-    const other = this.#troubled && (await this.#findServing().catch(() => undefined));
+    if (!this.#troubled) return;
+    const other = await this.#findServing().catch(() => undefined);
+    const pauseMs = Math.min(LONGEST_PAUSE_MS, FIRST_PAUSE_MS * 2 ** ++this.#rounds);
+    this.#nextLookAt = performance.now() + pauseMs * (0.5 + Math.random());
     if (!other) return;
     await this.#pause(RECOVERY_SPREAD_MS);
     await this.#ask();
