@@ -99,9 +99,8 @@ export class Reservation {
   /** Closes its consoles and local ports, once their input has been sent, and stops renewing it. It is not released. */
   async detach(): Promise<void> {
     for (const undo of this.#undo.splice(0)) undo();
-    const signal = AbortSignal.timeout(FLUSH_MS);
     const flush = async (serial: SerialConsole): Promise<void> => {
-      const closed = once(serial, "close", { signal });
+      const closed = once(serial, "close", { signal: AbortSignal.timeout(FLUSH_MS) });
       // A local port's client has just been dropped, and its console is closing by itself.
       await new Promise(setImmediate);
       serial.end(() => serial.destroy());

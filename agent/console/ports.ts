@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import type { WebSocket } from "ws";
 import { MusterError, messageOf } from "../../schemas/errors.ts";
 import type { ConsoleWish, PortState } from "../../schemas/stream.ts";
@@ -25,6 +26,8 @@ export class Ports {
     this.#device = device;
     this.#hold = hold;
     this.#addTap(undefined);
+    // Every viewer that is holding a line listens.
+    setMaxListeners(0, this.#closing.signal);
   }
 
   async take(): Promise<void> {

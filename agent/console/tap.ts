@@ -6,7 +6,7 @@ import type { LineStep, Lines, PortState, PortStatus, SerialSettings } from "../
 import type { Uart } from "../config/schema.ts";
 import type { Hold } from "../devices/hold.ts";
 import { DEFAULT_UART } from "../devices/uart.ts";
-import { onAbort, pause, Turns, within } from "../work/waiting.ts";
+import { never, onAbort, pause, Turns, within } from "../work/waiting.ts";
 import { Replay } from "./replay.ts";
 
 /** A port that has just gone, or that an action may bring up, is looked for often, so that its first words are caught. */
@@ -14,7 +14,6 @@ const EAGER = { everyMs: 50, forMs: 15_000 };
 const LOOK_MS = 500;
 /** Flow control may hold output back for ever, and a reset may be what would free it. */
 const DRAIN_MS = 5000;
-const NEVER = new AbortController().signal;
 
 /** What a real port has beside its bytes. A simulated one has none of it. */
 export interface PortControls {
@@ -144,7 +143,7 @@ export class Tap extends EventEmitter<{ change: [] }> {
   }
 
   async #inTurn(work: () => Promise<void>): Promise<void> {
-    const endTurn = await this.#turns.take(NEVER);
+    const endTurn = await this.#turns.take(never());
     await work().finally(endTurn);
   }
 

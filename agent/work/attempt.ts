@@ -17,12 +17,11 @@ import type { Lender, Loan, Site } from "./site.ts";
 import { Transfers } from "./transfers.ts";
 import { hasCode } from "./uplink.ts";
 import { Failure, type Verdict, verdictOf } from "./verdict.ts";
-import { at, onAbort, unlessAborted } from "./waiting.ts";
+import { at, never, onAbort, unlessAborted } from "./waiting.ts";
 import type { Workspace } from "./workspace.ts";
 
 /** What the server has sooner than this is not worth a flush to disk, which only a power cut calls for. */
 const FLUSH_AFTER_MS = 250;
-const NEVER = new AbortController().signal;
 
 /** Joins a lease, a borrowed device and an action into one attempt. The machine decides the order of these steps. */
 class Attempt implements Steps {
@@ -140,7 +139,7 @@ class Attempt implements Steps {
     if (after || health) this.#workspace.journal.note({ verdict });
     if (!after) return;
     const bench = { ...this.#bench, env: { ...this.#bench.env, MUSTER_OUTCOME: verdict.outcome } };
-    await runHook(bench, after, { signal: NEVER }).catch((error: unknown) => {
+    await runHook(bench, after, { signal: never() }).catch((error: unknown) => {
       if (verdict.outcome !== "succeeded") this.#workspace.spool.remark(messageOf(error));
       throw error;
     });

@@ -1,5 +1,10 @@
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
+/** For work that nothing may stop. Each use gets its own, since a shared one would gather every device's listeners. */
+export function never(): AbortSignal {
+  return new AbortController().signal;
+}
+
 /** Calls back at a time on the monotonic clock, however far off. Returns the way to call it off. */
 export function at(time: number, callback: () => void): () => void {
   let timer: NodeJS.Timeout;

@@ -191,6 +191,20 @@ test.serial("a bad hello or command is refused with the reason, and harms no oth
   await board.release();
 });
 
+test.serial("a dozen consoles hold a line at once and are closed together, and neither end warns", async (t) => {
+  const lab = await newLab(t, server);
+  const warnings = [];
+  const warn = ({ message }) => warnings.push(message);
+  process.on("warning", warn);
+  t.teardown(() => process.off("warning", warn));
+  const board = await reserveOn(lab);
+  const consoles = await Promise.all(Array.from({ length: 12 }, () => board.console()));
+  await Promise.all(consoles.map((serial) => serial.setLines({ dtr: false, hold_ms: 300 })));
+  await board.release();
+  t.deepEqual(warnings, []);
+  t.notRegex(lab.agent.output(), /Warning/);
+});
+
 test.serial("a reservation and its console outlast a killed server, with no byte lost or repeated", async (t) => {
   const own = await ownServer(t, server);
   const lab = await newLab(t, own);

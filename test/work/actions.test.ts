@@ -28,6 +28,17 @@ test("a simulated board is flashed and tested with no config, and then boots tha
   t.like(failing, { cause: "action", exit_code: 1, files: [{ path: "report.json" }] });
 });
 
+test("a dozen devices run their `after` hooks at once, and the agent warns of nothing", async (t) => {
+  const devices = Array.from({ length: 12 }, (_, index) => ({ ...BOARD, name: `board-${index}` }));
+  const hooks = [{ after: sh(`printf . >> ~/begun; ${awaiting("go")}`) }];
+  const lab = await newLab(t, server, { config: { devices, hooks } });
+  const tasks = await Promise.all((await lab.devices()).map(({ device_id }) => lab.start("true", { device_id })));
+  await until(() => lab.read("begun").length === devices.length);
+  lab.touch("go");
+  for (const task of tasks) t.is((await lab.ended(task)).state, "succeeded");
+  t.notRegex(lab.agent.output(), /Warning/);
+});
+
 test("a program's exit code, signal and two streams come back as they were", async (t) => {
   const lab = await newLab(t, server);
   const failed = await lab.sh("echo out; echo err > /dev/stderr; echo more > /dev/stdout; cat; exit 7");
