@@ -28,6 +28,8 @@ const SIGNAL_BITS = { cts: 0x10, dsr: 0x20, dcd: 0x80 };
 /** Changes of the lines are gathered until they pause for this long, or have gone on for that long. */
 const GATHER = { quietMs: 300, longestMs: 2000 };
 const SIGNALS_EVERY_MS = 500;
+/** Well above what the board's output can leave unread, so a client that only writes is not held up by that. */
+const MOST_UNREAD_BYTES = 4 * limits.streamWindowBytes;
 
 /** Serves a console to one client as an RFC 2217 port. */
 export class ComPort {
@@ -37,6 +39,8 @@ export class ComPort {
   readonly #parser = new TelnetParser();
   /** The agreeing verbs that have been sent, each with its option. */
   readonly #agreed = new Set<string>();
+  /** Those of them that this side began with, until the client has answered. */
+  readonly #asked = new Set<string>();
   #changes: LineChange[] = [];
   #gathering: NodeJS.Timeout | undefined;
   #polling: NodeJS.Timeout | undefined;
@@ -49,6 +53,7 @@ export class ComPort {
     this.#serial = serial;
     this.#onFault = onFault;
     for (const verb of [DO, WILL]) this.#negotiate(verb, BINARY);
+    for (const key of this.#agreed) this.#asked.add(key);
     tcp.on("data", (chunk: Buffer) => {
       for (const event of this.#parser.parse(chunk)) this.#handle(event);
       this.#catchUp();
@@ -63,10 +68,11 @@ export class ComPort {
     this.#sendChanges(false);
   }
 
-  /** Reads no more from the client until what it has sent is on its way. */
+  /** Reads no more from the client until what it has sent is on its way, nor while it leaves its replies unread. */
   #catchUp(): void {
-    this.#tcp.pause();
-    if (!this.#serial.writableEnded) this.#serial.write("", () => this.#tcp.resume());
+    const tcp = this.#tcp.pause();
+    const resume = (): unknown => (tcp.writableLength > MOST_UNREAD_BYTES ? tcp.once("drain", resume) : tcp.resume());
+    if (!this.#serial.writableEnded) this.#serial.write("", resume);
   }
 
   #handle(event: TelnetEvent): void {
@@ -85,8 +91,9 @@ export class ComPort {
     const [yes, no] = verb === DO || verb === DONT ? [WILL, WONT] : [DO, DONT];
     const key = `${yes} ${option}`;
     const say = (answer: number): void => void this.#tcp.write(encode({ type: "option", verb: answer, option }));
+    const isAnswer = this.#asked.delete(key);
     if (verb === DONT || verb === WONT) {
-      if (this.#agreed.delete(key)) say(no);
+      if (this.#agreed.delete(key) && !isAnswer) say(no);
     } else if (![BINARY, SUPPRESS_GO_AHEAD, COM_PORT].includes(option)) say(no);
     else if (!this.#agreed.has(key)) {
       this.#agreed.add(key);
