@@ -15,7 +15,7 @@ async function command(port, document) {
   }
 }
 
-async function startMember(program) {
+async function startMember(program, args) {
   const [port, folder] = [await freePort(), tempDir()];
   const member = {
     port,
@@ -41,6 +41,7 @@ async function startMember(program) {
         "--nounixsocket",
         ...place,
         ...modest,
+        ...args,
       ]);
       await until(member.hello);
     },
@@ -50,9 +51,9 @@ async function startMember(program) {
 }
 
 /** A real replica set on loopback, with a fresh database in the URI. Its elections take about `electionMs`. */
-export async function startReplicaSet({ members: count = 1, electionMs = 3000 } = {}) {
+export async function startReplicaSet({ members: count = 1, electionMs = 3000, args = [] } = {}) {
   const program = await findProgram(undefined, { dataDir: tempDir(), cacheDir, report: console.error });
-  const members = await Promise.all(Array.from({ length: count }, () => startMember(program.path)));
+  const members = await Promise.all(Array.from({ length: count }, () => startMember(program.path, args)));
   const hosts = members.map(({ port }) => `127.0.0.1:${port}`);
   await members[0].command({
     replSetInitiate: {
@@ -69,6 +70,7 @@ export async function startReplicaSet({ members: count = 1, electionMs = 3000 } 
   await primary();
   return {
     uri: `mongodb://${hosts.join()}/test_${randomUUID().replaceAll("-", "")}`,
+    program: program.path,
     members,
     primary,
     stop: () => Promise.all(members.map(({ process }) => process.stop("SIGKILL"))),
