@@ -1,6 +1,9 @@
 import { once } from "node:events";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 
+/** In BSON: the key `find`, a string's length, and the string. */
+const FIND = /find\0.{4}([\w.]+)\0/s;
+
 /** Stands between a server and a test's MongoDB, on loopback, and can make the database seem stopped or frozen. */
 export async function startMongoRelay(mongoUri: string) {
   const [, address, database] = /^mongodb:\/\/([^/]+)\/(.*)$/.exec(mongoUri);
@@ -8,6 +11,7 @@ export async function startMongoRelay(mongoUri: string) {
   const sockets = new Set<Socket>();
   let mode = "up";
   let held: (() => void)[] = [];
+  let beforeFind = (_collection: string): unknown => undefined;
 
   const listener = createServer((server) => {
     if (mode === "stopped") return void server.destroy();
@@ -18,7 +22,14 @@ export async function startMongoRelay(mongoUri: string) {
     ]) {
       const pass = (step: () => void) => (mode === "frozen" ? held.push(step) : step());
       sockets.add(from.setNoDelay(true).on("error", () => {}));
-      from.on("data", (bytes) => pass(() => to.write(bytes)));
+      from.on("data", (bytes) => {
+        const collection = from === server && FIND.exec(bytes.toString("latin1"))?.[1];
+        const delay = collection && beforeFind(collection);
+        const forward = () => pass(() => to.write(bytes));
+        // The driver sends nothing more on a connection until it has its answer, so this reorders nothing.
+        if (delay instanceof Promise) void delay.then(forward);
+        else forward();
+      });
       from.on("close", () => pass(() => sockets.delete(from) && to.end()));
     }
   }).listen(0, "127.0.0.1");
@@ -34,6 +45,10 @@ export async function startMongoRelay(mongoUri: string) {
     /** What is sent meanwhile arrives late, as it does when a frozen process thaws. */
     freeze() {
       mode = "frozen";
+    },
+    /** Each read of a collection waits for any promise that this returns. */
+    delayReads(delay: typeof beforeFind) {
+      beforeFind = delay;
     },
     resume() {
       mode = "up";
