@@ -9,6 +9,8 @@ const CONNECT_TIMEOUT_MS = 10_000;
 const HEAD_START_MS = 1000;
 /** How often a server is asked for the list of servers, which also shows whether it still serves. */
 const CHECK_MS = 3000;
+/** Controllers are few, and a request is waiting, so each look for a server that serves may ask several. */
+const PROBES = 4;
 
 export interface Line {
   connection: Connection<"controller">;
@@ -49,7 +51,7 @@ export async function dial(
       const connection = await Connection.open({ ...found, ...login, scope: "controller" });
       servers.prefer(found.url);
       keepInformed(connection, servers);
-      return { connection, lookout: new Lookout(connection, servers, ca) };
+      return { connection, lookout: new Lookout(connection, servers, ca, PROBES) };
     } catch (error) {
       if (error instanceof ConnectionRefused && !isPassing(error)) throw error;
       failures.set(found.url, error);

@@ -15,7 +15,7 @@ type Watched = Connection<"host"> | Connection<"controller">;
 
 /**
  * Gives up a connection whose server has stopped serving, but only once another server is known to serve. While none
- * does, it costs them one handshake a round, and the rounds grow rare.
+ * does, it costs them `probes` handshakes a round, and the rounds grow rare.
  */
 export class Lookout {
   /** Settles once the look that the trouble set off is over. Trouble that returns before one is due sets off none. */
@@ -23,17 +23,21 @@ export class Lookout {
   readonly #connection: Connection<"host">;
   readonly #servers: ServerList;
   readonly #ca: string;
+  readonly #probes: number;
+  /** The round in which each address last refused a probe. Those that have waited longest are asked first. */
+  readonly #refusedIn = new Map<string, number>();
   readonly #ended = new AbortController();
   #looking = false;
   #rounds = 0;
   #nextLookAt = 0;
   #troubleSeenAt = -Infinity;
 
-  constructor(connection: Watched, servers: ServerList, ca: string) {
+  constructor(connection: Watched, servers: ServerList, ca: string, probes = 1) {
     // The one request that is made here is the same in both scopes.
     this.#connection = connection as Connection<"host">;
     this.#servers = servers;
     this.#ca = ca;
+    this.#probes = probes;
     connection.onTrouble = () => void this.#keepLooking();
     void connection.closed.then(() => this.#ended.abort());
   }
@@ -44,7 +48,10 @@ export class Lookout {
     this.#troubleSeenAt = now;
     if (this.#looking) return;
     this.#looking = true;
-    if (calmMs > CALM_MS) [this.#rounds, this.#nextLookAt] = [0, now];
+    if (calmMs > CALM_MS) {
+      [this.#rounds, this.#nextLookAt] = [0, now];
+      this.#refusedIn.clear();
+    }
     if (now >= this.#nextLookAt) {
       this.firstLook = this.#pause(FIRST_PAUSE_MS * Math.random()).then(() => this.#look());
       await this.firstLook;
@@ -79,14 +86,25 @@ export class Lookout {
     const { url, trouble } = this.#connection;
     // A sole server that is silent is only slow. One that refuses may share its address with others, behind a proxy.
     if (trouble === "silent" && !this.#servers.several) return undefined;
-    const urls = [...this.#servers.besides(url), ...(trouble === "refused" ? [url] : [])];
+    const refusedIn = (other: string): number => this.#refusedIn.get(other) ?? -1;
+    const others = this.#servers.besides(url).sort((one, other) => refusedIn(one) - refusedIn(other));
+    const urls = [...others, ...(trouble === "refused" ? [url] : [])];
     const { signal } = this.#ended;
     const ca = this.#ca;
-    const found = await firstHandshake(urls, new Map(), ca, { headStartMs: 1000, timeoutMs: PATIENCE_MS, signal });
-    if (!found) return undefined;
-    const probe = await Connection.open({ ...found, ca, scope: "join", connectTimeoutMs: PATIENCE_MS, signal });
-    await probe.close();
-    return found.url;
+    const failures = new Map<string, unknown>();
+    for (let probes = 0; probes < this.#probes; probes++) {
+      const found = await firstHandshake(urls, failures, ca, { headStartMs: 1000, timeoutMs: PATIENCE_MS, signal });
+      if (!found) break;
+      try {
+        const probe = await Connection.open({ ...found, ca, scope: "join", connectTimeoutMs: PATIENCE_MS, signal });
+        await probe.close();
+        return found.url;
+      } catch (error) {
+        failures.set(found.url, error);
+        this.#refusedIn.set(found.url, this.#rounds);
+      }
+    }
+    return undefined;
   }
 
   async #ask(): Promise<void> {

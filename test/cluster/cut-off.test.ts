@@ -1,4 +1,5 @@
 import test from "ava";
+import { Lookout } from "../../client/lookout.ts";
 import { asKey, newKey } from "../access/callers.ts";
 import { until } from "../support/process.ts";
 import { asHost, connack, enrollHost, hostWithDevice, ready, watching } from "../support/raw-client.ts";
@@ -13,6 +14,19 @@ const sound = await startServer({ mongoUri: mongo.uri });
 test.after.always(() => sound.dispose().then(mongo.stop));
 
 const refusalOf = (link, fields) => until(async () => (await link.ask("heartbeat", fields)).error);
+
+/** How many looks it takes a lookout to find the sound server, when the one that is cut off comes first. */
+async function looksToPass(cutOff, probes) {
+  let looks = 0;
+  let chosen: string;
+  const connection = { open: true, trouble: "silent", closed: new Promise(() => {}), request: async () => {} };
+  connection.abandon = () => (connection.open = false);
+  const servers = { several: true, besides: () => ++looks && [cutOff.url, sound.url], prefer: (url) => (chosen = url) };
+  new Lookout(connection, servers, sound.ca, probes);
+  connection.onTrouble();
+  await until(() => !connection.open);
+  return chosen === sound.url && looks;
+}
 
 // A frozen link resumes the change stream where it was. One that stays down until the driver gives up leaves a gap.
 for (const [fault, outage] of [
@@ -70,6 +84,8 @@ test("an agent and a controller leave a server that is cut off, for one that the
   t.is(controller.url, sound.url);
   const { host_id } = await enrollHost(sound);
   for await (const { entity } of watch) if (entity?.host_id === host_id) break;
+  // A controller's look goes past a server that is cut off too, and a host's next look does.
+  t.deepEqual(await Promise.all([looksToPass(server, 2), looksToPass(server, 1)]), [1, 2]);
 });
 
 test("nobody gives up a connection while the whole database is away", async (t) => {
