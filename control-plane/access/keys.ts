@@ -9,6 +9,7 @@ import type { OpenConnections } from "./open-connections.ts";
 import type { Operator } from "./operator.ts";
 
 const SESSION_PREFIX = "ks";
+const LOGOUT_REPLY_MS = 250;
 
 export interface KeyTerms {
   name: string;
@@ -59,6 +60,7 @@ export class Keys {
   readonly collection: Collection<KeyRecord>;
   readonly find: (id: string) => Promise<KeyRecord | undefined>;
   readonly #parts: Parts;
+  readonly #loggingOut = new Set<string>();
   readonly #findGrant: (id: string) => Promise<Grant | undefined>;
 
   static async open(database: Database, parts: Omit<Parts, "keys" | "grants">): Promise<Keys> {
@@ -172,9 +174,18 @@ export class Keys {
 
   async logOut({ credentialId, keyId }: Operator): Promise<void> {
     if (credentialId === keyId) return;
-    await this.#parts.grants.deleteOne({ _id: credentialId });
-    // The delay lets the reply out first.
-    setTimeout(() => this.#parts.connections.cut(credentialId), 100).unref();
+    this.#loggingOut.add(credentialId);
+    try {
+      await this.#parts.grants.deleteOne({ _id: credentialId });
+    } finally {
+      // The delay lets the reply out first.
+      setTimeout(() => this.#loggingOut.delete(credentialId) && this.cutSession(credentialId), LOGOUT_REPLY_MS).unref();
+    }
+  }
+
+  /** Closes the connections of a session that has ended. One that is logging out here is left to `logOut`. */
+  cutSession(id: string): void {
+    if (!this.#loggingOut.has(id)) this.#parts.connections.cut(id);
   }
 
   /** A key that was put in the data folder while the server ran, to replace a lost one. */

@@ -28,6 +28,13 @@ export async function joinCluster(parts: Parts): Promise<() => Promise<void>> {
   const { database, roll, work, connectedHosts, keys, connections, fleet, explain } = parts;
   const { hosts, devices, tasks, logs } = work;
 
+  // Tasks wait for the news that came before them, or one could go to a device that was quarantined before it was sent.
+  let fleetRead: Promise<unknown> = Promise.resolve();
+  function beforeTasks(read: Promise<unknown>): Promise<unknown> {
+    fleetRead = Promise.allSettled([fleetRead, read]).then(() => {});
+    return read;
+  }
+
   const handlers: FeedReader["handlers"] = {
     servers: (change) => roll.hear(change),
     hosts({ id, revokes }) {
@@ -36,13 +43,13 @@ export async function joinCluster(parts: Parts): Promise<() => Promise<void>> {
         connectedHosts.actorOf(id)?.close("the host was revoked");
         connections.cut(id);
       }
-      return hosts.refresh(id);
+      return beforeTasks(hosts.refresh(id));
     },
-    devices: ({ id }) => devices.refresh(id),
-    tasks: ({ id, removed }) => !removed && tasks.store.refresh(id),
+    devices: ({ id }) => beforeTasks(devices.refresh(id)),
+    tasks: ({ id, removed }) => !removed && fleetRead.then(() => tasks.store.refresh(id)),
     logs: ({ id, removed }) => !removed && logs.wakeReaders(id.split(":")[0] as string),
     keys: ({ id, removed, revokes }) => (removed || revokes) && connections.cut(id),
-    logins: ({ id, removed }) => removed && connections.cut(id),
+    logins: ({ id, removed }) => removed && keys.cutSession(id),
   };
 
   async function catchUp(): Promise<void> {
@@ -62,8 +69,16 @@ export async function joinCluster(parts: Parts): Promise<() => Promise<void>> {
   await roll.buryPredecessors(await serversInUse(hosts, devices));
   const feed = new Feed(database, { handlers, catchUp, answered: () => roll.answers++ }, explain);
   await feed.start();
-  await roll.join();
-  return async () => {
+  async function stop(): Promise<void> {
     await Promise.all([roll.stop(), feed.stop()]);
-  };
+  }
+  try {
+    await roll.join();
+  } catch (error) {
+    await stop();
+    // If this fails, the others bury it.
+    await roll.leave().catch(() => {});
+    throw error;
+  }
+  return stop;
 }

@@ -105,10 +105,12 @@ export class Roll implements News {
     for (const record of records) this.#members.set(record._id, { record, heardAt: -Infinity, beatsMissed: 0 });
   }
 
-  /** Resolves once this server is on the roll and in touch. The feed must be running. */
+  /** Resolves once this server is on the roll and in touch. The feed must be running. After a failure, stop it. */
   async join(): Promise<void> {
     this.#beating = this.#beat();
     for (let waited = 0; !this.#inTouch && waited < BEATS_UNTIL_DEAD * BEAT_MS; waited += 20) await sleep(20);
+    // Of two servers that start together, the later one on the roll sees the other now.
+    await this.#refuseOtherAuthority();
   }
 
   hear({ id, document }: ForeignChange): void {

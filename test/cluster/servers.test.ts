@@ -1,12 +1,13 @@
 import test from "ava";
 import { parseJoinString } from "../../schemas/join-string.ts";
 import { asKey, newKey, newSession, post } from "../access/callers.ts";
-import { runMuster, tempDir, until } from "../support/process.ts";
+import { startMongoRelay } from "../support/mongo-relay.ts";
+import { runMuster, spawnMuster, tempDir, until } from "../support/process.ts";
 import { asHost, connack, deviceOf, hostOf, hostWithDevice, ready, watching } from "../support/raw-client.ts";
 import { startReplicaSet } from "../support/replica-set.ts";
 import { startPair, startServer } from "../support/server.ts";
 import { http, labOn, logOf, part, upload } from "../tasks/lab.ts";
-import { siblingOf } from "./support.ts";
+import { relayedSiblingOf, siblingOf } from "./support.ts";
 
 const mongo = await startReplicaSet();
 const one = await startServer({ mongoUri: mongo.uri });
@@ -89,6 +90,42 @@ test("a logout, and a key's revocation, close their connections on another serve
   t.is(await connack(asKey(other, key)), 5);
 });
 
+test("a logout is answered, though its own server hears of it in the change stream too", async (t) => {
+  const key = await newKey(one, "viewer");
+  for (let round = 0; round < 20; round++) t.true((await post(one, await newSession(one, key), "dashboard/logout")).ok);
+});
+
+for (const [collection, operation] of [
+  ["hosts", "hosts/drain"],
+  ["devices", "devices/quarantine"],
+]) {
+  test(`a task that follows ${operation} does not overtake it on a server that is slow to read`, async (t) => {
+    const { relay, server } = await relayedSiblingOf(t, one);
+    const lab = labOn(t, server);
+    const host = await lab.host();
+    const claim = host.claim(300_000);
+    const watcher = await watching(server, "tasks/+");
+    let release: () => void;
+    const released = new Promise<void>((resolve) => (release = resolve));
+    relay.delayReads((name) => name === collection && released);
+    await one.admin.request(operation, { host_id: host.host_id, device_id: host.ids[0] });
+    const task = await one.admin.request("tasks/submit", { action: lab.action, selector: "" });
+
+    // This news comes after the task's, and the round trips give any read of the task the time to end.
+    const key = await newKey(one, "viewer");
+    const link = await asKey(server, key);
+    await one.admin.request("keys/revoke", { key_id: key.key_id });
+    await link.closed;
+    await server.admin.request("tokens/create", {});
+    release();
+
+    await until(() => watcher.messages.some(({ body }) => body.task_id === task.task_id));
+    await host.claim();
+    t.is(await claim, null);
+    t.like(await lab.get(task), { state: "queued", revision: 1 });
+  });
+}
+
 test("a log is followed, and files go both ways, through another server than the host's", async (t) => {
   const lab = labOn(t, one);
   const host = await lab.host();
@@ -133,4 +170,25 @@ test("a server with another CA is refused", async (t) => {
   const { code, stderr } = await runMuster(["server", ...place, "--mongodb-uri", mongo.uri]);
   t.is(code, 1);
   t.regex(stderr, /another CA.*ca-key\.pem/);
+});
+
+test("of two servers that start together with CAs of their own, only one serves", async (t) => {
+  const mongoUri = `${mongo.uri}_race`;
+  const relay = await startMongoRelay(mongoUri);
+  t.teardown(relay.close);
+  // The second has found the roll empty by the time that it reads the tasks.
+  let starting: ReturnType<typeof startServer>;
+  relay.delayReads((name) => {
+    if (name === "tasks") starting ??= startServer({ mongoUri });
+    return starting;
+  });
+  const place = ["--data-dir", tempDir(), "--port", "0", "--http-port", "0"];
+  const second = spawnMuster(["server", ...place, "--mongodb-uri", `${relay.uri}?directConnection=true`]);
+  t.teardown(() => second.stop());
+  await second.waitFor(/another CA|is ready/);
+  const first = await starting;
+  t.teardown(() => first.dispose());
+  t.regex(second.stderr(), /another CA/);
+  t.is(await second.exited, 1);
+  t.is(await first.db.collection("servers").countDocuments(), 1);
 });
