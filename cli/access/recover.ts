@@ -38,15 +38,19 @@ export async function recover(flags: RecoverFlags): Promise<void> {
   const profile = { urls: await whereToConnect(flags, path), ca, ...newKeyCredential() };
   await save(path, profile, caPath);
   print(`The new admin key, ${profile.key_id}, is in ${path}.`);
-  const keys = await withController({ profile: path }, (controller) => collect(controller.list("keys/list"))).catch(
-    (error: unknown) => {
-      remark("The server takes it up at its next start. Then revoke the lost key: see `muster keys list`.");
-      remark("If the server is running, repeat this command with its --port and --listen.");
-      throw error;
-    },
-  );
+  const [keys, { servers }] = await withController({ profile: path }, (controller) =>
+    Promise.all([collect(controller.list("keys/list")), controller.request("server/info", {})]),
+  ).catch((error: unknown) => {
+    remark("The server takes it up at its next start. Then revoke the lost key: see `muster keys list`.");
+    remark("If the server is running, repeat this command with its --port and --listen.");
+    throw error;
+  });
   const earlier = keys.filter((key) => key.created_by === "server" && !key.revoked_at && key.key_id !== profile.key_id);
   if (earlier.length === 0) return;
-  print("The keys that were in admin.json before stay valid, in every copy of it, until you revoke them:");
-  print(`  muster keys revoke ${earlier.map(({ key_id }) => key_id).join(" ")} --profile ${shellWord(path)}`);
+  const ids = earlier.map(({ key_id }) => key_id).join(" ");
+  const several = servers.length > 1;
+  if (several) print(`The servers have made these admin keys: ${ids}. Each other server's admin.json has one in use.`);
+  const which = several ? "The rest" : "The keys that were in admin.json before";
+  print(`${which} stay valid, in every copy of the file, until you revoke them:`);
+  print(`  muster keys revoke ${several ? "KEY..." : ids} --profile ${shellWord(path)}`);
 }

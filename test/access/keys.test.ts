@@ -4,6 +4,7 @@ import { request } from "node:http";
 import { join } from "node:path";
 import test from "ava";
 import { limits } from "../../schemas/limits.ts";
+import { apart } from "../support/news.ts";
 import { runMuster, tempDir, until } from "../support/process.ts";
 import { asHost, codeOf, connack, dump, enrollHost, random } from "../support/raw-client.ts";
 import { ownServer, sharedServer } from "../support/shared-server.ts";
@@ -157,6 +158,7 @@ test("the audit log has actions, submissions and refusals, in order, across page
 
 test("keys recover gives a running server a new admin, and says how to revoke the lost one", async (t) => {
   const own = await ownServer(t, server);
+  await until(async () => !apart(own) || (await own.admin.request("server/info", {})).servers.length > 1);
   const lost = own.admin.profile;
   rmSync(own.profilePath);
   const { code, stdout, stderr } = await runMuster([
@@ -165,11 +167,15 @@ test("keys recover gives a running server a new admin, and says how to revoke th
     "--data-dir",
     own.dataDir,
     "--port",
-    `${own.port}`,
+    new URL(own.controllerUrl).port,
   ]);
   t.is(code, 0, stderr);
   t.is(statSync(own.profilePath).mode & 0o777, 0o600);
-  t.is((await runMuster(/^ {2}muster (.*)$/m.exec(stdout)[1].split(" "))).code, 0);
+  t.true(stdout.includes(lost.key_id));
+  // With several servers, a line that could be pasted whole would revoke the others' keys too.
+  const line = /^ {2}muster (.*)$/m.exec(stdout)[1];
+  t.is(line.includes("KEY..."), apart(own));
+  t.is((await runMuster(line.replace("KEY...", lost.key_id).split(" "))).code, 0);
   t.is(await connack(asKey(own, lost)), 5);
 
   await own.stop();

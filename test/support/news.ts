@@ -1,0 +1,21 @@
+// In a pair of servers, news takes a moment to cross. With one server, these waits are over at once.
+import { until } from "./process.ts";
+import { asController, watching } from "./raw-client.ts";
+
+export const apart = ({ url, controllerUrl = url }) => controllerUrl !== url;
+
+/** A server takes in a task only after the hosts, devices and tasks that were stored before it. */
+async function sendMarker(server, from, to) {
+  const at = (controllerUrl) => ({ ...server, controllerUrl });
+  const [sender, watcher] = await Promise.all([asController(at(from)), watching(at(to), "tasks/+")]);
+  const { task_id } = await sender.call("tasks/submit", { action: "marker", selector: "" });
+  await until(() => watcher.messages.some(({ body }) => body.task_id === task_id));
+  await watcher.call("tasks/cancel", { task_id });
+  await Promise.all([sender.end(), watcher.end()]);
+}
+
+/** Resolves once the hosts' server knows all that controllers have done so far. */
+export const hostsHaveHeard = (server) => apart(server) && sendMarker(server, server.controllerUrl, server.url);
+
+/** Resolves once the controllers' server knows all that hosts have done so far. */
+export const controllersHaveHeard = (server) => apart(server) && sendMarker(server, server.url, server.controllerUrl);
