@@ -1,6 +1,7 @@
 import test from "ava";
 import { connect } from "../../client/index.ts";
 import { limits } from "../../schemas/limits.ts";
+import { controllersHaveHeard } from "../support/news.ts";
 import { until } from "../support/process.ts";
 import {
   asController,
@@ -15,13 +16,13 @@ import {
 import { sharedServer } from "../support/shared-server.ts";
 
 const server = await sharedServer(test, { args: ["--heartbeat-seconds", "600"] });
-/** Across servers a change may arrive after a snapshot that held it already, so messages cannot be counted. */
-const exactly = process.env.MUSTER_TEST_CLUSTER ? test.serial.skip : test.serial;
 const topicsOf = ({ messages }) => messages.map(({ topic }) => topic.replace("muster/v1/fleet/", ""));
 const label = ({ host_id }, set) => server.admin.request("hosts/label", { host_id, set });
 
-exactly("a subscriber gets what exists, then synced, then each change", async (t) => {
+test.serial("a subscriber gets what exists, then synced, then each change", async (t) => {
   const host = await hostWithDevice(server);
+  // Otherwise a change could arrive after a snapshot that held it already.
+  await controllersHaveHeard(server);
   const watcher = await watching(server, "#");
   t.deepEqual(topicsOf(watcher), [`hosts/${host.host_id}`, `devices/${host.device_id}`, "synced"]);
   t.deepEqual(watcher.messages[0].body, await hostOf(server, host));
@@ -32,8 +33,9 @@ exactly("a subscriber gets what exists, then synced, then each change", async (t
   await watcher.end();
 });
 
-exactly("a subscriber to one entity hears of no other, and of nothing once it unsubscribes", async (t) => {
+test.serial("a subscriber to one entity hears of no other, and of nothing once it unsubscribes", async (t) => {
   const [one, other] = await times(2, () => enrollHost(server));
+  await controllersHaveHeard(server);
   const watcher = await watching(server, `hosts/${one.host_id}`);
   await label(other, { a: "1" });
   await watcher.client.unsubscribeAsync(`muster/v1/fleet/hosts/${one.host_id}`);
@@ -89,8 +91,9 @@ test.serial("a subscriber that stops reading is dropped, and holds up nobody", a
   await healthy.end();
 });
 
-exactly("watch() and requests carry on across a restart of the server", async (t) => {
+test.serial("watch() and requests carry on across a restart of the server", async (t) => {
   const host = await enrollHost(server);
+  await controllersHaveHeard(server);
   const controller = await connect(server.profilePath);
   const events = controller.watch(["hosts"], { id: host.host_id });
   const next = async () => (await events.next()).value;

@@ -1,4 +1,5 @@
 import test from "ava";
+import { apart, controllersHaveHeard } from "../support/news.ts";
 import { until } from "../support/process.ts";
 import {
   asHost,
@@ -29,7 +30,8 @@ const presenceBecomes = (on, host, online) =>
 test("a host heartbeats with its own secret, and nothing but joining works without one", async (t) => {
   const host = await enrollHost(server);
   const link = await asHost(server, host);
-  t.deepEqual((await link.ask("heartbeat", ready(), 1)).result, { heartbeat_ms: 600_000, state: "active" });
+  const { servers: _ofCluster, ...reply } = (await link.ask("heartbeat", ready(), 1)).result;
+  t.deepEqual(reply, { heartbeat_ms: 600_000, state: "active" });
   t.is(codeOf(await link.ask("tokens/create")), "invalid_request");
   for (const secret of [random(24), "", undefined]) t.is(await connack(asHost(server, { ...host, secret })), 4);
   t.is(await connack(asHost(server, { ...host, host_id: "h_unknown" })), 4);
@@ -84,14 +86,17 @@ test("after the server is killed, nothing is online until its host returns", asy
 
 test.serial("a heartbeat that changes nothing writes and publishes nothing", async (t) => {
   const host = await hostWithDevice(server);
+  await controllersHaveHeard(server);
   const watcher = await watching(server, "hosts/+", "devices/+");
   watcher.messages.length = 0;
   await server.db.command({ profile: 2 });
   await times(100, () => host.link.call("heartbeat", ready(host.device_id)));
-  await server.db.command({ profile: 0 });
-  const operations = server.db.collection("system.profile");
-  t.is(await operations.countDocuments({ appName: "muster", ns: /\.(hosts|devices)$/ }), 0);
+  const operations = () =>
+    server.db.collection("system.profile").countDocuments({ appName: /^muster /, ns: /\.(hosts|devices)$/ });
+  t.is(await operations(), 0);
   await host.link.call("heartbeat", ready());
+  t.not(await operations(), 0);
+  await server.db.command({ profile: 0 });
   await until(() => watcher.messages.length > 0);
   t.deepEqual(
     watcher.messages.map(({ body }) => [body.device_id, body.online]),
@@ -103,6 +108,7 @@ test.serial("a heartbeat that changes nothing writes and publishes nothing", asy
 test("a revoked host is cut off and refused everything, and its records are kept", async (t) => {
   const host = await hostWithDevice(server);
   t.like(await server.admin.request("hosts/revoke", host), { state: "revoked", online: false });
+  if (apart(server)) await host.link.closed;
   t.is(codeOf(await host.link.ask("heartbeat", ready())), "closed");
   t.is(await connack(asHost(server, host)), 5);
   t.is(await connack(asHost(server, { ...host, secret: random(24) })), 4);

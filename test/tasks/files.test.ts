@@ -55,7 +55,7 @@ test("inputs of any size arrive whole, and are uploaded once", async (t) => {
     t.deepEqual(image, { ...digestOf(content), filename: "app.bin" });
     await server.admin.upload(path, { onProgress: () => t.fail("It was sent again.") });
     const task = await lab.submit({ files: { image } });
-    t.deepEqual((await host.claim()).files, { image });
+    t.deepEqual((await host.claim(60_000)).files, { image });
     t.true(content.equals(Buffer.from(await (await fetchFile(task, image, host)).arrayBuffer())), `${size} bytes`);
     await host.work();
   }

@@ -1,5 +1,6 @@
 // Hosts and tasks as an outside program would drive them, with stock MQTT.js and HTTP.
 import { createHash } from "node:crypto";
+import { apart, hostsHaveHeard } from "../support/news.ts";
 import { until } from "../support/process.ts";
 import { asHost, board, enrollHost, random, ready, registerHost, times } from "../support/raw-client.ts";
 
@@ -26,10 +27,13 @@ export function labOn(t, server) {
         self.link = link;
         await link.call("heartbeat", ready(...self.ids));
       },
-      claim: async (wait_ms = 0, device_id = self.ids[0]) =>
-        (await self.link.call("claim", { device_id, wait_ms })).assignment,
+      async claim(wait_ms = 0, device_id = self.ids[0]) {
+        if (wait_ms === 0 && apart(server)) await hostsHaveHeard(server);
+        return (await self.link.call("claim", { device_id, wait_ms })).assignment;
+      },
       /** Claims and takes up the offer. Resolves with the lease. */
       async start(device_id = self.ids[0]) {
+        await hostsHaveHeard(server);
         const lease = leaseOf(await self.claim(60_000, device_id));
         await self.link.call("renew", lease);
         return lease;

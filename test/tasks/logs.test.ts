@@ -31,12 +31,15 @@ test("a gap stores nothing, and bytes that repeat are skipped", async (t) => {
 test("a waiting reader gets output as it comes, and goes on from its cursor on a new connection", async (t) => {
   const { host, task, lease, send } = await logging(t);
   let cursor: string;
+  let emptyPages = 0;
   async function nextAfter(step) {
     const reader = await asController(server);
-    const [page] = await Promise.all([
-      reader.call("tasks/logs", { task_id: task.task_id, cursor, wait_ms: 300_000 }),
-      step(),
-    ]);
+    // A change of state ends a wait too, and that of the task's start can reach another server late.
+    const news = async () => {
+      const next = await reader.call("tasks/logs", { task_id: task.task_id, cursor, wait_ms: 300_000 });
+      return next.parts.length > 0 || next.done || ++emptyPages > 3 ? next : news();
+    };
+    const [page] = await Promise.all([news(), step()]);
     await reader.end();
     cursor = page.cursor;
     return [page.parts, page.done];

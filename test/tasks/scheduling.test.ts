@@ -1,4 +1,5 @@
 import test from "ava";
+import { controllersHaveHeard, hostsHaveHeard } from "../support/news.ts";
 import { until } from "../support/process.ts";
 import {
   asController,
@@ -140,6 +141,7 @@ test("a draining host finishes what it runs, starts no offer, and works again on
   const lease = await host.start();
   const offer = await host.claim(0, host.ids[1]);
   t.is((await server.cli("hosts", "drain", host.host_id)).code, 0);
+  await hostsHaveHeard(server);
   t.is(codeOf(await host.link.ask("renew", leaseOf(offer))), "lease_lost");
   t.is(codeOf(await host.link.ask("renew", lease)), "ok");
   t.is(codeOf(await host.finish(lease)), "ok");
@@ -272,11 +274,17 @@ test("the fleet topic begins with the unfinished tasks, and never carries parame
   const host = await lab.host();
   const [finished, open] = await times(2, () => lab.submit({ params: { password: "hush" } }));
   await host.work();
+  await controllersHaveHeard(server);
   const watcher = await watching(server, "tasks/+");
   t.teardown(watcher.end);
   const seen = ({ task_id }) =>
     watcher.messages.filter(({ body }) => body.task_id === task_id).map(({ body }) => body.state);
-  await host.work({ output: "hush", message: "hush" });
+  // Another server announces a task as it finds it, so each step waits until it has been heard.
+  const lease = leaseOf(await host.claim());
+  await until(() => seen(open).includes("offered"));
+  await host.link.call("renew", lease);
+  await until(() => seen(open).includes("running"));
+  await host.finish(lease, { output: "hush", message: "hush" });
   await until(() => seen(open).includes("succeeded"));
   t.deepEqual([seen(finished), seen(open)], [[], ["queued", "offered", "running", "succeeded"]]);
   t.notRegex(JSON.stringify([watcher.messages, await admin("tasks/list", { host_id: host.host_id })]), /hush/);
