@@ -90,9 +90,20 @@ test("a logout, and a key's revocation, close their connections on another serve
   t.is(await connack(asKey(other, key)), 5);
 });
 
-test("a logout is answered, though its own server hears of it in the change stream too", async (t) => {
+/** Resolves once a server's change stream has brought it all that is stored by now. */
+async function streamReaches(server) {
   const key = await newKey(one, "viewer");
-  for (let round = 0; round < 20; round++) t.true((await post(one, await newSession(one, key), "dashboard/logout")).ok);
+  const link = await asKey(server, key);
+  await one.admin.request("keys/revoke", { key_id: key.key_id });
+  await link.closed;
+}
+
+test("a logout is answered, though its own server hears of it from the change stream first", async (t) => {
+  const { relay, server } = await relayedSiblingOf(t, one);
+  const session = await newSession(server, await newKey(one, "viewer"));
+  const deleted = () => until(async () => !(await one.db.collection("logins").findOne({ _id: session.key_id })));
+  relay.delayDeletionReplies((name) => name === "logins" && deleted().then(() => streamReaches(server)));
+  t.true((await post(server, session, "dashboard/logout")).ok);
 });
 
 for (const [collection, operation] of [
@@ -111,11 +122,8 @@ for (const [collection, operation] of [
     await one.admin.request(operation, { host_id: host.host_id, device_id: host.ids[0] });
     const task = await one.admin.request("tasks/submit", { action: lab.action, selector: "" });
 
-    // This news comes after the task's, and the round trips give any read of the task the time to end.
-    const key = await newKey(one, "viewer");
-    const link = await asKey(server, key);
-    await one.admin.request("keys/revoke", { key_id: key.key_id });
-    await link.closed;
+    await streamReaches(server);
+    // A write takes long enough for any read of the task to end.
     await server.admin.request("tokens/create", {});
     release();
 

@@ -1,8 +1,8 @@
 import { once } from "node:events";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 
-/** In BSON: the key `find`, a string's length, and the string. */
-const FIND = /find\0.{4}([\w.]+)\0/s;
+/** In BSON: a command's name, a string's length, and the collection's name. */
+const COMMAND = /(find|delete)\0.{4}([\w.]+)\0/s;
 
 /** Stands between a server and a test's MongoDB, on loopback, and can make the database seem stopped or frozen. */
 export async function startMongoRelay(mongoUri: string) {
@@ -12,10 +12,12 @@ export async function startMongoRelay(mongoUri: string) {
   let mode = "up";
   let held: (() => void)[] = [];
   let beforeFind = (_collection: string): unknown => undefined;
+  let afterDelete = beforeFind;
 
   const listener = createServer((server) => {
     if (mode === "stopped") return void server.destroy();
     const mongo = port ? connect(Number(port), host) : connect(host);
+    let replyDelay: unknown;
     for (const [from, to] of [
       [server, mongo],
       [mongo, server],
@@ -23,8 +25,9 @@ export async function startMongoRelay(mongoUri: string) {
       const pass = (step: () => void) => (mode === "frozen" ? held.push(step) : step());
       sockets.add(from.setNoDelay(true).on("error", () => {}));
       from.on("data", (bytes) => {
-        const collection = from === server && FIND.exec(bytes.toString("latin1"))?.[1];
-        const delay = collection && beforeFind(collection);
+        const [, command, collection] = (from === server && COMMAND.exec(bytes.toString("latin1"))) || [];
+        const delay = from === mongo ? replyDelay : command === "find" && beforeFind(collection);
+        replyDelay = command === "delete" && afterDelete(collection);
         const forward = () => pass(() => to.write(bytes));
         // The driver sends nothing more on a connection until it has its answer, so this reorders nothing.
         if (delay instanceof Promise) void delay.then(forward);
@@ -49,6 +52,10 @@ export async function startMongoRelay(mongoUri: string) {
     /** Each read of a collection waits for any promise that this returns. */
     delayReads(delay: typeof beforeFind) {
       beforeFind = delay;
+    },
+    /** The same for the reply to each deletion, which itself goes ahead. */
+    delayDeletionReplies(delay: typeof afterDelete) {
+      afterDelete = delay;
     },
     resume() {
       mode = "up";
