@@ -4,7 +4,8 @@ import { FLEET_ROOT, FLEET_SYNCED, type FleetKind, fleetCoverage, fleetTopic } f
 import { inView, type Operator, sees } from "./access/operator.ts";
 import type { Explain } from "./requests/failures.ts";
 import type { Gate } from "./requests/gate.ts";
-import type { Entity, EntityStore } from "./storage/entity-store.ts";
+import type { Entity } from "./storage/entity.ts";
+import type { EntityStore } from "./storage/entity-store.ts";
 
 const SNAPSHOT_PAGE = 500;
 
@@ -66,7 +67,11 @@ export class Fleet {
         if (finished?.is(doc) && !follower.sending) follower.revisions.delete(doc._id);
       }
     };
+    const followed = (id: string): boolean => this.#anyWants(fleetTopic(kind, id));
+    store.announceWhole(followed);
     store.onChange((doc) => {
+      // Whoever subscribes after this finds the change in a snapshot.
+      if (!followed(doc._id)) return;
       if (this.#gate.open && this.#withheld.size === 0) announce(doc);
       else this.#withhold(doc._id, () => announce(doc));
     });
@@ -98,6 +103,11 @@ export class Fleet {
 
   leave(peer: Peer): void {
     this.#followers.delete(peer);
+  }
+
+  #anyWants(topic: string): boolean {
+    for (const peer of this.#followers.keys()) if (peer.wants(topic)) return true;
+    return false;
   }
 
   #withhold(id: string, announce: () => void): void {

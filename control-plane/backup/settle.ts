@@ -4,7 +4,7 @@ import { isFinal } from "../../schemas/task.ts";
 import { deviceLifecycle } from "../devices/machine.ts";
 import type { DeviceRecord } from "../devices/record.ts";
 import { type HostRecord, moveHost } from "../hosts/record.ts";
-import type { Change, Entity } from "../storage/entity-store.ts";
+import type { Change, Entity } from "../storage/entity.ts";
 import { lose, requestStop } from "../tasks/changes.ts";
 import type { TaskRecord } from "../tasks/record.ts";
 

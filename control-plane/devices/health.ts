@@ -1,6 +1,6 @@
 import type { FailureCause } from "../../schemas/task.ts";
 import type { Cause } from "../lifecycle.ts";
-import type { Change } from "../storage/entity-store.ts";
+import type { Change } from "../storage/entity.ts";
 import { deviceLifecycle } from "./machine.ts";
 import type { DeviceRecord, DeviceStore } from "./record.ts";
 

@@ -4,12 +4,12 @@ import type { ValidRequest } from "../../schemas/operations/index.ts";
 import type { HostRecord } from "../hosts/record.ts";
 import { sameLabels, selfAssigned } from "../labels.ts";
 import { remark } from "../lifecycle.ts";
-import type { Change } from "../storage/entity-store.ts";
+import { abridged, type Change } from "../storage/entity.ts";
 import { newId } from "../storage/ids.ts";
 import { noteDrop } from "./health.ts";
 import { inherit } from "./inheritance.ts";
 import { deviceLifecycle } from "./machine.ts";
-import { type DeviceDescription, type DeviceRecord, type DeviceStore, deviceLabels } from "./record.ts";
+import { type DeviceDescription, type DeviceRecord, type DeviceStore, deviceKind, deviceLabels } from "./record.ts";
 
 type Enrollment = ValidRequest<"host", "devices/enroll">;
 type Report = ValidRequest<"host", "heartbeat">["devices"][number];
@@ -62,7 +62,7 @@ function isPresent(report: Report | undefined): boolean {
   return report !== undefined && report.status !== "absent";
 }
 
-/** A connected host's devices, kept in memory so that a heartbeat which changes nothing needs no database. */
+/** A connected host's devices, kept abridged in memory so that a heartbeat which changes nothing needs no database. */
 export class HostDevices {
   readonly #store: DeviceStore;
   readonly #owner: Owner;
@@ -89,9 +89,9 @@ export class HostDevices {
     this.#agreed = undefined;
     const slot = this.#slots.get(device._id);
     if (!slot) {
-      this.#slots.set(device._id, { device, report: undefined });
+      this.#slots.set(device._id, { device: abridged(deviceKind, device), report: undefined });
       this.#idsByRef.set(device.local_ref, device._id);
-    } else if (device.revision > slot.device.revision) slot.device = device;
+    } else if (device.revision > slot.device.revision) slot.device = abridged(deviceKind, device);
   }
 
   async enroll(enrollment: Enrollment): Promise<DeviceRecord> {
@@ -120,7 +120,9 @@ export class HostDevices {
       for (const { device, report } of this.#slots.values()) {
         if (!recheck && this.#agrees(device, report)) continue;
         writes ??= [];
-        writes.push(this.#updateOwn(device, (stored) => this.#reported(stored, report)));
+        // A device that drops off is read, since its history says whether it is flapping.
+        const known = isPresent(report) ? device : undefined;
+        writes.push(this.#updateOwn(device._id, (stored) => this.#reported(stored, report), known));
       }
       this.#agreed = writes ? undefined : reports;
       return writes && Promise.all(writes);
@@ -140,9 +142,9 @@ export class HostDevices {
   loseAll(cause: string): Promise<unknown> {
     const lose = (device: DeviceRecord): Change<DeviceRecord> | undefined => {
       const step = deviceLifecycle.step(device.state, { type: "lose_host" }, { cause, by: "server" });
-      return step && { ...step, fault: undefined };
+      return step && { fault: undefined, ...step };
     };
-    return Promise.all(Array.from(this.#slots.values(), ({ device }) => this.#updateOwn(device, lose)));
+    return Promise.all(Array.from(this.#slots.values(), ({ device }) => this.#updateOwn(device._id, lose, device)));
   }
 
   #slot(id: string): Slot {
@@ -167,22 +169,23 @@ export class HostDevices {
     const faultChange =
       fault === device.fault ? {} : { history: [remark("online", "fault", { cause: fault ?? "cleared", by })] };
     return {
-      ...(step ?? faultChange),
-      ...(!present && noteDrop(device)),
       fault,
       connection: this.#owner.connection,
       server_id: this.#serverId,
+      ...(step ?? faultChange),
+      ...(!present && noteDrop(device)),
     };
   }
 
   /** Changes a device only if no newer connection of its host has reported on it. */
   #updateOwn(
-    known: DeviceRecord,
+    id: string,
     decide: (device: DeviceRecord) => Change<DeviceRecord> | undefined,
+    known: DeviceRecord | undefined,
   ): Promise<DeviceRecord> {
     const decideIfCurrent = (device: DeviceRecord): Change<DeviceRecord> | undefined =>
       device.connection <= this.#owner.connection ? decide(device) : undefined;
-    return this.#store.update(known._id, decideIfCurrent, known);
+    return this.#store.update(id, decideIfCurrent, known);
   }
 
   async #create(localRef: string, description: DeviceDescription): Promise<DeviceRecord> {

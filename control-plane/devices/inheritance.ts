@@ -1,6 +1,6 @@
 import type { HostLabelLayers, HostRecord, HostStore } from "../hosts/record.ts";
 import { sameLabels } from "../labels.ts";
-import type { Change } from "../storage/entity-store.ts";
+import type { Change } from "../storage/entity.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
 import { lookupAll } from "../storage/queries.ts";
 import { type DeviceRecord, type DeviceStore, deviceLabels } from "./record.ts";

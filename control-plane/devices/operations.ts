@@ -7,7 +7,7 @@ import { changeOperatorLabels, describeLabelChange, sameLabels } from "../labels
 import { askedBy, remark } from "../lifecycle.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { searchConditions, viewPage } from "../search.ts";
-import type { Change } from "../storage/entity-store.ts";
+import type { Change } from "../storage/entity.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
 import { quarantine } from "./health.ts";
 import type { LabelInheritance } from "./inheritance.ts";

@@ -3,7 +3,8 @@ import type { Device } from "../../schemas/entities.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import type { HostLabelLayers } from "../hosts/record.ts";
 import { type Labelled, layered } from "../labels.ts";
-import type { Entity, EntityStore } from "../storage/entity-store.ts";
+import type { Entity, EntityKind } from "../storage/entity.ts";
+import type { EntityStore } from "../storage/entity-store.ts";
 import type { DeviceStateValue } from "./machine.ts";
 
 /** What the host says about a device when it enrolls it. */
@@ -34,6 +35,34 @@ export interface DeviceRecord extends Entity, Labelled, DeviceDescription {
 }
 
 export type DeviceStore = EntityStore<DeviceRecord>;
+
+export const deviceKind: EntityKind<DeviceRecord> = {
+  noun: "device",
+  blank: {
+    _id: undefined,
+    state: undefined,
+    created_at: undefined,
+    revision: undefined,
+    history: undefined,
+    writer: undefined,
+    labels: undefined,
+    tags: undefined,
+    name: undefined,
+    driver: undefined,
+    actions: undefined,
+    recovery_actions: undefined,
+    own_labels: undefined,
+    host_id: undefined,
+    local_ref: undefined,
+    operator_labels: undefined,
+    fault: undefined,
+    quarantine: undefined,
+    lab_faults: undefined,
+    flapped_at: undefined,
+    connection: undefined,
+    server_id: undefined,
+  },
+};
 
 export const deviceIndexes: IndexDescription[] = [
   { key: { host_id: 1, local_ref: 1 }, unique: true },

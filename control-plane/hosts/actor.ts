@@ -9,10 +9,10 @@ import { sameLayers } from "../devices/inheritance.ts";
 import type { DeviceRecord, DeviceStore } from "../devices/record.ts";
 import { type Cause, remark } from "../lifecycle.ts";
 import { Mailbox, type MailboxKind } from "../requests/mailbox.ts";
-import type { Change } from "../storage/entity-store.ts";
+import { abridged, type Change } from "../storage/entity.ts";
 import { digestOf } from "../storage/ids.ts";
 import type { HostEventType } from "./machine.ts";
-import { type HostRecord, type HostStore, moveHost, refuseIfRevoked } from "./record.ts";
+import { type HostRecord, type HostStore, hostKind, moveHost, refuseIfRevoked } from "./record.ts";
 
 /** Silence is counted in ticks, not read from a clock, so a server that was frozen blames no host for the gap. */
 export const TICKS_PER_HEARTBEAT = 4;
@@ -39,7 +39,7 @@ export interface HostActorContext {
 
 /** One connection of one host. All that it reads and writes is that host's, so no request can name another. */
 export class HostActor implements Session {
-  /** The latest stored version. */
+  /** The latest stored version, abridged. */
   host: HostRecord;
   readonly connection: number;
   readonly devices: HostDevices;
@@ -56,7 +56,7 @@ export class HostActor implements Session {
   constructor(context: HostActorContext, host: HostRecord, peer: Peer, mailbox: MailboxKind<HostActor>) {
     this.#context = context;
     this.#peer = peer;
-    this.host = host;
+    this.host = abridged(hostKind, host);
     this.connection = host.connection;
     this.devices = new HostDevices(context.devices, this, context.serverId);
     this.#mailbox = new Mailbox<HostActor>(mailbox, peer, this);
@@ -119,7 +119,7 @@ export class HostActor implements Session {
   follow(host: HostRecord): void {
     const before = this.host;
     if (host.revision <= before.revision) return;
-    this.host = host;
+    this.host = abridged(hostKind, host);
     if (this.#closed) return;
     if (host.state.admission === "revoked") this.close("the host was revoked");
     else if (host.connection !== this.connection) this.close("a newer connection took over");

@@ -49,7 +49,7 @@ export class ConnectedHosts {
     this.#context = {
       hosts,
       devices,
-      findDevices: lookupAll(devices.collection, "host_id"),
+      findDevices: lookupAll(devices.collection, "host_id", {}, { history: 0 }),
       serverId,
       roll,
       heartbeatMs,
@@ -148,11 +148,11 @@ export class ConnectedHosts {
         admit(host, known.secret_digest);
         const arrival = moveHost(host, "connect", { cause: `connected from ${peer.address}`, by: host._id });
         return {
-          ...arrival,
           connection: host.connection + 1,
           server_id: serverId,
           address: peer.address,
           challenger: undefined,
+          ...arrival,
         };
       },
       known,

@@ -2,7 +2,7 @@ import { failureCauses, type Task } from "../../schemas/task.ts";
 import { isFlapping } from "../devices/health.ts";
 import type { DeviceRecord } from "../devices/record.ts";
 import type { HostRecord } from "../hosts/record.ts";
-import type { Entity } from "../storage/entity-store.ts";
+import type { Entity } from "../storage/entity.ts";
 
 function applicable(...findings: unknown[]): string[] {
   return findings.filter((finding) => typeof finding === "string");

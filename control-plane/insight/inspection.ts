@@ -11,7 +11,7 @@ import { type DeviceRecord, deviceView } from "../devices/record.ts";
 import { hostLifecycle } from "../hosts/machine.ts";
 import { resolveHost } from "../hosts/operations.ts";
 import { type HostRecord, hostView } from "../hosts/record.ts";
-import type { Entity } from "../storage/entity-store.ts";
+import type { Entity } from "../storage/entity.ts";
 import type { TaskServices } from "../tasks/index.ts";
 import { taskLifecycle } from "../tasks/machine.ts";
 import { describeTask, resolveTask } from "../tasks/operations.ts";

@@ -1,4 +1,4 @@
-import type { Change } from "../storage/entity-store.ts";
+import type { Change } from "../storage/entity.ts";
 import { requestStop } from "../tasks/changes.ts";
 import type { TaskRecord } from "../tasks/record.ts";
 

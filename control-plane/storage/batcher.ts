@@ -13,11 +13,11 @@ interface Waiting<Input, Output> {
 
 /**
  * Group commit: whatever arrives while one batch is in flight becomes the next. There is no timer, so a lone request
- * is not delayed. `run` returns one output for each input, in order. With more `lanes`, a large backlog starts another
+ * is not delayed. `run` returns one output or error for each input, in order. With more `lanes`, a large backlog starts another
  * batch at once, so that this process prepares one while the database works on the other.
  */
 export function batched<Input, Output>(
-  run: (inputs: Input[], signal: AbortSignal) => Promise<Output[]>,
+  run: (inputs: Input[], signal: AbortSignal) => Promise<(Output | Error)[]>,
   lanes = 1,
 ): (input: Input) => Promise<Output> {
   const waiting: Waiting<Input, Output>[] = [];
@@ -38,7 +38,11 @@ export function batched<Input, Output>(
           batch.map(({ input }) => input),
           overdue.signal,
         );
-        for (const [index, { resolve }] of batch.entries()) resolve(outputs[index] as Output);
+        batch.forEach(({ resolve, reject }, index) => {
+          const output = outputs[index] as Output | Error;
+          if (output instanceof Error) reject(output);
+          else resolve(output);
+        });
       } catch (error) {
         // Those behind fail too. Otherwise each batch would wait out its own timeout during an outage.
         for (const { reject } of batch.concat(waiting.splice(0))) reject(error);

@@ -10,6 +10,7 @@ import {
   MongoClientBulkWriteError,
 } from "mongodb";
 import { messageOf, Problem } from "../../schemas/errors.ts";
+import { merge } from "../merge.ts";
 import { batched } from "./batcher.ts";
 import { digestOf, newId } from "./ids.ts";
 
@@ -78,7 +79,8 @@ export class Database {
   readonly #client: MongoClient;
   readonly #patientClient: MongoClient;
   readonly #db: Db;
-  readonly #write = batched((models: AnyClientBulkWriteModel<Document>[], signal) => this.#commit(models, signal), 2);
+  /** Joins the next group commit, which spans collections so that they share one journal flush. */
+  readonly #submit = batched<AnyClientBulkWriteModel<Document>, WriteOutcome>((...batch) => this.#commit(...batch), 2);
 
   /** `place` tells this server from any other: its machine and its data folder. */
   static async open(uri: string, place: string): Promise<Database> {
@@ -115,8 +117,8 @@ export class Database {
   }
 
   /** Marks a write as this server's own, which keeps it out of its change stream. A stream shows only values that differ. */
-  stamp(): { writer: string } | undefined {
-    return this.shared ? { writer: `${this.serverId} ${this.#stamps++}` } : undefined;
+  stamped(fields: Document): Document {
+    return this.shared ? merge(fields, { writer: `${this.serverId} ${this.#stamps++}` }) : fields;
   }
 
   watch(pipeline: Document[]): ChangeStream<Document, Document> {
@@ -127,15 +129,9 @@ export class Database {
     return this.#submit({ namespace, name: "insertOne", document });
   }
 
+  /** The filter must name an `_id`. The hint spares MongoDB a look at the other indexes. */
   update({ namespace }: { namespace: string }, filter: Document, update: Document): Promise<WriteOutcome> {
-    return this.#submit({ namespace, name: "updateOne", filter, update });
-  }
-
-  /** Joins the next group commit, which spans collections so that they share one journal flush. */
-  async #submit(model: AnyClientBulkWriteModel<Document>): Promise<WriteOutcome> {
-    const outcome = await this.#write(model);
-    if (outcome instanceof Error) throw outcome;
-    return outcome;
+    return this.#submit({ namespace, name: "updateOne", filter, update, hint: "_id_" });
   }
 
   async reachable(): Promise<boolean> {
@@ -153,8 +149,8 @@ export class Database {
     let result: ClientBulkWriteResult | undefined;
     let refusals: MongoClientBulkWriteError["writeErrors"] | undefined;
     try {
-      // The driver obeys a signal here, though its types do not say so.
-      const options = { ordered: false, verboseResults: true, signal };
+      // Only an update can miss without an error. The driver obeys a signal here, though its types do not say so.
+      const options = { ordered: false, verboseResults: models.some(({ name }) => name !== "insertOne"), signal };
       result = await this.#client.bulkWrite(models, options);
     } catch (error) {
       const onlyRefusals =
@@ -166,10 +162,10 @@ export class Database {
       result = error.partialResult;
       refusals = error.writeErrors;
     }
-    return models.map((_, index) => {
+    return models.map(({ name }, index) => {
       const code = refusals?.get(index)?.code;
       if (code === DUPLICATE_KEY) return "duplicate";
-      if (result?.insertResults?.has(index)) return "written";
+      if (name === "insertOne" && !refusals?.has(index)) return "written";
       const update = result?.updateResults?.get(index);
       if (update) return update.matchedCount > 0 ? "written" : "unmatched";
       // MongoDB's own message may quote the values.

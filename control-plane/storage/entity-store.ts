@@ -1,42 +1,18 @@
-import type { Collection, Document, Filter, UpdateFilter } from "mongodb";
-import type { HistoryEntry } from "../../schemas/entities.ts";
+import type { Collection, Document, Filter } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
-import { limits } from "../../schemas/limits.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
-import type { Database } from "./database.ts";
+import type { Database, WriteOutcome } from "./database.ts";
+import { applied, type Change, type Entity, type EntityKind, isAbridged, toMongoUpdate } from "./entity.ts";
 import { KeyedQueue } from "./keyed-queue.ts";
-import { findPage, type Identified, lookupOne, type PageRequest } from "./queries.ts";
+import { findPage, lookupOne, type PageRequest } from "./queries.ts";
 
 const SETTLE_DOUBTS_MS = 500;
-
-export interface Entity extends Identified {
-  state: unknown;
-  created_at: Date;
-  revision: number;
-  history: HistoryEntry[];
-}
-
-/** Fields to replace, where `undefined` removes one. `history` holds only the new entries. */
-export type Change<Doc extends Entity> = Partial<Omit<Doc, "_id" | "revision" | "history">> & {
-  history?: HistoryEntry[];
-};
 
 /** Thrown by `update` when a unique index refuses the change. */
 export class DuplicateKey extends Error {}
 
 /** A collection may hold bare markers beside its entities; only entities have a state. */
 const IS_ENTITY = { state: { $exists: true } };
-
-function toMongoUpdate<Doc extends Entity>({ history, ...fields }: Change<Doc>): UpdateFilter<Document> {
-  const update: Record<string, Document> = { $inc: { revision: 1 } };
-  for (const [field, value] of Object.entries(fields)) {
-    const operator = value === undefined ? "$unset" : "$set";
-    update[operator] ??= {};
-    update[operator][field] = value ?? null;
-  }
-  if (history?.length) update.$push = { history: { $each: history, $slice: -limits.historyEntries } };
-  return update;
-}
 
 /** A write is checked against the revision, but a refusal or a "nothing to do" from a stale copy would stand. */
 function wouldWrite<Doc>(decide: (doc: Doc) => unknown, doc: Doc): boolean {
@@ -52,19 +28,20 @@ export class EntityStore<Doc extends Entity> {
   readonly collection: Collection<Doc>;
   readonly find: (id: string) => Promise<Doc | undefined>;
   readonly #database: Database;
-  readonly #noun: string;
+  readonly #kind: EntityKind<Doc>;
   readonly #queue = new KeyedQueue<Doc | undefined>();
   readonly #refreshing = new Map<string, Promise<unknown>>();
   readonly #listeners: ((doc: Doc) => void)[] = [];
   /** Entities whose last write failed in a way that leaves open whether it was stored. */
   readonly #doubts = new Set<string>();
+  #needsHistory: (id: string) => boolean = () => false;
   #doubtTimer: NodeJS.Timeout | undefined;
   #closed = false;
 
-  constructor(database: Database, collection: Collection<Doc>, noun: string) {
+  constructor(database: Database, collection: Collection<Doc>, kind: EntityKind<Doc>) {
     this.#database = database;
     this.collection = collection;
-    this.#noun = noun;
+    this.#kind = kind;
     this.find = lookupOne(collection, "_id", IS_ENTITY as Filter<Doc>);
   }
 
@@ -73,10 +50,15 @@ export class EntityStore<Doc extends Entity> {
     this.#listeners.push(listener);
   }
 
+  /** A change to an abridged entity is announced abridged, unless this asks for the whole, which costs a read. */
+  announceWhole(needed: (id: string) => boolean): void {
+    this.#needsHistory = needed;
+  }
+
   /** An entity that is not `visible` looks exactly like one that does not exist. */
   async get(id: string, visible: (doc: Doc) => boolean = () => true): Promise<Doc> {
     const doc = await this.find(id);
-    if (!doc || !visible(doc)) throw new MusterError("not_found", `There is no ${this.#noun} with the id ${id}.`);
+    if (!doc || !visible(doc)) throw new MusterError("not_found", `There is no ${this.#kind.noun} with the id ${id}.`);
     return doc;
   }
 
@@ -89,23 +71,27 @@ export class EntityStore<Doc extends Entity> {
     return this.#database.shared;
   }
 
-  /** False if a unique index says that it exists. */
-  async insert(doc: Doc): Promise<boolean> {
-    const inserted = await this.#queue.run(doc._id, async () => {
-      const outcome = await this.#database
-        .insert(this.collection, { ...doc, ...this.#database.stamp() })
-        .catch((error: unknown) => this.#doubt(doc._id, error));
-      if (outcome !== "written") return undefined;
-      this.#announce(doc);
-      return doc;
-    });
+  /** False if a unique index refuses it. A `change` is stored by the same write, and announced as the next version. */
+  async insert(doc: Doc, change?: Change<Doc>): Promise<boolean> {
+    const stored = change ? applied(this.#kind, doc, change) : doc;
+    const inserted = await this.#queue.run(doc._id, () =>
+      this.#database.insert(this.collection, this.#database.stamped(stored)).then(
+        (outcome) => {
+          if (outcome !== "written") return undefined;
+          if (change) this.#announce(doc);
+          this.#announce(stored);
+          return stored;
+        },
+        (error: unknown) => this.#doubt(doc._id, error),
+      ),
+    );
     return inserted !== undefined;
   }
 
   /**
    * Asks `decide` for a change, stores it, and returns the entity as it then is. If another write got in first,
    * `decide` is asked again. Updates of one entity run in the order of the calls. `known` saves the first read, and
-   * must be the last version that `onChange` gave.
+   * must be the last version that `onChange` gave. If it is abridged, the result may be too.
    */
   update(id: string, decide: (doc: Doc) => Change<Doc> | undefined, known?: Doc): Promise<Doc> {
     return this.#queue.run(id, async (previous) => {
@@ -155,21 +141,22 @@ export class EntityStore<Doc extends Entity> {
     return this.#database.patient.collection(this.collection.collectionName);
   }
 
-  async #write(doc: Doc, change: Change<Doc>): Promise<Doc | undefined> {
-    const outcome = await this.#database
-      .update(
-        this.collection,
-        { _id: doc._id, revision: doc.revision },
-        toMongoUpdate({ ...change, ...this.#database.stamp() }),
-      )
-      .catch((error: unknown) => this.#doubt(doc._id, error));
-    if (outcome === "duplicate") throw new DuplicateKey();
-    if (outcome === "unmatched") return undefined;
-    const history = change.history ? doc.history.concat(change.history).slice(-limits.historyEntries) : doc.history;
-    const changed = { ...doc, ...change, history, revision: doc.revision + 1 };
-    this.#doubts.delete(doc._id);
-    this.#announce(changed);
-    return changed;
+  #write(doc: Doc, change: Change<Doc>): Promise<Doc | undefined> {
+    const { _id, revision } = doc;
+    const doubt = (error: unknown): never => this.#doubt(_id, error);
+    const conclude = (outcome: WriteOutcome): Doc | undefined | Promise<Doc> => {
+      if (outcome === "duplicate") throw new DuplicateKey();
+      if (outcome === "unmatched") return undefined;
+      const changed = applied(this.#kind, doc, change);
+      const announce = (version: Doc): Doc => {
+        this.#doubts.delete(_id);
+        this.#announce(version);
+        return changed;
+      };
+      return isAbridged(changed) && this.#needsHistory(_id) ? this.get(_id).then(announce, doubt) : announce(changed);
+    };
+    const update = toMongoUpdate(this.#database.stamped(change), doc);
+    return this.#database.update(this.collection, { _id, revision }, update).then(conclude, doubt);
   }
 
   #announce(doc: Doc): void {

@@ -1,13 +1,22 @@
-import { randomBytes, randomInt, timingSafeEqual } from "node:crypto";
+import { randomBytes, randomFillSync, timingSafeEqual } from "node:crypto";
 import { sha256 } from "@noble/hashes/sha2.js";
 
 /** No i, l, o or u, which people misread. */
 const ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz";
 
+const entropy = Buffer.alloc(4096);
+let entropyUsed = entropy.length;
+
 function randomText(length: number): string {
-  let text = "";
-  while (text.length < length) text += ALPHABET[randomInt(ALPHABET.length)];
-  return text;
+  if (entropyUsed + length > entropy.length) {
+    randomFillSync(entropy);
+    entropyUsed = 0;
+  }
+  const start = entropyUsed;
+  for (; entropyUsed < start + length; entropyUsed++) {
+    entropy[entropyUsed] = ALPHABET.charCodeAt((entropy[entropyUsed] as number) % ALPHABET.length);
+  }
+  return entropy.toString("latin1", start, entropyUsed);
 }
 
 /** Random from its first character, so that a short prefix is enough to type. */

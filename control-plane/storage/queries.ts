@@ -1,4 +1,4 @@
-import type { Collection, Filter } from "mongodb";
+import type { Collection, Document, Filter } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import { batched } from "./batcher.ts";
@@ -19,11 +19,12 @@ export function lookupAll<Doc extends Identified>(
   collection: Collection<Doc>,
   field: keyof Doc & string,
   scope: Filter<Doc> = {},
+  projection?: Document,
 ): (value: string) => Promise<Doc[]> {
   return batched(async (values: string[], signal) => {
     const found = new Map<unknown, Doc[]>(values.map((value) => [value, []]));
     const filter = { ...scope, [field]: { $in: [...found.keys()] } } as Filter<Doc>;
-    for (const doc of (await collection.find(filter, { batchSize: 100_000, signal }).toArray()) as Doc[]) {
+    for (const doc of (await collection.find(filter, { batchSize: 100_000, projection, signal }).toArray()) as Doc[]) {
       for (const value of [doc[field]].flat()) found.get(value)?.push(doc);
     }
     return values.map((value) => found.get(value) as Doc[]);

@@ -1,6 +1,7 @@
 import { type FailureCause, failureCauses, isFinal } from "../../schemas/task.ts";
 import { type Cause, remark } from "../lifecycle.ts";
-import type { Change } from "../storage/entity-store.ts";
+import { merge } from "../merge.ts";
+import type { Change } from "../storage/entity.ts";
 import { newId } from "../storage/ids.ts";
 import { type TaskEvent, taskLifecycle } from "./machine.ts";
 import type { AttemptRecord, Lease, Report, TaskRecord } from "./record.ts";
@@ -20,16 +21,17 @@ export function fromNow(ms: number): Date {
   return new Date(Date.now() + ms);
 }
 
+const RELEASED = { held_device: undefined, lease: undefined, lease_expires_at: undefined, stopping: undefined };
+
 function move(task: TaskRecord, event: TaskEvent, why: Cause, fields: Change<TaskRecord>): TaskChange {
   const step = taskLifecycle.step(task.state, event, why);
   if (!step) return undefined;
-  if (step.state === "offered" || step.state === "running") return { ...step, ...fields };
-  const released = { held_device: undefined, lease: undefined, lease_expires_at: undefined, stopping: undefined };
+  if (step.state === "offered" || step.state === "running") return merge(fields, step);
   const ending = isFinal(step.state) ? { ended_at: new Date(), client_expires_at: undefined } : { cause: undefined };
   const withdrawn = task.state === "offered" && {
     withdrawn: [...(task.withdrawn ?? []), task.lease as Lease].slice(-WITHDRAWN_OFFERS_KEPT),
   };
-  return { ...step, ...fields, ...released, ...ending, ...withdrawn };
+  return merge(fields, step, RELEASED, ending, withdrawn);
 }
 
 export function offer(task: TaskRecord, host_id: string, device_id: string): TaskChange {
@@ -47,13 +49,13 @@ export function withdraw(task: TaskRecord, cause: string): TaskChange {
 /** The first renewal starts the attempt, and each later one extends its lease. */
 export function renew(task: TaskRecord): TaskChange {
   const lease = task.lease as Lease;
-  const extended = { lease_expires_at: fromNow(task.lease_ms) };
-  if (task.state === "running") return extended;
-  const attempts = [...task.attempts, { ...lease, started_at: new Date() }];
+  const lease_expires_at = fromNow(task.lease_ms);
+  if (task.state === "running") return { lease_expires_at };
+  const attempts = task.attempts.concat({ started_at: new Date(), ...lease });
   const why = { cause: `attempt ${attempts.length} on ${lease.device_id}`, by: lease.host_id };
   const unbound = task.outlives_client && { client_lease_ms: undefined, client_expires_at: undefined };
   const hold = task.hold_ms === undefined ? undefined : { hold_until: fromNow(task.hold_ms), ...unbound };
-  return move(task, { type: "start" }, why, { ...extended, ...hold, attempts, start_by: undefined });
+  return move(task, { type: "start" }, why, { lease_expires_at, attempts, start_by: undefined, ...hold });
 }
 
 function endAttempt(
@@ -65,8 +67,8 @@ function endAttempt(
 ): TaskChange {
   const change = move(task, event, why, { cause });
   const answered = ending.outcome === "lost" ? undefined : change?.state;
-  const ended = { ...(task.attempts.at(-1) as AttemptRecord), ...ending, ended_at: new Date(), answered };
-  return change && { ...change, attempts: task.attempts.with(-1, ended) };
+  const ended = merge(task.attempts.at(-1), ending, { ended_at: new Date(), answered });
+  return change && merge(change, { attempts: task.attempts.with(-1, ended) });
 }
 
 function attemptsRemain(task: TaskRecord): boolean {
@@ -87,7 +89,7 @@ export function finish(task: TaskRecord, { outcome, cause: reported, ...report }
       task,
       { type: "succeed" },
       { cause: "The action succeeded.", by },
-      { ...report, ...(outcome === "cancelled" && { message: undefined }), outcome: "succeeded" },
+      { outcome: "succeeded", ...report, ...(outcome === "cancelled" && { message: undefined }) },
       undefined,
     );
   }
@@ -95,7 +97,7 @@ export function finish(task: TaskRecord, { outcome, cause: reported, ...report }
   let event: TaskEvent = { type: outcome === "cancelled" ? "stop" : "fail" };
   if (task.stopping) event = stopEvent(task);
   else if (cause === "lab" || cause === "interrupted") event = { type: "fault", attemptsRemain: attemptsRemain(task) };
-  const ending = { ...report, outcome: cause === "timeout" ? "failed" : outcome, cause } as const;
+  const ending = { outcome: cause === "timeout" ? "failed" : outcome, cause, ...report } as const;
   return endAttempt(task, event, { cause: failureCauses[cause], by }, ending, cause);
 }
 

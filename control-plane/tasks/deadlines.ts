@@ -14,7 +14,7 @@ export interface Deadline {
   expire(stillDue: () => boolean): Promise<unknown>;
 }
 
-interface Armed extends Deadline {
+interface Armed extends Omit<Deadline, "ms"> {
   dueAt: number;
   expiring: boolean;
 }
@@ -38,8 +38,8 @@ export class Deadlines {
     void this.#run();
   }
 
-  set(key: string, deadline: Deadline): void {
-    this.#armed.set(key, { ...deadline, dueAt: performance.now() + deadline.ms, expiring: false });
+  set(key: string, { ms, afterInterruptionMs, expire }: Deadline): void {
+    this.#armed.set(key, { afterInterruptionMs, expire, dueAt: performance.now() + ms, expiring: false });
   }
 
   clear(key: string): void {

@@ -2,7 +2,7 @@ import { limits } from "../../schemas/limits.ts";
 import { isFinal } from "../../schemas/task.ts";
 import type { Explain } from "../requests/failures.ts";
 import { endHold } from "../reservations/changes.ts";
-import type { Change } from "../storage/entity-store.ts";
+import type { Change } from "../storage/entity.ts";
 import { giveUpWaiting, lose, OFFER_MS, requestStop } from "./changes.ts";
 import type { Deadlines } from "./deadlines.ts";
 import type { OpenTasks } from "./open-tasks.ts";

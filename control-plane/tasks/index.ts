@@ -8,7 +8,7 @@ import { Deadlines } from "./deadlines.ts";
 import { enforceDeadlines } from "./expiry.ts";
 import { type LogChunk, Logs } from "./logs.ts";
 import { OpenTasks } from "./open-tasks.ts";
-import { type TaskRecord, taskIndexes } from "./record.ts";
+import { type TaskRecord, taskIndexes, taskKind } from "./record.ts";
 import { type Retention, sweep } from "./retention.ts";
 import { Scheduler } from "./scheduler.ts";
 
@@ -48,7 +48,7 @@ export async function startTasks({
     database.collection<LogChunk>("logs", []),
     FileStore.open(database),
   ]);
-  const tasks = new OpenTasks(new EntityStore(database, collection, "task"));
+  const tasks = new OpenTasks(new EntityStore(database, collection, taskKind));
   const scheduler = new Scheduler(tasks, hosts, devices);
   const logs = new Logs(database, logCollection, tasks, retention.filesMs);
 

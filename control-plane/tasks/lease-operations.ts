@@ -4,7 +4,7 @@ import type { DeviceStore } from "../devices/record.ts";
 import type { FileStore } from "../files/store.ts";
 import type { HostActor } from "../hosts/actor.ts";
 import type { Handlers } from "../requests/routes.ts";
-import type { Change } from "../storage/entity-store.ts";
+import type { Change } from "../storage/entity.ts";
 import { finish, type HostResult, keepLate, renew, withdraw } from "./changes.ts";
 import type { Logs } from "./logs.ts";
 import type { OpenTasks } from "./open-tasks.ts";
@@ -81,7 +81,7 @@ export function leaseOperations({ tasks, scheduler, logs, files, devices }: Serv
 
     result: async ({ task_id, lease_id, exit_code, output, ...rest }, actor) => {
       const request = { task_id, lease_id };
-      const result: HostResult = { ...rest, exit_code: exit_code ?? undefined, output: JSON.stringify(output) };
+      const result: HostResult = { exit_code: exit_code ?? undefined, output: JSON.stringify(output), ...rest };
       if (result.files?.length) await files.requireAll(actor.host._id, result.files);
       let fresh = false;
       const settled = await update(request, (task) => {

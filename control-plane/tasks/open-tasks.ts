@@ -1,7 +1,7 @@
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { isFinal } from "../../schemas/task.ts";
-import type { Change } from "../storage/entity-store.ts";
+import type { Change } from "../storage/entity.ts";
 import { type TaskRecord, type TaskStore, UNFINISHED } from "./record.ts";
 
 const BYTES_BESIDE_PARAMS = 1000;

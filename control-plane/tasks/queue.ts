@@ -10,6 +10,10 @@ export interface Demand {
   requirements: Selector;
 }
 
+export function demandOf(task: TaskRecord): Demand {
+  return { action: task.action, deviceId: task.device_id, requirements: requirementsOf(task) };
+}
+
 interface Entry {
   id: string;
   priority: number;
@@ -96,12 +100,10 @@ export class TaskQueue {
     const key = bucketKey(action, deviceId);
     const bucket = this.#buckets.get(key) ?? new Map<string, Line>();
     const line = bucket.get(selector) ?? {
-      action,
-      deviceId,
       selector,
-      requirements: requirementsOf(task),
       heap: new TinyQueue<Entry>([], precedence),
       size: 0,
+      ...demandOf(task),
     };
     this.#buckets.set(key, bucket.set(selector, line));
     return line;

@@ -1,8 +1,10 @@
+import { LRUCache } from "lru-cache";
 import type { IndexDescription } from "mongodb";
 import { DEFAULT_POOL, parseSelector, type Selector } from "../../schemas/selector.ts";
 import type { Assignment, Attempt, FailureCause, InputFile, OutputFile, Task, TaskState } from "../../schemas/task.ts";
 import type { Labelled } from "../labels.ts";
-import type { Entity, EntityStore } from "../storage/entity-store.ts";
+import type { Entity, EntityKind } from "../storage/entity.ts";
+import type { EntityStore } from "../storage/entity-store.ts";
 
 export interface Lease {
   lease_id: string;
@@ -70,6 +72,48 @@ export interface TaskRecord extends Entity, Labelled {
 
 export type TaskStore = EntityStore<TaskRecord>;
 
+export const taskKind: EntityKind<TaskRecord> = {
+  noun: "task",
+  blank: {
+    _id: undefined,
+    state: undefined,
+    created_at: undefined,
+    revision: undefined,
+    history: undefined,
+    writer: undefined,
+    labels: undefined,
+    tags: undefined,
+    cause: undefined,
+    action: undefined,
+    params: undefined,
+    files: undefined,
+    device_id: undefined,
+    selector: undefined,
+    priority: undefined,
+    submitter: undefined,
+    idempotency_key: undefined,
+    request_digest: undefined,
+    max_attempts: undefined,
+    lease_ms: undefined,
+    timeout_ms: undefined,
+    start_by: undefined,
+    client_lease_ms: undefined,
+    client_expires_at: undefined,
+    reservation: undefined,
+    hold_ms: undefined,
+    hold_until: undefined,
+    outlives_client: undefined,
+    hold_ended: undefined,
+    held_device: undefined,
+    lease: undefined,
+    lease_expires_at: undefined,
+    withdrawn: undefined,
+    stopping: undefined,
+    attempts: undefined,
+    ended_at: undefined,
+  },
+};
+
 export const UNFINISHED = { state: { $in: ["queued", "offered", "running"] satisfies TaskState[] } };
 
 function onceAttempted(field: string): IndexDescription {
@@ -90,12 +134,18 @@ export const taskIndexes: IndexDescription[] = [
   onceAttempted("attempts.device_id"),
 ];
 
+const parsedSelectors = new LRUCache<string, Selector>({
+  max: 1000,
+  memoMethod(selector) {
+    const requirements = parseSelector(selector);
+    if (requirements.some(({ key }) => key === "pool")) return requirements;
+    return [...requirements, { key: "pool", negated: false, values: [DEFAULT_POOL] }];
+  },
+});
+
 /** What a device's labels must satisfy. A selector that names no pool stays within the default one. */
 export function requirementsOf({ selector }: Pick<TaskRecord, "selector">): Selector {
-  if (selector === undefined) return [];
-  const requirements = parseSelector(selector);
-  if (requirements.some(({ key }) => key === "pool")) return requirements;
-  return [...requirements, { key: "pool", negated: false, values: [DEFAULT_POOL] }];
+  return selector === undefined ? [] : parsedSelectors.memo(selector);
 }
 
 export function assignmentOf(task: TaskRecord): Assignment {
@@ -117,8 +167,13 @@ export function assignmentOf(task: TaskRecord): Assignment {
 }
 
 function reportView({ exit_code, message, output, files }: Report, whole: boolean): Pick<Attempt, keyof Report> {
-  const open = { exit_code: exit_code ?? null };
-  return whole ? { ...open, message, output: output === undefined ? undefined : JSON.parse(output), files } : open;
+  if (!whole) return { exit_code: exit_code ?? null };
+  return {
+    exit_code: exit_code ?? null,
+    message,
+    output: output === undefined ? undefined : JSON.parse(output),
+    files,
+  };
 }
 
 function view(task: TaskRecord, whole: boolean): Task {

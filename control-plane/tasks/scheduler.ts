@@ -8,14 +8,15 @@ import { DuplicateKey } from "../storage/entity-store.ts";
 import { offer } from "./changes.ts";
 import type { OpenTasks } from "./open-tasks.ts";
 import { ParkedClaims } from "./parked-claims.ts";
-import { type Demand, TaskQueue } from "./queue.ts";
+import { type Demand, demandOf, TaskQueue } from "./queue.ts";
 import { assignmentOf, type TaskRecord } from "./record.ts";
 
 interface Claim {
   actor: HostActor;
   deviceId: string;
-  /** Whether it may still be parked. */
-  patient: boolean;
+  /** How long it may stay parked, from when it first is. */
+  waitMs: number;
+  timer: NodeJS.Timeout | undefined;
   answer(assignment: Assignment | null): void;
   fail(error: unknown): void;
 }
@@ -42,6 +43,10 @@ export class Scheduler {
   readonly #parked = new ParkedClaims<Claim>();
   /** For each device whose offer is being written, the claims that wait for the outcome. */
   readonly #offering = new Map<string, Claim[]>();
+  /** New tasks that are being stored together with their offer. */
+  readonly #handedOver = new Set<string>();
+  /** How many new tasks are on their way to the queue. */
+  #arriving = 0;
 
   /** The hosts' actors must have subscribed to the stores before this does. */
   constructor(tasks: OpenTasks, hosts: HostStore, devices: DeviceStore) {
@@ -58,16 +63,49 @@ export class Scheduler {
     const holder = this.#tasks.holderOf(deviceId);
     // A result that was sent just before this claim goes first.
     if (holder) await this.#tasks.update(holder._id, () => undefined);
-    let timer: NodeJS.Timeout | undefined;
-    return new Promise<Assignment | null>((answer, fail) => {
-      const claim = { actor, deviceId, patient: waitMs > 0, answer, fail };
-      const giveUp = (): void => {
-        claim.patient = false;
-        if (this.#parked.ofDevice(deviceId) === claim) this.#wake(deviceId);
-      };
-      if (claim.patient) timer = setTimeout(giveUp, waitMs).unref();
-      this.#advance(claim);
-    }).finally(() => clearTimeout(timer));
+    let claim: Claim | undefined;
+    try {
+      return await new Promise<Assignment | null>((answer, fail) => {
+        claim = { actor, deviceId, waitMs, timer: undefined, answer, fail };
+        this.#advance(claim);
+      });
+    } finally {
+      clearTimeout(claim?.timer);
+    }
+  }
+
+  /**
+   * Stores a new task. If a claim is parked for it, and no earlier task may be about to want that claim, the same write
+   * makes the offer. False if a unique index says that the task exists.
+   */
+  async admit(task: TaskRecord): Promise<boolean> {
+    const [claim] = task.reservation || this.#arriving > 0 ? [] : this.#claimsFor(demandOf(task));
+    if (claim && (await this.#handOver(task, claim))) return true;
+    this.#arriving++;
+    try {
+      return await this.#tasks.store.insert(task);
+    } finally {
+      this.#arriving--;
+    }
+  }
+
+  async #handOver(task: TaskRecord, claim: Claim): Promise<boolean> {
+    const { actor, deviceId } = claim;
+    this.#parked.remove(deviceId);
+    this.#handedOver.add(task._id);
+    const stored = this.#tasks.store.insert(task, offer(task, actor.host._id, deviceId));
+    await this.#awaitOffer(task._id, claim, stored);
+    return stored;
+  }
+
+  *#claimsFor(demand: Demand): Iterable<Claim> {
+    const claims = demand.deviceId
+      ? [this.#parked.ofDevice(demand.deviceId)]
+      : this.#parked.candidates(demand.requirements);
+    for (const claim of claims) {
+      if (claim && !claim.actor.closed && canRun(claim.actor.host, claim.actor.devices.get(claim.deviceId), demand))
+        yield claim;
+    }
   }
 
   #wake(deviceId: string): void {
@@ -76,14 +114,10 @@ export class Scheduler {
   }
 
   #enqueue(task: TaskRecord): void {
-    if (task.reservation) return;
+    if (task.reservation || this.#handedOver.has(task._id)) return;
     const demand = this.queue.add(task);
     if (!demand) return;
-    const claims = demand.deviceId
-      ? [this.#parked.ofDevice(demand.deviceId)]
-      : this.#parked.candidates(demand.requirements);
-    for (const claim of claims) {
-      if (!claim || !canRun(claim.actor.host, claim.actor.devices.get(claim.deviceId), demand)) continue;
+    for (const claim of this.#claimsFor(demand)) {
       this.#wake(claim.deviceId);
       if (!this.queue.has(task._id)) return;
     }
@@ -105,24 +139,40 @@ export class Scheduler {
     } else {
       this.#parked.remove(deviceId)?.answer(null);
       const taskId = this.queue.take(deviceId, device.labels, actions);
-      if (taskId) void this.#offer(taskId, claim);
-      else if (claim.patient) this.#parked.park(claim, deviceId, device.host_id, device.tags);
+      if (taskId) this.#offer(taskId, claim);
+      else if (claim.waitMs > 0) this.#park(claim, device);
       else claim.answer(null);
     }
   }
 
-  async #offer(taskId: string, claim: Claim): Promise<void> {
+  #park(claim: Claim, device: DeviceRecord): void {
+    claim.timer ??= setTimeout(() => {
+      claim.waitMs = 0;
+      if (this.#parked.ofDevice(claim.deviceId) === claim) this.#wake(claim.deviceId);
+    }, claim.waitMs).unref();
+    this.#parked.park(claim, claim.deviceId, device.host_id, device.tags);
+  }
+
+  #offer(taskId: string, claim: Claim): void {
     const { actor, deviceId } = claim;
+    const stored = this.#tasks
+      .update(taskId, (task) => offer(task, actor.host._id, deviceId))
+      .catch((error: unknown) => this.#learnOfHolder(error, deviceId));
+    void this.#awaitOffer(taskId, claim, stored);
+  }
+
+  /** Holds a device's claims back while its offer is written, and then takes them on. */
+  async #awaitOffer(taskId: string, claim: Claim, stored: Promise<unknown>): Promise<void> {
+    const { deviceId } = claim;
     const claims = [claim];
     this.#offering.set(deviceId, claims);
     try {
-      await this.#tasks
-        .update(taskId, (task) => offer(task, actor.host._id, deviceId))
-        .catch((error: unknown) => this.#learnOfHolder(error, deviceId));
+      await stored;
     } catch (error) {
       for (const waiting of claims.splice(0)) waiting.fail(error);
     }
     this.#offering.delete(deviceId);
+    this.#handedOver.delete(taskId);
     const task = this.#tasks.cached(taskId);
     if (task?.state === "queued") this.#enqueue(task);
     for (const waiting of claims) this.#advance(waiting);
