@@ -27,6 +27,12 @@ class RouterlessAedes extends Aedes {
   }
 }
 
+/** For each connection Aedes would build streams of its queued and retained messages, and there never are any. */
+const NOTHING_STORED = {
+  outgoingStream: (): never[] => [],
+  createRetainedStreamCombi: (): { pipe(): void } => ({ pipe() {} }),
+};
+
 function refusal(error: unknown): AuthenticateError {
   const refused = error instanceof ConnectionRefused ? error : new ConnectionRefused("unavailable");
   return Object.assign(refused, { returnCode: connackCodes[refused.reason] });
@@ -73,5 +79,6 @@ export async function createAuthorizingAedes(gateway: Gateway, linkOf: (client: 
     for (const filter of filters) linkOf(client).unsubscribe(filter);
   });
   await aedes.listen();
+  Object.assign((aedes as Aedes & { persistence: object }).persistence, NOTHING_STORED);
   return aedes;
 }

@@ -18,7 +18,9 @@ export interface LabelChange {
 /** Merges layers of labels. A later layer outranks an earlier one. */
 export function layered(...layers: (Labels | undefined)[]): Labelled {
   const labels: Labels = Object.assign({}, ...layers);
-  return { labels, tags: Object.entries({ pool: DEFAULT_POOL, ...labels }).map(([key, value]) => `${key}=${value}`) };
+  const tags = [`pool=${labels.pool ?? DEFAULT_POOL}`];
+  for (const key of Object.keys(labels)) if (key !== "pool") tags.push(`${key}=${labels[key]}`);
+  return { labels, tags };
 }
 
 /** What counts of the labels that a host gives itself or a device: it cannot choose its pool. */

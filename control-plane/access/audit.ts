@@ -86,7 +86,7 @@ export class Audit {
     await this.#database.insert(this.#collection, { ...entry, outcome: "unknown" } satisfies AuditRecord);
     // The caller must get the action's own result, such as a new token, even if the outcome cannot be noted.
     const conclude = (fields: Partial<AuditRecord>): Promise<unknown> =>
-      this.#database.update(this.#collection, { _id }, { $set: fields }).catch(() => {});
+      this.#database.update(this.#collection, _id, { $set: fields }).catch(() => {});
     try {
       const result = (await act()) as Document;
       await conclude({ outcome: "ok", target: target ?? targetIn(result.key ?? result) });

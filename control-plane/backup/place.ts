@@ -2,7 +2,7 @@ import { type Collection, type Db, type MongoClient, MongoError } from "mongodb"
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { startPrivateMongod } from "../mongod/index.ts";
 import type { MongodSettings } from "../mongod/settings.ts";
-import { clientFor, databaseNameIn, PATIENT_TIMEOUT_MS, refuseOldMongo } from "../storage/database.ts";
+import { clientFor, databaseNameIn, PATIENT_TIMEOUT_MS, refuseUnfitMongo } from "../storage/database.ts";
 
 /** Where a fleet is kept, or is to be: a server's `--data-dir` and `--mongodb-uri`. */
 export interface Place extends Required<MongodSettings> {
@@ -37,7 +37,7 @@ export async function withDatabase<Result>(uri: string, work: (db: Db) => Promis
   try {
     client = clientFor(uri, "muster-backup", PATIENT_TIMEOUT_MS);
     db = client.db(databaseNameIn(uri));
-    await refuseOldMongo(db);
+    await refuseUnfitMongo(db);
     return await work(db);
   } catch (cause) {
     // The driver's complaints about a URI can quote it, password and all.

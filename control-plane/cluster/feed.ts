@@ -24,6 +24,14 @@ export interface FeedReader {
   answered(): void;
 }
 
+/** MongoDB reports an update in whichever form is smallest: the whole document, whole fields, or dotted paths. */
+const WRITTEN = { $ifNull: ["$updateDescription.updatedFields", "$fullDocument"] };
+const SIGNS_OF_REVOCATION = [
+  { $eq: ["$$written.state.admission", "revoked"] },
+  { $eq: [{ $getField: { field: "state.admission", input: "$$written" } }, "revoked"] },
+  "$$written.revoked_at",
+];
+
 function pipelineFor(collections: string[], serverId: string): Document[] {
   const foreign = { $not: new RegExp(`^${serverId} `) };
   return [
@@ -39,12 +47,7 @@ function pipelineFor(collections: string[], serverId: string): Document[] {
         collection: "$ns.coll",
         id: "$documentKey._id",
         removed: { $eq: ["$operationType", "delete"] },
-        revokes: {
-          $or: [
-            { $eq: ["$updateDescription.updatedFields.state.admission", "revoked"] },
-            "$updateDescription.updatedFields.revoked_at",
-          ],
-        },
+        revokes: { $let: { vars: { written: WRITTEN }, in: { $or: SIGNS_OF_REVOCATION } } },
         document: { $cond: [{ $eq: ["$ns.coll", "servers"] }, "$fullDocument", "$$REMOVE"] },
       },
     },

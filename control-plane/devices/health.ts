@@ -35,7 +35,8 @@ export function recordAttempt(
   devices: DeviceStore,
   known: DeviceRecord,
   cause: FailureCause | undefined,
-): Promise<unknown> {
+): Promise<unknown> | undefined {
+  if (cause !== "lab" && !known.lab_faults) return undefined;
   const count = (device: DeviceRecord): DeviceChange => {
     if (cause !== "lab")
       return device.lab_faults && (!cause || cause === "action") ? { lab_faults: undefined } : undefined;

@@ -34,11 +34,12 @@ function descriptionOf({
   recovery_actions = [],
   labels,
 }: Enrollment): DeviceDescription {
+  const distinct = [...new Set(actions)];
   return {
     name: name ?? local_ref,
     driver: { type: driver.type, metadata: driver.metadata && JSON.stringify(driver.metadata) },
-    actions: [...new Set(actions)],
-    recovery_actions: [...new Set(actions)].filter((action) => recovery_actions.includes(action)),
+    actions: distinct,
+    recovery_actions: distinct.filter((action) => recovery_actions.includes(action)),
     own_labels: selfAssigned(labels),
   };
 }
@@ -97,13 +98,16 @@ export class HostDevices {
   async enroll(enrollment: Enrollment): Promise<DeviceRecord> {
     const description = descriptionOf(enrollment);
     const knownId = this.#idsByRef.get(enrollment.local_ref);
-    let device = knownId ? this.get(knownId) : await this.#create(enrollment.local_ref, description);
+    const created = knownId ? undefined : await this.#create(enrollment.local_ref, description);
+    // The host's labels may change while a write is in flight.
+    if (created && !inherit(this.#owner.host, created)) return created;
+    const id = this.#idsByRef.get(enrollment.local_ref) as string;
     const redescribe = (stored: DeviceRecord): Change<DeviceRecord> | undefined =>
       sameDescription(stored, description)
         ? inherit(this.#owner.host, stored)
         : { ...description, ...deviceLabels(this.#owner.host, { ...stored, ...description }) };
-    // The host's labels may change while a write is in flight.
-    do device = await this.#store.update(device._id, redescribe, this.get(device._id));
+    let device: DeviceRecord;
+    do device = await this.#store.update(id, redescribe, this.get(id));
     while (inherit(this.#owner.host, device));
     return device;
   }
@@ -188,27 +192,27 @@ export class HostDevices {
     return this.#store.update(id, decideIfCurrent, known);
   }
 
-  async #create(localRef: string, description: DeviceDescription): Promise<DeviceRecord> {
+  /** Undefined if the device turns out to exist, in which case it is now known. */
+  async #create(localRef: string, description: DeviceDescription): Promise<DeviceRecord | undefined> {
     const { host } = this.#owner;
     this.#reserve(localRef);
-    const labelLayers = { own_labels: description.own_labels, operator_labels: {} };
+    const operator_labels = {};
     const created: DeviceRecord = {
       _id: newId("d"),
       host_id: host._id,
       local_ref: localRef,
+      operator_labels,
       ...description,
-      ...labelLayers,
-      ...deviceLabels(host, labelLayers),
+      ...deviceLabels(host, { own_labels: description.own_labels, operator_labels }),
       ...deviceLifecycle.begin("enroll", { cause: "its host enrolled it", by: host._id }),
       connection: 0,
       created_at: new Date(),
       revision: 1,
     };
-    const device = (await this.#store.insert(created))
-      ? created
-      : ((await this.#store.collection.findOne({ host_id: host._id, local_ref: localRef })) as DeviceRecord);
-    this.follow(device);
-    return device;
+    const inserted = await this.#store.insert(created);
+    const filter = { host_id: host._id, local_ref: localRef };
+    this.follow(inserted ? created : ((await this.#store.collection.findOne(filter)) as DeviceRecord));
+    return inserted ? created : undefined;
   }
 
   #reserve(localRef: string): void {

@@ -19,9 +19,13 @@ const OLDEST_MONGODB = 8;
 const TIMEOUT_MS = 8000;
 export const PATIENT_TIMEOUT_MS = 600_000;
 const DUPLICATE_KEY = 11000;
+const CONVERSION_FAILED = 241;
 
-/** `duplicate`: a unique index refused the write. `unmatched`: an update's condition did not hold. */
-export type WriteOutcome = "written" | "duplicate" | "unmatched";
+/**
+ * `duplicate`: a unique index refused the write. `stale`: the guard of `toMongoUpdate` did. `written if present`: one of
+ * the updates that were committed together found no document, and MongoDB has not said which.
+ */
+export type WriteOutcome = "written" | "duplicate" | "stale" | "written if present";
 
 /** The driver's `timeoutMS` has no effect, so each way to wait has a limit of its own. */
 export function clientFor(uri: string, appName: string, socketTimeoutMS: number): MongoClient {
@@ -45,10 +49,14 @@ export function databaseNameIn(uri: string): string {
   return decodeURIComponent(/^[^/]*\/\/[^/]*\/([^?]+)/.exec(uri)?.[1] ?? "muster");
 }
 
-export async function refuseOldMongo(db: Db): Promise<void> {
-  const { version } = await db.admin().serverInfo();
-  if (Number.parseInt(version, 10) >= OLDEST_MONGODB) return;
-  throw new Problem(`This is MongoDB ${version}, and Muster needs ${OLDEST_MONGODB}.0 or later. Upgrade it.`);
+export async function refuseUnfitMongo(db: Db): Promise<void> {
+  const [{ version }, hello] = await Promise.all([db.admin().serverInfo(), db.command({ hello: 1 })]);
+  if (Number.parseInt(version, 10) < OLDEST_MONGODB) {
+    throw new Problem(`This is MongoDB ${version}, and Muster needs ${OLDEST_MONGODB}.0 or later. Upgrade it.`);
+  }
+  if (hello.msg === "isdbgrid") {
+    throw new Problem("This is a sharded cluster, whose unique indexes hold only within a shard. Use a replica set.");
+  }
 }
 
 /** A restore writes the format's record first, and its version last. */
@@ -129,9 +137,8 @@ export class Database {
     return this.#submit({ namespace, name: "insertOne", document });
   }
 
-  /** The filter must name an `_id`. The hint spares MongoDB a look at the other indexes. */
-  update({ namespace }: { namespace: string }, filter: Document, update: Document): Promise<WriteOutcome> {
-    return this.#submit({ namespace, name: "updateOne", filter, update, hint: "_id_" });
+  update({ namespace }: { namespace: string }, _id: string, update: Document | Document[]): Promise<WriteOutcome> {
+    return this.#submit({ namespace, name: "updateOne", filter: { _id } as Document, update });
   }
 
   async reachable(): Promise<boolean> {
@@ -149,8 +156,8 @@ export class Database {
     let result: ClientBulkWriteResult | undefined;
     let refusals: MongoClientBulkWriteError["writeErrors"] | undefined;
     try {
-      // Only an update can miss without an error. The driver obeys a signal here, though its types do not say so.
-      const options = { ordered: false, verboseResults: models.some(({ name }) => name !== "insertOne"), signal };
+      // The driver obeys a signal here, though its types do not say so.
+      const options = { ordered: false, signal };
       result = await this.#client.bulkWrite(models, options);
     } catch (error) {
       const onlyRefusals =
@@ -162,12 +169,13 @@ export class Database {
       result = error.partialResult;
       refusals = error.writeErrors;
     }
+    const updates = models.filter(({ name }, index) => name === "updateOne" && !refusals?.has(index)).length;
     return models.map(({ name }, index) => {
       const code = refusals?.get(index)?.code;
+      if (code === undefined)
+        return name === "insertOne" || result?.matchedCount === updates ? "written" : "written if present";
       if (code === DUPLICATE_KEY) return "duplicate";
-      if (name === "insertOne" && !refusals?.has(index)) return "written";
-      const update = result?.updateResults?.get(index);
-      if (update) return update.matchedCount > 0 ? "written" : "unmatched";
+      if (code === CONVERSION_FAILED) return "stale";
       // MongoDB's own message may quote the values.
       return new Error(`MongoDB refused a write with code ${code}`);
     });
@@ -187,12 +195,8 @@ export class Database {
   }
 
   async #check(): Promise<void> {
-    await refuseOldMongo(this.#db);
-    const hello = await this.#db.command({ hello: 1 });
-    if (hello.msg === "isdbgrid") {
-      throw new Problem("This is a sharded cluster, whose unique indexes hold only within a shard. Use a replica set.");
-    }
-    this.shared = hello.setName !== undefined;
+    await refuseUnfitMongo(this.#db);
+    this.shared = (await this.#db.command({ hello: 1 })).setName !== undefined;
     const format = await this.#db
       .collection<{ _id: string; version: number }>("meta")
       .findOneAndUpdate(

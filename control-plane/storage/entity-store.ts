@@ -125,7 +125,8 @@ export class EntityStore<Doc extends Entity> {
 
   /** One change for all that match. It is announced only by way of a change stream, if there is one. */
   async updateAll(filter: Document, change: Document): Promise<void> {
-    await this.#whole.updateMany(filter, toMongoUpdate(change));
+    // A stream may show the whole document, and its last writer must not take this change for its own.
+    await this.#whole.updateMany(filter, toMongoUpdate({ ...change, writer: undefined }));
   }
 
   async removeAll(filter: Document): Promise<void> {
@@ -142,21 +143,22 @@ export class EntityStore<Doc extends Entity> {
   }
 
   #write(doc: Doc, change: Change<Doc>): Promise<Doc | undefined> {
-    const { _id, revision } = doc;
+    const { _id } = doc;
     const doubt = (error: unknown): never => this.#doubt(_id, error);
-    const conclude = (outcome: WriteOutcome): Doc | undefined | Promise<Doc> => {
+    const conclude = (outcome: WriteOutcome): Doc | undefined | Promise<Doc | undefined> => {
       if (outcome === "duplicate") throw new DuplicateKey();
-      if (outcome === "unmatched") return undefined;
+      if (outcome === "stale") return undefined;
       const changed = applied(this.#kind, doc, change);
       const announce = (version: Doc): Doc => {
         this.#doubts.delete(_id);
         this.#announce(version);
         return changed;
       };
-      return isAbridged(changed) && this.#needsHistory(_id) ? this.get(_id).then(announce, doubt) : announce(changed);
+      const mustRead = outcome === "written if present" || (isAbridged(changed) && this.#needsHistory(_id));
+      return mustRead ? this.find(_id).then((stored) => stored && announce(stored), doubt) : announce(changed);
     };
     const update = toMongoUpdate(this.#database.stamped(change), doc);
-    return this.#database.update(this.collection, { _id, revision }, update).then(conclude, doubt);
+    return this.#database.update(this.collection, _id, update).then(conclude, doubt);
   }
 
   #announce(doc: Doc): void {

@@ -1,4 +1,4 @@
-import type { Document, UpdateFilter } from "mongodb";
+import type { Document } from "mongodb";
 import type { HistoryEntry } from "../../schemas/entities.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { Identified } from "./queries.ts";
@@ -31,7 +31,12 @@ export function isAbridged({ history }: Entity): boolean {
 
 /** The entity without its history, which is most of its size. For keeping in memory, and never for showing. */
 export function abridged<Doc extends Entity>({ blank }: EntityKind<Doc>, doc: Doc): Doc {
-  return isAbridged(doc) ? doc : Object.assign({ ...blank } as object, doc, { history: LEFT_OUT });
+  if (isAbridged(doc)) return doc;
+  const lean: Document = Object.assign({ ...blank }, doc);
+  // A list that was decoded item by item has room for 17.
+  for (const field in lean) if (Array.isArray(lean[field])) lean[field] = lean[field].slice();
+  lean.history = LEFT_OUT;
+  return lean as Doc;
 }
 
 /** The next version of an entity, just as MongoDB makes it from `toMongoUpdate`. */
@@ -43,20 +48,29 @@ export function applied<Doc extends Entity>({ blank }: EntityKind<Doc>, doc: Doc
   return next;
 }
 
-/** Given the entity as it is stored, this leaves out the removal of fields that it does not have. */
-export function toMongoUpdate(change: Document, stored?: Document): UpdateFilter<Document> {
-  const update: Document = { $inc: { revision: 1 } };
+/** Whatever a pipeline could take for a field's path or an operator is quoted. */
+function literal(value: unknown): unknown {
+  return typeof value === "object" || (typeof value === "string" && value.startsWith("$"))
+    ? { $literal: value }
+    : value;
+}
+
+/**
+ * A change as an update pipeline. Given the version that it was decided on, it fails on any other, by converting the id
+ * to a number. MongoDB finds a document by its id alone far faster than by a filter that also names the revision.
+ */
+export function toMongoUpdate(change: Document, decidedOn?: Document): Document[] {
+  const revision = decidedOn
+    ? { $cond: [{ $eq: ["$revision", decidedOn.revision] }, decidedOn.revision + 1, { $toInt: "$_id" }] }
+    : { $add: ["$revision", 1] };
+  const $set: Document = { revision };
   for (const field in change) {
     const value = change[field];
     if (field === "history") {
-      if (value?.length) update.$push = { history: { $each: value, $slice: -limits.historyEntries } };
-    } else if (value !== undefined) {
-      update.$set ??= {};
-      update.$set[field] = value;
-    } else if (!stored || stored[field] !== undefined) {
-      update.$unset ??= {};
-      update.$unset[field] = null;
-    }
+      if (value?.length)
+        $set.history = { $slice: [{ $concatArrays: ["$history", literal(value)] }, -limits.historyEntries] };
+    } else if (value !== undefined) $set[field] = literal(value);
+    else if (!decidedOn || decidedOn[field] !== undefined) $set[field] = "$$REMOVE";
   }
-  return update;
+  return [{ $set }];
 }

@@ -84,30 +84,32 @@ function stampOf(rule: Rule, task: TaskRecord | undefined): number | undefined {
 
 /** Keeps a timer for each of each task's deadlines. One that fires changes the task only if the deadline still stands. */
 export function enforceDeadlines(tasks: OpenTasks, deadlines: Deadlines, explain: Explain): void {
-  tasks.onChange((task, before) => {
+  function arm(key: string, rule: Rule, task: TaskRecord, belated: boolean): void {
     const { _id: id } = task;
+    const stamp = stampOf(rule, task);
+    const afterInterruptionMs = rule.afterInterruptionMs(task);
+    const ms = (tasks.loaded ? rule.spanMs?.(task) : undefined) ?? rule.ms(task);
+    deadlines.set(key, {
+      ms: Math.max(ms, belated ? afterInterruptionMs : 0),
+      afterInterruptionMs,
+      expire: (stillDue) =>
+        tasks
+          .update(id, (stored) => (stillDue() && stampOf(rule, stored) === stamp ? rule.expire(stored) : undefined))
+          .catch((error: unknown) => {
+            if (explain(error).code === "unavailable") throw error;
+          }),
+    });
+  }
+
+  tasks.onChange((task, before) => {
     // A change that is learnt of only by reading was made before a restart or an outage, and nobody was told of it.
     const belated = !tasks.loaded || task.revision > (before?.revision ?? 0) + 1;
     for (const rule of rules) {
       const stamp = stampOf(rule, task);
       if (stamp === stampOf(rule, before)) continue;
-      const key = `${id} ${rule.name}`;
-      if (stamp === undefined) {
-        deadlines.clear(key);
-        continue;
-      }
-      const afterInterruptionMs = rule.afterInterruptionMs(task);
-      const ms = (tasks.loaded ? rule.spanMs?.(task) : undefined) ?? rule.ms(task);
-      deadlines.set(key, {
-        ms: Math.max(ms, belated ? afterInterruptionMs : 0),
-        afterInterruptionMs,
-        expire: (stillDue) =>
-          tasks
-            .update(id, (stored) => (stillDue() && stampOf(rule, stored) === stamp ? rule.expire(stored) : undefined))
-            .catch((error: unknown) => {
-              if (explain(error).code === "unavailable") throw error;
-            }),
-      });
+      const key = `${task._id} ${rule.name}`;
+      if (stamp === undefined) deadlines.clear(key);
+      else arm(key, rule, task, belated);
     }
   });
 }
