@@ -8,7 +8,6 @@ import type { Explain } from "../requests/failures.ts";
 import type { MailboxKind } from "../requests/mailbox.ts";
 import { digestOf, newId, sameDigest } from "../storage/ids.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
-import { lookupAll } from "../storage/queries.ts";
 import { HostActor, type HostActorContext, TICKS_PER_HEARTBEAT, TWIN_PROBE_MS } from "./actor.ts";
 import { type HostRecord, type HostStore, moveHost } from "./record.ts";
 
@@ -36,6 +35,7 @@ function admit(host: HostRecord | undefined, digest: string): asserts host is Ho
 export class ConnectedHosts {
   readonly #options: ConnectedHostsOptions;
   readonly #context: HostActorContext;
+  readonly #findHost: (id: string) => Promise<HostRecord[]>;
   readonly #actors = new Map<string, HostActor>();
   readonly #arrivals = new KeyedQueue();
   readonly #ticker: NodeJS.Timeout;
@@ -46,10 +46,11 @@ export class ConnectedHosts {
   constructor(options: ConnectedHostsOptions) {
     const { hosts, devices, serverId, roll, heartbeatMs } = options;
     this.#options = options;
+    this.#findHost = hosts.abridgedBy("_id");
     this.#context = {
       hosts,
       devices,
-      findDevices: lookupAll(devices.collection, "host_id", {}, { history: 0 }),
+      findDevices: devices.abridgedBy("host_id"),
       serverId,
       roll,
       heartbeatMs,
@@ -70,9 +71,9 @@ export class ConnectedHosts {
     return this.#actors.get(hostId);
   }
 
-  /** Rejects with ConnectionRefused. */
+  /** Resolves with the host, abridged, or rejects with ConnectionRefused. */
   async verify(hostId: string, secret: string): Promise<HostRecord> {
-    const host = await this.#options.hosts.find(hostId);
+    const [host] = await this.#findHost(hostId);
     admit(host, digestOf(secret));
     return host;
   }

@@ -2,9 +2,9 @@ import type { Collection, Document, Filter } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import type { Database, WriteOutcome } from "./database.ts";
-import { applied, type Change, type Entity, type EntityKind, isAbridged, toMongoUpdate } from "./entity.ts";
+import { abridged, applied, type Change, type Entity, type EntityKind, isAbridged, toMongoUpdate } from "./entity.ts";
 import { KeyedQueue } from "./keyed-queue.ts";
-import { findPage, lookupOne, type PageRequest } from "./queries.ts";
+import { findPage, lookupAll, lookupOne, type PageRequest } from "./queries.ts";
 
 const SETTLE_DOUBTS_MS = 500;
 
@@ -60,6 +60,12 @@ export class EntityStore<Doc extends Entity> {
     const doc = await this.find(id);
     if (!doc || !visible(doc)) throw new MusterError("not_found", `There is no ${this.#kind.noun} with the id ${id}.`);
     return doc;
+  }
+
+  /** Makes a batched lookup by an indexed field, which reads no history. */
+  abridgedBy(field: keyof Doc & string): (value: string) => Promise<Doc[]> {
+    const lookup = lookupAll(this.collection, field, IS_ENTITY as Filter<Doc>, { history: 0 });
+    return async (value) => (await lookup(value)).map((doc) => abridged(this.#kind, doc));
   }
 
   page(conditions: Filter<Doc>[], request: PageRequest): Promise<Page<Doc>> {

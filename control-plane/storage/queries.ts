@@ -25,7 +25,8 @@ export function lookupAll<Doc extends Identified>(
     const found = new Map<unknown, Doc[]>(values.map((value) => [value, []]));
     const filter = { ...scope, [field]: { $in: [...found.keys()] } } as Filter<Doc>;
     for (const doc of (await collection.find(filter, { batchSize: 100_000, projection, signal }).toArray()) as Doc[]) {
-      for (const value of [doc[field]].flat()) found.get(value)?.push(doc);
+      const value = doc[field];
+      for (const each of Array.isArray(value) ? value : [value]) found.get(each)?.push(doc);
     }
     return values.map((value) => found.get(value) as Doc[]);
   });
