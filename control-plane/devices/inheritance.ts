@@ -2,7 +2,6 @@ import type { HostLabelLayers, HostRecord, HostStore } from "../hosts/record.ts"
 import { sameLabels } from "../labels.ts";
 import type { Change } from "../storage/entity.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
-import { lookupAll } from "../storage/queries.ts";
 import { type DeviceRecord, type DeviceStore, deviceLabels } from "./record.ts";
 
 /** The change that brings a device's labels in line with its host's, if they differ. */
@@ -28,7 +27,7 @@ export class LabelInheritance {
   constructor(hosts: HostStore, devices: DeviceStore) {
     this.#hosts = hosts;
     this.#devices = devices;
-    this.#findDevices = lookupAll(devices.collection, "host_id");
+    this.#findDevices = devices.abridgedBy("host_id");
   }
 
   /** Runs work that reads the host's labels and writes a device's, so that it cannot cross a change of them. */
@@ -43,10 +42,12 @@ export class LabelInheritance {
       for (let host = first; ; ) {
         const used = host;
         const devices = await this.#findDevices(host._id);
-        await Promise.all(devices.map(({ _id }) => this.#devices.update(_id, (device) => inherit(used, device))));
-        host = await this.#hosts.update(host._id, (now) =>
-          now.relabelling !== undefined && sameLayers(now, used) ? { relabelling: undefined } : undefined,
-        );
+        const follow = (device: DeviceRecord): Change<DeviceRecord> | undefined => inherit(used, device);
+        const unmark = (now: HostRecord): Change<HostRecord> | undefined =>
+          now.relabelling !== undefined && sameLayers(now, used) ? { relabelling: undefined } : undefined;
+        // A copy that calls for a write may be stale, since the write checks its revision.
+        await Promise.all(devices.map((device) => this.#devices.update(device._id, follow, follow(device) && device)));
+        host = await this.#hosts.update(host._id, unmark, unmark(host) && host);
         // If another server has changed the labels meanwhile, this pass may have overwritten its own.
         if (sameLayers(host, used)) return host;
       }

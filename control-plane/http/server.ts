@@ -42,7 +42,7 @@ export interface HttpFace {
 export async function startHttp({ host, port, tls, browserTls, plain, app, upgrades }: HttpOptions): Promise<HttpFace> {
   const strangers = new Strangers();
   const vouchFor = (socket: Socket): void => strangers.forget(socketKey(socket));
-  const respond = getRequestListener((request, env) => app.fetch(request, { ...env, vouchFor }), {
+  const respond = getRequestListener((request, env) => app.fetch(request, { vouchFor, ...env }), {
     overrideGlobalObjects: false,
   });
   const underWay = new Set<ServerResponse>();

@@ -8,6 +8,8 @@ const RECONNECT_MS = 1000;
 /** Long enough for a hidden tab, whose timers may run only once a minute. */
 const KEEPALIVE_SECONDS = 120;
 
+const utf8 = new TextDecoder();
+
 export interface Follower<Entity> {
   /** A connection has opened, and a snapshot follows. */
   opened?(): void;
@@ -51,7 +53,7 @@ export function follow<Entity>(topics: string[], follower: Follower<Entity>): ()
     });
     client.on("message", (topic, payload) => {
       if (topic === FLEET_SYNCED) follower.synced?.();
-      else follower.entity?.(JSON.parse(payload.toString()));
+      else follower.entity?.(JSON.parse(utf8.decode(payload)));
     });
     client.on("close", () => stopped || follower.closed?.());
     // A close follows every error, and the next request over HTTP tells whether the credential is at fault.
