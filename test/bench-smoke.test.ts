@@ -22,8 +22,8 @@ anyTest.before(async () => {
 });
 anyTest.after.always(() => scope.close());
 
-// `consoles` needs Python, so test/system/console.test.ts runs it.
-for (const group of scenarioGroups.filter((group) => !group.consoles)) {
+// `consoles` needs Python and `dashboard` needs Chromium, so test/system and test/browser run them.
+for (const { dashboard: _, ...group } of scenarioGroups.filter((group) => !group.consoles)) {
   test(`the checks of these scenarios hold: ${Object.keys(group).join(", ")}`, async (t) => {
     const options = { sizes, mongod, peers: false, profileDir: undefined, onRow() {} };
     const { rows, failed } = await runScenarios([Object.entries(group)], options);

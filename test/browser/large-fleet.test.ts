@@ -1,5 +1,6 @@
 import test from "ava";
-import { until } from "../support/process.ts";
+import { benchPath } from "../bench/harness/programs.ts";
+import { finished, spawnProgram, until } from "../support/process.ts";
 import { hostWithDevice } from "../support/raw-client.ts";
 import { rowNames, sharedDashboard, shows } from "./support.ts";
 
@@ -62,4 +63,11 @@ test("40,000 devices on 10,000 hosts show as they arrive, in a page that stays s
   await page.goBack();
   await until(async () => (await rowNames(page)).includes("rack-59"));
   t.true((await elements()) < MOST_ELEMENTS);
+});
+
+test("the dashboard's benchmark finds every page that it times", async (t) => {
+  const args = ["--import=tsx", benchPath("main.ts"), "dashboard", "--smoke"];
+  const { code, stdout, stderr } = await finished(spawnProgram(process.execPath, args));
+  t.is(code, 0, stderr);
+  t.is(stdout.match(/^The dashboard: /gm).length, 6);
 });

@@ -81,3 +81,9 @@ export async function medianOf(count: number, sample: () => Promise<number>): Pr
   while (samples.length < count) samples.push(await sample());
   return medianMs(samples);
 }
+
+/** The same, after as many samples again that do not count. Code that has seldom run is still being compiled. */
+export async function warmMedianOf(count: number, sample: () => Promise<number>): Promise<Figure> {
+  await medianOf(count, sample);
+  return medianOf(count, sample);
+}

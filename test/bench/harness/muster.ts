@@ -58,6 +58,9 @@ export async function startMuster(bench: Bench, scope: Scope, heartbeatSeconds =
 
   const muster = {
     port,
+    httpPort,
+    dataDir,
+    uri,
     db,
     profilePath: join(dataDir, "admin.json"),
     admin: undefined as Controller,

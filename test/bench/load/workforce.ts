@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { limits } from "../../../schemas/limits.ts";
 import type { Bench } from "../harness/bench.ts";
-import { startMuster } from "../harness/muster.ts";
+import { type Muster, startMuster } from "../harness/muster.ts";
 import type { Scope } from "../harness/scope.ts";
 import { times } from "../harness/times.js";
 import { Caller } from "./caller.ts";
@@ -16,15 +16,18 @@ export interface Lease {
 /** What a device does between its first renewal and its result. `index` counts the tasks of one `run`. */
 export type Action = (caller: Caller, lease: Lease, index: number) => unknown;
 
+export function openController({ admin, port }: Muster): Promise<Caller> {
+  const { key_id, secret } = admin.profile;
+  return Caller.open(port, "controller", { clientId: `${key_id}-bench`, username: key_id, password: secret });
+}
+
 /** A server whose devices all wait for tasks, and a controller that submits them. */
 export async function startWorkforce(bench: Bench, scope: Scope) {
   const { sizes } = bench;
   const muster = await startMuster(bench, scope);
   const fleet = newFleet(muster, sizes, sizes.workingHosts);
   await fleet.attach();
-  const { key_id, secret } = muster.admin.profile;
-  const login = { clientId: `${key_id}-bench`, username: key_id, password: secret };
-  const controller = await Caller.open(muster.port, "controller", login);
+  const controller = await openController(muster);
   const submitted: string[] = [];
   let current: { action: Action | undefined; left: number; finish(): void };
 

@@ -4,7 +4,7 @@ import { digestFile } from "../../../client/files.ts";
 import { tempDir } from "../../support/process.ts";
 import type { Bench, Peer } from "../harness/bench.ts";
 import { packageVersion, programVersion } from "../harness/machine.ts";
-import { type Amount, measure, medianOf } from "../harness/meter.ts";
+import { type Amount, measure, warmMedianOf } from "../harness/meter.ts";
 import { startProgram, startScript } from "../harness/programs.ts";
 import type { Scope } from "../harness/scope.ts";
 import { BOARDS } from "../load/host.ts";
@@ -69,7 +69,7 @@ export const agendaLatency = (pauseMs: number): Peer => ({
   async run(bench, scope) {
     const { step } = await startOnMongo(bench, scope, "peers/agenda.js", { names: 1, notify: true, pauseMs });
     await step("run", bench.sizes.latencySamples);
-    return medianOf(bench.sizes.latencySamples, () => step("timeStart"));
+    return warmMedianOf(bench.sizes.latencySamples, () => step("timeStart"));
   },
 });
 

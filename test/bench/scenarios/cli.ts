@@ -8,7 +8,7 @@ import { newFleet } from "../load/fleet.ts";
 
 /** Runs a command to its end, which must be a success, and gives its output. */
 export async function command({ profilePath }: Muster, ...words: string[]): Promise<string> {
-  const { code, stdout, stderr } = await runMuster([...words, "--profile", profilePath]);
+  const { code, stdout, stderr } = await runMuster(words, { env: { MUSTER_PROFILE: profilePath } });
   assert.equal(code, 0, stderr);
   return stdout;
 }

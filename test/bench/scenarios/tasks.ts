@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Bench, Rival, Scenario } from "../harness/bench.ts";
-import { type Figure, medianOf } from "../harness/meter.ts";
+import { type Figure, warmMedianOf } from "../harness/meter.ts";
 import { whole } from "../harness/table.ts";
 import { times } from "../harness/times.js";
 import { BOARDS } from "../load/host.ts";
@@ -58,7 +58,7 @@ export const latency: Scenario = async (bench) => {
     });
     return startedAt - sent;
   }
-  const figure = await muster.phase("latency", () => medianOf(bench.sizes.latencySamples, timeStart));
+  const figure = await muster.phase("latency", () => warmMedianOf(bench.sizes.latencySamples, timeStart));
   await checkResults();
   bench.report("Submit until an idle host may start, median", figure, {
     with: await bench.peer(agendaLatency(PAUSE_MS)),
