@@ -23,10 +23,11 @@ const frozen = ({ signal }, hold) =>
     hold,
   );
 
-function lossy(relay, hold) {
+/** `provoke` asks for a reply through the relay, whose clients an earlier fault may all have driven away. */
+function lossy(relay, hold, provoke = () => {}) {
   const before = relay.repliesLost;
   return during(relay.loseReplies, relay.heal, () =>
-    hold(eventually("a reply is lost", () => relay.repliesLost > before)),
+    hold(eventually("a reply is lost", () => relay.repliesLost > before || void provoke())),
   );
 }
 
@@ -79,7 +80,8 @@ function faultsOn({ mongo }, witnesses, workload) {
       },
       "hosts' links cut": ({ front }, hold) => during(front.cut, front.heal, hold),
       "hosts' links half open": ({ front }, hold) => during(front.silence, front.heal, hold),
-      "replies to hosts lost": ({ front }, hold) => lossy(front, hold),
+      "replies to hosts lost": ({ front, frontUrl: url }, hold) =>
+        lossy(front, hold, () => witnesses.askAt({ server: { url } }, "server/info", {}).catch(() => {})),
       "database links cut": (node, hold) => blackout(node, node.back.cut, hold),
       "database links half open": (node, hold) => blackout(node, node.back.silence, hold),
       "database's replies lost": ({ back }, hold) => lossy(back, hold),
