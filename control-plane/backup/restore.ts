@@ -51,8 +51,12 @@ async function load(db: Db, { manifest, entries }: Source): Promise<{ format: Do
   let name = "";
   let batch: Document[] = [];
   let bytes = 0;
+  let storing: Promise<unknown> | undefined;
+  /** The next batch is decoded while this one is stored, so its failure shows at the next call. */
   async function flush(): Promise<void> {
-    if (batch.length > 0) await db.collection(name).insertMany(batch);
+    await storing;
+    storing = batch.length > 0 ? db.collection(name).insertMany(batch) : undefined;
+    storing?.catch(() => {});
     [batch, bytes] = [[], 0];
   }
   for await (const entry of entries()) {
@@ -69,6 +73,7 @@ async function load(db: Db, { manifest, entries }: Source): Promise<{ format: Do
     }
   }
   await flush();
+  await storing;
   return found;
 }
 

@@ -69,7 +69,9 @@ export class Logs {
     this.#tasks = tasks;
     this.#retentionMs = retentionMs;
     tasks.onChange((task, before) => {
-      if (task.state !== before?.state) this.wakeReaders(task._id);
+      if (task.state === before?.state) return;
+      this.wakeReaders(task._id);
+      if (before?.state === "running") this.#ends.delete(chunkId(task._id, before.attempts.length, 0));
     });
   }
 

@@ -3,7 +3,7 @@ import test from "ava";
 import { freePort, runMuster, spawnProgram, tempDir } from "../support/process.ts";
 import { startReplicaSet } from "../support/replica-set.ts";
 
-test("a server refuses a sharded cluster, with the reason", async (t) => {
+test("a server and a restore refuse a sharded cluster, with the reason", async (t) => {
   const config = await startReplicaSet({ args: ["--configsvr"] });
   t.teardown(config.stop);
   const port = await freePort();
@@ -16,8 +16,14 @@ test("a server refuses a sharded cluster, with the reason", async (t) => {
   t.teardown(() => mongos.stop("SIGKILL"));
   await mongos.waitFor("Waiting for connections");
 
-  const flags = ["--data-dir", tempDir(), "--port", "0", "--http-port", "0"];
-  const { code, stderr } = await runMuster(["server", ...flags, "--mongodb-uri", `mongodb://127.0.0.1:${port}/muster`]);
-  t.is(code, 1);
-  t.regex(stderr, /This is a sharded cluster.*Use a replica set/);
+  const backup = join(import.meta.dirname, "../fixtures/stored/format-1/fleet.backup");
+  for (const command of [
+    ["server", "--port", "0", "--http-port", "0"],
+    ["restore", backup],
+  ]) {
+    const flags = ["--data-dir", tempDir(), "--mongodb-uri", `mongodb://127.0.0.1:${port}/muster`];
+    const { code, stderr } = await runMuster([...command, ...flags]);
+    t.is(code, 1);
+    t.regex(stderr, /This is a sharded cluster.*Use a replica set/);
+  }
 });

@@ -1,0 +1,123 @@
+import test from "ava";
+import fc from "fast-check";
+import { Feed } from "../../control-plane/cluster/feed.ts";
+import { Database } from "../../control-plane/storage/database.ts";
+import { isAbridged } from "../../control-plane/storage/entity.ts";
+import { EntityStore } from "../../control-plane/storage/entity-store.ts";
+import { newId } from "../../control-plane/storage/ids.ts";
+import { limits } from "../../schemas/limits.ts";
+import { until } from "../support/process.ts";
+import { times } from "../support/raw-client.ts";
+import { startReplicaSet } from "../support/replica-set.ts";
+
+const mongo = await startReplicaSet();
+const fields = ["_id", "state", "created_at", "revision", "history", "writer", "note"];
+const kind = { noun: "host", blank: Object.fromEntries(fields.map((field) => [field, undefined])) };
+const entries = (count, cause = "") => Array.from({ length: count }, (_, index) => ({ event: `e${index}`, cause }));
+const defined = ({ writer: _, ...doc }) => Object.fromEntries(Object.entries(doc).filter(([, v]) => v !== undefined));
+
+/** The store of one server. */
+async function openStore(place) {
+  const database = await Database.open(mongo.uri, place);
+  return { database, store: new EntityStore(database, await database.collection("hosts", []), kind) };
+}
+const [{ database, store }, { database: other, store: elsewhere }] = await Promise.all([
+  openStore("one"),
+  openStore("other"),
+]);
+test.after.always(() => Promise.all([database.close(), other.close()]).then(mongo.stop));
+
+async function stored(terms = {}) {
+  const state = { admission: "active", presence: "online" };
+  const doc = { _id: newId("h"), state, created_at: new Date(), revision: 1, history: entries(1), ...terms };
+  await store.insert(doc);
+  return doc;
+}
+
+test.serial("what a change makes in memory is what MongoDB stores, whatever the values look like", async (t) => {
+  const text = fc.constantFrom("", "plain", "$state", "$$REMOVE", "$$ROOT", "$");
+  const value = fc.oneof(
+    fc.constantFrom(undefined, null, 0, true, new Date(0), {}, []),
+    text,
+    fc.array(text),
+    fc.dictionary(fc.constantFrom("a", "a.b", "literal"), text, { noNullPrototype: true }),
+  );
+  const change = fc.record({ note: value, history: fc.tuple(fc.nat(12), text).map((terms) => entries(...terms)) });
+  const agree = async (changes) => {
+    let doc = await stored();
+    for (const each of changes) doc = await store.update(doc._id, () => each, doc);
+    t.deepEqual(defined(await store.get(doc._id)), defined(doc));
+    t.true(doc.history.length <= limits.historyEntries);
+  };
+  await fc.assert(fc.asyncProperty(fc.array(change, { maxLength: 6 }), agree), { seed: 1, numRuns: 60 });
+});
+
+test.serial("two servers that change one entity from stale copies lose no change", async (t) => {
+  const doc = await stored({ note: 0 });
+  await times(40, (index) => [store, elsewhere][index % 2].update(doc._id, ({ note }) => ({ note: note + 1 }), doc));
+  t.like(await store.get(doc._id), { note: 40, revision: 41 });
+});
+
+test.serial("in one commit, a change to a removed entity fails and the others are each stored once", async (t) => {
+  const docs = await times(5, () => stored({ note: 0 }));
+  await store.removeAll({ _id: docs[2]._id });
+  const change = (doc) => store.update(doc._id, ({ note }) => ({ note: note + 1 }), doc);
+  const outcomes = await Promise.allSettled(docs.map(change));
+  t.deepEqual(
+    outcomes.map(({ value, reason }) => value?.note ?? reason.code),
+    [1, 1, "not_found", 1, 1],
+  );
+  t.deepEqual(await times(5, async (index) => (await store.find(docs[index]._id))?.note), [1, 1, undefined, 1, 1]);
+});
+
+test.serial("a change to an abridged entity keeps its stored history, and is announced whole if asked", async (t) => {
+  const [watched, unwatched] = await times(2, () => stored({ history: entries(3) }));
+  const announced = new Map();
+  store.onChange((doc) => announced.set(doc._id, doc));
+  store.announceWhole((id) => id === watched._id);
+  for (const { _id } of [watched, unwatched]) {
+    const [known] = await store.abridgedBy("_id")(_id);
+    await store.update(_id, () => ({ history: entries(1) }), known);
+    t.is((await store.get(_id)).history.length, 4);
+  }
+  t.deepEqual(announced.get(watched._id), await store.get(watched._id));
+  t.true(isAbridged(announced.get(unwatched._id)));
+});
+
+test.serial(
+  "the feed shows each foreign change and marks a revocation, in every form that MongoDB reports",
+  async (t) => {
+    const heard = [];
+    const reader = { handlers: { hosts: (change) => void heard.push(change) }, catchUp: async () => {}, answered() {} };
+    const feed = new Feed(database, reader, (error) => t.fail(error.message));
+    await feed.start();
+    t.teardown(() => feed.stop());
+    const raw = database.watch([{ $match: { operationType: { $ne: "insert" } } }]);
+    t.teardown(() => raw.close());
+    await raw.tryNext();
+
+    // Removing this makes the difference larger than the document, which is then reported whole.
+    const long = "x".repeat(1000);
+    const full = { [long]: 1 };
+    const docs = [await stored(), await stored({ state: "active" }), await stored(full)];
+    const revoke = { state: { admission: "revoked", presence: "online" }, [long]: undefined };
+    const forms = [];
+    for (const { _id } of docs) {
+      await elsewhere.update(_id, () => revoke);
+      const { operationType, updateDescription } = await raw.next();
+      forms.push(
+        Object.keys(updateDescription?.updatedFields ?? {}).find((key) => key.startsWith("state")) ?? operationType,
+      );
+    }
+    t.deepEqual(forms, ["state.admission", "state", "replace"]);
+
+    const ownLast = await stored(full);
+    await elsewhere.updateAll({ _id: ownLast._id }, { "state.presence": "offline", [long]: undefined });
+    t.is((await raw.next()).operationType, "replace");
+    await until(() => heard.length === 4);
+    t.deepEqual(
+      heard.map(({ id, revokes }) => [id, revokes]),
+      [...docs.map(({ _id }) => [_id, true]), [ownLast._id, false]],
+    );
+  },
+);
