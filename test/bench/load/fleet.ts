@@ -42,6 +42,11 @@ export function newFleet(muster: Muster, sizes: Sizes, size: number, earlier: Ho
   const attachEach = (name: string, these: Host[]) =>
     measureEach(name, these, sizes.requestsAtOnce / DEVICES_PER_HOST, (host) => host.heartbeat());
 
+  const enrollEach = (these: Host[]) =>
+    times(these.length * DEVICES_PER_HOST, sizes.requestsAtOnce, (index) =>
+      these[Math.floor(index / DEVICES_PER_HOST)].enrollDevice(index % DEVICES_PER_HOST),
+    );
+
   async function checkStored(collection: string, filter: object, ids: string[]): Promise<void> {
     const stored = new Set(await muster.db.collection<{ _id: string }>(collection).distinct("_id", filter));
     assert.equal(new Set(ids).size, ids.length, `two ${collection} got the same id`);
@@ -75,12 +80,7 @@ export function newFleet(muster: Muster, sizes: Sizes, size: number, earlier: Ho
 
   const enrollDevices = lazy(async () => {
     await connect();
-    const count = added.length * DEVICES_PER_HOST;
-    const figure = await measure("devices", count, () =>
-      times(count, sizes.requestsAtOnce, (index) =>
-        added[Math.floor(index / DEVICES_PER_HOST)].enrollDevice(index % DEVICES_PER_HOST),
-      ),
-    );
+    const figure = await measure("devices", added.length * DEVICES_PER_HOST, () => enrollEach(added));
     await checkDevices({});
     return figure;
   });
@@ -134,6 +134,8 @@ export function newFleet(muster: Muster, sizes: Sizes, size: number, earlier: Ho
     await checkHosts(ONLINE);
     const devicesOnline = await attachEach("reattach", hosts);
     await checkOnline();
+    // The agent does this on each connection, and a burst of requests makes a connection's buffers grow.
+    await enrollEach(hosts);
     const memory: Figure = { value: ((await settledKib(muster.program)) - emptyKib) / size, unit: "KiB" };
     return { hostsOnline, devicesOnline, memory };
   });
