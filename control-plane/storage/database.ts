@@ -27,6 +27,27 @@ const CONVERSION_FAILED = 241;
  */
 export type WriteOutcome = "written" | "duplicate" | "stale" | "written if present";
 
+type Refusals = MongoClientBulkWriteError["writeErrors"];
+
+const VERDICTS: Record<number, WriteOutcome> = { [DUPLICATE_KEY]: "duplicate", [CONVERSION_FAILED]: "stale" };
+
+/** MongoDB names only the writes that it refused. Of the rest, it gives counts. */
+function outcomesOf(
+  models: AnyClientBulkWriteModel<Document>[],
+  result: ClientBulkWriteResult | undefined,
+  refusals: Refusals,
+): (WriteOutcome | Error)[] {
+  const allDone = result !== undefined && result.insertedCount + result.matchedCount + refusals.size === models.length;
+  // After some kinds of refusal it skips the writes that remain, and says nothing of them.
+  const fatal = allDone ? undefined : [...refusals.values()].find(({ code }) => !VERDICTS[code]);
+  return models.map(({ name }, index) => {
+    const refusal = refusals.get(index) ?? fatal;
+    if (!refusal) return allDone || name === "insertOne" ? "written" : "written if present";
+    // MongoDB's own message may quote the values.
+    return VERDICTS[refusal.code] ?? new Error(`MongoDB refused a write with code ${refusal.code}`);
+  });
+}
+
 /** The driver's `timeoutMS` has no effect, so each way to wait has a limit of its own. */
 export function clientFor(uri: string, appName: string, socketTimeoutMS: number): MongoClient {
   return new MongoClient(uri, {
@@ -154,7 +175,7 @@ export class Database {
 
   async #commit(models: AnyClientBulkWriteModel<Document>[], signal: AbortSignal): Promise<(WriteOutcome | Error)[]> {
     let result: ClientBulkWriteResult | undefined;
-    let refusals: MongoClientBulkWriteError["writeErrors"] | undefined;
+    let refusals: Refusals = new Map();
     try {
       // The driver obeys a signal here, though its types do not say so.
       const options = { ordered: false, signal };
@@ -169,16 +190,7 @@ export class Database {
       result = error.partialResult;
       refusals = error.writeErrors;
     }
-    const updates = models.filter(({ name }, index) => name === "updateOne" && !refusals?.has(index)).length;
-    return models.map(({ name }, index) => {
-      const code = refusals?.get(index)?.code;
-      if (code === undefined)
-        return name === "insertOne" || result?.matchedCount === updates ? "written" : "written if present";
-      if (code === DUPLICATE_KEY) return "duplicate";
-      if (code === CONVERSION_FAILED) return "stale";
-      // MongoDB's own message may quote the values.
-      return new Error(`MongoDB refused a write with code ${code}`);
-    });
+    return outcomesOf(models, result, refusals);
   }
 
   /** Other servers show by their connections. */

@@ -23,6 +23,12 @@ function wouldWrite<Doc>(decide: (doc: Doc) => unknown, doc: Doc): boolean {
   }
 }
 
+/** The later of two copies, or neither if that would leave a caller who brought a history without one. */
+function later<Doc extends Entity>(known: Doc | undefined, previous: Doc | undefined): Doc | undefined {
+  if (!known || !previous || previous.revision <= known.revision) return known;
+  return isAbridged(previous) && !isAbridged(known) ? undefined : previous;
+}
+
 /** One kind of entity in MongoDB. Each change is conditional on the revision that it was decided on. */
 export class EntityStore<Doc extends Entity> {
   readonly collection: Collection<Doc>;
@@ -101,7 +107,7 @@ export class EntityStore<Doc extends Entity> {
    */
   update(id: string, decide: (doc: Doc) => Change<Doc> | undefined, known?: Doc): Promise<Doc> {
     return this.#queue.run(id, async (previous) => {
-      const latest = known && previous && previous.revision > known.revision ? previous : known;
+      const latest = later(known, previous);
       const usable = latest && !this.#doubts.has(id) && (!this.shared || wouldWrite(decide, latest));
       for (let doc = usable ? latest : await this.get(id); ; doc = await this.get(id)) {
         // An empty change settles a doubt: it raises the revision, so the lost write can no longer land.
@@ -156,8 +162,12 @@ export class EntityStore<Doc extends Entity> {
       if (outcome === "stale") return undefined;
       const changed = applied(this.#kind, doc, change);
       const announce = (version: Doc): Doc => {
-        this.#doubts.delete(_id);
-        this.#announce(version);
+        // A newly elected primary can answer a read with what was there before the write.
+        if (version.revision < changed.revision) this.#announceLater(_id);
+        else {
+          this.#doubts.delete(_id);
+          this.#announce(version);
+        }
         return changed;
       };
       const mustRead = outcome === "written if present" || (isAbridged(changed) && this.#needsHistory(_id));
@@ -173,9 +183,13 @@ export class EntityStore<Doc extends Entity> {
 
   /** Listeners must still learn of a write that was stored but not acknowledged, such as a revocation. */
   #doubt(id: string, error: unknown): never {
+    this.#announceLater(id);
+    throw error;
+  }
+
+  #announceLater(id: string): void {
     this.#doubts.add(id);
     this.#settleDoubtsSoon();
-    throw error;
   }
 
   #settleDoubtsSoon(): void {

@@ -27,6 +27,13 @@ const [{ database, store }, { database: other, store: elsewhere }] = await Promi
 ]);
 test.after.always(() => Promise.all([database.close(), other.close()]).then(mongo.stop));
 
+/** A store whose doubts are not left to be settled during a later test. */
+function ownStore(t) {
+  const own = new EntityStore(database, store.collection, kind);
+  t.teardown(() => own.close());
+  return own;
+}
+
 async function stored(terms = {}) {
   const state = { admission: "active", presence: "online" };
   const doc = { _id: newId("h"), state, created_at: new Date(), revision: 1, history: entries(1), ...terms };
@@ -82,6 +89,51 @@ test.serial("a change to an abridged entity keeps its stored history, and is ann
   }
   t.deepEqual(announced.get(watched._id), await store.get(watched._id));
   t.true(isAbridged(announced.get(unwatched._id)));
+});
+
+test.serial("a change that waits behind one to an abridged copy still returns the whole history", async (t) => {
+  const whole = await stored({ note: 0, history: entries(3) });
+  const [known] = await store.abridgedBy("_id")(whole._id);
+  const change = (doc) => store.update(doc._id, ({ note }) => ({ note: note + 1, history: entries(1) }), doc);
+  const [, second] = await Promise.all([change(known), change(whole)]);
+  t.is(second.history.length, 5);
+  t.deepEqual(defined(second), defined(await store.get(whole._id)));
+});
+
+test.serial("when MongoDB gives up partway through a commit, no write that it skipped counts as stored", async (t) => {
+  const writer = ownStore(t);
+  const [taken, ...docs] = await times(4, () => stored({ note: 0 }));
+  // MongoDB stops once its list of refusals is over this size.
+  const limit = (bulkWriteMaxRepliesSize) => mongo.members[0].command({ setParameter: 1, bulkWriteMaxRepliesSize });
+  const { was } = await limit(1);
+  const fresh = docs.map((doc) => ({ ...doc, _id: newId("h"), note: 1 }));
+  const outcomes = await Promise.allSettled([
+    writer.insert(taken),
+    ...docs.map((doc) => writer.update(doc._id, () => ({ note: 1 }), doc)),
+    ...fresh.map((doc) => writer.insert(doc)),
+  ]);
+  await limit(was);
+  const notes = await Promise.all([...docs, ...fresh].map(async ({ _id }) => (await store.find(_id))?.note));
+  t.deepEqual(notes, [0, 0, 0, undefined, undefined, undefined]);
+  t.deepEqual(
+    outcomes.slice(1).map(({ status }) => status),
+    notes.map(() => "rejected"),
+  );
+});
+
+test.serial("a change is still announced if the read that fetches its history lags behind it", async (t) => {
+  const lagging = ownStore(t);
+  const before = await stored({ note: 0 });
+  const [known] = await lagging.abridgedBy("_id")(before._id);
+  // A newly elected primary answers a majority read like this, until its own first write is committed.
+  const answers = [before];
+  lagging.find = async (id) => answers.pop() ?? store.find(id);
+  const announced = [];
+  lagging.onChange(({ note }) => announced.push(note));
+  lagging.announceWhole(() => true);
+  await lagging.update(before._id, () => ({ note: 1 }), known);
+  await until(() => announced.length > 0);
+  t.deepEqual(announced, [1]);
 });
 
 test.serial(
