@@ -102,7 +102,15 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const connectedHosts = new ConnectedHosts({ hosts, devices, serverId, roll, heartbeatMs, explain, log });
   const [tokens, work] = await Promise.all([
     Tokens.open(database, hostCollection),
-    startTasks({ database, hosts, devices, retention, explain, othersPresent: async () => roll?.allPresent() ?? true }),
+    startTasks({
+      database,
+      hosts,
+      devices,
+      retention,
+      explain,
+      othersPresent: async () => roll?.allPresent() ?? true,
+      alone: () => roll?.alone ?? true,
+    }),
   ]);
   const audit = await Audit.open(database, work.tasks.store);
 

@@ -32,6 +32,7 @@ interface Surroundings {
   retention: Retention;
   explain: Explain;
   othersPresent(): Promise<boolean>;
+  alone(): boolean;
 }
 
 /** Everything that tasks need, taken up from where the database left off. */
@@ -42,6 +43,7 @@ export async function startTasks({
   retention,
   explain,
   othersPresent,
+  alone,
 }: Surroundings): Promise<TaskServices> {
   const [collection, logCollection, files] = await Promise.all([
     database.collection<TaskRecord>("tasks", taskIndexes),
@@ -49,7 +51,7 @@ export async function startTasks({
     FileStore.open(database),
   ]);
   const tasks = new OpenTasks(new EntityStore(database, collection, taskKind));
-  const scheduler = new Scheduler(tasks, hosts, devices);
+  const scheduler = new Scheduler(tasks, hosts, devices, alone);
   const logs = new Logs(database, logCollection, tasks, retention.filesMs);
 
   const deadlines = new Deadlines(database, othersPresent);

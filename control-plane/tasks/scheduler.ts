@@ -40,6 +40,7 @@ export function canRun(host: HostRecord, device: DeviceRecord, demand: Omit<Dema
 export class Scheduler {
   readonly queue = new TaskQueue();
   readonly #tasks: OpenTasks;
+  readonly #alone: () => boolean;
   readonly #parked = new ParkedClaims<Claim>();
   /** For each device whose offer is being written, the claims that wait for the outcome. */
   readonly #offering = new Map<string, Claim[]>();
@@ -48,9 +49,10 @@ export class Scheduler {
   /** How many new tasks are on their way to the queue. */
   #arriving = 0;
 
-  /** The hosts' actors must have subscribed to the stores before this does. */
-  constructor(tasks: OpenTasks, hosts: HostStore, devices: DeviceStore) {
+  /** The hosts' actors must have subscribed to the stores before this does. `alone`: no other server takes tasks. */
+  constructor(tasks: OpenTasks, hosts: HostStore, devices: DeviceStore, alone: () => boolean) {
     this.#tasks = tasks;
+    this.#alone = alone;
     tasks.onChange((task) => (task.state === "queued" ? this.#enqueue(task) : this.queue.remove(task._id)));
     devices.onChange(({ _id }) => this.#wake(_id));
     hosts.onChange(({ _id }) => {
@@ -79,7 +81,9 @@ export class Scheduler {
    * makes the offer. False if a unique index says that the task exists.
    */
   async admit(task: TaskRecord): Promise<boolean> {
-    const [claim] = task.reservation || this.#arriving > 0 ? [] : this.#claimsFor(demandOf(task));
+    // News of a task that another server has just acknowledged takes about as long to come as a write does.
+    const mayOvertake = this.#arriving > 0 || !this.#alone();
+    const [claim] = task.reservation || mayOvertake ? [] : this.#claimsFor(demandOf(task));
     if (claim && (await this.#handOver(task, claim))) return true;
     this.#arriving++;
     try {

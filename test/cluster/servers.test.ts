@@ -7,7 +7,7 @@ import { asHost, connack, deviceOf, hostOf, hostWithDevice, ready, watching } fr
 import { startReplicaSet } from "../support/replica-set.ts";
 import { startPair, startServer } from "../support/server.ts";
 import { http, labOn, logOf, part, upload } from "../tasks/lab.ts";
-import { relayedSiblingOf, siblingOf } from "./support.ts";
+import { acquainted, relayedSiblingOf, siblingOf } from "./support.ts";
 
 const mongo = await startReplicaSet();
 const one = await startServer({ mongoUri: mongo.uri });
@@ -34,6 +34,20 @@ test("a task submitted on one server wakes a claim on another, and fleet topics 
   t.truthy(
     await until(() => watcher.messages.find(({ body }) => body.task_id === task_id && body.state === "succeeded")),
   );
+});
+
+test("beside another server, a new task joins the queue before it is offered, so earlier ones can come first", async (t) => {
+  await acquainted(one, other);
+  const lab = labOn(t, one);
+  const host = await lab.host();
+  const inserts = one.db.collection("tasks").watch([{ $match: { "fullDocument.action": lab.action } }]);
+  t.teardown(() => inserts.close());
+  await inserts.tryNext();
+  const claim = host.claim(60_000);
+  await host.link.call("server/info");
+  const { task_id } = await lab.submit();
+  t.like(await claim, { task_id });
+  t.like(await inserts.next(), { operationType: "insert", fullDocument: { state: "queued" } });
 });
 
 test("a twin on another server is refused while the first answers", async (t) => {
