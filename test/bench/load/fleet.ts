@@ -105,12 +105,15 @@ export function newFleet(muster: Muster, sizes: Sizes, size: number, earlier: Ho
   const heartbeats = lazy(async () => {
     await attach();
     const { rounds, warmUp, count } = planRounds(sizes.heartbeats, size);
-    const sendRounds = heartbeatRounds(
-      hosts,
-      hosts.map((host) => host.caller.wire),
-    );
-    await sendRounds(warmUp);
-    const unanswered = await measure("heartbeats", count, () => sendRounds(rounds));
+    const wires = hosts.map((host) => host.caller.wire);
+    async function measureRounds(name: string, statuses: string[]): Promise<Figure> {
+      const sendRounds = heartbeatRounds(hosts, wires, statuses);
+      await sendRounds(warmUp);
+      return measure(name, count, () => sendRounds(rounds));
+    }
+    const unanswered = await measureRounds("heartbeats", ["ready"]);
+    // The server neither parses nor validates a heartbeat that repeats the last, byte for byte.
+    const differing = await measureRounds("differing-heartbeats", ["busy", "ready"]);
     const packets = hosts.map((host) => host.heartbeatPacket("ready", 0));
     const askRound = () => Promise.all(hosts.map(({ caller }, index) => caller.send(0, packets[index])));
     // Requests are handled in order, so these answers also show that no earlier heartbeat was refused.
@@ -118,7 +121,7 @@ export function newFleet(muster: Muster, sizes: Sizes, size: number, earlier: Ho
     const answered = await measure("answered-heartbeats", count, () => times(rounds, 1, askRound));
     await checkTracked();
     await checkOnline();
-    return { unanswered, answered };
+    return { unanswered, differing, answered };
   });
 
   async function restartServer(): Promise<void> {
@@ -136,12 +139,28 @@ export function newFleet(muster: Muster, sizes: Sizes, size: number, earlier: Ho
     await checkOnline();
     // The agent does this on each connection, and a burst of requests makes a connection's buffers grow.
     await enrollEach(hosts);
-    const memory: Figure = { value: ((await settledKib(muster.program)) - emptyKib) / size, unit: "KiB" };
-    return { hostsOnline, devicesOnline, memory };
+    const memoryNow = async (): Promise<Figure> => ({
+      value: ((await settledKib(muster.program)) - emptyKib) / size,
+      unit: "KiB",
+    });
+    return { hostsOnline, devicesOnline, memory: await memoryNow(), memoryNow };
   });
 
+  /** An idle agent keeps a claim waiting for each device. These end with their connection. */
+  async function parkClaims(): Promise<void> {
+    let ended = 0;
+    const count = () => ended++;
+    await times(hosts.length, sizes.requestsAtOnce / DEVICES_PER_HOST, (index) => {
+      const { caller, deviceIds } = hosts[index];
+      for (const device_id of deviceIds)
+        caller.request("claim", { device_id, wait_ms: limits.longestWaitMs }).then(count, count);
+      return caller.request("server/info", {});
+    });
+    assert.equal(ended, 0, "some claims do not wait");
+  }
+
   const stages = { enroll, connect, enrollDevices, attach, heartbeats, reconnect };
-  return { muster, hosts, ...stages, restartServer, checkOnline };
+  return { muster, hosts, ...stages, parkClaims, restartServer, checkOnline };
 }
 
 export type Fleet = ReturnType<typeof newFleet>;

@@ -70,12 +70,14 @@ export class Host {
 
 /**
  * Returns the way to send rounds of one heartbeat a host. A round ends with a ping on the wire that was written last,
- * so a broker never falls behind and gets to read several of a host's heartbeats at once.
+ * so a broker never falls behind and gets to read several of a host's heartbeats at once. The `statuses` take turns.
  */
-export function heartbeatRounds(hosts: Host[], wires: Wire[]): (rounds: number) => Promise<void> {
-  const packets = hosts.map((host) => host.heartbeatPacket("ready"));
+export function heartbeatRounds(hosts: Host[], wires: Wire[], statuses = ["ready"]): (rounds: number) => Promise<void> {
+  const turns = statuses.map((status) => hosts.map((host) => host.heartbeatPacket(status)));
+  let sent = 0;
   return async (rounds) => {
     for (let round = 0; round < rounds; round++) {
+      const packets = turns[sent++ % turns.length];
       for (let index = 0; index < wires.length; index++) wires[index].write(packets[index]);
       await wires.at(-1).ping();
     }

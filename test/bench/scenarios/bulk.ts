@@ -42,22 +42,26 @@ export const bulk: Scenario = async (bench, scope) => {
   });
   await time("`muster status`", () => command(muster, "status"));
   await time("`muster inspect HOST`", () => command(muster, "inspect", hosts[0].id));
-  await time("`muster tasks list`", () => command(muster, "tasks", "list"));
+  await time("`muster tasks list`", async () => assert.match(await command(muster, "tasks", "list"), /^t_/m));
   for (const [noun, rows] of Object.entries({ hosts: hosts.length, devices })) {
     await time(`\`muster ${noun} list\``, async () => {
       assert.equal((await command(muster, noun, "list")).match(/^[hd]_/gm).length, rows);
     });
   }
-  await time("`muster devices list --json`", () => command(muster, "devices", "list", "--json"));
+  await time("`muster devices list --json`", async () => {
+    assert.equal((await command(muster, "devices", "list", "--json")).match(/"device_id"/g).length, devices);
+  });
 
   const label = () => command(muster, "hosts", "label", "--selector=site=lab", "--yes", "checked=yes");
   await time("`muster hosts label` of every host, which its devices inherit", label, 1);
   assert.equal(await db.collection("devices").countDocuments({ tags: "checked=yes" }), devices);
+  const tokensBefore = await db.collection("tokens").countDocuments();
   await time(
     `\`muster token create\` of ${whole(tokens)}`,
     () => command(muster, "token", "create", `--count=${tokens}`),
     1,
   );
+  assert.equal(await db.collection("tokens").countDocuments(), tokensBefore + tokens);
 
   const file = join(tempDir(), "fleet.backup");
   const copy = bench.mongod.newDatabase(scope);

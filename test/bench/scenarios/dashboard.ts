@@ -30,7 +30,8 @@ export const dashboard: Scenario = async (bench, scope) => {
   const signIn = await link();
   await time("signing in, until the fleet's counts show", () => page.goto(signIn), devices);
   await time("one host's page", visit(`hosts/${last.id}`), "Timeline");
-  await time("tasks", visit("tasks"), "Succeeded");
+  // Only a row has a selector. The states' names are in the filter before any task has come.
+  await time("tasks", visit("tasks"), "board=x");
   await time("first rows of the devices", visit("devices"), "board-");
   await time("all the rest of them", async () => {}, `${devices} devices`);
   const search = () => page.getByLabel("Search").fill(`host-${last.index}/`);

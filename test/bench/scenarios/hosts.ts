@@ -39,10 +39,11 @@ export const devices = atEachSize(async ({ report, peer }, fleet) => {
 });
 
 export const heartbeats = atEachSize(async ({ report, peer }, fleet, hosts) => {
-  const { unanswered, answered } = await fleet.heartbeats();
+  const { unanswered, differing, answered } = await fleet.heartbeats();
   const aedes = { with: await peer(aedesHeartbeats(fleet.hosts)), byCpu: true };
   const mosquitto = { with: await peer(mosquittoRelay(fleet.hosts)), byCpu: true };
   report(`Heartbeats of ${hosts}`, unanswered, { ...aedes, atMost: 1 }, mosquitto);
+  report(`Heartbeats of ${hosts}, each unlike the last`, differing, aedes);
   report(`Heartbeats of ${hosts}, each answered`, answered, aedes);
 });
 
@@ -55,10 +56,12 @@ export const reconnect = atEachSize(async ({ report, peer }, fleet, hosts) => {
 
 export const memory: Scenario = async (bench) => {
   const fleet = await sharedFleet(bench);
-  bench.report("Memory for a connected host", (await fleet.reconnect()).memory, {
-    with: await bench.peer(aedesMemory(fleet.hosts)),
-    atMost: 1.4,
-  });
+  const { memory, memoryNow } = await fleet.reconnect();
+  await fleet.parkClaims();
+  const waiting = await memoryNow();
+  const aedes = await bench.peer(aedesMemory(fleet.hosts));
+  bench.report("Memory for a connected host", memory, { with: aedes, atMost: 1.4 });
+  bench.report("The same with a claim waiting for each device", waiting, { with: aedes });
 };
 
 export const storm: Scenario = async (bench, scope) => {
