@@ -55,6 +55,11 @@ export function verdictOf({ diagnosis }: Inspection, allClear: string): Verdict 
     : { tone: "good", title: "Nothing is in its way", findings: [allClear] };
 }
 
+/** For what an operator has taken out of the fleet, and so is not stuck. */
+export function outOfService({ findings }: Verdict): Verdict {
+  return { tone: "quiet", title: "Out of service", findings };
+}
+
 function Diagnosis({ verdict: { tone, title, findings }, names }: { verdict: Verdict; names: Names }): VNode {
   return (
     <section class={`diagnosis ${tone}`} aria-label="Diagnosis" aria-live="polite">

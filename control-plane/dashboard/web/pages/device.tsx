@@ -4,62 +4,43 @@ import type { Inspection } from "../../../../schemas/insight.ts";
 import { ConsolePanel } from "../console/panel.tsx";
 import { call } from "../data/api.ts";
 import { href } from "../data/router.ts";
-import { hasRole } from "../data/session.ts";
 import { RunTaskButton } from "../dialogs/run-task.tsx";
 import { LabelsPanel } from "../entity/labels.tsx";
-import { EntityPage, type Verdict, verdictOf } from "../entity/page.tsx";
-import { Action, ConfirmedAction } from "../ui/action.tsx";
+import { type Move, Moves } from "../entity/moves.tsx";
+import { EntityPage, outOfService, type Verdict, verdictOf } from "../entity/page.tsx";
 import { Field } from "../ui/dialog.tsx";
 import { DataFacts, Facts, Panel } from "../ui/layout.tsx";
 import { Badge, Presence } from "../ui/states.tsx";
 import { Ago, Ref } from "../ui/text.tsx";
 
-function DeviceActions({ device: { device_id, name }, accepts }: { device: Device; accepts: string[] }): VNode {
-  return (
-    <>
-      {accepts.includes("quarantine") && (
-        <ConfirmedAction
-          verb="Quarantine"
-          name={name}
-          done="The device is quarantined."
-          run={(form) =>
-            call("devices/quarantine", { device_id, reason: String(form.get("reason")).trim() || undefined })
-          }
-        >
+function movesOf({ device_id }: Device): Record<string, Move> {
+  return {
+    quarantine: {
+      run: (form) => call("devices/quarantine", { device_id, reason: String(form?.get("reason")).trim() || undefined }),
+      done: "The device is quarantined.",
+      question: (
+        <>
           <p>It gets no work but recovery actions, until someone releases it.</p>
           <Field label="Reason" hint="Optional. Whoever waits for this device sees it.">
             <input name="reason" />
           </Field>
-        </ConfirmedAction>
-      )}
-      {accepts.includes("release") && (
-        <Action done="The device is released." run={() => call("devices/release", { device_id })}>
-          Release
-        </Action>
-      )}
-      {accepts.includes("restore") && (
-        <Action done="The device is restored." run={() => call("devices/restore", { device_id })}>
-          Restore
-        </Action>
-      )}
-      {accepts.includes("retire") && (
-        <ConfirmedAction
-          verb="Retire"
-          name={name}
-          look="danger"
-          done="The device is retired."
-          run={() => call("devices/retire", { device_id })}
-        >
-          <p>It leaves the fleet. Its records are kept, and it can be restored.</p>
-        </ConfirmedAction>
-      )}
-    </>
-  );
+        </>
+      ),
+    },
+    release: { run: () => call("devices/release", { device_id }), done: "The device is released." },
+    restore: { run: () => call("devices/restore", { device_id }), done: "The device is restored." },
+    retire: {
+      run: () => call("devices/retire", { device_id }),
+      done: "The device is retired.",
+      look: "danger",
+      question: <p>It leaves the fleet. Its records are kept, and it can be restored.</p>,
+    },
+  };
 }
 
 function deviceVerdict(inspection: Inspection, { state }: Device): Verdict {
   const verdict = verdictOf(inspection, "It is attached and free, and can take a task.");
-  if (state === "retired") return { ...verdict, tone: "quiet", title: "Out of service" };
+  if (state === "retired") return outOfService(verdict);
   const onlyHeld = verdict.findings.every((finding) => finding.startsWith("It is held by"));
   return onlyHeld ? { ...verdict, tone: "busy", title: "In use" } : verdict;
 }
@@ -83,7 +64,7 @@ export function DevicePage({ inspection }: { inspection: Inspection }): VNode {
       actions={
         <>
           {state !== "retired" && actions.length > 0 && <RunTaskButton device={device} primary />}
-          {hasRole("admin") && <DeviceActions device={device} accepts={inspection.accepts} />}
+          <Moves name={name} accepts={inspection.accepts} moves={movesOf(device)} />
         </>
       }
       wide={state !== "retired" && actions.includes("reserve") && <ConsolePanel key={device_id} device={device} />}

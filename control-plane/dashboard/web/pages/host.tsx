@@ -4,10 +4,9 @@ import type { Inspection } from "../../../../schemas/insight.ts";
 import { call } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
 import { href, pageOf } from "../data/router.ts";
-import { hasRole } from "../data/session.ts";
 import { LabelsPanel } from "../entity/labels.tsx";
-import { EntityPage, verdictOf } from "../entity/page.tsx";
-import { Action, ConfirmedAction } from "../ui/action.tsx";
+import { type Move, Moves } from "../entity/moves.tsx";
+import { EntityPage, outOfService, verdictOf } from "../entity/page.tsx";
 import { Facts, Panel } from "../ui/layout.tsx";
 import { Badge, Presence } from "../ui/states.tsx";
 import { Ago } from "../ui/text.tsx";
@@ -18,43 +17,29 @@ function identityOf({ address, hostname, hardware_serial }: Host): Record<string
   return { Address: address, Hostname: hostname, Serial: hardware_serial };
 }
 
-function HostActions({ host, accepts }: { host: Host; accepts: string[] }): VNode {
-  const { host_id, name } = host;
-  return (
-    <>
-      {accepts.includes("approve") && (
-        <ConfirmedAction
-          verb="Approve"
-          name={name}
-          look="primary"
-          done="The host is approved."
-          run={() => call("hosts/approve", { host_id })}
-        >
+function movesOf(host: Host): Record<string, Move> {
+  const { host_id } = host;
+  return {
+    approve: {
+      run: () => call("hosts/approve", { host_id }),
+      done: "The host is approved.",
+      look: "primary",
+      question: (
+        <>
           <p>It will get tasks and their files. Any machine can claim any name, so check that this one is yours.</p>
           <Facts facts={identityOf(host)} />
-        </ConfirmedAction>
-      )}
-      {(accepts.includes("drain") || accepts.includes("resume")) && (
-        <Action
-          done={accepts.includes("drain") ? "The host gets no new work." : "The host gets work again."}
-          run={() => call(accepts.includes("drain") ? "hosts/drain" : "hosts/resume", { host_id })}
-        >
-          {accepts.includes("drain") ? "Drain" : "Resume"}
-        </Action>
-      )}
-      {accepts.includes("revoke") && (
-        <ConfirmedAction
-          verb="Revoke"
-          name={name}
-          look="danger"
-          done="The host is revoked."
-          run={() => call("hosts/revoke", { host_id })}
-        >
-          <p>It is cut off at once, and this cannot be undone. To pause its work instead, drain it.</p>
-        </ConfirmedAction>
-      )}
-    </>
-  );
+        </>
+      ),
+    },
+    drain: { run: () => call("hosts/drain", { host_id }), done: "The host gets no new work." },
+    resume: { run: () => call("hosts/resume", { host_id }), done: "The host gets work again." },
+    revoke: {
+      run: () => call("hosts/revoke", { host_id }),
+      done: "The host is revoked.",
+      look: "danger",
+      question: <p>It is cut off at once, and this cannot be undone. To pause its work instead, drain it.</p>,
+    },
+  };
 }
 
 function HostDevices({ host_id }: { host_id: string }): VNode {
@@ -97,8 +82,8 @@ export function HostPage({ inspection }: { inspection: Inspection }): VNode {
           {host.conflict && <Badge state="identity conflict" tone="bad" />}
         </>
       }
-      actions={hasRole("admin") && <HostActions host={host} accepts={inspection.accepts} />}
-      verdict={revoked ? { ...verdict, tone: "quiet", title: "Out of service" } : verdict}
+      actions={<Moves name={name} accepts={inspection.accepts} moves={movesOf(host)} />}
+      verdict={revoked ? outOfService(verdict) : verdict}
     >
       <HostDevices host_id={host_id} />
       <Panel title="Details" aside={<a href={href("tasks", { host: host_id })}>Its tasks</a>}>
