@@ -78,6 +78,13 @@ export function formatTerm(key: string, value: string): string {
   return `${key}=${plain ? value : JSON.stringify(value)}`;
 }
 
+/** Keeps a selector to one pool, unless it speaks of pools itself. */
+export function withinPool(selector: string, pool: string): string {
+  const terms = parseSelector(selector);
+  if (terms.some(({ key }) => key === "pool")) return selector;
+  return formatTerm("pool", pool) + (terms.length > 0 ? `,${selector}` : "");
+}
+
 /** Whatever has no `pool` label is in the default pool. */
 export function selectorMatches(selector: Selector, labels: Labels): boolean {
   return selector.every(({ key, negated, values }) => {

@@ -5,7 +5,7 @@ import type { Controller, Device, Job, Task, Waiting } from "../../client/index.
 import { PATIENCE_MS } from "../../client/retry.ts";
 import { uploadAll } from "../../client/run.ts";
 import { Problem } from "../../schemas/errors.ts";
-import { DEFAULT_POOL, parseSelector } from "../../schemas/selector.ts";
+import { DEFAULT_POOL, withinPool } from "../../schemas/selector.ts";
 import { collect } from "../remote/session.ts";
 import { byName, printTable } from "../remote/tables.ts";
 import { inert, print, remark } from "../terminal.ts";
@@ -45,9 +45,7 @@ function verdictOf(task: Task): Verdict {
 }
 
 async function matchesOf(controller: Controller, selector: string): Promise<Device[]> {
-  const inPool = parseSelector(selector).some(({ key }) => key === "pool")
-    ? selector
-    : `pool=${DEFAULT_POOL},${selector}`;
+  const inPool = withinPool(selector, DEFAULT_POOL);
   const [devices, revoked] = await Promise.all([
     collect(controller.list("devices/list", { selector: inPool })),
     collect(controller.list("hosts/list", { state: "revoked" })),

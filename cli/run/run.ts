@@ -3,7 +3,7 @@ import type { Controller, Job } from "../../client/index.ts";
 import { submitJob } from "../../client/run.ts";
 import { outputsOf } from "../../client/task-files.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
-import { formatTerm, parseSelector } from "../../schemas/selector.ts";
+import { parseSelector, withinPool } from "../../schemas/selector.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { stopSignal } from "../lifetime.ts";
 import { withController } from "../remote/session.ts";
@@ -80,7 +80,7 @@ async function runOnOne(controller: Controller, job: Job, flags: RunFlags, signa
 export async function inOwnPool(controller: Controller, selector: string): Promise<string> {
   if (parseSelector(selector).some(({ key }) => key === "pool")) return selector;
   const [pool, ...others] = (await controller.request("keys/self", {})).pools ?? [];
-  return pool === undefined || others.length > 0 ? selector : `${formatTerm("pool", pool)},${selector}`;
+  return pool === undefined || others.length > 0 ? selector : withinPool(selector, pool);
 }
 
 export async function run(action: string, argv: string[], flags: RunFlags): Promise<void> {

@@ -1,6 +1,6 @@
 import test from "ava";
 import { until } from "../support/process.ts";
-import { hostOf, hostWithDevice } from "../support/raw-client.ts";
+import { board, hostOf, hostWithDevice } from "../support/raw-client.ts";
 import { ownServer } from "../support/shared-server.ts";
 import { button, dashboardOf, PATIENT, panel, rowNames, sharedDashboard, shows } from "./support.ts";
 
@@ -106,6 +106,32 @@ test.serial("a viewer sees only its pools, and is offered nothing that changes t
   await page.getByRole("link", { name: "inside", exact: true }).waitFor();
   await server.admin.request("hosts/label", { host_id: inside.host_id, set: { pool: "outside" } });
   await shows(page, "No hosts yet");
+});
+
+test.serial("the form for a task keeps to the one pool of a confined key, and otherwise to the default", async (t) => {
+  const [ci, usual] = await Promise.all([
+    hostWithDevice(server, {}, { labels: { pool: "ci", form: "yes" } }),
+    hostWithDevice(server, {}, { labels: { form: "yes" } }),
+  ]);
+  t.teardown(() => Promise.all([ci.link.end(), usual.link.end()]));
+  await ci.link.call("devices/enroll", board("form", { actions: ["only-in-ci"] }));
+  await usual.link.call("devices/enroll", board("form", { actions: ["only-in-default"] }));
+  const { client } = await dashboard.newKey(t, { name: "confined", role: "runner", pools: ["ci"] });
+
+  for (const [as, pool, typed, selector] of [
+    [client, "ci", "", "pool=ci"],
+    [client, "ci", "form=yes", "pool=ci,form=yes"],
+    [server.admin, "default", "form=yes", "pool=default,form=yes"],
+  ]) {
+    const page = await dashboard.open(t, "tasks", { as });
+    await button(page, "Run a task").click();
+    await page.getByLabel("On a device that matches").fill(typed);
+    await button(page, `only-in-${pool}`).click();
+    t.deepEqual(await page.getByRole("button", { name: /^only-in/ }).allTextContents(), [`only-in-${pool}`]);
+    await button(page, "Run").click();
+    await page.waitForURL(/tasks\/t_/);
+    t.like(await as.request("tasks/get", { task_id: page.url().split("/").at(-1) }), { selector });
+  }
 });
 
 test.serial("a runner can cancel its own task alone, and the audit log tells an admin who did", async (t) => {

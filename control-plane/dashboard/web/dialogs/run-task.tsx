@@ -2,13 +2,15 @@ import type { ComponentChildren, VNode } from "preact";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { Device } from "../../../../schemas/entities.ts";
 import { Problem } from "../../../../schemas/errors.ts";
+import { DEFAULT_POOL, withinPool } from "../../../../schemas/selector.ts";
 import type { InputFile } from "../../../../schemas/task.ts";
 import { call } from "../data/api.ts";
 import { upload } from "../data/files.ts";
 import { useLive } from "../data/live.ts";
 import { pageOf } from "../data/router.ts";
-import { hasRole } from "../data/session.ts";
+import { hasRole, self } from "../data/session.ts";
 import { Dialog, Field, openDialog } from "../ui/dialog.tsx";
+import { readSelector } from "../ui/filters.tsx";
 import { Icon } from "../ui/icons.tsx";
 import { Prose } from "../ui/text.tsx";
 import { parseLabels, uniquelyNamed } from "./labels.ts";
@@ -59,13 +61,21 @@ function Forecast({ action, target }: { action: string; target: Target }): VNode
   );
 }
 
+/** The pool that a selector means if it names none. A key that is confined to several has to name one. */
+function usualPool(): string | undefined {
+  const [pool, ...others] = self.value?.pools ?? [DEFAULT_POOL];
+  return others.length > 0 ? undefined : pool;
+}
+
 function RunTask({ device }: { device?: Device }): VNode {
   const [action, setAction] = useState("");
-  const [selector, setSelector] = useState("");
+  const [typed, setTyped] = useState("");
   const [step, setStep] = useState<string>();
   const closed = useMemo(() => new AbortController(), []);
   useEffect(() => () => closed.abort(), []);
   const last = useRef({ request: "", key: "" });
+  const pool = usualPool();
+  const selector = pool === undefined || readSelector(typed).error ? typed : withinPool(typed, pool);
   const target: Target = device ? { device_id: device.device_id } : { selector };
   const { value: actions = [] } = useLive(async () => {
     const devices = device ? [device] : (await call("devices/list", { selector, limit: 200 })).items;
@@ -114,12 +124,17 @@ function RunTask({ device }: { device?: Device }): VNode {
         </div>
       )}
       {!device && (
-        <Field label="On a device that matches" hint="Leave it empty for any device in the default pool.">
+        <Field
+          label="On a device that matches"
+          hint={
+            pool === undefined ? "Name one of your key's pools." : `Leave it empty for any device in the pool ${pool}.`
+          }
+        >
           <input
             class="mono"
             placeholder="board=esp32"
-            value={selector}
-            onInput={(event) => setSelector(event.currentTarget.value)}
+            value={typed}
+            onInput={(event) => setTyped(event.currentTarget.value)}
           />
         </Field>
       )}
