@@ -173,7 +173,8 @@ class Attempt implements Steps {
       if (!hasCode(error, "lease_lost", "not_found"))
         log.error(`The result of ${task_id} was refused. ${error.message}`);
     }
-    const summary = `Task ${task_id} (${action}) on ${device_id}: ${result.cause ?? result.outcome}.`;
+    const ending = result.cause ? `${result.outcome} (${result.cause})` : result.outcome;
+    const summary = `Task ${task_id} (${action}) on ${device_id}: ${ending}.`;
     if (result.cause === "lab") log.warn(`${summary} ${result.message}`);
     else log.info(summary);
   }

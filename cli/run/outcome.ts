@@ -16,10 +16,10 @@ export function exitCodeOf({ state, cause, attempts }: Task): number {
   return code >= 1 && code <= 255 && code !== LAB_FAULT_EXIT_CODE ? code : 1;
 }
 
-/** Why a task did not succeed, in the host's words too. Empty if it did. */
+/** Why a task did not succeed, in the host's words too if it gave any. Empty if it did. */
 export function describeFailure({ cause, attempts }: Task): string {
   const last = attempts.at(-1);
   if (!cause) return "";
   const exit = cause === "action" && last?.exit_code ? `Its exit code was ${last.exit_code}.` : undefined;
-  return [failureCauses[cause], last?.cause === cause && last.message, exit].filter(Boolean).join(" ");
+  return [failureCauses[cause], (last?.cause === cause && last.message) || exit].filter(Boolean).join(" ");
 }

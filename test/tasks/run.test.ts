@@ -46,6 +46,8 @@ test("the exit code tells a failing action from a timeout and from a fault of th
   const failing = await muster(...exec(lab, "printf out; echo err >&2; exit 7"));
   t.like(failing, { code: 7, stdout: "out" });
   t.regex(failing.stderr, /^err$/m);
+  t.regex(failing.stderr, /The action ran and failed\. The action exited with 7\.$/m);
+  await lab.agent.waitFor(/\(exec\) on d_\w+: failed \(action\)\./);
   t.is((await muster(...exec(lab, "exit 125"))).code, 1);
   t.is((await muster(...exec(lab, "sleep 100", "--timeout", "300ms"))).code, 124);
   t.is((await muster("run", "broken", "--device", lab.deviceId)).code, 125);
