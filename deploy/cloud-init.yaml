@@ -11,5 +11,5 @@ runcmd:
   - |
     set -e
     export HOME=/root
-    (cd "$(mktemp -d)" && npm pack --quiet "git+${REPOSITORY_URL}" && npm install --global ./muster-*.tgz)
+    (cd "$(mktemp -d)" && npm pack --quiet "git+${REPOSITORY_URL}" && npm install --global --ignore-scripts ./muster-*.tgz)
     muster agent install

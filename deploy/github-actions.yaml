@@ -23,7 +23,7 @@ jobs:
       - name: Install Muster
         env:
           REPOSITORY_URL: ${{ vars.MUSTER_REPOSITORY_URL }}
-        run: (cd "$(mktemp -d)" && npm pack --quiet "git+$REPOSITORY_URL" && npm install --global ./muster-*.tgz)
+        run: (cd "$(mktemp -d)" && npm pack --quiet "git+$REPOSITORY_URL" && npm install --global --ignore-scripts ./muster-*.tgz)
       - name: Build
         run: make build/firmware.bin
       - name: Test on a board

@@ -93,7 +93,7 @@ test("installed globally from a git URL, muster up runs", async (t) => {
   const [prefix, clone] = [tempDir(), await freshClone()];
   // Given the URL itself, `npm install --global` trips over its own temporary clone.
   const url = `git+${pathToFileURL(clone)}`;
-  const line = `(cd "$(mktemp -d)" && npm pack --quiet ${url} && npm install --global ./muster-*.tgz)`;
+  const line = `(cd "$(mktemp -d)" && npm pack --quiet ${url} && npm install --global --ignore-scripts ./muster-*.tgz)`;
   await run(prefix, ["sh", "-c", line], { npm_config_prefix: prefix, NPM_CONFIG_PREFIX: prefix, TMPDIR: tempDir() });
   fs.rmSync(clone, { recursive: true });
 
