@@ -1,4 +1,4 @@
-import { mkdirSync } from "node:fs";
+import { copyFileSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { type Controller, connect } from "../../../client/index.ts";
 import { freePort, MAIN, tempDir } from "../../support/process.ts";
@@ -13,11 +13,16 @@ const NEVER_SILENT_SECONDS = 3600;
 
 export type Muster = Awaited<ReturnType<typeof startMuster>>;
 
-/** A real `muster server` with a database of its own. Its end also closes every connection of the generator to it. */
-export async function startMuster(bench: Bench, scope: Scope, heartbeatSeconds = NEVER_SILENT_SECONDS) {
+/** A real `muster server` with a database of its own, or its `sibling`'s. Its end also closes every connection of the generator to it. */
+export async function startMuster(
+  bench: Bench,
+  scope: Scope,
+  { heartbeatSeconds = NEVER_SILENT_SECONDS, sibling = undefined } = {},
+) {
   const { mongod, profileDir } = bench;
-  const { db, uri } = mongod.newDatabase(scope);
+  const { db, uri } = sibling ?? mongod.newDatabase(scope);
   const dataDir = tempDir();
+  if (sibling) copyFileSync(join(sibling.dataDir, "ca-key.pem"), join(dataDir, "ca-key.pem"));
   const [port, httpPort] = [await freePort(), await freePort()];
   const flags = [
     `--data-dir=${dataDir}`,

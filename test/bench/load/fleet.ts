@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
+import { METRICS_PATH } from "../../../schemas/http.ts";
 import { limits } from "../../../schemas/limits.ts";
+import { http } from "../../tasks/lab.ts";
 import type { Bench } from "../harness/bench.ts";
 import { requireOpenFiles } from "../harness/machine.ts";
 import type { Figure } from "../harness/meter.ts";
@@ -102,21 +104,30 @@ export function newFleet(muster: Muster, sizes: Sizes, size: number, earlier: Ho
     await Promise.all(probed.map((host) => host.heartbeat()));
   }
 
+  async function heartbeatsHandled(): Promise<number> {
+    const metrics = await (await http(muster, "GET", METRICS_PATH)).text();
+    return Number(/^muster_requests_total\{scope="host",operation="heartbeat"\} (\d+)/m.exec(metrics)[1]);
+  }
+
   const heartbeats = lazy(async () => {
     await attach();
     const { rounds, warmUp, count } = planRounds(sizes.heartbeats, size);
     const wires = hosts.map((host) => host.caller.wire);
     async function measureRounds(name: string, statuses: string[]): Promise<Figure> {
       const sendRounds = heartbeatRounds(hosts, wires, statuses);
+      const before = await heartbeatsHandled();
       await sendRounds(warmUp);
-      return measure(name, count, () => sendRounds(rounds));
+      const figure = await measure(name, count, () => sendRounds(rounds));
+      // A refusal would have closed its wire, and this fails on a closed one.
+      await Promise.all(hosts.map(({ caller }) => caller.request("server/info", {})));
+      assert.equal((await heartbeatsHandled()) - before, count + warmUp * size, "some heartbeats were not handled");
+      return figure;
     }
     const unanswered = await measureRounds("heartbeats", ["ready"]);
     // The server neither parses nor validates a heartbeat that repeats the last, byte for byte.
     const differing = await measureRounds("differing-heartbeats", ["busy", "ready"]);
     const packets = hosts.map((host) => host.heartbeatPacket("ready", 0));
     const askRound = () => Promise.all(hosts.map(({ caller }, index) => caller.send(0, packets[index])));
-    // Requests are handled in order, so these answers also show that no earlier heartbeat was refused.
     await times(warmUp, 1, askRound);
     const answered = await measure("answered-heartbeats", count, () => times(rounds, 1, askRound));
     await checkTracked();

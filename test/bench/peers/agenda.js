@@ -7,15 +7,14 @@ import { serveSteps, settings } from "../harness/steps.js";
 import { times } from "../harness/times.js";
 import { db } from "./database.js";
 
-const AT_ONCE = 100;
-const { names, notify, pauseMs } = settings;
+const { names, notify, pauseMs, atOnce = 100 } = settings;
 
 const agenda = new Agenda({
   backend: new MongoBackend({ mongo: db, collection: "jobs", ensureIndex: true }),
   notificationChannel: notify ? new InMemoryNotificationChannel() : undefined,
   processEvery: notify ? 1000 : 100,
-  maxConcurrency: AT_ONCE,
-  defaultConcurrency: AT_ONCE,
+  maxConcurrency: atOnce,
+  defaultConcurrency: atOnce,
 });
 let onStart = () => {};
 for (let name = 0; name < names; name++) agenda.define(`noop${name}`, async () => onStart());
@@ -31,7 +30,7 @@ serveSteps({
     const started = new Promise((resolve) => {
       onStart = () => --left === 0 && resolve();
     });
-    await Promise.all([times(count, AT_ONCE, submit), started]);
+    await Promise.all([times(count, atOnce, submit), started]);
     while ((await finished()) < submitted) await sleep(5);
   },
   async timeStart() {

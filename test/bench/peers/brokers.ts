@@ -42,21 +42,45 @@ export async function measureHeartbeats({ pid, port, handled }: Broker, hosts: H
   return figure;
 }
 
-async function startNodeBroker(scope: Scope, filter?: string) {
+async function startNodeBroker(scope: Scope, kind: string, uri?: string) {
   const port = await freePort();
-  const script = await startScript(scope, "peers/node-broker.js", { port, filter, tls: await peerTls() });
+  const settings = { kind, port, uri, filter: ALL_HEARTBEATS, tls: await peerTls() };
+  const script = await startScript(scope, "peers/node-broker.js", settings);
   return { ...script, port, handled: () => script.step("handled") };
 }
 
 export const aedesHeartbeats = (hosts: Host[]): Peer => ({
   name: "Stock Aedes, parsing",
-  run: async ({ sizes }, scope) => measureHeartbeats(await startNodeBroker(scope, ALL_HEARTBEATS), hosts, sizes),
+  run: async ({ sizes }, scope) => measureHeartbeats(await startNodeBroker(scope, "parsing"), hosts, sizes),
+});
+
+export const nodeFloor = (hosts: Host[]): Peer => ({
+  name: "Node's floor: TLS and parsing",
+  run: async ({ sizes }, scope) => measureHeartbeats(await startNodeBroker(scope, "floor"), hosts, sizes),
+});
+
+/** The clock runs until the last write is stored. The first round, which inserts, is the warm-up. */
+export const aedesWriting = (hosts: Host[]): Peer => ({
+  name: "Stock Aedes, a MongoDB write each",
+  async run({ sizes, mongod }, scope) {
+    const { pid, port, handled } = await startNodeBroker(scope, "writing", mongod.newDatabase(scope).uri);
+    const sendRounds = heartbeatRounds(hosts, await connectHosts(port, hosts, sizes));
+    let sent = 0;
+    async function store(rounds: number): Promise<void> {
+      sent += rounds * hosts.length;
+      await sendRounds(rounds);
+      await until(async () => (await handled()) === sent, "every heartbeat to be stored");
+    }
+    await store(1);
+    const rounds = planRounds(sizes.heartbeats, hosts.length).warmUp;
+    return measure({ broker: pid, mongod: mongod.pid }, { count: rounds * hosts.length }, () => store(rounds));
+  },
 });
 
 export const aedesMemory = (hosts: Host[]): Peer => ({
   name: "Stock Aedes",
   async run({ sizes }, scope) {
-    const { program, port, handled } = await startNodeBroker(scope, ALL_HEARTBEATS);
+    const { program, port, handled } = await startNodeBroker(scope, "parsing");
     // What the first connection sets up is not a cost for each host. Muster has its admin's by then.
     await Wire.open(port, { clientId: "first" }, "first");
     const emptyKib = await settledKib(program);
@@ -69,7 +93,7 @@ export const aedesMemory = (hosts: Host[]): Peer => ({
 export const bareTls = (count: number): Peer => ({
   name: "Bare TLS accepts",
   async run({ sizes }, scope) {
-    const { pid, port, handled } = await startNodeBroker(scope);
+    const { pid, port, handled } = await startNodeBroker(scope, "bare");
     const figure = await measure({ node: pid }, { count }, () =>
       times(count, sizes.connectingAtOnce, async () => {
         const socket = await dialTls(port);

@@ -33,6 +33,17 @@ export const mongoInserts = (count: number, device: object): Peer => ({
   },
 });
 
+export const mongoTasks: Peer = {
+  name: "MongoDB alone, four batched writes",
+  async run(bench, scope) {
+    const { tasks: count, requestsAtOnce } = bench.sizes;
+    const { db, measureStep } = await startOnMongo(bench, scope, "peers/mongo-alone.js");
+    const figure = await measureStep({ count }, "runTasks", { count, atOnce: requestsAtOnce / 2 });
+    assert.equal(await db.collection("tasks").countDocuments({ state: "succeeded" }), count);
+    return figure;
+  },
+};
+
 export const gridFs = (direction: "upload" | "download", file: string, amount: Amount): Peer => ({
   name: "GridFS alone",
   async run(bench, scope) {
@@ -47,8 +58,8 @@ export const gridFs = (direction: "upload" | "download", file: string, amount: A
 
 /** Agenda locks the jobs of one name one at a time, so more names, like notifications, give it more in parallel. */
 export const agendaTunings: Peer[] = [
-  { name: "Agenda, 1 job name, polling", names: 1, notify: false },
-  { name: `Agenda, ${BOARDS} job names, polling`, names: BOARDS, notify: false },
+  { name: "Agenda, 1 job name, polling", names: 1, notify: false, atOnce: 1000 },
+  { name: `Agenda, ${BOARDS} job names, polling`, names: BOARDS, notify: false, atOnce: 1000 },
   { name: `Agenda, ${BOARDS} job names, notified`, names: BOARDS, notify: true },
 ].map(({ name, ...settings }) => ({
   name,

@@ -29,7 +29,7 @@ function idleClaimBytes({ host_id, device_id }: Device): number {
 export const agent: Scenario = async (bench, scope) => {
   const { report } = bench;
   const { idleHeartbeats } = bench.sizes;
-  const muster = await startMuster(bench, scope, 1);
+  const muster = await startMuster(bench, scope, { heartbeatSeconds: 1 });
 
   const counter = await startByteCounter(scope, muster.port);
   const idle = await startAgent(scope, muster, DEVICES_PER_HOST, counter.url);

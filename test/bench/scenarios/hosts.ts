@@ -4,7 +4,7 @@ import { startScript } from "../harness/programs.ts";
 import { whole } from "../harness/table.ts";
 import { times } from "../harness/times.js";
 import { type Fleet, newFleet, newTokens, sharedFleet } from "../load/fleet.ts";
-import { aedesHeartbeats, aedesMemory, bareTls } from "../peers/brokers.ts";
+import { aedesHeartbeats, aedesMemory, aedesWriting, bareTls, nodeFloor } from "../peers/brokers.ts";
 import { mosquittoCredentials, mosquittoPasswords, mosquittoRelay } from "../peers/mosquitto.ts";
 import { mongoInserts } from "../peers/stores.ts";
 import { DEVICES_PER_HOST } from "../sizes.ts";
@@ -41,8 +41,10 @@ export const devices = atEachSize(async ({ report, peer }, fleet) => {
 export const heartbeats = atEachSize(async ({ report, peer }, fleet, hosts) => {
   const { unanswered, differing, answered } = await fleet.heartbeats();
   const aedes = { with: await peer(aedesHeartbeats(fleet.hosts)), byCpu: true };
-  const mosquitto = { with: await peer(mosquittoRelay(fleet.hosts)), byCpu: true };
-  report(`Heartbeats of ${hosts}`, unanswered, { ...aedes, atMost: 1 }, mosquitto);
+  const others = [];
+  for (const other of [mosquittoRelay, nodeFloor, aedesWriting])
+    others.push({ with: await peer(other(fleet.hosts)), byCpu: true });
+  report(`Heartbeats of ${hosts}`, unanswered, { ...aedes, atMost: 1 }, ...others);
   report(`Heartbeats of ${hosts}, each unlike the last`, differing, aedes);
   report(`Heartbeats of ${hosts}, each answered`, answered, aedes);
 });

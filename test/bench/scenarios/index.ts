@@ -4,6 +4,7 @@ import type { Scenario } from "../harness/bench.ts";
 import { agent } from "./agent.ts";
 import { bulk } from "./bulk.ts";
 import { cli } from "./cli.ts";
+import { cluster } from "./cluster.ts";
 import { dashboard } from "./dashboard.ts";
 import { files } from "./files.ts";
 import { devices, enroll, heartbeats, memory, reconnect, scale, storm } from "./hosts.ts";
@@ -18,7 +19,7 @@ export const scenarioGroups: Record<string, Scenario>[] = [
   { enroll, devices, heartbeats, reconnect, memory, storm, scale },
   { tasks, latency, logs, queue },
   { lists, dashboard, bulk },
-  { interfaces },
+  { interfaces, cluster },
   { consoles },
   { files, cli, agent, work, discovery: ({ sizes, report }) => benchDiscovery(report, sizes.discovery) },
 ];

@@ -6,7 +6,7 @@ import { whole } from "../harness/table.ts";
 import { times } from "../harness/times.js";
 import { BOARDS } from "../load/host.ts";
 import { startWorkforce } from "../load/workforce.ts";
-import { agendaLatency, agendaTunings, bullMq } from "../peers/stores.ts";
+import { agendaLatency, agendaTunings, bullMq, mongoTasks } from "../peers/stores.ts";
 import { DEVICES_PER_HOST } from "../sizes.ts";
 import { NO_GROWTH } from "./hosts.ts";
 
@@ -43,6 +43,7 @@ export const tasks: Scenario = async (bench) => {
     figure,
     { with: fastest, atLeast: 6 },
     ...slower.map((rival) => ({ with: rival })),
+    { with: await bench.peer(mongoTasks) },
     { with: await bench.peer(bullMq) },
   );
 };
