@@ -5,7 +5,7 @@ import { collect, settleAll, withController } from "../remote/session.ts";
 import { byName, type Columns, formatLabels, printDetails, printList } from "../remote/tables.ts";
 import { type BulkAction, runBulk, splitLabelArguments } from "../remote/targets.ts";
 import { printJson } from "../terminal.ts";
-import type { DeviceChange, DeviceListFlags } from "./command.ts";
+import type { DeviceChange, DeviceChangeFlags, DeviceListFlags } from "./command.ts";
 import { describeDevicePresence } from "./present.ts";
 
 function columns(hostNames?: Map<string, string>): Columns<Device> {
@@ -85,8 +85,14 @@ function bulkAction(verb: string, apply: BulkAction<Device>["apply"]): BulkActio
   };
 }
 
-export function change(verb: DeviceChange, references: string[], flags: TargetFlags): Promise<void> {
-  const action = bulkAction(verb, (controller, device_id) => controller.request(`devices/${verb}`, { device_id }));
+export function change(
+  verb: DeviceChange,
+  references: string[],
+  { reason, ...flags }: DeviceChangeFlags,
+): Promise<void> {
+  const action = bulkAction(verb, (controller, device_id) =>
+    controller.request(`devices/${verb}`, { device_id, reason }),
+  );
   return runBulk(action, references, flags);
 }
 

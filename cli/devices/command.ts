@@ -1,10 +1,15 @@
 import type { Command } from "commander";
+import { setting } from "../options.ts";
 import { type RemoteFlags, remoteCommand, type TargetFlags, targetedCommand } from "../remote/flags.ts";
 
 export interface DeviceListFlags extends RemoteFlags {
   selector?: string;
   host?: string;
   all?: boolean;
+}
+
+export interface DeviceChangeFlags extends TargetFlags {
+  reason?: string;
 }
 
 const changes = {
@@ -35,9 +40,10 @@ export function addDevicesCommand(program: Command): void {
   );
 
   for (const [verb, description] of Object.entries(changes)) {
-    targetedCommand(devices, `${verb} [devices...]`, description).action(
-      async (references: string[], flags: TargetFlags) =>
+    const command = targetedCommand(devices, `${verb} [devices...]`, description).action(
+      async (references: string[], flags: DeviceChangeFlags) =>
         (await actions()).change(verb as DeviceChange, references, flags),
     );
+    if (verb === "quarantine") command.addOption(setting("--reason <text>", "why, for whoever looks at the device"));
   }
 }

@@ -37,6 +37,17 @@ test("with no config, a board is in the fleet when plugged in and offline when u
   t.is((await devicesOf(hostId)).length, 1);
 });
 
+test("devices quarantine records its --reason, and refuses one that is too long", async (t) => {
+  const { hostId } = await startAgent(t, "--config", configFileWith("devices: [{ name: dut, driver: simulated }]"));
+  const { device_id } = await until(async () => (await devicesOf(hostId))[0]);
+  const refused = await server.cli("devices", "quarantine", device_id, "--reason", "x".repeat(513));
+  t.not(refused.code, 0);
+  t.regex(refused.stderr, /reason.*512/);
+  t.like(await server.cli("devices", "quarantine", device_id, "--reason", "loose cable"), { code: 0 });
+  t.regex((await server.cli("devices", "show", device_id)).stdout, /Quarantine:? +loose cable \(by /);
+  t.like(await server.cli("devices", "release", device_id), { code: 0 });
+});
+
 test("an agent whose device mappings are gone gets the original ids, and an operator's word stands", async (t) => {
   const config = configFileWith("devices: [{ name: gone, driver: simulated }, { name: kept, driver: simulated }]");
   const { host, agent, hostId } = await startAgent(t, "--config", config);
