@@ -41,8 +41,8 @@ export interface ConsoleOptions {
   replay?: boolean | undefined;
   /** Without it, lost bytes make the stream fail. */
   onNotice?: ((notice: Notice) => void) | undefined;
-  /** Gets the output as it arrives, in order with the notices, and when the host read it. */
-  onOutput?: ((data: Buffer, at: Date) => void) | undefined;
+  /** Gets the output as it arrives, in order with the notices, when the host read it, and if that was before this connection. */
+  onOutput?: ((data: Buffer, at: Date, replayed: boolean) => void) | undefined;
 }
 
 /** A reserved device's serial port. It rides out outages with no gap or repeat, and fails when the reservation ends. */
@@ -59,6 +59,7 @@ export class SerialConsole extends Duplex {
   readonly #waiting = new Set<(error: Error) => void>();
   #socket: WebSocket | undefined;
   #offset: number | undefined;
+  #live = 0;
   #look: (() => void) | undefined;
 
   /** Use a reservation's `console`. */
@@ -182,9 +183,10 @@ export class SerialConsole extends Duplex {
     return retrying(attempt, { retryMs, signal: this.#closing.signal });
   }
 
-  #adopt(socket: WebSocket, { offset, received }: Ready): void {
+  #adopt(socket: WebSocket, { offset, received, live = 0 }: Ready): void {
     this.#socket = socket;
     this.#offset = offset;
+    this.#live = live;
     let reason: Error = new MusterError("unavailable", "The connection to the server was lost.");
     socket.on("message", (data: Buffer, binary) => {
       if (this.destroyed) return;
@@ -221,7 +223,7 @@ export class SerialConsole extends Duplex {
     const data = frame.subarray(STAMP_BYTES);
     if (data.length === 0) return;
     this.#offset = (this.#offset as number) + data.length;
-    this.#options.onOutput?.(data, new Date(frame.readDoubleBE()));
+    this.#options.onOutput?.(data, new Date(frame.readDoubleBE()), this.#offset <= this.#live);
     this.#unmatched.add(data, this.readableFlowing === true && !this.#look);
     this.#look?.();
     // Receipts come on the same socket, so a caller that only writes must not be stalled by output that it ignores.

@@ -61,8 +61,11 @@ export interface PortState {
 
 /** What a holder gets as text. */
 export type StreamMessage =
-  /** The first message. Output follows from `offset`, and the host has `received` this many messages of the viewer. */
-  | { type: "ready"; offset: number; received: number }
+  /**
+   * The first message. Output follows from `offset`, and the host has `received` this many messages of the viewer.
+   * A console's output before the offset `live` is older than this connection. No message holds both kinds.
+   */
+  | { type: "ready"; offset: number; received: number; live?: number }
   /** So many of the viewer's messages have been carried out. The rest is about the last of them. */
   | { type: "done"; count: number; status?: PortStatus | undefined; error?: string | undefined }
   /** So many bytes of output are missing at this place. */

@@ -12,8 +12,8 @@ const RECEIPT_MS = 25;
 
 type Done = Extract<StreamMessage, { type: "done" }>;
 
-/** Sends a port's output from an offset on, as fast as the socket takes it. */
-function sendOutput(socket: WebSocket, tap: Tap, from: number): void {
+/** Sends a port's output from an offset on, as fast as the socket takes it. No frame reaches across `live`. */
+function sendOutput(socket: WebSocket, tap: Tap, from: number, live: number): void {
   const { replay } = tap;
   let offset = from;
   let told: Tap["state"] | undefined;
@@ -28,7 +28,10 @@ function sendOutput(socket: WebSocket, tap: Tap, from: number): void {
         socket.send(JSON.stringify({ type: "port", state: told.state, message: told.message }), pump);
       }
       if (offset === replay.end) return;
-      const { data, at } = replay.read(offset, limits.streamFrameBytes);
+      const { data, at } = replay.read(
+        offset,
+        Math.min(limits.streamFrameBytes, offset < live ? live - offset : Infinity),
+      );
       const frame = Buffer.allocUnsafe(STAMP_BYTES + data.length);
       data.copy(frame, frame.writeDoubleBE(at));
       offset += data.length;
@@ -74,10 +77,11 @@ export class Viewer {
       if (this.#socket === socket) this.#socket = undefined;
     });
     this.#takeInput(socket, AbortSignal.any([dropInput.signal, this.#ended]));
-    const offset = Math.min(wanted ?? Infinity, this.#tap.replay.end);
-    tell(socket, { type: "ready", offset, received: this.#taken });
+    const live = this.#tap.replay.end;
+    const offset = Math.min(wanted ?? live, live);
+    tell(socket, { type: "ready", offset, received: this.#taken, live });
     this.#confirm();
-    sendOutput(socket, this.#tap, offset);
+    sendOutput(socket, this.#tap, offset, live);
   }
 
   #takeInput(socket: WebSocket, signal: AbortSignal): void {

@@ -1,7 +1,9 @@
 import { once } from "node:events";
+import { PassThrough, type Readable } from "node:stream";
 import type { Controller, Notice, Reservation, SerialConsole } from "../../client/index.ts";
 import { parseServeUrl } from "../../client/local-port.ts";
 import { messageOf } from "../../schemas/errors.ts";
+import { withoutStaleQueries } from "../../schemas/stale-queries.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { stopSignal } from "../lifetime.ts";
 import type { ConsoleFlags } from "../reserve/command.ts";
@@ -40,9 +42,15 @@ async function obtain(
 }
 
 /** Joins the console to this process's streams. A pipe's bytes pass as they are; only a terminal has the menu. */
-function attachStreams(serial: SerialConsole, say: (text: string) => void, quit: () => void): () => void {
+function attachStreams(
+  serial: SerialConsole,
+  output: Readable,
+  say: (text: string) => void,
+  quit: () => void,
+): () => void {
   const { stdin, stdout, stderr } = process;
-  serial.pipe(stdout, { end: false });
+  output.pipe(stdout, { end: false });
+  serial.resume();
   stdout.once("error", quit);
   if (stdin.isTTY) {
     const keyboard = new Keyboard(serial, { say, quit, echo: (text) => stderr.write(text) });
@@ -58,6 +66,8 @@ function attachStreams(serial: SerialConsole, say: (text: string) => void, quit:
 /** Resolves when the user leaves, and rejects if the console ends by itself. */
 async function attend({ reservation, flags, log, until, signal }: Session): Promise<void> {
   const left = new AbortController();
+  const screen = process.stdout.isTTY && !flags.serve ? new PassThrough() : undefined;
+  const filter = withoutStaleQueries();
   let midLine = false;
   let portState = "open";
   function record(write: (file: LogFile) => void): void {
@@ -78,7 +88,8 @@ async function attend({ reservation, flags, log, until, signal }: Session): Prom
     say(notice.message);
     record((file) => file.remark(inert(notice.message)));
   }
-  function onOutput(data: Buffer, at: Date): void {
+  function onOutput(data: Buffer, at: Date, replayed: boolean): void {
+    screen?.write(filter(data, replayed));
     midLine = data.at(-1) !== 0x0a;
     record((file) => file.write(data, at));
   }
@@ -92,7 +103,7 @@ async function attend({ reservation, flags, log, until, signal }: Session): Prom
     if (flags.serve) {
       serial.resume();
       print((await reservation.serve(flags.serve, { port: flags.uart, onNotice: say })).url);
-    } else detach = attachStreams(serial, say, quit);
+    } else detach = attachStreams(serial, screen ?? serial, say, quit);
     if (until) serial.expect(until, { timeoutMs: Infinity }).then(() => setImmediate(quit), quit);
     const over = AbortSignal.any([left.signal, signal]);
     if (!serial.destroyed) await once(serial, "close", { signal: over }).catch(() => {});

@@ -1,10 +1,11 @@
 import test from "ava";
+import { watched } from "../consoles/lab.ts";
 import { newLab } from "../work/lab.ts";
 import { button, panel, sharedDashboard, shows } from "./support.ts";
 
 const { server, dashboard } = await sharedDashboard(test);
 
-test("a runner reserves a board and types at its console, until an admin takes it back", async (t) => {
+test.serial("a runner reserves a board and types at its console, until an admin takes it back", async (t) => {
   const lab = await newLab(t, server);
   const { client } = await dashboard.newKey(t, { name: "alice", role: "runner" });
   const address = `devices/${lab.deviceId}`;
@@ -37,4 +38,22 @@ test("a runner reserves a board and types at its console, until an admin takes i
   await button(admin, "Take back").click();
   await button(admin.getByRole("dialog"), "Take back").click();
   await shows(panel(page, "Console").getByRole("status"), /admin .* took board back/);
+});
+
+test.serial("the console answers a board's live queries, and none from before it was opened", async (t) => {
+  const lab = await newLab(t, server);
+  const { client } = await dashboard.newKey(t, { name: "bob", role: "runner" });
+  const board = await client.reserve({ device_id: lab.deviceId });
+  const { serial, text } = await watched(board);
+  await serial.expect("ready\r\n");
+  // The board echoes, so its output holds the queries and any answer to them.
+  const earlier = "\x1b[6n\x1b[c\x1b[>c\x1b[?25$p\x1bP$qm\x1b\\\x1b]11;?\x07\x1b[?1004h\x1b[?1004learlier";
+  serial.write(earlier);
+  await serial.expect("earlier");
+  const page = await dashboard.open(t, `devices/${lab.deviceId}`, { as: client });
+  await shows(page.locator(".xterm-rows"), "earlier");
+  serial.write("\x1b[5n");
+  await serial.expect("\x1b[0n");
+  t.is(text().split("ready\r\n")[1], `${earlier}\x1b[5n\x1b[0n`);
+  await board.release();
 });

@@ -35,6 +35,14 @@ async function labWith(t, scripts, { model = hardware.ft232("A"), actions = [], 
   return Object.assign(lab, { wires, reserve });
 }
 
+async function consoleOnTerminal(t, args) {
+  const command = fileWith(`exec '${process.execPath}' '${MAIN}' console ${args}`);
+  const terminal = spawnProgram("socat", ["-", `EXEC:sh ${command},pty,setsid,ctty,stderr`], { env, stdio: "pipe" });
+  t.teardown(() => terminal.stop());
+  await terminal.waitFor("opens the menu");
+  return terminal;
+}
+
 test.serial("10 MiB of random bytes pass each way at once, unchanged", async (t) => {
   const [toBoard, fromBoard] = [randomBytes(10 * MIB), randomBytes(10 * MIB)];
   const heard = fileWith("");
@@ -188,16 +196,32 @@ port.close()
 
 test.serial("on a terminal, Ctrl-C goes to the board, the menu works, and leaving frees the board", async (t) => {
   const lab = await labWith(t, ["exec cat"]);
-  const command = fileWith(`exec '${process.execPath}' '${MAIN}' console ${lab.deviceId}`);
-  const terminal = spawnProgram("socat", ["-", `EXEC:sh ${command},pty,setsid,ctty,stderr`], { env, stdio: "pipe" });
-  t.teardown(() => terminal.stop());
-  await terminal.waitFor("opens the menu");
+  const terminal = await consoleOnTerminal(t, lab.deviceId);
   terminal.child.stdin.write("a\x03b\x1ds230400\r");
   await terminal.waitFor("a\x03b");
   await terminal.waitFor("230400 baud 8N1, DTR on, RTS on");
   terminal.child.stdin.write("\x1dq");
   await terminal.exited;
   t.is((await lab.ended({ task_id: /t_\w+/.exec(terminal.output())[0] })).state, "succeeded");
+});
+
+test.serial("a terminal is asked only live queries, while a pipe and the log get every byte", async (t) => {
+  const board = await (await labWith(t, ["exec cat"])).reserve();
+  const serial = await board.console();
+  const earlier = "one\x1b[6n\x1b[ctwo";
+  serial.write(earlier);
+  await serial.expect(earlier);
+  const log = join(tempDir(), "console.log");
+  const [terminal, piped] = await Promise.all([
+    consoleOnTerminal(t, `${board.id} --log ${log} --until three`),
+    runMuster(["console", board.id, "--until", "two"], { env }),
+  ]);
+  serial.write("\x1b[5nthree");
+  await terminal.waitFor("\x1b[5nthree");
+  t.regex(terminal.output(), /one.*two/s);
+  t.deepEqual(terminal.output().match(/\[\d?[nc]/g), ["[5n"]);
+  t.is(piped.stdout, earlier);
+  t.true(readFileSync(log, "utf8").includes(earlier));
 });
 
 test.serial("the checks of the consoles' benchmark hold", async (t) => {

@@ -6,7 +6,8 @@ import { session } from "../data/api.ts";
 const RECONNECT_MS = 1000;
 
 export interface LinkEvents {
-  output(data: Uint8Array): void;
+  /** It is `replayed` if the host read it before this connection. */
+  output(data: Uint8Array, replayed: boolean): void;
   /** How things stand. It is empty while all is well. */
   state(text: string): void;
   /** Something is missing at this place in the output. */
@@ -23,6 +24,7 @@ export class ConsoleLink {
   #socket: WebSocket | undefined;
   #ready = false;
   #offset = 0;
+  #live = 0;
   #confirmed = 0;
   /** The cost of each message that the host has not confirmed. */
   #unconfirmed: number[] = [];
@@ -66,7 +68,7 @@ export class ConsoleLink {
     socket.onmessage = ({ data }: MessageEvent<ArrayBuffer | string>) => {
       if (typeof data !== "string") {
         this.#offset += data.byteLength - STAMP_BYTES;
-        this.#events.output(new Uint8Array(data, STAMP_BYTES));
+        this.#events.output(new Uint8Array(data, STAMP_BYTES), this.#offset <= this.#live);
         return;
       }
       const message: StreamMessage = JSON.parse(data);
@@ -85,6 +87,7 @@ export class ConsoleLink {
   #hear(message: StreamMessage): void {
     if (message.type === "ready") {
       this.#ready = true;
+      this.#live = message.live ?? 0;
       this.#confirmed = 0;
       this.send({ type: "status" });
     } else if (message.type === "port") this.#events.state(message.state === "open" ? "" : message.message);

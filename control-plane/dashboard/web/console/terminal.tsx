@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
+import { withoutStaleQueries } from "../../../../schemas/stale-queries.ts";
 import type { LineStep, PortStatus } from "../../../../schemas/stream.ts";
 import { BREAK_PULSE, ESP32_BOOTLOADER, RESET_PULSE } from "../../../../schemas/stream-constants.ts";
 import { inert } from "../../../../schemas/text.ts";
@@ -20,8 +21,9 @@ export function ConsoleTerminal({ taskId }: { taskId: string }): VNode {
 
   useEffect(() => {
     const { terminal, close } = openScreen(screen.current as HTMLElement);
+    const filter = withoutStaleQueries();
     const opened = new ConsoleLink(taskId, port || undefined, {
-      output: (data) => terminal.write(data),
+      output: (data, replayed) => terminal.write(filter(data, replayed)),
       loss: (text) => terminal.write(`\r\n\x1b[7m ${inert(text)} \x1b[27m\r\n`),
       failure: (text) => notify(text, "bad"),
       state: setState,
