@@ -1,4 +1,5 @@
 import { MusterError } from "../../schemas/errors.ts";
+import type { Assignment } from "../../schemas/task.ts";
 import { recordAttempt } from "../devices/health.ts";
 import type { DeviceStore } from "../devices/record.ts";
 import type { FileStore } from "../files/store.ts";
@@ -41,6 +42,10 @@ function standing(task: TaskRecord, leaseId: string, { host }: HostActor): { cur
   throw task.withdrawn?.some(isIt) ? leaseLost() : noSuchLease();
 }
 
+function claimResult(assignment: Assignment | null): { assignment: Assignment | null } {
+  return { assignment };
+}
+
 function hideAbsence(error: unknown): never {
   throw error instanceof MusterError && error.code === "not_found" ? noSuchLease() : error;
 }
@@ -55,7 +60,7 @@ export function leaseOperations({ tasks, scheduler, logs, files, devices }: Serv
   }
 
   return {
-    claim: async ({ device_id, wait_ms }, actor) => ({ assignment: await scheduler.claim(actor, device_id, wait_ms) }),
+    claim: ({ device_id, wait_ms }, actor) => scheduler.claim(actor, device_id, wait_ms).then(claimResult),
 
     renew: async (request, actor) => {
       const renewed = await update(request, (task) => {

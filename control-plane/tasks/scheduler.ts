@@ -6,20 +6,11 @@ import type { HostActor } from "../hosts/actor.ts";
 import type { HostRecord, HostStore } from "../hosts/record.ts";
 import { DuplicateKey } from "../storage/entity-store.ts";
 import { offer } from "./changes.ts";
+import { Claim } from "./claim.ts";
 import type { OpenTasks } from "./open-tasks.ts";
 import { ParkedClaims } from "./parked-claims.ts";
 import { type Demand, demandOf, TaskQueue } from "./queue.ts";
 import { assignmentOf, type TaskRecord } from "./record.ts";
-
-interface Claim {
-  actor: HostActor;
-  deviceId: string;
-  /** How long it may stay parked, from when it first is. */
-  waitMs: number;
-  timer: NodeJS.Timeout | undefined;
-  answer(assignment: Assignment | null): void;
-  fail(error: unknown): void;
-}
 
 /** The actions that a device may be given now. */
 export function runnableActions(host: HostRecord, device: DeviceRecord): string[] {
@@ -60,20 +51,17 @@ export class Scheduler {
     });
   }
 
-  async claim(actor: HostActor, deviceId: string, waitMs: number): Promise<Assignment | null> {
+  /** Every idle device has one waiting, so this keeps no suspended function alive. */
+  claim(actor: HostActor, deviceId: string, waitMs: number): Promise<Assignment | null> {
     actor.devices.get(deviceId);
     const holder = this.#tasks.holderOf(deviceId);
+    if (!holder) return this.#begin(actor, deviceId, waitMs);
     // A result that was sent just before this claim goes first.
-    if (holder) await this.#tasks.update(holder._id, () => undefined);
-    let claim: Claim | undefined;
-    try {
-      return await new Promise<Assignment | null>((answer, fail) => {
-        claim = { actor, deviceId, waitMs, timer: undefined, answer, fail };
-        this.#advance(claim);
-      });
-    } finally {
-      clearTimeout(claim?.timer);
-    }
+    return this.#tasks.update(holder._id, () => undefined).then(() => this.#begin(actor, deviceId, waitMs));
+  }
+
+  #begin(actor: HostActor, deviceId: string, waitMs: number): Promise<Assignment | null> {
+    return new Promise((resolve, reject) => this.#advance(new Claim(actor, deviceId, waitMs, resolve, reject)));
   }
 
   /**
@@ -144,18 +132,19 @@ export class Scheduler {
       this.#parked.remove(deviceId)?.answer(null);
       const taskId = this.queue.take(deviceId, device.labels, actions);
       if (taskId) this.#offer(taskId, claim);
-      else if (claim.waitMs > 0) this.#park(claim, device);
+      else if (claim.patient) this.#park(claim, device);
       else claim.answer(null);
     }
   }
 
   #park(claim: Claim, device: DeviceRecord): void {
-    claim.timer ??= setTimeout(() => {
-      claim.waitMs = 0;
-      if (this.#parked.ofDevice(claim.deviceId) === claim) this.#wake(claim.deviceId);
-    }, claim.waitMs).unref();
+    claim.onPatienceEnd(this.#giveUp);
     this.#parked.park(claim, claim.deviceId, device.host_id, device.tags);
   }
+
+  readonly #giveUp = (claim: Claim): void => {
+    if (this.#parked.ofDevice(claim.deviceId) === claim) this.#wake(claim.deviceId);
+  };
 
   #offer(taskId: string, claim: Claim): void {
     const { actor, deviceId } = claim;
