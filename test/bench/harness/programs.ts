@@ -1,9 +1,12 @@
 import { once } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { occurrences } from "../../support/agent.ts";
 import { spawnProgram, until } from "../../support/process.ts";
 import { residentKib } from "./meter.ts";
 import type { Scope } from "./scope.ts";
+
+const GIVE_BACK_MS = 200;
 
 export type Program = ReturnType<typeof spawnProgram>;
 
@@ -18,13 +21,18 @@ export function startProgram(scope: Scope, command: string, args: string[], opti
   return program;
 }
 
-/** Resident memory after a full garbage collection. */
+/** Resident memory once collecting garbage no longer lowers it. V8 gives freed pages back a little later. */
 export async function settledKib(program: Program): Promise<number> {
   const collections = () => occurrences(program.stdout(), "Collected garbage.");
-  const before = collections();
-  program.child.kill("SIGUSR2");
-  await until(() => collections() > before, "a garbage collection");
-  return residentKib(program.child.pid);
+  for (let earlier = Infinity; ; ) {
+    const before = collections();
+    program.child.kill("SIGUSR2");
+    await until(() => collections() > before, "a garbage collection");
+    await sleep(GIVE_BACK_MS);
+    const kib = residentKib(program.child.pid);
+    if (kib > 0.99 * earlier) return kib;
+    earlier = kib;
+  }
 }
 
 /** Starts a script that calls `serveSteps`, and waits until it is set up. Steps are asked for one at a time. */
