@@ -6,7 +6,7 @@ export const fullSizes = {
   /** Peers run beside the last of these. */
   fleets: [100, 5000],
   grownFleet: 15_000,
-  heartbeats: 100_000,
+  heartbeats: 300_000,
   /** Mosquitto listens with a backlog of 100, so more would cost it retransmissions. */
   connectingAtOnce: 100,
   stormAtOnce: 1000,

@@ -85,8 +85,11 @@ test.serial("a subscriber that stops reading is dropped, and holds up nobody", a
   stalled.client.stream.unpipe();
   // Each round sends 100 devices of over 32 KiB. Twice the limit leaves room for the kernel's buffers.
   const rounds = Math.ceil((2 * limits.unsentBytes) / (100 * 32 * 1024));
-  for (let round = 1; round <= rounds; round++) await label(host, { round: `${round}` });
-  await until(() => healthy.messages.at(-1).body.labels?.round === `${rounds}`);
+  for (let round = 1; round <= rounds; round++) {
+    const { revision } = await label(host, { round: `${round}` });
+    // A server that is behind on its news would fold several rounds into one.
+    await until(() => healthy.messages.at(-1).body.revision === revision);
+  }
   stalled.client.stream.resume();
   await stalled.closed;
   t.is(typeof (await asController(server).then((link) => link.call("server/info").finally(link.end))).join, "string");
