@@ -197,8 +197,10 @@ port.close()
 test.serial("on a terminal, Ctrl-C goes to the board, the menu works, and leaving frees the board", async (t) => {
   const lab = await labWith(t, ["exec cat"]);
   const terminal = await consoleOnTerminal(t, lab.deviceId);
-  terminal.child.stdin.write("a\x03b\x1ds230400\r");
+  terminal.child.stdin.write("a\x03b");
+  // A change of rate discards whatever is still in the port's buffers.
   await terminal.waitFor("a\x03b");
+  terminal.child.stdin.write("\x1ds230400\r");
   await terminal.waitFor("230400 baud 8N1, DTR on, RTS on");
   terminal.child.stdin.write("\x1dq");
   await terminal.exited;
