@@ -1,5 +1,6 @@
 import { type Command, Option } from "commander";
-import { duration, setting, wholeNumber } from "../options.ts";
+import type { Labels } from "../../schemas/fields.ts";
+import { duration, keyValue, setting, wholeNumber } from "../options.ts";
 import { type RemoteFlags, remoteCommand } from "../remote/flags.ts";
 
 export interface QueueFlags extends RemoteFlags {
@@ -13,6 +14,7 @@ export interface QueueFlags extends RemoteFlags {
 
 export interface ReserveFlags extends QueueFlags {
   for?: number;
+  label?: Labels;
 }
 
 export interface ConsoleFlags extends QueueFlags {
@@ -48,6 +50,7 @@ function queueCommand(program: Command, nameAndArguments: string, description: s
 export function addReservationCommands(program: Command): void {
   queueCommand(program, "reserve <target> [command...]", "Hold a device for a time, for one command, or until Ctrl-C.")
     .option("--for <time>", "keep it this long, such as 30m; with a command, at most this long", duration)
+    .option("--label <key=value>", "a label to find the reservation by; may be repeated", keyValue)
     .addHelpText("after", `${TARGET}.\nA command follows --. It gets MUSTER_RESERVATION and MUSTER_SERIAL_URL.`)
     .action(async (target: string, command: string[], flags: ReserveFlags) =>
       (await import("./reserve.ts")).reserve(target, command, flags),
