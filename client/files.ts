@@ -1,6 +1,6 @@
 import { createHash, randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { createReadStream, createWriteStream } from "node:fs";
+import { createReadStream, createWriteStream, type PathLike } from "node:fs";
 import { rename, rm } from "node:fs/promises";
 import { type ClientRequest, type IncomingMessage, request } from "node:http";
 import { dirname, join } from "node:path";
@@ -34,11 +34,13 @@ export interface FileDigest {
 export interface TransferOptions {
   /** Gets the number of bytes passed so far. */
   onProgress?: (bytes: number) => void;
+  /** An upload waits for this before each chunk. */
+  beforeChunk?: () => Promise<void>;
   signal?: AbortSignal;
 }
 
 /** Node's own SHA-256 is used for files: it is over ten times as fast as one in JavaScript. */
-export async function digestFile(path: string): Promise<FileDigest> {
+export async function digestFile(path: PathLike): Promise<FileDigest> {
   const hash = createHash("sha256");
   let size = 0;
   for await (const chunk of createReadStream(path, { highWaterMark: READ_BYTES })) {
@@ -71,7 +73,7 @@ async function successfulResponse(outgoing: ClientRequest): Promise<IncomingMess
 }
 
 /** A fault of this machine's disk is for its user to mend. Anything else may pass if the transfer is tried again. */
-function explain(error: unknown, file: string, signal?: AbortSignal): unknown {
+function explain(error: unknown, file: PathLike, signal?: AbortSignal): unknown {
   if (error instanceof Problem || signal?.aborted) return error;
   const { code = "", syscall, path } = error as NodeJS.ErrnoException;
   if (path !== undefined || (syscall && /^E(NOSPC|DQUOT|FBIG|IO|ISDIR|ROFS)$/.test(code))) {
@@ -81,13 +83,13 @@ function explain(error: unknown, file: string, signal?: AbortSignal): unknown {
 }
 
 function metered(
-  onChunk: (chunk: Buffer, total: number) => void,
+  onChunk: (chunk: Buffer, total: number) => unknown,
 ): (chunks: AsyncIterable<Buffer>) => AsyncIterable<Buffer> {
   return async function* meter(chunks) {
     let total = 0;
     for await (const chunk of chunks) {
       total += chunk.length;
-      onChunk(chunk, total);
+      await onChunk(chunk, total);
       yield chunk;
     }
   };
@@ -97,8 +99,8 @@ function metered(
 export async function uploadFile(
   server: FileServer,
   urlPath: string,
-  file: string,
-  { onProgress, signal }: TransferOptions = {},
+  file: PathLike,
+  { onProgress, beforeChunk, signal }: TransferOptions = {},
 ): Promise<void> {
   let outgoing: ClientRequest | undefined;
   try {
@@ -113,7 +115,10 @@ export async function uploadFile(
         answered,
         pipeline(
           source,
-          metered((_, total) => onProgress?.(total)),
+          metered((_, total) => {
+            onProgress?.(total);
+            return beforeChunk?.();
+          }),
           body,
         ),
       ]);

@@ -1,4 +1,4 @@
-import type { LogPart, TaskState } from "../schemas/task.ts";
+import type { LogPart, TaskState, UploadProgress } from "../schemas/task.ts";
 import type { Controller } from "./controller.ts";
 import type { RetryOptions } from "./retry.ts";
 
@@ -15,13 +15,15 @@ export interface LogOptions extends Omit<RetryOptions, "retryMs"> {
   follow?: boolean | undefined;
   /** Gets the task's state each time the server is asked: when it changes, and now and then meanwhile. */
   onState?: (state: TaskState) => unknown;
+  /** Called about once a second while an attempt has ended and its host is still sending its log and files. */
+  onUploading?: ((progress: UploadProgress, state: TaskState) => unknown) | undefined;
 }
 
 /** The cursor makes this exact across reconnects, and nothing is fetched before the reader is ready for it. */
 export async function* readLog(
   controller: Controller,
   taskId: string,
-  { follow, onState, ...retry }: LogOptions = {},
+  { follow, onState, onUploading, ...retry }: LogOptions = {},
 ): AsyncGenerator<Output> {
   let cursor: string | undefined;
   while (!retry.signal?.aborted) {
@@ -30,6 +32,7 @@ export async function* readLog(
     const page = await controller.request("tasks/logs", { task_id: taskId, cursor, wait_ms }, { ...retry, retryMs });
     await onState?.(page.state);
     for (const { stream, data } of page.parts) yield { stream, data: Buffer.from(data, "base64") };
+    if (page.uploading) onUploading?.(page.uploading, page.state);
     if (page.done || (!follow && page.parts.length === 0)) return;
     cursor = page.cursor;
   }

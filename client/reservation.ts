@@ -109,10 +109,11 @@ export class Reservation {
     await Promise.all([...this.#consoles].map(flush));
   }
 
-  /** Gives the device up. Calling it again does no more. */
-  async release({ retryMs = PATIENCE_MS } = {}): Promise<void> {
+  /** Gives the device up. Any `exitCode` but 0 records the work as failed. Calling it again does no more. */
+  async release({ retryMs = PATIENCE_MS, exitCode }: { retryMs?: number; exitCode?: number } = {}): Promise<void> {
     await this.detach();
-    this.info = await this.#controller.request("reservations/release", { task_id: this.id }, { retryMs });
+    const fields = { task_id: this.id, exit_code: exitCode };
+    this.info = await this.#controller.request("reservations/release", fields, { retryMs });
   }
 }
 
@@ -142,7 +143,9 @@ export async function reserve(
       if (info.waiting && info.waiting.message !== told) options.onWaiting?.(info.waiting);
       told = info.waiting?.message;
     }
-    if (info.state !== "held") throw new MusterError("conflict", `${info.summary} ${waiting?.message ?? ""}`.trim());
+    // Why it waited explains the end only of one that never got a device.
+    const why = info.started_at ? "" : (waiting?.message ?? "");
+    if (info.state !== "held") throw new MusterError("conflict", `${info.summary} ${why}`.trim());
   } catch (error) {
     stopKeepingAlive();
     if (info.state === "waiting") await controller.request("reservations/release", { task_id }).catch(() => {});

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { InputFile, Task, TaskState, Waiting } from "../schemas/task.ts";
 import type { Controller, Request } from "./controller.ts";
-import type { Output } from "./logs.ts";
+import type { LogOptions, Output } from "./logs.ts";
 import { PATIENCE_MS } from "./retry.ts";
 import type { FileOptions } from "./task-files.ts";
 
@@ -12,7 +12,7 @@ export interface Job extends Omit<Request<"tasks/submit">, "files"> {
   files?: Record<string, string | InputFile>;
 }
 
-export interface RunOptions extends Pick<FileOptions, "onProgress" | "onRetry"> {
+export interface RunOptions extends Pick<FileOptions, "onProgress" | "onRetry">, Pick<LogOptions, "onUploading"> {
   /** Cancels the task. `run` still waits for it to end. */
   signal?: AbortSignal | undefined;
   onSubmitted?: (task: Task) => void;
@@ -52,7 +52,7 @@ export function keepAlive(controller: Controller, taskId: string, leaseMs: numbe
 }
 
 export async function runJob(controller: Controller, job: Job, options: RunOptions = {}): Promise<Task> {
-  const { signal, onRetry, onProgress, onSubmitted, onWaiting, onOutput } = options;
+  const { signal, onRetry, onProgress, onSubmitted, onWaiting, onOutput, onUploading } = options;
   const leaseMs = job.client_lease_ms ?? CLIENT_LEASE_MS;
   const submitted = await submitJob(controller, { ...job, client_lease_ms: leaseMs }, { signal, onRetry, onProgress });
   const { task_id } = submitted;
@@ -75,7 +75,8 @@ export async function runJob(controller: Controller, job: Job, options: RunOptio
   try {
     if (signal?.aborted) cancel();
     onSubmitted?.(submitted);
-    for await (const output of controller.logs(task_id, { follow: true, onState, onRetry })) await onOutput?.(output);
+    for await (const output of controller.logs(task_id, { follow: true, onState, onUploading, onRetry }))
+      await onOutput?.(output);
     return await controller.request("tasks/get", { task_id }, forEver);
   } finally {
     over.abort();

@@ -40,8 +40,10 @@ import { routesFor } from "./requests/routes.ts";
 import { startReservations } from "./reservations/index.ts";
 import type { Database } from "./storage/database.ts";
 import { EntityStore } from "./storage/entity-store.ts";
+import { sendCancellations } from "./tasks/cancellations.ts";
 import { startTasks } from "./tasks/index.ts";
 import { leaseOperations } from "./tasks/lease-operations.ts";
+import { offerWithdrawal } from "./tasks/offers.ts";
 import { operatorTaskOperations } from "./tasks/operations.ts";
 import { taskView, UNFINISHED } from "./tasks/record.ts";
 import type { Retention } from "./tasks/retention.ts";
@@ -117,10 +119,8 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   hosts.onChange(({ _id, state }) => {
     if (state.admission === "revoked") connections.cut(_id);
   });
-  work.tasks.onChange(({ _id: task_id, stopping, lease }, before) => {
-    if (!stopping || before?.stopping || !lease) return;
-    connectedHosts.actorOf(lease.host_id)?.send({ type: "cancel", task_id, lease_id: lease.lease_id });
-  });
+  const stopCancellations = sendCancellations(work.tasks, connectedHosts);
+  const withdrawOffers = offerWithdrawal(work.tasks);
 
   const reservations = startReservations({
     work,
@@ -175,8 +175,8 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
           reservations.endAllOf,
         ),
         "audit/list": (request) => audit.list(request),
-        ...operatorHostOperations(hosts, inheritance),
-        ...operatorDeviceOperations(hosts, devices, inheritance),
+        ...operatorHostOperations(hosts, inheritance, withdrawOffers),
+        ...operatorDeviceOperations(hosts, devices, inheritance, withdrawOffers),
         ...operatorTaskOperations({ ...work, ...reservations.forTasks }),
         ...reservations.controllerOperations,
         ...insightOperations({ ...work, keys, audit, tokens }),
@@ -226,6 +226,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     async stop(closeConnections) {
       connectedHosts.stop();
       reservations.stop();
+      stopCancellations();
       work.stop();
       hosts.close();
       devices.close();

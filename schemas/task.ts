@@ -6,10 +6,15 @@ import { limits } from "./limits.ts";
 export const sha256 = z.string().regex(/^[0-9a-f]{64}$/, "must be a SHA-256 in lower-case hex");
 export const inputName = z.string().regex(/^[A-Za-z][\w-]{0,63}$/, "must be a letter, then letters, digits, _ or -");
 
-/** A path that stays inside whatever folder it is joined to, on every platform. */
-export const relativePath = printable(1, 512).refine(
-  (path) => !/[\\:]/.test(path) && path.split("/").every((part) => !/^[. ]*$/.test(part)),
-  "must be a relative path with no empty, . or .. part, and no \\ or :",
+/** Whether a path has a root, a drive or a `..` part, as Linux or Windows would read it. */
+export function leadsOut(path: string): boolean {
+  return /^([A-Za-z]:)?[\\/]|(^|[\\/])\.\. *([\\/]|$)/.test(path);
+}
+
+/** A path that stays inside whatever folder it is joined to. */
+export const relativePath = printable(1, limits.pathLength).refine(
+  (path) => !leadsOut(path) && path.split("/").every((part) => part !== "" && part !== "."),
+  "must be a relative path with no empty, . or .. part",
 );
 
 const size = z.int().min(0).max(limits.fileBytes);
@@ -58,6 +63,8 @@ const report = {
   files: z.array(outputFile).optional().describe(PRIVATE),
 };
 
+export const uploadProgress = z.object({ sent_bytes: z.int().min(0), total_bytes: z.int().min(0) });
+
 export const attempt = z.object({
   attempt: z.int().describe("Counts from 1."),
   host_id: id,
@@ -67,6 +74,8 @@ export const attempt = z.object({
   outcome: z.enum([...reportedOutcome.options, "lost"]).nullable(),
   cause: failureCause.nullable(),
   ...report,
+  uploading: uploadProgress.optional().describe("It has ended, and its host is still sending its log and files."),
+  upload_error: z.string().optional().describe(`Why some of its log or files never arrived. ${PRIVATE}`),
   late: z
     .object({ at: time, outcome: reportedOutcome, ...report })
     .optional()
@@ -85,7 +94,9 @@ export const task = z.object({
   action: z.string(),
   selector: z.string().nullable(),
   device_id: id.nullable().describe("The device that was asked for, if one was."),
-  holds: id.nullable().describe("The device that it holds now."),
+  holds: id
+    .nullable()
+    .describe("The device that it holds now. A task that has ended holds it if its host has yet to report that."),
   reservation: id.optional().describe("The reservation that it runs inside."),
   hold_until: time.optional().describe("For a reservation with a fixed time: when it ends."),
   priority: z.int(),
@@ -95,7 +106,7 @@ export const task = z.object({
   lease_ms: z.int(),
   timeout_ms: z.int().nullable(),
   lease_expires_at: time.nullable(),
-  stopping: z.boolean().describe("It runs, and its host has been told to stop it."),
+  stopping: z.boolean().describe("Its host has been told to stop it, and has yet to report."),
   attempts: z.array(attempt),
   waiting: waiting.optional().describe("Why a queued task has not started. Given by `tasks/get` and `tasks/list`."),
   params: z.record(z.string(), z.unknown()).optional().describe(PRIVATE),
@@ -117,6 +128,11 @@ export const assignment = z.object({
   timeout_ms: z.int().nullable(),
   files: z.record(z.string(), inputFile),
   reservation: id.optional().describe("The reservation that it runs inside."),
+  by_selector: z
+    .literal(true)
+    .optional()
+    .describe("A selector chose the device, so it must not be faulty or fail a check."),
+  quarantined: z.literal(true).optional().describe("The device is quarantined, and this is a recovery action."),
   retryable: z.boolean().describe("The task may run elsewhere if this lease is lost, so stop before it ends."),
 });
 
@@ -132,6 +148,7 @@ export type Waiting = z.infer<typeof waiting>;
 export type Assignment = z.infer<typeof assignment>;
 export type InputFile = z.infer<typeof inputFile>;
 export type OutputFile = z.infer<typeof outputFile>;
+export type UploadProgress = z.infer<typeof uploadProgress>;
 export type LogPart = z.infer<typeof logPart>;
 
 export function isFinal(state: TaskState): boolean {

@@ -1,22 +1,22 @@
 import ms from "ms";
-import { createActor, toPromise } from "xstate";
-import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
+import { createActor, toPromise, waitFor } from "xstate";
+import { messageOf, Problem } from "../../schemas/errors.ts";
 import type { Assignment } from "../../schemas/task.ts";
 import type { Action, Repertoire } from "../config/actions-of-device.ts";
 import { performReachably } from "../console/reachable.ts";
 import { type Bench, requireUsable, runHook } from "./bench.ts";
+import { Delivery } from "./delivery.ts";
 import { examine, reportHealth } from "./health.ts";
 import { checkInputs } from "./inputs.ts";
 import type { Ticket } from "./journal.ts";
 import { Lease } from "./lease.ts";
-import { LogShipper } from "./log-shipper.ts";
 import { attemptMachine, type Steps } from "./machine.ts";
+import { listOutputs, type Output } from "./outputs.ts";
 import { type Job, performerOf } from "./perform.ts";
 import { thisBoot } from "./process-group.ts";
 import type { Lender, Loan, Site } from "./site.ts";
 import { Transfers } from "./transfers.ts";
-import { hasCode } from "./uplink.ts";
-import { Failure, type Verdict, verdictOf } from "./verdict.ts";
+import { Failure, type Verdict } from "./verdict.ts";
 import { at, never, onAbort, unlessAborted } from "./waiting.ts";
 import type { Workspace } from "./workspace.ts";
 
@@ -31,12 +31,15 @@ class Attempt implements Steps {
   readonly #assignment: Assignment | undefined;
   readonly #workspace: Workspace;
   readonly #lease: Lease;
-  readonly #shipper: LogShipper;
+  readonly #delivery: Delivery;
   readonly #transfers: Transfers;
   /** Stops everything up to the end of the action. Its reason is the attempt's failure. */
   readonly #halt = new AbortController();
   readonly #undo: (() => void)[] = [];
   #acting = false;
+  /** A recovery action is to bring back a device that is absent, faulty or quarantined. */
+  #recovering = false;
+  #outputs: Output[] | undefined;
   #loan: Loan | undefined;
   #unwell: string | undefined;
   /** Set by `prepare` or `resume`, before any step that needs them. */
@@ -52,11 +55,11 @@ class Attempt implements Steps {
     this.#ticket = ticket;
     this.#assignment = assignment;
     this.#lease = new Lease(site.uplink, ticket);
-    this.#shipper = new LogShipper(workspace.spool, site.uplink, ticket, site.leaving);
     this.#transfers = new Transfers(site, ticket.task_id, workspace);
-    workspace.spool.onGrowth = () => this.#shipper.nudge();
+    this.#delivery = new Delivery(site, ticket, workspace, this.#transfers);
   }
 
+  /** Resolves once the server has the verdict. Uploads may go on in the background. */
   async run(): Promise<void> {
     const { retryable } = this.#ticket;
     const interrupt = (why: string) => (): void => this.#halt.abort(new Failure("interrupted", why));
@@ -64,18 +67,20 @@ class Attempt implements Steps {
     this.#undo.push(onAbort(this.#site.stopping, interrupt("The agent was stopped.")));
     this.#lease.on("cancel", () => this.#cancel());
     this.#lease.on("lost", () => (retryable || !this.#acting || this.#job.reservation) && cutOff());
-    if (this.#site.enclosing) this.#undo.push(onAbort(this.#site.enclosing, () => this.#cancel()));
+    const leaveEnclosing = this.#site.enclosing && onAbort(this.#site.enclosing, () => this.#cancel());
     if (retryable) this.#lease.on("lapsing", cutOff);
     const earlier = this.#assignment ? undefined : { ...this.#workspace.journal.entries };
     if (earlier) this.#lease.keep();
-    try {
-      const { settled } = await toPromise(createActor(attemptMachine, { input: { steps: this, earlier } }).start());
-      if (settled) this.#site.discard(this.#workspace);
-      else await this.#workspace.shelve();
-    } finally {
-      this.#lease.letGo();
-      for (const undo of this.#undo) undo();
-    }
+    const actor = createActor(attemptMachine, { input: { steps: this, earlier } }).start();
+    const over = toPromise(actor)
+      .then(({ settled }) => (settled ? this.#site.discard(this.#workspace) : this.#workspace.shelve()))
+      .finally(() => {
+        for (const undo of this.#undo) undo();
+      });
+    this.#site.inBackground(over);
+    await waitFor(actor, (state) => state.matches("uploading") || state.status !== "active");
+    leaveEnclosing?.();
+    this.#lease.letGo();
   }
 
   async takeUp(): Promise<boolean> {
@@ -101,9 +106,14 @@ class Attempt implements Steps {
     const action = this.#repertoire.actions.get(assignment.action);
     if (!action) throw new Problem(`The host's config no longer has the action ${assignment.action} for this device.`);
     const params = checkInputs(assignment, performerOf(action));
-    if (unwell && !action.recovery) throw new Problem(unwell);
+    const takesUnhealthy = action.recovery && !assignment.by_selector;
+    if (unwell && !takesUnhealthy) throw new Problem(unwell);
     const files = await this.#transfers.fetchInputs(assignment.files, signal);
-    if (!action.recovery) await requireUsable(this.#bench, signal);
+    const { device, hold } = this.#bench;
+    if (action.recovery) await hold.resolve();
+    if (!action.recovery || (device.placement.fault && !takesUnhealthy)) await requireUsable(this.#bench, signal);
+    const { present, fault } = device.placement;
+    this.#recovering = Boolean(action.recovery && (unwell || assignment.quarantined || fault || !present));
     signal.throwIfAborted();
     this.#action = action;
     this.#job = { params, files, signal, boundTo: this.#ticket.retryable ? this.#lease : undefined };
@@ -114,16 +124,16 @@ class Attempt implements Steps {
     await this.#borrow(this.#site.stopping);
   }
 
-  /** A recovery action goes without: a hook that needs the board would keep it from ever being brought back. */
+  /** Skipped while recovering: a hook that needs the board would keep it from ever being brought back. */
   async before(): Promise<void> {
-    const { before } = this.#repertoire;
+    const before = this.#recovering ? undefined : this.#repertoire.before;
     const { signal, boundTo } = this.#job;
     if (this.#action.builtin === "reserve") {
       const { Reservation } = await import("../console/reservation.ts");
       this.#job.reservation = new Reservation(this.#site, this.#bench, this.#ticket);
-      await this.#job.reservation.listenBefore(this.#action.recovery ? undefined : before);
+      await this.#job.reservation.listenBefore(before);
     }
-    if (before && !this.#action.recovery) await runHook(this.#bench, before, { signal, boundTo });
+    if (before) await runHook(this.#bench, before, { signal, boundTo });
   }
 
   async act(): Promise<unknown> {
@@ -151,32 +161,36 @@ class Attempt implements Steps {
     if (this.#unwell) this.#workspace.spool.remark(`The device is quarantined. ${this.#unwell}`);
   }
 
+  async collect(): Promise<void> {
+    const { outDir, spool } = this.#workspace;
+    const { outputs, failure } = await listOutputs(outDir, (text) => spool.remark(text));
+    this.#outputs = outputs;
+    if (failure) throw new Failure("action", failure);
+  }
+
   async release(result: Verdict): Promise<void> {
+    this.#workspace.spool.end();
     this.#workspace.journal.note({ result, unwell: this.#unwell });
     this.#flushSoon(() => this.#workspace.flush());
     await this.#loan?.giveBack();
   }
 
-  async deliver(verdict: Verdict): Promise<void> {
-    const { uplink, leaving, log } = this.#site;
-    const { task_id, lease_id, device_id, action } = this.#ticket;
-    const { began, unwell } = this.#workspace.journal.entries;
+  async report(verdict: Verdict): Promise<void> {
+    const { task_id, device_id, action } = this.#ticket;
+    const { outDir, journal } = this.#workspace;
+    const { began, unwell } = journal.entries;
     if (unwell) await reportHealth(this.#site, device_id, unwell);
-    const hurried = (): boolean => this.#halt.signal.aborted || this.#lease.lost;
-    const { files, failure } = began ? await this.#transfers.sendOutputs(leaving, hurried) : { files: [] };
-    const result = failure && verdict.outcome === "succeeded" ? verdictOf(failure) : verdict;
-    await this.#shipper.flush();
-    try {
-      await uplink.request("result", { task_id, lease_id, ...result, ...(files.length > 0 && { files }) }, leaving);
-    } catch (error) {
-      if (!(error instanceof MusterError)) throw error;
-      if (!hasCode(error, "lease_lost", "not_found"))
-        log.error(`The result of ${task_id} was refused. ${error.message}`);
-    }
-    const ending = result.cause ? `${result.outcome} (${result.cause})` : result.outcome;
+    // An earlier agent may have collected them, and made its remarks.
+    this.#outputs ??= began ? (await listOutputs(outDir, () => {})).outputs : [];
+    await this.#delivery.report(verdict, this.#outputs, () => this.#halt.signal.aborted);
+    const ending = verdict.cause ? `${verdict.outcome} (${verdict.cause})` : verdict.outcome;
     const summary = `Task ${task_id} (${action}) on ${device_id}: ${ending}.`;
-    if (result.cause === "lab") log.warn(`${summary} ${result.message}`);
-    else log.info(summary);
+    if (verdict.cause === "lab") this.#site.log.warn(`${summary} ${verdict.message}`);
+    else this.#site.log.info(summary);
+  }
+
+  upload(verdict: Verdict): Promise<void> {
+    return this.#delivery.finishUploads(verdict);
   }
 
   #flushSoon(flush: () => Promise<void>): void {
@@ -190,11 +204,14 @@ class Attempt implements Steps {
 
   /** The server sends a cancellation at the time limit too. */
   #cancel(): void {
-    this.#halt.abort(
-      performance.now() >= this.#deadline
-        ? new Failure("timeout", `The task ran past its limit of ${ms(this.#assignment?.timeout_ms ?? 0)}.`)
-        : new Failure("cancelled", "The task was cancelled."),
-    );
+    if (performance.now() >= this.#deadline)
+      this.#halt.abort(
+        new Failure("timeout", `The task ran past its limit of ${ms(this.#assignment?.timeout_ms ?? 0)}.`),
+      );
+    else {
+      this.#halt.abort(new Failure("cancelled", "The task was cancelled."));
+      this.#delivery.giveWay();
+    }
   }
 
   async #borrow(signal: AbortSignal): Promise<Loan> {

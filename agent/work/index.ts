@@ -13,6 +13,7 @@ import { endLeftovers } from "./leftovers.ts";
 import { PipeSupply } from "./pipes.ts";
 import type { Site } from "./site.ts";
 import { Station, type Unfinished } from "./station.ts";
+import { TrafficPriority } from "./traffic-priority.ts";
 import { Uplink } from "./uplink.ts";
 import { within } from "./waiting.ts";
 import { Workspace } from "./workspace.ts";
@@ -41,13 +42,14 @@ export async function startWork({ store, devices, configFile, log }: WorkOptions
   const attemptsDir = join(stateDir, "attempts");
   const [stopping, leaving] = [new AbortController(), new AbortController()];
   setMaxListeners(0, stopping.signal, leaving.signal);
-  const removals = new Set<Promise<unknown>>();
+  const background = new Set<Promise<unknown>>();
   const uplink = new Uplink();
   const site: Site = {
     uplink,
     switchboard: new Switchboard(uplink, store, log),
     store,
     cache: new InputCache(join(stateDir, "cache"), () => (devices.config().cache_mib ?? DEFAULT_CACHE_MIB) * 2 ** 20),
+    priority: new TrafficPriority(),
     log,
     pipes: new PipeSupply(attemptsDir),
     configDir: configFile ? dirname(resolve(configFile)) : stateDir,
@@ -55,11 +57,12 @@ export async function startWork({ store, devices, configFile, log }: WorkOptions
     leaving: leaving.signal,
     newWorkspace: () => new Workspace(join(attemptsDir, randomBytes(8).toString("hex"))),
     discard(workspace) {
-      const removal = workspace
-        .remove()
-        .catch((error: unknown) => log.warn(`A working folder could not be removed. ${messageOf(error)}`))
-        .finally(() => removals.delete(removal));
-      removals.add(removal);
+      const warn = (error: unknown): void => log.warn(`A working folder could not be removed. ${messageOf(error)}`);
+      site.inBackground(workspace.remove().catch(warn));
+    },
+    inBackground(work) {
+      background.add(work);
+      void work.finally(() => background.delete(work));
     },
   };
 
@@ -94,11 +97,12 @@ export async function startWork({ store, devices, configFile, log }: WorkOptions
     async stop() {
       stopListening();
       stopping.abort();
-      const closed = Promise.all([...stations.values()].map((station) => station.closed()));
+      const closed = Promise.all([...stations.values()].map((station) => station.closed())).then(async () => {
+        while (background.size > 0) await Promise.all(background);
+      });
       if (site.uplink.online) await within(FAREWELL_MS, closed);
       leaving.abort();
       await closed;
-      await Promise.all(removals);
       for (const descriptor of site.pipes.drain()) closeSync(descriptor);
     },
   };

@@ -31,7 +31,7 @@ export interface Entries {
   flushed?: true;
 }
 
-export async function flushFile(path: string): Promise<void> {
+export async function flushFile(path: string | Buffer): Promise<void> {
   const file = await open(path, "r");
   try {
     await file.sync();

@@ -2,8 +2,9 @@ import { limits } from "../../schemas/limits.ts";
 import type { LogPart } from "../../schemas/task.ts";
 import type { Link } from "../connection/dialer.ts";
 import type { LeaseTerms } from "./lease.ts";
+import type { Site } from "./site.ts";
 import { FRAME_BYTES, type Frame, type Place, type Spool, type Stream } from "./spool.ts";
-import type { Uplink } from "./uplink.ts";
+import { hasCode } from "./uplink.ts";
 
 const SMALLEST_BATCH = 2 * FRAME_BYTES;
 const LARGEST_BATCH = 384 * 1024;
@@ -24,28 +25,28 @@ function partsOf(frames: Frame[]): LogPart[] {
 
 /** Sends a spool to the server as it grows, one request at a time. */
 export class LogShipper {
+  /** How many bytes the server has. */
+  stored = 0;
   readonly #spool: Spool;
-  readonly #uplink: Uplink;
+  readonly #site: Site;
   readonly #terms: LeaseTerms;
-  readonly #signal: AbortSignal;
   /** The frame that holds the first byte that the server lacks. */
   #place = START;
-  #stored = 0;
+  #skipBacklogAt = Infinity;
   #batchBytes = 4 * SMALLEST_BATCH;
   #quickestMs = Infinity;
   #over = false;
   #sending: Promise<void> | undefined;
 
-  constructor(spool: Spool, uplink: Uplink, terms: LeaseTerms, signal: AbortSignal) {
+  constructor(spool: Spool, site: Site, terms: LeaseTerms) {
     this.#spool = spool;
-    this.#uplink = uplink;
+    this.#site = site;
     this.#terms = terms;
-    this.#signal = signal;
   }
 
   /** Resolves once the server has all that is spooled, or will take no more. It never rejects. */
   async flush(): Promise<void> {
-    while (!this.#over && this.#stored < this.#spool.length) {
+    while (!this.#over && this.stored < this.#spool.length) {
       this.#sending ??= this.#sendBatch();
       await this.#sending;
     }
@@ -56,13 +57,24 @@ export class LogShipper {
     if (!this.#sending) void this.flush();
   }
 
+  /** From then on, the middle of whatever is unsent is left out. */
+  skipBacklogAfter(ms: number): void {
+    this.#skipBacklogAt = Math.min(this.#skipBacklogAt, performance.now() + ms);
+  }
+
   async #sendBatch(): Promise<void> {
+    const { uplink, leaving, priority, log } = this.#site;
     try {
-      const { offset, capped } = await this.#uplink.persist((link) => this.#send(link), { signal: this.#signal });
+      const batch = uplink.persist((link) => this.#send(link), { signal: leaving });
+      const { offset, capped } = await priority.urgent(batch);
       this.#over = capped;
       this.#seek(offset);
-    } catch {
+      // Only now is it known that the server has nothing past this place.
+      if (performance.now() >= this.#skipBacklogAt && this.#place.offset === offset) this.#spool.skipFrom(this.#place);
+    } catch (error) {
       this.#over = true;
+      if (!leaving.aborted && !hasCode(error, "lease_lost", "not_found"))
+        log.error({ err: error }, `The rest of the log of ${this.#terms.task_id} cannot be sent.`);
     } finally {
       this.#sending = undefined;
     }
@@ -87,7 +99,7 @@ export class LogShipper {
   }
 
   #seek(offset: number): void {
-    this.#stored = offset;
+    this.stored = offset;
     if (offset < this.#place.offset) this.#place = START;
     while (this.#place.offset < offset) {
       const passed = this.#spool.read(this.#place, LARGEST_BATCH).findLast(({ next }) => next.offset <= offset);

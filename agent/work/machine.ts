@@ -17,9 +17,13 @@ export interface Steps {
   act(): Promise<unknown>;
   after(verdict: Verdict): Promise<void>;
   checkHealth(): Promise<void>;
+  /** Lists the outputs, and rejects if one cannot be kept. */
+  collect(): Promise<void>;
   release(verdict: Verdict): Promise<void>;
-  /** Resolves once the server has the log, the files and the result, or will never take them. */
-  deliver(verdict: Verdict): Promise<void>;
+  /** Resolves once the server has the verdict, after which the device can take other work. */
+  report(verdict: Verdict): Promise<void>;
+  /** Resolves once the server has the log and the files, or will never take them. */
+  upload(verdict: Verdict): Promise<void>;
 }
 
 interface Context {
@@ -65,7 +69,7 @@ export const attemptMachine = setup({
       always: [
         { guard: "isNew", target: "offered" },
         { guard: "owesCleanup", target: "resuming" },
-        { target: "delivering" },
+        { target: "reporting" },
       ],
     },
     offered: {
@@ -87,9 +91,17 @@ export const attemptMachine = setup({
         onError: [{ guard: "succeeded", ...failTo("checking") }, { target: "checking" }],
       },
     },
-    checking: { invoke: { ...step("checkHealth"), onDone: "releasing", onError: "releasing" } },
-    releasing: { invoke: { ...step("release"), onDone: "delivering", onError: "delivering" } },
-    delivering: { invoke: { ...step("deliver"), onDone: "settled", onError: "shelved" } },
+    checking: { invoke: { ...step("checkHealth"), onDone: "collecting", onError: "collecting" } },
+    collecting: {
+      invoke: {
+        ...step("collect"),
+        onDone: "releasing",
+        onError: [{ guard: "succeeded", ...failTo("releasing") }, { target: "releasing" }],
+      },
+    },
+    releasing: { invoke: { ...step("release"), onDone: "reporting", onError: "reporting" } },
+    reporting: { invoke: { ...step("report"), onDone: "uploading", onError: "shelved" } },
+    uploading: { invoke: { ...step("upload"), onDone: "settled", onError: "shelved" } },
     settled: { type: "final", output: true },
     shelved: { type: "final", output: false },
   },

@@ -21,6 +21,8 @@ export interface Site extends TransferParts {
   /** A folder's worth of paths. Nothing is on disk until it is created. */
   newWorkspace(): Workspace;
   discard(workspace: Workspace): void;
+  /** Keeps a stopping agent from leaving before this has settled. It must not reject. */
+  inBackground(work: Promise<unknown>): void;
 }
 
 /** The use of a device for a while. */

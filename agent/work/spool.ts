@@ -2,12 +2,15 @@ import { closeSync, constants, fstatSync, ftruncateSync, openSync, readSync, wri
 import { messageOf } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { LogPart } from "../../schemas/task.ts";
+import { LogTail } from "./log-tail.ts";
 
 const STREAMS = ["stdout", "stderr", "muster"] as const;
 const HEADER_BYTES = 3;
 export const FRAME_BYTES = 4096;
-/** The server marks a log as cut only when it is sent more than it keeps. */
-const MOST_BYTES = limits.logBytes + FRAME_BYTES;
+/** A log's start, its tail and some remarks all fit within the server's limit. */
+const HEAD_BYTES = limits.logBytes - limits.logTailBytes - FRAME_BYTES;
+/** What is still sent of a backlog that is skipped. It takes under a second at 1 Mbit/s. */
+const BACKLOG_TAIL_BYTES = 64 * 1024;
 /** What is kept in memory once the disk has refused a write. */
 const OVERFLOW_BYTES = 1024 * 1024;
 const SCAN_BYTES = 512 * 1024;
@@ -35,7 +38,10 @@ function encode(stream: Stream, data: Buffer): Buffer {
   return Buffer.concat(pieces);
 }
 
-/** An attempt's log on disk, as frames of a stream's number, a length and the bytes. Writing never waits or throws. */
+/**
+ * An attempt's log on disk, as frames of a stream's number, a length and the bytes. Writing never waits or throws.
+ * Once the log or the disk is full, only the latest output is kept, and `end` adds that.
+ */
 export class Spool {
   /** The bytes of log so far. */
   length = 0;
@@ -46,6 +52,9 @@ export class Spool {
   /** Goes on where the file ends. */
   #overflow: Buffer[] = [];
   #overflowBytes = 0;
+  #diskError: unknown;
+  #tail: LogTail | undefined;
+  #ended = false;
   #midLine = false;
   #closed = false;
 
@@ -58,9 +67,9 @@ export class Spool {
     let end: Place = { position: 0, offset: 0 };
     try {
       this.#fileBytes = fstatSync(this.#open()).size;
-      for (let last = this.read(end, SCAN_BYTES).at(-1); last; last = this.read(end, SCAN_BYTES).at(-1)) {
-        end = last.next;
-        this.#midLine = last.data.at(-1) !== 10;
+      for (const { next, data } of this.#framesFrom(end)) {
+        end = next;
+        this.#midLine = data.at(-1) !== 10;
       }
       ftruncateSync(this.#open(), end.position);
     } catch {
@@ -71,26 +80,45 @@ export class Spool {
   }
 
   write(stream: Stream, output: Buffer | string): void {
-    const data = (typeof output === "string" ? Buffer.from(output) : output).subarray(0, MOST_BYTES - this.length);
-    if (this.#closed || data.length === 0 || this.#overflowBytes > OVERFLOW_BYTES) return;
-    const frames = encode(stream, data);
-    this.length += data.length;
-    this.#midLine = data.at(-1) !== 10;
-    try {
-      if (this.#overflowBytes > 0) throw new Error("the disk is full");
-      for (let done = 0; done < frames.length; ) {
-        done += writeSync(this.#open(), frames, done, frames.length - done, this.#fileBytes + done);
-      }
-      this.#fileBytes += frames.length;
-    } catch (error) {
-      this.#keepInMemory(frames, error);
+    const data = typeof output === "string" ? Buffer.from(output) : output;
+    const diskFull = this.#overflowBytes > OVERFLOW_BYTES;
+    const room = this.#ended ? Infinity : this.#tail || diskFull ? 0 : Math.max(0, HEAD_BYTES - this.length);
+    this.#append(stream, data.subarray(0, room));
+    if (data.length <= room) return;
+    if (!this.#tail) {
+      const cause = diskFull
+        ? `The host cannot store more of this log (${messageOf(this.#diskError)}).`
+        : `The log is near its limit of ${limits.logBytes} bytes.`;
+      this.#appendRemark(`${cause} Its end follows when the task is over.`);
+      this.#tail = new LogTail(limits.logTailBytes);
     }
-    this.onGrowth();
+    this.#tail.add({ stream, data: data.subarray(room) });
   }
 
   /** A line from the agent itself. */
   remark(text: string): void {
-    this.write("muster", `${this.#midLine ? "\n" : ""}${text}\n`);
+    this.write("muster", `${this.#midLine || this.#tail ? "\n" : ""}${text}\n`);
+  }
+
+  /** Call it once the programs have ended. Only remarks may follow. */
+  end(): void {
+    this.#ended = true;
+    if (this.#tail) this.#appendTail(this.#tail, "");
+    this.#tail = undefined;
+  }
+
+  /** Replaces all that follows a place by its last lines. None of it may have been sent. */
+  skipFrom(place: Place): void {
+    if (this.length - place.offset <= 2 * BACKLOG_TAIL_BYTES) return;
+    const tail = new LogTail(BACKLOG_TAIL_BYTES);
+    for (const frame of this.#framesFrom(place)) tail.add(frame);
+    const kept = Buffer.concat(this.#overflow).subarray(0, Math.max(0, place.position - this.#fileBytes));
+    if (place.position < this.#fileBytes) ftruncateSync(this.#open(), place.position);
+    this.#fileBytes = Math.min(this.#fileBytes, place.position);
+    [this.#overflow, this.#overflowBytes] = [[kept], kept.length];
+    this.length = place.offset;
+    this.#midLine = true;
+    this.#appendTail(tail, ", since the task was cancelled before they were sent");
   }
 
   /** The whole frames among the next bytes. With room for `2 * FRAME_BYTES`, there is one unless the log ends here. */
@@ -130,12 +158,39 @@ export class Spool {
     return bytes.subarray(0, readSync(this.#open(), bytes, 0, bytes.length, position));
   }
 
-  #keepInMemory(frames: Buffer, cause: unknown): void {
-    this.#overflow.push(frames);
-    this.#overflowBytes += frames.length;
-    if (this.#overflowBytes <= OVERFLOW_BYTES) return;
-    const mark = Buffer.from(`\nThe rest of this log is lost: the host cannot store it (${messageOf(cause)}).\n`);
-    this.#overflow.push(encode("muster", mark));
-    this.length += mark.length;
+  *#framesFrom(start: Place): Iterable<Frame> {
+    for (let frames = this.read(start, SCAN_BYTES); frames.length > 0; ) {
+      yield* frames;
+      frames = this.read((frames.at(-1) as Frame).next, SCAN_BYTES);
+    }
+  }
+
+  #append(stream: Stream, data: Buffer): void {
+    if (this.#closed || data.length === 0) return;
+    const frames = encode(stream, data);
+    this.length += data.length;
+    this.#midLine = data.at(-1) !== 10;
+    try {
+      if (this.#overflowBytes > 0) throw this.#diskError;
+      for (let done = 0; done < frames.length; ) {
+        done += writeSync(this.#open(), frames, done, frames.length - done, this.#fileBytes + done);
+      }
+      this.#fileBytes += frames.length;
+    } catch (error) {
+      this.#diskError = error;
+      this.#overflow.push(frames);
+      this.#overflowBytes += frames.length;
+    }
+    this.onGrowth();
+  }
+
+  #appendRemark(text: string): void {
+    this.#append("muster", Buffer.from(`${this.#midLine ? "\n" : ""}${text}\n`));
+  }
+
+  #appendTail(tail: LogTail, why: string): void {
+    const { pieces, skipped } = tail.read();
+    if (skipped > 0) this.#appendRemark(`${skipped} bytes of the log are left out here${why}.`);
+    for (const { stream, data } of pieces) this.#append(stream, data);
   }
 }

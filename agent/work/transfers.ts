@@ -1,12 +1,14 @@
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
-import type { FileServer } from "../../client/files.ts";
+import pLimit from "p-limit";
+import type { FileDigest, FileServer } from "../../client/files.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { taskFilePath } from "../../schemas/http.ts";
 import type { InputFile, OutputFile } from "../../schemas/task.ts";
 import type { IdentityStore } from "../identity/store.ts";
 import type { InputCache } from "./input-cache.ts";
-import { listOutputs } from "./outputs.ts";
+import type { Output } from "./outputs.ts";
+import type { TrafficPriority } from "./traffic-priority.ts";
 import type { Uplink } from "./uplink.ts";
 import type { Workspace } from "./workspace.ts";
 
@@ -20,6 +22,7 @@ export interface TransferParts {
   uplink: Uplink;
   store: IdentityStore;
   cache: InputCache;
+  priority: TrafficPriority;
 }
 
 /** An idle agent does without the HTTP client. */
@@ -30,12 +33,27 @@ export class Transfers {
   readonly #parts: TransferParts;
   readonly #taskId: string;
   readonly #workspace: Workspace;
+  /** How much of each output has been sent. */
+  readonly #sent = new Map<Output, number>();
+  readonly #digests = new Map<Output, Promise<FileDigest>>();
   #mentioned = false;
+  #givingWay = false;
+  #onGiveWay = (): void => {};
 
   constructor(parts: TransferParts, taskId: string, workspace: Workspace) {
     this.#parts = parts;
     this.#taskId = taskId;
     this.#workspace = workspace;
+  }
+
+  get sentBytes(): number {
+    return [...this.#sent.values()].reduce((sum, bytes) => sum + bytes, 0);
+  }
+
+  /** From now on, outputs are sent only while other tasks have nothing to transfer. */
+  giveWay(): void {
+    this.#givingWay = true;
+    this.#onGiveWay();
   }
 
   /** Resolves with the path of each input. */
@@ -50,7 +68,7 @@ export class Transfers {
       };
       try {
         await mkdir(this.#workspace.inDir, { recursive: true });
-        await this.#parts.cache.provide(file, path, download, signal);
+        await this.#parts.priority.urgent(this.#parts.cache.provide(file, path, download, signal));
       } catch (error) {
         signal.throwIfAborted();
         throw new Problem(`The host could not fetch the file ${name}. ${messageOf(error)}`);
@@ -60,36 +78,60 @@ export class Transfers {
     return paths;
   }
 
-  /** Resolves with the files that are stored, and the first failure. While `hurried`, a transfer is given up soon. */
-  async sendOutputs(signal: AbortSignal, hurried: () => boolean): Promise<{ files: OutputFile[]; failure?: Problem }> {
-    const { outDir, spool } = this.#workspace;
-    const waiting = await listOutputs(outDir, (text) => spool.remark(text));
+  /** The outputs as `result` names them, before they are stored. Those that cannot be read are left out. */
+  async describe(outputs: Output[]): Promise<OutputFile[]> {
     const files: OutputFile[] = [];
+    for (const output of outputs) {
+      const [digest] = await Promise.allSettled([this.#digest(output)]);
+      if (digest.status === "fulfilled") files.push({ path: output.path, ...digest.value });
+    }
+    return files;
+  }
+
+  /** Resolves with the files that are stored, and the first failure. While `hurried`, a transfer is given up soon. */
+  async sendOutputs(
+    outputs: Output[],
+    signal: AbortSignal,
+    hurried: () => boolean,
+  ): Promise<{ files: OutputFile[]; failure?: Problem }> {
+    const { priority } = this.#parts;
     const uploads = new Map<string, Promise<void>>();
+    const beforeChunk = async (): Promise<void> => (this.#givingWay ? priority.untilQuiet(signal) : undefined);
     let failure: Problem | undefined;
-    const sendSome = async (): Promise<void> => {
-      for (let path = waiting.shift(); path !== undefined; path = waiting.shift()) {
-        const file = join(outDir, path);
-        try {
-          const { digestFile, uploadFile } = await loadFiles();
-          const digest = await digestFile(file);
-          const target = taskFilePath(this.#taskId, digest.sha256);
-          const upload =
-            uploads.get(target) ??
-            this.#persist((server) => uploadFile(server, target, file, { signal }), signal, hurried);
-          uploads.set(target, upload);
-          await upload;
-          files.push({ path, ...digest });
-        } catch (error) {
-          signal.throwIfAborted();
-          const problem = new Problem(`The output ${path} could not be stored. ${messageOf(error)}`);
-          spool.remark(problem.message);
-          failure ??= problem;
-        }
+    const send = async (output: Output): Promise<OutputFile | []> => {
+      const { path, source, size } = output;
+      try {
+        const { uploadFile } = await loadFiles();
+        const digest = await this.#digest(output);
+        const target = taskFilePath(this.#taskId, digest.sha256);
+        const options = { signal, beforeChunk, onProgress: (bytes: number) => this.#sent.set(output, bytes) };
+        const upload =
+          uploads.get(target) ??
+          this.#persist((server) => uploadFile(server, target, source, options), signal, hurried);
+        uploads.set(target, upload);
+        await upload;
+        this.#sent.set(output, size);
+        return { path, ...digest };
+      } catch (error) {
+        signal.throwIfAborted();
+        const problem = new Problem(`The output ${path} could not be stored. ${messageOf(error)}`);
+        this.#workspace.spool.remark(problem.message);
+        failure ??= problem;
+        return [];
       }
     };
-    await Promise.all(Array.from({ length: UPLOADS_AT_ONCE }, sendSome));
-    return { files: files.sort((a, b) => (a.path < b.path ? -1 : 1)), failure };
+    const sent = pLimit(UPLOADS_AT_ONCE).map(outputs, send);
+    const givenWay = new Promise<void>((resolve) => {
+      this.#onGiveWay = resolve;
+    });
+    if (!this.#givingWay) await priority.urgent(Promise.race([sent, givenWay]));
+    return { files: (await sent).flat(), failure };
+  }
+
+  #digest(output: Output): Promise<FileDigest> {
+    const digest = this.#digests.get(output) ?? loadFiles().then(({ digestFile }) => digestFile(output.source));
+    this.#digests.set(output, digest);
+    return digest;
   }
 
   #persist(

@@ -5,7 +5,10 @@ import { printableText } from "../devices/usb-device.ts";
 const MESSAGE_LENGTH = 1024;
 
 /** How an attempt ended, as `result` takes it. */
-export type Verdict = Omit<RequestOf<"host", "result">, "task_id" | "lease_id">;
+export type Verdict = Omit<
+  RequestOf<"host", "result">,
+  "task_id" | "lease_id" | "files" | "uploading" | "upload_error"
+>;
 type Cause = NonNullable<Verdict["cause"]> | "cancelled";
 
 /** Ends an attempt for a known cause. Any other error is the lab's fault. */
@@ -21,9 +24,14 @@ export class Failure extends Problem {
   }
 }
 
+/** An error's message, as the server takes it. */
+export function messageFor(error: unknown): string | undefined {
+  return printableText(messageOf(error), MESSAGE_LENGTH) || undefined;
+}
+
 export function verdictOf(error: unknown): Verdict {
   const { cause, exitCode } = error instanceof Failure ? error : { cause: "lab" as const, exitCode: undefined };
-  const message = printableText(messageOf(error), MESSAGE_LENGTH) || undefined;
+  const message = messageFor(error);
   return cause === "cancelled"
     ? { outcome: "cancelled", message }
     : { outcome: "failed", cause, message, exit_code: exitCode };

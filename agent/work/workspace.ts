@@ -32,9 +32,11 @@ export class Workspace {
 
   /** Makes an attempt that has its result survive a power cut. */
   async flush(): Promise<void> {
-    const files = (await listOutputs(this.outDir, () => {})).map((path) => join(this.outDir, path));
-    const paths = new Set([...files, ...files.map(dirname), ...(this.spool.length > 0 ? [this.spool.path] : [])]);
-    for (const path of paths) await flushFile(path);
+    const files = (await listOutputs(this.outDir, () => {})).outputs.map(({ source }) => source);
+    const folders = new Set(files.map((file) => dirname(file.toString("latin1"))));
+    for (const path of [...files, ...[...folders].map((folder) => Buffer.from(folder, "latin1"))])
+      await flushFile(path);
+    if (this.spool.length > 0) await flushFile(this.spool.path);
     this.journal.record({ flushed: true });
     await this.journal.sync();
   }

@@ -9,6 +9,7 @@ const HEADINGS: Record<Concern["concern"], string> = {
   quarantined: "Quarantined devices",
   faults: "Devices with a fault",
   flapping: "Devices that keep dropping off",
+  occupied: "Devices that a lost task still occupies",
   unservable: "Tasks that nothing can serve",
 };
 

@@ -8,6 +8,8 @@ import { inOwnPool } from "../run/run.ts";
 import { remark } from "../terminal.ts";
 import type { QueueFlags } from "./command.ts";
 
+const RECORD_EXIT_MS = 15_000;
+
 type Place = Pick<ReservationTerms, "selector" | "device_id">;
 
 export function isTaskId(target: string): boolean {
@@ -85,9 +87,11 @@ export async function whileHeld(reservation: Reservation, signal: AbortSignal): 
   if (info) throw new MusterError("lease_lost", info.summary);
 }
 
-/** One try: if the server is out of reach, the reservation ends with its lease or its time. */
-export async function giveUp(reservation: Reservation): Promise<void> {
-  await reservation.release({ retryMs: 0 }).catch((error: Error) => {
-    remark(`muster: ${reservation.id} was not released, and will end by itself. ${error.message}`);
-  });
+/** If the server stays out of reach, the reservation ends with its lease or its time. An exit code is worth a wait. */
+export async function giveUp(reservation: Reservation, exitCode?: number): Promise<void> {
+  await reservation
+    .release({ retryMs: exitCode === undefined ? 0 : RECORD_EXIT_MS, exitCode })
+    .catch((error: Error) => {
+      remark(`muster: ${reservation.id} was not released, and will end by itself. ${error.message}`);
+    });
 }

@@ -8,6 +8,7 @@ import { CLIENT_LEASE_MS } from "../../client/run.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { musterCommand } from "../invocation.ts";
 import { stopSignal } from "../lifetime.ts";
+import { LAB_FAULT_EXIT_CODE } from "../run/outcome.ts";
 import { print, printJson, remark } from "../terminal.ts";
 import type { ReserveFlags } from "./command.ts";
 import { exitWith, giveUp, placeOf, queueFor, whileHeld } from "./holding.ts";
@@ -61,19 +62,30 @@ export function reserve(target: string, command: string[], flags: ReserveFlags):
   return exitWith(flags, signal, async (controller) => {
     const outlives = flags.for !== undefined && command.length === 0;
     const lease = { [outlives ? "waiting_lease_ms" : "client_lease_ms"]: flags.lease ?? CLIENT_LEASE_MS };
-    const terms = { ...(await placeOf(controller, target)), ...lease, for_ms: flags.for };
+    const terms = {
+      ...(await placeOf(controller, target)),
+      ...lease,
+      for_ms: flags.for,
+      labels: flags.label,
+      runs_command: command.length > 0 || undefined,
+    };
     const reservation = await queueFor(controller, terms, flags, signal);
     const { id, info } = reservation;
     remark(`muster: ${info.summary}`);
+    // A command that never gets to end by itself has failed as a fault of the lab does.
+    let exitCode = command.length > 0 ? LAB_FAULT_EXIT_CODE : undefined;
     try {
-      if (command.length > 0) return await runHolding(reservation, command, flags);
+      if (command.length > 0) {
+        exitCode = await runHolding(reservation, command, flags);
+        return exitCode;
+      }
       if (flags.json) printJson(info);
       else print(id);
       remark(`muster: Open its console with \`${musterCommand()} console ${id}\`, or export MUSTER_RESERVATION=${id}`);
       if (!outlives) await whileHeld(reservation, signal);
       return 0;
     } finally {
-      if (!outlives) await giveUp(reservation);
+      if (!outlives) await giveUp(reservation, exitCode);
     }
   });
 }

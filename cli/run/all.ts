@@ -10,7 +10,7 @@ import { collect } from "../remote/session.ts";
 import { byName, printTable } from "../remote/tables.ts";
 import { inert, print, remark } from "../terminal.ts";
 import type { RunFlags } from "./command.ts";
-import { CANCELLED_EXIT_CODE, describeFailure, exitCodeOf, LAB_FAULT_EXIT_CODE } from "./outcome.ts";
+import { CANCELLED_EXIT_CODE, describeFailure, exitCodeOf, LAB_FAULT_EXIT_CODE, saving } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
 import { transferFeedback } from "./progress.ts";
 
@@ -104,11 +104,12 @@ export async function runOnAll(
         onWaiting: (waiting) =>
           hopeless(waiting) ? giveUp.abort(waiting) : remark(`muster: Waiting for ${inert(name)}: ${waiting.reason}.`),
         onOutput: printer.write,
+        onUploading: transferFeedback(`${inert(name)}: `).onUploading,
       },
     );
     printer.end();
     if (giveUp.signal.aborted && task.attempts.length === 0) return unavailable(giveUp.signal.reason);
-    if (flags.out !== undefined) await controller.download(task, join(flags.out, device_id));
+    if (flags.out !== undefined) await saving(task, controller.download(task, join(flags.out, device_id)));
     return verdictOf(task);
   }
 

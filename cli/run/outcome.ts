@@ -1,4 +1,6 @@
+import { Problem } from "../../schemas/errors.ts";
 import { failureCauses, type Task } from "../../schemas/task.ts";
+import { inert, remark } from "../terminal.ts";
 
 export const LAB_FAULT_EXIT_CODE = 125;
 export const CANCELLED_EXIT_CODE = 130;
@@ -7,7 +9,7 @@ const REJECTED_EXIT_CODE = 126;
 
 /** The action's own code where it has one. 125 always means the lab, so an action that gives 125 gets 1. */
 export function exitCodeOf({ state, cause, attempts }: Task): number {
-  if (state === "succeeded") return 0;
+  if (state === "succeeded") return attempts.at(-1)?.upload_error ? LAB_FAULT_EXIT_CODE : 0;
   if (state === "cancelled") return CANCELLED_EXIT_CODE;
   if (cause === "timeout") return TIMEOUT_EXIT_CODE;
   if (cause === "rejected") return REJECTED_EXIT_CODE;
@@ -16,10 +18,25 @@ export function exitCodeOf({ state, cause, attempts }: Task): number {
   return code >= 1 && code <= 255 && code !== LAB_FAULT_EXIT_CODE ? code : 1;
 }
 
-/** Why a task did not succeed, in the host's words too if it gave any. Empty if it did. */
-export function describeFailure({ cause, attempts }: Task): string {
+/** Waits for a download. If that fails, a task that had failed already keeps its own exit code. */
+export async function saving(task: Task, download: Promise<unknown>): Promise<boolean> {
+  try {
+    await download;
+    return true;
+  } catch (error) {
+    if (exitCodeOf(task) === 0 || !(error instanceof Problem)) throw error;
+    remark(inert(`muster: ${error.message}`));
+    return false;
+  }
+}
+
+/** What went wrong with a task, in the host's words too if it gave any. Empty if nothing did. */
+export function describeFailure({ task_id, cause, attempts, holds, stopping }: Task): string {
   const last = attempts.at(-1);
-  if (!cause) return "";
+  if (!cause) return last?.upload_error ?? "";
+  const runsOn = holds && !stopping && `It may still be running. To stop it: \`muster tasks cancel ${task_id}\`.`;
   const exit = cause === "action" && last?.exit_code ? `Its exit code was ${last.exit_code}.` : undefined;
-  return [failureCauses[cause], (last?.cause === cause && last.message) || exit].filter(Boolean).join(" ");
+  return [failureCauses[cause], (last?.cause === cause && last.message) || exit, last?.upload_error, runsOn]
+    .filter(Boolean)
+    .join(" ");
 }

@@ -10,7 +10,7 @@ import { withController } from "../remote/session.ts";
 import { inert, print, printJson, remark } from "../terminal.ts";
 import { runOnAll } from "./all.ts";
 import type { RunFlags } from "./command.ts";
-import { CANCELLED_EXIT_CODE, describeFailure, exitCodeOf, LAB_FAULT_EXIT_CODE } from "./outcome.ts";
+import { CANCELLED_EXIT_CODE, describeFailure, exitCodeOf, LAB_FAULT_EXIT_CODE, saving } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
 import { transferFeedback } from "./progress.ts";
 
@@ -70,8 +70,9 @@ async function runOnOne(controller: Controller, job: Job, flags: RunFlags, signa
   const count = outputsOf(task).length;
   if (count > 0 && flags.out !== undefined) {
     // A cancelled task's files are still worth having.
-    await controller.download(task, flags.out, { ...feedback, signal: signal.aborted ? undefined : signal });
-    remark(`muster: Saved ${count} ${count === 1 ? "file" : "files"} in ${flags.out}`);
+    const download = controller.download(task, flags.out, { ...feedback, signal: signal.aborted ? undefined : signal });
+    if (await saving(task, download))
+      remark(`muster: Saved ${count} ${count === 1 ? "file" : "files"} in ${flags.out}`);
   } else if (count > 0) remark(`muster: To get its files: muster tasks download ${task.task_id} --out FOLDER`);
   return exitCodeOf(task);
 }

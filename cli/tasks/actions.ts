@@ -11,8 +11,9 @@ import { transferFeedback } from "../run/progress.ts";
 import { inert, print, printJson, remark } from "../terminal.ts";
 import type { TaskListFlags } from "./command.ts";
 
-function describeState({ state, stopping, cause, waiting }: Task): string {
-  const detail = stopping ? "stopping" : (waiting?.reason ?? cause);
+function describeState({ state, stopping, cause, waiting, attempts }: Task): string {
+  const uploading = attempts.some((attempt) => attempt.uploading) ? "uploading" : undefined;
+  const detail = stopping ? "stopping" : (waiting?.reason ?? cause ?? uploading);
   return detail && detail !== state ? `${state} (${detail})` : state;
 }
 
@@ -25,6 +26,7 @@ const columns: Columns<Task> = {
   TASK: ({ task_id }) => task_id,
   ACTION: ({ action }) => action,
   STATE: describeState,
+  EXIT: ({ attempts }) => attempts.at(-1)?.exit_code?.toString(),
   FOR: ({ device_id, selector }) => device_id ?? selector,
   DEVICE: ({ holds, attempts }) => holds ?? attempts.at(-1)?.device_id,
   SUBMITTED: ({ created_at }) => relativeTime(created_at),
@@ -86,7 +88,8 @@ export function logs(reference: string, { follow, ...flags }: RemoteFlags & { fo
   return withController(flags, async (controller) => {
     const { task_id } = await controller.request("tasks/resolve", { reference });
     const printer = outputPrinter();
-    for await (const output of controller.logs(task_id, { follow, onRetry: transferFeedback().onRetry })) {
+    const { onRetry, onUploading } = transferFeedback();
+    for await (const output of controller.logs(task_id, { follow, onRetry, onUploading })) {
       if (flags.json) print(JSON.stringify({ stream: output.stream, data: output.data.toString("base64") }));
       else await printer.write(output);
       if (process.stdout.errored) break;

@@ -73,6 +73,7 @@ async function dropRemovedFiles(db: Db): Promise<void> {
 export async function reconcile(db: Db): Promise<void> {
   await leaveToNewest(db.collection("hosts"), "instance_id");
   await leaveToNewest(db.collection("tasks"), "idempotency_key", ["submitter"]);
+  await leaveToNewest(db.collection("tasks"), "held_device");
   await Promise.all([
     db.collection("hosts").createIndexes(hostIndexes),
     db.collection("tasks").createIndexes(taskIndexes),

@@ -1,21 +1,21 @@
 import { BSON, type Document } from "mongodb";
 import { limits } from "../../schemas/limits.ts";
-import { isFinal } from "../../schemas/task.ts";
 import { deviceLifecycle } from "../devices/machine.ts";
 import type { DeviceRecord } from "../devices/record.ts";
 import { type HostRecord, moveHost } from "../hosts/record.ts";
 import type { Change, Entity } from "../storage/entity.ts";
-import { lose, requestStop } from "../tasks/changes.ts";
+import { andThen, lose, requestStop } from "../tasks/changes.ts";
 import type { TaskRecord } from "../tasks/record.ts";
+import { abandonUploads } from "../tasks/uploads.ts";
 
 const RESTORED = { cause: "the server was restored from a backup", by: "server" };
 
-/** A running attempt is given up at once: its host may have finished it long ago. */
+/** A running attempt is given up at once: its host may have finished it long ago, and if not is told to stop it. */
 function cancel(task: TaskRecord): Change<TaskRecord> | undefined {
-  if (isFinal(task.state)) return undefined;
-  const change =
+  const stop =
     task.state === "running" ? lose({ ...task, stopping: "cancelled" }) : requestStop(task, "cancelled", "server");
-  return change && { ...change, history: change.history?.map((entry) => ({ ...entry, ...RESTORED })) };
+  const change = andThen(task, stop, abandonUploads);
+  return change && { ...change, history: (change.history ?? []).map((entry) => ({ ...entry, ...RESTORED })) };
 }
 
 function loseHost(device: DeviceRecord): Change<DeviceRecord> | undefined {

@@ -60,7 +60,12 @@ function faultOf(report: Report | undefined): string | undefined {
 }
 
 function isPresent(report: Report | undefined): boolean {
-  return report !== undefined && report.status !== "absent";
+  return report !== undefined && report.status !== "absent" && report.status !== "removed";
+}
+
+/** A heartbeat that leaves a device out says nothing about this. */
+function isRemoved(device: DeviceRecord, report: Report | undefined): true | undefined {
+  return report ? report.status === "removed" || undefined : device.removed;
 }
 
 /** A connected host's devices, kept abridged in memory so that a heartbeat which changes nothing needs no database. */
@@ -158,6 +163,7 @@ export class HostDevices {
   }
 
   #agrees(device: DeviceRecord, report: Report | undefined): boolean {
+    if (device.removed !== isRemoved(device, report)) return false;
     if (device.state.presence === "offline") return !isPresent(report);
     return isPresent(report) && device.connection === this.#owner.connection && device.fault === faultOf(report);
   }
@@ -167,17 +173,20 @@ export class HostDevices {
     const by = device.host_id;
     const present = isPresent(report);
     const fault = faultOf(report);
+    const removed = isRemoved(device, report);
+    const gone = removed ? "it was removed from its host's config" : "its host reports it absent";
     const step = present
       ? deviceLifecycle.step(device.state, { type: "attach" }, { cause: fault ?? "its host reports it present", by })
-      : deviceLifecycle.step(device.state, { type: "detach" }, { cause: "its host reports it absent", by });
+      : deviceLifecycle.step(device.state, { type: "detach" }, { cause: gone, by });
     const faultChange =
       fault === device.fault ? {} : { history: [remark("online", "fault", { cause: fault ?? "cleared", by })] };
     return {
       fault,
+      removed,
       connection: this.#owner.connection,
       server_id: this.#serverId,
       ...(step ?? faultChange),
-      ...(!present && noteDrop(device)),
+      ...(step && !present && !removed && noteDrop(device)),
     };
   }
 

@@ -46,12 +46,19 @@ export async function resolveDevice(
 }
 
 /** What operators can do with devices. Each is safe to repeat. */
-export function operatorDeviceOperations(hosts: HostStore, devices: DeviceStore, inheritance: LabelInheritance) {
+export function operatorDeviceOperations(
+  hosts: HostStore,
+  devices: DeviceStore,
+  inheritance: LabelInheritance,
+  withdrawOffers: (deviceId: string) => Promise<unknown>,
+) {
   async function change(
     id: string,
     decide: (device: DeviceRecord) => Change<DeviceRecord> | undefined,
   ): Promise<Device> {
-    return deviceView(await devices.update(id, decide));
+    const device = await devices.update(id, decide);
+    await withdrawOffers(id);
+    return deviceView(device);
   }
 
   function move(id: string, type: DeviceEventType, operator: Operator): Promise<Device> {
@@ -93,6 +100,7 @@ export function operatorDeviceOperations(hosts: HostStore, devices: DeviceStore,
           };
         }),
       );
+      await withdrawOffers(_id);
       return deviceView(labelled);
     },
   } satisfies Partial<Handlers<"controller", Operator>>;

@@ -23,6 +23,8 @@ export interface DeviceRecord extends Entity, Labelled, DeviceDescription {
   local_ref: string;
   operator_labels: Labels;
   fault?: string;
+  /** Its host's config no longer has it, so the host takes no work for it. */
+  removed?: true;
   /** `automatic`: the lab set it, so a passing health check ends it. */
   quarantine?: { reason: string; by: string; automatic: boolean };
   /** How many tasks in a row have ended in a lab fault. */
@@ -33,6 +35,9 @@ export interface DeviceRecord extends Entity, Labelled, DeviceDescription {
   connection: number;
   server_id?: string;
 }
+
+export const REMOVED_FROM_CONFIG =
+  "The device is no longer in its host's config. Put it back there, or use `muster devices retire`.";
 
 export type DeviceStore = EntityStore<DeviceRecord>;
 
@@ -56,6 +61,7 @@ export const deviceKind: EntityKind<DeviceRecord> = {
     local_ref: undefined,
     operator_labels: undefined,
     fault: undefined,
+    removed: undefined,
     quarantine: undefined,
     lab_faults: undefined,
     flapped_at: undefined,
@@ -95,8 +101,8 @@ export function deviceView(device: DeviceRecord): Device {
     name: device.name,
     driver: metadata === undefined ? { type } : { type, metadata: JSON.parse(metadata) },
     labels: device.labels,
-    actions: device.actions,
-    recovery_actions: device.recovery_actions,
+    actions: device.removed ? [] : device.actions,
+    recovery_actions: device.removed ? [] : device.recovery_actions,
     state: device.state.admission,
     online: device.state.presence === "online",
     fault: device.fault ?? null,

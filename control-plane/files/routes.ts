@@ -9,7 +9,7 @@ import { requireRole } from "../access/guard.ts";
 import { owns } from "../access/operator.ts";
 import type { HttpCaller, HttpEnvironment } from "../http/app.ts";
 import type { OpenTasks } from "../tasks/open-tasks.ts";
-import type { TaskRecord } from "../tasks/record.ts";
+import { acceptsUploads, type TaskRecord } from "../tasks/record.ts";
 import type { FileStore } from "./store.ts";
 
 type HttpContext = Context<HttpEnvironment>;
@@ -68,14 +68,16 @@ export function fileRoutes(tasks: OpenTasks, files: FileStore): Hono<HttpEnviron
       if (caller.kind !== "host")
         throw new MusterError("forbidden", "Only the host that runs a task adds files to it.");
       const { attempts } = await taskOf(context);
-      if (!attempts.some(({ host_id, answered, late }) => host_id === caller.hostId && !answered && !late))
-        throw noSuchFile();
+      if (!attempts.some((attempt) => attempt.host_id === caller.hostId && acceptsUploads(attempt))) throw noSuchFile();
       return receive(context, caller.hostId);
     })
     .get(taskFilePath(":task_id", ":sha256"), async (context) => {
       const sha256 = context.req.param("sha256") as string;
-      const owner = readableCopy(await taskOf(context), sha256, context.get("caller"));
+      const task = await taskOf(context);
+      const owner = readableCopy(task, sha256, context.get("caller"));
       if (!owner) throw noSuchFile();
+      if (task.upload_expires_at && !(await files.keep(owner, sha256)))
+        throw new MusterError("unavailable", "The task's host is still sending this file. Try again shortly.", 1000);
       const { size, content } = await files.open(owner, sha256);
       const headers = {
         "content-type": "application/octet-stream",

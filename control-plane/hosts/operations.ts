@@ -35,7 +35,11 @@ export async function resolveHost(hosts: HostStore, reference: string, operator:
 }
 
 /** What operators can do with hosts. Each is safe to repeat. */
-export function operatorHostOperations(hosts: HostStore, inheritance: LabelInheritance) {
+export function operatorHostOperations(
+  hosts: HostStore,
+  inheritance: LabelInheritance,
+  withdrawOffers: (hostId: string) => Promise<unknown>,
+) {
   async function move(hostId: string, type: HostEventType, operator: Operator): Promise<Host> {
     const moved = await hosts.update(hostId, (host) => {
       if (type !== "revoke") refuseIfRevoked(host);
@@ -44,6 +48,7 @@ export function operatorHostOperations(hosts: HostStore, inheritance: LabelInher
       }
       return moveHost(host, type, askedBy(operator));
     });
+    if (type === "drain" || type === "revoke") await withdrawOffers(hostId);
     return hostView(moved);
   }
 
@@ -66,7 +71,9 @@ export function operatorHostOperations(hosts: HostStore, inheritance: LabelInher
         const entry = remark(host.state.admission, "label", { cause: describeLabelChange(request), by: keyId });
         return { ...relabelHost(host, { operator_labels: labels }), history: [entry] };
       });
-      return hostView(await inheritance.passOn(labelled));
+      const host = await inheritance.passOn(labelled);
+      await withdrawOffers(host._id);
+      return hostView(host);
     },
     "hosts/rotate": async ({ host_id }, operator) => {
       const asked = await hosts.update(host_id, (host) => {

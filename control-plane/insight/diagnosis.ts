@@ -1,6 +1,6 @@
 import { failureCauses, type Task } from "../../schemas/task.ts";
 import { isFlapping } from "../devices/health.ts";
-import type { DeviceRecord } from "../devices/record.ts";
+import { type DeviceRecord, REMOVED_FROM_CONFIG } from "../devices/record.ts";
 import type { HostRecord } from "../hosts/record.ts";
 import type { Entity } from "../storage/entity.ts";
 
@@ -28,10 +28,11 @@ export function diagnoseHost(host: HostRecord): string[] {
   );
 }
 
-/** `holder` names the task that holds the device, as far as the caller may know it. */
+/** `holder` says which task holds the device, as far as the caller may know it. */
 export function diagnoseDevice(device: DeviceRecord, host: HostRecord, holder: string | undefined): string[] {
   const { _id: id, state, quarantine, fault } = device;
   if (state.admission === "retired") return [`It is retired. To bring it back: \`muster devices restore ${id}\`.`];
+  if (device.removed) return applicable(REMOVED_FROM_CONFIG, holder);
   const hostOnline = host.state.presence === "online";
   return applicable(
     host.state.admission !== "active" && `Its host is ${host.state.admission}, and gets no work.`,
@@ -43,12 +44,12 @@ export function diagnoseDevice(device: DeviceRecord, host: HostRecord, holder: s
     quarantine && `It is quarantined (${quarantine.reason}). To end that: \`muster devices release ${id}\`.`,
     isFlapping(device) && "It keeps dropping off and coming back. Check its cable and its hub's power.",
     device.actions.length === 0 && "Its host's config gives it no actions, so no task can run on it.",
-    holder && `It is held by ${holder}.`,
+    holder,
   );
 }
 
 export function diagnoseTask(
-  { state, waiting, cause, stopping, holds, lease_expires_at }: Task,
+  { task_id, state, waiting, cause, stopping, holds, lease_expires_at, ended_at, attempts }: Task,
   host?: HostRecord,
 ): string[] {
   return applicable(
@@ -58,5 +59,11 @@ export function diagnoseTask(
     host?.state.presence === "offline" &&
       `Its host is offline. The attempt is lost unless that returns by ${lease_expires_at}.`,
     cause && failureCauses[cause],
+    ended_at &&
+      holds &&
+      !stopping &&
+      `Its action may still be running on ${holds}. To stop it: \`muster tasks cancel ${task_id}\`.`,
+    attempts.some(({ uploading }) => uploading) && "Its host is still sending its log and files.",
+    attempts.at(-1)?.upload_error,
   );
 }

@@ -16,6 +16,7 @@ import type { TaskServices } from "../tasks/index.ts";
 import { taskLifecycle } from "../tasks/machine.ts";
 import { describeTask, resolveTask } from "../tasks/operations.ts";
 import type { TaskRecord } from "../tasks/record.ts";
+import { describeUnreported } from "../tasks/waiting.ts";
 import { diagnoseDevice, diagnoseHost, diagnoseTask } from "./diagnosis.ts";
 
 const RELATED = 25;
@@ -113,8 +114,12 @@ async function inspectDevice(services: InsightServices, device: DeviceRecord, op
   ]);
   const holder = services.tasks.holderOf(device._id);
   const heldBy =
-    holder && (sees(operator, holder) ? `${holder._id} (${holder.action}, from ${holder.submitter})` : "a task");
-  const diagnosis = diagnoseDevice(device, host, heldBy);
+    holder && sees(operator, holder)
+      ? (describeUnreported(holder) ?? `It is held by ${holder._id} (${holder.action}, from ${holder.submitter}).`)
+      : holder && "It is held by a task.";
+  const inner = holder && sees(operator, holder) && services.tasks.holderOf(`${device._id}/${holder._id}`);
+  const lostInside = inner && describeUnreported(inner);
+  const diagnosis = diagnoseDevice(device, host, lostInside ? `${heldBy} ${lostInside}` : heldBy);
   return {
     kind: "device",
     id: device._id,

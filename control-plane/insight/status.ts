@@ -7,8 +7,8 @@ import { flappingSince } from "../devices/health.ts";
 import type { Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 import type { TaskServices } from "../tasks/index.ts";
-import type { TaskRecord } from "../tasks/record.ts";
-import { explainWaiting } from "../tasks/waiting.ts";
+import { type TaskRecord, unreportedAttempt } from "../tasks/record.ts";
+import { describeUnreported, explainWaiting } from "../tasks/waiting.ts";
 
 const EXAMPLES = 5;
 const RECENT_TASKS = 1000;
@@ -49,7 +49,7 @@ async function countTasks({ tasks }: TaskServices, viewer: Viewer): Promise<Flee
     { $group: { _id: "$state", count: { $sum: 1 } } },
   ]);
   for (const { _id: state, count } of await recent.toArray()) if (isFinal(state)) states[state] = count;
-  for (const task of tasks.values()) if (sees(viewer, task)) states[task.state]++;
+  for (const task of tasks.values()) if (!isFinal(task.state) && sees(viewer, task)) states[task.state]++;
   return { states };
 }
 
@@ -78,6 +78,21 @@ async function unservable({ scheduler, tasks, hosts, devices }: TaskServices, vi
     detail: waiting.message,
   }));
   return { concern: "unservable", kind: "task", count: stuck.reduce((sum, { size }) => sum + size, 0), examples };
+}
+
+/** Devices that wait for a lost task to end. On a host that is offline they could take no work anyway. */
+async function occupied({ tasks, hosts, devices }: TaskServices, viewer: Viewer): Promise<Concern> {
+  const found = await Promise.all(
+    [...tasks.holders()].map(async (task) => {
+      const attempt = sees(viewer, task) && unreportedAttempt(task);
+      if (!attempt) return [];
+      const [host, device] = await Promise.all([hosts.get(attempt.host_id), devices.get(attempt.device_id)]);
+      if (host.state.presence === "offline" || !sees(viewer, device)) return [];
+      return { id: device._id, name: device.name, detail: describeUnreported(task) as string };
+    }),
+  );
+  const examples = found.flat();
+  return { concern: "occupied", kind: "device", count: examples.length, examples: examples.slice(0, EXAMPLES) };
 }
 
 export async function fleetStatus(services: TaskServices, viewer: Viewer): Promise<FleetStatus> {
@@ -131,6 +146,7 @@ export async function fleetStatus(services: TaskServices, viewer: Viewer): Promi
       { flapped_at: { $gt: flappingSince() } },
       () => "It keeps dropping off and coming back.",
     ),
+    occupied(services, viewer),
     unservable(services, viewer),
   ]);
   return { ...counts, attention: concerns.filter(({ count }) => count > 0) };

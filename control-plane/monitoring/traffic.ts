@@ -51,7 +51,7 @@ export class Traffic {
 
   constructor(tasks: OpenTasks) {
     tasks.onChange(({ state, cause }, before) => {
-      if (before && isFinal(state)) this.#endedTasks.inc({ state, cause: cause ?? "none" });
+      if (before && !isFinal(before.state) && isFinal(state)) this.#endedTasks.inc({ state, cause: cause ?? "none" });
     });
   }
 

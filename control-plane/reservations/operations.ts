@@ -76,14 +76,14 @@ export function reservationOperations({ work, views, watchers, serverOf, httpPor
       throw new MusterError("conflict", `${task_id} lasts as long as its client, so it has no end to move.`);
     },
 
-    "reservations/release": async ({ task_id, take_back }, operator) => {
+    "reservations/release": async ({ task_id, take_back, exit_code }, operator) => {
       const { keyId } = operator;
       const found = await views.find(task_id, operator);
       const own = found.submitter === keyId;
       if (take_back && !own) requireRole(operator, "admin", "Taking a device back");
       else await views.requireHolder(found, operator);
       const task = await tasks.update(task_id, (stored) =>
-        own ? endHold(stored, "released", keyId) : requestStop(stored, "cancelled", keyId),
+        own ? endHold(stored, "released", keyId, exit_code) : requestStop(stored, "cancelled", keyId),
       );
       return views.view(task, operator);
     },

@@ -4,9 +4,10 @@ import type { Assignment } from "../../schemas/task.ts";
 import type { HostActor } from "../hosts/actor.ts";
 import type { Explain } from "../requests/failures.ts";
 import { DuplicateKey } from "../storage/entity-store.ts";
-import { offer, requestStop } from "../tasks/changes.ts";
+import { offer, requestStop, unlockDevice } from "../tasks/changes.ts";
 import type { OpenTasks } from "../tasks/open-tasks.ts";
-import { assignmentOf, type TaskRecord } from "../tasks/record.ts";
+import { assignmentOf, type TaskRecord, unreportedAttempt } from "../tasks/record.ts";
+import { grant } from "./changes.ts";
 import { isHeld, isReservation, stateOf } from "./standing.ts";
 import { Watchers } from "./watchers.ts";
 
@@ -17,7 +18,7 @@ export class Runs {
   readonly watchers: Watchers;
   readonly #tasks: OpenTasks;
   readonly #explain: Explain;
-  /** The unfinished runs of each reservation, by id. */
+  /** The runs of each reservation that are unfinished or unreported, by id. */
   readonly #inside = new Map<string, Map<string, TaskRecord>>();
   #stopped = false;
 
@@ -40,11 +41,17 @@ export class Runs {
     { task_id, lease_id, wait_ms }: ValidRequest<"host", "reservations/claim">,
     actor: HostActor,
   ): Promise<Assignment | null> {
+    const isServed = (task: TaskRecord | undefined): task is TaskRecord =>
+      task?.lease?.lease_id === lease_id && task.lease.host_id === actor.host._id && isReservation(task);
     const heldDevice = (): string | undefined => {
       const parent = this.#tasks.cached(task_id);
-      const lease = parent && isReservation(parent) && isHeld(parent) ? parent.lease : undefined;
-      return lease?.lease_id === lease_id && lease.host_id === actor.host._id ? lease.device_id : undefined;
+      return isServed(parent) && isHeld(parent) ? parent.lease?.device_id : undefined;
     };
+    // A host asks for runs only once its health check and `before` have passed, and its last run is over.
+    if (this.#tasks.cached(task_id)?.preparing)
+      await this.#tasks.update(task_id, (task) => (isServed(task) ? grant(task) : undefined));
+    const unreported = heldDevice() && this.#of(task_id).find(unreportedAttempt);
+    if (unreported) await this.#tasks.update(unreported._id, unlockDevice);
     await this.watchers.until(task_id, () => !heldDevice() || this.#next(task_id) !== undefined, wait_ms);
     const deviceId = heldDevice();
     if (!deviceId) throw new MusterError("lease_lost", "This host serves no such reservation now.");
@@ -52,7 +59,7 @@ export class Runs {
     if (!next || actor.closed) return null;
     try {
       const run = await this.#tasks.update(next._id, (task) => offer(task, actor.host._id, deviceId));
-      return run.state === "offered" ? assignmentOf(run) : null;
+      return run.state === "offered" ? assignmentOf(run, actor.devices.get(deviceId)) : null;
     } catch (error) {
       if (error instanceof DuplicateKey) return null;
       throw error;
@@ -71,6 +78,7 @@ export class Runs {
   #next(reservationId: string): TaskRecord | undefined {
     const current = this.current(reservationId);
     if (current) return current.state === "offered" ? current : undefined;
+    if (this.#of(reservationId).some(unreportedAttempt)) return undefined;
     return this.#of(reservationId).sort(
       (one, other) => other.priority - one.priority || (one._id < other._id ? -1 : 1),
     )[0];
@@ -83,7 +91,7 @@ export class Runs {
       return;
     }
     const runs = this.#inside.get(reservation) ?? new Map<string, TaskRecord>();
-    if (stateOf(task) === "ended") runs.delete(id);
+    if (stateOf(task) === "ended" && !task.held_device) runs.delete(id);
     else runs.set(id, task);
     if (runs.size > 0) this.#inside.set(reservation, runs);
     else this.#inside.delete(reservation);
@@ -92,12 +100,19 @@ export class Runs {
   }
 
   #end(run: TaskRecord): void {
-    if (run.stopping || this.#stopped) return;
+    if ((run.stopping && run.lease) || this.#stopped) return;
     // Memory may be behind another server's write, and must not end a run whose reservation has just begun.
     this.#tasks.store
       .find(run.reservation as string)
       .then<unknown>(
-        (parent) => isHeld(parent) || this.#tasks.update(run._id, (task) => requestStop(task, "cancelled", "server")),
+        (parent) =>
+          isHeld(parent) ||
+          this.#tasks.update(
+            run._id,
+            (task) =>
+              // A host gives a reservation's device up only after the runs inside it.
+              (parent?.held_device ? undefined : unlockDevice(task)) ?? requestStop(task, "cancelled", "server"),
+          ),
       )
       .catch((error: unknown) => {
         if (this.#stopped || this.#explain(error).code !== "unavailable") return;

@@ -8,11 +8,11 @@ export function isReservation({ action }: TaskRecord): boolean {
 
 /** Whether the task's submitter has the use of its device. That ends with the order to stop, not with the stopping. */
 export function isHeld(task: TaskRecord | undefined): boolean {
-  return task?.state === "running" && !task.stopping;
+  return task?.state === "running" && !task.preparing && !task.stopping;
 }
 
 export function stateOf(task: TaskRecord): ReservationState {
   if (isFinal(task.state)) return "ended";
-  if (task.state !== "running") return "waiting";
-  return task.stopping ? "ending" : "held";
+  if (task.stopping) return "ending";
+  return isHeld(task) ? "held" : "waiting";
 }

@@ -1,14 +1,14 @@
 import { MusterError } from "../../schemas/errors.ts";
-import { RESERVE, type Reservation } from "../../schemas/reservation.ts";
+import type { Reservation } from "../../schemas/reservation.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
 import { failureCauses, type Waiting } from "../../schemas/task.ts";
 import type { Keys } from "../access/keys.ts";
-import { type Operator, sees } from "../access/operator.ts";
+import { type Operator, owns, sees } from "../access/operator.ts";
 import type { DeviceRecord } from "../devices/record.ts";
 import { requirementConditions } from "../labels.ts";
 import type { TaskServices } from "../tasks/index.ts";
-import { requirementsOf, type TaskRecord } from "../tasks/record.ts";
-import { explainWaiting } from "../tasks/waiting.ts";
+import { requirementsOf, type TaskRecord, unreportedAttempt } from "../tasks/record.ts";
+import { describeUnreported, explainWaiting } from "../tasks/waiting.ts";
 import { isHeld, isReservation, stateOf } from "./standing.ts";
 
 const HOLDERS_NAMED = 3;
@@ -31,6 +31,8 @@ export class ReservationViews {
       this.#keys.find(task.submitter),
       this.summary(task),
     ]);
+    const { cause, attempts } = task;
+    const hostSays = (cause === "lab" || cause === "interrupted") && owns(operator, task) && attempts.at(-1)?.message;
     return {
       task_id: task._id,
       state,
@@ -40,7 +42,8 @@ export class ReservationViews {
       started_at: task.attempts[0]?.started_at.toISOString() ?? null,
       ends_at: task.hold_until?.toISOString() ?? null,
       waiting: state === "waiting" ? await this.#waiting(task, operator) : undefined,
-      summary,
+      exit_code: task.holder_exit_code,
+      summary: hostSays ? `${summary} ${hostSays}` : summary,
     };
   }
 
@@ -110,24 +113,33 @@ export class ReservationViews {
     return `${subject} has ended.${cause ? ` ${failureCauses[cause]} See \`muster tasks show ${task._id}\`.` : ""}`;
   }
 
-  /** Adds to the reason why a task waits the reservations that are in its way. */
+  /** Adds to the reason why a task waits the reservations and lost tasks that are in its way. */
   async nameHolders(task: TaskRecord, waiting: Waiting, operator: Operator): Promise<Waiting> {
-    if (task.reservation) return { reason: "busy", message: "Runs inside a reservation go one at a time." };
-    if (waiting.reason !== "busy") return waiting;
     const { devices, tasks } = this.#work;
+    if (task.reservation) {
+      const ahead = tasks.holderOf(`${task.device_id}/${task.reservation}`);
+      const lost = (ahead && describeUnreported(ahead)) ?? "";
+      return { reason: "busy", message: `Runs inside a reservation go one at a time. ${lost}`.trim() };
+    }
+    if (waiting.reason !== "busy") return waiting;
     const fitting = [
       ...requirementConditions(requirementsOf(task)),
-      { actions: { $all: [task.action, RESERVE] }, ...(task.device_id && { _id: task.device_id }) },
+      { actions: task.action, ...(task.device_id && { _id: task.device_id }) },
     ];
     const { items } = await devices.page(fitting, { limit: DEVICES_LOOKED_AT });
     const holders = items
       .flatMap(({ _id }) => tasks.holderOf(_id) ?? [])
-      .filter((holder) => isReservation(holder) && isHeld(holder) && sees(operator, holder));
-    const named = await Promise.all(holders.slice(0, HOLDERS_NAMED).map((holder) => this.summary(holder)));
+      .filter(
+        (holder) => sees(operator, holder) && (unreportedAttempt(holder) || (isReservation(holder) && isHeld(holder))),
+      );
+    const named = await Promise.all(
+      holders.slice(0, HOLDERS_NAMED).map((holder) => describeUnreported(holder) ?? this.summary(holder)),
+    );
     return { ...waiting, message: [waiting.message, ...named].join(" ") };
   }
 
   async #waiting(task: TaskRecord, operator: Operator): Promise<Waiting> {
+    if (task.preparing) return { reason: "busy", message: "Its host is setting the device up." };
     return this.nameHolders(task, await explainWaiting(this.#work.hosts, this.#work.devices, task), operator);
   }
 

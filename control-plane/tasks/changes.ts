@@ -1,10 +1,11 @@
+import { RESERVE } from "../../schemas/reservation.ts";
 import { type FailureCause, failureCauses, isFinal } from "../../schemas/task.ts";
 import { type Cause, remark } from "../lifecycle.ts";
 import { merge } from "../merge.ts";
 import type { Change } from "../storage/entity.ts";
 import { newId } from "../storage/ids.ts";
 import { type TaskEvent, taskLifecycle } from "./machine.ts";
-import type { AttemptRecord, Lease, Report, TaskRecord } from "./record.ts";
+import { type AttemptRecord, type Lease, type Report, type TaskRecord, unreportedAttempt } from "./record.ts";
 
 export const OFFER_MS = 5000;
 const WITHDRAWN_OFFERS_KEPT = 8;
@@ -21,7 +22,8 @@ export function fromNow(ms: number): Date {
   return new Date(Date.now() + ms);
 }
 
-const RELEASED = { held_device: undefined, lease: undefined, lease_expires_at: undefined, stopping: undefined };
+const UNLOCKED = { held_device: undefined, stopping: undefined };
+const RELEASED = { ...UNLOCKED, lease: undefined, lease_expires_at: undefined, stop_delivered: undefined };
 
 function move(task: TaskRecord, event: TaskEvent, why: Cause, fields: Change<TaskRecord>): TaskChange {
   const step = taskLifecycle.step(task.state, event, why);
@@ -50,12 +52,12 @@ export function withdraw(task: TaskRecord, cause: string): TaskChange {
 export function renew(task: TaskRecord): TaskChange {
   const lease = task.lease as Lease;
   const lease_expires_at = fromNow(task.lease_ms);
-  if (task.state === "running") return { lease_expires_at };
+  if (task.state === "running")
+    return task.stopping ? { lease_expires_at, stop_delivered: true } : { lease_expires_at };
   const attempts = task.attempts.concat({ started_at: new Date(), ...lease });
   const why = { cause: `attempt ${attempts.length} on ${lease.device_id}`, by: lease.host_id };
-  const unbound = task.outlives_client && { client_lease_ms: undefined, client_expires_at: undefined };
-  const hold = task.hold_ms === undefined ? undefined : { hold_until: fromNow(task.hold_ms), ...unbound };
-  return move(task, { type: "start" }, why, { lease_expires_at, attempts, start_by: undefined, ...hold });
+  const preparing = task.action === RESERVE || undefined;
+  return move(task, { type: "start" }, why, { lease_expires_at, attempts, start_by: undefined, preparing });
 }
 
 function endAttempt(
@@ -75,55 +77,88 @@ function attemptsRemain(task: TaskRecord): boolean {
   return task.attempts.length < task.max_attempts;
 }
 
-/** How a task ends that was told to stop. It is never tried again. */
-function stopEvent({ stopping }: TaskRecord): TaskEvent {
-  return { type: stopping === "timeout" ? "fail" : "stop" };
+/** What a host's `cancelled` means for a reservation that was released, or ran its time. */
+function holdResult({ hold_ended, holder_exit_code: exit_code, runs_command }: TaskRecord): HostResult {
+  if (hold_ended === "expired" && runs_command)
+    return {
+      outcome: "failed",
+      cause: "timeout",
+      message: "The reservation ran out of time before its command ended.",
+    };
+  return exit_code
+    ? { outcome: "failed", cause: "action", exit_code, message: `The holder's command exited with ${exit_code}.` }
+    : { outcome: "succeeded", exit_code, message: undefined };
 }
 
-export function finish(task: TaskRecord, { outcome, cause: reported, ...report }: HostResult): TaskChange {
+export function finish(task: TaskRecord, result: HostResult): TaskChange {
   const by = (task.lease as Lease).host_id;
-  // An action that had succeeded before the order to stop reached it has still succeeded.
-  // So has a reservation that was released, or ran its time.
-  if (outcome === "succeeded" || (outcome === "cancelled" && task.hold_ended)) {
+  const planned = result.outcome === "cancelled" && task.hold_ended;
+  const { outcome, cause: reported, ...report } = planned ? { ...result, ...holdResult(task) } : result;
+  // An action that had ended before the order to stop reached it keeps its own verdict.
+  if (outcome === "succeeded")
     return endAttempt(
       task,
       { type: "succeed" },
       { cause: "The action succeeded.", by },
-      { outcome: "succeeded", ...report, ...(outcome === "cancelled" && { message: undefined }) },
+      { outcome, ...report },
       undefined,
     );
-  }
-  const cause = task.stopping ?? (outcome === "cancelled" ? "cancelled" : (reported ?? "action"));
-  let event: TaskEvent = { type: outcome === "cancelled" ? "stop" : "fail" };
-  if (task.stopping) event = stopEvent(task);
-  else if (cause === "lab" || cause === "interrupted") event = { type: "fault", attemptsRemain: attemptsRemain(task) };
+  const stopped = planned || reported === "action" ? undefined : task.stopping;
+  const cause = stopped ?? (outcome === "cancelled" ? "cancelled" : (reported ?? "action"));
+  let event: TaskEvent = { type: cause === "cancelled" || cause === "client_gone" ? "stop" : "fail" };
+  if (cause === "lab" || cause === "interrupted") event = { type: "fault", attemptsRemain: attemptsRemain(task) };
   const ending = { outcome: cause === "timeout" ? "failed" : outcome, cause, ...report } as const;
   return endAttempt(task, event, { cause: failureCauses[cause], by }, ending, cause);
 }
 
-/** The host has stopped renewing, or has not stopped an attempt that ran out of time. */
+/** Ends an attempt without its host. A task that ends with it keeps the device's lock, since its action may run on. */
+function endUnreported(task: TaskRecord, event: TaskEvent, cause: FailureCause): TaskChange {
+  const { held_device, stopping } = task;
+  const why = { cause: failureCauses[cause], by: "server" };
+  const change = endAttempt(task, event, why, { outcome: "lost", cause }, cause);
+  return change?.ended_at ? { ...change, held_device, stopping } : change;
+}
+
+/** The host has stopped renewing. Whether the action kept to its time limit is then unknown too. */
 export function lose(task: TaskRecord): TaskChange {
-  if (task.state === "offered") return withdraw(task, "The host did not take up the offer.");
-  const event: TaskEvent = task.stopping ? stopEvent(task) : { type: "lose", attemptsRemain: attemptsRemain(task) };
-  const cause = task.stopping ?? "lease_lost";
-  return endAttempt(task, event, { cause: failureCauses[cause], by: "server" }, { outcome: "lost", cause }, cause);
+  const { state, stopping } = task;
+  if (state === "offered") return withdraw(task, "The host did not take up the offer.");
+  if (stopping && stopping !== "timeout") return endUnreported(task, { type: "stop" }, stopping);
+  return endUnreported(task, { type: "lose", attemptsRemain: !stopping && attemptsRemain(task) }, "lease_lost");
+}
+
+/** The host knows that the time is up, and has not ended the attempt. */
+export function overrun(task: TaskRecord): TaskChange {
+  return task.stopping === "timeout" ? endUnreported(task, { type: "fail" }, "timeout") : lose(task);
+}
+
+/** The host asks for more work, so whatever it left unreported is over. */
+export function unlockDevice(task: TaskRecord): TaskChange {
+  return unreportedAttempt(task) && UNLOCKED;
 }
 
 export function keepLate(task: TaskRecord, index: number, { cause: _, ...result }: HostResult): TaskChange {
   const attempt = task.attempts[index] as AttemptRecord;
-  if (attempt.late) return undefined;
   const why = { cause: `Attempt ${index + 1} ${result.outcome}, after its lease had ended.`, by: attempt.host_id };
   return {
+    ...(attempt === unreportedAttempt(task) && UNLOCKED),
     attempts: task.attempts.with(index, { ...attempt, late: { ...result, at: new Date() } }),
     history: [remark(task.state, "late_result", why)],
   };
 }
 
-/** Ends a task that waits, and tells the host of one that runs to stop it. */
+/** Ends a task that waits, and tells the host of one that runs, or may still run, to stop it. */
 export function requestStop(task: TaskRecord, cause: NonNullable<TaskRecord["stopping"]>, by: string): TaskChange {
   const why = { cause: failureCauses[cause], by };
-  if (task.state !== "running") return move(task, { type: "cancel" }, why, { cause });
+  if (task.state !== "running" && !unreportedAttempt(task)) return move(task, { type: "cancel" }, why, { cause });
   return task.stopping ? undefined : { stopping: cause, history: [remark(task.state, "request_stop", why)] };
+}
+
+/** Two changes as one. The second is decided on the task as the first leaves it. */
+export function andThen(task: TaskRecord, first: TaskChange, decide: (next: TaskRecord) => TaskChange): TaskChange {
+  const second = decide(first ? ({ ...task, ...first } as TaskRecord) : task);
+  if (!first || !second) return first ?? second;
+  return { ...first, ...second, history: [...(first.history ?? []), ...(second.history ?? [])] };
 }
 
 export function giveUpWaiting(task: TaskRecord): TaskChange {

@@ -3,10 +3,11 @@ import { isFinal } from "../../schemas/task.ts";
 import type { Explain } from "../requests/failures.ts";
 import { endHold } from "../reservations/changes.ts";
 import type { Change } from "../storage/entity.ts";
-import { giveUpWaiting, lose, OFFER_MS, requestStop } from "./changes.ts";
+import { giveUpWaiting, lose, OFFER_MS, overrun, requestStop } from "./changes.ts";
 import type { Deadlines } from "./deadlines.ts";
 import type { OpenTasks } from "./open-tasks.ts";
 import type { AttemptRecord, TaskRecord } from "./record.ts";
+import { abandonUploads } from "./uploads.ts";
 
 /** After an interruption every client gets its longest backoff, and time to connect, on top of its lease. */
 const RETURN_MS = limits.longestBackoffMs + 5000;
@@ -48,10 +49,10 @@ const rules: Rule[] = [
   },
   {
     name: "overrun",
-    stamp: (task) => (task.stopping && task.timeout_ms ? 1 : undefined),
+    stamp: (task) => (task.stop_delivered && task.timeout_ms ? 1 : undefined),
     ms: (task) => timeLeft(task) + TIMEOUT_GRACE_MS,
     afterInterruptionMs: () => TIMEOUT_GRACE_MS + RETURN_MS,
-    expire: lose,
+    expire: overrun,
   },
   {
     name: "start",
@@ -76,10 +77,17 @@ const rules: Rule[] = [
     afterInterruptionMs: (task) => (task.client_lease_ms as number) + RETURN_MS,
     expire: (task) => requestStop(task, "client_gone", "server"),
   },
+  {
+    name: "upload",
+    stamp: (task) => task.upload_expires_at?.getTime(),
+    ms: (task) => task.lease_ms,
+    afterInterruptionMs: (task) => task.lease_ms + RETURN_MS,
+    expire: abandonUploads,
+  },
 ];
 
 function stampOf(rule: Rule, task: TaskRecord | undefined): number | undefined {
-  return task && !isFinal(task.state) ? rule.stamp(task) : undefined;
+  return task && (!isFinal(task.state) || rule.name === "upload") ? rule.stamp(task) : undefined;
 }
 
 /** Keeps a timer for each of each task's deadlines. One that fires changes the task only if the deadline still stands. */

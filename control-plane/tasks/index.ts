@@ -51,7 +51,7 @@ export async function startTasks({
     FileStore.open(database),
   ]);
   const tasks = new OpenTasks(new EntityStore(database, collection, taskKind));
-  const scheduler = new Scheduler(tasks, hosts, devices, alone);
+  const scheduler = new Scheduler(tasks, hosts, devices, alone, explain);
   const logs = new Logs(database, logCollection, tasks, retention.filesMs);
 
   const deadlines = new Deadlines(database, othersPresent);

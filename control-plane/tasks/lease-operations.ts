@@ -1,22 +1,27 @@
 import { MusterError } from "../../schemas/errors.ts";
 import type { Assignment } from "../../schemas/task.ts";
 import { recordAttempt } from "../devices/health.ts";
-import type { DeviceStore } from "../devices/record.ts";
+import type { DeviceRecord, DeviceStore } from "../devices/record.ts";
 import type { FileStore } from "../files/store.ts";
 import type { HostActor } from "../hosts/actor.ts";
+import type { HostRecord, HostStore } from "../hosts/record.ts";
 import type { Handlers } from "../requests/routes.ts";
 import type { Change } from "../storage/entity.ts";
-import { finish, type HostResult, keepLate, renew, withdraw } from "./changes.ts";
+import { andThen, finish, type HostResult, keepLate, renew, withdraw } from "./changes.ts";
+import { canRun } from "./eligibility.ts";
 import type { Logs } from "./logs.ts";
 import type { OpenTasks } from "./open-tasks.ts";
-import { type Lease, requirementsOf, type TaskRecord } from "./record.ts";
-import { canRun, type Scheduler } from "./scheduler.ts";
+import { demandOf } from "./queue.ts";
+import { acceptsUploads, type Lease, type TaskRecord } from "./record.ts";
+import type { Scheduler } from "./scheduler.ts";
+import { reportUpload } from "./uploads.ts";
 
 interface Services {
   tasks: OpenTasks;
   scheduler: Scheduler;
   logs: Logs;
   files: FileStore;
+  hosts: HostStore;
   devices: DeviceStore;
 }
 
@@ -51,7 +56,7 @@ function hideAbsence(error: unknown): never {
 }
 
 /** What a host does with tasks. */
-export function leaseOperations({ tasks, scheduler, logs, files, devices }: Services) {
+export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices }: Services) {
   function update(
     { task_id }: LeaseRequest,
     decide: (task: TaskRecord) => Change<TaskRecord> | undefined,
@@ -59,16 +64,28 @@ export function leaseOperations({ tasks, scheduler, logs, files, devices }: Serv
     return tasks.update(task_id, decide).catch(hideAbsence);
   }
 
+  /**
+   * The host and device of an offer, from the database: memory may lag behind another server's drain or quarantine.
+   * One that is stored after this read withdraws the offer before it is answered (see offers.ts).
+   */
+  async function readOffered({ task_id, lease_id }: LeaseRequest): Promise<[HostRecord, DeviceRecord] | undefined> {
+    const cached = tasks.cached(task_id);
+    const task = cached?.lease?.lease_id === lease_id ? cached : await tasks.store.find(task_id);
+    if (task?.state !== "offered" || task.lease?.lease_id !== lease_id) return undefined;
+    return Promise.all([hosts.get(task.lease.host_id), devices.get(task.lease.device_id)]);
+  }
+
   return {
     claim: ({ device_id, wait_ms }, actor) => scheduler.claim(actor, device_id, wait_ms).then(claimResult),
 
     renew: async (request, actor) => {
+      const stored = tasks.store.shared ? await readOffered(request) : undefined;
       const renewed = await update(request, (task) => {
         if (!standing(task, request.lease_id, actor).current) throw leaseLost();
         // A run inside a reservation has its device already, whatever state that is in.
         if (task.state === "running" || task.reservation) return renew(task);
-        const device = actor.devices.get((task.lease as Lease).device_id);
-        const stillFit = canRun(actor.host, device, { action: task.action, requirements: requirementsOf(task) });
+        const [host, device] = stored ?? [actor.host, actor.devices.get((task.lease as Lease).device_id)];
+        const stillFit = canRun(host, device, demandOf(task));
         return stillFit ? renew(task) : withdraw(task, "The device or its host can no longer take it.");
       });
       if (renewed.state !== "running") throw leaseLost();
@@ -80,30 +97,32 @@ export function leaseOperations({ tasks, scheduler, logs, files, devices }: Serv
       const { index } = standing(task, lease_id, actor);
       const attempt = task.attempts[index];
       if (!attempt) throw new MusterError("conflict", "The attempt has not started. Renew the lease first.");
-      if (attempt.answered || attempt.late) throw leaseLost();
+      if (!acceptsUploads(attempt)) throw leaseLost();
       return logs.append(task_id, index + 1, offset, parts);
     },
 
-    result: async ({ task_id, lease_id, exit_code, output, ...rest }, actor) => {
+    result: async ({ task_id, lease_id, exit_code, output, uploading, upload_error, ...rest }, actor) => {
       const request = { task_id, lease_id };
       const result: HostResult = { exit_code: exit_code ?? undefined, output: JSON.stringify(output), ...rest };
-      if (result.files?.length) await files.requireAll(actor.host._id, result.files);
+      const upload = { uploading, upload_error, files: result.files };
+      if (result.files?.length && !uploading) await files.requireAll(actor.host._id, result.files);
       let fresh = false;
       const settled = await update(request, (task) => {
         const { current, index } = standing(task, lease_id, actor);
+        const earlier = task.attempts[index];
         fresh = current;
-        if (!current) return task.attempts[index]?.answered ? undefined : keepLate(task, index, result);
-        if (task.state === "running") return finish(task, result);
-        // The host ran the action without taking up the offer first. What happened is recorded all the same.
-        const start = renew(task) as Change<TaskRecord>;
-        const end = finish({ ...task, ...start } as TaskRecord, result);
-        return { ...start, ...end, history: [...(start.history ?? []), ...(end?.history ?? [])] };
+        if (earlier?.answered || earlier?.late) return earlier.uploading && reportUpload(task, index, upload);
+        // A host may run the action without taking up the offer first. What happened is recorded all the same.
+        const start = current && task.state === "offered" ? renew(task) : undefined;
+        const end = current ? andThen(task, start, (next) => finish(next, result)) : keepLate(task, index, result);
+        if (!uploading && !upload_error) return end;
+        return andThen(task, end, (next) => reportUpload(next, standing(next, lease_id, actor).index, upload));
       });
       const attempt = settled.attempts[standing(settled, lease_id, actor).index];
       if (!attempt?.answered) throw leaseLost();
       if (fresh && !settled.reservation)
         await recordAttempt(devices, actor.devices.get(attempt.device_id), attempt.cause);
-      return { state: attempt.answered };
+      return { state: attempt.answered, cancel: settled.uploads_cancelled };
     },
   } satisfies Partial<Handlers<"host", HostActor>>;
 }

@@ -6,7 +6,7 @@ import { isFinal, type LogPart } from "../../schemas/task.ts";
 import type { Database } from "../storage/database.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
 import type { OpenTasks } from "./open-tasks.ts";
-import type { TaskRecord } from "./record.ts";
+import { type TaskRecord, uploadInProgress } from "./record.ts";
 
 const READ_BYTES = 1024 * 1024;
 const READ_CHUNKS = 2000;
@@ -69,9 +69,10 @@ export class Logs {
     this.#tasks = tasks;
     this.#retentionMs = retentionMs;
     tasks.onChange((task, before) => {
-      if (task.state === before?.state) return;
+      if (task.state === before?.state && task.upload_expires_at === before.upload_expires_at) return;
       this.wakeReaders(task._id);
-      if (before?.state === "running") this.#ends.delete(chunkId(task._id, before.attempts.length, 0));
+      if (before?.state === "running" && task.state !== "running")
+        this.#ends.delete(chunkId(task._id, before.attempts.length, 0));
     });
   }
 
@@ -97,7 +98,7 @@ export class Logs {
     });
   }
 
-  /** What follows the cursor. With nothing new, it waits for output, a change of state, or the time to pass. */
+  /** What follows the cursor. With nothing new, it waits for output, a change of the task's state or uploads, or the time to pass. */
   async read(taskId: string, cursor: string, waitMs: number): Promise<LogPage> {
     const { promise: news, resolve: wake } = withResolver();
     const readers = this.#readers.get(taskId) ?? new Set();
@@ -115,11 +116,16 @@ export class Logs {
     }
   }
 
-  /** The task must have been read first: a host sends all of its log before the result that ends the task. */
+  /** The task must have been read first: a host sends all of its log before the result that ends its uploads. */
   async #readNow(task: TaskRecord, cursor: string): Promise<LogPage> {
     const { _id: id, state, attempts, ended_at } = task;
     const [first, start] = cursor.split("_").map(Number) as [number, number];
-    for (let attempt = first, offset = start; attempt <= attempts.length; attempt++, offset = 0) {
+    const uploading = attempts.map(uploadInProgress).find(Boolean);
+    const ended = isFinal(state) && !uploading;
+    // A later attempt's log waits for the end of an earlier one's.
+    const last =
+      attempts.findIndex((each, index) => index + 1 >= first && uploadInProgress(each)) + 1 || attempts.length;
+    for (let attempt = first, offset = start; attempt <= last; attempt++, offset = 0) {
       const range = { $gte: chunkId(id, attempt, offset), $lt: chunkId(id, attempt, offset + READ_BYTES) };
       const options = { sort: { _id: 1 }, limit: READ_CHUNKS, batchSize: READ_CHUNKS, promoteBuffers: true } as const;
       const found: StoredPart[] = [];
@@ -136,11 +142,11 @@ export class Logs {
       const full = end >= offset + READ_BYTES || chunks === READ_CHUNKS || found.length >= READ_PARTS;
       const more = full || attempt < attempts.length;
       const parts = [...heading, ...found].map(toWire);
-      return { parts, cursor: `${attempt}_${end}`, state, done: isFinal(state) && !more };
+      return { parts, cursor: `${attempt}_${end}`, state, uploading, done: ended && !more };
     }
     const expired = start === 0 && ended_at && Date.now() - ended_at.getTime() > this.#retentionMs;
     const parts = expired ? [toWire(mark("The server no longer keeps this task's log and files."))] : [];
-    return { parts, cursor, state, done: isFinal(state) };
+    return { parts, cursor, state, uploading, done: ended };
   }
 
   async #storedEnd(taskId: string, attempt: number): Promise<number> {

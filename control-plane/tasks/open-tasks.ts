@@ -1,8 +1,7 @@
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import { isFinal } from "../../schemas/task.ts";
 import type { Change } from "../storage/entity.ts";
-import { type TaskRecord, type TaskStore, UNFINISHED } from "./record.ts";
+import { isOpen, OPEN, type TaskRecord, type TaskStore } from "./record.ts";
 
 const BYTES_BESIDE_PARAMS = 1000;
 
@@ -12,7 +11,7 @@ function roughBytes(task: TaskRecord | undefined): number {
   return task ? task.params.length + (task.selector?.length ?? 0) + BYTES_BESIDE_PARAMS : 0;
 }
 
-/** The unfinished tasks, as last stored. This is a cache: every change is still conditional on the revision. */
+/** The open tasks, as last stored. This is a cache: every change is still conditional on the revision. */
 export class OpenTasks {
   readonly store: TaskStore;
   /** False while the tasks that an earlier run of the server left behind are being read. */
@@ -29,14 +28,14 @@ export class OpenTasks {
 
   /** Call it once the listeners are in place. */
   async load(): Promise<void> {
-    for await (const task of this.store.collection.find(UNFINISHED, { batchSize: 10_000 })) this.follow(task);
+    for await (const task of this.store.collection.find(OPEN, { batchSize: 10_000 })) this.follow(task);
     this.loaded = true;
   }
 
   /** Catches up on changes that were missed. Each task that differs is announced, finished ones included. */
   async reload(): Promise<void> {
     const stale = new Set(this.#tasks.keys());
-    const stored = this.store.collection.find(UNFINISHED, { projection: { revision: 1 }, batchSize: 100_000 });
+    const stored = this.store.collection.find(OPEN, { projection: { revision: 1 }, batchSize: 100_000 });
     for await (const { _id, revision } of stored) {
       if (this.#tasks.get(_id)?.revision === revision) stale.delete(_id);
       else stale.add(_id);
@@ -44,7 +43,7 @@ export class OpenTasks {
     await Promise.all([...stale].map((id) => this.store.refresh(id)));
   }
 
-  /** The listener gets each newer version of a task, with the one before it if that was unfinished and known. */
+  /** The listener gets each newer version of a task, with the one before it if that was open and known. */
   onChange(listener: Listener): void {
     this.#listeners.push(listener);
   }
@@ -63,6 +62,10 @@ export class OpenTasks {
 
   holderOf(deviceId: string): TaskRecord | undefined {
     return this.#holders.get(deviceId);
+  }
+
+  holders(): Iterable<TaskRecord> {
+    return this.#holders.values();
   }
 
   async update(id: string, decide: (task: TaskRecord) => Change<TaskRecord> | undefined): Promise<TaskRecord> {
@@ -84,7 +87,7 @@ export class OpenTasks {
     if (before?.held_device && this.#holders.get(before.held_device) === before)
       this.#holders.delete(before.held_device);
     if (task.held_device) this.#holders.set(task.held_device, task);
-    if (isFinal(task.state)) this.#tasks.delete(task._id);
+    if (!isOpen(task)) this.#tasks.delete(task._id);
     else this.#tasks.set(task._id, task);
     this.#bytes += roughBytes(this.#tasks.get(task._id)) - roughBytes(before);
     for (const listener of this.#listeners) listener(task, before);

@@ -5,11 +5,12 @@ import { selectorConditions } from "../labels.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { viewPage } from "../search.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
-import { fromNow, requestStop } from "./changes.ts";
+import { andThen, fromNow, requestStop } from "./changes.ts";
 import type { Logs } from "./logs.ts";
 import type { OpenTasks } from "./open-tasks.ts";
 import { type TaskRecord, taskView, wholeTaskView } from "./record.ts";
 import { poolsFor, type SubmissionServices, submit } from "./submission.ts";
+import { cancelUploads } from "./uploads.ts";
 import { explainWaiting } from "./waiting.ts";
 
 export async function resolveTask(tasks: OpenTasks, reference: string, operator: Operator): Promise<TaskRecord> {
@@ -72,7 +73,10 @@ export function operatorTaskOperations(services: SubmissionServices & { logs: Lo
     },
     "tasks/cancel": async ({ task_id }, operator) => {
       await checkOwner(task_id, operator);
-      return wholeTaskView(await tasks.update(task_id, (task) => requestStop(task, "cancelled", operator.keyId)));
+      const cancelled = await tasks.update(task_id, (task) =>
+        andThen(task, requestStop(task, "cancelled", operator.keyId), cancelUploads),
+      );
+      return wholeTaskView(cancelled);
     },
     "tasks/keepalive": async ({ task_id }, operator) => {
       await checkOwner(task_id, operator);

@@ -1,6 +1,5 @@
 import TinyQueue from "tinyqueue";
-import type { Labels } from "../../schemas/fields.ts";
-import { type Selector, selectorMatches } from "../../schemas/selector.ts";
+import type { Selector } from "../../schemas/selector.ts";
 import { requirementsOf, type TaskRecord } from "./record.ts";
 
 /** What a task asks of a device. Tasks that ask the same share one line. */
@@ -10,7 +9,7 @@ export interface Demand {
   requirements: Selector;
 }
 
-export function demandOf(task: TaskRecord): Demand {
+export function demandOf(task: Pick<TaskRecord, "action" | "device_id" | "selector">): Demand {
   return { action: task.action, deviceId: task.device_id, requirements: requirementsOf(task) };
 }
 
@@ -53,8 +52,9 @@ export class TaskQueue {
     return ++line.size === 1 ? line : undefined;
   }
 
-  has(id: string): boolean {
-    return this.#entries.has(id);
+  /** Whether any task still waits with a demand that this queue gave out. */
+  isWaiting(demand: Demand): boolean {
+    return (demand as Line).size > 0;
   }
 
   remove(id: string): void {
@@ -73,14 +73,14 @@ export class TaskQueue {
     while (!isLive(line.heap.peek() as Entry)) line.heap.pop();
   }
 
-  /** Removes the first task that this device can run, and returns its id. */
-  take(deviceId: string, labels: Labels, actions: string[]): string | undefined {
+  /** Removes the first task for one of these actions that the device accepts, and returns its id. */
+  take(deviceId: string, actions: string[], accepts: (demand: Demand) => boolean): string | undefined {
     let best: Entry | undefined;
     for (const action of actions) {
       for (const key of [bucketKey(action, deviceId), bucketKey(action)]) {
-        for (const { heap, requirements } of this.#buckets.get(key)?.values() ?? []) {
-          const head = heap.peek() as Entry;
-          if ((!best || precedence(head, best) < 0) && selectorMatches(requirements, labels)) best = head;
+        for (const line of this.#buckets.get(key)?.values() ?? []) {
+          const head = line.heap.peek() as Entry;
+          if ((!best || precedence(head, best) < 0) && accepts(line)) best = head;
         }
       }
     }

@@ -1,7 +1,18 @@
 import { LRUCache } from "lru-cache";
 import type { IndexDescription } from "mongodb";
 import { DEFAULT_POOL, parseSelector, type Selector } from "../../schemas/selector.ts";
-import type { Assignment, Attempt, FailureCause, InputFile, OutputFile, Task, TaskState } from "../../schemas/task.ts";
+import {
+  type Assignment,
+  type Attempt,
+  type FailureCause,
+  type InputFile,
+  isFinal,
+  type OutputFile,
+  type Task,
+  type TaskState,
+  type UploadProgress,
+} from "../../schemas/task.ts";
+import type { DeviceRecord } from "../devices/record.ts";
 import type { Labelled } from "../labels.ts";
 import type { Entity, EntityKind } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
@@ -27,6 +38,9 @@ export interface AttemptRecord extends Lease, Report {
   cause?: FailureCause;
   /** The task's state after the host's result. A repeat of that result gets the same answer. */
   answered?: TaskState;
+  /** Set from the host's result until it has sent all that it can. With `upload_error`, it has gone silent. */
+  uploading?: UploadProgress;
+  upload_error?: string;
   late?: Report & { at: Date; outcome: NonNullable<Attempt["late"]>["outcome"] };
 }
 
@@ -56,9 +70,13 @@ export interface TaskRecord extends Entity, Labelled {
   hold_until?: Date;
   /** The reservation needs its client only until it is held. */
   outlives_client?: true;
-  /** The reservation was stopped in a way that counts as a success. */
+  /** The reservation has its device, and the host has yet to finish its health check and `before`. */
+  preparing?: true;
+  runs_command?: true;
+  /** The reservation ended as planned, and with what exit code if its holder gave one. */
   hold_ended?: "released" | "expired";
-  /** Set while offered or running. Its unique index is the lock on the device. */
+  holder_exit_code?: number;
+  /** Its unique index is the lock on the device. Set from the offer until the host has reported, or claims again. */
   held_device?: string;
   lease?: Lease;
   lease_expires_at?: Date;
@@ -66,6 +84,11 @@ export interface TaskRecord extends Entity, Labelled {
   withdrawn?: Lease[];
   /** Why the running attempt has been told to stop. */
   stopping?: Extract<FailureCause, "cancelled" | "client_gone" | "timeout">;
+  /** The host has renewed since, so it knows. */
+  stop_delivered?: true;
+  /** While an attempt is uploading: when its host counts as gone, unless it reports again. */
+  upload_expires_at?: Date;
+  uploads_cancelled?: true;
   attempts: AttemptRecord[];
   ended_at?: Date;
 }
@@ -103,18 +126,46 @@ export const taskKind: EntityKind<TaskRecord> = {
     hold_ms: undefined,
     hold_until: undefined,
     outlives_client: undefined,
+    preparing: undefined,
+    runs_command: undefined,
     hold_ended: undefined,
+    holder_exit_code: undefined,
     held_device: undefined,
     lease: undefined,
     lease_expires_at: undefined,
     withdrawn: undefined,
     stopping: undefined,
+    stop_delivered: undefined,
+    upload_expires_at: undefined,
+    uploads_cancelled: undefined,
     attempts: undefined,
     ended_at: undefined,
   },
 };
 
 export const UNFINISHED = { state: { $in: ["queued", "offered", "running"] satisfies TaskState[] } };
+
+/** Finds the tasks for which `isOpen` holds. */
+export const OPEN = { $or: [UNFINISHED, { held_device: { $exists: true } }, { upload_expires_at: { $exists: true } }] };
+
+/** Whether the server still expects something to happen to a task. */
+export function isOpen({ state, held_device, upload_expires_at }: TaskRecord): boolean {
+  return !isFinal(state) || held_device !== undefined || upload_expires_at !== undefined;
+}
+
+/** The attempt of a task that has ended without word from its host. Its action may still be running. */
+export function unreportedAttempt({ state, held_device, attempts }: TaskRecord): AttemptRecord | undefined {
+  return held_device && isFinal(state) ? attempts.at(-1) : undefined;
+}
+
+export function uploadInProgress({ uploading, upload_error }: AttemptRecord): UploadProgress | undefined {
+  return upload_error === undefined ? uploading : undefined;
+}
+
+/** Whether the attempt's host may still add to its log and files. */
+export function acceptsUploads({ answered, late, uploading }: AttemptRecord): boolean {
+  return !(answered || late) || uploading !== undefined;
+}
 
 function onceAttempted(field: string): IndexDescription {
   return { key: { [field]: 1, _id: 1 }, partialFilterExpression: { [field]: { $exists: true } } };
@@ -127,6 +178,7 @@ export const taskIndexes: IndexDescription[] = [
     partialFilterExpression: { idempotency_key: { $exists: true } },
   },
   { key: { held_device: 1 }, unique: true, sparse: true },
+  { key: { upload_expires_at: 1 }, sparse: true },
   { key: { state: 1, _id: 1 } },
   { key: { submitter: 1, _id: 1 } },
   { key: { tags: 1, _id: 1 } },
@@ -148,7 +200,7 @@ export function requirementsOf({ selector }: Pick<TaskRecord, "selector">): Sele
   return selector === undefined ? [] : parsedSelectors.memo(selector);
 }
 
-export function assignmentOf(task: TaskRecord): Assignment {
+export function assignmentOf(task: TaskRecord, device: DeviceRecord): Assignment {
   const { lease_id, device_id } = task.lease as Lease;
   const attempt = task.attempts.length + 1;
   return {
@@ -162,6 +214,8 @@ export function assignmentOf(task: TaskRecord): Assignment {
     timeout_ms: task.timeout_ms ?? null,
     files: task.files,
     reservation: task.reservation,
+    by_selector: task.device_id === undefined || undefined,
+    quarantined: device.state.admission === "quarantined" || undefined,
     retryable: attempt < task.max_attempts,
   };
 }
@@ -184,7 +238,7 @@ function view(task: TaskRecord, whole: boolean): Task {
     action: task.action,
     selector: task.selector ?? null,
     device_id: task.device_id ?? null,
-    holds: task.lease?.device_id ?? null,
+    holds: (task.lease ?? unreportedAttempt(task))?.device_id ?? null,
     reservation: task.reservation,
     hold_until: task.hold_until?.toISOString(),
     priority: task.priority,
@@ -204,6 +258,8 @@ function view(task: TaskRecord, whole: boolean): Task {
       outcome: attempt.outcome ?? null,
       cause: attempt.cause ?? null,
       ...reportView(attempt, whole),
+      uploading: uploadInProgress(attempt),
+      upload_error: whole ? attempt.upload_error : undefined,
       late: late && { at: late.at.toISOString(), outcome: late.outcome, ...reportView(late, whole) },
     })),
     params: whole ? JSON.parse(task.params) : undefined,

@@ -2,6 +2,7 @@ import type { FileStore } from "../files/store.ts";
 import { firstOrderedId } from "../storage/ids.ts";
 import type { Logs } from "./logs.ts";
 import type { OpenTasks } from "./open-tasks.ts";
+import { OPEN } from "./record.ts";
 
 export interface Retention {
   /** How long logs and files are kept. */
@@ -24,12 +25,12 @@ async function removeOldLogs(tasks: OpenTasks, { collection }: Logs, cutoff: Dat
   }
 }
 
-/** Removes what has outlived its retention. Nothing that an unfinished task needs is touched. */
+/** Removes what has outlived its retention. Nothing that an open task needs is touched. */
 export async function sweep(tasks: OpenTasks, logs: Logs, files: FileStore, retention: Retention): Promise<void> {
   const cutoff = new Date(Date.now() - retention.filesMs);
   if (retention.tasksMs !== undefined) {
     const before = new Date(Date.now() - retention.tasksMs);
-    await tasks.store.removeAll({ _id: { $lt: firstOrderedId("t", before) }, ended_at: { $lt: before } });
+    await tasks.store.removeAll({ _id: { $lt: firstOrderedId("t", before) }, ended_at: { $lt: before }, $nor: [OPEN] });
   }
   await removeOldLogs(tasks, logs, cutoff);
   const needed = new Set<string>();

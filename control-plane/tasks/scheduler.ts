@@ -1,28 +1,18 @@
 import { MusterError } from "../../schemas/errors.ts";
-import { selectorMatches } from "../../schemas/selector.ts";
 import type { Assignment } from "../../schemas/task.ts";
 import type { DeviceRecord, DeviceStore } from "../devices/record.ts";
 import type { HostActor } from "../hosts/actor.ts";
-import type { HostRecord, HostStore } from "../hosts/record.ts";
+import type { HostStore } from "../hosts/record.ts";
+import type { Explain } from "../requests/failures.ts";
 import { DuplicateKey } from "../storage/entity-store.ts";
-import { offer } from "./changes.ts";
+import { AbsentFallback } from "./absent-fallback.ts";
+import { offer, unlockDevice } from "./changes.ts";
 import { Claim } from "./claim.ts";
+import { canRun, runnableActions } from "./eligibility.ts";
 import type { OpenTasks } from "./open-tasks.ts";
 import { ParkedClaims } from "./parked-claims.ts";
 import { type Demand, demandOf, TaskQueue } from "./queue.ts";
 import { assignmentOf, type TaskRecord } from "./record.ts";
-
-/** The actions that a device may be given now. */
-export function runnableActions(host: HostRecord, device: DeviceRecord): string[] {
-  const { admission, presence } = device.state;
-  if (host.state.admission !== "active" || host.state.presence !== "online" || admission === "retired") return [];
-  const fit = admission === "enrolled" && presence === "online" && device.fault === undefined;
-  return fit ? device.actions : device.recovery_actions;
-}
-
-export function canRun(host: HostRecord, device: DeviceRecord, demand: Omit<Demand, "deviceId">): boolean {
-  return runnableActions(host, device).includes(demand.action) && selectorMatches(demand.requirements, device.labels);
-}
 
 /**
  * Brings claims and queued tasks together. Between events, no parked claim could run any queued task: so a new task
@@ -32,6 +22,7 @@ export class Scheduler {
   readonly queue = new TaskQueue();
   readonly #tasks: OpenTasks;
   readonly #alone: () => boolean;
+  readonly #absentFallback: AbsentFallback;
   readonly #parked = new ParkedClaims<Claim>();
   /** For each device whose offer is being written, the claims that wait for the outcome. */
   readonly #offering = new Map<string, Claim[]>();
@@ -41,9 +32,10 @@ export class Scheduler {
   #arriving = 0;
 
   /** The hosts' actors must have subscribed to the stores before this does. `alone`: no other server takes tasks. */
-  constructor(tasks: OpenTasks, hosts: HostStore, devices: DeviceStore, alone: () => boolean) {
+  constructor(tasks: OpenTasks, hosts: HostStore, devices: DeviceStore, alone: () => boolean, explain: Explain) {
     this.#tasks = tasks;
     this.#alone = alone;
+    this.#absentFallback = new AbsentFallback(devices, explain, (demand) => this.#wakeClaimsFor(demand));
     tasks.onChange((task) => (task.state === "queued" ? this.#enqueue(task) : this.queue.remove(task._id)));
     devices.onChange(({ _id }) => this.#wake(_id));
     hosts.onChange(({ _id }) => {
@@ -57,7 +49,7 @@ export class Scheduler {
     const holder = this.#tasks.holderOf(deviceId);
     if (!holder) return this.#begin(actor, deviceId, waitMs);
     // A result that was sent just before this claim goes first.
-    return this.#tasks.update(holder._id, () => undefined).then(() => this.#begin(actor, deviceId, waitMs));
+    return this.#tasks.update(holder._id, unlockDevice).then(() => this.#begin(actor, deviceId, waitMs));
   }
 
   #begin(actor: HostActor, deviceId: string, waitMs: number): Promise<Assignment | null> {
@@ -95,9 +87,14 @@ export class Scheduler {
       ? [this.#parked.ofDevice(demand.deviceId)]
       : this.#parked.candidates(demand.requirements);
     for (const claim of claims) {
-      if (claim && !claim.actor.closed && canRun(claim.actor.host, claim.actor.devices.get(claim.deviceId), demand))
-        yield claim;
+      if (claim && !claim.actor.closed && this.#accepts(claim, demand)) yield claim;
     }
+  }
+
+  #accepts({ actor, deviceId }: Claim, demand: Demand): boolean {
+    const device = actor.devices.get(deviceId);
+    if (!canRun(actor.host, device, demand)) return false;
+    return demand.deviceId !== undefined || device.state.presence === "online" || this.#absentFallback.allows(demand);
   }
 
   #wake(deviceId: string): void {
@@ -108,10 +105,14 @@ export class Scheduler {
   #enqueue(task: TaskRecord): void {
     if (task.reservation || this.#handedOver.has(task._id)) return;
     const demand = this.queue.add(task);
-    if (!demand) return;
+    if (demand) this.#wakeClaimsFor(demand);
+  }
+
+  #wakeClaimsFor(demand: Demand): void {
+    if (!this.queue.isWaiting(demand)) return;
     for (const claim of this.#claimsFor(demand)) {
       this.#wake(claim.deviceId);
-      if (!this.queue.has(task._id)) return;
+      if (!this.queue.isWaiting(demand)) return;
     }
   }
 
@@ -119,18 +120,19 @@ export class Scheduler {
   #advance(claim: Claim): void {
     const { actor, deviceId } = claim;
     const device = actor.devices.get(deviceId);
-    const actions = runnableActions(actor.host, device);
+    const actions = runnableActions(actor.host, device, true);
     const holder = this.#tasks.holderOf(deviceId);
     const behindOffer = this.#offering.get(deviceId);
     if (actor.closed) claim.answer(null);
     else if (behindOffer) behindOffer.push(claim);
-    else if (holder?.state === "offered") claim.answer(actions.includes(holder.action) ? assignmentOf(holder) : null);
+    else if (holder?.state === "offered")
+      claim.answer(actions.includes(holder.action) ? assignmentOf(holder, device) : null);
     else if (holder) {
       const message = `Task ${holder._id} holds this device. Report its result, or wait for its lease to end.`;
       claim.fail(new MusterError("conflict", message));
     } else {
       this.#parked.remove(deviceId)?.answer(null);
-      const taskId = this.queue.take(deviceId, device.labels, actions);
+      const taskId = this.queue.take(deviceId, actions, (demand) => this.#accepts(claim, demand));
       if (taskId) this.#offer(taskId, claim);
       else if (claim.patient) this.#park(claim, device);
       else claim.answer(null);

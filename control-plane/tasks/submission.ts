@@ -15,7 +15,8 @@ import { requirementsOf, type TaskRecord } from "./record.ts";
 import type { Scheduler } from "./scheduler.ts";
 import { explainWaiting, type Wish } from "./waiting.ts";
 
-type Submission = ValidRequest<"controller", "tasks/submit"> & Pick<TaskRecord, "hold_ms" | "outlives_client">;
+type Submission = ValidRequest<"controller", "tasks/submit"> &
+  Pick<TaskRecord, "hold_ms" | "outlives_client" | "runs_command">;
 
 /** Resolves with the device of the reservation that the request names, if the operator may run it there. */
 type AdmitRun = (request: Submission, operator: Operator) => Promise<string>;

@@ -2,11 +2,12 @@ import type { Document } from "mongodb";
 import type { Page } from "../../schemas/operations/paging.ts";
 import { RESERVE } from "../../schemas/reservation.ts";
 import type { Waiting } from "../../schemas/task.ts";
-import type { DeviceRecord, DeviceStore } from "../devices/record.ts";
+import { type DeviceRecord, type DeviceStore, REMOVED_FROM_CONFIG } from "../devices/record.ts";
 import type { HostRecord, HostStore } from "../hosts/record.ts";
 import { requirementConditions } from "../labels.ts";
-import { requirementsOf, type TaskRecord } from "./record.ts";
-import { runnableActions } from "./scheduler.ts";
+import { runnableActions } from "./eligibility.ts";
+import { type Demand, demandOf } from "./queue.ts";
+import { type TaskRecord, unreportedAttempt } from "./record.ts";
 
 /** Most often the first few devices settle it. */
 const PAGE_SIZES = [16, 1000];
@@ -19,8 +20,9 @@ const explanations: Record<Reason, (action: string) => string> = {
   busy: () => "Every device that matches is busy. The task starts when its turn comes.",
   host_draining: () => "The devices that match are on draining hosts. See `muster hosts resume`.",
   host_pending: () => "The devices that match are on hosts that wait for approval. See `muster hosts approve`.",
-  quarantined: () => "The devices that match are quarantined. See `muster devices show` and `muster devices release`.",
-  fault: () => "The devices that match have a fault. See `muster devices show`.",
+  quarantined: () =>
+    "The devices that match are quarantined. See `muster devices show` and `muster devices release`, or name one for a recovery action.",
+  fault: () => "The devices that match have a fault. See `muster devices show`, or name one for a recovery action.",
   offline: () => "The devices that match are offline. Check their hosts and cables.",
   no_match: (action) =>
     action === RESERVE
@@ -30,21 +32,45 @@ const explanations: Record<Reason, (action: string) => string> = {
 };
 const nearness = Object.keys(explanations) as Reason[];
 
-function reasonFor(action: string, host: HostRecord, device: DeviceRecord): Reason {
-  if (runnableActions(host, device).includes(action)) return "busy";
+/** Says what occupies a device, for a task that has ended without word from its host. */
+export function describeUnreported(task: TaskRecord): string | undefined {
+  const attempt = unreportedAttempt(task);
+  if (!attempt) return undefined;
+  const advice = task.stopping
+    ? "Its host has been told to stop it."
+    : `To stop it: \`muster tasks cancel ${task._id}\`.`;
+  return `The task ${task._id} (${task.action}) may still be running on ${attempt.device_id}: its lease ended, and its host has reported no result. ${advice}`;
+}
+
+function reasonFor({ action, deviceId }: Demand, host: HostRecord, device: DeviceRecord): Reason {
+  const named = deviceId !== undefined;
+  if (runnableActions(host, device, named).includes(action)) return "busy";
   if (host.state.admission === "revoked") return "no_match";
   if (host.state.admission === "pending") return "host_pending";
   if (host.state.admission === "draining") return "host_draining";
-  if (device.state.admission === "quarantined" && !device.recovery_actions.includes(action)) return "quarantined";
+  if (device.state.admission === "quarantined" && !(named && device.recovery_actions.includes(action)))
+    return "quarantined";
   return device.fault === undefined ? "offline" : "fault";
+}
+
+/** Finds the devices that a demand could ever get. */
+function matching({ action, deviceId, requirements }: Demand): Document[] {
+  const inService = { "state.admission": { $ne: "retired" }, removed: { $exists: false } };
+  return [
+    ...requirementConditions(requirements),
+    { actions: action, ...inService, ...(deviceId && { _id: deviceId }) },
+  ];
+}
+
+export async function hasHealthyMatch(devices: DeviceStore, demand: Demand): Promise<boolean> {
+  const healthy = { "state.admission": "enrolled", "state.presence": "online", fault: { $exists: false } };
+  return (await devices.page([...matching(demand), healthy] as Document[], { limit: 1 })).items.length > 0;
 }
 
 /** Why a task with this wish has not started. It is worked out when asked, so it is never stale. */
 export async function explainWaiting(hosts: HostStore, devices: DeviceStore, wish: Wish): Promise<Waiting> {
-  const conditions: Document[] = [
-    ...requirementConditions(requirementsOf(wish)),
-    { actions: wish.action, "state.admission": { $ne: "retired" }, ...(wish.device_id && { _id: wish.device_id }) },
-  ];
+  const demand = demandOf(wish);
+  const conditions = matching(demand);
   let reason: Reason = "no_match";
   async function look(among: Document, enough: (seen: DeviceRecord[]) => boolean): Promise<void> {
     let page: Page<DeviceRecord> | undefined;
@@ -54,7 +80,7 @@ export async function explainWaiting(hosts: HostStore, devices: DeviceStore, wis
         cursor: page?.cursor,
       });
       const reasons = await Promise.all(
-        page.items.map(async (device) => reasonFor(wish.action, await hosts.get(device.host_id), device)),
+        page.items.map(async (device) => reasonFor(demand, await hosts.get(device.host_id), device)),
       );
       reason = nearness.find((candidate) => candidate === reason || reasons.includes(candidate)) as Reason;
     } while (page.cursor && reason !== "busy" && !enough(page.items));
@@ -63,6 +89,9 @@ export async function explainWaiting(hosts: HostStore, devices: DeviceStore, wis
   await look({ "state.presence": "online" }, foundFit);
   // An offline device can run nothing but a recovery action, so otherwise a few of them speak for all.
   const recovers = ({ recovery_actions }: DeviceRecord): boolean => recovery_actions.includes(wish.action);
-  if (!foundFit()) await look({ "state.presence": "offline" }, (seen) => reason !== "no_match" && !seen.some(recovers));
+  if (!foundFit() && !(await hasHealthyMatch(devices, demand)))
+    await look({ "state.presence": "offline" }, (seen) => reason !== "no_match" && !seen.some(recovers));
+  if (reason === "no_match" && wish.device_id && (await devices.find(wish.device_id))?.removed)
+    return { reason, message: REMOVED_FROM_CONFIG };
   return { reason, message: explanations[reason](wish.action) };
 }

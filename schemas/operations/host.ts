@@ -9,7 +9,7 @@ import { page, pageRequest } from "./paging.ts";
 import { hostReservationOperations } from "./reservations.ts";
 import { hostTaskOperations } from "./tasks.ts";
 
-export const deviceStatus = z.enum(["ready", "busy", "absent", "fault"]);
+export const deviceStatus = z.enum(["ready", "busy", "absent", "fault", "removed"]);
 
 export const hostOperations = {
   "devices/enroll": {
@@ -45,7 +45,8 @@ export const hostOperations = {
     result: z.object({ http_port: z.int() }),
   },
   heartbeat: {
-    summary: "Report that the host is alive, and the status of all its devices. A device left out is offline.",
+    summary:
+      "Report that the host is alive, and the status of all its devices. A device left out is offline. One that is `removed` from the host's config gets no recovery actions either.",
     request: z.object({
       devices: z
         .array(z.object({ device_id: id, status: deviceStatus, fault: printable(1, 512).optional() }))

@@ -8,7 +8,8 @@ import { leaseSpan, oneLease, oneTask, selector, span, waitMs } from "./tasks.ts
 
 export const hostReservationOperations = {
   "reservations/claim": {
-    summary: "Ask for the next run inside a reservation that this host serves. Treat it like any assignment.",
+    summary:
+      "Ask for the next run inside a reservation, to treat like any assignment. The first call grants the reservation.",
     request: oneLease.extend({ wait_ms: waitMs }),
     result: z.object({ assignment: assignment.nullable() }),
   },
@@ -25,6 +26,10 @@ export const controllerReservationOperations = {
         for_ms: span.optional().describe("End it this long after it is first held."),
         client_lease_ms: leaseSpan.optional().describe("End it if `tasks/keepalive` stops for this long."),
         waiting_lease_ms: leaseSpan.optional().describe("Like `client_lease_ms`, but only until it is held."),
+        runs_command: z
+          .literal(true)
+          .optional()
+          .describe("It is held for a command, so running out of time is a failure."),
         lease_ms: leaseSpan.default(60_000).describe("How long its host may be silent."),
         priority: z.int().default(0),
         labels: labels.default({}),
@@ -62,7 +67,10 @@ export const controllerReservationOperations = {
     summary: "End a reservation, with its consoles and runs.",
     role: "runner",
     audited: true,
-    request: oneTask.extend({ take_back: z.boolean().default(false).describe("For an admin: end another key's.") }),
+    request: oneTask.extend({
+      take_back: z.boolean().default(false).describe("For an admin: end another key's."),
+      exit_code: z.int().optional().describe("Of the holder's work. With any but 0, the reservation's task fails."),
+    }),
     result: reservation,
   },
   "streams/locate": {

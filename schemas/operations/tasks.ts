@@ -13,6 +13,7 @@ import {
   sha256,
   task,
   taskState,
+  uploadProgress,
   waiting,
 } from "../task.ts";
 import type { ControllerOperations, Operations } from "./define.ts";
@@ -48,7 +49,8 @@ export const hostTaskOperations = {
     }),
   },
   result: {
-    summary: "Report how an attempt ended, after its log and files. A repeat is answered like the first.",
+    summary:
+      "Report how an attempt ended, which frees its device. A repeat changes no outcome, and is answered like the first.",
     request: oneLease.extend({
       outcome: reportedOutcome,
       cause: reportedCause.optional().describe("For a failure; `action` by default."),
@@ -56,8 +58,15 @@ export const hostTaskOperations = {
       message: printable(1, 1024).optional(),
       output: jsonValue(limits.outputBytes).optional(),
       files: z.array(outputFile).max(limits.outputFiles).optional(),
+      uploading: uploadProgress
+        .optional()
+        .describe("The log or files are still to come. Repeat it within each `lease_ms`, and last without this field."),
+      upload_error: printable(1, 1024).optional().describe("Why a file could not be stored."),
     }),
-    result: z.object({ state: taskState }),
+    result: z.object({
+      state: taskState,
+      cancel: z.literal(true).optional().describe("The task was cancelled since, so its uploads should give way."),
+    }),
   },
 } as const satisfies Operations;
 
@@ -116,7 +125,7 @@ export const controllerTaskOperations = {
     result: task,
   },
   "tasks/cancel": {
-    summary: "End a task. One that runs is `stopping` until its host has stopped it.",
+    summary: "End a task. One that runs, even after its lease was lost, is `stopping` until its host has stopped it.",
     role: "runner",
     audited: true,
     request: oneTask,
@@ -142,7 +151,8 @@ export const controllerTaskOperations = {
       parts: z.array(logPart),
       cursor: z.string(),
       state: taskState,
-      done: z.boolean().describe("The task has ended, and this is the end of its log."),
+      uploading: uploadProgress.optional().describe("An attempt has ended, and its host is still sending."),
+      done: z.boolean().describe("The task has ended, this is the end of its log, and no more files will come."),
     }),
   },
   "files/keep": {

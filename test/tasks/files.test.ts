@@ -103,7 +103,7 @@ test("a name that could leave the folder is refused by the server, and again by 
   const lease = await host.start();
   const file = await upload(server, "content", host, lease);
   const root = tempDir();
-  for (const path of ["../x", "a/../../x", join(root, "x"), "..\\x", "C:x", "a//b", ".", ".. ", "a\0b", "a\nb", ""]) {
+  for (const path of ["../x", "a/../../x", join(root, "x"), "..\\x", "C:\\x", "a//b", ".", ".. ", "a\0b", "a\nb", ""]) {
     t.is(codeOf(await host.finish(lease, { files: [{ path, ...file }] })), "invalid_request", path);
     task.attempts[0].files[0].path = path;
     await t.throwsAsync(server.admin.download(task, join(root, "out")), { message: /could lead out/ });

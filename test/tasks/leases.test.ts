@@ -96,12 +96,22 @@ test("a timeout ends a task whose host keeps renewing and never stops it", async
   const { lab, host, task, lease } = await running(t, { timeout_ms: 300, max_attempts: 2 });
   await until(async () => (await host.link.call("renew", lease)).cancel);
   await until(async () => codeOf(await host.link.ask("renew", lease)) === "lease_lost");
-  t.like(await lab.get(task), { state: "failed", cause: "timeout", holds: null });
+  t.like(await lab.get(task), { state: "failed", cause: "timeout", holds: host.ids[0] });
+  await host.claim();
+  t.like(await lab.get(task), { holds: null, stopping: false });
+});
+
+test("an action that failed by itself keeps its verdict, though the order to stop was on its way", async (t) => {
+  const { lab, host, task, lease } = await running(t, { timeout_ms: 1 });
+  await until(async () => (await lab.get(task)).stopping);
+  await host.finish(lease, { outcome: "failed", cause: "action", exit_code: 3 });
+  t.like(await lab.get(task), { state: "failed", cause: "action", attempts: [{ exit_code: 3 }] });
 });
 
 test("a timeout still binds a task that was cancelled, and whose host ignores that", async (t) => {
-  const { lab, task } = await running(t, { timeout_ms: 3000 });
+  const { lab, host, task, lease } = await running(t, { timeout_ms: 3000 });
   await lab.cancel(task);
+  await host.link.call("renew", lease);
   await until(async () => (await lab.get(task)).ended_at);
   const { ended_at, lease_ms, attempts } = await lab.get(task);
   t.true(Date.parse(ended_at) - Date.parse(attempts[0].started_at) < lease_ms, "It was the lease that ended it.");

@@ -3,6 +3,7 @@ import fc from "fast-check";
 import { getSimplePaths } from "xstate/graph";
 import { taskLifecycle, taskMachine } from "../../control-plane/tasks/machine.ts";
 import { TaskQueue } from "../../control-plane/tasks/queue.ts";
+import { selectorMatches } from "../../schemas/selector.ts";
 import { isFinal } from "../../schemas/task.ts";
 
 const events = taskMachine.events.flatMap((type) =>
@@ -90,7 +91,11 @@ test("the queue gives each device what a search of every task would", (t) => {
             take.actions.includes(action) && (device_id ? device_id === take.id : selectors[selector](take.labels));
           const [best] = tasks.filter((each) => model.has(each) && fits(each)).sort((a, b) => b.priority - a.priority);
           if (model.delete(best)) taken++;
-          if (queue.take(take.id, take.labels, take.actions) !== best?._id) return false;
+          if (
+            queue.take(take.id, take.actions, ({ requirements }) => selectorMatches(requirements, take.labels)) !==
+            best?._id
+          )
+            return false;
         }
       }
       return [...queue.heads()].reduce((sum, { size }) => sum + size, 0) === model.size;

@@ -29,7 +29,11 @@ export function fileWith(content, name = randomUUID()) {
  * A real agent of a real server, by default with one simulated board on which any command may run. Its programs find
  * a folder to share with the test in $HOME. Files cannot pass through the proxy.
  */
-export async function newLab(t, server, { config = {}, proxied = false, machine = fakeMachine(), env = {} } = {}) {
+export async function newLab(
+  t,
+  server,
+  { config = {}, proxied = false, link = undefined, machine = fakeMachine(), env = {} } = {},
+) {
   const home = tempDir();
   const configFile = join(home, "agent.yaml");
   const save = (content) =>
@@ -54,7 +58,7 @@ export async function newLab(t, server, { config = {}, proxied = false, machine 
     hostId: "",
     deviceId: "",
     launch() {
-      lab.agent = host.start("--join", proxy?.join(token) ?? direct, "--config", configFile);
+      lab.agent = host.start("--join", link?.join(direct) ?? proxy?.join(token) ?? direct, "--config", configFile);
       return lab.agent;
     },
     devices: async () => (await ask("devices/list", { host_id: lab.hostId })).items,

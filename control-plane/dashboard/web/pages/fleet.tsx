@@ -26,6 +26,7 @@ const concerns: Record<Concern["concern"], { text: string; tone: Tone; query?: R
   quarantined: { text: "in quarantine", tone: "warn", query: { state: "quarantined" } },
   faults: { text: "with a fault", tone: "bad", query: { state: "fault" } },
   flapping: { text: "flapping", tone: "warn" },
+  occupied: { text: "occupied by a lost task", tone: "bad" },
   unservable: { text: "that nothing can serve", tone: "warn", query: { state: "queued" } },
 };
 

@@ -25,7 +25,11 @@ function taskVerdict(inspection: Inspection, { state, ended_at, attempts, waitin
   const { diagnosis } = inspection;
   const last = attempts.at(-1);
   if (state === "succeeded")
-    return { tone: "good", title: "It succeeded", findings: [`It ran on ${last?.device_id}.`] };
+    return {
+      tone: last?.upload_error ? "warn" : "good",
+      title: "It succeeded",
+      findings: [`It ran on ${last?.device_id}.`, ...diagnosis],
+    };
   if (ended_at) {
     const findings = last?.message ? [...diagnosis, last.message] : diagnosis;
     return { tone: toneOf(state), title: "Why did it not succeed?", findings };
@@ -65,7 +69,7 @@ function FilesPanel({ task: { task_id, files = {}, attempts } }: { task: Task })
 }
 
 function AttemptPanel({ attempt, names }: { attempt: Attempt; names: Names }): VNode {
-  const { output, outcome, late } = attempt;
+  const { output, outcome, late, uploading } = attempt;
   return (
     <Panel title={`Attempt ${attempt.attempt}`} aside={<Badge state={outcome ?? "running"} />}>
       <Facts
@@ -75,6 +79,7 @@ function AttemptPanel({ attempt, names }: { attempt: Attempt; names: Names }): V
           Time: <Elapsed attempt={attempt} />,
           "Exit code": attempt.exit_code,
           Message: attempt.message,
+          Uploading: uploading && `${formatBytes(uploading.sent_bytes)} of ${formatBytes(uploading.total_bytes)}`,
           "Late result": late?.outcome,
         }}
       />
@@ -85,7 +90,7 @@ function AttemptPanel({ attempt, names }: { attempt: Attempt; names: Names }): V
 
 export function TaskPage({ inspection }: { inspection: Inspection }): VNode {
   const task = inspection.task as Task;
-  const { task_id, state, stopping, ended_at, params = {}, labels } = task;
+  const { task_id, state, stopping, ended_at, holds, params = {}, labels } = task;
   const { names } = inspection;
   const mine = hasRole("runner") && owns(task);
   return (
@@ -103,7 +108,7 @@ export function TaskPage({ inspection }: { inspection: Inspection }): VNode {
       }
       actions={
         mine &&
-        !ended_at &&
+        (!ended_at || holds) &&
         !stopping && (
           <Action class="danger" run={() => call("tasks/cancel", { task_id })}>
             Cancel task

@@ -1,0 +1,30 @@
+import { batched } from "../storage/batcher.ts";
+import { withdraw } from "./changes.ts";
+import type { OpenTasks } from "./open-tasks.ts";
+import type { Lease } from "./record.ts";
+
+export type WithdrawOffers = (hostOrDeviceId: string) => Promise<unknown>;
+
+/**
+ * For an operator's change to what a host or device may run: call it once that is stored, and answer after it. Each
+ * earlier offer has then either started or been withdrawn, and each later one is checked against the change.
+ */
+export function offerWithdrawal(tasks: OpenTasks): WithdrawOffers {
+  const offersTo = batched(async (ids: string[], signal) => {
+    const $or = [{ "lease.host_id": { $in: ids } }, { "lease.device_id": { $in: ids } }];
+    const found = await tasks.store.collection
+      .find<{ _id: string; lease: Lease }>({ state: "offered", $or }, { projection: { lease: 1 }, signal })
+      .toArray();
+    return ids.map((id) => found.filter(({ lease }) => lease.host_id === id || lease.device_id === id));
+  });
+  return async (id) =>
+    Promise.all(
+      (await offersTo(id)).map(({ _id, lease }) =>
+        tasks.update(_id, (task) =>
+          task.lease?.lease_id === lease.lease_id
+            ? withdraw(task, "An operator changed the device or its host.")
+            : undefined,
+        ),
+      ),
+    );
+}
