@@ -57,7 +57,7 @@ test("any ordinary name works for an input or an output", async (t) => {
   const names = ["2027-01-02T10:00:00.log", "C:x", "a\\b", "...", "what?*", "é 日本.txt", "-x/a:b/c"];
   const files = { image: await upload("in", "app-10:00.hex") };
   t.is(files.image.filename, "app-10:00.hex");
-  const script = 'ls in; cd out; mkdir -p ./-x/a:b; for name; do echo "$name" > "./$name"; done';
+  const script = 'ls in; cd out; mkdir -p ./-x/a:b; for name; do printf "%s\\n" "$name" > "./$name"; done';
   const ended = await lab.run("exec", { files, params: { argv: ["sh", "-c", script, "sh", ...names] } });
   t.like(ended, { state: "succeeded", stdout: "image.hex\n", remarks: "" });
   const out = tempDir();

@@ -72,7 +72,7 @@ export async function newLab(
     async ended(submitted) {
       const task = await until(async () => {
         const now = await lab.get(submitted);
-        return isFinal(now.state) && now;
+        return isFinal(now.state) && !now.attempts.some(({ uploading }) => uploading) && now;
       });
       const parts = [];
       for await (const part of server.admin.logs(task.task_id, { follow: true })) parts.push(part);

@@ -1,6 +1,7 @@
 import test from "ava";
 import { until } from "../support/process.ts";
 import { sharedServer } from "../support/shared-server.ts";
+import { startTunnel } from "../support/tunnel.ts";
 import { isRunning, newLab } from "./lab.ts";
 
 const server = await sharedServer(test);
@@ -39,14 +40,15 @@ test("a lost task that runs on is named by inspect, status and those that wait, 
 });
 
 test("a lost task that is cancelled while its host is away is stopped when the host returns", async (t) => {
-  const lab = await newLab(t, server, { proxied: true });
+  const tunnel = await startTunnel(t, server.port);
+  const lab = await newLab(t, server, { link: { join: (join) => join.replace(`:${server.port}`, `:${tunnel.port}`) } });
   const task = await lab.start("echo $$ > ~/pid; while :; do sleep 1; done", { lease_ms: 3000 });
   const pid = await lab.pid();
-  const reconnection = lab.proxy.holdAt("handshake");
-  lab.proxy.cutLinks();
+  tunnel.shut();
   await until(async () => (await lab.get(task)).state === "lost");
   t.like(await lab.cancel(task), { state: "lost", stopping: true });
-  (await reconnection)();
+  t.true(isRunning(pid));
+  tunnel.reopen();
   await until(() => !isRunning(pid));
   t.is((await lab.sh("true")).state, "succeeded");
 });
