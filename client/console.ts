@@ -9,6 +9,7 @@ import {
   type ConsoleCommand,
   consoleCommand,
   type LineStep,
+  type MarkRequest,
   type PortState,
   type PortStatus,
   type SerialSettings,
@@ -16,7 +17,7 @@ import {
 import { STAMP_BYTES } from "../schemas/stream-constants.ts";
 import type { Controller } from "./controller.ts";
 import { isPassing } from "./dial.ts";
-import { patternOf, Unmatched } from "./expecting.ts";
+import { Expecter } from "./expecting.ts";
 import { type Done, Outbox } from "./outbox.ts";
 import { PATIENCE_MS, retrying } from "./retry.ts";
 import { readMessage } from "./stream-socket.ts";
@@ -25,6 +26,8 @@ import { openStream, type Ready } from "./streams.ts";
 const EXPECT_MS = 10_000;
 /** Keeps a connection that fails as soon as it is made from being made in a tight loop. */
 const RECONNECT_MS = 100;
+const NO_MARKS =
+  "The host's agent is too old to say where an action began, so a pattern may match output from before it. Upgrade the agent.";
 
 /** What happens to a console beside its bytes. `message` says it in words. */
 export type Notice = { message: string } & (
@@ -32,6 +35,7 @@ export type Notice = { message: string } & (
   | { type: "port"; state: PortState["state"] }
   | { type: "link"; up: boolean }
   | { type: "input_lost" }
+  | { type: "old_agent" }
 );
 
 export interface ConsoleOptions {
@@ -52,7 +56,7 @@ export class SerialConsole extends Duplex {
   readonly #options: ConsoleOptions;
   readonly #viewer = randomBytes(12).toString("hex");
   readonly #outbox = new Outbox();
-  readonly #unmatched = new Unmatched();
+  readonly #expecter = new Expecter((id) => this.#askForMark(id));
   readonly #closing = new AbortController();
   /** Each command is written as an empty buffer, which keeps its place among the bytes. */
   readonly #commands = new WeakMap<Buffer, Parameters<Outbox["add"]>[0]>();
@@ -60,7 +64,8 @@ export class SerialConsole extends Duplex {
   #socket: WebSocket | undefined;
   #offset: number | undefined;
   #live = 0;
-  #look: (() => void) | undefined;
+  #hostHasMarks = false;
+  #warnedOfOldAgent = false;
 
   /** Use a reservation's `console`. */
   static async open(controller: Controller, taskId: string, options: ConsoleOptions): Promise<SerialConsole> {
@@ -79,30 +84,20 @@ export class SerialConsole extends Duplex {
     this.on("error", () => {});
   }
 
-  /** Waits for text or a pattern, in the output after the last match. It reads the stream if nothing else does. */
+  /**
+   * Waits for text or a pattern in what a terminal would show, after both the last match and the beginning of the
+   * reservation's last action. It reads the stream if nothing else does.
+   */
   async expect(wanted: string | RegExp, { timeoutMs = EXPECT_MS } = {}): Promise<RegExpExecArray> {
-    if (this.#look) throw new Problem("Another expect is waiting on this console. Await it first.");
-    const pattern = patternOf(wanted);
-    const found = this.#unmatched.take(pattern);
-    if (found) return found;
-    let timer: NodeJS.Timeout | undefined;
+    if (this.#expecter.waiting) throw new Problem("Another expect is waiting on this console. Await it first.");
+    if (this.destroyed) throw this.#whyClosed;
     const alone = this.listenerCount("data") === 0 && this.listenerCount("readable") === 0;
     if (alone) this.resume();
-    return this.#untilClosed<RegExpExecArray>((resolve, reject) => {
-      this.#look = () => {
-        const match = this.#unmatched.take(pattern);
-        if (!match) return;
-        this.#look = undefined;
-        resolve(match);
-      };
-      const said = (): string => `The last output was ${JSON.stringify(this.#unmatched.lastWords)}.`;
-      const late = (): void => reject(new Problem(`${pattern} did not appear within ${timeoutMs} ms. ${said()}`));
-      if (timeoutMs !== Infinity) timer = setTimeout(late, timeoutMs);
-    }).finally(() => {
-      clearTimeout(timer);
-      this.#look = undefined;
+    try {
+      return await this.#expecter.expect(wanted, timeoutMs);
+    } finally {
       if (alone && this.listenerCount("data") === 0) this.pause();
-    });
+    }
   }
 
   /** Changes the baud rate or the framing, once what was written before has left the port. */
@@ -145,6 +140,7 @@ export class SerialConsole extends Duplex {
     this.#socket?.resume();
     this.#socket?.close();
     for (const reject of this.#waiting) reject(this.#whyClosed);
+    this.#expecter.fail(this.#whyClosed);
     done(error);
   }
 
@@ -175,6 +171,16 @@ export class SerialConsole extends Duplex {
     return done?.status ?? this.status();
   }
 
+  #askForMark(id: number): void {
+    if (!this.#socket) return;
+    if (this.#hostHasMarks) this.#socket.send(JSON.stringify({ type: "mark", id } satisfies MarkRequest));
+    else {
+      if (!this.#warnedOfOldAgent) this.#notify({ type: "old_agent", message: NO_MARKS });
+      this.#warnedOfOldAgent = true;
+      this.#expecter.takeMark(id, { offset: 0 });
+    }
+  }
+
   #connect(retryMs: number): Promise<void> {
     const attempt = (): Promise<void> => {
       const wish = { type: "console", port: this.#options.port, viewer: this.#viewer, offset: this.#offset } as const;
@@ -183,7 +189,9 @@ export class SerialConsole extends Duplex {
     return retrying(attempt, { retryMs, signal: this.#closing.signal });
   }
 
-  #adopt(socket: WebSocket, { offset, received, live = 0 }: Ready): void {
+  #adopt(socket: WebSocket, { offset, received, live = 0, marks = false }: Ready): void {
+    if (this.#offset === undefined) this.#expecter.addGap(offset);
+    this.#hostHasMarks = marks;
     this.#socket = socket;
     this.#offset = offset;
     this.#live = live;
@@ -194,6 +202,7 @@ export class SerialConsole extends Duplex {
       const message = readMessage(data);
       if (message.type === "port") this.#notify(message);
       else if (message.type === "gap") this.#skip(message.bytes);
+      else if (message.type === "mark") this.#expecter.takeMark(message.id, message);
       else if (message.type === "end") reason = new MusterError(message.code, message.message);
       else if (message.type === "done" && this.#outbox.confirm(message) && message.error) {
         this.#notify({ type: "input_lost", message: message.error });
@@ -202,6 +211,7 @@ export class SerialConsole extends Duplex {
     socket.once("close", () => void this.#reconnect(reason));
     if (this.destroyed) socket.close();
     else if (!this.#outbox.resume(socket, received)) this.destroy(new Problem("The host has lost track of the input."));
+    else this.#expecter.reconnected();
   }
 
   async #reconnect(reason: Error): Promise<void> {
@@ -224,15 +234,14 @@ export class SerialConsole extends Duplex {
     if (data.length === 0) return;
     this.#offset = (this.#offset as number) + data.length;
     this.#options.onOutput?.(data, new Date(frame.readDoubleBE()), this.#offset <= this.#live);
-    this.#unmatched.add(data, this.readableFlowing === true && !this.#look);
-    this.#look?.();
+    this.#expecter.add(data, this.readableFlowing === true);
     // Receipts come on the same socket, so a caller that only writes must not be stalled by output that it ignores.
     if (!this.push(data) && this.readableLength > limits.consoleReplayBytes) socket.pause();
   }
 
   #skip(bytes: number): void {
     this.#offset = (this.#offset as number) + bytes;
-    this.#unmatched.clear();
+    this.#expecter.addGap(bytes);
     const message = `${bytes} bytes of output were lost here: the host keeps only the last ${limits.consoleReplayBytes}.`;
     this.#notify({ type: "gap", bytes, message });
   }
@@ -241,6 +250,7 @@ export class SerialConsole extends Duplex {
     const { onNotice } = this.#options;
     if (this.destroyed) return;
     if (onNotice) onNotice(notice);
+    else if (notice.type === "old_agent") process.emitWarning(notice.message);
     else if (notice.type === "gap" || notice.type === "input_lost") {
       this.destroy(new Problem(`${notice.message} To carry on past a loss, give the console an onNotice.`));
     }

@@ -37,6 +37,10 @@ export const consoleCommand = z.discriminatedUnion("type", [
   z.object({ type: z.literal("status") }),
 ]);
 
+/** Asks where the last action began. It is answered at once, ahead of waiting input, and `done` does not count it. */
+export const markRequest = z.object({ type: z.literal("mark"), id: z.int() });
+
+export type MarkRequest = z.infer<typeof markRequest>;
 export type StreamWish = z.infer<typeof streamWish>;
 export type ConsoleWish = z.infer<typeof consoleWish>;
 export type StreamHello = z.infer<typeof streamHello>;
@@ -59,13 +63,25 @@ export interface PortState {
   message: string;
 }
 
+/** Where in a port's output the reservation's last action began. A search for a pattern starts there. */
+export interface Mark {
+  /** 0 if no action has run. */
+  offset: number;
+  action?: string;
+  /** The action had the port, so the output from while it ran is missing. */
+  took_port?: boolean;
+}
+
 /** What a holder gets as text. */
 export type StreamMessage =
   /**
    * The first message. Output follows from `offset`, and the host has `received` this many messages of the viewer.
    * A console's output before the offset `live` is older than this connection. No message holds both kinds.
+   * Only a host that sets `marks` may be asked for one.
    */
-  | { type: "ready"; offset: number; received: number; live?: number }
+  | { type: "ready"; offset: number; received: number; live?: number; marks?: boolean }
+  /** The answer to the request with this `id`. The output before its offset may still be on its way. */
+  | ({ type: "mark"; id: number } & Mark)
   /** So many of the viewer's messages have been carried out. The rest is about the last of them. */
   | { type: "done"; count: number; status?: PortStatus | undefined; error?: string | undefined }
   /** So many bytes of output are missing at this place. */

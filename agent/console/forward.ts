@@ -13,6 +13,11 @@ const RETRY_MS = 100;
 /** The ports of running actions, whose programs may not be listening yet. */
 const taken = new Set<number>();
 
+function ignoreRefusal(error: NodeJS.ErrnoException): undefined {
+  if (error.code === "ECONNREFUSED" || error.code === "ECONNRESET") return undefined;
+  throw error;
+}
+
 /** The loopback port of one running action. It was free at the start, so what answers there is that action's program. */
 export class ForwardedPort {
   readonly number: number;
@@ -49,7 +54,7 @@ export class ForwardedPort {
   async #connect(signal: AbortSignal): Promise<Socket> {
     for (const deadline = performance.now() + LISTEN_MS; performance.now() < deadline; await pause(RETRY_MS, signal)) {
       const tcp = connect({ host: LOOPBACK, port: this.number, noDelay: true, allowHalfOpen: true });
-      if (await once(tcp, "connect").catch(() => false)) return tcp;
+      if (await once(tcp, "connect").catch(ignoreRefusal)) return tcp;
     }
     throw new MusterError("conflict", `The action does not listen on port ${this.number} of the host's ${LOOPBACK}.`);
   }

@@ -1,10 +1,13 @@
 import { setMaxListeners } from "node:events";
 import type { WebSocket } from "ws";
-import { MusterError, messageOf } from "../../schemas/errors.ts";
+import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import type { ConsoleWish, PortState } from "../../schemas/stream.ts";
+import type { Action } from "../config/actions-of-device.ts";
 import type { Device } from "../devices/device.ts";
-import { choosePort, type Hold } from "../devices/hold.ts";
+import { choosePort, type Hold, type Recorder, type Recording } from "../devices/hold.ts";
 import type { Port } from "../devices/layout.ts";
+import { usesSerial } from "./port-use.ts";
+import { RecordedPort } from "./recorded-port.ts";
 import { Tap } from "./tap.ts";
 import { Viewer } from "./viewer.ts";
 
@@ -13,7 +16,7 @@ const MOST_TAPS = 16;
 const VIEWERS_REMEMBERED = 1024;
 
 /** The serial ports of a reserved device. The usual one is recorded from the start, and another from its first viewer. */
-export class Ports {
+export class Ports implements Recorder {
   readonly #device: Device;
   readonly #hold: Hold;
   readonly #taps: Tap[] = [];
@@ -33,23 +36,32 @@ export class Ports {
   async take(): Promise<void> {
     if (this.#closing.signal.aborted) return;
     this.#givenUp = undefined;
-    this.expectPorts();
+    this.#expectPorts();
     await Promise.all(this.#taps.map((tap) => tap.start()));
   }
 
-  async lend(message: string): Promise<void> {
-    const state: PortState = { state: "lent", message };
-    this.#givenUp = state;
-    await Promise.all(this.#taps.map((tap) => tap.stop(state)));
+  async beginAction(action: Action): Promise<void> {
+    // It shares the port, and sets a mark only if it sends: listening does nothing to the board.
+    if (action.builtin === "serial") return;
+    const took_port = usesSerial(action);
+    if (took_port) await this.#lend(`The action ${action.name} has the port.`);
+    else this.#expectPorts();
+    for (const tap of this.#taps) tap.setMark({ action: action.name, took_port });
   }
 
-  expectPorts(): void {
-    for (const tap of this.#taps) tap.expectPort();
+  openRecording(name: string | undefined, sender?: string): Recording {
+    const tap = this.#tapFor(name);
+    if (sender !== undefined) {
+      if (tap.state.state !== "open") throw new Problem(tap.state.message);
+      for (const each of this.#taps) each.setMark({ action: sender });
+      this.#expectPorts();
+    }
+    return new RecordedPort(tap);
   }
 
   close(): Promise<void> {
     this.#closing.abort();
-    return this.lend("The reservation has ended.");
+    return this.#lend("The reservation has ended.");
   }
 
   attach(socket: WebSocket, { port, viewer: viewerId, offset }: ConsoleWish): void {
@@ -62,6 +74,16 @@ export class Ports {
       if (this.#viewers.size <= VIEWERS_REMEMBERED) break;
       if (!old.connected) this.#viewers.delete(oldKey);
     }
+  }
+
+  async #lend(message: string): Promise<void> {
+    const state: PortState = { state: "lent", message };
+    this.#givenUp = state;
+    await Promise.all(this.#taps.map((tap) => tap.stop(state)));
+  }
+
+  #expectPorts(): void {
+    for (const tap of this.#taps) tap.expectPort();
   }
 
   /** A port can go by its own name, by its part's, or by none, and all must lead to one tap. */

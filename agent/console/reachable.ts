@@ -21,6 +21,8 @@ export async function performReachably(
     throw new MusterError("forbidden", `The action ${action.name} declares no port to forward, in its host's config.`);
   };
   try {
+    // Not sooner: what the board says while the inputs are fetched is from before the action.
+    await bench.hold.recorder?.beginAction(action);
     const work = (): Promise<unknown> => perform(action, bench, port ? { ...job, forward: port.number } : job);
     return await site.switchboard.during(ticket.lease_id, answer, work);
   } finally {

@@ -1,5 +1,5 @@
+import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import type { Assignment } from "../../schemas/task.ts";
 import type { Hook } from "../config/actions-of-device.ts";
 import { runAttempt } from "../work/attempt.ts";
 import type { Bench } from "../work/bench.ts";
@@ -37,27 +37,24 @@ export class Reservation {
     const { task_id, lease_id } = this.#ticket;
     const site = { ...this.#site, enclosing: signal };
     signal.addEventListener("abort", () => void this.ports.close());
+    const { device, hold } = this.#bench;
+    const lend: Lender = async () => ({ device, hold, giveBack: () => this.ports.take() });
+    hold.recorder = this.ports;
     await this.ports.take();
     for (let lastLease: string | undefined; ; ) {
       signal.throwIfAborted();
       const claim = { task_id, lease_id, wait_ms: limits.longestWaitMs };
-      // A refusal means that the reservation is ending, which its own lease is about to say.
-      const reply = await site.uplink.request("reservations/claim", claim, signal, CLAIM_TIMEOUT_MS).catch(() => {});
+      const reply = await site.uplink
+        .request("reservations/claim", claim, signal, CLAIM_TIMEOUT_MS)
+        .catch((error: unknown) => {
+          // A refusal means that the reservation is ending, which its own lease is about to say.
+          if (!(error instanceof MusterError) && !signal.aborted) throw error;
+        });
       const assignment = reply?.assignment;
       if (assignment && assignment.lease_id !== lastLease) {
         lastLease = assignment.lease_id;
-        await runAttempt(site, this.#lenderFor(assignment), assignment);
+        await runAttempt(site, lend, assignment);
       } else await pause(CLAIM_PAUSE_MS, signal);
     }
-  }
-
-  #lenderFor({ action: name }: Assignment): Lender {
-    const { device, hold } = this.#bench;
-    return async () => {
-      const action = device.repertoire.actions.get(name);
-      if (action && usesSerial(action)) await this.ports.lend(`The action ${name} has the port.`);
-      else this.ports.expectPorts();
-      return { device, hold, giveBack: () => this.ports.take() };
-    };
   }
 }

@@ -2,7 +2,8 @@ import { EventEmitter, once } from "node:events";
 import type { Duplex } from "node:stream";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import type { LineStep, Lines, PortState, PortStatus, SerialSettings } from "../../schemas/stream.ts";
+import type { LineStep, Lines, Mark, PortState, PortStatus, SerialSettings } from "../../schemas/stream.ts";
+import { ignoreAbort } from "../../system/ignore-abort.ts";
 import type { Uart } from "../config/schema.ts";
 import type { Hold } from "../devices/hold.ts";
 import { DEFAULT_UART } from "../devices/uart.ts";
@@ -25,12 +26,21 @@ export interface PortControls {
 
 type Port = Duplex & { port?: PortControls };
 
+/** A pty has no modem lines, and a port can go at any moment. The binding says so with errors that have no code. */
+function ignorePortFault(error: unknown): undefined {
+  if (error instanceof TypeError || error instanceof RangeError || error instanceof ReferenceError) throw error;
+  return undefined;
+}
+
 /** Keeps one serial port of a reserved device open whenever it can be, and records all that it says. */
 export class Tap extends EventEmitter<{ change: [] }> {
   readonly replay = new Replay(limits.consoleReplayBytes);
   readonly name: string | undefined;
   /** Replaced at each change. `offset` is its place in the output. */
   state: PortState & { offset: number } = { state: "away", message: "The port is being opened.", offset: 0 };
+  mark: Mark = { offset: 0 };
+  /** Where a `serial` action starts to search: at the mark, or after what an earlier one has matched since. */
+  unmatched = 0;
   readonly #hold: Pick<Hold, "open">;
   readonly #configured: () => Uart | undefined;
   readonly #turns = new Turns();
@@ -67,6 +77,21 @@ export class Tap extends EventEmitter<{ change: [] }> {
     });
   }
 
+  /** Closes the port and opens it again, unless it has been stopped. */
+  reopen(): Promise<void> {
+    return this.#inTurn(async () => {
+      if (!this.#following) return;
+      await this.#halt();
+      await this.#begin();
+    });
+  }
+
+  /** Notes that an action begins here in the output. */
+  setMark(action: Omit<Mark, "offset">): void {
+    this.mark = { ...action, offset: this.replay.end };
+    this.unmatched = this.replay.end;
+  }
+
   expectPort(): void {
     this.#eagerUntil = performance.now() + EAGER.forMs;
   }
@@ -88,6 +113,11 @@ export class Tap extends EventEmitter<{ change: [] }> {
       else gone();
     });
     if (!written) throw new Problem(`The port went away while ${data.length} bytes were being written to it.`);
+  }
+
+  /** Resolves once all that was written has left the port, however long flow control holds it back. */
+  async drained(): Promise<void> {
+    await this.#port?.port?.drain().catch(ignorePortFault);
   }
 
   /** The settings last for the reservation, through every reopening. */
@@ -130,7 +160,7 @@ export class Tap extends EventEmitter<{ change: [] }> {
   }
 
   async status(): Promise<PortStatus> {
-    const read = await this.#port?.port?.get().catch(() => undefined);
+    const read = await this.#port?.port?.get().catch(ignorePortFault);
     const signals = read && { cts: read.cts, dsr: read.dsr, dcd: read.dcd };
     return { settings: this.settings, lines: this.#lines, signals };
   }
@@ -176,7 +206,7 @@ export class Tap extends EventEmitter<{ change: [] }> {
           this.#announce({ state: "away", message: messageOf(error) });
       }
       tried();
-      await pause(performance.now() < this.#eagerUntil ? EAGER.everyMs : LOOK_MS, signal).catch(() => {});
+      await pause(performance.now() < this.#eagerUntil ? EAGER.everyMs : LOOK_MS, signal).catch(ignoreAbort(signal));
     }
     tried();
   }
@@ -187,7 +217,7 @@ export class Tap extends EventEmitter<{ change: [] }> {
     port.on("error", () => port.destroy());
     const { dtr, rts } = this.#lines;
     this.#lines = { dtr, rts, break: false };
-    if (!(dtr && rts)) await port.port?.set({ dtr, rts, brk: false }).catch(() => {});
+    if (!(dtr && rts)) await port.port?.set({ dtr, rts, brk: false }).catch(ignorePortFault);
     if (!port.destroyed) {
       this.#port = port;
       this.#announce({ state: "open", message: `The port is open, at ${this.settings.baud} baud.` });

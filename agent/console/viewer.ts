@@ -3,8 +3,9 @@ import { readMessage, tell } from "../../client/stream-socket.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { describeFaults } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
-import { type ConsoleCommand, consoleCommand, type StreamMessage } from "../../schemas/stream.ts";
+import { type ConsoleCommand, consoleCommand, markRequest, type StreamMessage } from "../../schemas/stream.ts";
 import { MESSAGE_COST, NO_CLOSE_FRAME, STAMP_BYTES } from "../../schemas/stream-constants.ts";
+import { ignoreAbort } from "../../system/ignore-abort.ts";
 import type { Tap } from "./tap.ts";
 
 /** Bytes are confirmed in batches, so that a keystroke's echo does not wait behind its receipt. */
@@ -79,7 +80,7 @@ export class Viewer {
     this.#takeInput(socket, AbortSignal.any([dropInput.signal, this.#ended]));
     const live = this.#tap.replay.end;
     const offset = Math.min(wanted ?? live, live);
-    tell(socket, { type: "ready", offset, received: this.#taken, live });
+    tell(socket, { type: "ready", offset, received: this.#taken, live, marks: true });
     this.#confirm();
     sendOutput(socket, this.#tap, offset, live);
   }
@@ -91,7 +92,10 @@ export class Viewer {
       socket.removeAllListeners("message").close();
     };
     socket.on("message", (data: Buffer, binary) => {
-      const parsed = binary ? undefined : consoleCommand.safeParse(readMessage(data));
+      const message: unknown = binary ? undefined : readMessage(data);
+      const asked = binary ? undefined : markRequest.safeParse(message).data;
+      if (asked) return tell(socket, { ...asked, ...this.#tap.mark });
+      const parsed = binary ? undefined : consoleCommand.safeParse(message);
       const cost = data.length + MESSAGE_COST;
       waitingBytes += cost;
       if (parsed?.error) return refuse(`That is no command (${describeFaults(parsed.error)}).`);
@@ -107,7 +111,7 @@ export class Viewer {
     const tap = this.#tap;
     const bytes = Buffer.isBuffer(input);
     // Bytes wait for a port that is away.
-    if (bytes) await tap.opened(signal).catch(() => {});
+    if (bytes) await tap.opened(signal).catch(ignoreAbort(signal));
     if (signal.aborted) return;
     const done: Done = { type: "done", count: ++this.#taken };
     try {

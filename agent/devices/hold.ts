@@ -1,5 +1,6 @@
 import type { Duplex } from "node:stream";
 import { Problem } from "../../schemas/errors.ts";
+import type { Action } from "../config/actions-of-device.ts";
 import type { Uart } from "../config/schema.ts";
 import type { Part, Placement, Port } from "./layout.ts";
 import { openSimulatedPort } from "./simulated.ts";
@@ -28,8 +29,24 @@ function whereIs({ part, port }: PortOfPart): string {
   return [port.path, part.usb?.busPath, part.usb?.address].join();
 }
 
+/** A port that is being recorded, as a stream that begins with the output that no `serial` action has matched yet. */
+export interface Recording extends Duplex {
+  /** Says that a match ended after so many bytes of this stream. */
+  matched(bytes: number): void;
+}
+
+/** What the actions inside a reservation need of the consoles that record its ports. */
+export interface Recorder {
+  /** Gives up the ports if the action may need them, and marks its beginning in their output. */
+  beginAction(action: Action): Promise<void>;
+  /** With `sender`, that action begins now, and the port must be open. Otherwise it throws a Problem. */
+  openRecording(name: string | undefined, sender?: string): Recording;
+}
+
 /** The sole use of one device. Meanwhile the device is busy, keeps its config, and is followed into a bootloader. */
 export class Hold {
+  /** Set once a reservation takes runs. */
+  recorder: Recorder | undefined;
   readonly #name: string;
   readonly #look: () => Promise<Placement>;
   readonly #free: () => Promise<void>;

@@ -1,11 +1,12 @@
 import type { Duplex } from "node:stream";
-import { StringDecoder } from "node:string_decoder";
 import { createContext, Script } from "node:vm";
+import { OutputMatcher } from "../../client/output-matcher.ts";
+import { patternOf } from "../../client/pattern.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { Failure } from "./verdict.ts";
 import { unlessAborted } from "./waiting.ts";
 
-/** A match must lie within this many characters of the latest output. */
+/** A match must lie within this many bytes. */
 const WINDOW = 8192;
 /** What is kept of output that arrives while nothing is expected, as when flow control holds a send back. */
 const BACKLOG = 1024 * 1024;
@@ -30,21 +31,24 @@ export class Dialogue {
   readonly #port: Duplex;
   readonly #closed: Promise<unknown>;
   readonly #openedAt = performance.now();
-  #unread = "";
+  readonly #matcher = new OutputMatcher(WINDOW, (pattern, text) => this.#search(pattern, text));
   #matchingMs = 0;
   #wake = (): void => {};
 
   constructor(port: Duplex, onOutput: (data: Buffer) => void) {
-    const decoder = new StringDecoder();
     this.#port = port;
     this.#closed = new Promise((resolve) => port.once("close", resolve));
-    port.on("error", () => {}).on("close", () => this.#wake());
+    port.on("error", () => port.destroy()).on("close", () => this.#wake());
     port.on("data", (data: Buffer) => {
       onOutput(data);
-      this.#unread += decoder.write(data);
-      if (this.#unread.length > 2 * BACKLOG) this.#unread = this.#unread.slice(-BACKLOG);
+      this.#matcher.add(data, BACKLOG);
       this.#wake();
     });
+  }
+
+  /** How many bytes of the port's output lie before the end of the last match. */
+  get matchedBytes(): number {
+    return this.#matcher.position;
   }
 
   /** Resolves once the bytes have left the port, since closing it would discard them. */
@@ -57,11 +61,11 @@ export class Dialogue {
     if (failure) throw new PortClosed("The serial port went away before all was sent. Check the device's cable.");
   }
 
-  /** Reads on from the end of the last match. */
-  async expect(pattern: RegExp, signal: AbortSignal): Promise<RegExpExecArray> {
+  /** Searches what a terminal would show, from the end of the last match. */
+  async expect(wanted: RegExp, signal: AbortSignal): Promise<RegExpExecArray> {
+    const pattern = patternOf(wanted);
     for (;;) {
-      const match = this.#match(pattern);
-      this.#unread = match ? this.#unread.slice(match.index + match[0].length) : this.#unread.slice(-WINDOW);
+      const match = this.#matcher.take(pattern);
       if (match) return match;
       if (this.#port.destroyed) throw new PortClosed("The serial port went away. Check the device's cable.");
       const more = new Promise<void>((resolve) => {
@@ -76,13 +80,15 @@ export class Dialogue {
     await this.#closed;
   }
 
-  #match(pattern: RegExp): RegExpExecArray | null {
+  #search(pattern: RegExp, text: string): RegExpExecArray | null {
     const start = performance.now();
+    const tooSlow = (): Error =>
+      new Failure("action", "The pattern takes too long to match. Simplify it: start it with no .* or .+", 1);
+    if (this.#matchingMs > MATCHING_MS + (start - this.#openedAt) / 4) throw tooSlow();
     try {
-      if (this.#matchingMs > MATCHING_MS + (start - this.#openedAt) / 4) throw new Error("over budget");
-      return boundedMatch(pattern, this.#unread);
-    } catch {
-      throw new Failure("action", "The pattern takes too long to match. Simplify it: start it with no .* or .+", 1);
+      return boundedMatch(pattern, text);
+    } catch (error) {
+      throw (error as NodeJS.ErrnoException).code === "ERR_SCRIPT_EXECUTION_TIMEOUT" ? tooSlow() : error;
     } finally {
       this.#matchingMs += performance.now() - start;
     }

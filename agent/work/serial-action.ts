@@ -1,4 +1,7 @@
+import type { Duplex } from "node:stream";
+import { linePattern } from "../../client/pattern.ts";
 import { asPattern, asText, choiceParam, integerParam, type Param } from "../config/actions-params.ts";
+import type { Recording } from "../devices/hold.ts";
 import { type Bench, patiently } from "./bench.ts";
 import { Dialogue, PortClosed } from "./dialogue.ts";
 import type { Performer } from "./perform.ts";
@@ -11,10 +14,13 @@ const REPORTED = { characters: 512, groups: 16 };
 
 const anyText: Param = { expected: "text", read: asText, optional: true };
 
+function logged(bench: Bench, port: Duplex): Dialogue {
+  return new Dialogue(port, (data) => bench.workspace.spool.write("stdout", data));
+}
+
 /** Opens a port of the held device, with all that it says going to the log. */
 export async function openDialogue(bench: Bench, signal: AbortSignal, portName?: string): Promise<Dialogue> {
-  const port = await patiently(() => bench.hold.open(portName), signal);
-  return new Dialogue(port, (data) => bench.workspace.spool.write("stdout", data));
+  return logged(bench, await patiently(() => bench.hold.open(portName), signal));
 }
 
 /** A wrong name is the task's mistake, and must not count towards a quarantine. */
@@ -37,14 +43,21 @@ export const serialAction: Performer = {
     port: anyText,
   },
 
-  async perform(bench, { params, signal: stop }) {
+  async perform(bench, { params, signal: stop }, action) {
     const [send, expect, port, newline] = ["send", "expect", "port", "newline"].map((name) => asText(params.get(name)));
     const timeoutMs = params.get("timeout_ms") as number;
     if (send === undefined && expect === undefined) {
       throw new Failure("rejected", "Give the parameter send, the parameter expect, or both.");
     }
     checkPortName(bench, port);
-    let dialogue = await openDialogue(bench, stop, port);
+    const { recorder } = bench.hold;
+    let recording: Recording | undefined;
+    async function open(signal: AbortSignal, sender?: string): Promise<Dialogue> {
+      if (!recorder) return openDialogue(bench, signal, port);
+      recording = await patiently(async () => recorder.openRecording(port, sender), signal);
+      return logged(bench, recording);
+    }
+    let dialogue = await open(stop, send === undefined ? undefined : action.name);
     const goal = expect === undefined ? "The port did not take the text" : "The expected pattern did not appear";
     const tooLong = (): Error => new Failure("action", `${goal} within ${timeoutMs} ms.`, 1);
 
@@ -52,14 +65,15 @@ export const serialAction: Performer = {
       if (send !== undefined) await dialogue.send(send + NEWLINES[newline as string], signal);
       while (expect !== undefined) {
         try {
-          const found = await dialogue.expect(new RegExp(expect, "m"), signal);
+          const found = await dialogue.expect(linePattern(expect), signal);
+          recording?.matched(dialogue.matchedBytes);
           const [match, ...groups] = [...found].map((text) => text?.slice(0, REPORTED.characters) ?? null);
           return { match, groups: groups.slice(0, REPORTED.groups) };
         } catch (error) {
           if (!(error instanceof PortClosed)) throw error;
           // A board with USB of its own leaves the bus when it is told to reboot.
           await dialogue.close();
-          dialogue = await openDialogue(bench, signal, port);
+          dialogue = await open(signal);
         }
       }
       return undefined;

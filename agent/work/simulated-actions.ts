@@ -48,7 +48,7 @@ function reboot<T>(
     say(bench, "Rebooting");
     const board = await openDialogue(bench, signal);
     try {
-      const [, firmware = ""] = await board.expect(/firmware: (\w+).*ready\r\n/s, signal);
+      const [, firmware = ""] = await board.expect(/firmware: (\w+).*ready\n/s, signal);
       return await work(board, firmware, signal);
     } finally {
       await board.close();
@@ -70,7 +70,7 @@ async function flashAndTest(bench: Bench, job: Job): Promise<unknown> {
   await reboot(bench, job, async (board, firmware, signal) => {
     async function ask(line: string): Promise<string | undefined> {
       await board.send(`${line}\r\n`, signal);
-      return (await board.expect(/(.*)\r\n/, signal))[1];
+      return (await board.expect(/(.*)\n/, signal))[1];
     }
     check("boots the firmware that was flashed", firmware === flashed);
     for (let round = 1; round <= (ECHO_CHECKS[suite] ?? 0); round++) {

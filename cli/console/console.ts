@@ -2,12 +2,15 @@ import { once } from "node:events";
 import { PassThrough, type Readable } from "node:stream";
 import type { Controller, Notice, Reservation, SerialConsole } from "../../client/index.ts";
 import { parseServeUrl } from "../../client/local-port.ts";
+import { linePattern } from "../../client/pattern.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { withoutStaleQueries } from "../../schemas/stale-queries.ts";
+import { ignoreAbort } from "../../system/ignore-abort.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { stopSignal } from "../lifetime.ts";
 import type { ConsoleFlags } from "../reserve/command.ts";
 import { exitWith, findReservation, giveUp, holdersOf, isTaskId, placeOf, queueFor } from "../reserve/holding.ts";
+import { CANCELLED_EXIT_CODE } from "../run/outcome.ts";
 import { inert, print } from "../terminal.ts";
 import { Keyboard } from "./keyboard.ts";
 import { LogFile } from "./log-file.ts";
@@ -63,8 +66,8 @@ function attachStreams(
   };
 }
 
-/** Resolves when the user leaves, and rejects if the console ends by itself. */
-async function attend({ reservation, flags, log, until, signal }: Session): Promise<void> {
+/** Resolves with the exit code when the user leaves, and rejects if the console ends by itself. */
+async function attend({ reservation, flags, log, until, signal }: Session): Promise<number> {
   const left = new AbortController();
   const screen = process.stdout.isTTY && !flags.serve ? new PassThrough() : undefined;
   const filter = withoutStaleQueries();
@@ -104,13 +107,18 @@ async function attend({ reservation, flags, log, until, signal }: Session): Prom
       serial.resume();
       print((await reservation.serve(flags.serve, { port: flags.uart, onNotice: say })).url);
     } else detach = attachStreams(serial, screen ?? serial, say, quit);
-    if (until) serial.expect(until, { timeoutMs: Infinity }).then(() => setImmediate(quit), quit);
+    let matched = false;
+    const found = (): void => {
+      matched = true;
+      setImmediate(quit);
+    };
+    if (until) serial.expect(until, { timeoutMs: Infinity }).then(found, (error: unknown) => left.abort(error));
     const over = AbortSignal.any([left.signal, signal]);
-    if (!serial.destroyed) await once(serial, "close", { signal: over }).catch(() => {});
+    if (!serial.destroyed) await once(serial, "close", { signal: over }).catch(ignoreAbort(over));
     const failure = serial.errored ?? left.signal.reason;
     if (failure) throw failure;
-    // A script takes a success to mean that the pattern appeared.
-    if (until && !left.signal.aborted) signal.throwIfAborted();
+    // A script takes a success to mean that the pattern appeared, so leaving for any other reason is none.
+    return until && !matched ? CANCELLED_EXIT_CODE : 0;
   } finally {
     quit();
     detach();
@@ -129,14 +137,13 @@ export async function openConsole(target: string | undefined, flags: ConsoleFlag
   // A mistake in these should stop the command before the wait for a device, not after it.
   const { serve, log: logPath, until: pattern } = flags;
   if (serve !== undefined) checked("--serve", () => parseServeUrl(serve));
-  const until = pattern === undefined ? undefined : checked("--until", () => new RegExp(pattern, "m"));
+  const until = pattern === undefined ? undefined : checked("--until", () => linePattern(pattern));
   const log = logPath === undefined ? undefined : checked("--log", () => new LogFile(logPath));
   const signal = stopSignal();
   await exitWith(flags, signal, async (controller) => {
     const { reservation, own } = await obtain(controller, target, flags, signal);
     try {
-      await attend({ reservation, flags, log, until, signal });
-      return 0;
+      return await attend({ reservation, flags, log, until, signal });
     } finally {
       await (own ? giveUp(reservation) : reservation.detach());
     }

@@ -61,7 +61,9 @@ export function addReservationCommands(program: Command): void {
     .option("--baud <rate>", "instead of the rate in the host's config", wholeNumber(50, 50_000_000))
     .option("--no-replay", "leave out the output from before this command")
     .option("--log <file>", "append the output to a file, with the time of each line")
-    .addOption(new Option("--until <pattern>", "leave once the output matches this pattern").conflicts("serve"))
+    .addOption(
+      new Option("--until <pattern>", "leave once the output since the last action began matches").conflicts("serve"),
+    )
     .option("--serve <url>", "offer the port to other programs, at rfc2217://127.0.0.1:PORT or socket://127.0.0.1:PORT")
     .addHelpText("after", `${TARGET}, or a reservation's id.`)
     .action(async (target: string | undefined, flags: ConsoleFlags) =>

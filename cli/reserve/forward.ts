@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Controller } from "../../client/index.ts";
 import { MusterError } from "../../schemas/errors.ts";
+import { ignoreAbort } from "../../system/ignore-abort.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { stopSignal } from "../lifetime.ts";
 import { print, printJson, remark } from "../terminal.ts";
@@ -38,7 +39,8 @@ export function forward(reference: string | undefined, flags: ForwardFlags): Pro
       if (flags.json) printJson({ url: local.url, port: local.port });
       else print(local.url.replace("tcp://", ""));
       remark(`muster: Forwarding to ${taskId} until it ends, or Ctrl-C.`);
-      while (await sleep(4 * LOOK_MS, true, { signal }).catch(() => false)) await running(controller, taskId, signal);
+      while (await sleep(4 * LOOK_MS, true, { signal }).catch(ignoreAbort(signal)))
+        await running(controller, taskId, signal);
       return 0;
     } finally {
       local.close();

@@ -1,5 +1,5 @@
 import type { Socket } from "node:net";
-import { messageOf } from "../../schemas/errors.ts";
+import { messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { Lines, PortStatus, SerialSettings } from "../../schemas/stream.ts";
 import type { SerialConsole } from "../console.ts";
@@ -81,8 +81,7 @@ export class ComPort {
       this.#sendChanges(true);
       this.#serial.write(event.data);
     } else if (event.body[0] === COM_PORT && event.body.length >= 2) {
-      // A console that has failed ends the connection by itself.
-      this.#command(event.body[1] as number, event.body.subarray(2)).catch(() => {});
+      this.#command(event.body[1] as number, event.body.subarray(2)).catch((error: unknown) => this.#fault(error));
     }
   }
 
@@ -175,7 +174,7 @@ export class ComPort {
         this.#tellSignals(status, false);
         this.#polling = setTimeout(() => this.#poll(), SIGNALS_EVERY_MS).unref();
       },
-      () => {},
+      (error: unknown) => this.#fault(error),
     );
   }
 
@@ -195,7 +194,9 @@ export class ComPort {
     if (this.#tcp.writable) this.#tcp.write(encode({ type: "subnegotiation", body }));
   }
 
+  /** A console that has failed, or is closing, refuses every command and ends the connection by itself. */
   #fault(error: unknown): void {
-    if (!this.#serial.destroyed) this.#onFault(messageOf(error));
+    const refused = error instanceof Problem && this.#serial.writableEnded;
+    if (!this.#serial.destroyed && !refused) this.#onFault(messageOf(error));
   }
 }

@@ -8,9 +8,9 @@ test("the board boots after a power cycle, and answers", async (t) => {
   const board = await muster.reserve({ selector: "board=simulated" });
   t.after(() => board.release().finally(() => muster.close()));
 
-  const serial = await board.console({ replay: false });
+  const serial = await board.console();
   assert.equal((await board.run({ action: "power-cycle" })).state, "succeeded");
   await serial.expect("boot: ok");
   serial.write("ping 42\r\n");
-  assert.equal((await serial.expect(/ping (\d+)\r/))[1], "42");
+  assert.equal((await serial.expect(/ping (\d+)\n/))[1], "42");
 });

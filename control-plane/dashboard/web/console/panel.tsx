@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import type { Device } from "../../../../schemas/entities.ts";
+import { MusterError } from "../../../../schemas/errors.ts";
 import type { Reservation } from "../../../../schemas/reservation.ts";
 import { call } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
@@ -16,6 +17,11 @@ const WAITING_LEASE_MS = 150_000;
 const KEEPALIVE_MS = 20_000;
 
 type Terminal = typeof import("./terminal.tsx").ConsoleTerminal;
+
+/** The next keepalive makes up for one that was lost, and the panel shows a reservation that has ended. */
+function ignoreRefusal(error: unknown): void {
+  if (!(error instanceof MusterError)) throw error;
+}
 
 /** xterm.js is fetched only by those who open a console. */
 function LazyTerminal({ taskId }: { taskId: string }): VNode | null {
@@ -62,7 +68,7 @@ export function ConsolePanel({ device: { device_id, name } }: { device: Device }
 
   useEffect(() => {
     if (!waitingId) return;
-    const timer = setInterval(() => call("tasks/keepalive", { task_id: waitingId }).catch(() => {}), KEEPALIVE_MS);
+    const timer = setInterval(() => call("tasks/keepalive", { task_id: waitingId }).catch(ignoreRefusal), KEEPALIVE_MS);
     return () => {
       clearInterval(timer);
     };
