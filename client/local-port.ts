@@ -1,8 +1,9 @@
-import { createServer, type Socket } from "node:net";
+import { createServer, isIPv6, type Socket } from "node:net";
 import { messageOf, Problem } from "../schemas/errors.ts";
 import { listen } from "../system/listen.ts";
 import type { ConsoleOptions, SerialConsole } from "./console.ts";
 import type { Controller } from "./controller.ts";
+import { addressToBind, requireSameUser } from "./local-access.ts";
 import { ComPort } from "./rfc2217/com-port.ts";
 import { carry } from "./stream-socket.ts";
 import { openStream } from "./streams.ts";
@@ -21,11 +22,13 @@ export interface LocalPort {
 }
 
 export interface ServeOptions extends Pick<ConsoleOptions, "port"> {
-  /** Hears why a client was dropped, and of what cannot be said to a client, such as lost bytes. */
+  /** Lets in whoever can reach the port, and allows an address beyond loopback. By default only this user gets in. */
+  share?: boolean | undefined;
+  /** Hears why a client was refused or dropped, and of what cannot be said to a client, such as lost bytes. */
   onNotice?: ((message: string) => void) | undefined;
 }
 
-export interface ForwardOptions extends Pick<ServeOptions, "onNotice"> {
+export interface ForwardOptions extends Pick<ServeOptions, "onNotice" | "share"> {
   /** The default is 127.0.0.1. */
   host?: string | undefined;
   /** The default is any that is free. */
@@ -35,20 +38,36 @@ export interface ForwardOptions extends Pick<ServeOptions, "onNotice"> {
 async function listenLocally(
   { scheme, host, port, flag }: { scheme: string; host: string; port: number; flag: string },
   accept: (tcp: Socket) => Promise<void>,
-  onNotice: ServeOptions["onNotice"],
+  { onNotice, share }: ServeOptions,
 ): Promise<LocalPort> {
   const clients = new Set<Socket>();
+  let lastRefusal: string | undefined;
+  async function admit(tcp: Socket): Promise<void> {
+    try {
+      if (!share) await requireSameUser(tcp);
+    } catch (error) {
+      if (!(error instanceof Problem)) throw error;
+      // A client that keeps trying must not flood the holder's terminal.
+      if (error.message !== lastRefusal && !tcp.destroyed) (onNotice ?? process.emitWarning)(error.message);
+      lastRefusal = error.message;
+      tcp.destroy();
+    }
+    if (tcp.destroyed) return;
+    lastRefusal = undefined;
+    await accept(tcp);
+  }
+  // Nothing is read from a client, or sent to it, before it has been admitted.
   const server = createServer({ noDelay: true, allowHalfOpen: true, pauseOnConnect: true }, (tcp) => {
     clients.add(tcp);
     tcp.on("error", () => tcp.destroy()).on("close", () => clients.delete(tcp));
-    accept(tcp).catch((error: unknown) => {
+    admit(tcp).catch((error: unknown) => {
       if (!tcp.destroyed) onNotice?.(messageOf(error));
       tcp.destroy();
     });
   });
-  const bound = await listen(server, host.replace(/^\[|\]$/g, ""), port, flag);
+  const bound = await listen(server, await addressToBind(host, share), port, flag);
   return {
-    url: `${scheme}://${host}:${bound}`,
+    url: `${scheme}://${isIPv6(host) ? `[${host}]` : host}:${bound}`,
     port: bound,
     close() {
       server.close();
@@ -60,7 +79,7 @@ async function listenLocally(
 /** Reads `rfc2217://HOST:PORT` or `socket://HOST:PORT`. Without a host it is loopback, and without a port any. */
 export function parseServeUrl(url: string): { scheme: string; host: string; port: number } {
   const [, scheme, host, port = "0"] =
-    /^(rfc2217|socket):\/\/(\[[\da-f:]+\]|[\w.-]*)(?::(\d{1,5}))?\/?$/i.exec(url) ?? [];
+    /^(rfc2217|socket):\/\/(\[[\da-f:.]+\]|[\w.-]*)(?::(\d{1,5}))?\/?$/i.exec(url) ?? [];
   if (scheme && Number(port) <= 65_535)
     return { scheme: scheme.toLowerCase(), host: host || LOOPBACK, port: Number(port) };
   throw new Problem(`Cannot serve at ${url}. Give a URL such as rfc2217://127.0.0.1:4000 or socket://127.0.0.1:4000.`);
@@ -70,7 +89,7 @@ export function parseServeUrl(url: string): { scheme: string; host: string; port
 export function serveConsole(
   open: (options: ConsoleOptions) => Promise<SerialConsole>,
   url: string,
-  { port, onNotice }: ServeOptions,
+  { port, onNotice, share }: ServeOptions,
 ): Promise<LocalPort> {
   const place = { ...parseServeUrl(url), flag: "--serve" };
   async function accept(tcp: Socket): Promise<void> {
@@ -100,18 +119,18 @@ export function serveConsole(
     tcp.on("end", leave).on("close", leave).resume();
     serial.on("error", (error) => onNotice?.(error.message)).on("close", () => tcp.destroySoon());
   }
-  return listenLocally(place, accept, onNotice);
+  return listenLocally(place, accept, { onNotice, share });
 }
 
 /** Carries each connection to the port that the task's action declared. */
 export function forwardPort(
   controller: Controller,
   taskId: string,
-  { host = LOOPBACK, port = 0, onNotice }: ForwardOptions,
+  { host = LOOPBACK, port = 0, onNotice, share }: ForwardOptions,
 ): Promise<LocalPort> {
   const accept = (tcp: Socket): Promise<void> =>
     openStream(controller, taskId, { type: "forward" }, (socket) =>
       carry(socket, tcp, (reason) => onNotice?.(reason.message)),
     );
-  return listenLocally({ scheme: "tcp", host, port, flag: "--port" }, accept, onNotice);
+  return listenLocally({ scheme: "tcp", host, port, flag: "--port" }, accept, { onNotice, share });
 }

@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { PassThrough, type Readable } from "node:stream";
 import type { Controller, Notice, Reservation, SerialConsole } from "../../client/index.ts";
+import { addressToBind } from "../../client/local-access.ts";
 import { parseServeUrl } from "../../client/local-port.ts";
 import { linePattern } from "../../client/pattern.ts";
 import { messageOf } from "../../schemas/errors.ts";
@@ -105,7 +106,7 @@ async function attend({ reservation, flags, log, until, signal }: Session): Prom
     say(`Connected to ${reservation.info.device_name}, in ${reservation.id}.`);
     if (flags.serve) {
       serial.resume();
-      print((await reservation.serve(flags.serve, { port: flags.uart, onNotice: say })).url);
+      print((await reservation.serve(flags.serve, { port: flags.uart, share: flags.share, onNotice: say })).url);
     } else detach = attachStreams(serial, screen ?? serial, say, quit);
     let matched = false;
     const found = (): void => {
@@ -125,9 +126,9 @@ async function attend({ reservation, flags, log, until, signal }: Session): Prom
   }
 }
 
-function checked<T>(flag: string, read: () => T): T {
+async function checked<T>(flag: string, read: () => T | Promise<T>): Promise<T> {
   try {
-    return read();
+    return await read();
   } catch (error) {
     throw new UsageProblem(`${flag}: ${messageOf(error)}`);
   }
@@ -136,9 +137,10 @@ function checked<T>(flag: string, read: () => T): T {
 export async function openConsole(target: string | undefined, flags: ConsoleFlags): Promise<void> {
   // A mistake in these should stop the command before the wait for a device, not after it.
   const { serve, log: logPath, until: pattern } = flags;
-  if (serve !== undefined) checked("--serve", () => parseServeUrl(serve));
-  const until = pattern === undefined ? undefined : checked("--until", () => linePattern(pattern));
-  const log = logPath === undefined ? undefined : checked("--log", () => new LogFile(logPath));
+  if (serve !== undefined) await checked("--serve", () => addressToBind(parseServeUrl(serve).host, flags.share));
+  else if (flags.share) throw new UsageProblem("--share is about the port of --serve. Give both, or neither.");
+  const until = pattern === undefined ? undefined : await checked("--until", () => linePattern(pattern));
+  const log = logPath === undefined ? undefined : await checked("--log", () => new LogFile(logPath));
   const signal = stopSignal();
   await exitWith(flags, signal, async (controller) => {
     const { reservation, own } = await obtain(controller, target, flags, signal);

@@ -10,6 +10,7 @@ export interface QueueFlags extends RemoteFlags {
   wait?: boolean;
   /** Which serial port. */
   uart?: string;
+  share?: boolean;
 }
 
 export interface ReserveFlags extends QueueFlags {
@@ -30,12 +31,17 @@ export interface ForwardFlags extends RemoteFlags {
   reservation?: string;
   port: number;
   bind?: string;
+  share?: boolean;
 }
 
 const TARGET = "\nThe target is a selector, such as board=esp32, or a device's name or id";
 
 export function reservationOption(): Option {
   return setting("--reservation <id>", "work inside this reservation");
+}
+
+function shareOption(port: string): Option {
+  return new Option("--share", `let anyone who can reach ${port} use it, not only this user`);
 }
 
 function queueCommand(program: Command, nameAndArguments: string, description: string): Command {
@@ -51,6 +57,7 @@ export function addReservationCommands(program: Command): void {
   queueCommand(program, "reserve <target> [command...]", "Hold a device for a time, for one command, or until Ctrl-C.")
     .option("--for <time>", "keep it this long, such as 30m; with a command, at most this long", duration)
     .option("--label <key=value>", "a label to find the reservation by; may be repeated", keyValue)
+    .addOption(shareOption("MUSTER_SERIAL_URL"))
     .addHelpText("after", `${TARGET}.\nA command follows --. It gets MUSTER_RESERVATION and MUSTER_SERIAL_URL.`)
     .action(async (target: string, command: string[], flags: ReserveFlags) =>
       (await import("./reserve.ts")).reserve(target, command, flags),
@@ -65,6 +72,7 @@ export function addReservationCommands(program: Command): void {
       new Option("--until <pattern>", "leave once the output since the last action began matches").conflicts("serve"),
     )
     .option("--serve <url>", "offer the port to other programs, at rfc2217://127.0.0.1:PORT or socket://127.0.0.1:PORT")
+    .addOption(shareOption("the port of --serve"))
     .addHelpText("after", `${TARGET}, or a reservation's id.`)
     .action(async (target: string | undefined, flags: ConsoleFlags) =>
       (await import("../console/console.ts")).openConsole(target, flags),
@@ -73,7 +81,8 @@ export function addReservationCommands(program: Command): void {
   remoteCommand(program, "forward [task]", "Reach the port that a running action declares, such as a GDB server's.")
     .addOption(reservationOption())
     .option("--port <number>", "the port to listen on here; 0 is any that is free", wholeNumber(0, 65_535), 0)
-    .option("--bind <address>", "the address to listen on here (default: 127.0.0.1)")
+    .option("--bind <address>", "the address to listen on here (default: 127.0.0.1); beyond loopback it needs --share")
+    .addOption(shareOption("the port"))
     .action(async (task: string | undefined, flags: ForwardFlags) =>
       (await import("./forward.ts")).forward(task, flags),
     );

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Controller } from "../../client/index.ts";
-import { MusterError } from "../../schemas/errors.ts";
+import { addressToBind } from "../../client/local-access.ts";
+import { MusterError, messageOf } from "../../schemas/errors.ts";
 import { ignoreAbort } from "../../system/ignore-abort.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { stopSignal } from "../lifetime.ts";
@@ -25,16 +26,26 @@ async function running(controller: Controller, task_id: string, signal: AbortSig
   }
 }
 
-export function forward(reference: string | undefined, flags: ForwardFlags): Promise<void> {
+export async function forward(reference: string | undefined, flags: ForwardFlags): Promise<void> {
   const signal = stopSignal();
   const target = reference ?? flags.reservation;
   if (!target) throw new UsageProblem("Name a running task or a reservation, or set MUSTER_RESERVATION.");
+  if (flags.bind !== undefined) {
+    await addressToBind(flags.bind, flags.share).catch((error: unknown) => {
+      throw new UsageProblem(`--bind: ${messageOf(error)}`);
+    });
+  }
   return exitWith(flags, signal, async (controller) => {
     const taskId = await resolveTaskId(controller, target);
     await running(controller, taskId, signal);
     signal.throwIfAborted();
     const onNotice = (message: string): void => remark(`muster: ${message}`);
-    const local = await controller.forward(taskId, { host: flags.bind, port: flags.port, onNotice });
+    const local = await controller.forward(taskId, {
+      host: flags.bind,
+      port: flags.port,
+      share: flags.share,
+      onNotice,
+    });
     try {
       if (flags.json) printJson({ url: local.url, port: local.port });
       else print(local.url.replace("tcp://", ""));
