@@ -23,7 +23,7 @@ async function runHolding(
   flags: ReserveFlags,
 ): Promise<number> {
   const onNotice = (message: string): void => remark(`muster: ${message}`);
-  const { url } = await reservation.serve("rfc2217://", { port: flags.uart, onNotice });
+  const { url } = await reservation.serve("rfc2217://", { port: flags.uart, share: flags.share, onNotice });
   const env = {
     ...process.env,
     MUSTER_PROFILE: resolve(flags.profile ?? localProfilePath(flags.dataDir)),
