@@ -11,11 +11,11 @@ loopback.addAddress("::1", "ipv6");
 
 /** The address to listen on. Users of other machines cannot be told apart, so only a shared port may face them. */
 export async function addressToBind(host: string, share: boolean | undefined): Promise<string> {
-  const { address, family } = await lookup(host.replace(/^\[|\]$/g, "")).catch((error: unknown) => {
+  const { address, family } = await lookup(host.replace(/^\[|\]$/g, "") || "::").catch((error: unknown) => {
     throw new Problem(`Cannot listen on ${host} (${messageOf(error)}). Give an address of this machine.`);
   });
-  if (share || (address && loopback.check(address, family === 6 ? "ipv6" : "ipv4"))) return address;
-  throw new Problem(`Other machines could reach the device at ${host}, with no password. Use 127.0.0.1. ${SHARE}`);
+  if (share || loopback.check(address, family === 6 ? "ipv6" : "ipv4")) return address;
+  throw new Problem(`Other machines could reach the device at ${address}, with no password. Use 127.0.0.1. ${SHARE}`);
 }
 
 /** Rejects unless the client is known to be this process's user. */

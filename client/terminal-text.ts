@@ -3,8 +3,8 @@ import { StringDecoder } from "node:string_decoder";
 const [BEL, CAN, SUB, ESC] = ["\x07", "\x18", "\x1a", "\x1b"];
 /** How far back in a line the cursor can be sure to reach. */
 const EDITABLE_CELLS = 1024;
-/** Bounds the blanks that one cursor movement can add. */
-const LONGEST_MOVE = 256;
+/** The cursor moves no further past the end of the text, which bounds the blanks that a movement adds. */
+const LAST_COLUMN = 255;
 /** Noise on the line can look like the start of a sequence, and must not hide all that follows. */
 const LONGEST_SEQUENCE = 4096;
 
@@ -128,7 +128,7 @@ export class TerminalText {
   #obey(command: string, parameters: string): void {
     if (!/^[\d;]*$/.test(parameters)) return;
     const value = Number.parseInt(parameters, 10) || 0;
-    const count = Math.min(value || 1, LONGEST_MOVE);
+    const count = value || 1;
     if (command === "C") this.#moveTo(this.#cursor + count);
     else if (command === "D") this.#moveTo(this.#cursor - count);
     else if (command === "G" && count > 1) this.#moveTo(count - 1);
@@ -138,7 +138,7 @@ export class TerminalText {
   }
 
   #moveTo(column: number): void {
-    this.#cursor = Math.min(Math.max(column, 0), this.#line.length + LONGEST_MOVE);
+    this.#cursor = Math.min(Math.max(column, 0), Math.max(this.#line.length, LAST_COLUMN));
   }
 
   #print(character: string): void {

@@ -15,11 +15,12 @@ const MATCH_MS = 200;
 /** And all of them together for this long, and a quarter of the time that passes. */
 const MATCHING_MS = 1000;
 
-let matcher: { script: Script; context: object } | undefined;
+let sandbox: { script: Script; context: object } | undefined;
 
-function boundedMatch(pattern: RegExp, text: string): RegExpExecArray | null {
-  matcher ??= { script: new Script("pattern.exec(text)"), context: createContext() };
-  return matcher.script.runInContext(Object.assign(matcher.context, { pattern, text }), { timeout: MATCH_MS });
+/** Only `vm` can interrupt a regular expression. It starts a thread to keep the time, at each call. */
+function interruptibly<T>(work: () => T): T {
+  sandbox ??= { script: new Script("work()"), context: createContext() };
+  return sandbox.script.runInContext(Object.assign(sandbox.context, { work }), { timeout: MATCH_MS });
 }
 
 export class PortClosed extends Problem {
@@ -80,17 +81,27 @@ export class Dialogue {
     await this.#closed;
   }
 
+  /** Only the pattern's own time counts against it, so neither much output nor a busy host fails a simple one. */
   #search(pattern: RegExp, text: string): RegExpExecArray | null {
-    const start = performance.now();
-    const tooSlow = (): Error =>
-      new Failure("action", "The pattern takes too long to match. Simplify it: start it with no .* or .+", 1);
-    if (this.#matchingMs > MATCHING_MS + (start - this.#openedAt) / 4) throw tooSlow();
-    try {
-      return boundedMatch(pattern, text);
-    } catch (error) {
-      throw (error as NodeJS.ErrnoException).code === "ERR_SCRIPT_EXECUTION_TIMEOUT" ? tooSlow() : error;
-    } finally {
+    const { lastIndex } = pattern;
+    const timed = (): RegExpExecArray | null => {
+      const start = performance.now();
+      pattern.lastIndex = lastIndex;
+      const match = pattern.exec(text);
       this.#matchingMs += performance.now() - start;
+      return match;
+    };
+    while (this.#matchingMs <= MATCHING_MS + (performance.now() - this.#openedAt) / 4) {
+      const before = process.cpuUsage();
+      try {
+        return interruptibly(timed);
+      } catch (error) {
+        if ((error as NodeJS.ErrnoException).code !== "ERR_SCRIPT_EXECUTION_TIMEOUT") throw error;
+        // If the process hardly ran in that time, the pattern gets another try.
+        if (process.cpuUsage(before).user / 1000 > MATCH_MS / 4) break;
+        this.#matchingMs += MATCH_MS;
+      }
     }
+    throw new Failure("action", "The pattern takes too long to match. Simplify it: start it with no .* or .+", 1);
   }
 }
