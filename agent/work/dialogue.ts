@@ -1,11 +1,12 @@
 import type { Duplex } from "node:stream";
-import { StringDecoder } from "node:string_decoder";
 import { createContext, Script } from "node:vm";
+import { OutputMatcher } from "../../client/output-matcher.ts";
+import { patternOf } from "../../client/pattern.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { Failure } from "./verdict.ts";
 import { unlessAborted } from "./waiting.ts";
 
-/** A match must lie within this many characters of the latest output. */
+/** A match must lie within this many bytes. */
 const WINDOW = 8192;
 /** What is kept of output that arrives while nothing is expected, as when flow control holds a send back. */
 const BACKLOG = 1024 * 1024;
@@ -14,11 +15,12 @@ const MATCH_MS = 200;
 /** And all of them together for this long, and a quarter of the time that passes. */
 const MATCHING_MS = 1000;
 
-let matcher: { script: Script; context: object } | undefined;
+let sandbox: { script: Script; context: object } | undefined;
 
-function boundedMatch(pattern: RegExp, text: string): RegExpExecArray | null {
-  matcher ??= { script: new Script("pattern.exec(text)"), context: createContext() };
-  return matcher.script.runInContext(Object.assign(matcher.context, { pattern, text }), { timeout: MATCH_MS });
+/** Only `vm` can interrupt a regular expression. It starts a thread to keep the time, at each call. */
+function interruptibly<T>(work: () => T): T {
+  sandbox ??= { script: new Script("work()"), context: createContext() };
+  return sandbox.script.runInContext(Object.assign(sandbox.context, { work }), { timeout: MATCH_MS });
 }
 
 export class PortClosed extends Problem {
@@ -30,21 +32,24 @@ export class Dialogue {
   readonly #port: Duplex;
   readonly #closed: Promise<unknown>;
   readonly #openedAt = performance.now();
-  #unread = "";
+  readonly #matcher = new OutputMatcher(WINDOW, (pattern, text) => this.#search(pattern, text));
   #matchingMs = 0;
   #wake = (): void => {};
 
   constructor(port: Duplex, onOutput: (data: Buffer) => void) {
-    const decoder = new StringDecoder();
     this.#port = port;
     this.#closed = new Promise((resolve) => port.once("close", resolve));
-    port.on("error", () => {}).on("close", () => this.#wake());
+    port.on("error", () => port.destroy()).on("close", () => this.#wake());
     port.on("data", (data: Buffer) => {
       onOutput(data);
-      this.#unread += decoder.write(data);
-      if (this.#unread.length > 2 * BACKLOG) this.#unread = this.#unread.slice(-BACKLOG);
+      this.#matcher.add(data, BACKLOG);
       this.#wake();
     });
+  }
+
+  /** How many bytes of the port's output lie before the end of the last match. */
+  get matchedBytes(): number {
+    return this.#matcher.position;
   }
 
   /** Resolves once the bytes have left the port, since closing it would discard them. */
@@ -57,11 +62,11 @@ export class Dialogue {
     if (failure) throw new PortClosed("The serial port went away before all was sent. Check the device's cable.");
   }
 
-  /** Reads on from the end of the last match. */
-  async expect(pattern: RegExp, signal: AbortSignal): Promise<RegExpExecArray> {
+  /** Searches what a terminal would show, from the end of the last match. */
+  async expect(wanted: RegExp, signal: AbortSignal): Promise<RegExpExecArray> {
+    const pattern = patternOf(wanted);
     for (;;) {
-      const match = this.#match(pattern);
-      this.#unread = match ? this.#unread.slice(match.index + match[0].length) : this.#unread.slice(-WINDOW);
+      const match = this.#matcher.take(pattern);
       if (match) return match;
       if (this.#port.destroyed) throw new PortClosed("The serial port went away. Check the device's cable.");
       const more = new Promise<void>((resolve) => {
@@ -76,15 +81,27 @@ export class Dialogue {
     await this.#closed;
   }
 
-  #match(pattern: RegExp): RegExpExecArray | null {
-    const start = performance.now();
-    try {
-      if (this.#matchingMs > MATCHING_MS + (start - this.#openedAt) / 4) throw new Error("over budget");
-      return boundedMatch(pattern, this.#unread);
-    } catch {
-      throw new Failure("action", "The pattern takes too long to match. Simplify it: start it with no .* or .+", 1);
-    } finally {
+  /** Only the pattern's own time counts against it, so neither much output nor a busy host fails a simple one. */
+  #search(pattern: RegExp, text: string): RegExpExecArray | null {
+    const { lastIndex } = pattern;
+    const timed = (): RegExpExecArray | null => {
+      const start = performance.now();
+      pattern.lastIndex = lastIndex;
+      const match = pattern.exec(text);
       this.#matchingMs += performance.now() - start;
+      return match;
+    };
+    while (this.#matchingMs <= MATCHING_MS + (performance.now() - this.#openedAt) / 4) {
+      const before = process.cpuUsage();
+      try {
+        return interruptibly(timed);
+      } catch (error) {
+        if ((error as NodeJS.ErrnoException).code !== "ERR_SCRIPT_EXECUTION_TIMEOUT") throw error;
+        // If the process hardly ran in that time, the pattern gets another try.
+        if (process.cpuUsage(before).user / 1000 > MATCH_MS / 4) break;
+        this.#matchingMs += MATCH_MS;
+      }
     }
+    throw new Failure("action", "The pattern takes too long to match. Simplify it: start it with no .* or .+", 1);
   }
 }
