@@ -99,7 +99,7 @@ export class Expecter {
   #explain(mark: Mark | undefined): string {
     if (!mark) return "The host did not answer, so nothing was searched. Check the connection to it.";
     const since = mark.action ? ` since the action ${mark.action} began` : "";
-    const missed = mark.took_port ? " That action had the port, so what the board said meanwhile was not seen." : "";
+    const missed = mark.took_port ? " That action had the port, and may have read some of it." : "";
     return `The last output${since} was ${JSON.stringify(this.#matcher.lastWords)}.${missed}`;
   }
 }

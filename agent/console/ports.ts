@@ -6,7 +6,7 @@ import type { Action } from "../config/actions-of-device.ts";
 import type { Device } from "../devices/device.ts";
 import { choosePort, type Hold, type Recorder, type Recording } from "../devices/hold.ts";
 import type { Port } from "../devices/layout.ts";
-import { usesSerial } from "./port-use.ts";
+import { needsPortClosed, usesSerial } from "./port-use.ts";
 import { RecordedPort } from "./recorded-port.ts";
 import { Tap } from "./tap.ts";
 import { Viewer } from "./viewer.ts";
@@ -44,7 +44,7 @@ export class Ports implements Recorder {
     // It shares the port, and sets a mark only if it sends: listening does nothing to the board.
     if (action.builtin === "serial") return;
     const took_port = usesSerial(action);
-    if (took_port) await this.#lend(`The action ${action.name} has the port.`);
+    if (took_port) await this.#lend(`The action ${action.name} has the port.`, action);
     else this.#expectPorts();
     for (const tap of this.#taps) tap.setMark({ action: action.name, took_port });
   }
@@ -76,10 +76,15 @@ export class Ports implements Recorder {
     }
   }
 
-  async #lend(message: string): Promise<void> {
+  async #lend(message: string, borrower?: Action): Promise<void> {
     const state: PortState = { state: "lent", message };
     this.#givenUp = state;
-    await Promise.all(this.#taps.map((tap) => tap.stop(state)));
+    await Promise.all(
+      this.#taps.map((tap) => {
+        const tty = this.#portOf(tap.name)?.path;
+        return tap.stop(state, tty && borrower && !needsPortClosed(borrower, tty) ? tty : undefined);
+      }),
+    );
   }
 
   #expectPorts(): void {

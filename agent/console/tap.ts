@@ -9,6 +9,7 @@ import type { Hold } from "../devices/hold.ts";
 import { DEFAULT_UART } from "../devices/uart.ts";
 import { never, onAbort, pause, Turns, within } from "../work/waiting.ts";
 import { Replay } from "./replay.ts";
+import { UnreadOutput } from "./unread-output.ts";
 
 /** A port that has just gone, or that an action may bring up, is looked for often, so that its first words are caught. */
 const EAGER = { everyMs: 50, forMs: 15_000 };
@@ -48,6 +49,7 @@ export class Tap extends EventEmitter<{ change: [] }> {
   /** The system raises both lines when it opens a port. */
   #lines: Lines = { dtr: true, rts: true, break: false };
   #port: Port | undefined;
+  #unread: UnreadOutput | undefined;
   #undrained = false;
   #eagerUntil = 0;
   #following: { stop: AbortController; ended: Promise<void> } | undefined;
@@ -66,12 +68,22 @@ export class Tap extends EventEmitter<{ change: [] }> {
 
   /** Resolves after the first try at opening the port. Later tries go on until `stop`. */
   start(): Promise<void> {
-    return this.#inTurn(() => this.#begin());
+    return this.#inTurn(async () => {
+      this.#unread?.collect((data) => this.#append(data));
+      await this.#begin();
+      this.#unread?.close();
+    });
   }
 
-  /** Resolves once the port is closed. */
-  stop(state: PortState): Promise<void> {
+  /** Resolves once the port is free for others. Given its tty, what they leave unread is recorded at the next `start`. */
+  stop(state: PortState, keptTty?: string): Promise<void> {
     return this.#inTurn(async () => {
+      this.#unread?.close();
+      try {
+        this.#unread = keptTty && this.#port ? new UnreadOutput(keptTty) : undefined;
+      } catch (error) {
+        if (!(error as NodeJS.ErrnoException).syscall) throw error;
+      }
       await this.#halt();
       this.#announce(state);
     });
@@ -222,15 +234,18 @@ export class Tap extends EventEmitter<{ change: [] }> {
       this.#port = port;
       this.#announce({ state: "open", message: `The port is open, at ${this.settings.baud} baud.` });
       // It is read whatever the viewers do. A UART that is left unread drops bytes without a trace.
-      port.on("data", (data: Buffer) => {
-        this.replay.append(data, Date.now());
-        this.emit("change");
-      });
+      this.#unread?.close();
+      port.on("data", (data: Buffer) => this.#append(data));
       onOpen();
     }
     await closed;
     this.#port = undefined;
     stopListening();
+  }
+
+  #append(data: Buffer): void {
+    this.replay.append(data, Date.now());
+    this.emit("change");
   }
 
   #announce({ state, message }: PortState): void {

@@ -67,6 +67,25 @@ test.serial("--until sees the banner of the last action, and none from before it
   await untilKeepsWaiting(t, env, "login:", "login:");
 });
 
+test.serial(
+  "a banner that comes while a script has the port is not missed, and what the script read stays its own",
+  async (t) => {
+    const wire = await newPty(t, BOARD);
+    const actions = [
+      { name: "reset", run: sh('echo boot > "$MUSTER_DEVICE_TTY"; sleep 0.5') },
+      { name: "ask", run: ["sh", "-c", 'echo hello > "$1"; head -c 4 "$1"', "sh", "{tty}"] },
+    ];
+    const { board, run } = await reserved(t, wire, actions);
+    const { serial, text } = await watched(board);
+    for (const boots of ["1", "2"]) {
+      await run("reset");
+      t.is((await serial.expect(/boot (\d)/, PATIENTLY))[1], boots);
+      t.is((await run("ask")).stdout, "OK\r\n");
+    }
+    t.false(text().includes("OK"));
+  },
+);
+
 test.serial("expect skips an earlier boot, on a console opened before the run or after it", async (t) => {
   const { board, run } = await scripted(t);
   const early = await watched(board);
