@@ -1,6 +1,7 @@
 import { createRequire } from "node:module";
 import { destination, type Logger, levels, pino } from "pino";
 import { Problem } from "../schemas/errors.ts";
+import { ignoring, isSystemError, logBugsWith } from "../system/bugs.ts";
 import { inert, inertLines } from "./terminal.ts";
 
 /** The pretty printer turns JSON's escapes back into the characters, so those are replaced in the values first. */
@@ -10,8 +11,7 @@ function withInertValues(line: string): string {
   return `${JSON.stringify(JSON.parse(line), escaped)}\n`;
 }
 
-/** Logs to standard error: JSON lines, or short readable ones on a terminal. MUSTER_LOG_LEVEL sets the level. */
-export function createLogger(defaultLevel = "info"): Logger {
+function openLog(defaultLevel: string): Logger {
   const level = process.env.MUSTER_LOG_LEVEL || defaultLevel;
   if (level !== "silent" && !Object.hasOwn(levels.values, level)) {
     throw new Problem("MUSTER_LOG_LEVEL must be one of debug, info, warn, error and silent.");
@@ -23,11 +23,18 @@ export function createLogger(defaultLevel = "info"): Logger {
   };
   if (!process.stderr.isTTY) {
     // A log that cannot be written, on a full disk say, must not stop the program.
-    return pino(
-      options,
-      destination({ fd: 2, sync: true, maxLength: 1 << 20 }).on("error", () => {}),
-    );
+    return pino(options, destination({ fd: 2, sync: true, maxLength: 1 << 20 }).on("error", ignoring(isSystemError)));
   }
   const pretty = createRequire(import.meta.url)("pino-pretty") as typeof import("pino-pretty");
   return pino(options, pretty({ destination: 2, sync: true, singleLine: true, translateTime: "SYS:HH:MM:ss" }));
+}
+
+/**
+ * Logs to standard error: JSON lines, or short readable ones on a terminal. MUSTER_LOG_LEVEL sets the level. From here
+ * on, the process's bugs go to this log.
+ */
+export function createLogger(defaultLevel = "info"): Logger {
+  const log = openLog(defaultLevel);
+  logBugsWith(({ message, count, stack }) => log.error({ bug: true, count, stack }, message));
+  return log;
 }

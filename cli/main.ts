@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { Command, CommanderError } from "commander";
 import { Problem } from "../schemas/errors.ts";
+import { logBugsWith, reportBug } from "../system/bugs.ts";
 import { version } from "../system/version.ts";
 import { addAccessCommands } from "./access/command.ts";
 import { addAgentCommand } from "./agent/command.ts";
@@ -16,8 +17,20 @@ import { addRunCommand } from "./run/command.ts";
 import { addServerCommands } from "./server/command.ts";
 import { addSimulateCommand } from "./simulate/command.ts";
 import { addTasksCommand } from "./tasks/command.ts";
-import { remark } from "./terminal.ts";
+import { inertLines, remark } from "./terminal.ts";
 import { addTokenCommand } from "./tokens/command.ts";
+
+/** As for a lab fault. Node's own 1 would read as a failed test after `muster run`. */
+const BUG_EXIT_CODE = 125;
+
+logBugsWith(({ message, stack }) =>
+  process.stderr.write(inertLines(`muster: ${message}\n${stack ? `${stack}\n` : ""}`)),
+);
+// Unhandled rejections come here too. Memory may be wrong after either, and a new process rebuilds it from what is stored.
+process.on("uncaughtException", (error) => {
+  reportBug(error);
+  process.exit(BUG_EXIT_CODE);
+});
 
 // Command files only declare flags. Each action imports what it runs, so that a command loads no other's code.
 const program = new Command("muster")
