@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import type { Duplex } from "node:stream";
 import type { TLSSocket } from "node:tls";
 import { ErrorWithReasonCode, MqttClient } from "mqtt";
-import type { Reply, RequestId } from "../schemas/envelope.ts";
+import { fromWire, type Reply, type RequestId } from "../schemas/envelope.ts";
 import { ConnectionRefused, connackCodes, MusterError, NotServing, type RefusalReason } from "../schemas/errors.ts";
 import { limits } from "../schemas/limits.ts";
 import type { OperationName, RequestOf, ResultOf } from "../schemas/operations/index.ts";
@@ -194,13 +194,11 @@ export class Connection<S extends Scope> {
       waiter?.resolve(reply.result);
       return;
     }
-    const { code, message, retry_after_ms, try_elsewhere } = reply.error;
-    if (!try_elsewhere) waiter?.reject(new MusterError(code, message, retry_after_ms));
-    else if (reply.request_id === null) this.#end(new NotServing(message, retry_after_ms));
-    else {
-      this.#noteTrouble("refused");
-      waiter?.reject(new NotServing(message, retry_after_ms));
-    }
+    const error = fromWire(reply.error);
+    if (waiter) {
+      if (error instanceof NotServing) this.#noteTrouble("refused");
+      waiter.reject(error);
+    } else if (error instanceof NotServing || error.code === "internal") this.#end(error);
   }
 
   #noteTrouble(trouble: "refused" | "silent"): void {

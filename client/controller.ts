@@ -8,6 +8,7 @@ import type { Page } from "../schemas/operations/paging.ts";
 import type { Profile } from "../schemas/profile.ts";
 import type { InputFile, Task } from "../schemas/task.ts";
 import type { FleetKind } from "../schemas/topics.ts";
+import { settled } from "../system/bugs.ts";
 import { dial, isPassing, type Line } from "./dial.ts";
 import type { FileServer } from "./files.ts";
 import type { ForwardOptions, LocalPort } from "./local-port.ts";
@@ -152,7 +153,7 @@ export class Controller {
 
   async close(): Promise<void> {
     this.#closing.abort();
-    await this.#dialling?.catch(() => {});
+    await settled(this.#dialling);
     await this.#line.connection.close();
   }
 

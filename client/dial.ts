@@ -1,5 +1,6 @@
 import { ConnectionRefused, MusterError } from "../schemas/errors.ts";
 import type { Profile } from "../schemas/profile.ts";
+import { ignoring, isProblem } from "../system/bugs.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
 import { Lookout } from "./lookout.ts";
 import { firstHandshake } from "./pinning.ts";
@@ -25,10 +26,10 @@ export function isPassing(error: unknown): boolean {
 
 function keepInformed(connection: Connection<"controller">, servers: ServerList): void {
   const check = (): void =>
-    void connection.request("server/info", {}, CHECK_MS).then(
-      (info) => servers.learn(info.servers, connection.url),
-      () => {},
-    );
+    void connection
+      .request("server/info", {}, CHECK_MS)
+      .then((info) => servers.learn(info.servers, connection.url))
+      .catch(ignoring(isProblem));
   const timer = setInterval(check, CHECK_MS).unref();
   void connection.closed.then(() => clearInterval(timer));
   check();
@@ -53,7 +54,7 @@ export async function dial(
       keepInformed(connection, servers);
       return { connection, lookout: new Lookout(connection, servers, ca, PROBES) };
     } catch (error) {
-      if (error instanceof ConnectionRefused && !isPassing(error)) throw error;
+      if (!isProblem(error) || (error instanceof ConnectionRefused && !isPassing(error))) throw error;
       failures.set(found.url, error);
     }
   }

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { ignoring, isAbort, isProblem, reportBug, reportUnless } from "../system/bugs.ts";
 import { Connection } from "./connection.ts";
 import { firstHandshake } from "./pinning.ts";
 import type { ServerList } from "./server-list.ts";
@@ -38,7 +39,7 @@ export class Lookout {
     this.#servers = servers;
     this.#ca = ca;
     this.#probes = probes;
-    connection.onTrouble = () => void this.#keepLooking();
+    connection.onTrouble = () => void this.#keepLooking().catch(reportBug);
     void connection.closed.then(() => this.#ended.abort());
   }
 
@@ -70,7 +71,7 @@ export class Lookout {
 
   async #look(): Promise<void> {
     if (!this.#troubled) return;
-    const other = await this.#findServing().catch(() => undefined);
+    const other = await this.#findServing().catch(ignoring(isProblem, isAbort));
     const pauseMs = Math.min(LONGEST_PAUSE_MS, FIRST_PAUSE_MS * 2 ** ++this.#rounds);
     this.#nextLookAt = performance.now() + pauseMs * (0.5 + Math.random());
     if (!other) return;
@@ -100,6 +101,7 @@ export class Lookout {
         await probe.close();
         return found.url;
       } catch (error) {
+        reportUnless(error, isProblem);
         failures.set(found.url, error);
         this.#refusedIn.set(found.url, this.#rounds);
       }
@@ -108,10 +110,10 @@ export class Lookout {
   }
 
   async #ask(): Promise<void> {
-    await this.#connection.request("server/info", {}, PATIENCE_MS).catch(() => {});
+    await this.#connection.request("server/info", {}, PATIENCE_MS).catch(ignoring(isProblem));
   }
 
   #pause(ms: number): Promise<void> {
-    return sleep(ms, undefined, { signal: this.#ended.signal }).catch(() => {});
+    return sleep(ms, undefined, { signal: this.#ended.signal }).catch(ignoring(isAbort));
   }
 }

@@ -4,6 +4,7 @@ import { describeFaults, id as idField } from "../schemas/fields.ts";
 import type { FleetEntities } from "../schemas/fleet.ts";
 import type { Profile } from "../schemas/profile.ts";
 import { FLEET_SYNCED, type FleetKind, fleetKindOf, fleetTopic } from "../schemas/topics.ts";
+import { ignoring, isAbort } from "../system/bugs.ts";
 import { backoffMs } from "./backoff.ts";
 import { dial, isPassing } from "./dial.ts";
 import type { ServerList } from "./server-list.ts";
@@ -90,6 +91,6 @@ export async function* watchFleet<Kind extends FleetKind>(
       if (!isPassing(error)) throw error;
       if (failures === 0 && !signal?.aborted) onRetry?.(error as Error);
     }
-    await sleep(backoffMs(failures), undefined, { signal }).catch(() => {});
+    await sleep(backoffMs(failures), undefined, { signal }).catch(ignoring(isAbort));
   }
 }

@@ -9,7 +9,7 @@ import type { Operator } from "./access/operator.ts";
 import type { Fleet } from "./fleet.ts";
 import type { HostActor } from "./hosts/actor.ts";
 import type { ConnectedHosts } from "./hosts/connected-hosts.ts";
-import type { HttpCaller } from "./http/app.ts";
+import { type HttpCaller, isHostId } from "./http/app.ts";
 import type { Explain } from "./requests/failures.ts";
 import type { Gate } from "./requests/gate.ts";
 import { Mailbox } from "./requests/mailbox.ts";
@@ -31,8 +31,14 @@ export interface Entrances {
 /** The way in over MQTT. */
 export function mqttGateway(entrances: Entrances): Gateway {
   const { keys, connectedHosts, fleet, openJoin, explain, gate } = entrances;
-  const hostMailbox = { routes: entrances.hostRoutes, explain, gate, maxBytes: limits.mailboxBytes };
-  const controllerMailbox = { ...hostMailbox, routes: entrances.controllerRoutes };
+  const hostMailbox = {
+    routes: entrances.hostRoutes,
+    explain,
+    gate,
+    maxBytes: limits.mailboxBytes,
+    callers: "host" as const,
+  };
+  const controllerMailbox = { ...hostMailbox, routes: entrances.controllerRoutes, callers: "controller" as const };
 
   async function open(principal: Principal, peer: Peer): Promise<Session> {
     if (!gate.open) await gate.letIn();
@@ -68,7 +74,7 @@ export async function admitOverHttp(
   address: string,
   close: () => void,
 ): Promise<{ caller: HttpCaller; ended(): void }> {
-  if (!id.startsWith("h_")) {
+  if (!isHostId(id)) {
     const { operator, ended } = await keys.admit(id, secret, address, close);
     return { caller: { kind: "controller", operator }, ended };
   }

@@ -1,8 +1,9 @@
+import type { Reply } from "../schemas/envelope.ts";
 import type { Peer } from "../schemas/gateway.ts";
 import type { Page } from "../schemas/operations/paging.ts";
 import { FLEET_ROOT, FLEET_SYNCED, type FleetKind, fleetCoverage, fleetTopic } from "../schemas/topics.ts";
 import { inView, type Operator, sees } from "./access/operator.ts";
-import type { Explain } from "./requests/failures.ts";
+import { type Explain, toWire } from "./requests/failures.ts";
 import type { Gate } from "./requests/gate.ts";
 import type { Entity } from "./storage/entity.ts";
 import type { EntityStore } from "./storage/entity-store.ts";
@@ -63,7 +64,11 @@ export class Fleet {
         return payload;
       };
       for (const follower of this.#followers.values()) {
-        this.#send(follower, kind, doc, serialise);
+        try {
+          this.#send(follower, kind, doc, serialise);
+        } catch (error) {
+          this.#dismiss(follower, error);
+        }
         if (finished?.is(doc) && !follower.sending) follower.revisions.delete(doc._id);
       }
     };
@@ -131,6 +136,18 @@ export class Fleet {
     peer.send(topic, serialise());
   }
 
+  /** A subscriber must never take part of the fleet for the whole. It hears of a bug, so that it does not keep trying. */
+  #dismiss({ peer }: Follower, error: unknown): void {
+    const failure = this.#explain(error);
+    this.leave(peer);
+    if (failure.code === "internal") {
+      const reply: Reply = { request_id: null, ok: false, error: toWire(failure, "controller") };
+      peer.send(`${peer.scope}reply`, JSON.stringify(reply));
+    }
+    // What was sent leaves at the end of this turn.
+    setImmediate(() => peer.close(failure.message));
+  }
+
   async #catchUp(follower: Follower): Promise<void> {
     follower.sending = true;
     try {
@@ -141,8 +158,7 @@ export class Fleet {
       }
       follower.peer.send(FLEET_SYNCED, "{}");
     } catch (error) {
-      // A subscriber must never take part of the fleet for the whole.
-      follower.peer.close(this.#explain(error).message);
+      this.#dismiss(follower, error);
     }
     follower.sending = false;
   }

@@ -12,6 +12,7 @@ export const errorCodes = {
   lease_lost: "The lease has ended.",
   rate_limited: "A limit was reached. Try again after `retry_after_ms`.",
   unavailable: "The server or its database is out of reach. The request may have taken effect; repeat it.",
+  internal: "The server hit a bug, and its log has the stack. The request may have taken effect.",
 } as const;
 
 export type ErrorCode = keyof typeof errorCodes;

@@ -13,6 +13,7 @@ export const httpStatusOf = {
   token_used: 409,
   lease_lost: 409,
   rate_limited: 429,
+  internal: 500,
   unavailable: 503,
 } as const satisfies Record<ErrorCode, number>;
 
@@ -31,8 +32,9 @@ export function parseBearer(header = ""): Credential | undefined {
   const [, id, secret] = /^Bearer +(\w{1,64})\.(\S{1,1200})$/i.exec(header) ?? [];
   try {
     return id && secret ? { id, secret: decodeURIComponent(secret) } : undefined;
-  } catch {
-    return undefined;
+  } catch (error) {
+    if (error instanceof URIError) return undefined;
+    throw error;
   }
 }
 

@@ -3,6 +3,7 @@ import { messageOf, Problem } from "../schemas/errors.ts";
 
 /** Bugs are told apart by where they were thrown, so only odd stacks could ever fill this many places. */
 const MOST_REMEMBERED = 1000;
+const FOREIGN_FRAME = /node:|<anonymous>\)|node_modules[/\\](?!muster[/\\])/;
 
 /** A first report has the stack. A later one only says how often the bug has happened by now. */
 export interface BugReport {
@@ -26,8 +27,9 @@ export function logBugsWith(log: (report: BugReport) => void): void {
 export function reportBug(error: unknown): void {
   const stack = (error instanceof Error && error.stack) || messageOf(error);
   // The message may hold an id, and the outer frames vary with the caller.
-  const origin = stack.match(/^\s+at .*/gm)?.slice(0, 3) ?? [stack];
-  const key = `${(error as Error | undefined)?.name}${origin.join()}`;
+  const frames = stack.match(/^\s+at .*/gm) ?? [];
+  const origin = frames.find((frame) => !FOREIGN_FRAME.test(frame)) ?? frames[0] ?? stack;
+  const key = `${(error as Error | undefined)?.name}${origin}`;
   const count = (counts.get(key) ?? 0) + 1;
   if (count === 1 && counts.size >= MOST_REMEMBERED) counts.clear();
   counts.set(key, count);

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { open, rename, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
+import { ignoring, isSystemError } from "./bugs.ts";
 
 /**
  * Replaces a file all at once, private by default. Once this resolves, the new content survives a power cut.
@@ -12,7 +13,7 @@ export async function writeDurably(path: string, content: string | AsyncIterable
     await writeFile(draft, content, { mode, flush: true });
     await rename(draft, path);
   } catch (error) {
-    await rm(draft, { force: true }).catch(() => {});
+    await rm(draft, { force: true }).catch(ignoring(isSystemError));
     throw error;
   }
   // The rename lasts only once its folder is synced. Windows cannot open a folder, and journals the rename itself.

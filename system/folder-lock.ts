@@ -2,6 +2,7 @@ import { closeSync, constants, ftruncateSync, mkdirSync, openSync, readFileSync,
 import { join } from "node:path";
 import { tryLock } from "fs-native-extensions";
 import { messageOf, Problem } from "../schemas/errors.ts";
+import { isSystemError, reportUnless } from "./bugs.ts";
 
 export interface FolderLock {
   release(): void;
@@ -35,8 +36,9 @@ export function lockFolder(folder: string, owner: string, flag: string): FolderL
   try {
     ftruncateSync(descriptor);
     writeSync(descriptor, `${process.pid}\n`, 0);
-  } catch {
+  } catch (error) {
     // The id only improves a message. A full disk must not stop a program that has nothing to save.
+    reportUnless(error, isSystemError);
   }
   return { release: () => closeSync(descriptor) };
 }

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { printable } from "../../schemas/fields.ts";
+import { isSyntaxError, reportUnless } from "../../system/bugs.ts";
 import { flag, oneOf, scalar } from "./scalars.ts";
 
 export type ParamValue = string | number | boolean | string[];
@@ -66,8 +67,8 @@ const flagParam: Param = { expected: "true or false", read: (value) => truth.saf
 export function asPattern(text: string | undefined): string | undefined {
   try {
     return text && new RegExp(text) ? text : undefined;
-  } catch {
-    return undefined;
+  } catch (error) {
+    return reportUnless(error, isSyntaxError);
   }
 }
 

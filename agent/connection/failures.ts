@@ -26,9 +26,9 @@ function isRevocation(error: unknown): boolean {
   return error instanceof MusterError && error.code === "revoked";
 }
 
-/** Whether another attempt could succeed with nothing changed on this machine. */
+/** Whether another attempt could succeed with nothing changed on this machine. A server's bug must not end the agent. */
 export function isWorthRetrying(error: unknown): boolean {
-  if (error instanceof MusterError) return error.code === "unavailable" || error.code === "rate_limited";
+  if (error instanceof MusterError) return ["unavailable", "rate_limited", "internal"].includes(error.code);
   return error instanceof WrongServer || (error instanceof ConnectionRefused && !isRevocation(error));
 }
 

@@ -1,6 +1,7 @@
 import type { Logger } from "pino";
 import type { HostState, ServerAddress } from "../../schemas/entities.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
+import { reportBug } from "../../system/bugs.ts";
 import { version } from "../../system/version.ts";
 import type { ConfigStatus, Roster } from "../devices/roster.ts";
 import { rotateSecret } from "../identity/secrets.ts";
@@ -85,6 +86,7 @@ export class Session {
     this.#described = status;
     await link.connection.request("describe", { agent_version: version, ...status }).catch((error: unknown) => {
       if (isWorthRetrying(error)) this.#described = undefined;
+      else if (!(error instanceof Problem)) reportBug(error);
       else log.warn(`The server did not take this agent's version. ${messageOf(error)}`);
     });
   }

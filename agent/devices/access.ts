@@ -1,5 +1,6 @@
 import { accessSync, constants, readFileSync, statSync } from "node:fs";
 import { messageOf } from "../../schemas/errors.ts";
+import { isSystemError, reportUnless } from "../../system/bugs.ts";
 
 const GROUP_READ_WRITE = 0o060;
 
@@ -8,7 +9,8 @@ function nameIn(file: string, id: number): string {
   try {
     const entries = readFileSync(file, "utf8").split("\n");
     return entries.map((entry) => entry.split(":")).find((fields) => fields[2] === String(id))?.[0] ?? String(id);
-  } catch {
+  } catch (error) {
+    reportUnless(error, isSystemError);
     return String(id);
   }
 }

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import type { Logger } from "pino";
 import { z } from "zod";
 import { messageOf, Problem } from "../../schemas/errors.ts";
+import { ignoring, isSyntaxError, isSystemError } from "../../system/bugs.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { knownUsb } from "./known.ts";
 
@@ -23,7 +24,7 @@ export async function readCache(stateDir: string): Promise<Remembered> {
   const path = cachePath(stateDir);
   const content: { version?: unknown } | undefined = await readFile(path, "utf8")
     .then(JSON.parse)
-    .catch(() => undefined);
+    .catch(ignoring(isSystemError, isSyntaxError));
   if (typeof content?.version === "number" && content.version > VERSION) {
     throw new Problem(
       `${path} was written by a newer Muster. Upgrade, or delete the file: the server gives the devices their ids back.`,

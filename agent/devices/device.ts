@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { type Actor, createActor } from "xstate";
 import { Problem } from "../../schemas/errors.ts";
+import { reportBug } from "../../system/bugs.ts";
 import { announce, type Repertoire, repertoireOf } from "../config/actions-of-device.ts";
 import type { AgentConfig } from "../config/schema.ts";
 import { isBootloader } from "./classify.ts";
@@ -39,7 +40,7 @@ export class Device {
     let wasInUse = false;
     this.#actor.subscribe((snapshot) => {
       // A change of config that waited for the work to end applies now.
-      if (wasInUse && !this.inUse) void surroundings.rescan();
+      if (wasInUse && !this.inUse) surroundings.rescan().catch(reportBug);
       wasInUse = this.inUse;
       if (isDeepStrictEqual(statusOf(snapshot), this.status)) return;
       const both = [this.status, statusOf(snapshot)];

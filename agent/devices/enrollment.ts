@@ -3,6 +3,7 @@ import type { Connection } from "../../client/connection.ts";
 import type { Device as EnrolledDevice } from "../../schemas/entities.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
+import { settled } from "../../system/bugs.ts";
 import type { Description } from "./description.ts";
 import type { Device } from "./device.ts";
 import type { Inventory } from "./inventory.ts";
@@ -55,7 +56,7 @@ export class Enrollment {
   /** Calls take turns, so an older description never overtakes a newer one. */
   enroll(connection: Connection<"host">): Promise<void> {
     const done = this.#turns.then(() => this.#enrollChanged(connection));
-    this.#turns = done.catch(() => undefined);
+    this.#turns = settled(done);
     return done;
   }
 
@@ -99,7 +100,7 @@ export class Enrollment {
       }
     } catch (error) {
       if (isOutage(error)) throw error;
-      if (error instanceof MusterError && error.code === "rate_limited") {
+      if (error instanceof MusterError && (error.code === "rate_limited" || error.code === "internal")) {
         this.#postponed.push(description);
         this.#postpone(error);
       } else this.#log.error(`The server refused the device ${description.name}. ${messageOf(error)}`);

@@ -1,4 +1,5 @@
 import type { Logger } from "pino";
+import { notifyAll } from "../../system/bugs.ts";
 import { type LoadedConfig, loadConfigWithDigest } from "../config/load.ts";
 import type { AgentConfig } from "../config/schema.ts";
 import { cacheWriter, readCache } from "./cache.ts";
@@ -51,8 +52,7 @@ export async function startDevices(options: DeviceOptions): Promise<Devices> {
     announcing = true;
     setImmediate(() => {
       announcing = false;
-      void save();
-      for (const listener of listeners) listener();
+      notifyAll([save, ...listeners]);
     });
   }
   async function save(): Promise<void> {

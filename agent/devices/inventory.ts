@@ -1,5 +1,6 @@
 import type { Logger } from "pino";
-import { messageOf } from "../../schemas/errors.ts";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import { isLibraryError, reportUnless, settled } from "../../system/bugs.ts";
 import type { AgentConfig } from "../config/schema.ts";
 import { Device, type Surroundings } from "./device.ts";
 import type { KnownUsb } from "./known.ts";
@@ -68,7 +69,7 @@ export class Inventory {
 
   #enqueue(work: () => Promise<void>): Promise<void> {
     const done = this.#scans.then(work);
-    this.#scans = done.catch(() => undefined);
+    this.#scans = settled(done);
     return done;
   }
 
@@ -78,6 +79,7 @@ export class Inventory {
       this.#attached = await scanUsb(this.#platform);
       this.#failure = undefined;
     } catch (error) {
+      reportUnless(error instanceof Problem ? (error.cause ?? error) : error, isLibraryError);
       const unreadable = messageOf(error);
       if (unreadable !== this.#failure) this.#log.warn(`${unreadable} USB devices stay as they were until that ends.`);
       this.#failure = unreadable;

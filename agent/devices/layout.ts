@@ -1,4 +1,5 @@
 import { existsSync, realpathSync } from "node:fs";
+import { isSystemError, reportUnless } from "../../system/bugs.ts";
 import { matches } from "../config/match.ts";
 import type { AgentConfig, Match, Uart } from "../config/schema.ts";
 import { accessFault } from "./access.ts";
@@ -81,8 +82,8 @@ export function underDevRoot(path: string, devRoot: string): string {
 function realPath(path: string): string | undefined {
   try {
     return realpathSync.native(path);
-  } catch {
-    return undefined;
+  } catch (error) {
+    return reportUnless(error, isSystemError);
   }
 }
 

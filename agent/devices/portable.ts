@@ -1,3 +1,4 @@
+import { isLibraryError, reportUnless } from "../../system/bugs.ts";
 import { classify, type UsbInterface } from "./classify.ts";
 import { portId, type UsbDevice, type UsbSource, usbStrings } from "./usb-device.ts";
 
@@ -50,8 +51,8 @@ function hex(value: number, digits: number): string {
 function ifAllowed<Value>(ask: () => Value | null | undefined): Value | undefined {
   try {
     return ask() ?? undefined;
-  } catch {
-    return undefined;
+  } catch (error) {
+    return reportUnless(error, isLibraryError);
   }
 }
 

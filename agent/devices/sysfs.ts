@@ -2,6 +2,7 @@ import { existsSync, lstatSync, readdirSync, readFileSync, readlinkSync, statSyn
 import { readFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { messageOf } from "../../schemas/errors.ts";
+import { isLibraryError, isSystemError, reportUnless } from "../../system/bugs.ts";
 import { classify, type UsbInterface } from "./classify.ts";
 import { portId, type UsbDevice, type UsbSource, type UsbStrings, usbStrings } from "./usb-device.ts";
 
@@ -92,6 +93,7 @@ export class SysfsSource implements UsbSource {
       });
       return `${links.join()} ${readdirSync(this.#ttyFolder).join()}`;
     } catch (error) {
+      reportUnless(error, isSystemError);
       return messageOf(error);
     }
   }
@@ -102,6 +104,7 @@ export class SysfsSource implements UsbSource {
     const names = readdirSync(this.#folder).filter((name) => DEVICE_NAME.test(name));
     const readings = new Map<string, Reading>();
     const fail = (name: string, error: unknown): void => {
+      if (error instanceof Error) reportUnless(error, isLibraryError);
       const earlier = this.#readings?.get(name);
       if (!earlier || !existsSync(`${this.#folder}/${name}`)) readings.delete(name);
       else readings.set(name, { ...earlier, device: { ...earlier.device, unreadable: messageOf(error) } });

@@ -2,6 +2,7 @@ import { statSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { messageOf } from "../../schemas/errors.ts";
+import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
 import type { LoadedConfig } from "../config/load.ts";
 import { ConfigProblem, summaryOf } from "../config/status.ts";
 import type { Inventory } from "./inventory.ts";
@@ -76,6 +77,7 @@ export function watch(options: WatchOptions): () => Promise<void> {
       onReload({ config_digest: digest, config_error: undefined });
       log.info(`Reloaded ${configFile}.`);
     } catch (error) {
+      reportUnless(error, isProblem, isSystemError);
       onReload({ config_error: summaryOf(error) });
       log.error(`The config was not reloaded, and the previous one stays in force. ${messageOf(error)}`);
     }

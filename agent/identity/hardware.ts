@@ -1,5 +1,6 @@
 import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { basename, join } from "node:path";
+import { isLibraryError, reportUnless } from "../../system/bugs.ts";
 
 /** What tells this machine from others of its model, by source: `dmi_uuid`, `mac:eth0` and so on. */
 export type HardwareMarks = Record<string, string>;
@@ -28,8 +29,8 @@ const rooted = (...path: string[]): string => join(process.env.MUSTER_HARDWARE_R
 function ifReadable<T>(read: () => T): T | undefined {
   try {
     return read();
-  } catch {
-    return undefined;
+  } catch (error) {
+    return reportUnless(error, isLibraryError);
   }
 }
 

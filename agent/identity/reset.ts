@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { Problem } from "../../schemas/errors.ts";
+import { ignoring, isProblem } from "../../system/bugs.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
 import { backUp, devicesPath, identityPath, readIdentity, writeIdentity } from "./file.ts";
 
@@ -21,7 +22,7 @@ export async function resetIdentity(stateDir: string): Promise<ResetOutcome> {
   const lock = lockFolder(stateDir, "agent", "--state-dir");
   try {
     // A file that cannot be read is one of the reasons to reset.
-    const old = await readIdentity(stateDir).catch(() => undefined);
+    const old = await readIdentity(stateDir).catch(ignoring(isProblem));
     if (old && "reset" in old) return { urls: old.server.urls };
     const backup = await backUp(identityPath(stateDir));
     // The devices go first: a crash here leaves the old identity, which can enroll them again.

@@ -1,5 +1,6 @@
 import type { Logger } from "pino";
 import { messageOf } from "../../schemas/errors.ts";
+import { settled } from "../../system/bugs.ts";
 import { type Identity, writeIdentity } from "./file.ts";
 
 /** The identity of a running agent. Changes apply one at a time; a field set to undefined is removed. */
@@ -41,7 +42,7 @@ export class IdentityStore {
       await writeIdentity(this.stateDir, next).catch(onFailure);
       this.#current = next;
     });
-    this.#writes = write.catch(() => {});
+    this.#writes = settled(write);
     return write;
   }
 }

@@ -1,5 +1,6 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { ignoring, isAbortOf, isSystemError, reportUnless } from "../../system/bugs.ts";
 import type { Site } from "./site.ts";
 import { pause } from "./waiting.ts";
 
@@ -13,10 +14,11 @@ async function hasRoom(site: Site): Promise<boolean> {
     workspace.create();
     await writeFile(join(workspace.workDir, "room"), Buffer.alloc(ROOM_BYTES));
     return true;
-  } catch {
+  } catch (error) {
+    reportUnless(error, isSystemError);
     return false;
   } finally {
-    await workspace.remove().catch(() => {});
+    await workspace.remove().catch(ignoring(isSystemError));
   }
 }
 
@@ -27,6 +29,6 @@ async function hasRoom(site: Site): Promise<boolean> {
 export async function untilDiskHasRoom(site: Site, deviceId: string): Promise<void> {
   if (await hasRoom(site)) return;
   site.log.error(`Device ${deviceId} takes no work until the state folder can be written. Free some space there.`);
-  do await pause(LOOK_AGAIN_MS, site.stopping).catch(() => {});
+  do await pause(LOOK_AGAIN_MS, site.stopping).catch(ignoring(isAbortOf(site.stopping)));
   while (!site.stopping.aborted && !(await hasRoom(site)));
 }

@@ -2,6 +2,7 @@ import { constants } from "node:fs";
 import { copyFile, mkdir, readdir, rm, stat, utimes } from "node:fs/promises";
 import { join } from "node:path";
 import type { FileDigest } from "../../client/files.ts";
+import { ignoring, isSystemError, reportUnless } from "../../system/bugs.ts";
 import { Turns, unlessAborted } from "./waiting.ts";
 
 const MOST_FILES = 4096;
@@ -31,7 +32,12 @@ export class InputCache {
       if (await unlessAborted(this.#copyOut(file, path), signal)) return;
       await download();
       // The attempt has its file, so a cache that cannot be written is no fault of it.
-      this.#storing = this.#storing.then(() => this.#store(file, path)).catch(() => this.#drop(file.sha256));
+      this.#storing = this.#storing
+        .then(() => this.#store(file, path))
+        .catch((error: unknown) => {
+          reportUnless(error, isSystemError);
+          return this.#drop(file.sha256);
+        });
       await unlessAborted(this.#storing, signal);
     } finally {
       endTurn();
@@ -46,7 +52,8 @@ export class InputCache {
       await copyFile(cached, path, constants.COPYFILE_FICLONE);
       const { digestFile } = await import("../../client/files.ts");
       return (await digestFile(path)).sha256 === sha256;
-    } catch {
+    } catch (error) {
+      reportUnless(error, isSystemError);
       return false;
     }
   }
@@ -71,6 +78,6 @@ export class InputCache {
   }
 
   #drop(name: string): Promise<void> {
-    return rm(join(this.#folder, name), { recursive: true, force: true }).catch(() => {});
+    return rm(join(this.#folder, name), { recursive: true, force: true }).catch(ignoring(isSystemError));
   }
 }

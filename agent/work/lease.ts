@@ -1,6 +1,7 @@
 import { EventEmitter } from "node:events";
 import type { HostEvent } from "../../schemas/operations/host.ts";
 import type { Assignment } from "../../schemas/task.ts";
+import { isAbortOf, isProblem, notifyAll, reportUnless } from "../../system/bugs.ts";
 import type { Uplink } from "./uplink.ts";
 import { at } from "./waiting.ts";
 
@@ -16,7 +17,7 @@ export type LeaseTerms = Pick<Assignment, "task_id" | "lease_id" | "lease_ms" | 
 interface LeaseEvents {
   renewed: [];
   cancel: [];
-  /** The server has ended the lease. */
+  /** The server has ended the lease, or a bug has ended its renewals. */
   lost: [];
   /** No renewal has come through in time, and the lease may be about to end. */
   lapsing: [];
@@ -50,16 +51,17 @@ export class Lease extends EventEmitter<LeaseEvents> {
   /** Renews at once, and from then on. */
   keep(): void {
     this.#uplink.on("event", this.#onEvent).on("linked", this.#onLinked);
-    this.#renewals().catch(() => {
+    this.#renewals().catch((error: unknown) => {
+      reportUnless(error, isProblem, isAbortOf(this.#ended.signal));
       if (this.#ended.signal.aborted) return;
       this.lost = true;
-      this.emit("lost");
+      this.#notify("lost");
     });
   }
 
   /** Emits `lapsing` if it is due. A process that was frozen may learn of other things before its timers fire. */
   checkTime(): void {
-    if (this.#lapsing) this.emit("lapsing");
+    if (this.#lapsing) this.#notify("lapsing");
   }
 
   letGo(): void {
@@ -69,12 +71,17 @@ export class Lease extends EventEmitter<LeaseEvents> {
     this.#renewNow();
   }
 
+  /** Unlike `emit`, this lets no listener's bug stop the renewals, or keep the event from another listener. */
+  #notify(event: keyof LeaseEvents): void {
+    notifyAll(this.rawListeners(event));
+  }
+
   get #lapsing(): boolean {
     return performance.now() >= this.#endsAt - this.#marginMs;
   }
 
   readonly #onEvent = (event: HostEvent): void => {
-    if (event?.type === "cancel" && event.lease_id === this.terms.lease_id) this.emit("cancel");
+    if (event?.type === "cancel" && event.lease_id === this.terms.lease_id) this.#notify("cancel");
   };
 
   /** A cancellation may have been missed while the link was down. */
@@ -99,7 +106,7 @@ export class Lease extends EventEmitter<LeaseEvents> {
       );
       if (signal.aborted) return;
       this.checkTime();
-      if (cancel) this.emit("cancel");
+      if (cancel) this.#notify("cancel");
       this.#extend(sentAt, lease_ms);
       await new Promise<void>((resolve) => {
         const cancelTimer = at(sentAt + lease_ms / 3, resolve);
@@ -121,7 +128,7 @@ export class Lease extends EventEmitter<LeaseEvents> {
     this.#endsAt = sentAt + leaseMs;
     this.#marginMs = marginMs;
     this.#cancelAlarm();
-    this.#cancelAlarm = at(this.#endsAt - marginMs, () => this.emit("lapsing"));
-    this.emit("renewed");
+    this.#cancelAlarm = at(this.#endsAt - marginMs, () => this.#notify("lapsing"));
+    this.#notify("renewed");
   }
 }

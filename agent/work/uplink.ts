@@ -1,14 +1,29 @@
 import { EventEmitter, once } from "node:events";
 import { backoffMs } from "../../client/backoff.ts";
-import { MusterError } from "../../schemas/errors.ts";
+import { MusterError, Problem } from "../../schemas/errors.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
 import type { OperationName, RequestOf, ResultOf } from "../../schemas/operations/index.ts";
+import { reportBug } from "../../system/bugs.ts";
 import type { Link } from "../connection/dialer.ts";
 import { isWorthRetrying } from "../connection/failures.ts";
 import { unlessAborted } from "./waiting.ts";
 
+/** The pauses between these double from a second, so a request that meets a bug is given up after two minutes. */
+const TRIES_AFTER_BUG = 8;
+
+/** The server hit a bug at every try. This is no refusal, so whatever was to be sent should be kept. */
+export class ServerBug extends Problem {
+  override name = "ServerBug";
+}
+
 export function hasCode(error: unknown, ...codes: MusterError["code"][]): boolean {
   return error instanceof MusterError && codes.includes(error.code);
+}
+
+function giveUp(): ServerBug {
+  const error = new ServerBug(`The server hit a bug at each of ${TRIES_AFTER_BUG} tries of a request. See its log.`);
+  reportBug(error);
+  return error;
 }
 
 export interface Persistence {
@@ -39,10 +54,13 @@ export class Uplink extends EventEmitter<{ linked: []; event: [HostEvent] }> {
     this.emit("linked");
   }
 
-  /** Repeats the work until the server answers or refuses it. Rejects with the signal's reason once that aborts. */
+  /**
+   * Repeats the work until the server answers or refuses it. Rejects with the signal's reason once that aborts, and with
+   * ServerBug if repeating is no use.
+   */
   async persist<T>(work: (link: Link) => Promise<T>, persistence: Persistence): Promise<T> {
     const { signal, longestPauseMs = Infinity, onSetback } = persistence;
-    for (let failures = 0; ; ) {
+    for (let failures = 0, bugs = 0; ; ) {
       while (!this.online) await this.#nextLink(signal);
       signal.throwIfAborted();
       const link = this.#link as Link;
@@ -53,7 +71,11 @@ export class Uplink extends EventEmitter<{ linked: []; event: [HostEvent] }> {
         if (!link.connection.open) continue;
         if (!isWorthRetrying(error) && !hasCode(error, "revoked")) throw error;
         onSetback?.(error, failures + 1);
-        const asked = (error instanceof MusterError && error.retryAfterMs) || 0;
+        let asked = (error instanceof MusterError && error.retryAfterMs) || 0;
+        if (hasCode(error, "internal")) {
+          asked = 1000 * 2 ** bugs;
+          if (++bugs === TRIES_AFTER_BUG) throw giveUp();
+        }
         await unlessAborted(this.#rest(Math.min(asked + backoffMs(failures++), longestPauseMs)), signal);
       }
     }

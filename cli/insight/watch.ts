@@ -2,6 +2,7 @@ import { once } from "node:events";
 import type { FleetEvent } from "../../client/index.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
 import type { FleetKind } from "../../schemas/topics.ts";
+import { ignoring, isAbort, isSystemError } from "../../system/bugs.ts";
 import { stopSignal } from "../lifetime.ts";
 import { withController } from "../remote/session.ts";
 import { inert, remark } from "../terminal.ts";
@@ -51,7 +52,7 @@ export function watch(kinds: FleetKind[], flags: WatchFlags): Promise<void> {
         const line = lines.newsOf(event);
         if (!line || !(synced || flags.existing)) continue;
         const room = process.stdout.write(`${inert(flags.json ? JSON.stringify(event) : line)}\n`);
-        if (!room) await once(process.stdout, "drain", { signal }).catch(() => {});
+        if (!room) await once(process.stdout, "drain", { signal }).catch(ignoring(isAbort, isSystemError));
       }
     }
   });

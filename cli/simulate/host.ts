@@ -7,6 +7,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
 import type { Assignment } from "../../schemas/task.ts";
+import { isAbortOf, isProblem, reportUnless } from "../../system/bugs.ts";
 import type { DevicePart, PlannedHost } from "./cast.ts";
 
 const STATUSES = {
@@ -103,7 +104,7 @@ export class SimulatedHost {
         await arrivals(() => this.#connect());
         failures = 0;
       } catch (error) {
-        if (!isPassing(error)) return;
+        if (!isPassing(error)) return reportUnless(error, isProblem, isAbortOf(signal));
       }
     }
   }
@@ -119,7 +120,11 @@ export class SimulatedHost {
   #beatAfter(ms: number): void {
     const link = this.#link;
     clearTimeout(this.#nextBeat);
-    this.#nextBeat = setTimeout(() => link?.open && this.#beat().catch(() => link.close()), ms).unref();
+    const hangUp = (error: unknown): unknown => {
+      reportUnless(error, isProblem);
+      return link?.close();
+    };
+    this.#nextBeat = setTimeout(() => link?.open && this.#beat().catch(hangUp), ms).unref();
   }
 
   async #work(link: Link, index: number): Promise<void> {

@@ -5,6 +5,7 @@ import { Connection } from "../../client/connection.ts";
 import type { Controller } from "../../client/index.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { SIMULATED_ACTION, SIMULATED_POOL } from "../../schemas/simulation.ts";
+import { ignoring, isAbortOf, isProblem, reportUnless } from "../../system/bugs.ts";
 import { stopSignal } from "../lifetime.ts";
 import { chunks, withController } from "../remote/session.ts";
 import { print, printJson, remark } from "../terminal.ts";
@@ -46,7 +47,9 @@ async function raise(
 ): Promise<void> {
   const { registration } = await controller.request("server/info", {});
   const failures: unknown[] = [];
-  const note = (error: unknown): void => void failures.push(error);
+  const note = (error: unknown): void => {
+    if (failures.push(error) > 1) reportUnless(error, isProblem, isAbortOf(stage.signal));
+  };
   await pLimit(JOINS_AT_ONCE).map(chunks(plans, HOSTS_PER_JOIN), async (batch) => {
     if (stage.signal.aborted || failures.length > 0) return;
     const ids = (await join(controller, stage, batch, registration === "approve").catch(note)) ?? [];
@@ -99,7 +102,7 @@ export function simulate(flags: SimulateFlags): Promise<void> {
     try {
       await raise(controller, { url, ca, signal, arrivals: pLimit(ARRIVALS_AT_ONCE) }, plans, started);
     } catch (error) {
-      await cleanUp().catch(() => {});
+      await cleanUp().catch(ignoring(isProblem));
       throw error;
     }
     if (!signal.aborted) {

@@ -5,6 +5,7 @@ import type { ValidRequest } from "../../schemas/operations/index.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import type { Database } from "../storage/database.ts";
 import { newOrderedId } from "../storage/ids.ts";
+import { reportUnlessOutage } from "../storage/outages.ts";
 import { findPage } from "../storage/queries.ts";
 import type { TaskRecord, TaskStore } from "../tasks/record.ts";
 import type { Operator } from "./operator.ts";
@@ -86,7 +87,7 @@ export class Audit {
     await this.#database.insert(this.#collection, { ...entry, outcome: "unknown" } satisfies AuditRecord);
     // The caller must get the action's own result, such as a new token, even if the outcome cannot be noted.
     const conclude = (fields: Partial<AuditRecord>): Promise<unknown> =>
-      this.#database.update(this.#collection, _id, { $set: fields }).catch(() => {});
+      this.#database.update(this.#collection, _id, { $set: fields }).catch(reportUnlessOutage);
     try {
       const result = (await act()) as Document;
       await conclude({ outcome: "ok", target: target ?? targetIn(result.key ?? result) });

@@ -1,3 +1,5 @@
+import { notifyAll } from "../../system/bugs.ts";
+
 /** What each credential has open, over any transport, so that all of it can be cut at once. */
 export class OpenConnections {
   readonly #byOwner = new Map<string, Set<{ close(): void }>>();
@@ -17,6 +19,6 @@ export class OpenConnections {
   }
 
   cut(owner: string): void {
-    for (const { close } of this.#byOwner.get(owner) ?? []) close();
+    notifyAll([...(this.#byOwner.get(owner) ?? [])].map(({ close }) => close));
   }
 }

@@ -6,6 +6,7 @@ import { type Collection, GridFSBucket, type GridFSFile, ObjectId } from "mongod
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { Database } from "../storage/database.ts";
+import { reportUnlessOutage } from "../storage/outages.ts";
 
 /** GridFS writes one chunk at a time and each waits for the journal, so chunks are large. */
 const CHUNK_BYTES = 4 * 1024 * 1024;
@@ -80,7 +81,7 @@ export class FileStore {
       );
     }
     // Errors come through the callbacks. Unlike `pipeline`, this leaves no chunk on its way when the body breaks off.
-    const write = promisify<Buffer, void>(upload.on("error", () => {}).write.bind(upload));
+    const write = promisify<Buffer, void>(upload.on("error", reportUnlessOutage).write.bind(upload));
     try {
       for await (const chunk of verified()) await write(chunk);
       await finished(upload.end());
@@ -98,7 +99,7 @@ export class FileStore {
     if (!file) throw new MusterError("not_found", "The server no longer keeps this file.");
     const content = this.#bucket.openDownloadStream(file._id);
     // The driver would leave the cursor open if the reader goes away.
-    return { size: file.length, content: content.once("close", () => void content.abort().catch(() => {})) };
+    return { size: file.length, content: content.once("close", () => void content.abort().catch(reportUnlessOutage)) };
   }
 
   async removeUnusedSince(cutoff: Date, needed: Set<string>): Promise<void> {

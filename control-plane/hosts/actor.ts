@@ -32,7 +32,7 @@ export interface HostActorContext {
   /** Where servers share the database. */
   roll: Roll | undefined;
   heartbeatMs: number;
-  /** Runs a write that no caller waits for, again and again until it is stored. */
+  /** Runs a write that no caller waits for, again and again while the database is out of reach. */
   persist(write: () => Promise<unknown>): void;
   onClose(actor: HostActor): void;
 }

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { ConnectionRefused } from "../../schemas/errors.ts";
 import type { Peer } from "../../schemas/gateway.ts";
+import { reportBug } from "../../system/bugs.ts";
 import type { Roll } from "../cluster/roll.ts";
 import type { DeviceStore } from "../devices/record.ts";
 import type { Explain } from "../requests/failures.ts";
@@ -25,6 +26,8 @@ export interface ConnectedHostsOptions {
   explain: Explain;
   log: Logger;
 }
+
+const tick = (actor: HostActor): void => actor.tick();
 
 function admit(host: HostRecord | undefined, digest: string): asserts host is HostRecord {
   if (!host || !sameDigest(host.secret_digest, digest)) throw new ConnectionRefused("bad_credential");
@@ -59,11 +62,11 @@ export class ConnectedHosts {
         if (this.#actors.get(actor.host._id) === actor) this.#actors.delete(actor.host._id);
       },
     };
-    hosts.onChange((host) => this.#actors.get(host._id)?.follow(host));
-    devices.onChange((device) => this.#actors.get(device.host_id)?.devices.follow(device));
+    hosts.onChange((host) => this.#withActor(host._id, (actor) => actor.follow(host)));
+    devices.onChange((device) => this.#withActor(device.host_id, (actor) => actor.devices.follow(device)));
     roll?.onAddresses(() => void this.#tellOfServers());
     this.#ticker = setInterval(() => {
-      for (const actor of this.#actors.values()) actor.tick();
+      for (const hostId of this.#actors.keys()) this.#withActor(hostId, tick);
     }, heartbeatMs / TICKS_PER_HEARTBEAT).unref();
   }
 
@@ -104,7 +107,7 @@ export class ConnectedHosts {
       return actor;
     } catch (error) {
       // The broker still has to send the refusal on this connection.
-      setImmediate(() => actor.close("the database was out of reach"));
+      setImmediate(() => actor.close("its devices could not be read"));
       throw error;
     }
   }
@@ -122,6 +125,17 @@ export class ConnectedHosts {
   stop(): void {
     this.#stopped = true;
     clearInterval(this.#ticker);
+  }
+
+  /** A bug may leave an actor's copies wrong, so it is closed. The host's next connection reads them afresh. */
+  #withActor(hostId: string, act: (actor: HostActor) => void): void {
+    const actor = this.#actors.get(hostId);
+    try {
+      if (actor) act(actor);
+    } catch (error) {
+      reportBug(error);
+      actor?.close("the server hit a bug");
+    }
   }
 
   /** At a pace that a large fleet's answers cannot swamp. Whoever has heard by its turn is left out. */

@@ -72,6 +72,7 @@ export function joinSessions(
     explain,
     gate,
     maxBytes: limits.joinMailboxBytes,
+    callers: "host",
     routes: routesFor<"join", Applicant>(
       "join",
       {

@@ -33,6 +33,10 @@ interface Parts {
   explain: Explain;
 }
 
+export function isHostId(id = ""): boolean {
+  return id.startsWith("h_");
+}
+
 function refusal({ reason, message }: ConnectionRefused): MusterError {
   if (reason === "revoked") return new MusterError("revoked", message);
   return new MusterError("invalid_token", `${message} Send the header "Authorization: Bearer ID.SECRET".`);
@@ -82,6 +86,7 @@ export function httpApp({ authenticate, databaseReachable, gate, explain }: Part
       const { code, retryAfterMs } = failure;
       if (httpStatusOf[code] === 401) context.header("www-authenticate", "Bearer");
       if (retryAfterMs) context.header("retry-after", `${Math.ceil(retryAfterMs / 1000)}`);
-      return context.json({ error: toWire(failure) }, httpStatusOf[code]);
+      const recipient = isHostId(parseBearer(context.req.header("authorization"))?.id) ? "host" : "controller";
+      return context.json({ error: toWire(failure, recipient) }, httpStatusOf[code]);
     });
 }

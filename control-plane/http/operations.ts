@@ -3,6 +3,7 @@ import { type Context, Hono } from "hono";
 import { MusterError } from "../../schemas/errors.ts";
 import { LOGIN_PATH, operationPath } from "../../schemas/http.ts";
 import { limits } from "../../schemas/limits.ts";
+import { isLibraryError, reportUnless } from "../../system/bugs.ts";
 import type { Keys } from "../access/keys.ts";
 import type { Operator } from "../access/operator.ts";
 import type { Gate } from "../requests/gate.ts";
@@ -19,7 +20,8 @@ async function readUpTo(incoming: IncomingMessage, maxBytes: number): Promise<Bu
       if (bytes > maxBytes) break;
       chunks.push(chunk);
     }
-  } catch {
+  } catch (error) {
+    reportUnless(error, isLibraryError);
     throw new MusterError("invalid_request", "The request broke off.");
   }
   if (bytes > maxBytes)

@@ -9,6 +9,7 @@ import type { HttpEnvironment } from "../http/app.ts";
 import { countFleet } from "../insight/status.ts";
 import type { Database } from "../storage/database.ts";
 import { digestOf } from "../storage/ids.ts";
+import { isOutage } from "../storage/outages.ts";
 import type { TaskServices } from "../tasks/index.ts";
 import type { Traffic } from "./traffic.ts";
 
@@ -29,12 +30,17 @@ function processMetrics(): Registry {
   return register;
 }
 
+/** A bug fails the scrape, rather than pass for a database that is down. */
+function unlessBug(error: unknown): undefined {
+  if (!isOutage(error)) throw error;
+}
+
 /** While the database is out of reach the counts are left out, since a stale or zero count would mislead. */
 async function fleetMetrics({ database, work }: Parts): Promise<Registry> {
   const registry = new Registry();
   const gauge = (name: string, help: string, labelNames: string[] = []): Gauge =>
     new Gauge({ name: `muster_${name}`, help, labelNames, registers: [registry] });
-  const fleet = (await database.reachable()) && (await countFleet(work, { pools: undefined }).catch(() => undefined));
+  const fleet = (await database.reachable()) && (await countFleet(work, { pools: undefined }).catch(unlessBug));
   gauge("database_up", "Whether MongoDB answers.").set(fleet ? 1 : 0);
   if (!fleet) return registry;
   for (const kind of ["hosts", "devices"] as const) {

@@ -1,8 +1,9 @@
 import { Counter, Histogram, Registry } from "prom-client";
-import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
+import { ConnectionRefused } from "../../schemas/errors.ts";
 import type { Gateway } from "../../schemas/gateway.ts";
 import { isFinal } from "../../schemas/task.ts";
 import type { Scope } from "../../schemas/topics.ts";
+import { codeOf } from "../requests/failures.ts";
 import type { Routes } from "../requests/routes.ts";
 import type { OpenTasks } from "../tasks/open-tasks.ts";
 
@@ -60,8 +61,7 @@ export class Traffic {
       const { handle } = route;
       const labels = { scope, operation };
       const tally = { labels, count: 0 };
-      const failed = (error: unknown): void =>
-        this.#failures.inc({ ...labels, code: error instanceof MusterError ? error.code : "unavailable" });
+      const failed = (error: unknown): void => this.#failures.inc({ ...labels, code: codeOf(error) });
       this.#tallies.push(tally);
       route.handle = (request, caller) => {
         tally.count++;
@@ -87,7 +87,7 @@ export class Traffic {
         const session = gateway.open(principal, peer);
         session.then(
           () => count("accepted"),
-          (error: unknown) => count(error instanceof ConnectionRefused ? error.reason : "unavailable"),
+          (error: unknown) => count(error instanceof ConnectionRefused ? error.reason : codeOf(error)),
         );
         return session;
       },

@@ -1,15 +1,25 @@
-import { MongoError } from "mongodb";
 import type { Logger } from "pino";
 import type { WireError } from "../../schemas/envelope.ts";
-import { MusterError, NotServing } from "../../schemas/errors.ts";
+import { type ErrorCode, MusterError, NotServing } from "../../schemas/errors.ts";
+import { isOutage, reportUnlessOutage } from "../storage/outages.ts";
 
 const OUTAGE_LOG_INTERVAL_MS = 10_000;
+const HOST_RETRY_AFTER_BUG_MS = 5000;
 
 /** Turns whatever a handler threw into what the caller is told, and logs the failures that are the server's own. */
 export type Explain = (error: unknown) => MusterError;
 
-export function toWire(error: MusterError): WireError {
+export function codeOf(error: unknown): ErrorCode {
+  if (error instanceof MusterError) return error.code;
+  return isOutage(error) ? "unavailable" : "internal";
+}
+
+/** An agent takes a code that it does not know for a refusal, and then exits or drops its result. So it gets a flag. */
+export function toWire(error: MusterError, recipient: "host" | "controller"): WireError {
   const { code, message, retryAfterMs } = error;
+  if (code === "internal" && recipient === "host") {
+    return { code: "unavailable", message, retry_after_ms: HOST_RETRY_AFTER_BUG_MS, internal: true };
+  }
   return { code, message, retry_after_ms: retryAfterMs, try_elsewhere: error instanceof NotServing || undefined };
 }
 
@@ -17,14 +27,18 @@ export function explainFailures(log: Logger): Explain {
   let outageLoggedAt = -Infinity;
   return (error) => {
     if (error instanceof MusterError) return error;
-    if (!(error instanceof MongoError)) {
-      log.error({ err: error }, "A request failed unexpectedly");
-      return new MusterError("unavailable", "The server failed to handle the request. Its log has the cause.", 1000);
+    if (!isOutage(error)) {
+      reportUnlessOutage(error);
+      return new MusterError(
+        "internal",
+        "The server hit a bug. Please report it, with the stack from the server's log.",
+      );
     }
     if (performance.now() - outageLoggedAt > OUTAGE_LOG_INTERVAL_MS) {
       outageLoggedAt = performance.now();
       // The driver's message is left out, since it can quote stored values.
-      log.error({ error: error.name, code: error.code }, "MongoDB is not answering; requests fail until it does");
+      const { name, code } = error as NodeJS.ErrnoException;
+      log.error({ error: name, code }, "MongoDB is not answering; requests fail until it does");
     }
     return new MusterError("unavailable", "The server cannot reach its database. Try again shortly.", 1000);
   };

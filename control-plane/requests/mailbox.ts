@@ -16,6 +16,8 @@ export interface MailboxKind<Caller> {
   routes: Routes<Caller>;
   explain: Explain;
   maxBytes: number;
+  /** A machine that is joining counts as a host. */
+  callers: "host" | "controller";
   gate: Gate;
 }
 
@@ -120,19 +122,14 @@ export class Mailbox<Caller> {
 
   /** A handler that has nothing to wait for costs no promise, which is what keeps heartbeats cheap. */
   #start(letter: Letter<Caller>): void {
-    let outcome: unknown;
     try {
-      outcome = letter.route.handle(letter.request, this.#caller);
-    } catch (error) {
-      this.#release(letter);
-      this.#refuse(letter.requestId, error);
-      return;
-    }
-    if (outcome instanceof Promise) void this.#await(letter, outcome);
-    else {
-      this.#release(letter);
+      const outcome = letter.route.handle(letter.request, this.#caller);
+      if (outcome instanceof Promise) return void this.#await(letter, outcome);
       this.#answer(letter.requestId, outcome);
+    } catch (error) {
+      this.#refuse(letter.requestId, error);
     }
+    this.#release(letter);
   }
 
   async #await(letter: Letter<Caller>, outcome: Promise<unknown>): Promise<void> {
@@ -181,7 +178,11 @@ export class Mailbox<Caller> {
   }
 
   #refuse(requestId: RequestId | undefined, error: unknown): void {
-    this.#send({ request_id: requestId ?? null, ok: false, error: toWire(this.#kind.explain(error)) });
+    this.#send({
+      request_id: requestId ?? null,
+      ok: false,
+      error: toWire(this.#kind.explain(error), this.#kind.callers),
+    });
   }
 
   #send(reply: Reply): void {

@@ -1,6 +1,7 @@
 import { isUtf8 } from "node:buffer";
 import { MusterError } from "../../schemas/errors.ts";
 import { describeFaults } from "../../schemas/fields.ts";
+import { isSyntaxError, reportUnless } from "../../system/bugs.ts";
 import type { Route } from "./routes.ts";
 
 /** Wording every fault in a list of 10,000 empty objects would hold the server up. Zod's own `validate` sets this. */
@@ -10,8 +11,9 @@ export function parseBody(payload: Buffer): Record<string, unknown> {
   let body: unknown;
   try {
     body = isUtf8(payload) ? JSON.parse(payload.toString()) : undefined;
-  } catch {
-    // Reported below. The parser's message would quote the payload, which may hold a secret.
+  } catch (error) {
+    // The parser's message would quote the payload, which may hold a secret.
+    reportUnless(error, isSyntaxError);
   }
   if (typeof body === "object" && body !== null && !Array.isArray(body)) return body as Record<string, unknown>;
   throw new MusterError("invalid_request", "The payload must be one JSON object, in UTF-8.");

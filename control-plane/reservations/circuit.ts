@@ -3,6 +3,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { StreamMessage } from "../../schemas/stream.ts";
 import { NO_CLOSE_FRAME } from "../../schemas/stream-constants.ts";
+import { notifyAll } from "../../system/bugs.ts";
 import type { Gate } from "../requests/gate.ts";
 
 /** Tells a peer why it is let go. One that does not read the reason is dropped when the closing handshake times out. */
@@ -94,7 +95,7 @@ export class Circuit {
   #finish(): boolean {
     const undo = this.#undo;
     this.#undo = undefined;
-    for (const step of undo ?? []) step();
+    notifyAll(undo ?? []);
     return undo !== undefined;
   }
 }

@@ -6,6 +6,7 @@ import { limits } from "../../schemas/limits.ts";
 import type { StreamHello } from "../../schemas/stream.ts";
 import { STAMP_BYTES, STREAM_PATH } from "../../schemas/stream-constants.ts";
 import { SERVER_NAME } from "../../schemas/trust.ts";
+import { ignoring, isLibraryError } from "../../system/bugs.ts";
 
 export function hostnamesOf({ urls }: ServerAddress): string[] {
   return urls.map((url) => new URL(url).hostname);
@@ -22,7 +23,7 @@ export async function hopTo(server: ServerAddress, ca: string, hello: StreamHell
       handshakeTimeout: limits.connectMs,
     } as ClientOptions);
     socket.on("error", () => socket.terminate());
-    if (!(await once(socket, "open").catch(() => false))) continue;
+    if (!(await once(socket, "open").catch(ignoring(isLibraryError)))) continue;
     socket.send(JSON.stringify({ ...hello, hopped: true }));
     return socket;
   }

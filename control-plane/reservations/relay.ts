@@ -5,6 +5,7 @@ import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { type StreamHello, streamHello } from "../../schemas/stream.ts";
 import { STAMP_BYTES, STREAM_PING_MS } from "../../schemas/stream-constants.ts";
+import { isSyntaxError, reportUnless } from "../../system/bugs.ts";
 import { addressOf } from "../../system/listen.ts";
 import { requireRole } from "../access/guard.ts";
 import type { Keys } from "../access/keys.ts";
@@ -60,10 +61,11 @@ function hostGone({ state }: HostRecord): MusterError {
 }
 
 function parseHello(data: Buffer): StreamHello | undefined {
+  if (data.length > limits.connectPacketBytes) return undefined;
   try {
-    return data.length <= limits.connectPacketBytes ? streamHello.parse(JSON.parse(data.toString())) : undefined;
-  } catch {
-    return undefined;
+    return streamHello.safeParse(JSON.parse(data.toString())).data;
+  } catch (error) {
+    return reportUnless(error, isSyntaxError);
   }
 }
 
@@ -192,7 +194,7 @@ export class Relay {
     const order = (): void => {
       const actor = connectedHosts.actorOf(host_id);
       if (actor) actor.send({ type: "dial", lease_id, ticket, open });
-      else circuit.cut(work.hosts.get(host_id).then(hostGone, explain));
+      else circuit.cut(work.hosts.get(host_id).then(hostGone).catch(explain));
     };
     const repeats = setInterval(order, REPEAT_ORDER_MS).unref();
     const silence = new MusterError("unavailable", "The host did not connect. It must reach the server's HTTP port.");

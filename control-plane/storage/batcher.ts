@@ -1,4 +1,5 @@
 import { MongoNetworkTimeoutError } from "mongodb";
+import { isOutage } from "./outages.ts";
 
 const MOST_PER_BATCH = 1000;
 const WORTH_ANOTHER_LANE = 200;
@@ -44,8 +45,8 @@ export function batched<Input, Output>(
           else resolve(output);
         });
       } catch (error) {
-        // Those behind fail too. Otherwise each batch would wait out its own timeout during an outage.
-        for (const { reject } of batch.concat(waiting.splice(0))) reject(error);
+        // In an outage those behind fail too. Otherwise each batch would wait out its own timeout.
+        for (const { reject } of isOutage(error) ? batch.concat(waiting.splice(0)) : batch) reject(error);
       }
       clearTimeout(timer);
       // Callers that follow one result with another request get into the next batch.

@@ -8,11 +8,13 @@ import {
   type IndexDescription,
   MongoClient,
   MongoClientBulkWriteError,
+  MongoServerError,
 } from "mongodb";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { merge } from "../merge.ts";
 import { batched } from "./batcher.ts";
 import { digestOf, newId } from "./ids.ts";
+import { isOutage, reportUnlessOutage } from "./outages.ts";
 
 export const FORMAT_VERSION = 1;
 const OLDEST_MONGODB = 8;
@@ -43,8 +45,9 @@ function outcomesOf(
   return models.map(({ name }, index) => {
     const refusal = refusals.get(index) ?? fatal;
     if (!refusal) return allDone || name === "insertOne" ? "written" : "written if present";
-    // MongoDB's own message may quote the values.
-    return VERDICTS[refusal.code] ?? new Error(`MongoDB refused a write with code ${refusal.code}`);
+    const { code } = refusal;
+    // MongoDB's own message may quote the values. The code says whether this is an outage, such as a full disk.
+    return VERDICTS[code] ?? new MongoServerError({ message: `MongoDB refused a write with code ${code}`, code });
   });
 }
 
@@ -95,7 +98,7 @@ export function refuseOtherFormat({ databaseName }: Db, format: { version?: numb
 export class Database {
   /** The same database on other connections, for work that takes as long as its data is large. */
   readonly patient: Db;
-  /** How many group commits have failed. */
+  /** How many group commits an outage has failed. */
   failures = 0;
   /** Whether other servers may be using it too. That takes a replica set, whose change streams they follow. */
   shared = false;
@@ -163,10 +166,8 @@ export class Database {
   }
 
   async reachable(): Promise<boolean> {
-    return this.#db.command({ ping: 1 }, { signal: AbortSignal.timeout(2000) }).then(
-      () => true,
-      () => false,
-    );
+    const answer = await this.#db.command({ ping: 1 }, { signal: AbortSignal.timeout(2000) }).catch(reportUnlessOutage);
+    return answer !== undefined;
   }
 
   async close(): Promise<void> {
@@ -184,7 +185,7 @@ export class Database {
       const onlyRefusals =
         error instanceof MongoClientBulkWriteError && !error.cause && error.writeConcernErrors.length === 0;
       if (!onlyRefusals) {
-        this.failures++;
+        if (isOutage(error)) this.failures++;
         throw error;
       }
       result = error.partialResult;

@@ -1,9 +1,11 @@
 import type { Collection, Document, Filter } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
+import { isProblem, notifyAll, reportBug, reportUnless } from "../../system/bugs.ts";
 import type { Database, WriteOutcome } from "./database.ts";
 import { abridged, applied, type Change, type Entity, type EntityKind, isAbridged, toMongoUpdate } from "./entity.ts";
 import { KeyedQueue } from "./keyed-queue.ts";
+import { isOutage, reportUnlessOutage } from "./outages.ts";
 import { findPage, lookupAll, lookupOne, type PageRequest } from "./queries.ts";
 
 const SETTLE_DOUBTS_MS = 500;
@@ -18,7 +20,8 @@ const IS_ENTITY = { state: { $exists: true } };
 function wouldWrite<Doc>(decide: (doc: Doc) => unknown, doc: Doc): boolean {
   try {
     return decide(doc) !== undefined;
-  } catch {
+  } catch (error) {
+    reportUnless(error, isProblem, (thrown) => thrown instanceof DuplicateKey);
     return false;
   }
 }
@@ -51,7 +54,7 @@ export class EntityStore<Doc extends Entity> {
     this.find = lookupOne(collection, "_id", IS_ENTITY as Filter<Doc>);
   }
 
-  /** The listener gets each entity once a change to it is stored, in the order of its revisions. */
+  /** The listener gets each entity once a change to it is stored, in the order of its revisions. It cannot fail the write. */
   onChange(listener: (doc: Doc) => void): void {
     this.#listeners.push(listener);
   }
@@ -170,15 +173,24 @@ export class EntityStore<Doc extends Entity> {
         }
         return changed;
       };
-      const mustRead = outcome === "written if present" || (isAbridged(changed) && this.#needsHistory(_id));
+      const mustRead = outcome === "written if present" || (isAbridged(changed) && this.#wantsHistory(_id));
       return mustRead ? this.find(_id).then((stored) => stored && announce(stored), doubt) : announce(changed);
     };
     const update = toMongoUpdate(this.#database.stamped(change), doc);
     return this.#database.update(this.collection, _id, update).then(conclude, doubt);
   }
 
+  #wantsHistory(id: string): boolean {
+    try {
+      return this.#needsHistory(id);
+    } catch (error) {
+      reportBug(error);
+      return true;
+    }
+  }
+
   #announce(doc: Doc): void {
-    for (const listener of this.#listeners) listener(doc);
+    notifyAll(this.#listeners, doc);
   }
 
   /** Listeners must still learn of a write that was stored but not acknowledged, such as a revocation. */
@@ -192,14 +204,25 @@ export class EntityStore<Doc extends Entity> {
     this.#settleDoubtsSoon();
   }
 
+  /** Only an outage leaves the doubt for another round. After a bug, listeners get whatever can be read. */
+  async #settle(id: string): Promise<void> {
+    try {
+      await this.update(id, () => undefined);
+    } catch (error) {
+      if (isOutage(error)) return;
+      this.#doubts.delete(id);
+      if (error instanceof MusterError) return;
+      reportUnlessOutage(error);
+      await this.refresh(id).catch((unread: unknown) =>
+        isOutage(unread) ? this.#doubts.add(id) : reportUnlessOutage(unread),
+      );
+    }
+  }
+
   #settleDoubtsSoon(): void {
     if (this.#closed) return;
     this.#doubtTimer ??= setTimeout(async () => {
-      const settle = (id: string): Promise<unknown> =>
-        this.update(id, () => undefined).catch((error: unknown) => {
-          if (error instanceof MusterError) this.#doubts.delete(id);
-        });
-      await Promise.all([...this.#doubts].map(settle));
+      await Promise.all([...this.#doubts].map((id) => this.#settle(id)));
       this.#doubtTimer = undefined;
       if (this.#doubts.size > 0) this.#settleDoubtsSoon();
     }, SETTLE_DOUBTS_MS);

@@ -4,6 +4,7 @@ import type { WireError } from "../../../../schemas/envelope.ts";
 import { MusterError } from "../../../../schemas/errors.ts";
 import { formatBearer, operationPath } from "../../../../schemas/http.ts";
 import type { OperationName, RequestOf, ResultOf } from "../../../../schemas/operations/index.ts";
+import { ignoring, isAbort, isSyntaxError, reportUnless } from "../../../../system/bugs.ts";
 
 export type Operation = OperationName<"controller">;
 export type Fields<Name extends Operation> = RequestOf<"controller", Name>;
@@ -15,8 +16,9 @@ const ANSWER_MS = 20_000;
 function storedSession(): DashboardSession | undefined {
   try {
     return JSON.parse(localStorage.getItem(STORAGE_KEY) ?? "null") ?? undefined;
-  } catch {
-    return undefined;
+  } catch (error) {
+    // A browser may also forbid storage.
+    return reportUnless(error, isSyntaxError, (thrown) => thrown instanceof DOMException);
   }
 }
 
@@ -49,17 +51,22 @@ export function isPassing(error: unknown): boolean {
   return error instanceof MusterError && (error.code === "unavailable" || error.code === "rate_limited");
 }
 
+/** A browser reports every network failure as a TypeError. */
+export function isFetchFailure(error: unknown): boolean {
+  return error instanceof TypeError || isAbort(error);
+}
+
 function unreachable(): MusterError {
   return new MusterError("unavailable", "The server did not answer. Check that it runs, and try again.");
 }
 
 /** Rejects with MusterError unless the response is a success. */
 export async function exchange(path: string, init: RequestInit): Promise<Response> {
-  const response = await fetch(path, init).catch(() => undefined);
+  const response = await fetch(path, init).catch(ignoring(isFetchFailure));
   if (!response && init.signal?.reason?.name === "AbortError") throw init.signal.reason;
   answering.value = response !== undefined && response.status < 502;
   if (response?.ok) return response;
-  const error: WireError | undefined = (await response?.json().catch(() => undefined))?.error;
+  const error: WireError | undefined = (await response?.json().catch(ignoring(isFetchFailure, isSyntaxError)))?.error;
   throw error ? new MusterError(error.code, error.message) : unreachable();
 }
 

@@ -2,7 +2,8 @@ import { signal } from "@preact/signals";
 import type { MqttClient } from "mqtt";
 import { MQTT_PATH } from "../../../../schemas/http.ts";
 import { FLEET_SYNCED } from "../../../../schemas/topics.ts";
-import { session } from "./api.ts";
+import { ignoring, isLibraryError, reportUnless } from "../../../../system/bugs.ts";
+import { isFetchFailure, session } from "./api.ts";
 
 const RECONNECT_MS = 1000;
 /** Long enough for a hidden tab, whose timers may run only once a minute. */
@@ -57,10 +58,13 @@ export function follow<Entity>(topics: string[], follower: Follower<Entity>): ()
     });
     client.on("close", () => stopped || follower.closed?.());
     // A close follows every error, and the next request over HTTP tells whether the credential is at fault.
-    client.on("error", () => {});
+    client.on("error", ignoring(isLibraryError));
   }
 
-  connect().catch(() => follower.closed?.());
+  connect().catch((error: unknown) => {
+    reportUnless(error, isFetchFailure);
+    follower.closed?.();
+  });
   return () => {
     stopped = true;
     client?.end(true);

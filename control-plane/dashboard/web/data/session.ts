@@ -3,6 +3,7 @@ import type { Key, Role } from "../../../../schemas/access.ts";
 import { messageOf } from "../../../../schemas/errors.ts";
 import { LOGIN_PATH } from "../../../../schemas/http.ts";
 import type { Task } from "../../../../schemas/task.ts";
+import { isProblem, reportUnless } from "../../../../system/bugs.ts";
 import { beginSession, call, endSession, exchange, session } from "./api.ts";
 import { notify } from "./notices.ts";
 import { replaceAddress } from "./router.ts";
@@ -36,7 +37,8 @@ export async function signOut(): Promise<void> {
   try {
     await call("dashboard/logout", {});
     endSession();
-  } catch {
+  } catch (error) {
+    reportUnless(error, isProblem);
     endSession("This browser has forgotten its session, but the server could not be told to end it.");
   }
 }
