@@ -6,7 +6,7 @@ import { type ClientRequest, type IncomingMessage, request } from "node:http";
 import { dirname, join } from "node:path";
 import { json } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
-import type { WireError } from "../schemas/envelope.ts";
+import { fromWire, type WireError } from "../schemas/envelope.ts";
 import { MusterError, messageOf, Problem } from "../schemas/errors.ts";
 import { type Credential, formatBearer, httpAuthority } from "../schemas/http.ts";
 import { connectPinned } from "./pinning.ts";
@@ -67,7 +67,7 @@ async function successfulResponse(outgoing: ClientRequest): Promise<IncomingMess
   const [response] = (await once(outgoing, "response")) as [IncomingMessage];
   if (response.statusCode === 200) return response;
   const { error } = (await json(response)) as { error: WireError };
-  throw new MusterError(error.code, error.message, error.retry_after_ms);
+  throw fromWire(error);
 }
 
 /** A fault of this machine's disk is for its user to mend. Anything else may pass if the transfer is tried again. */

@@ -11,6 +11,7 @@ export const wireError = z.object({
   code: z.enum(Object.keys(errorCodes) as [ErrorCode, ...ErrorCode[]]),
   message: z.string(),
   retry_after_ms: z.int().optional(),
+  internal: z.literal(true).optional(),
 });
 
 /** Shapes that are written once and referred to, so that generated clients get a type for each. */
