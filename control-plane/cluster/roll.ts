@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Collection } from "mongodb";
 import type { ServerAddress } from "../../schemas/entities.ts";
 import { Problem } from "../../schemas/errors.ts";
+import { notifyAll } from "../../system/bugs.ts";
 import { type News, REVOCATION_MS, SILENCE_MS } from "../requests/gate.ts";
 import type { Database } from "../storage/database.ts";
 import type { ForeignChange } from "./feed.ts";
@@ -179,7 +180,7 @@ export class Roll implements News {
     }
     if (JSON.stringify(addresses) !== JSON.stringify(this.addresses)) {
       this.addresses = addresses;
-      for (const listener of this.#listeners) listener();
+      notifyAll(this.#listeners);
     }
     if (dead.length === 0 || this.#burying) return;
     this.#burying = true;

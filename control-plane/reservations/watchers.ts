@@ -1,3 +1,4 @@
+import { notifyAll } from "../../system/bugs.ts";
 import type { OpenTasks } from "../tasks/open-tasks.ts";
 import type { TaskRecord } from "../tasks/record.ts";
 
@@ -11,7 +12,7 @@ export class Watchers {
     tasks.onChange((task) => {
       if (this.#byTask.size === 0) return;
       for (const id of [task._id, task.reservation ?? ""]) {
-        for (const watcher of [...(this.#byTask.get(id) ?? [])]) watcher(task);
+        notifyAll([...(this.#byTask.get(id) ?? [])], task);
       }
     });
   }

@@ -1,6 +1,7 @@
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { isFinal } from "../../schemas/task.ts";
+import { notifyAll } from "../../system/bugs.ts";
 import type { Change } from "../storage/entity.ts";
 import { type TaskRecord, type TaskStore, UNFINISHED } from "./record.ts";
 
@@ -87,6 +88,6 @@ export class OpenTasks {
     if (isFinal(task.state)) this.#tasks.delete(task._id);
     else this.#tasks.set(task._id, task);
     this.#bytes += roughBytes(this.#tasks.get(task._id)) - roughBytes(before);
-    for (const listener of this.#listeners) listener(task, before);
+    notifyAll(this.#listeners, task, before);
   }
 }
