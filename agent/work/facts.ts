@@ -46,8 +46,8 @@ export function requireFacts(facts: Facts, names: string[], deviceName: string):
     const advice = known.length > 0 ? `It has ${known.map((name) => `{${name}}`).join(", ")}.` : "Check its cable.";
     throw new Problem(`${deviceName} has no {${missing}} now, which the host's config needs. ${advice}`);
   }
-  // Firmware chooses its own serial number.
-  const unsafe = names.find((name) => /serial(_unpadded)?$/.test(name) && !/^\w[\w .:-]*$/.test(facts.get(name) ?? ""));
+  // Firmware chooses its own serial number, and `ssh` or `adb shell` would split one at a space.
+  const unsafe = names.find((name) => /serial(_unpadded)?$/.test(name) && !/^\w[\w.:-]*$/.test(facts.get(name) ?? ""));
   if (unsafe) {
     throw new Problem(`The {${unsafe}} of ${deviceName} could be misread by a tool. Pin the tool with {usb_path}.`);
   }
