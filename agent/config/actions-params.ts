@@ -13,6 +13,8 @@ export interface Param {
   optional?: boolean | undefined;
   /** The argument that a flag stands for when it is true. */
   arg?: string | undefined;
+  /** Set for free text, whose characters the config does not list: the stricter terms that a placeholder puts on it. */
+  asArgument?: Pick<Param, "expected" | "read">;
 }
 
 const TEXT_LENGTH = 1024;
@@ -23,6 +25,9 @@ const truth = z.stringbool();
 const OPTION = /^\s*[-+@~]/;
 /** Also inside a value such as `log=/etc/x` or `file:../x`. A last part of `.` could join a dot that follows it. */
 const ESCAPING_PATH = /(^|[\s=:,;@'"])([/\\]|~)|(^|[\s=:,;@'"/\\])(\.\.($|[\s,;'"/\\])|\.$)/;
+
+/** Nothing here ends a word, a quoted string or an item of a list, or starts a substitution, in any common language. */
+const WORD = /^[\p{L}\p{M}\p{N}_.:/+@-]+$/u;
 
 /** The command line gives every value as text, and a program may give a number or a boolean. */
 export function asText(value: unknown): string | undefined {
@@ -48,7 +53,27 @@ export function choiceParam(choices: string[]): Param {
   return { expected: `one of ${choices.join(", ")}`, read: (value) => choices.find((each) => each === asText(value)) };
 }
 
-function textParam(pattern?: string): Param {
+/** False for a pattern with a wildcard, such as `.{1,40}` or `[^#]+`, which lets in more than its author has named. */
+function listsCharacters(pattern: string): boolean {
+  const tokens = pattern.match(/\\.|\[(\\.|[^\]])*\]|./gs) ?? [];
+  return !tokens.some((token) => /^(\.$|\[\^)/.test(token) || token.match(/\\./g)?.some((each) => /[SWD]/.test(each)));
+}
+
+function textParam(pattern?: string, fallback?: string): Param {
+  const line = lineParam(pattern);
+  if (pattern !== undefined && listsCharacters(pattern)) return line;
+  const expected =
+    `${line.expected}. As part of a command it may hold only letters, digits and _ . : / + @ -, ` +
+    "unless the host's config lists more in its pattern";
+  function read(value: unknown): ParamValue | undefined {
+    const text = line.read(value) as string | undefined;
+    // The default is the author's own text.
+    return text && (text === fallback || WORD.test(text)) ? text : undefined;
+  }
+  return { ...line, asArgument: { expected, read } };
+}
+
+function lineParam(pattern?: string): Param {
   const shape = pattern === undefined ? undefined : new RegExp(`^(?:${pattern})$`);
   return {
     expected:
@@ -81,7 +106,9 @@ export const param = z
     type: oneOf("text", "integer", "flag", "choice"),
     default: word.optional(),
     optional: flag.optional().describe("It may be left out, and then so is each argument that names it."),
-    pattern: scalar("a regular expression", asPattern).optional().describe("What all of a text must match."),
+    pattern: scalar("a regular expression", asPattern)
+      .optional()
+      .describe("What all of a text must match. One without a wildcard also lets a placeholder hold more than a word."),
     min: integer.optional().describe("The default is 0, since a negative number looks like an option."),
     max: integer.optional(),
     choices: z.array(word).min(1).optional(),
@@ -96,7 +123,7 @@ export const param = z
     if (entry.type === "choice" && !entry.choices) refuse("choices", "expected the list of choices");
     if (entry.max !== undefined && entry.max < (entry.min ?? 0)) refuse("max", `expected at least ${entry.min ?? 0}`);
     const typed = {
-      text: textParam(entry.pattern),
+      text: textParam(entry.pattern, entry.default),
       integer: integerParam(entry.min, entry.max),
       choice: choiceParam(entry.choices ?? []),
       flag: { ...flagParam, default: false, arg: entry.arg },

@@ -1,5 +1,3 @@
-import { basename } from "node:path";
-
 /** What is known of each part of a device. */
 export const factNames = [
   "tty",
@@ -20,7 +18,6 @@ export const folderNames = ["out", "config_dir"];
 /** `{name}` is filled in and `{{name}}` gives `{name}`. Any other brace, as in a shell's `${name}`, is left alone. */
 const PLACEHOLDER = /(?<!\$)\{(?:(\{[A-Za-z][\w.-]*\})|([A-Za-z][\w.-]*))\}/g;
 const FACT = new RegExp(`^([a-z][a-z0-9_.]*\\.)?(${factNames.join("|")})$`);
-const SHELL = /^(ba|da|a|z|k)?sh$/;
 
 export function placeholdersIn(template: string): string[] {
   return [...template.matchAll(PLACEHOLDER)].flatMap(([, , name]) => name ?? []);
@@ -35,6 +32,15 @@ export function isFact(name: string): boolean {
   return !/^(params|files)\./.test(name) && FACT.test(name);
 }
 
+export function isSerial(name: string): boolean {
+  return isFact(name) && /serial(_unpadded)?$/.test(name);
+}
+
+/** How a parameter, file or part is spelt in an environment variable. */
+export function variableSuffix(name: string): string {
+  return name.toUpperCase().replace(/\W/g, "_");
+}
+
 /** What is wrong with the placeholders in a text. `inputs` are the `params.x` and `files.x` that it may name. */
 export function faultInTemplate(template: string, inputs: string[]): string | undefined {
   const known = [...inputs, ...folderNames];
@@ -42,16 +48,4 @@ export function faultInTemplate(template: string, inputs: string[]): string | un
   if (unknown === undefined) return undefined;
   const names = [...known, ...factNames, "PART.tty"].join(", ");
   return `{${unknown}} is unknown (for the text itself, write {{${unknown}}}); expected one of ${names}`;
-}
-
-/** Also refuses what would let a task, or a device's own strings, choose the code that runs. */
-export function faultInArgument(command: string[], index: number, inputs: string[]): string | undefined {
-  const template = command[index] as string;
-  const foreign = placeholdersIn(template).find((name) => !folderNames.includes(name));
-  if (index === 0 && (foreign || template === "")) return "expected the name or path of a program";
-  const afterShell = command.slice(0, index).some((word) => SHELL.test(basename(word)));
-  if (foreign && afterShell && /^-[a-z]*c[a-z]*$/.test(command[index - 1] ?? "")) {
-    return `a shell would run {${foreign}} as code; expected a MUSTER_ variable in double quotes`;
-  }
-  return faultInTemplate(template, inputs);
 }

@@ -7,7 +7,8 @@ import { RESERVE } from "../../schemas/reservation.ts";
 import { parseSelector, type Selector } from "../../schemas/selector.ts";
 import { inputName } from "../../schemas/task.ts";
 import { param } from "./actions-params.ts";
-import { faultInArgument, faultInTemplate } from "./actions-template.ts";
+import { faultInArgument, faultInVariable, type Inputs, NO_INPUTS, narrowedFor } from "./actions-placement.ts";
+import { variableSuffix } from "./actions-template.ts";
 import { flag, oneOf, scalar, section, textLike, wholeNumber } from "./scalars.ts";
 
 const MOST_ENTRIES = 1000;
@@ -55,10 +56,7 @@ const command = z
 const variableName = z.string().regex(/^(?!MUSTER_)[A-Za-z_]\w*$/, "expected a variable's name, not starting MUSTER_");
 const env = boundedMap(variableName, template, MOST_VALUES).nullish().describe("More environment variables.");
 
-/** How a parameter, file or part is spelt in an environment variable. */
-export function variableSuffix(name: string): string {
-  return name.toUpperCase().replace(/\W/g, "_");
-}
+export { variableSuffix };
 
 type Refuse = (path: PropertyKey[], message: string | undefined) => void;
 
@@ -68,12 +66,12 @@ function refuser(context: z.RefinementCtx): Refuse {
   };
 }
 
-function checkCommand(refuse: Refuse, key: string, words: string[] = [], inputs: string[] = []): void {
+function checkCommand(refuse: Refuse, key: string, words: string[] = [], inputs = NO_INPUTS): void {
   for (const index of words.keys()) refuse([key, index], faultInArgument(words, index, inputs));
 }
 
-function checkEnv(refuse: Refuse, variables?: Record<string, string> | null, inputs: string[] = []): void {
-  for (const [key, value] of Object.entries(variables ?? {})) refuse(["env", key], faultInTemplate(value, inputs));
+function checkEnv(refuse: Refuse, variables?: Record<string, string> | null, inputs = NO_INPUTS): void {
+  for (const [key, value] of Object.entries(variables ?? {})) refuse(["env", key], faultInVariable(key, value, inputs));
 }
 
 const forward = scalar("a port from 1024 to 65535, or auto", (text) =>
@@ -101,21 +99,28 @@ const action = z
   .transform((entry, context) => {
     const refuse = refuser(context);
     if (!entry.run === !entry.builtin) refuse([], "expected exactly one of run, builtin");
-    const inputs = (["params", "files"] as const).flatMap((key) => {
-      const names = Object.keys(entry[key] ?? {});
-      if (entry.builtin && names.length > 0) refuse([key], "expected only beside `run`");
-      if (new Set(names.map(variableSuffix)).size < names.length) {
+    const names = (["params", "files"] as const).flatMap((key) => {
+      const keys = Object.keys(entry[key] ?? {});
+      if (entry.builtin && keys.length > 0) refuse([key], "expected only beside `run`");
+      if (new Set(keys.map(variableSuffix)).size < keys.length) {
         refuse([key], "expected names that differ in more than case, - and _");
       }
-      return names.map((name) => `${key}.${name}`);
+      return keys.map((name) => `${key}.${name}`);
     });
     if ((entry.name === RESERVE) !== (entry.builtin === RESERVE)) {
       refuse([], "expected `name: reserve` and `builtin: reserve` only together");
     }
     if (entry.forward && !entry.run) refuse(["forward"], "expected only beside `run`");
-    if (entry.forward) inputs.push("forward");
+    if (entry.forward) names.push("forward");
+    const params = entry.params ?? {};
+    const omissible = [
+      ...Object.entries(params).flatMap(([name, { optional, arg }]) => (optional || arg ? `params.${name}` : [])),
+      ...Object.entries(entry.files ?? {}).flatMap(([name, file]) => (file?.optional ? `files.${name}` : [])),
+    ];
+    const inputs: Inputs = { names, omissible, params };
     checkCommand(refuse, "run", entry.run, inputs);
     checkEnv(refuse, entry.env, inputs);
+    if (entry.params) entry.params = narrowedFor([...(entry.run ?? []), ...Object.values(entry.env ?? {})], inputs);
     return entry;
   });
 

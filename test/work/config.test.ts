@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import test from "ava";
 import { loadConfig } from "../../agent/config/load.ts";
 import { buildCommand } from "../../agent/work/command.ts";
-import { factsOf } from "../../agent/work/facts.ts";
+import { factsOf, requireFacts } from "../../agent/work/facts.ts";
 import { checkInputs } from "../../agent/work/inputs.ts";
 import { fileWith } from "./lab.ts";
 
@@ -117,4 +117,95 @@ test("every config in the manual's page on actions is valid", async (t) => {
   const examples = [...page.matchAll(/```yaml\n(.*?)```/gs)];
   t.true(examples.length > 0);
   for (const [, example] of examples) await t.notThrowsAsync(load(example));
+});
+
+const withText = (run, spec = "{ type: text }", more = "") =>
+  actionWith(`run: ${JSON.stringify(run)}, params: { p: ${spec}, o: { type: flag, arg: x } }${more}`);
+const given = (action, p) => checkInputs({ action: "a", params: { p }, files: {} }, action).get("p");
+const P = "{params.p}";
+
+test("free text is refused wherever one word of it would be code", async (t) => {
+  const commands = [
+    ["python3", "-c", `print('${P}')`],
+    ["python3", "-c", P],
+    ["python3.11", "-W", "ignore", P],
+    ["python3", "-m", P],
+    ["node", "-p", P],
+    ["node", `--eval=${P}`],
+    ["perl", `-e${P}`],
+    ["perl", "-lane", P],
+    ["awk", "-F", ":", P],
+    ["awk", `{ print ${P} }`],
+    ["sed", `s/a/${P}/`],
+    ["gdb", "-ex", P],
+    ["openocd", "-c", `program ${P}`],
+    ["adb", "-s", "{serial}", "shell", P],
+    ["ssh", "-i", "key.pem", "lab", P],
+    ["ssh", "-o", `ProxyCommand=${P}`, "lab", "true"],
+    ["env", "A=1", P],
+    ["env", `LD_PRELOAD=${P}`, "tool"],
+    ["sudo", "-u", "lab", "timeout", "5", P],
+    ["timeout", "5", "/usr/bin/env", "python3", "-c", P],
+    ["sh", "-c", "--", P],
+    ["env", "{params.o}", P],
+    ["never-heard-of", "--do", `say(${P})`],
+    ["never-heard-of", "--eval", `x=${P}`],
+  ];
+  for (const command of commands) {
+    for (const spec of ["{ type: text }", '{ type: text, pattern: ".{1,9}" }']) {
+      await t.throwsAsync(withText(command, spec), { message: /could run as code.*MUSTER_PARAM_P/ }, `${command}`);
+    }
+    for (const spec of ['{ type: text, pattern: "[a-z.]+" }', "{ type: choice, choices: [a] }", "{ type: integer }"]) {
+      await t.notThrowsAsync(withText(command, spec), `${command}`);
+    }
+  }
+  for (const env of [`BASH_ENV: "${P}"`, `NODE_OPTIONS: "${P}"`, `GIT_SSH_COMMAND: "${P}"`, `A: "f(${P})"`]) {
+    await t.throwsAsync(withText(["tool"], undefined, `, env: { ${env} }`), { message: /could run as code/ }, env);
+  }
+});
+
+test("ordinary places take one word of free text, and no more", async (t) => {
+  const commands = [
+    ["tool", `--name=${P}`],
+    ["./test.sh", P],
+    ["pytest", "-k", P],
+    ["python3", "-u", "test.py", P],
+    ["python3", "-m", "pytest", `tests/${P}.py`],
+    ["python3", "-c", "import sys; print(sys.argv[1])", P],
+    ["sh", "-c", 'echo "$1"', "sh", P],
+    ["awk", "-v", `name=${P}`, "{ print name }"],
+    ["env", `NAME=${P}`, "tool"],
+    ["timeout", "5", "tool", `{out}/${P}`],
+    ["ssh", "lab", "./test", P],
+    ["sudo", "-n", "tool", "--serial", "{serial}", P],
+    ["adb", "-s", "{serial}", "shell", "pm", "clear", P],
+  ];
+  const actions = await Promise.all(commands.map((command) => withText(command)));
+  actions.push(await withText(["tool"], undefined, `, env: { OPTS: "-k ${P}" }`));
+  const words = ["smoke", "tests/boot.py::test_a", "v1.2+3", "a@b", "f4:12:fa", "größe"];
+  for (const action of actions) {
+    for (const word of words) t.is(given(action, word), word);
+    for (const character of " !\"#$%&'()*,;<=>?[\\]^`{|}~\u00a0\u2019") {
+      t.throws(() => given(action, `a${character}b`), { message: /may hold only letters/ }, character);
+    }
+  }
+});
+
+test("more than a word takes a pattern that lists its characters, a variable, or the default", async (t) => {
+  const filter = "boot and not slow";
+  const takes = async (spec, run = ["pytest", "-k", P]) => given(await withText(run, spec), filter);
+  t.is(await takes(String.raw`{ type: text, pattern: '[\w .]+(\.py)?' }`), filter);
+  t.is(await takes("{ type: text }", ["./test.sh"]), filter);
+  t.is(await takes(`{ type: text, default: ${filter} }`), filter);
+  for (const wildcard of [".*", "[^;]+", String.raw`[\s\S]+`, String.raw`\D+`, "[a-z]+.+"]) {
+    await t.throwsAsync(takes(`{ type: text, pattern: '${wildcard}' }`), { name: "Failure" }, wildcard);
+  }
+});
+
+test("a serial number is one word, and never the command", async (t) => {
+  await t.throwsAsync(withText(["ssh", "lab", "{serial}"]), { message: /firmware chooses/ });
+  await t.notThrowsAsync(withText(["openocd", "-c", "adapter serial {serial}"]));
+  const check = (serial) => () => requireFacts(new Map([["serial", serial]]), ["serial"], "board");
+  t.notThrows(check("F4:12:FA-0.1"));
+  for (const serial of ["A reboot", "A;b", "A'b", "-A"]) t.throws(check(serial), { message: /could be misread/ });
 });

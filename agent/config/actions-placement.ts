@@ -1,0 +1,72 @@
+// Checks each placeholder of a command, so that neither a task nor a device's own strings choose the code that runs.
+
+import { isShellScript, whyCode, whyCodeInVariable, whyCommand } from "./actions-code.ts";
+import type { Param } from "./actions-params.ts";
+import { faultInTemplate, folderNames, isSerial, placeholdersIn, variableSuffix } from "./actions-template.ts";
+
+/** What a command's placeholders may name, besides the device's facts and the folders. */
+export interface Inputs {
+  /** Each `params.x`, `files.x` and `forward`. */
+  names: string[];
+  /** Those that a task may leave out, and with them their arguments. */
+  omissible: string[];
+  params: Record<string, Param>;
+}
+
+export const NO_INPUTS: Inputs = { names: [], omissible: [], params: {} };
+
+function freeTextIn(template: string, { params }: Inputs): string[] {
+  return placeholdersIn(template).filter((name) => name.startsWith("params.") && params[paramOf(name)]?.asArgument);
+}
+
+function paramOf(placeholder: string): string {
+  return placeholder.slice("params.".length);
+}
+
+function textAsCode(name: string, why: string): string {
+  return (
+    `{${name}} could run as code, since ${why}; expected the program to read the variable ` +
+    `MUSTER_PARAM_${variableSuffix(paramOf(name))}, or the parameter to be a choice, or to have a pattern that lists ` +
+    "its characters, such as [a-z0-9_]+"
+  );
+}
+
+export function faultInArgument(command: string[], index: number, inputs: Inputs): string | undefined {
+  const template = command[index] as string;
+  const earlier = command.slice(0, index);
+  const foreign = placeholdersIn(template).find((name) => !folderNames.includes(name));
+  if (index === 0 && (foreign || template === "")) return "expected the name or path of a program";
+  if (foreign && isShellScript(earlier)) {
+    return `a shell would run {${foreign}} as code; expected a MUSTER_ variable in double quotes`;
+  }
+  // An argument that is left out moves this one into its place.
+  const certain = earlier.filter((word) => !placeholdersIn(word).some((name) => inputs.omissible.includes(name)));
+  for (const words of [earlier, certain]) {
+    for (const name of freeTextIn(template, inputs)) {
+      const why = whyCode(words, template, name);
+      if (why) return textAsCode(name, why);
+    }
+    for (const name of placeholdersIn(template).filter(isSerial)) {
+      const why = whyCommand(words, template, name);
+      if (why) return `{${name}}, which firmware chooses, could run as code, since ${why}; expected it in \`env\``;
+    }
+  }
+  return faultInTemplate(template, inputs.names);
+}
+
+export function faultInVariable(variable: string, template: string, inputs: Inputs): string | undefined {
+  const [name] = freeTextIn(template, inputs);
+  const why = name && whyCodeInVariable(variable, template);
+  return name && why ? textAsCode(name, why) : faultInTemplate(template, inputs.names);
+}
+
+/** The parameters as a task must give them: free text that any of the templates names is held to one word. */
+export function narrowedFor(templates: string[], inputs: Inputs): Record<string, Param> {
+  const placed = templates.flatMap((template) => freeTextIn(template, inputs)).map(paramOf);
+  return Object.fromEntries(
+    Object.entries(inputs.params).map(([name, param]) => [
+      name,
+      placed.includes(name) ? { ...param, ...param.asArgument } : param,
+    ]),
+  );
+}
