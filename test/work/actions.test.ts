@@ -79,7 +79,11 @@ test("parameters reach a program as text, and bad ones run nothing", async (t) =
   const show = {
     name: "show",
     run: ["./show", "{params.note}", "--count={params.count}", "{params.loud}"],
-    params: { note: { type: "text" }, count: { type: "integer", optional: true }, loud: { type: "flag", arg: "-v" } },
+    params: {
+      note: { type: "text", pattern: "[ -~]+" },
+      count: { type: "integer", optional: true },
+      loud: { type: "flag", arg: "-v" },
+    },
   };
   const lab = await newLab(t, server, { config: { actions: [show] } });
   writeFileSync(join(lab.home, "show"), '#!/bin/sh\necho ran >> ~/runs; printf "[%s]" "$@"', { mode: 0o755 });
