@@ -26,10 +26,10 @@ export function logBugsWith(log: (report: BugReport) => void): void {
 /** Logs a bug with its stack the first time, and in one line the 10th, 100th, 1,000th time and so on. */
 export function reportBug(error: unknown): void {
   const stack = (error instanceof Error && error.stack) || messageOf(error);
-  // The message may hold an id, and the outer frames vary with the caller.
+  // The message may hold an id, and the outer frames and even the function's name vary with the caller.
   const frames = stack.match(/^\s+at .*/gm) ?? [];
   const origin = frames.find((frame) => !FOREIGN_FRAME.test(frame)) ?? frames[0] ?? stack;
-  const key = `${(error as Error | undefined)?.name}${origin}`;
+  const key = `${(error as Error | undefined)?.name} ${/[^\s(]+:\d+:\d+/.exec(origin)?.[0] ?? origin}`;
   const count = (counts.get(key) ?? 0) + 1;
   if (count === 1 && counts.size >= MOST_REMEMBERED) counts.clear();
   counts.set(key, count);

@@ -6,6 +6,7 @@ import { isAbridged } from "../../control-plane/storage/entity.ts";
 import { EntityStore } from "../../control-plane/storage/entity-store.ts";
 import { newId } from "../../control-plane/storage/ids.ts";
 import { limits } from "../../schemas/limits.ts";
+import { logBugsWith } from "../../system/bugs.ts";
 import { until } from "../support/process.ts";
 import { times } from "../support/raw-client.ts";
 import { startReplicaSet } from "../support/replica-set.ts";
@@ -173,3 +174,31 @@ test.serial(
     );
   },
 );
+
+test.serial("a listener that throws neither fails the write nor hides it from the others", async (t) => {
+  const [own, bugs, heard] = [ownStore(t), [], []];
+  logBugsWith((report) => bugs.push(report));
+  own.onChange((doc) => doc.missing.field);
+  own.onChange(async (doc) => doc.missing.field);
+  own.onChange(({ revision }) => heard.push(revision));
+  const doc = { ...(await stored()), _id: newId("h") };
+  t.true(await own.insert(doc));
+  t.like(await own.update(doc._id, () => ({ note: "kept" })), { note: "kept" });
+  t.deepEqual(heard, [1, 2]);
+  t.is(bugs.length, 2);
+});
+
+test.serial("a write that MongoDB will always refuse is not repeated, and listeners get what is stored", async (t) => {
+  const [own, bugs, heard] = [ownStore(t), [], []];
+  logBugsWith((report) => bugs.push(report));
+  own.onChange(({ note }) => heard.push(note));
+  const { _id } = await stored({ note: "before" });
+  const allowOnly = (validator) => database.patient.command({ collMod: "hosts", validator });
+  await allowOnly({ _id: { $ne: _id } });
+  t.teardown(() => allowOnly({}));
+  await t.throwsAsync(own.update(_id, () => ({ note: "after" })));
+  await until(() => heard.length > 0);
+  t.deepEqual(heard, ["before"]);
+  t.regex(bugs[0].stack, /^MongoServerError 121/);
+  t.like(await own.update(_id, () => undefined), { revision: 1 });
+});
