@@ -8,7 +8,7 @@ import type { Link } from "../connection/dialer.ts";
 import { isWorthRetrying } from "../connection/failures.ts";
 import { unlessAborted } from "./waiting.ts";
 
-/** The pauses between these double from a second, so a request that meets a bug is given up after two minutes. */
+/** The pauses between these double from a second, so a request that meets a bug is given up after over two minutes. */
 const TRIES_AFTER_BUG = 8;
 
 /** The server hit a bug at every try. This is no refusal, so whatever was to be sent should be kept. */
