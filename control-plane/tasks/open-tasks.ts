@@ -1,5 +1,6 @@
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
+import { notifyAll } from "../../system/bugs.ts";
 import type { Change } from "../storage/entity.ts";
 import { isOpen, OPEN, type TaskRecord, type TaskStore } from "./record.ts";
 
@@ -90,6 +91,6 @@ export class OpenTasks {
     if (!isOpen(task)) this.#tasks.delete(task._id);
     else this.#tasks.set(task._id, task);
     this.#bytes += roughBytes(this.#tasks.get(task._id)) - roughBytes(before);
-    for (const listener of this.#listeners) listener(task, before);
+    notifyAll(this.#listeners, task, before);
   }
 }
