@@ -15,6 +15,7 @@ import {
   type SerialSettings,
 } from "../schemas/stream.ts";
 import { STAMP_BYTES } from "../schemas/stream-constants.ts";
+import { ignoring, isLibraryError } from "../system/bugs.ts";
 import type { Controller } from "./controller.ts";
 import { isPassing } from "./dial.ts";
 import { Expecter } from "./expecting.ts";
@@ -81,7 +82,7 @@ export class SerialConsole extends Duplex {
     this.#options = options;
     this.#offset = options.replay === false ? undefined : 0;
     // A failure also reaches whoever calls a method, so it need not end a process that does not listen for it.
-    this.on("error", () => {});
+    this.on("error", ignoring(isLibraryError));
   }
 
   /**

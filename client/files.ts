@@ -9,6 +9,7 @@ import { pipeline } from "node:stream/promises";
 import { fromWire, type WireError } from "../schemas/envelope.ts";
 import { MusterError, messageOf, Problem } from "../schemas/errors.ts";
 import { type Credential, formatBearer, httpAuthority } from "../schemas/http.ts";
+import { ignoring, isLibraryError, isSystemError } from "../system/bugs.ts";
 import { connectPinned } from "./pinning.ts";
 
 const CONNECT_TIMEOUT_MS = 30_000;
@@ -79,6 +80,7 @@ function explain(error: unknown, file: PathLike, signal?: AbortSignal): unknown 
   if (path !== undefined || (syscall && /^E(NOSPC|DQUOT|FBIG|IO|ISDIR|ROFS)$/.test(code))) {
     return new Problem(`Cannot transfer ${file} (${messageOf(error)}). Check the path, its permissions and the disk.`);
   }
+  if (!isLibraryError(error)) return error;
   return new MusterError("unavailable", `The transfer of ${file} broke off (${messageOf(error)}). Try again.`);
 }
 
@@ -126,7 +128,7 @@ export async function uploadFile(
   } catch (error) {
     throw explain(error, file, signal);
   } finally {
-    outgoing?.on("error", () => {}).destroy();
+    outgoing?.on("error", ignoring(isLibraryError)).destroy();
   }
 }
 
@@ -155,9 +157,9 @@ export async function downloadFile(
     }
     await rename(draft, file);
   } catch (error) {
-    await rm(draft, { force: true }).catch(() => {});
+    await rm(draft, { force: true }).catch(ignoring(isSystemError));
     throw explain(error, file, signal);
   } finally {
-    outgoing?.on("error", () => {}).destroy();
+    outgoing?.on("error", ignoring(isLibraryError)).destroy();
   }
 }

@@ -11,6 +11,7 @@ import {
 import { MusterError, messageOf, Problem } from "../schemas/errors.ts";
 import { portOf } from "../schemas/http.ts";
 import { SERVER_NAME, TLS_CURVES } from "../schemas/trust.ts";
+import { ignoring, isLibraryError } from "../system/bugs.ts";
 import { firstAnswer, type Race } from "./first-answer.ts";
 
 /** Something answered at the server's address, but it is not the server that was pinned. No secret was sent. */
@@ -31,7 +32,7 @@ async function handshake(url: string, options: ConnectionOptions, signal: AbortS
     await once(socket, "secureConnect", { signal });
     return socket;
   } catch (error) {
-    socket.on("error", () => {}).destroy();
+    socket.on("error", ignoring(isLibraryError)).destroy();
     if (socket.authorizationError) {
       throw new WrongServer(
         `The server at ${url} has no valid certificate from the trusted CA (${messageOf(error)}). ` +
@@ -60,7 +61,7 @@ export async function firstHandshake(
   pace: Omit<Race<TLSSocket>, "reach" | "discard">,
 ): Promise<{ url: string; socket: TLSSocket } | undefined> {
   const reach = async (url: string, signal: AbortSignal): Promise<TLSSocket> =>
-    (await connectPinned(url, ca, signal)).on("error", () => {});
+    (await connectPinned(url, ca, signal)).on("error", ignoring(isLibraryError));
   const first = await firstAnswer(urls, failures, { ...pace, reach, discard: (socket) => socket.destroy() });
   return first && { url: first.url, socket: first.answer };
 }

@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { MusterError } from "../schemas/errors.ts";
 import type { Reservation as ReservationInfo, ReservationState } from "../schemas/reservation.ts";
 import type { Task, Waiting } from "../schemas/task.ts";
+import { ignoring, isProblem } from "../system/bugs.ts";
 import { type ConsoleOptions, SerialConsole } from "./console.ts";
 import type { Controller, Request } from "./controller.ts";
 import { type LocalPort, type ServeOptions, serveConsole } from "./local-port.ts";
@@ -148,7 +149,8 @@ export async function reserve(
     if (info.state !== "held") throw new MusterError("conflict", `${info.summary} ${why}`.trim());
   } catch (error) {
     stopKeepingAlive();
-    if (info.state === "waiting") await controller.request("reservations/release", { task_id }).catch(() => {});
+    if (info.state === "waiting")
+      await controller.request("reservations/release", { task_id }).catch(ignoring(isProblem));
     throw error;
   }
   if (!leaseMs) stopKeepingAlive();

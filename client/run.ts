@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { InputFile, Task, TaskState, Waiting } from "../schemas/task.ts";
+import { ignoring, isProblem } from "../system/bugs.ts";
 import type { Controller, Request } from "./controller.ts";
 import type { LogOptions, Output } from "./logs.ts";
 import { PATIENCE_MS } from "./retry.ts";
@@ -45,7 +46,7 @@ export async function submitJob(controller: Controller, job: Job, options: FileO
 /** Renews a task's client lease until the function that this returns is called. */
 export function keepAlive(controller: Controller, taskId: string, leaseMs: number, atOnce = false): () => void {
   // One that fails is made good by the next, and the server allows for its own outages.
-  const renew = (): void => void controller.request("tasks/keepalive", { task_id: taskId }).catch(() => {});
+  const renew = (): void => void controller.request("tasks/keepalive", { task_id: taskId }).catch(ignoring(isProblem));
   if (atOnce) renew();
   const timer = setInterval(renew, leaseMs / 4);
   return () => clearInterval(timer);
@@ -59,7 +60,9 @@ export async function runJob(controller: Controller, job: Job, options: RunOptio
   const forEver = { retryMs: Infinity, onRetry };
   const over = new AbortController();
   const cancel = (): void =>
-    void controller.request("tasks/cancel", { task_id }, { retryMs: Infinity, signal: over.signal }).catch(() => {});
+    void controller
+      .request("tasks/cancel", { task_id }, { retryMs: Infinity, signal: over.signal })
+      .catch(ignoring(isProblem));
 
   let reason: Waiting["reason"] | undefined;
   async function onState(state: TaskState): Promise<void> {

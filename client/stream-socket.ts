@@ -5,6 +5,7 @@ import { MusterError, messageOf } from "../schemas/errors.ts";
 import { limits } from "../schemas/limits.ts";
 import type { StreamHello, StreamMessage } from "../schemas/stream.ts";
 import { NO_CLOSE_FRAME, STAMP_BYTES, STREAM_PATH, STREAM_PING_MS } from "../schemas/stream-constants.ts";
+import { isSyntaxError, reportUnless } from "../system/bugs.ts";
 import { connectPinned } from "./pinning.ts";
 
 const MISSED_PINGS = 3;
@@ -48,10 +49,10 @@ export function tell(socket: WebSocket, message: StreamMessage): void {
 /** A text message. What is not one reads as the end. */
 export function readMessage(data: Buffer): StreamMessage {
   try {
-    const message = JSON.parse(data.toString()) as StreamMessage;
-    if (typeof message.type === "string") return message;
-  } catch {
-    // It is answered below, like a message without a type.
+    const message = JSON.parse(data.toString()) as StreamMessage | null;
+    if (typeof message?.type === "string") return message;
+  } catch (error) {
+    reportUnless(error, isSyntaxError);
   }
   return { type: "end", code: "invalid_request", message: "The other end sent a message that cannot be read." };
 }

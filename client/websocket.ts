@@ -3,6 +3,7 @@ import type { Duplex } from "node:stream";
 import type { TLSSocket } from "node:tls";
 import { WebSocket } from "ws";
 import { MusterError, messageOf } from "../schemas/errors.ts";
+import { ignoring, isLibraryError } from "../system/bugs.ts";
 import { streamOver } from "../system/websocket-stream.ts";
 
 /** Upgrades a connection that is already pinned. */
@@ -12,7 +13,7 @@ export async function openWebSocket(url: string, socket: TLSSocket, signal: Abor
     await once(webSocket, "open", { signal });
     return streamOver(webSocket, socket);
   } catch (error) {
-    webSocket.on("error", () => {}).terminate();
+    webSocket.on("error", ignoring(isLibraryError)).terminate();
     socket.destroy();
     const cause = signal.aborted ? "no answer in time" : messageOf(error);
     throw new MusterError(

@@ -2,6 +2,7 @@ import { setMaxListeners } from "node:events";
 import type { WebSocket } from "ws";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import type { ConsoleWish, PortState } from "../../schemas/stream.ts";
+import { isProblem, reportUnless } from "../../system/bugs.ts";
 import type { Action } from "../config/actions-of-device.ts";
 import type { Device } from "../devices/device.ts";
 import { choosePort, type Hold, type Recorder, type Recording } from "../devices/hold.ts";
@@ -120,8 +121,8 @@ export class Ports implements Recorder {
   #portOf(name: string | undefined): Port | undefined {
     try {
       return choosePort("", this.#device.placement.parts, name).port;
-    } catch {
-      return undefined;
+    } catch (error) {
+      return reportUnless(error, isProblem);
     }
   }
 }

@@ -3,6 +3,7 @@ import type { WebSocket } from "ws";
 import { MusterError, messageOf } from "../../schemas/errors.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
 import type { StreamWish } from "../../schemas/stream.ts";
+import { isAbortOf, isProblem, reportUnless } from "../../system/bugs.ts";
 import type { IdentityStore } from "../identity/store.ts";
 import type { Uplink } from "../work/uplink.ts";
 
@@ -64,6 +65,7 @@ export class Switchboard {
         ended.throwIfAborted();
         await line.answer(socket, open, ended);
       } catch (error) {
+        reportUnless(error, isProblem, isAbortOf(ended));
         const code = error instanceof MusterError ? error.code : "unavailable";
         tell(socket, { type: "end", code, message: messageOf(error) });
         socket.close();

@@ -3,7 +3,7 @@ import type { Duplex } from "node:stream";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { LineStep, Lines, Mark, PortState, PortStatus, SerialSettings } from "../../schemas/stream.ts";
-import { ignoreAbort } from "../../system/ignore-abort.ts";
+import { ignoring, isAbortOf, isLibraryError, isSystemError, reportUnless } from "../../system/bugs.ts";
 import type { Uart } from "../config/schema.ts";
 import type { Hold } from "../devices/hold.ts";
 import { DEFAULT_UART } from "../devices/uart.ts";
@@ -28,10 +28,7 @@ export interface PortControls {
 type Port = Duplex & { port?: PortControls };
 
 /** A pty has no modem lines, and a port can go at any moment. The binding says so with errors that have no code. */
-function ignorePortFault(error: unknown): undefined {
-  if (error instanceof TypeError || error instanceof RangeError || error instanceof ReferenceError) throw error;
-  return undefined;
-}
+const ignorePortFault = ignoring(isLibraryError);
 
 /** Keeps one serial port of a reserved device open whenever it can be, and records all that it says. */
 export class Tap extends EventEmitter<{ change: [] }> {
@@ -82,7 +79,7 @@ export class Tap extends EventEmitter<{ change: [] }> {
       try {
         this.#unread = keptTty && this.#port ? new UnreadOutput(keptTty) : undefined;
       } catch (error) {
-        if (!(error as NodeJS.ErrnoException).syscall) throw error;
+        reportUnless(error, isSystemError);
       }
       await this.#halt();
       this.#announce(state);
@@ -218,7 +215,9 @@ export class Tap extends EventEmitter<{ change: [] }> {
           this.#announce({ state: "away", message: messageOf(error) });
       }
       tried();
-      await pause(performance.now() < this.#eagerUntil ? EAGER.everyMs : LOOK_MS, signal).catch(ignoreAbort(signal));
+      await pause(performance.now() < this.#eagerUntil ? EAGER.everyMs : LOOK_MS, signal).catch(
+        ignoring(isAbortOf(signal)),
+      );
     }
     tried();
   }

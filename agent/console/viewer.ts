@@ -5,7 +5,7 @@ import { describeFaults } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
 import { type ConsoleCommand, consoleCommand, markRequest, type StreamMessage } from "../../schemas/stream.ts";
 import { MESSAGE_COST, NO_CLOSE_FRAME, STAMP_BYTES } from "../../schemas/stream-constants.ts";
-import { ignoreAbort } from "../../system/ignore-abort.ts";
+import { ignoring, isAbortOf } from "../../system/bugs.ts";
 import type { Tap } from "./tap.ts";
 
 /** Bytes are confirmed in batches, so that a keystroke's echo does not wait behind its receipt. */
@@ -111,7 +111,7 @@ export class Viewer {
     const tap = this.#tap;
     const bytes = Buffer.isBuffer(input);
     // Bytes wait for a port that is away.
-    if (bytes) await tap.opened(signal).catch(ignoreAbort(signal));
+    if (bytes) await tap.opened(signal).catch(ignoring(isAbortOf(signal)));
     if (signal.aborted) return;
     const done: Done = { type: "done", count: ++this.#taken };
     try {

@@ -78,7 +78,11 @@ export async function startDevices(options: DeviceOptions): Promise<Devices> {
       await enrollment.enroll(connection);
       await save();
     },
-    statuses: () => byId().map(([deviceId, { status }]) => ({ device_id: deviceId, ...status })),
+    statuses: () =>
+      [...(enrollment.recalled ? enrollment.ids : [])].map(([localRef, device_id]) => ({
+        device_id,
+        ...(inventory.devices.get(localRef)?.status ?? { status: "removed" }),
+      })),
     configStatus: () => configStatus,
     onChange(listener) {
       listeners.add(listener);

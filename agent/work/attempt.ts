@@ -2,6 +2,7 @@ import ms from "ms";
 import { createActor, toPromise, waitFor } from "xstate";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import type { Assignment } from "../../schemas/task.ts";
+import { ignoring, isSystemError } from "../../system/bugs.ts";
 import type { Action, Repertoire } from "../config/actions-of-device.ts";
 import { performReachably } from "../console/reachable.ts";
 import { type Bench, requireUsable, runHook } from "./bench.ts";
@@ -194,7 +195,7 @@ class Attempt implements Steps {
   }
 
   #flushSoon(flush: () => Promise<void>): void {
-    const timer = setTimeout(() => flush().catch(() => {}), FLUSH_AFTER_MS);
+    const timer = setTimeout(() => flush().catch(ignoring(isSystemError)), FLUSH_AFTER_MS);
     this.#undo.push(() => clearTimeout(timer));
   }
 

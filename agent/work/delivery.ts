@@ -54,9 +54,18 @@ export class Delivery {
       .sendOutputs(outputs, this.#site.leaving, hurried)
       .then(async ({ files, failure }) => {
         await this.#shipper.flush();
-        return { files: files.length > 0 ? files : undefined, upload_error: failure && messageFor(failure) };
+        const problem = failure ?? this.#shipper.failure;
+        return { files: files.length > 0 ? files : undefined, upload_error: problem && messageFor(problem) };
       });
-    if (await within(HEAD_START_MS, uploads)) await this.#send({ ...verdict, ...(await uploads) });
+    // Uploads that are given up for now must not keep the verdict back.
+    let uploaded = false;
+    await within(
+      HEAD_START_MS,
+      uploads.then(() => {
+        uploaded = true;
+      }),
+    );
+    if (uploaded) await this.#send({ ...verdict, ...(await uploads) });
     else {
       this.#uploads = uploads;
       const described = this.#transfers.describe(outputs);

@@ -81,7 +81,10 @@ export class Lease extends EventEmitter<LeaseEvents> {
   }
 
   readonly #onEvent = (event: HostEvent): void => {
-    if (event?.type === "cancel" && event.lease_id === this.terms.lease_id) this.#notify("cancel");
+    if (event?.type !== "cancel" || event.lease_id !== this.terms.lease_id) return;
+    this.#notify("cancel");
+    // That tells the server that the order has arrived.
+    this.#renewNow();
   };
 
   /** A cancellation may have been missed while the link was down. */

@@ -1,5 +1,7 @@
+import { messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { LogPart } from "../../schemas/task.ts";
+import { isAbortOf, isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
 import type { Link } from "../connection/dialer.ts";
 import type { LeaseTerms } from "./lease.ts";
 import type { Site } from "./site.ts";
@@ -27,6 +29,8 @@ function partsOf(frames: Frame[]): LogPart[] {
 export class LogShipper {
   /** How many bytes the server has. */
   stored = 0;
+  /** Why the server will never get the rest. */
+  failure: Problem | undefined;
   readonly #spool: Spool;
   readonly #site: Site;
   readonly #terms: LeaseTerms;
@@ -63,7 +67,7 @@ export class LogShipper {
   }
 
   async #sendBatch(): Promise<void> {
-    const { uplink, leaving, priority, log } = this.#site;
+    const { uplink, leaving, priority } = this.#site;
     try {
       const batch = uplink.persist((link) => this.#send(link), { signal: leaving });
       const { offset, capped } = await priority.urgent(batch);
@@ -73,8 +77,9 @@ export class LogShipper {
       if (performance.now() >= this.#skipBacklogAt && this.#place.offset === offset) this.#spool.skipFrom(this.#place);
     } catch (error) {
       this.#over = true;
+      reportUnless(error, isProblem, isSystemError, isAbortOf(leaving));
       if (!leaving.aborted && !hasCode(error, "lease_lost", "not_found"))
-        log.error({ err: error }, `The rest of the log of ${this.#terms.task_id} cannot be sent.`);
+        this.failure = new Problem(`The rest of the log could not be sent. ${messageOf(error)}`);
     } finally {
       this.#sending = undefined;
     }

@@ -1,6 +1,6 @@
 import { assign, fromPromise, setup } from "xstate";
 import type { Entries } from "./journal.ts";
-import { Failure, type Verdict, verdictOf } from "./verdict.ts";
+import { Failure, reportUnexpected, type Verdict, verdictOf } from "./verdict.ts";
 
 /**
  * The steps of an attempt. One that is told to stop still settles only when its programs are dead, so no state is left
@@ -38,6 +38,7 @@ const INTERRUPTED = verdictOf(new Failure("interrupted", "The agent was killed, 
 const step = (name: keyof Steps) =>
   ({ src: "step", input: ({ context }: { context: Context }) => ({ name, context }) }) as const;
 const failTo = (target: string) => ({ target, actions: "fail" }) as const;
+const goOnTo = (target: string) => ({ target, actions: "reportUnexpected" }) as const;
 
 /** One attempt on its host. Its output says whether it is settled; if not, its folder is kept for the next agent. */
 export const attemptMachine = setup({
@@ -51,6 +52,7 @@ export const attemptMachine = setup({
     succeed: assign({
       verdict: ({ event }) => ({ outcome: "succeeded" as const, exit_code: 0, output: event.output }),
     }),
+    reportUnexpected: ({ event }) => reportUnexpected(event.error),
     fail: assign({ verdict: ({ event }) => verdictOf(event.error) }),
   },
   guards: {
@@ -79,7 +81,7 @@ export const attemptMachine = setup({
         onError: failTo("releasing"),
       },
     },
-    resuming: { invoke: { ...step("resume"), onDone: "after", onError: "releasing" } },
+    resuming: { invoke: { ...step("resume"), onDone: "after", onError: goOnTo("releasing") } },
     preparing: { invoke: { ...step("prepare"), onDone: "before", onError: failTo("releasing") } },
     before: { invoke: { ...step("before"), onDone: "acting", onError: failTo("after") } },
     acting: { invoke: { ...step("act"), onDone: { target: "after", actions: "succeed" }, onError: failTo("after") } },
@@ -88,20 +90,20 @@ export const attemptMachine = setup({
         ...step("after"),
         onDone: "checking",
         // The first failure is the one that explains the attempt.
-        onError: [{ guard: "succeeded", ...failTo("checking") }, { target: "checking" }],
+        onError: [{ guard: "succeeded", ...failTo("checking") }, goOnTo("checking")],
       },
     },
-    checking: { invoke: { ...step("checkHealth"), onDone: "collecting", onError: "collecting" } },
+    checking: { invoke: { ...step("checkHealth"), onDone: "collecting", onError: goOnTo("collecting") } },
     collecting: {
       invoke: {
         ...step("collect"),
         onDone: "releasing",
-        onError: [{ guard: "succeeded", ...failTo("releasing") }, { target: "releasing" }],
+        onError: [{ guard: "succeeded", ...failTo("releasing") }, goOnTo("releasing")],
       },
     },
-    releasing: { invoke: { ...step("release"), onDone: "reporting", onError: "reporting" } },
-    reporting: { invoke: { ...step("report"), onDone: "uploading", onError: "shelved" } },
-    uploading: { invoke: { ...step("upload"), onDone: "settled", onError: "shelved" } },
+    releasing: { invoke: { ...step("release"), onDone: "reporting", onError: goOnTo("reporting") } },
+    reporting: { invoke: { ...step("report"), onDone: "uploading", onError: goOnTo("shelved") } },
+    uploading: { invoke: { ...step("upload"), onDone: "settled", onError: goOnTo("shelved") } },
     settled: { type: "final", output: true },
     shelved: { type: "final", output: false },
   },

@@ -2,6 +2,7 @@ import { closeSync, constants, fstatSync, ftruncateSync, openSync, readSync, wri
 import { messageOf } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { LogPart } from "../../schemas/task.ts";
+import { isSystemError, reportUnless } from "../../system/bugs.ts";
 import { LogTail } from "./log-tail.ts";
 
 const STREAMS = ["stdout", "stderr", "muster"] as const;
@@ -72,8 +73,9 @@ export class Spool {
         this.#midLine = data.at(-1) !== 10;
       }
       ftruncateSync(this.#open(), end.position);
-    } catch {
+    } catch (error) {
       // What cannot be read is no reason to keep the result from the server.
+      reportUnless(error, isSystemError);
     }
     this.#fileBytes = end.position;
     this.length = end.offset;

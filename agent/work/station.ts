@@ -2,6 +2,7 @@ import { backoffMs } from "../../client/backoff.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { Assignment } from "../../schemas/task.ts";
+import { ignoring, isAbortOf, isProblem, reportUnless } from "../../system/bugs.ts";
 import type { Device } from "../devices/device.ts";
 import { finishAttempt, runAttempt } from "./attempt.ts";
 import { untilDiskHasRoom } from "./disk-room.ts";
@@ -100,7 +101,7 @@ export class Station {
   /** Resolves with the fault, once the server knows of it. It never rejects. */
   async #check(): Promise<string | undefined> {
     const site = this.#site;
-    const loan = await this.#lend(site.stopping).catch(() => undefined);
+    const loan = await this.#lend(site.stopping).catch(ignoring(isProblem, isAbortOf(site.stopping)));
     const hook = loan?.device.repertoire.health;
     const workspace = site.newWorkspace();
     try {
@@ -116,8 +117,8 @@ export class Station {
       // An attempt's own report must not be overtaken by this one, so the turn lasts until the server has it.
       await reportHealth(site, this.#deviceId, fault);
       return fault;
-    } catch {
-      return undefined;
+    } catch (error) {
+      return reportUnless(error, isAbortOf(site.stopping));
     } finally {
       site.discard(workspace);
       await loan?.giveBack();
@@ -145,7 +146,7 @@ export class Station {
         if (device.repertoire.actions.get(assignment.action)?.recovery) this.#checkDue = true;
       } else {
         const waitMs = askedAt + Math.min(CLAIM_PAUSE_MS, backoffMs(idleClaims++)) - performance.now();
-        if (waitMs > 0) await pause(waitMs, site.stopping).catch(() => {});
+        if (waitMs > 0) await pause(waitMs, site.stopping).catch(ignoring(isAbortOf(site.stopping)));
       }
     }
   }
@@ -156,6 +157,7 @@ export class Station {
       const claim = { device_id: this.#deviceId, wait_ms: limits.longestWaitMs };
       return (await uplink.request("claim", claim, stopping, CLAIM_TIMEOUT_MS)).assignment;
     } catch (error) {
+      reportUnless(error, isProblem, isAbortOf(stopping));
       if (!stopping.aborted && !hasCode(error, "conflict")) log.debug(`A claim was refused. ${messageOf(error)}`);
       return null;
     }

@@ -5,11 +5,12 @@ import type { FileDigest, FileServer } from "../../client/files.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { taskFilePath } from "../../schemas/http.ts";
 import type { InputFile, OutputFile } from "../../schemas/task.ts";
+import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
 import type { IdentityStore } from "../identity/store.ts";
 import type { InputCache } from "./input-cache.ts";
 import type { Output } from "./outputs.ts";
 import type { TrafficPriority } from "./traffic-priority.ts";
-import type { Uplink } from "./uplink.ts";
+import { ServerBug, type Uplink } from "./uplink.ts";
 import type { Workspace } from "./workspace.ts";
 
 const UPLOADS_AT_ONCE = 4;
@@ -71,6 +72,7 @@ export class Transfers {
         await this.#parts.priority.urgent(this.#parts.cache.provide(file, path, download, signal));
       } catch (error) {
         signal.throwIfAborted();
+        reportUnless(error, isProblem, isSystemError);
         throw new Problem(`The host could not fetch the file ${name}. ${messageOf(error)}`);
       }
       paths.set(name, path);
@@ -114,6 +116,9 @@ export class Transfers {
         return { path, ...digest };
       } catch (error) {
         signal.throwIfAborted();
+        // The attempt's folder is then kept for the next start.
+        if (error instanceof ServerBug) throw error;
+        reportUnless(error, isProblem, isSystemError);
         const problem = new Problem(`The output ${path} could not be stored. ${messageOf(error)}`);
         this.#workspace.spool.remark(problem.message);
         failure ??= problem;

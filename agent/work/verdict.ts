@@ -1,5 +1,6 @@
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import type { RequestOf } from "../../schemas/operations/index.ts";
+import { isAbort, isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
 import { printableText } from "../devices/usb-device.ts";
 
 const MESSAGE_LENGTH = 1024;
@@ -24,12 +25,18 @@ export class Failure extends Problem {
   }
 }
 
+/** For a step of an attempt: what is no fault of the task, the lab or the link is a bug. */
+export function reportUnexpected(error: unknown): void {
+  reportUnless(error, isProblem, isSystemError, isAbort);
+}
+
 /** An error's message, as the server takes it. */
 export function messageFor(error: unknown): string | undefined {
   return printableText(messageOf(error), MESSAGE_LENGTH) || undefined;
 }
 
 export function verdictOf(error: unknown): Verdict {
+  reportUnexpected(error);
   const { cause, exitCode } = error instanceof Failure ? error : { cause: "lab" as const, exitCode: undefined };
   const message = messageFor(error);
   return cause === "cancelled"

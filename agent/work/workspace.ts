@@ -3,6 +3,7 @@ import { mkdirSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
+import { ignoring, isLibraryError, isSystemError } from "../../system/bugs.ts";
 import { flushFile, Journal } from "./journal.ts";
 import { listOutputs } from "./outputs.ts";
 import { thisBoot } from "./process-group.ts";
@@ -44,7 +45,7 @@ export class Workspace {
   /** Leaves an attempt that is not settled to the next agent. */
   async shelve(): Promise<void> {
     this.spool.close();
-    await this.flush().catch(() => {});
+    await this.flush().catch(ignoring(isSystemError));
   }
 
   /** Takes over from an earlier agent, whose journal is loaded. */
@@ -60,11 +61,11 @@ export class Workspace {
   /** The journal goes first, so that a half-removed folder is never taken for an attempt. */
   async remove(): Promise<void> {
     this.spool.close();
-    await rm(this.journal.path, { force: true }).catch(() => {});
+    await rm(this.journal.path, { force: true }).catch(ignoring(isSystemError));
     const removeAll = (): Promise<void> => rm(this.#folder, { recursive: true, force: true });
     await removeAll().catch(async () => {
       // Some tools leave folders that even their owner cannot empty.
-      await promisify(execFile)("chmod", ["-R", "u+rwX", this.#folder]).catch(() => {});
+      await promisify(execFile)("chmod", ["-R", "u+rwX", this.#folder]).catch(ignoring(isLibraryError));
       await removeAll();
     });
   }

@@ -4,6 +4,7 @@ import { loadProfile } from "../../client/profile.ts";
 import { newKeyCredential } from "../../control-plane/access/keys.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import type { Profile } from "../../schemas/profile.ts";
+import { ignoring, isProblem } from "../../system/bugs.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { readTextFile } from "../../system/text-file.ts";
 import { shellWord } from "../invocation.ts";
@@ -15,7 +16,8 @@ import type { RecoverFlags } from "./command.ts";
 const CERTIFICATE_BYTES = 64 * 1024;
 
 async function whereToConnect({ listen, port }: RecoverFlags, path: string): Promise<string[]> {
-  const old = listen === undefined && port === undefined ? await loadProfile(path).catch(() => undefined) : undefined;
+  const old =
+    listen === undefined && port === undefined ? await loadProfile(path).catch(ignoring(isProblem)) : undefined;
   return old?.urls ?? [workOutAddresses(listen ?? "127.0.0.1").localUrl("mqtts", port ?? 8883)];
 }
 

@@ -6,7 +6,7 @@ import { parseServeUrl } from "../../client/local-port.ts";
 import { linePattern } from "../../client/pattern.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { withoutStaleQueries } from "../../schemas/stale-queries.ts";
-import { ignoreAbort } from "../../system/ignore-abort.ts";
+import { ignoring, isAbortOf } from "../../system/bugs.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { stopSignal } from "../lifetime.ts";
 import type { ConsoleFlags } from "../reserve/command.ts";
@@ -115,7 +115,7 @@ async function attend({ reservation, flags, log, until, signal }: Session): Prom
     };
     if (until) serial.expect(until, { timeoutMs: Infinity }).then(found, (error: unknown) => left.abort(error));
     const over = AbortSignal.any([left.signal, signal]);
-    if (!serial.destroyed) await once(serial, "close", { signal: over }).catch(ignoreAbort(over));
+    if (!serial.destroyed) await once(serial, "close", { signal: over }).catch(ignoring(isAbortOf(over)));
     const failure = serial.errored ?? left.signal.reason;
     if (failure) throw failure;
     // A script takes a success to mean that the pattern appeared, so leaving for any other reason is none.

@@ -1,5 +1,6 @@
 import type { Controller, Device, Host } from "../../client/index.ts";
 import { limits } from "../../schemas/limits.ts";
+import { ignoring, isProblem } from "../../system/bugs.ts";
 import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
 import { collect, settleAll, withController } from "../remote/session.ts";
 import { byName, type Columns, formatLabels, printDetails, printList } from "../remote/tables.ts";
@@ -51,7 +52,7 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
     const device = await controller.request("devices/resolve", { reference });
     if (flags.json) return printJson(device);
     // A key that is confined to the device's pool may not see its host.
-    const host = await controller.request("hosts/get", { host_id: device.host_id }).catch(() => undefined);
+    const host = await controller.request("hosts/get", { host_id: device.host_id }).catch(ignoring(isProblem));
     const facts = {
       Device: device.device_id,
       Name: device.name,

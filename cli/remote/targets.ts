@@ -3,6 +3,7 @@ import { isPassing } from "../../client/dial.ts";
 import type { Controller } from "../../client/index.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
+import { ignoring, isAbort } from "../../system/bugs.ts";
 import { exitCodeFor, UsageProblem } from "../exit-codes.ts";
 import { readLines } from "../line-file.ts";
 import { printJson, remark } from "../terminal.ts";
@@ -42,7 +43,7 @@ async function confirm<Entity>({ verb, noun, columns }: BulkAction<Entity>, matc
   if (!process.stdin.isTTY) throw new UsageProblem(`This would ${what}. Add --yes to go ahead.`);
   printTable(matches, columns, remark);
   const terminal = createInterface({ input: process.stdin, output: process.stderr });
-  const answer = await terminal.question(`This will ${what}. Go ahead? [y/N] `).catch(() => "");
+  const answer = (await terminal.question(`This will ${what}. Go ahead? [y/N] `).catch(ignoring(isAbort))) ?? "";
   terminal.close();
   if (!/^y(es)?$/i.test(answer.trim())) throw new Problem("Nothing was changed.");
 }

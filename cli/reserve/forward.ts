@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Controller } from "../../client/index.ts";
 import { addressToBind } from "../../client/local-access.ts";
 import { MusterError, messageOf } from "../../schemas/errors.ts";
-import { ignoreAbort } from "../../system/ignore-abort.ts";
+import { ignoring, isAbortOf } from "../../system/bugs.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { stopSignal } from "../lifetime.ts";
 import { print, printJson, remark } from "../terminal.ts";
@@ -50,7 +50,7 @@ export async function forward(reference: string | undefined, flags: ForwardFlags
       if (flags.json) printJson({ url: local.url, port: local.port });
       else print(local.url.replace("tcp://", ""));
       remark(`muster: Forwarding to ${taskId} until it ends, or Ctrl-C.`);
-      while (await sleep(4 * LOOK_MS, true, { signal }).catch(ignoreAbort(signal)))
+      while (await sleep(4 * LOOK_MS, true, { signal }).catch(ignoring(isAbortOf(signal))))
         await running(controller, taskId, signal);
       return 0;
     } finally {

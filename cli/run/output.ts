@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { StringDecoder } from "node:string_decoder";
 import type { Output } from "../../client/index.ts";
+import { ignoring, isSystemError } from "../../system/bugs.ts";
 import { inert } from "../terminal.ts";
 
 const ESCAPE = "\x1b";
@@ -32,7 +33,7 @@ class Channel {
   async write(data: Buffer): Promise<void> {
     const raw = !this.#target.isTTY && !this.#prefix;
     this.#target.write(raw ? data : this.#render(this.#complete(this.#decoder.write(data))));
-    if (this.#target.writableNeedDrain) await once(this.#target, "drain").catch(() => {});
+    if (this.#target.writableNeedDrain) await once(this.#target, "drain").catch(ignoring(isSystemError));
   }
 
   end(): void {

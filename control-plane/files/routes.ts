@@ -5,6 +5,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import { taskFilePath, uploadPath } from "../../schemas/http.ts";
 import { limits } from "../../schemas/limits.ts";
 import { sha256 as digestSchema } from "../../schemas/task.ts";
+import { ignoring, isLibraryError } from "../../system/bugs.ts";
 import { requireRole } from "../access/guard.ts";
 import { owns } from "../access/operator.ts";
 import type { HttpCaller, HttpEnvironment } from "../http/app.ts";
@@ -87,7 +88,7 @@ export function fileRoutes(tasks: OpenTasks, files: FileStore): Hono<HttpEnviron
       };
       if (context.env.incoming.method === "HEAD") return context.body(null, 200, headers);
       // A failure from here on can only cut the response short, which its length reveals.
-      await pipeline(content, context.env.outgoing.writeHead(200, headers)).catch(() => {});
+      await pipeline(content, context.env.outgoing.writeHead(200, headers)).catch(ignoring(isLibraryError));
       return RESPONSE_ALREADY_SENT;
     });
 }
