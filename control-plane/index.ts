@@ -11,6 +11,7 @@ import { OpenConnections } from "./access/open-connections.ts";
 import { tokenOperations } from "./access/token-operations.ts";
 import { type ConfiguredTokens, Tokens } from "./access/tokens.ts";
 import { joinCluster } from "./cluster/index.ts";
+import { ClusterPeers } from "./cluster/peers.ts";
 import { Roll } from "./cluster/roll.ts";
 import { dashboardRoutes } from "./dashboard/serve.ts";
 import type { DataFolder } from "./data-folder.ts";
@@ -69,6 +70,8 @@ export interface ControlPlane {
   /** The addresses of all the servers, this one's first. The listener hears whenever they change. */
   urls(): string[];
   onServers(listener: () => void): void;
+  /** Call it once clients can connect. No deadline passes before. */
+  startDeadlines(): void;
   /** Turns `/readyz`, and has `letGo` send the connections elsewhere. Requests that only wait for news end with it. */
   drain(letGo: (spreadMs: number) => Promise<void>): Promise<void>;
   /** `closeConnections` runs after the last background write has been stopped, and before all is marked offline. */
@@ -91,11 +94,12 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const devices = new EntityStore(database, deviceCollection, deviceKind);
   const inheritance = new LabelInheritance(hosts, devices);
   const address = (): ServerAddress => ({ urls: whereabouts().urls, http_port: whereabouts().httpPort });
-  const bury = (serverIds: string[]): Promise<unknown> =>
+  const release = (serverIds: string[]): Promise<unknown> =>
     Promise.all([markOffline(hosts, devices, "its server is gone", serverIds), inheritance.finishInterrupted()]);
   const roll = database.shared
-    ? await Roll.open(database, { fingerprint: authority.fingerprint, address, bury })
+    ? await Roll.open(database, { fingerprint: authority.fingerprint, address, release, explain })
     : undefined;
+  const peers = roll && new ClusterPeers(roll, hosts, explain);
   const gate = new Gate(roll);
   const servers = (): ServerAddress[] => [address(), ...(roll?.addresses.slice(1) ?? [])];
   const urls = (): string[] => [...new Set(servers().flatMap((server) => server.urls))];
@@ -108,7 +112,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
       devices,
       retention,
       explain,
-      othersPresent: async () => roll?.allPresent() ?? true,
+      peers,
       alone: () => roll?.alone ?? true,
     }),
   ]);
@@ -202,7 +206,9 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
 
   await keys.addLocalAdmin(folder.admin);
   const leaveCluster =
-    roll && (await joinCluster({ database, roll, work, connectedHosts, keys, connections, fleet, explain }));
+    roll &&
+    peers &&
+    (await joinCluster({ database, roll, peers, work, connectedHosts, keys, connections, fleet, explain }));
   if (!roll) await markOffline(hosts, devices, "the server restarted");
   await inheritance.finishInterrupted();
 
@@ -213,6 +219,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     acceptTokens: (configured, ttlSeconds) => tokens.addAll(configured, ttlSeconds, "server"),
     urls,
     onServers: (listener) => roll?.onAddresses(listener),
+    startDeadlines: work.startDeadlines,
     async drain(letGo) {
       gate.draining = true;
       roll?.retire();

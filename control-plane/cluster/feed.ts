@@ -96,7 +96,7 @@ export class Feed {
           if (change) this.#handle(change);
         }
       } catch (error) {
-        if (!this.#stopped) this.#explain(error);
+        this.#report(error);
       }
       void this.#close();
       await sleep(REOPEN_MS, undefined, { ref: false });
@@ -106,12 +106,21 @@ export class Feed {
   #handle(change: Document): void {
     const stream = this.#stream;
     const handled = this.#reader.handlers[change.collection]?.(change as ForeignChange);
-    if (handled instanceof Promise) handled.catch(() => (stream === this.#stream ? this.#close() : undefined));
+    if (!(handled instanceof Promise)) return;
+    handled.catch((error: unknown) => {
+      this.#report(error);
+      if (stream === this.#stream) void this.#close();
+    });
   }
 
   async #close(): Promise<void> {
     const stream = this.#stream;
     this.#stream = undefined;
-    await stream?.close().catch(() => {});
+    await stream?.close().catch((error: unknown) => this.#report(error));
+  }
+
+  /** Stopping cuts short whatever is under way, which is no failure. */
+  #report(error: unknown): void {
+    if (!this.#stopped) this.#explain(error);
   }
 }

@@ -7,11 +7,13 @@ import type { Explain } from "../requests/failures.ts";
 import type { Database } from "../storage/database.ts";
 import type { TaskServices } from "../tasks/index.ts";
 import { Feed, type FeedReader } from "./feed.ts";
+import type { ClusterPeers } from "./peers.ts";
 import type { Roll } from "./roll.ts";
 
 interface Parts {
   database: Database;
   roll: Roll;
+  peers: ClusterPeers;
   work: TaskServices;
   connectedHosts: ConnectedHosts;
   keys: Keys;
@@ -25,7 +27,7 @@ interface Parts {
  * actors, the scheduler and the fleet topics need not know where it was made. Returns the way to stop.
  */
 export async function joinCluster(parts: Parts): Promise<() => Promise<void>> {
-  const { database, roll, work, connectedHosts, keys, connections, fleet, explain } = parts;
+  const { database, roll, peers, work, connectedHosts, keys, connections, fleet, explain } = parts;
   const { hosts, devices, tasks, logs } = work;
 
   // Tasks wait for the news that came before them, or one could go to a device that was quarantined before it was sent.
@@ -53,6 +55,7 @@ export async function joinCluster(parts: Parts): Promise<() => Promise<void>> {
   };
 
   async function catchUp(): Promise<void> {
+    peers.forget();
     const owners = connections.owners();
     // Who has been revoked comes first, so that nothing below is offered to them.
     await Promise.all([
@@ -66,7 +69,7 @@ export async function joinCluster(parts: Parts): Promise<() => Promise<void>> {
     fleet.resend();
   }
 
-  await roll.buryPredecessors(await serversInUse(hosts, devices));
+  await roll.evictPredecessors(await serversInUse(hosts, devices));
   const feed = new Feed(database, { handlers, catchUp, answered: () => roll.answers++ }, explain);
   await feed.start();
   async function stop(): Promise<void> {
@@ -76,8 +79,8 @@ export async function joinCluster(parts: Parts): Promise<() => Promise<void>> {
     await roll.join();
   } catch (error) {
     await stop();
-    // If this fails, the others bury it.
-    await roll.leave().catch(() => {});
+    // If this fails, the others evict it.
+    await roll.leave().catch(explain);
     throw error;
   }
   return stop;

@@ -1,42 +1,65 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { LRUCache } from "lru-cache";
 import type { Collection } from "mongodb";
 import type { ServerAddress } from "../../schemas/entities.ts";
 import { Problem } from "../../schemas/errors.ts";
+import type { Explain } from "../requests/failures.ts";
 import { type News, REVOCATION_MS, SILENCE_MS } from "../requests/gate.ts";
 import type { Database } from "../storage/database.ts";
+import type { Presence } from "../tasks/deadlines.ts";
 import type { ForeignChange } from "./feed.ts";
 
 const BEAT_MS = 200;
 /** Others' silence is counted in this server's own beats, so no outage and no clock can condemn them. */
 const BEATS_UNTIL_QUIET = 8;
 const BEATS_UNTIL_DEAD = 50;
-const ROLL_CALL_MS = 2000;
+/** Time enough for any live server to report. */
+const REPORT_MS = 2000;
+const ABSENCES_KEPT = 1000;
 
 interface ServerRecord extends ServerAddress {
   _id: string;
   place: string;
   fingerprint: string;
   beat: number;
-  /** A server that can write but not hear, or is stopping, counts as silent: its hosts get no answers from it. */
+  /** False for a server that is starting, is stopping, or can write but not read its change stream. */
   serving: boolean;
+  /** It is holding requests back until its change stream catches up. */
+  lagging?: boolean;
 }
 
 interface Member {
+  /** As it last was while the server served. */
   record: ServerRecord;
+  /** Hosts and clients may be relying on one that is `active`. One that is `idle` has not been seen to serve. */
+  status: "idle" | "active" | "evicted";
+  /** When it last reported that it serves. */
   heardAt: number;
-  beatsMissed: number;
+  beatsSinceServing: number;
+  beatsSinceWriting: number;
+}
+
+function memberFor(record: ServerRecord, heardAt: number): Member {
+  const [status, beatsSinceServing] = record.serving
+    ? (["active", 0] as const)
+    : (["idle", BEATS_UNTIL_QUIET] as const);
+  return { record, status, heardAt, beatsSinceServing, beatsSinceWriting: 0 };
 }
 
 export interface RollOptions {
   fingerprint: string;
   address(): ServerAddress;
-  /** Clears up after servers that are gone. They stay on the roll until this has succeeded. */
-  bury(serverIds: string[]): Promise<unknown>;
+  /** Marks the hosts of servers that no longer serve as offline. It is repeated until it succeeds. */
+  release(serverIds: string[]): Promise<unknown>;
+  explain: Explain;
 }
 
 /**
  * The servers that share the database. Each rewrites its own record several times a second. When its own write comes
  * back through the change stream, a server knows that it has heard of everything stored before it.
+ *
+ * A server that has not served for ten seconds is evicted, once. Its record is removed only when it stops writing too,
+ * since it would put the record straight back.
  */
 export class Roll implements News {
   /** Every live server's address, this one's first. The list is replaced whenever it differs. */
@@ -49,9 +72,11 @@ export class Roll implements News {
   readonly #members = new Map<string, Member>();
   readonly #beatsSent = new Map<number, number>();
   readonly #listeners: (() => void)[] = [];
+  /** When each server was last absent while it was active, and the latest of those times. */
+  readonly #absences = new LRUCache<string, number>({ max: ABSENCES_KEPT });
+  #lastAbsence = -Infinity;
   #retired = false;
-  #departedAt = -Infinity;
-  #burying = false;
+  #evicting = false;
   #beating: Promise<void> | undefined;
   #stopped = false;
 
@@ -84,29 +109,34 @@ export class Roll implements News {
   /** The address of another server, if it has been heard from just now. */
   live(serverId: string | undefined): ServerAddress | undefined {
     const member = this.#members.get(serverId ?? "");
-    return member && member.beatsMissed < BEATS_UNTIL_QUIET ? member.record : undefined;
+    return member && member.beatsSinceServing < BEATS_UNTIL_QUIET ? member.record : undefined;
   }
 
-  /** Whether every other server is still there, and none has left lately. If not, their hosts may be on the move. */
-  async allPresent(): Promise<boolean> {
-    const asked = performance.now();
-    const answered = (): boolean => [...this.#members.values()].every(({ heardAt }) => heardAt > asked);
-    while (!answered() && performance.now() - asked < ROLL_CALL_MS) await sleep(BEAT_MS / 4, undefined, { ref: false });
-    return answered() && this.current && asked - this.#departedAt > ROLL_CALL_MS;
+  /** Of these servers, or of all the others. One that is starting, or has been evicted, is waited for by nobody. */
+  presence(serverIds?: string[]): Presence {
+    const members = serverIds?.map((id) => this.#members.get(id)) ?? [...this.#members.values()];
+    const absences = serverIds?.map((id) => this.#absences.get(id) ?? -Infinity) ?? [this.#lastAbsence];
+    return {
+      absentAt: Math.max(...absences),
+      heardAt: Math.min(...members.map((member) => (member?.status === "active" ? member.heardAt : Infinity))),
+    };
   }
 
   /** Clears up after this place's earlier runs, and after any of `suspects` that is not on the roll at all. */
-  async buryPredecessors(suspects: string[]): Promise<void> {
+  async evictPredecessors(suspects: string[]): Promise<void> {
     const records = await this.#collection.find().toArray();
     const living = records.filter(({ place }) => place !== this.#database.place).map(({ _id }) => _id);
-    await this.#bury([...suspects, ...records.map(({ _id }) => _id)].filter((id) => !living.includes(id)));
+    const gone = [...suspects, ...records.map(({ _id }) => _id)].filter((id) => !living.includes(id));
+    if (gone.length > 0) await this.#evict(gone, gone);
   }
 
   async load(): Promise<void> {
     const records = await this.#collection.find({ _id: { $ne: this.#database.serverId } }).toArray();
+    const serving = new Set(records.filter((record) => record.serving).map(({ _id }) => _id));
+    for (const [id, { status }] of this.#members) if (status === "active" && !serving.has(id)) this.#noteAbsence(id);
     this.#members.clear();
-    // A gap proves nothing against anyone, so each counts as serving until it has had time to speak.
-    for (const record of records) this.#members.set(record._id, { record, heardAt: -Infinity, beatsMissed: 0 });
+    // A gap proves nothing against anyone, so each gets its full time to report.
+    for (const record of records) this.#members.set(record._id, memberFor(record, -Infinity));
   }
 
   /** Resolves once this server is on the roll and in touch. The feed must be running. After a failure, stop it. */
@@ -119,14 +149,19 @@ export class Roll implements News {
 
   hear({ id, document }: ForeignChange): void {
     const record = document as ServerRecord | undefined;
+    const member = this.#members.get(id);
     if (id === this.#database.serverId) {
       if (record) this.#hearOwnBeat(record.beat);
     } else if (!record) {
-      if (this.#members.delete(id)) this.#departedAt = performance.now();
-    } else if (record.serving) this.#members.set(id, { record, heardAt: performance.now(), beatsMissed: 0 });
-    // Nobody waits for a newcomer, but it is buried like any other if it never gets to serve.
-    else if (!this.#members.has(id))
-      this.#members.set(id, { record, heardAt: Infinity, beatsMissed: BEATS_UNTIL_QUIET });
+      if (member?.status === "active") this.#noteAbsence(id);
+      this.#members.delete(id);
+    } else if (member && !record.serving) {
+      if (member.status === "active") this.#noteAbsence(id);
+      member.beatsSinceWriting = 0;
+    } else {
+      if (record.serving && record.lagging) this.#noteAbsence(id);
+      this.#members.set(id, memberFor(record, performance.now()));
+    }
   }
 
   onAddresses(listener: () => void): void {
@@ -156,12 +191,13 @@ export class Roll implements News {
 
   async #beat(): Promise<void> {
     const { serverId: _id, place } = this.#database;
+    const { fingerprint, explain } = this.#options;
     for (let beat = 0; !this.#stopped; beat++) {
       this.#beatsSent.set(beat, performance.now()).delete(beat - BEATS_UNTIL_DEAD);
       const serving = this.#inTouch && !this.#retired;
-      const record = { place, fingerprint: this.#options.fingerprint, ...this.#ownAddress(), beat, serving };
+      const record = { place, fingerprint, ...this.#ownAddress(), beat, serving, lagging: !this.current };
       await Promise.all([
-        this.#collection.replaceOne({ _id }, record, { upsert: true }).catch(() => {}),
+        this.#collection.replaceOne({ _id }, record, { upsert: true }).catch(explain),
         sleep(BEAT_MS),
       ]);
     }
@@ -170,38 +206,51 @@ export class Roll implements News {
   #hearOwnBeat(beat: number): void {
     this.heardUpTo = Math.max(this.heardUpTo, this.#beatsSent.get(beat) ?? -Infinity);
     if (!this.#inTouch || this.#retired) return;
-    const dead: string[] = [];
+    const failed: string[] = [];
+    const silent: string[] = [];
     const addresses = [this.#ownAddress()];
     for (const [id, member] of [...this.#members].sort(([one], [other]) => one.localeCompare(other))) {
-      if (++member.beatsMissed > BEATS_UNTIL_DEAD) dead.push(id);
-      else if (member.heardAt < Infinity)
-        addresses.push({ urls: member.record.urls, http_port: member.record.http_port });
+      const { record, status } = member;
+      const active = status === "active";
+      if (++member.beatsSinceServing >= BEATS_UNTIL_QUIET && active) this.#noteAbsence(id);
+      if (++member.beatsSinceWriting > BEATS_UNTIL_DEAD) silent.push(id);
+      if (member.beatsSinceServing <= BEATS_UNTIL_DEAD) {
+        if (active) addresses.push({ urls: record.urls, http_port: record.http_port });
+      } else if (status !== "evicted" || silent.includes(id)) failed.push(id);
     }
     if (JSON.stringify(addresses) !== JSON.stringify(this.addresses)) {
       this.addresses = addresses;
       for (const listener of this.#listeners) listener();
     }
-    if (dead.length === 0 || this.#burying) return;
-    this.#burying = true;
+    if (failed.length === 0 || this.#evicting) return;
+    this.#evicting = true;
     // If it fails, a later beat tries again.
-    void this.#bury(dead)
-      .catch(() => {})
+    void this.#evict(failed, silent)
+      .catch(this.#options.explain)
       .finally(() => {
-        this.#burying = false;
+        this.#evicting = false;
       });
   }
 
-  async #bury(serverIds: string[]): Promise<void> {
-    if (serverIds.length === 0) return;
-    await this.#options.bury(serverIds);
-    await this.#collection.deleteMany({ _id: { $in: serverIds } });
+  #noteAbsence(serverId: string): void {
+    this.#lastAbsence = performance.now();
+    this.#absences.set(serverId, this.#lastAbsence);
+  }
+
+  /** `silent` are those among them whose records are to go. */
+  async #evict(serverIds: string[], silent: string[]): Promise<void> {
+    // One that serves again meanwhile is a new member, which this leaves alone.
+    const members = serverIds.map((id) => this.#members.get(id));
+    await this.#options.release(serverIds);
+    for (const member of members) if (member) member.status = "evicted";
+    if (silent.length > 0) await this.#collection.deleteMany({ _id: { $in: silent } });
   }
 
   async #refuseOtherAuthority(): Promise<void> {
     const others = { fingerprint: { $ne: this.#options.fingerprint } };
     const before = await this.#collection.find(others).toArray();
     if (before.length === 0) return;
-    await sleep(ROLL_CALL_MS);
+    await sleep(REPORT_MS);
     const after = await this.#collection.find(others).toArray();
     const alive = after.find(({ _id, beat }) => !before.some((record) => record._id === _id && record.beat === beat));
     if (!alive) return;

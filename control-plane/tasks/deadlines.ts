@@ -1,45 +1,102 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Explain } from "../requests/failures.ts";
 import type { Database } from "../storage/database.ts";
+import type { OverdueEntry, OverdueStore } from "./overdue-store.ts";
 
 const TICK_MS = 200;
 /** A tick that takes longer than this means that the server or its database stood still. */
 const STALL_MS = 2000;
+const SAVE_EVERY_MS = 1000;
+/** Beyond `afterInterruptionMs`, the longest that a server serves with a deadline overdue. It covers an eviction. */
+const CAP_MS = 30_000;
 
 export interface Deadline {
+  /** Tells this deadline from earlier ones with its key, on any server and in any run. */
+  stamp: number;
   /** How long from now. */
   ms: number;
   /** How long it is from the end of an interruption, at the least. */
   afterInterruptionMs: number;
+  /** It was set during an interruption that has only now ended. */
+  belated: boolean;
+  /** The only host that can meet it. With none, whoever can may be on any server. */
+  hostId: string | undefined;
   /** Called until it resolves. It may wait behind a renewal that then fails, so it asks `stillDue` before it acts. */
   expire(stillDue: () => boolean): Promise<unknown>;
 }
 
-interface Armed extends Omit<Deadline, "ms"> {
+/** What is known of some servers. Times are on the monotonic clock. */
+export interface Presence {
+  /** The last moment at which one of them was failing its clients. */
+  absentAt: number;
+  /** Each that still has clients has reported since this moment. */
+  heardAt: number;
+}
+
+/** The other servers that share the database. */
+export interface Peers {
+  /** False while this server's own change stream lags, and so it can tell nothing. */
+  readonly current: boolean;
+  /** Starts noting which servers a host uses. */
+  track(hostId: string): void;
+  /** Of the servers that a host has used since a moment, or with no host of all servers. */
+  presence(hostId: string | undefined, since: number): Presence;
+}
+
+interface Armed extends Omit<Deadline, "ms" | "belated"> {
+  setAt: number;
   dueAt: number;
+  /** The last moment at which this server itself was not serving. */
+  interruptedAt: number;
+  /** For how long a server has served since `dueAt`. */
+  overdueMs: number;
   expiring: boolean;
 }
 
 /**
- * Timers that blame nobody for the server's own absence. They run on the monotonic clock, fire only while the
- * database is in reach, and are pushed back whenever it was not, or the server was frozen.
+ * Timers that blame nobody for a server's absence. They run on the monotonic clock, and fire only while this server
+ * serves. One is postponed by this server's interruptions, and by the absence of a server that its holder may be using.
+ * The total is capped in time served, so one outage may last any time, but no series of them keeps a deadline for ever.
  */
 export class Deadlines {
   readonly #armed = new Map<string, Armed>();
   readonly #database: Database;
-  readonly #othersPresent: () => Promise<boolean>;
-  #failuresSeen: number;
+  readonly #overdue: OverdueStore;
+  readonly #peers: Peers | undefined;
+  readonly #explain: Explain;
+  #failuresSeen = 0;
+  #savedAt = -Infinity;
   #stopped = false;
 
-  /** `othersPresent` says whether every other server is serving. If one is not, its hosts need time to move. */
-  constructor(database: Database, othersPresent: () => Promise<boolean>) {
-    this.#othersPresent = othersPresent;
+  constructor(database: Database, overdue: OverdueStore, peers: Peers | undefined, explain: Explain) {
     this.#database = database;
-    this.#failuresSeen = database.failures;
+    this.#overdue = overdue;
+    this.#peers = peers;
+    this.#explain = explain;
+  }
+
+  /** Call it once clients can connect. Until then, the server counts as interrupted. */
+  start(): void {
+    const now = performance.now();
+    for (const armed of this.#armed.values()) armed.interruptedAt = now;
+    this.#failuresSeen = this.#database.failures;
     void this.#run();
   }
 
-  set(key: string, { ms, afterInterruptionMs, expire }: Deadline): void {
-    this.#armed.set(key, { afterInterruptionMs, expire, dueAt: performance.now() + ms, expiring: false });
+  set(key: string, { stamp, ms, afterInterruptionMs, belated, hostId, expire }: Deadline): void {
+    const now = performance.now();
+    if (hostId) this.#peers?.track(hostId);
+    this.#armed.set(key, {
+      stamp,
+      afterInterruptionMs,
+      hostId,
+      expire,
+      setAt: now,
+      dueAt: now + ms,
+      interruptedAt: belated ? now : -Infinity,
+      overdueMs: belated ? this.#overdue.inheritedMs(`${key} ${stamp}`) : 0,
+      expiring: false,
+    });
   }
 
   clear(key: string): void {
@@ -51,33 +108,70 @@ export class Deadlines {
   }
 
   async #run(): Promise<void> {
+    let postponed: OverdueEntry[] = [];
     while (!this.#stopped) {
       const previous = performance.now();
       await sleep(TICK_MS, undefined, { ref: false });
       if (this.#armed.size === 0 || this.#stopped) continue;
       const began = performance.now();
-      const checks = await Promise.all([this.#database.reachable(), this.#othersPresent()]);
-      const healthy = checks.every(Boolean) && this.#database.failures === this.#failuresSeen;
-      this.#failuresSeen = this.#database.failures;
+      const healthy = await this.#probe(postponed);
       const now = performance.now();
-      const interrupted = !healthy || now - previous > STALL_MS;
-      for (const [key, armed] of this.#armed) {
-        if (interrupted) armed.dueAt = Math.max(armed.dueAt, now + armed.afterInterruptionMs);
-        else if (armed.dueAt <= began && !armed.expiring) void this.#fire(key, armed);
-      }
+      if (this.#stopped) return;
+      if (healthy && now - previous <= STALL_MS) postponed = this.#fireDue(began, now - previous);
+      else for (const armed of this.#armed.values()) armed.interruptedAt = now;
     }
+  }
+
+  /** Whether a renewal could be stored now. While time counts towards a cap, a write has to prove it. */
+  async #probe(postponed: OverdueEntry[]): Promise<boolean> {
+    const mustSave = postponed.length > 0 && performance.now() - this.#savedAt > SAVE_EVERY_MS;
+    const answered = await (mustSave ? this.#save(postponed) : this.#database.reachable());
+    const noneFailed = this.#database.failures === this.#failuresSeen;
+    this.#failuresSeen = this.#database.failures;
+    return answered && noneFailed && (this.#peers?.current ?? true);
+  }
+
+  async #save(postponed: OverdueEntry[]): Promise<boolean> {
+    try {
+      await this.#overdue.save(postponed);
+      this.#savedAt = performance.now();
+      return true;
+    } catch (error) {
+      if (!this.#stopped) this.#explain(error);
+      return false;
+    }
+  }
+
+  /** Returns those that are due and have been postponed. */
+  #fireDue(now: number, servedMs: number): OverdueEntry[] {
+    const postponed: OverdueEntry[] = [];
+    for (const [key, armed] of this.#armed) {
+      if (armed.dueAt > now || armed.expiring) continue;
+      armed.overdueMs += servedMs;
+      const capped = armed.overdueMs >= armed.afterInterruptionMs + CAP_MS;
+      if (capped || !this.#mustWait(armed, now)) void this.#fire(key, armed);
+      // A wait for another server's next report is too short to be worth a write.
+      else if (armed.overdueMs > SAVE_EVERY_MS) postponed.push([`${key} ${armed.stamp}`, Math.round(armed.overdueMs)]);
+    }
+    return postponed;
+  }
+
+  #mustWait({ hostId, setAt, dueAt, interruptedAt, afterInterruptionMs }: Armed, now: number): boolean {
+    const { absentAt = -Infinity, heardAt = Infinity } = this.#peers?.presence(hostId, setAt) ?? {};
+    const lastInterruption = Math.max(interruptedAt, absentAt > setAt ? absentAt : -Infinity);
+    // A server that has just died looks like any other, until it fails to report.
+    return Math.max(dueAt, lastInterruption + afterInterruptionMs) > Math.min(now, heardAt);
   }
 
   async #fire(key: string, armed: Armed): Promise<void> {
     armed.expiring = true;
     const failures = this.#failuresSeen;
     const stillDue = (): boolean => this.#database.failures === failures;
-    try {
-      await armed.expire(stillDue);
-      if (stillDue() && this.#armed.get(key) === armed) this.#armed.delete(key);
-    } catch {
-      // It stays armed, and a later tick tries again.
-    }
+    // After an outage it stays armed, and a later tick tries again.
+    const settled = await armed.expire(stillDue).then(stillDue, (error: unknown) => {
+      return !this.#stopped && this.#explain(error).code !== "unavailable";
+    });
+    if (settled && this.#armed.get(key) === armed) this.#armed.delete(key);
     armed.expiring = false;
   }
 }

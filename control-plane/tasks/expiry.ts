@@ -1,6 +1,5 @@
 import { limits } from "../../schemas/limits.ts";
 import { isFinal } from "../../schemas/task.ts";
-import type { Explain } from "../requests/failures.ts";
 import { endHold } from "../reservations/changes.ts";
 import type { Change } from "../storage/entity.ts";
 import { giveUpWaiting, lose, OFFER_MS, requestStop } from "./changes.ts";
@@ -21,6 +20,8 @@ interface Rule {
   /** Where `ms` reads the wall clock: the whole span, for a running server, whose clock may differ from the writer's. */
   spanMs?(task: TaskRecord): number | undefined;
   afterInterruptionMs(task: TaskRecord): number;
+  /** Where only one host can meet the deadline, so that only the absence of that host's server postpones it. */
+  hostId?(task: TaskRecord): string | undefined;
   expire(task: TaskRecord): Change<TaskRecord> | undefined;
 }
 
@@ -30,12 +31,17 @@ function timeLeft({ attempts, timeout_ms = 0 }: TaskRecord): number {
   return Math.max(0, timeout_ms - Math.max(0, elapsed));
 }
 
+const msUntil = (time: Date | undefined): number => (time as Date).getTime() - Date.now();
+const leaseHolder = ({ lease }: TaskRecord): string | undefined => lease?.host_id;
+
 const rules: Rule[] = [
   {
     name: "lease",
     stamp: (task) => task.lease_expires_at && (task.state === "offered" ? -1 : 1) * task.lease_expires_at.getTime(),
-    ms: (task) => (task.state === "offered" ? OFFER_MS : task.lease_ms),
+    ms: (task) => msUntil(task.lease_expires_at),
+    spanMs: (task) => (task.state === "offered" ? OFFER_MS : task.lease_ms),
     afterInterruptionMs: (task) => (task.state === "offered" ? OFFER_MS : task.lease_ms + RETURN_MS),
+    hostId: leaseHolder,
     expire: lose,
   },
   {
@@ -44,6 +50,7 @@ const rules: Rule[] = [
     ms: timeLeft,
     spanMs: (task) => task.timeout_ms,
     afterInterruptionMs: () => RETURN_MS,
+    hostId: leaseHolder,
     expire: (task) => requestStop(task, "timeout", "server"),
   },
   {
@@ -51,6 +58,7 @@ const rules: Rule[] = [
     stamp: (task) => (task.stopping && task.timeout_ms ? 1 : undefined),
     ms: (task) => timeLeft(task) + TIMEOUT_GRACE_MS,
     afterInterruptionMs: () => TIMEOUT_GRACE_MS + RETURN_MS,
+    hostId: leaseHolder,
     expire: lose,
   },
   {
@@ -64,7 +72,7 @@ const rules: Rule[] = [
   {
     name: "hold",
     stamp: (task) => (task.stopping ? undefined : task.hold_until?.getTime()),
-    ms: (task) => (task.hold_until as Date).getTime() - Date.now(),
+    ms: (task) => msUntil(task.hold_until),
     spanMs: (task) => task.hold_ms,
     afterInterruptionMs: () => RETURN_MS,
     expire: (task) => endHold(task, "expired", "server"),
@@ -72,7 +80,8 @@ const rules: Rule[] = [
   {
     name: "client",
     stamp: (task) => task.client_expires_at?.getTime(),
-    ms: (task) => task.client_lease_ms as number,
+    ms: (task) => msUntil(task.client_expires_at),
+    spanMs: (task) => task.client_lease_ms,
     afterInterruptionMs: (task) => (task.client_lease_ms as number) + RETURN_MS,
     expire: (task) => requestStop(task, "client_gone", "server"),
   },
@@ -83,21 +92,18 @@ function stampOf(rule: Rule, task: TaskRecord | undefined): number | undefined {
 }
 
 /** Keeps a timer for each of each task's deadlines. One that fires changes the task only if the deadline still stands. */
-export function enforceDeadlines(tasks: OpenTasks, deadlines: Deadlines, explain: Explain): void {
-  function arm(key: string, rule: Rule, task: TaskRecord, belated: boolean): void {
+export function enforceDeadlines(tasks: OpenTasks, deadlines: Deadlines): void {
+  function arm(key: string, rule: Rule, task: TaskRecord, stamp: number, belated: boolean): void {
     const { _id: id } = task;
-    const stamp = stampOf(rule, task);
-    const afterInterruptionMs = rule.afterInterruptionMs(task);
-    const ms = (tasks.loaded ? rule.spanMs?.(task) : undefined) ?? rule.ms(task);
+    const spanMs = rule.spanMs?.(task);
     deadlines.set(key, {
-      ms: Math.max(ms, belated ? afterInterruptionMs : 0),
-      afterInterruptionMs,
+      stamp,
+      ms: tasks.loaded && spanMs !== undefined ? spanMs : Math.min(rule.ms(task), spanMs ?? Infinity),
+      afterInterruptionMs: rule.afterInterruptionMs(task),
+      belated,
+      hostId: rule.hostId?.(task),
       expire: (stillDue) =>
-        tasks
-          .update(id, (stored) => (stillDue() && stampOf(rule, stored) === stamp ? rule.expire(stored) : undefined))
-          .catch((error: unknown) => {
-            if (explain(error).code === "unavailable") throw error;
-          }),
+        tasks.update(id, (stored) => (stillDue() && stampOf(rule, stored) === stamp ? rule.expire(stored) : undefined)),
     });
   }
 
@@ -109,7 +115,7 @@ export function enforceDeadlines(tasks: OpenTasks, deadlines: Deadlines, explain
       if (stamp === stampOf(rule, before)) continue;
       const key = `${task._id} ${rule.name}`;
       if (stamp === undefined) deadlines.clear(key);
-      else arm(key, rule, task, belated);
+      else arm(key, rule, task, stamp, belated);
     }
   });
 }

@@ -4,10 +4,11 @@ import type { HostStore } from "../hosts/record.ts";
 import type { Explain } from "../requests/failures.ts";
 import type { Database } from "../storage/database.ts";
 import { EntityStore } from "../storage/entity-store.ts";
-import { Deadlines } from "./deadlines.ts";
+import { Deadlines, type Peers } from "./deadlines.ts";
 import { enforceDeadlines } from "./expiry.ts";
 import { type LogChunk, Logs } from "./logs.ts";
 import { OpenTasks } from "./open-tasks.ts";
+import { OverdueStore } from "./overdue-store.ts";
 import { type TaskRecord, taskIndexes, taskKind } from "./record.ts";
 import { type Retention, sweep } from "./retention.ts";
 import { Scheduler } from "./scheduler.ts";
@@ -21,6 +22,7 @@ export interface TaskServices {
   scheduler: Scheduler;
   logs: Logs;
   files: FileStore;
+  startDeadlines(): void;
   stopDeadlines(): void;
   stop(): void;
 }
@@ -31,7 +33,7 @@ interface Surroundings {
   devices: DeviceStore;
   retention: Retention;
   explain: Explain;
-  othersPresent(): Promise<boolean>;
+  peers: Peers | undefined;
   alone(): boolean;
 }
 
@@ -42,20 +44,21 @@ export async function startTasks({
   devices,
   retention,
   explain,
-  othersPresent,
+  peers,
   alone,
 }: Surroundings): Promise<TaskServices> {
-  const [collection, logCollection, files] = await Promise.all([
+  const [collection, logCollection, files, overdue] = await Promise.all([
     database.collection<TaskRecord>("tasks", taskIndexes),
     database.collection<LogChunk>("logs", []),
     FileStore.open(database),
+    OverdueStore.open(database),
   ]);
   const tasks = new OpenTasks(new EntityStore(database, collection, taskKind));
   const scheduler = new Scheduler(tasks, hosts, devices, alone);
   const logs = new Logs(database, logCollection, tasks, retention.filesMs);
 
-  const deadlines = new Deadlines(database, othersPresent);
-  enforceDeadlines(tasks, deadlines, explain);
+  const deadlines = new Deadlines(database, overdue, peers, explain);
+  enforceDeadlines(tasks, deadlines);
   await tasks.load();
 
   const everyMs = Math.min(SWEEP_EVERY_MS, retention.filesMs, retention.tasksMs ?? Infinity);
@@ -75,5 +78,15 @@ export async function startTasks({
     deadlines.stop();
     tasks.store.close();
   }
-  return { hosts, devices, tasks, scheduler, logs, files, stopDeadlines: () => deadlines.stop(), stop };
+  return {
+    hosts,
+    devices,
+    tasks,
+    scheduler,
+    logs,
+    files,
+    startDeadlines: () => deadlines.start(),
+    stopDeadlines: () => deadlines.stop(),
+    stop,
+  };
 }

@@ -4,6 +4,10 @@ import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 /** In BSON: a command's name, a string's length, and the collection's name. */
 const COMMAND = /(find|delete)\0.{4}([\w.]+)\0/s;
 
+/** Whether a request to MongoDB opens a change stream, or asks one for more. */
+export const readsChangeStream = (request: Buffer): boolean =>
+  request.includes("$changeStream") || request.includes("$cmd.aggregate");
+
 /** Stands between a server and a test's MongoDB, on loopback, and can make the database seem stopped or frozen. */
 export async function startMongoRelay(mongoUri: string) {
   const [, address, database] = /^mongodb:\/\/([^/]+)\/(.*)$/.exec(mongoUri);
@@ -25,6 +29,8 @@ export async function startMongoRelay(mongoUri: string) {
       const pass = (step: () => void) => (mode === "frozen" ? held.push(step) : step());
       sockets.add(from.setNoDelay(true).on("error", () => {}));
       from.on("data", (bytes) => {
+        if (mode === "no change streams" && from === server && readsChangeStream(bytes))
+          return void held.push(() => to.write(bytes));
         const [, command, collection] = (from === server && COMMAND.exec(bytes.toString("latin1"))) || [];
         const delay = from === mongo ? replyDelay : command === "find" && beforeFind(collection);
         replyDelay = command === "delete" && afterDelete(collection);
@@ -48,6 +54,10 @@ export async function startMongoRelay(mongoUri: string) {
     /** What is sent meanwhile arrives late, as it does when a frozen process thaws. */
     freeze() {
       mode = "frozen";
+    },
+    /** Change streams get no answer. All other reads and writes go through. */
+    blockChangeStreams() {
+      mode = "no change streams";
     },
     /** Each read of a collection waits for any promise that this returns. */
     delayReads(delay: typeof beforeFind) {

@@ -92,3 +92,24 @@ test("a database that answers but takes no writes expires no lease", async (t) =
   await sleep(LEASE_MS + 500);
   t.is(codeOf(await host.link.ask("renew", lease)), "ok");
 });
+
+test("a lone server that crash-loops ends a silent host's lease in the end, and keeps that of one that returns", async (t) => {
+  t.timeout(300_000);
+  const server = await ownServer(t, shared);
+  const lab = labOn(t, server);
+  const [back, gone] = [await lab.host(), await lab.host()];
+  await lab.submit({ lease_ms: 30_000 });
+  const abandoned = await lab.submit({ lease_ms: LEASE_MS });
+  const lease = await back.start();
+  await gone.start();
+
+  // Each run is too short to see out the time that a restart adds to a lease.
+  for (let crashes = 0; (await lab.get(abandoned)).state === "running" && crashes < 9; crashes++) {
+    await server.stop("SIGKILL");
+    await server.start();
+    await back.connect();
+    t.is(codeOf(await back.link.ask("renew", lease)), "ok");
+    await sleep(12_000);
+  }
+  t.like(await lab.get(abandoned), { state: "lost" });
+});
