@@ -100,6 +100,7 @@ export async function withServer(
     stops.push(http.close);
     const onError = (error: Error): void => log.error({ err: error }, "Cannot accept a connection");
     broker = await startBroker({ host, port: flags.port, tls, gateway: controlPlane.gateway, onError });
+    controlPlane.startDeadlines();
     const { port, useCertificate, drain } = broker;
     const drained = (): Promise<void> => controlPlane.drain(drain).then(http?.idle);
     stops.push(() => Promise.race([drained(), sleep(DRAIN_MS, undefined, { ref: false })]));
