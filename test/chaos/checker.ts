@@ -1,11 +1,9 @@
 // Judges a run by what its clients saw, and by what the database holds at its end. Each demand yields its breaches.
-import { brokenPromises } from "../tasks/chaos-check.ts";
+import { byId, granted } from "./evidence.ts";
+import { taskDemands } from "./task-checks.ts";
 
 const REVOCATION_MS = 1000;
 const CROWD_MS = 250;
-
-const granted = (history, ...operations) => history.filter(({ op, code }) => code === "ok" && operations.includes(op));
-const byId = (records) => new Map(records.map((record) => [record._id, record]));
 
 /** Takes pairs, and yields each key that came with more than one value. */
 function* ambiguous(what: string, pairs) {
@@ -14,7 +12,7 @@ function* ambiguous(what: string, pairs) {
   for (const set of values.values()) if (set.size > 1) yield `${what}: ${[...set].join(", ")}`;
 }
 
-function* nothingAcknowledgedIsLost({ history, stored, ledgers }) {
+function* nothingAcknowledgedIsLost({ history, stored }) {
   const [hosts, devices] = [byId(stored.hosts), byId(stored.devices)];
   for (const { fields, result } of granted(history, "enroll")) {
     if (hosts.get(result.host_id)?.instance_id !== fields.instance_id) yield `host lost: ${result.host_id}`;
@@ -26,9 +24,6 @@ function* nothingAcknowledgedIsLost({ history, stored, ledgers }) {
   for (const { fields } of granted(history, "hosts/revoke")) {
     if (hosts.get(fields.host_id)?.state.admission !== "revoked") yield `revocation lost: ${fields.host_id}`;
   }
-  const submitted = granted(history, "tasks/submit").map(({ result }) => result.task_id);
-  const results = granted(history, "result").map(({ fields }) => fields);
-  yield* brokenPromises({ ledgers, submitted, results, tasks: stored.tasks });
 }
 
 /** What is stored counts too, since the reply that would have shown a second id may have been lost. */
@@ -107,9 +102,12 @@ function* revocationsBite({ history }) {
   }
 }
 
+function* nothingCrashes({ history }) {
+  for (const { op, name, message } of history) if (op === "crash") yield `crashed: ${name}\n${message}`;
+}
+
 /** `agents` has the name of each agent that must be back at work, and `revoked` of each that must have given up. */
 function* theFleetRecovers({ history, stored, agents, revoked }) {
-  for (const { op, name, message } of history) if (op === "crash") yield `crashed: ${name}\n${message}`;
   for (const name of revoked) {
     if (!history.some((entry) => entry.name === name && entry.refused)) yield `revoked, and still trying: ${name}`;
   }
@@ -147,14 +145,18 @@ export function reconnections(history) {
   };
 }
 
-/** Every breach, as `KIND: details`. */
+/** Every breach, as `KIND: details`. A run that names no `agents` has had no last cut to recover from. */
 export function breachesIn(run): string[] {
   const demands = [
     nothingAcknowledgedIsLost,
     nothingGetsTwoIds,
     noDeviceHasTwoHolders,
     revocationsBite,
-    theFleetRecovers,
+    ...taskDemands,
+    nothingCrashes,
+    ...(run.agents ? [theFleetRecovers] : []),
   ];
   return demands.flatMap((demand) => [...demand(run)]);
 }
+
+export const kindOf = (breach: string) => breach.split(":")[0];

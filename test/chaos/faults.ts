@@ -23,6 +23,14 @@ const frozen = ({ signal }, hold) =>
     hold,
   );
 
+/** Each run is long enough to take hosts in. */
+async function crashLoop(node, meanwhile: Promise<unknown>) {
+  const over = Promise.allSettled([meanwhile]);
+  do await node.kill().then(node.start);
+  while (!(await Promise.race([over, sleep(2000)])));
+  await meanwhile;
+}
+
 /** `provoke` asks for a reply through the relay, whose clients an earlier fault may all have driven away. */
 function lossy(relay, hold, provoke = () => {}) {
   const before = relay.repliesLost;
@@ -73,6 +81,7 @@ function faultsOn({ mongo }, witnesses, workload) {
   return {
     server: {
       "server killed": killed,
+      "server crash-loops": (node, hold) => crashLoop(node, hold(sleep(5000), witnesses.abandonLease())),
       "server frozen": frozen,
       "server's clock jumps": (node, hold, jump) => {
         const shows = async () => isOff(Date.parse((await witnesses.askAt(node, "server/info", {})).time), jump);
@@ -84,6 +93,8 @@ function faultsOn({ mongo }, witnesses, workload) {
         lossy(front, hold, () => witnesses.askAt({ server: { url } }, "server/info", {}).catch(() => {})),
       "database links cut": (node, hold) => blackout(node, node.back.cut, hold),
       "database links half open": (node, hold) => blackout(node, node.back.silence, hold),
+      "change stream unreadable": (node, hold) =>
+        blackout(node, node.back.blockChangeStreams, (...signs) => hold(...signs, witnesses.abandonLease())),
       "database's replies lost": ({ back }, hold) => lossy(back, hold),
     },
     agents: {

@@ -4,11 +4,12 @@ import { mkdtempSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
-import { breachesIn } from "./checker.ts";
+import { tally } from "../support/raw-client.ts";
+import { breachesIn, kindOf } from "./checker.ts";
 import { startRig } from "./rig.ts";
 import { countsOf, runChaos } from "./run.ts";
 
-const BREACHES_SHOWN = 40;
+const SHOWN_OF_A_KIND = 5;
 const defaults = { seed: randomInt(1, 1_000_000), hosts: 400, rounds: 4, "longest-seconds": 15 };
 const options = Object.fromEntries(
   Object.entries(defaults).map(([name, value]) => [name, { type: "string", default: `${value}` }]),
@@ -25,12 +26,16 @@ const rig = await startRig(seed);
 const run = await runChaos(rig, { hosts, rounds, longestMs: longestSeconds * 1000 }, report);
 const breaches = [...(run.stuck ? [run.stuck] : []), ...breachesIn(run)];
 console.log(countsOf(run, rig));
-for (const breach of breaches.slice(0, BREACHES_SHOWN)) console.log(`FAIL ${breach}`);
+for (const [kind, count] of Object.entries(tally(breaches.map(kindOf)))) {
+  const shown = breaches.filter((breach) => kindOf(breach) === kind).slice(0, SHOWN_OF_A_KIND);
+  for (const breach of shown) console.log(`FAIL ${breach}`);
+  if (count > shown.length) console.log(`FAIL ${kind}: ${count - shown.length} more`);
+}
 if (breaches.length > 0) {
   const folder = mkdtempSync(join(tmpdir(), "muster-chaos-"));
   writeFileSync(join(folder, "evidence.json"), JSON.stringify(run));
   for (const { name, server } of rig.nodes) writeFileSync(join(folder, `${name}.log`), server.process.output());
-  for (const { name, output } of rig.groups) writeFileSync(join(folder, `${name}.log`), output());
+  for (const { name, output } of [...rig.groups, rig.spareGroup]) writeFileSync(join(folder, `${name}.log`), output());
   console.log(`The histories and logs are in ${folder}.`);
 }
 await rig.stop();

@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { connect, createServer, type Socket } from "node:net";
+import { readsChangeStream } from "../support/mongo-relay.ts";
 import { freePort } from "../support/process.ts";
 
 /** While replies are being lost, one in this many is. */
@@ -17,10 +18,13 @@ export async function socksPort(client: Socket) {
   return request.readUInt16BE(request.length - 2);
 }
 
-/** Carries connections to the loopback port that `route` names. Each way to break them lasts until `heal`. */
-export async function startRelay(dice, route: (client: Socket) => number | Promise<number>) {
-  const links = new Set<{ dead: boolean; cut(): void }>();
-  let mode: "up" | "cut" | "silent" | "lossy" = "up";
+/**
+ * Carries connections to the loopback port that `route` names, each client's bytes at `bytesPerSecond` if that is
+ * given. Each way to break them lasts until `heal`.
+ */
+export async function startRelay(dice, route: (client: Socket) => number | Promise<number>, bytesPerSecond?: number) {
+  const links = new Set<{ dead: boolean; streaming: boolean; cut(): void }>();
+  let mode: "up" | "cut" | "silent" | "lossy" | "no change streams" = "up";
 
   async function carry(client: Socket) {
     client.on("error", () => {});
@@ -28,6 +32,7 @@ export async function startRelay(dice, route: (client: Socket) => number | Promi
     const sockets = [client];
     const link = {
       dead: mode === "silent",
+      streaming: false,
       cut() {
         links.delete(link);
         for (const socket of sockets) socket.destroy();
@@ -38,7 +43,15 @@ export async function startRelay(dice, route: (client: Socket) => number | Promi
     if (client.destroyed) return link.cut();
     const upstream = connect({ host: "127.0.0.1", port, noDelay: true }).on("error", () => {});
     sockets.push(upstream);
-    client.on("data", (bytes) => link.dead || upstream.write(bytes));
+    client.on("data", (bytes) => {
+      link.streaming = readsChangeStream(bytes);
+      link.dead ||= link.streaming && mode === "no change streams";
+      if (link.dead) return;
+      upstream.write(bytes);
+      if (!bytesPerSecond) return;
+      client.pause();
+      setTimeout(() => client.resume(), (1000 * bytes.length) / bytesPerSecond);
+    });
     upstream.on("data", (bytes) => {
       if (link.dead) return;
       if (mode !== "lossy" || dice.below(LOSS_ODDS) > 0) return client.write(bytes);
@@ -60,6 +73,15 @@ export async function startRelay(dice, route: (client: Socket) => number | Promi
     cut() {
       mode = "cut";
       for (const link of links) link.cut();
+    },
+    /** About half of the connections close, and can be made again at once. */
+    cutSome() {
+      for (const link of links) if (dice.below(2) === 0) link.cut();
+    },
+    /** MongoDB's change streams get no answer. All other reads and writes go through. */
+    blockChangeStreams() {
+      mode = "no change streams";
+      for (const link of links) link.dead ||= link.streaming;
     },
     /** Nothing crosses, and neither end learns when the other closes. These links stay dead after `heal`. */
     silence() {

@@ -6,18 +6,19 @@ import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { MongoClient } from "mongodb";
 import { FAKE_TIME } from "../support/faketime.ts";
-import { writeLedgerConfig } from "../support/ledgers.ts";
+import { startMongo } from "../support/mongo.ts";
 import { spawnProgram, tempDir } from "../support/process.ts";
 import { startReplicaSet } from "../support/replica-set.ts";
 import { startServer } from "../support/server.ts";
 import { fakeMachine } from "../support/sysfs.ts";
+import { writeAgentConfig } from "./actions.ts";
 import { diceFor } from "./dice.ts";
 import { eventually, note } from "./history.ts";
 import { socksPort, startRelay } from "./relay.ts";
 
-export const SERVERS = 3;
-export const GROUPS = 3;
-export const DEVICES_EACH = 2;
+const GROUPS = 3;
+/** Agents upload at 1 Mbit/s. */
+const FILE_BYTES_PER_SECOND = 125_000;
 export const HEARTBEAT_MS = 2000;
 const AGENTS = fileURLToPath(new URL("agents.js", import.meta.url));
 
@@ -47,24 +48,26 @@ function watchForCrash(program, name: string) {
   });
 }
 
-async function startNode(seed: number, name: string, mongoUri: string, sibling) {
+async function startNode(seed: number, name: string, mongo, sibling) {
   const clock = newClock();
   const front = await startRelay(diceFor(seed, `${name} front`), () => server.port);
   const back = await startRelay(diceFor(seed, `${name} back`), socksPort);
   const server = await startServer({
     sibling,
-    mongoUri: `${mongoUri}?proxyHost=127.0.0.1&proxyPort=${back.port}`,
+    mongoUri: mongo.members ? `${mongo.uri}?proxyHost=127.0.0.1&proxyPort=${back.port}` : mongo.uri,
     args: ["--advertise", `127.0.0.1:${front.port}`, "--heartbeat-seconds", `${HEARTBEAT_MS / 1000}`],
     env: clock.env,
   });
+  const files = await startRelay(undefined, () => server.httpPort, FILE_BYTES_PER_SECOND);
   watchForCrash(server.process, name);
   return {
     name,
     server,
     clock,
-    /** The relay from hosts and controllers, and the one to the database. */
+    /** The relay from hosts and controllers, the one to the database, and the one for agents' files. */
     front,
     back,
+    files,
     frontUrl: `mqtts://127.0.0.1:${front.port}`,
     signal: (signal) => server.process.child.kill(signal),
     kill: () => server.stop("SIGKILL"),
@@ -77,7 +80,9 @@ async function startNode(seed: number, name: string, mongoUri: string, sibling) 
   };
 }
 
-function startGroup(name: string, folder: string) {
+function startGroup(name: string, folder: string, nodes) {
+  const detours = Object.fromEntries(nodes.map(({ server, files }) => [server.httpPort, files.port]));
+  const args = ["--trace-warnings", AGENTS, folder, JSON.stringify(detours)];
   const clock = newClock();
   const env = { ...fakeMachine().env, ...clock.env, MUSTER_HARDWARE_ROOT: tempDir(), HOME: folder };
   const lines: string[] = [];
@@ -86,7 +91,7 @@ function startGroup(name: string, folder: string) {
     name,
     clock,
     start() {
-      program = spawnProgram(process.execPath, ["--trace-warnings", AGENTS, folder], { env, stdio: "pipe" });
+      program = spawnProgram(process.execPath, args, { env, stdio: "pipe" });
       program.child.stdin.on("error", () => {}).write(lines.join(""));
       // A kill can cut the last line short.
       const entries = createInterface(program.child.stdout);
@@ -106,32 +111,37 @@ function startGroup(name: string, folder: string) {
   return group;
 }
 
-export async function startRig(seed: number) {
-  const mongo = await startReplicaSet({ members: 3, electionMs: 2000 });
-  const first = await startNode(seed, "server 1", mongo.uri, undefined);
-  const others = Array.from({ length: SERVERS - 1 }, (_, index) =>
-    startNode(seed, `server ${index + 2}`, mongo.uri, first.server),
+/** Several servers share a replica set of three. A lone one has a standalone MongoDB. */
+export async function startRig(seed: number, { servers = 3, devicesEach = 2 } = {}) {
+  const mongo = await (servers > 1 ? startReplicaSet({ members: 3, electionMs: 2000 }) : startMongo());
+  const first = await startNode(seed, "server 1", mongo, undefined);
+  const others = Array.from({ length: servers - 1 }, (_, index) =>
+    startNode(seed, `server ${index + 2}`, mongo, first.server),
   );
   const nodes = [first, ...(await Promise.all(others))];
   const folder = tempDir();
-  writeLedgerConfig(folder, DEVICES_EACH);
-  const groups = Array.from({ length: GROUPS }, (_, index) => startGroup(`agents ${index + 1}`, folder));
+  writeAgentConfig(folder, devicesEach);
+  const groups = Array.from({ length: GROUPS }, (_, index) => startGroup(`agents ${index + 1}`, folder, nodes));
+  const spareGroup = startGroup("spare agents", folder, nodes);
   const client = new MongoClient(mongo.uri, { readConcern: { level: "majority" }, socketTimeoutMS: 10_000 });
   return {
     seed,
     mongo,
     nodes,
     groups,
+    /** No fault strikes it, so a scenario may. */
+    spareGroup,
+    devicesEach,
     folder,
     profile: first.server.admin.profile,
     db: client.db(),
     async stop() {
       await Promise.all([
         client.close(),
-        ...groups.map((group) => group.kill()),
+        ...[...groups, spareGroup].map((group) => group.kill()),
         ...nodes.map(({ server }) => server.dispose()),
       ]);
-      for (const relay of nodes.flatMap(({ front, back }) => [front, back])) relay.close();
+      for (const relay of nodes.flatMap(({ front, back, files }) => [front, back, files])) relay.close();
       await mongo.stop();
     },
   };

@@ -1,25 +1,15 @@
-import { UNFINISHED } from "../../control-plane/tasks/record.ts";
-import { readLedgers } from "../support/ledgers.ts";
 import { random, tally } from "../support/raw-client.ts";
 import { reconnections } from "./checker.ts";
+import { evidenceOf } from "./evidence.ts";
 import { cutEveryLink, inflictFaults } from "./faults.ts";
-import { eventually, history } from "./history.ts";
+import { eventually, history, note } from "./history.ts";
 import { now } from "./recorder.js";
-import { DEVICES_EACH } from "./rig.ts";
+import { startScenarios } from "./scenarios.ts";
 import { witnessesOn } from "./witnesses.ts";
-import { workloadOn } from "./workload.ts";
-
-/** All that the checker reads. */
-async function evidenceOf({ db, folder }, { agents, revoked }) {
-  const [seenSoFar, ledgers] = [[...history], readLedgers(folder)];
-  const [hosts, devices, tasks] = await Promise.all(
-    ["hosts", "devices", "tasks"].map((name) => db.collection(name).find().toArray()),
-  );
-  return { history: seenSoFar, ledgers, stored: { hosts, devices, tasks }, agents, revoked };
-}
+import { UNFINISHED, workloadOn } from "./workload.ts";
 
 /** Waits, and does nothing that an operator would. Then every agent gets one more task, to show that it works. */
-async function recover({ db, nodes }, workload, report) {
+async function recover({ db, nodes, devicesEach }, workload, report) {
   const calm = now();
   const count = (collection, filter) => db.collection(collection).countDocuments(filter);
   await workload.stop();
@@ -30,7 +20,7 @@ async function recover({ db, nodes }, workload, report) {
     );
     const online = await count("devices", { host_id: { $in: ids }, "state.presence": "online" });
     return (
-      ids.every((id) => beating.has(id)) && online === (workload.names.length - workload.revoked.size) * DEVICES_EACH
+      ids.every((id) => beating.has(id)) && online === (workload.names.length - workload.revoked.size) * devicesEach
     );
   });
   report("every agent is back");
@@ -42,7 +32,7 @@ async function recover({ db, nodes }, workload, report) {
     .find({ host_id: { $in: [...workload.agents().values()] }, name: "board-0" })
     .toArray();
   const lastOrders = now();
-  const terms = { action: "work", params: { seconds: 0, code: 0 }, max_attempts: 3 };
+  const terms = { action: "plain", max_attempts: 3 };
   await Promise.all(
     devices.map(({ _id }) => ask("tasks/submit", { ...terms, device_id: _id, idempotency_key: random() })),
   );
@@ -63,26 +53,33 @@ async function recover({ db, nodes }, workload, report) {
   });
 }
 
-/** Half of the hosts join first, and the rest among the faults. `stuck` says what was waited for in vain, if anything. */
+/**
+ * The scenarios play once in peace, and then throughout. Half of the hosts join before the faults, and the rest among
+ * them. `stuck` says what was waited for in vain, if anything.
+ */
 export async function runChaos(rig, { hosts, rounds, longestMs }, report = (_line: string) => {}) {
   const witnesses = witnessesOn(rig);
-  const workload = workloadOn(rig, witnesses);
+  const scenarios = await startScenarios(rig, witnesses);
+  const workload = workloadOn(rig, witnesses, scenarios);
   const founders = Math.ceil(hosts / 2);
-  await workload.addAgents(founders);
-  await eventually("the first agents are online", () => workload.agents().size === founders);
-  report(`${founders} agents are online`);
-  await workload.start();
-  let stuck: string | undefined;
   try {
+    await scenarios.rehearse();
+    report("each scenario has played once");
+    await workload.addAgents(founders);
+    await eventually("the first agents are online", () => workload.agents().size === founders);
+    report(`${founders} agents are online`);
+    await workload.start();
     await inflictFaults(rig, witnesses, workload, { rounds, longestMs, newcomers: hosts - founders, report });
     await cutEveryLink(rig);
     report("the faults have stopped");
     await recover(rig, workload, report);
+    await scenarios.close();
   } catch (error) {
-    stuck = error.message;
+    note({ op: "stuck", message: error.message });
   }
   const agents = workload.names.filter((name) => !workload.revoked.has(name));
-  return { ...(await evidenceOf(rig, { agents, revoked: [...workload.revoked] })), stuck };
+  const stuck = history.find(({ op }) => op === "stuck")?.message;
+  return { ...(await evidenceOf(rig, history)), agents, revoked: [...workload.revoked], stuck };
 }
 
 export function countsOf({ history, stored, agents, revoked }, { nodes }) {
@@ -96,6 +93,7 @@ export function countsOf({ history, stored, agents, revoked }, { nodes }) {
         .map(({ kind }) => kind)
         .sort(),
     ),
+    scenarios: tally(history.filter(({ op, complete }) => op === "scenario" && complete).map(({ kind }) => kind)),
     repliesLost: nodes.reduce((sum, { front, back }) => sum + front.repliesLost + back.repliesLost, 0),
     granted: tally(requests.filter(({ code }) => code === "ok").map(({ op }) => op)),
     answers: tally(requests.map(({ code }) => code)),

@@ -13,7 +13,7 @@ const PROBE_MS = 100;
 const TOKEN_SECONDS = 365 * 86_400;
 const ignore = () => {};
 
-export function witnessesOn({ seed, nodes, profile }) {
+export function witnessesOn({ seed, nodes, profile, db }) {
   const dice = diceFor(seed, "witnesses");
   const open = ({ server }, scope, credential?) =>
     Connection.open({ url: server.url, ca: profile.ca, scope, credential, connectTimeoutMs: REPLY_MS });
@@ -28,8 +28,8 @@ export function witnessesOn({ seed, nodes, profile }) {
     once(open(node, "controller", { id: profile.key_id, secret: profile.secret }), operation, fields);
   /** Repeats a controller's request until it is granted, by a server that no fault is on. */
   const ask = (operation, fields) => eventually(`${operation} is answered`, () => askAt(spared(), operation, fields));
-  const newTokens = async (count: number) =>
-    (await ask("tokens/create-many", { count, ttl_seconds: TOKEN_SECONDS })).items;
+  const newTokens = async (count: number, labels?) =>
+    (await ask("tokens/create-many", { count, labels, ttl_seconds: TOKEN_SECONDS })).items;
   const enrollAt = (node, fields) => once(open(node, "join"), "enroll", fields);
 
   async function newHost() {
@@ -101,5 +101,24 @@ export function witnessesOn({ seed, nodes, profile }) {
     };
   }
 
-  return { ask, askAt, newTokens, newHost, probe, race, greedyHost, victimOn };
+  /** A host takes a lease through a server that no fault is on, and leaves. Resolves once that lease has lapsed. */
+  async function abandonLease() {
+    const host = await newHost();
+    async function take(link) {
+      const { device_id } = await link.request("devices/enroll", board("usb-0", { actions: ["hold"] }), REPLY_MS);
+      await link.request("heartbeat", ready(device_id), REPLY_MS);
+      // A try that fails leaves its task in the queue, so the next need not wait for news of one.
+      await ask("tasks/submit", { action: "hold", device_id, lease_ms: 2000, idempotency_key: random() });
+      const lease = leaseOf((await link.request("claim", { device_id, wait_ms: 5000 }, REPLY_MS)).assignment);
+      await link.request("renew", lease, REPLY_MS);
+      return lease.task_id;
+    }
+    const _id = await eventually("a witness takes a lease", async () => {
+      const link = await asHost(spared(), host);
+      return take(link).finally(() => link.close());
+    });
+    await eventually("an abandoned lease lapses", () => db.collection("tasks").findOne({ _id, state: "lost" }));
+  }
+
+  return { abandonLease, ask, askAt, newTokens, newHost, probe, race, greedyHost, victimOn };
 }

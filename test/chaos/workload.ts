@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { connect } from "../../client/index.ts";
-import { UNFINISHED } from "../../control-plane/tasks/record.ts";
+import { LINGERING } from "./actions.ts";
 import { diceFor } from "./dice.ts";
-import { eventually, history } from "./history.ts";
+import { eventually, history, note } from "./history.ts";
 
 const LEASE_MS = 4000;
 /** For each controller: its pause between tasks, and how many of its submissions may be unanswered. */
@@ -10,9 +10,13 @@ const PACE_MS = 200;
 const MOST_UNANSWERED = 20;
 /** Controllers hold back while this many tasks are unfinished, so that a slow machine gathers no backlog. */
 const MOST_UNFINISHED = 50;
+/** Some are codes that `muster run` also gives for reasons of its own. */
+const EXIT_CODES = [1, 2, 3, 124, 125, 126, 130, 255];
+
+export const UNFINISHED = { ended_at: { $exists: false } };
 
 /** The fleet's ordinary life: agents that join, and controllers that submit, all through the relays. */
-export function workloadOn({ seed, nodes, groups, profile, db }, witnesses) {
+export function workloadOn({ seed, nodes, groups, profile, db }, witnesses, scenarios) {
   const names: string[] = [];
   const revoked = new Set<string>();
   const stopping = new AbortController();
@@ -23,7 +27,9 @@ export function workloadOn({ seed, nodes, groups, profile, db }, witnesses) {
   /** The host id of each agent that has been online and is not revoked, by its name. */
   const agents = () =>
     new Map(
-      history.filter(({ op, name }) => op === "online" && !revoked.has(name)).map(({ name, who }) => [name, who]),
+      history
+        .filter(({ op, name }) => op === "online" && name.startsWith("host-") && !revoked.has(name))
+        .map(({ name, who }) => [name, who]),
     );
 
   async function addAgents(count: number, among = groups) {
@@ -46,7 +52,7 @@ export function workloadOn({ seed, nodes, groups, profile, db }, witnesses) {
   async function countUnfinished() {
     unfinished = await db
       .collection("tasks")
-      .countDocuments({ ...UNFINISHED, action: "work" })
+      .countDocuments({ ...UNFINISHED, action: { $ne: "hold" } })
       .catch(() => unfinished);
   }
 
@@ -60,9 +66,13 @@ export function workloadOn({ seed, nodes, groups, profile, db }, witnesses) {
     async function submit() {
       const cancelled = dice.below(30) === 0;
       const { task_id } = await ask("tasks/submit", {
-        action: "work",
+        action: dice.below(4) === 0 ? dice.pick(["pipeline", ...LINGERING]) : "plain",
         selector: dice.pick(["", "kind=k0", "kind=k1"]),
-        params: { seconds: dice.below(4) === 0 ? 1 + dice.below(5) : 0, code: dice.below(10) === 0 ? 3 : 0 },
+        params: {
+          seconds: dice.below(4) === 0 ? 1 + dice.below(5) : 0,
+          code: dice.below(10) === 0 ? dice.pick(EXIT_CODES) : 0,
+        },
+        timeout_ms: dice.below(10) === 0 ? 4000 : undefined,
         max_attempts: dice.pick([1, 3]),
         lease_ms: LEASE_MS,
         idempotency_key: `${node.name} ${count++}`,
@@ -88,12 +98,15 @@ export function workloadOn({ seed, nodes, groups, profile, db }, witnesses) {
       const visit = await witnesses.greedyHost();
       loops.push(
         ...nodes.map(submitThrough),
+        ...scenarios.plays.map((play) =>
+          repeat(5000, play).catch((error) => note({ op: "stuck", message: error.stack })),
+        ),
         repeat(500, countUnfinished),
         repeat(2000, witnesses.race),
         repeat(1000, () => visit().catch(() => {})),
       );
     },
-    /** Resolves once every submission has been answered. */
+    /** Resolves once every submission has been answered, and every scenario has ended. */
     async stop() {
       stopping.abort();
       await Promise.all(loops);

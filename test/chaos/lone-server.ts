@@ -1,0 +1,73 @@
+// A run with one server on a standalone MongoDB. It has no change stream, and offers a new task in its first write.
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { connect } from "../../client/index.ts";
+import { diceFor } from "./dice.ts";
+import { evidenceOf } from "./evidence.ts";
+import { eventually, history } from "./history.ts";
+
+const HOSTS = 12;
+const LEASE_MS = 3000;
+const FAULTS = { "links cut": 8, "agents killed": 6, "server killed": 2, "agents frozen": 2 };
+
+/** Keeps few devices busy with many tasks. Each fault strikes once a batch is under way, while more is submitted. */
+export async function runLoneServer(rig, taskCount: number) {
+  const { seed, nodes, groups, db, folder, devicesEach } = rig;
+  const [node] = nodes;
+  const dice = diceFor(seed, "lone server");
+  const controller = await connect({ ...rig.profile, urls: [node.server.url] });
+  const ask = (operation, fields) => controller.request(operation, fields, { retryMs: 120_000 });
+  const count = (collection, filter) => db.collection(collection).countDocuments(filter);
+  const reach = (goal, collection, filter) =>
+    eventually(`there are ${goal} ${collection}`, async () => (await count(collection, filter)) >= goal);
+
+  const { items } = await ask("tokens/create-many", { count: HOSTS });
+  for (const [index, token] of items.entries()) groups[index % groups.length].add(`host-${index}`, token.join);
+  await reach(HOSTS * devicesEach, "devices", { "state.presence": "online" });
+  const deviceIds = await db.collection("devices").distinct("_id");
+
+  const plans = Array.from({ length: taskCount }, (_, index) => ({
+    action: "plain",
+    ...(dice.below(2) ? { device_id: dice.pick(deviceIds) } : { selector: dice.pick(["", "kind=k0", "kind=k1"]) }),
+    params: { seconds: dice.below(20) === 0 ? 1 + dice.below(5) : 0, code: dice.below(10) === 0 ? 3 : 0 },
+    priority: dice.below(3),
+    max_attempts: dice.pick([1, 1, 3]),
+    lease_ms: LEASE_MS,
+    idempotency_key: `${index}`,
+    cancelled: dice.below(30) === 0,
+  }));
+  async function submit({ cancelled, ...terms }) {
+    const { task_id } = await ask("tasks/submit", terms);
+    if (cancelled) await sleep(300).then(() => ask("tasks/cancel", { task_id }));
+  }
+
+  const inflict = {
+    "links cut": () => node.front.cutSome(),
+    "agents killed": (group) => group.kill().then(group.start),
+    "server killed": () => node.kill().then(node.start),
+    async "agents frozen"(group) {
+      group.signal("SIGSTOP");
+      await sleep(LEASE_MS + 1000);
+      group.signal("SIGCONT");
+    },
+  };
+  const faults = dice.shuffled(Object.entries(FAULTS).flatMap(([kind, times]) => Array(times).fill(kind)));
+  const batch = Math.ceil(taskCount / faults.length);
+  const ENDED = { ended_at: { $exists: true } };
+  const submissions = [];
+  for (const [round, fault] of faults.entries()) {
+    const before = await count("tasks", ENDED);
+    const mine = plans.slice(round * batch, (round + 1) * batch);
+    submissions.push(...mine.map((plan, index) => sleep(index * 8).then(() => submit(plan))));
+    await reach(Math.min(before + batch * 0.75, (round + 0.5) * batch), "tasks", ENDED);
+    await inflict[fault](dice.pick(groups));
+  }
+  await Promise.all(submissions);
+  await reach(taskCount, "tasks", ENDED);
+  await eventually("no agent has an attempt left on its disk", () =>
+    items.every((_, index) => readdirSync(join(folder, "hosts", `host-${index}`, "attempts")).length === 0),
+  );
+  await controller.close();
+  return evidenceOf(rig, history);
+}

@@ -1,0 +1,168 @@
+// Short stories of real use, each on a board of its own. They judge nothing: the checker reads what they leave.
+import { rmSync, writeFileSync } from "node:fs";
+import { connect } from "../../client/index.ts";
+import { MusterError } from "../../schemas/errors.ts";
+import { isFinal } from "../../schemas/task.ts";
+import { random } from "../support/raw-client.ts";
+import { LINGERING, readLedger, switchFile } from "./actions.ts";
+import { diceFor } from "./dice.ts";
+import { eventually, history, note } from "./history.ts";
+import { now } from "./recorder.js";
+import { cancelDeadline } from "./task-checks.ts";
+
+const PATIENT = { retryMs: 300_000 };
+/** A board may be quarantined or offline for a while, and a scenario must still end. */
+const START_WITHIN_MS = 30_000;
+
+/** One board's tasks. */
+function benchOn({ folder }, controller, device_id: string) {
+  const ask = (operation, fields) => controller.request(operation, fields, PATIENT);
+  const terms = { device_id, start_within_ms: START_WITHIN_MS };
+  const did = ({ task_id }, step) =>
+    readLedger(folder, device_id).findLast((line) => line.task_id === task_id && line.step === step);
+  const hasEnded = async ({ task_id }) => isFinal((await ask("tasks/get", { task_id })).state);
+  const ends = (task) => eventually(`${task.task_id} has ended`, () => hasEnded(task));
+  const submit = (action, fields = {}) =>
+    ask("tasks/submit", { ...terms, action, idempotency_key: random(), ...fields });
+  return {
+    controller,
+    terms,
+    ask,
+    did,
+    submit,
+    ends,
+    run: (action, fields = {}) => submit(action, fields).then(ends),
+    /** Resolves with whether the task has taken the step, or has ended without. */
+    async reaches(task, step) {
+      await eventually(`${task.task_id} gets to ${step}`, () => did(task, step) || hasEnded(task));
+      return did(task, step) !== undefined;
+    },
+    async withSwitch(name, meanwhile) {
+      writeFileSync(switchFile(folder, device_id, name), "");
+      return meanwhile().finally(() => rmSync(switchFile(folder, device_id, name)));
+    },
+  };
+}
+
+/** A script is cancelled, runs out of time or just ends, with a process still on the board and the next task waiting. */
+const handOver = (action: string) => async (bench, dice) => {
+  const ending = dice.pick(["cancel", "time limit", ...(action === "under-timeout" ? [] : ["exit"])]);
+  const limit = ending === "time limit" && { timeout_ms: 3000 };
+  const task = await bench.submit(action, { params: { seconds: ending === "exit" ? 1 : 9 }, ...limit });
+  const drove = await bench.reaches(task, "drive");
+  const next = await bench.submit("plain", { params: { seconds: 1 } });
+  if (ending === "cancel") await bench.ask("tasks/cancel", { task_id: task.task_id });
+  await Promise.all([bench.ends(task), bench.ends(next)]);
+  return drove && bench.did(next, "exit");
+};
+
+/** Resolves with the reservation's id, whether or not it was granted. */
+async function reserve({ controller, terms, ask, ends }, exit_code: number) {
+  const idempotency_key = random();
+  // The library sends the same request, and so gets the same reservation.
+  const fields = { ...terms, idempotency_key, client_lease_ms: 45_000, require_match: false };
+  const { task_id } = await ask("reservations/create", fields);
+  try {
+    const reservation = await controller.reserve(fields);
+    note({ op: "reserved", task_id });
+    await ask("reservations/release", { task_id, exit_code });
+    await reservation.detach();
+  } catch (error) {
+    if (!(error instanceof MusterError)) throw error;
+    await ask("tasks/cancel", { task_id });
+  }
+  await ends({ task_id });
+  return { task_id };
+}
+
+async function reservations(bench, dice) {
+  const refused = await bench.withSwitch("broken", async () => {
+    await bench.run("plain");
+    return reserve(bench, 0);
+  });
+  const [released, failed] = [await reserve(bench, 0), await reserve(bench, dice.pick([1, 7]))];
+  return [refused, released, failed].every((task) => bench.did(task, "before"));
+}
+
+/** The upload takes 20 s, which is far past the time limit. */
+async function largeOutput({ controller, terms, did }, dice) {
+  const sent = now();
+  const job = { ...terms, action: "large-output", params: { code: dice.pick([0, 0, 3]) }, timeout_ms: 6000 };
+  const task = await controller.run(job);
+  const digests = (task.attempts.at(-1)?.files ?? []).map(({ sha256 }) => sha256);
+  note({ op: "outputs", task_id: task.task_id, digests, sent });
+  return did(task, "exit");
+}
+
+/** An endless action's host is frozen until its lease has lapsed. Then an operator looks at the board, and cancels. */
+async function lapsedLease(bench, _dice, { group, host_id, calm }) {
+  const { ask, did, terms } = bench;
+  const task = await bench.submit("endless", { lease_ms: 4000 });
+  const { task_id } = task;
+  if (!(await bench.reaches(task, "drive"))) return false;
+  group.signal("SIGSTOP");
+  await bench.ends(task).finally(() => group.signal("SIGCONT"));
+  const thawed = now();
+  await eventually("the frozen host is back", () =>
+    history.some(({ op, code, who, sent }) => op === "heartbeat" && code === "ok" && who === host_id && sent > thawed),
+  );
+
+  const { timeline: _, names: __, ...inspection } = await ask("fleet/inspect", { reference: terms.device_id });
+  const attention = JSON.stringify((await ask("fleet/status", {})).attention);
+  const named = {
+    "tasks/get": (await ask("tasks/get", { task_id })).holds === terms.device_id,
+    inspect: JSON.stringify(inspection).includes(task_id),
+    status: attention.includes(task_id) || attention.includes(terms.device_id),
+  };
+  const lookedAt = now();
+  note({ op: "occupant", task_id, calm, namedBy: Object.keys(named).filter((view) => named[view]), ended: lookedAt });
+  const usedSince = (time) => did(task, "drive").at > time;
+  await eventually("the action shows that it still runs", () => did(task, "after") || usedSince(lookedAt));
+
+  await ask("tasks/cancel", { task_id });
+  const cancelledAt = now();
+  const stops = () => did(task, "after") || usedSince(cancelDeadline(history, host_id, cancelledAt));
+  await eventually("the cancelled action stops, or has had its chance", stops);
+  await bench.withSwitch("stop", () => eventually("the endless action has ended", () => did(task, "after")));
+  await bench.run("plain");
+  return usedSince(lookedAt);
+}
+
+/** Each resolves with whether it got as far as what it is there to try. */
+const SCENARIOS = {
+  ...Object.fromEntries(LINGERING.map((action) => [action, handOver(action)])),
+  reservations,
+  "large output": largeOutput,
+  "lapsed lease": lapsedLease,
+};
+
+/** Gives each scenario a host outside the default pool. Faults strike those hosts too, but none is revoked. */
+export async function startScenarios(rig, witnesses) {
+  const { seed, nodes, groups, spareGroup, profile, db } = rig;
+  const controller = await connect({ ...profile, urls: nodes.map(({ frontUrl }) => frontUrl) });
+  const tokens = await witnesses.newTokens(Object.keys(SCENARIOS).length, { pool: "scenarios" });
+  const players = await Promise.all(
+    Object.entries(SCENARIOS).map(async ([title, scenario], index) => {
+      const name = `scenario-${index}`;
+      const group = scenario === lapsedLease ? spareGroup : groups[index % groups.length];
+      group.add(name, tokens[index].join);
+      const { _id: device_id, host_id } = await eventually(`${name} has its boards`, () => {
+        const host_id = history.find((entry) => entry.op === "online" && entry.name === name)?.who;
+        return host_id && db.collection("devices").findOne({ host_id, name: "board-1" });
+      });
+      const [bench, dice] = [benchOn(rig, controller, device_id), diceFor(seed, title)];
+      return async (calm: boolean) => {
+        await bench.ask("devices/release", { device_id });
+        const complete = Boolean(await scenario(bench, dice, { group, host_id, calm }));
+        note({ op: "scenario", kind: title, complete });
+        return complete;
+      };
+    }),
+  );
+  return {
+    /** Plays each to its end once, before any fault. A slow machine may need a second try. */
+    rehearse: () => Promise.all(players.map(async (play) => (await play(true)) || (await play(true)) || play(true))),
+    plays: players.map((play) => () => play(false)),
+    close: () => controller.close(),
+  };
+}
