@@ -11,7 +11,7 @@ import { countsOf, runChaos } from "./run.ts";
 import { witnessesOn } from "./witnesses.ts";
 
 const SEED = Number(process.env.CHAOS_SEED ?? 1);
-const HOSTS = 200;
+const HOSTS = Number(process.env.CHAOS_HOSTS ?? 200);
 const LONE_TASKS = 2000;
 const KINDS_OF_FAULT = 19;
 const SCENARIOS = 7;

@@ -68,7 +68,8 @@ function* everyTaskEnds({ history, stored }) {
     const attempt = task?.attempts.find((each) => each.lease_id === lease_id);
     // A host does not know why it was told to stop, so the server may put it otherwise.
     const restated = outcome === "cancelled" && (attempt?.cause === "timeout" || task?.action === RESERVE);
-    const same = (report) => report?.outcome === outcome && report.exit_code === (exit_code ?? undefined);
+    // A repeat that only reports on uploads has no exit code.
+    const same = (report) => report?.outcome === outcome && report.exit_code === (exit_code ?? report.exit_code);
     if (!(same(attempt) || same(attempt?.late) || (restated && attempt?.outcome)))
       yield `result not stored: ${task_id}`;
   }
