@@ -9,12 +9,13 @@ import { checkPorts } from "./devices/check-ports.ts";
 import { identityPath, type KnownServer, readIdentity } from "./identity/file.ts";
 import { readHardware } from "./identity/hardware.ts";
 import { requireSameHardware, requireSameServer, serverFrom } from "./identity/open.ts";
+import { checkIsolation } from "./process/check-isolation.ts";
 
 /** Older than any copy of Muster, so a clock that shows less has not been set. */
 const EARLIEST_PLAUSIBLE_TIME = Date.UTC(2026, 0, 1);
 
 export interface Finding {
-  check: "clock" | "folder" | "identity" | "ports" | "server";
+  check: "clock" | "folder" | "identity" | "programs" | "ports" | "server";
   ok: boolean;
   message: string;
 }
@@ -93,6 +94,7 @@ export async function examineHost(options: DoctorOptions): Promise<Finding[]> {
     finding("clock", examineClock),
     finding("folder", () => examineFolder(options.stateDir)),
     finding("identity", () => examineIdentity(options)),
+    finding("programs", () => checkIsolation(options.configFile)),
     checkPorts(options.configFile).then(
       (ports) => ports.map((port): Finding => ({ check: "ports", ...port })),
       asFailure("ports"),

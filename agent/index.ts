@@ -10,6 +10,8 @@ export type { OnlineHost };
 
 export interface AgentOptions extends IdentityOptions {
   configFile?: string;
+  /** The data folder of a server on this machine, which programs must not read. */
+  dataDir?: string;
   /** Adds two simulated boards. */
   simulated?: boolean;
   signal: AbortSignal;
@@ -26,7 +28,7 @@ export async function runAgent(options: AgentOptions): Promise<void> {
     const store = await openIdentity(options);
     const roster = await startDevices({ stateDir, configFile, simulated, log });
     try {
-      const work = await startWork({ store, devices: roster, configFile, log });
+      const work = await startWork({ store, devices: roster, configFile, dataDir: options.dataDir, log });
       // The link outlasts the work, so that an attempt that is cut short can still be reported.
       const hangUp = new AbortController();
       const stopListening = onAbort(signal, () => void work.stop().finally(() => hangUp.abort()));

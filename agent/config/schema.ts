@@ -119,6 +119,14 @@ const device = z
   })
   .superRefine(oneSource("match", "path", "parts", "driver"));
 
+const grants = z.array(textLike("a path", printable(1, 512))).max(configLimits.entries);
+
+const sandbox = z.strictObject({
+  read: grants.optional().describe("More paths to read and run. They may start at ~, or at the config's folder."),
+  write: grants.optional().describe("More paths to write as well. All tasks on this host share them."),
+  unix_sockets: flag.optional().describe("Allow connections to any Unix socket that the agent's user can reach."),
+});
+
 export const agentConfig = z
   .strictObject({
     include: section(match, configLimits.entries).describe("USB devices to enroll beside the default kinds."),
@@ -127,6 +135,15 @@ export const agentConfig = z
     rules: section(rule, configLimits.entries).describe("Settings for discovered devices. Later rules win."),
     devices: section(device, configLimits.entries).describe("Devices that are in the fleet, attached or not."),
     ...workSections,
+    isolation: oneOf("landlock", "none").optional().describe("With none, programs can read all that the agent can."),
+    sandbox: sandbox.nullish().describe("What programs get beside their folder, their device and the system's tools."),
+    shared_daemons: section(
+      textLike("a program's name, and any words of its arguments", printable(1, 256)),
+      64,
+    ).describe(
+      "Daemons that may outlive the task that started them: each a program's name, and any words of its arguments.",
+    ),
+    share_adb: flag.optional().describe("Whether adb's server is such a daemon. The default is true."),
   })
   .meta({ title: "Muster agent config" });
 

@@ -3,12 +3,13 @@ import { messageOf, Problem } from "../../schemas/errors.ts";
 import type { Hook } from "../config/actions-of-device.ts";
 import type { Device } from "../devices/device.ts";
 import type { Hold } from "../devices/hold.ts";
+import type { Part } from "../devices/layout.ts";
+import type { Role } from "../process/marks.ts";
+import type { Sandboxes } from "../process/sandboxes.ts";
 import { buildCommand, factsNeededBy, type Template, type Values } from "./command.ts";
-import { type Facts, factsOf, requireFacts } from "./facts.ts";
+import { factsOf, requireFacts } from "./facts.ts";
 import type { Lease } from "./lease.ts";
-import type { PipeSupply } from "./pipes.ts";
-import { MARKER, recordGroup } from "./process-group.ts";
-import { runProgram } from "./program.ts";
+import { needsOf, tempDirOf } from "./sandbox-needs.ts";
 import { pause, withTimeLimit } from "./waiting.ts";
 import type { Workspace } from "./workspace.ts";
 
@@ -17,14 +18,14 @@ const RETURN_MS = 3000;
 const LOOK_MS = 100;
 const LAST_WORDS_BYTES = 300;
 
-/** A held device, and a place to work on it. Whoever sets it up keeps the hold, and the lease if there is one. */
+/** A held device, and a place to work on it. Whoever sets it up keeps the hold, and closes the sandbox. */
 export interface Bench {
   device: Device;
   hold: Hold;
   workspace: Workspace;
-  pipes: PipeSupply;
+  pipes: Sandboxes;
   configDir: string;
-  /** Variables that say which work this is. */
+  /** Variables that say which work this is, MUSTER_DEVICE_ID among them. */
   env: Record<string, string>;
 }
 
@@ -45,7 +46,13 @@ export async function patiently<T>(look: () => Promise<T>, signal: AbortSignal):
   }
 }
 
-export function requireUsable({ device, hold }: Bench, signal: AbortSignal): Promise<void> {
+function deviceIdOf({ env }: Bench): string {
+  return env.MUSTER_DEVICE_ID as string;
+}
+
+export async function requireUsable(bench: Bench, signal: AbortSignal): Promise<void> {
+  const { device, hold } = bench;
+  bench.pipes.requireNoSurvivors(deviceIdOf(bench));
   let looks = 0;
   return patiently(async () => {
     if (looks++ > 0) await hold.resolve();
@@ -54,39 +61,49 @@ export function requireUsable({ device, hold }: Bench, signal: AbortSignal): Pro
   }, signal);
 }
 
-function currentFacts({ device, hold }: Bench, needed: string[], signal: AbortSignal): Promise<Facts> {
+function currentParts({ device, hold }: Bench, needed: string[], signal: AbortSignal): Promise<Part[]> {
   return patiently(async () => {
-    const facts = factsOf(await hold.resolve());
-    requireFacts(facts, needed, device.description.name as string);
-    return facts;
+    const parts = await hold.resolve();
+    requireFacts(factsOf(parts), needed, device.description.name as string);
+    return parts;
   }, signal);
 }
 
-/** Runs a command against the device as it is now, and resolves with the exit code. `verbatim` follows its own words. */
+interface CommandOptions {
+  /** Follows the command's own words. */
+  verbatim?: string[];
+  onOutput?: (data: Buffer) => void;
+  role?: Role;
+}
+
+/** Runs a command in the workspace's sandbox, against the device as it is now, and resolves with the exit code. */
 export async function runCommand(
   bench: Bench,
   template: Template,
   { signal, boundTo, params, files, forward }: Run,
-  { verbatim = [], onOutput }: { verbatim?: string[]; onOutput?: (data: Buffer) => void } = {},
+  { verbatim = [], onOutput, role = "action" }: CommandOptions = {},
 ): Promise<number> {
-  const { workspace, pipes, configDir } = bench;
-  const facts = await currentFacts(bench, factsNeededBy(template), signal);
-  const { argv, env } = buildCommand(template, { facts, params, files, forward, outDir: workspace.outDir, configDir });
-  // An earlier program may have removed the folder that this one starts in.
+  const { device, workspace, configDir } = bench;
+  const { workDir, outDir } = workspace;
+  const parts = await currentParts(bench, factsNeededBy(template), signal);
+  const { argv, env } = buildCommand(template, { facts: factsOf(parts), params, files, forward, outDir, configDir });
+  // An earlier program may have removed `out`.
   workspace.create();
-  return runProgram({
+  const place = { deviceId: deviceIdOf(bench), workDir, configDir };
+  const sandbox = bench.pipes.of(workspace, () => needsOf(device.repertoire, parts, place));
+  return sandbox.run({
     argv: [...argv, ...verbatim],
     env: {
+      TMPDIR: tempDirOf(workDir),
       ...env,
       ...bench.env,
-      MUSTER_DEVICE_NAME: bench.device.placement.blueprint.name,
-      [MARKER]: workspace.workDir,
+      MUSTER_DEVICE_NAME: device.placement.blueprint.name,
+      MUSTER_WORK_DIR: workDir,
     },
-    cwd: workspace.workDir,
-    pipes,
+    cwd: workDir,
+    role,
     signal,
     boundTo,
-    onStart: (group) => workspace.journal.note({ group: recordGroup(group) }),
     onOutput: onOutput ? (_, data) => onOutput(data) : (stream, data) => workspace.spool.write(stream, data),
   });
 }
@@ -97,10 +114,11 @@ export async function runHook(bench: Bench, hook: Hook, run: Run): Promise<void>
   const keepTail = (data: Buffer): void => {
     tail = Buffer.concat([tail, data]).subarray(-LAST_WORDS_BYTES);
   };
+  const onOutput = hook.name === "health" ? keepTail : undefined;
   const tooLong = (): Error => new Problem(`It ran for over ${ms(hook.timeout)}.`);
   try {
     const code = await withTimeLimit(hook.timeout, tooLong, run.signal, (signal) =>
-      runCommand(bench, hook, { ...run, signal }, { onOutput: hook.name === "health" ? keepTail : undefined }),
+      runCommand(bench, hook, { ...run, signal }, { role: hook.name, onOutput }),
     );
     if (code !== 0) throw new Problem(`It exited with ${code}.`);
   } catch (error) {

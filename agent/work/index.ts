@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { setMaxListeners } from "node:events";
-import { closeSync, realpathSync } from "node:fs";
+import { realpathSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import type { Logger } from "pino";
 import { messageOf } from "../../schemas/errors.ts";
@@ -8,9 +8,9 @@ import type { Link } from "../connection/dialer.ts";
 import { Switchboard } from "../console/switchboard.ts";
 import type { Devices } from "../devices/index.ts";
 import type { IdentityStore } from "../identity/store.ts";
+import { Sandboxes } from "../process/sandboxes.ts";
 import { InputCache } from "./input-cache.ts";
 import { endLeftovers } from "./leftovers.ts";
-import { PipeSupply } from "./pipes.ts";
 import type { Site } from "./site.ts";
 import { Station, type Unfinished } from "./station.ts";
 import { Uplink } from "./uplink.ts";
@@ -25,6 +25,7 @@ export interface WorkOptions {
   store: IdentityStore;
   devices: Devices;
   configFile: string | undefined;
+  dataDir?: string | undefined;
   log: Logger;
 }
 
@@ -36,21 +37,23 @@ export interface Work {
 }
 
 /** Ends whatever an earlier agent left running, then serves tasks on every device that has actions. */
-export async function startWork({ store, devices, configFile, log }: WorkOptions): Promise<Work> {
+export async function startWork({ store, devices, configFile, dataDir, log }: WorkOptions): Promise<Work> {
   const stateDir = realpathSync(store.stateDir);
   const attemptsDir = join(stateDir, "attempts");
   const [stopping, leaving] = [new AbortController(), new AbortController()];
   setMaxListeners(0, stopping.signal, leaving.signal);
   const removals = new Set<Promise<unknown>>();
   const uplink = new Uplink();
+  const configDir = configFile ? dirname(resolve(configFile)) : stateDir;
+  const sandboxes = new Sandboxes({ stateDir, dataDir, configDir, config: devices.config, log });
   const site: Site = {
     uplink,
     switchboard: new Switchboard(uplink, store, log),
     store,
     cache: new InputCache(join(stateDir, "cache"), () => (devices.config().cache_mib ?? DEFAULT_CACHE_MIB) * 2 ** 20),
     log,
-    pipes: new PipeSupply(attemptsDir),
-    configDir: configFile ? dirname(resolve(configFile)) : stateDir,
+    pipes: sandboxes,
+    configDir,
     stopping: stopping.signal,
     leaving: leaving.signal,
     newWorkspace: () => new Workspace(join(attemptsDir, randomBytes(8).toString("hex"))),
@@ -64,7 +67,7 @@ export async function startWork({ store, devices, configFile, log }: WorkOptions
   };
 
   const unfinished: Unfinished[] = [];
-  for (const workspace of await endLeftovers(attemptsDir, log)) {
+  for (const workspace of await endLeftovers(attemptsDir, sandboxes, log)) {
     const { ticket } = workspace.journal.entries;
     if (ticket) unfinished.push({ workspace, ticket });
     else site.discard(workspace);
@@ -98,8 +101,8 @@ export async function startWork({ store, devices, configFile, log }: WorkOptions
       if (site.uplink.online) await within(FAREWELL_MS, closed);
       leaving.abort();
       await closed;
+      await sandboxes.stop();
       await Promise.all(removals);
-      for (const descriptor of site.pipes.drain()) closeSync(descriptor);
     },
   };
 }

@@ -12,14 +12,14 @@ const FORMAT = 1;
 /** An assignment without the task's parameters and files. */
 export type Ticket = LeaseTerms & Pick<Assignment, "device_id" | "action" | "attempt" | "reservation">;
 
-/** All that is known of an attempt. A health check of an idle device has only a group. */
+/** All that is known of an attempt. */
 export interface Entries {
   ticket?: Ticket;
   /** The start of the machine in which the attempt was taken. */
   boot?: string;
   /** The device has been touched, so `after` is owed. */
   began?: true;
-  /** Of the program that was started last. */
+  /** Of the program that was started last. Only Muster 0.1.0 wrote this. */
   group?: GroupRecord;
   /** How the action ended. */
   verdict?: Verdict;

@@ -2,14 +2,14 @@ import type { Logger } from "pino";
 import type { Switchboard } from "../console/switchboard.ts";
 import type { Device } from "../devices/device.ts";
 import type { Hold } from "../devices/hold.ts";
-import type { PipeSupply } from "./pipes.ts";
+import type { Sandboxes } from "../process/sandboxes.ts";
 import type { TransferParts } from "./transfers.ts";
 import type { Workspace } from "./workspace.ts";
 
 /** What all the work on a host shares. */
 export interface Site extends TransferParts {
   log: Logger;
-  pipes: PipeSupply;
+  pipes: Sandboxes;
   configDir: string;
   switchboard: Switchboard;
   /** For work inside a reservation: aborts when that ends. */

@@ -64,7 +64,7 @@ export function addAgentCommand(program: Command): void {
 
   agent
     .command("doctor")
-    .description("Check the clock, the state folder, port permissions and the way to the server.")
+    .description("Check the clock, the state folder, isolation, port permissions and the way to the server.")
     .addOption(stateDir())
     .addOption(join())
     .addOption(config())

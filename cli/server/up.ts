@@ -72,6 +72,7 @@ export function up(flags: UpFlags): Promise<void> {
       stateDir,
       join: formatJoinString({ urls, fingerprint: server.fingerprint, token }),
       configFile: flags.config,
+      dataDir: resolve(flags.dataDir),
       simulated: flags.simulated,
       log,
       signal,

@@ -131,15 +131,6 @@ test("cancelling ends the whole group, even what ignores SIGTERM, before `after`
   t.is((await lab.ended(next)).state, "succeeded");
 });
 
-test("what an action leaves in its group is ended, and a daemon that keeps the pipes holds nothing up", async (t) => {
-  const lab = await newLab(t, server);
-  const daemon = "setsid sh -c 'echo $$ > ~/daemon; exec sleep 100' &";
-  const done = await lab.sh(`sleep 100 & echo $! > ~/pid; ${daemon} ${awaiting("daemon")}; echo bye`);
-  t.like(done, { state: "succeeded", stdout: "bye\n" });
-  t.false(isRunning(await lab.pid()));
-  t.true(isRunning(await lab.pid("daemon")));
-});
-
 test("the task's time limit, the action's and a hook's each end what hangs", async (t) => {
   const hang = ["sleep", "100"];
   const actions = [EXEC, { name: "hang", run: hang, timeout: "100ms" }];

@@ -35,7 +35,9 @@ export async function newLab(t, server, { config = {}, proxied = false, machine 
   const save = (content) =>
     writeFileSync(
       configFile,
-      typeof content === "string" ? content : JSON.stringify({ devices: [BOARD], actions: [EXEC], ...content }),
+      typeof content === "string"
+        ? content
+        : JSON.stringify({ devices: [BOARD], actions: [EXEC], sandbox: { write: ["~"] }, ...content }),
     );
   save(config);
   const host = newMachine(t, { ...machine.env, HOME: home, ...env });

@@ -1,0 +1,127 @@
+import { mkdirSync } from "node:fs";
+import { homedir } from "node:os";
+import { join, relative, resolve } from "node:path";
+import { LRUCache } from "lru-cache";
+import type { AgentConfig } from "../config/schema.ts";
+import { findExecutable } from "./executable.ts";
+import { entriesOf, ifReachable, isWithin, realPaths } from "./files.ts";
+import type { Rule } from "./landlock.ts";
+import { musterFolders, OWN_NAME, secretFiles } from "./private-paths.ts";
+import { SYSTEM, toolPaths } from "./tool-paths.ts";
+
+/** resolv.conf is often a link into /run, and libusb reads udev's database. */
+const SYSTEM_STATE = ["/proc", "/sys", "/run/udev", "/run/systemd/resolve", "/etc/resolv.conf", "/var/lib/usbutils"];
+/** Python's semaphores, and serial ports' lock files. */
+const SYSTEM_SCRATCH = ["/dev/shm", "/run/lock"];
+
+/** What decides the paths that a device's programs get. */
+export interface Policy {
+  sandbox: AgentConfig["sandbox"];
+  stateDir: string;
+  /** A server's data folder that the agent is told of. */
+  dataDir?: string | undefined;
+  configDir: string;
+  /** The files that the config's commands name by path, and the folders on each PATH that they get. */
+  programs: string[];
+  searchFolders: string[];
+  /** The device's files, which a link or a test may keep outside /dev. */
+  devicePaths: string[];
+  /** Raw devices that nothing else keeps from programs. */
+  deniedDevices: string[];
+}
+
+/** The real paths of the grants that exist. */
+export function grantedPaths(paths: string[] | undefined, configDir: string): string[] {
+  return realPaths((paths ?? []).map((path) => resolve(configDir, path.replace(/^~(?=\/|$)/, homedir()))));
+}
+
+/** Landlock only adds access, so a folder that holds something denied is allowed entry by entry. */
+function allowAround(path: string, access: Rule["access"], denied: string[]): Rule[] {
+  const inside = denied.filter((each) => isWithin(each, path));
+  if (inside.length === 0) return [{ path, access }];
+  if (inside.includes(path)) return [];
+  const entries = entriesOf(path).filter((entry) => !entry.isSymbolicLink());
+  // Python lists a script's folder to import what is beside it.
+  return [{ path, access: "list" }, ...entries.flatMap(({ name }) => allowAround(join(path, name), access, inside))];
+}
+
+/** Allows none of Muster's own files. Others' files in a state or data folder count only if they are asked for. */
+function allow(path: string, access: Rule["access"], folders: string[], denied: string[]): Rule[] {
+  const around = folders.filter((folder) => isWithin(path, folder));
+  if (around.some((folder) => OWN_NAME.test(relative(folder, path).split("/")[0] as string))) return [];
+  if (!folders.includes(path)) return allowAround(path, access, [...folders, ...denied]);
+  const entries = entriesOf(path).filter((entry) => !entry.isSymbolicLink());
+  return entries.flatMap(({ name }) => allow(join(path, name), access, folders, denied));
+}
+
+/** File permissions limit a plain user in /sys. Root gets only the switches for USB power and GPIO. */
+function switchesInSys(): string[] {
+  if (process.geteuid?.() !== 0) return ["/sys"];
+  const within = (folder: string, wanted: RegExp, suffix = ""): string[] =>
+    entriesOf(folder).flatMap(({ name }) => (wanted.test(name) ? `${folder}/${name}${suffix}` : []));
+  return realPaths([
+    "/sys/bus/usb",
+    "/sys/class/gpio",
+    ...within("/sys/bus/usb/devices", /^usb/),
+    ...within("/sys/class/gpio", /^gpiochip/, "/../.."),
+  ]);
+}
+
+/** adb makes its key at first use, which it could not do in a home folder that it cannot write. */
+function adbKeys(home: string, { searchFolders, programs }: Policy): string[] {
+  const folder = join(home, ".android");
+  if (findExecutable("adb", searchFolders.join(":")) || programs.some((path) => path.endsWith("/adb"))) {
+    try {
+      ifReachable(() => mkdirSync(folder, { mode: 0o700 }));
+    } catch (error) {
+      if (!/^(EEXIST|EROFS|ENOSPC)$/.test((error as NodeJS.ErrnoException).code ?? "")) throw error;
+    }
+  }
+  return realPaths([folder]);
+}
+
+interface Survey {
+  tools: string[];
+  folders: string[];
+  secrets: string[];
+}
+
+/** Searching the disk takes longer than a short task, so tasks in quick succession share a search. */
+const surveys = new LRUCache<string, Survey>({ max: 16, ttl: 2000 });
+
+function survey(policy: Policy, home: string, roots: string[]): Survey {
+  const { stateDir, dataDir, programs, searchFolders } = policy;
+  const key = JSON.stringify([stateDir, programs, searchFolders, roots]);
+  const known = surveys.get(key);
+  if (known) return known;
+  const found = {
+    tools: toolPaths(searchFolders, programs, home),
+    folders: musterFolders(dataDir ? [stateDir, dataDir] : [stateDir], [...roots, "/opt"]),
+    secrets: secretFiles(),
+  };
+  surveys.set(key, found);
+  return found;
+}
+
+/** All that a device's programs may reach, beside their own folders. */
+export function accessRules(policy: Policy): Rule[] {
+  const { sandbox, configDir } = policy;
+  const [home = "/"] = realPaths([homedir()]);
+  const [read, write] = [grantedPaths(sandbox?.read, configDir), grantedPaths(sandbox?.write, configDir)];
+  const beside = realPaths([configDir]);
+  const { tools, folders, secrets } = survey(policy, home, [...new Set([...beside, ...read, ...write])]);
+  const denied = [...secrets, ...policy.deniedDevices].filter((path) => ![...read, ...write].includes(path));
+  const grant = (access: Rule["access"], paths: string[], more: string[] = []): Rule[] =>
+    paths.flatMap((path) => allow(path, access, folders, [...denied, ...more]));
+  // A config in the home folder, or that folder on PATH, is no reason to give away ~/.ssh.
+  const implied = [...beside, ...tools];
+  const holdsHome = (path: string): boolean => isWithin(home, path);
+  const dotFiles = implied.some(holdsHome) ? entriesOf(home).filter(({ name }) => name.startsWith(".")) : [];
+  const personal = dotFiles.map(({ name }) => join(home, name));
+  return [
+    ...grant("read", [...realPaths([...SYSTEM, ...SYSTEM_STATE]), ...read]),
+    ...implied.flatMap((path) => grant("read", [path], holdsHome(path) ? personal : [])),
+    ...grant("use", [...realPaths(["/dev", ...policy.devicePaths]), ...switchesInSys()]),
+    ...grant("write", [...realPaths(SYSTEM_SCRATCH), ...adbKeys(home, policy), ...write], ["/proc"]),
+  ];
+}

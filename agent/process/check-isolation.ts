@@ -1,0 +1,57 @@
+import { mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join, resolve } from "node:path";
+import { Problem } from "../../schemas/errors.ts";
+import { loadConfig } from "../config/load.ts";
+import { grantedPaths } from "./access-rules.ts";
+import { denialsFor } from "./confine.ts";
+import { landlockVersion, SINCE } from "./landlock.ts";
+import { Sandboxes, type SandboxesOptions } from "./sandboxes.ts";
+
+async function runTrial(options: Omit<SandboxesOptions, "stateDir" | "log">): Promise<void> {
+  // A state folder of its own, so that it shares no mark with a running agent.
+  const folder = realpathSync(mkdtempSync(join(tmpdir(), "muster-doctor-")));
+  const sandboxes = new Sandboxes({ ...options, stateDir: folder, log: console });
+  const needs = { deviceId: "", ownFolders: [folder], programs: [], searchFolders: [], devicePaths: [] };
+  let said = "";
+  try {
+    const code = await sandboxes
+      .of({}, () => needs)
+      .run({
+        argv: ["/bin/sh", "-c", "true"],
+        env: { PATH: "/usr/bin:/bin" },
+        cwd: folder,
+        role: "health",
+        signal: AbortSignal.timeout(30_000),
+        onOutput: (_, data) => {
+          said += data;
+        },
+      });
+    if (code !== 0) throw new Problem(`A trial program exited with ${code}. Check /bin/sh and setsid. ${said}`.trim());
+  } finally {
+    await sandboxes.stop();
+    rmSync(folder, { recursive: true });
+  }
+}
+
+/** Runs a program as an action would, and resolves with what this host's isolation amounts to. */
+export async function checkIsolation(configFile: string | undefined): Promise<string> {
+  if (process.platform === "win32") return "An agent on Windows runs no programs.";
+  const config = await loadConfig(configFile);
+  if (config.isolation === "none") return "The config says `isolation: none`, so programs can read this host's secret.";
+  if (!configFile && process.platform !== "linux") return "With no config, the agent runs no programs.";
+  const version = landlockVersion();
+  const configDir = configFile ? dirname(resolve(configFile)) : "/usr";
+  await runTrial({ config: () => config, configDir });
+
+  const { read = [], write = [], unix_sockets = false } = config.sandbox ?? {};
+  const missing = [...read, ...write].filter((path) => grantedPaths([path], configDir).length === 0);
+  const notes = [
+    `Programs are isolated with Landlock, version ${version}.`,
+    version < SINCE.scopes && "Before Linux 6.12, they can signal this user's other processes.",
+    denialsFor(version, unix_sockets).unixSockets &&
+      "They get no Unix sockets, since this kernel cannot keep them from this user's service manager.",
+    missing.length > 0 && `The config grants paths that do not exist: ${missing.join(", ")}.`,
+  ];
+  return notes.filter(Boolean).join(" ");
+}

@@ -1,0 +1,36 @@
+import { type Dirent, readdirSync, readFileSync, realpathSync } from "node:fs";
+
+/** The path is not there, or not for this user, or its process has just ended. */
+const OUT_OF_REACH = /^(ENOENT|ENOTDIR|EACCES|EPERM|ELOOP|ESRCH|EISDIR|ENAMETOOLONG)$/;
+
+/** Undefined if what it looks at is out of reach. Any other error is thrown. */
+export function ifReachable<T>(look: () => T): T | undefined {
+  try {
+    return look();
+  } catch (error) {
+    if (OUT_OF_REACH.test((error as NodeJS.ErrnoException).code ?? "")) return undefined;
+    throw error;
+  }
+}
+
+export function textOf(path: string): string {
+  return ifReachable(() => readFileSync(path, "utf8")) ?? "";
+}
+
+export function entriesOf(folder: string): Dirent[] {
+  return ifReachable(() => readdirSync(folder, { withFileTypes: true })) ?? [];
+}
+
+/** Those that exist, once each, with their links resolved. */
+export function realPaths(paths: string[]): string[] {
+  return [...new Set(paths.flatMap((path) => ifReachable(() => realpathSync.native(path)) ?? []))];
+}
+
+/** Whether a path is the folder or lies under it. Both are absolute and normalized. */
+export function isWithin(path: string, folder: string): boolean {
+  return path === folder || path.startsWith(folder === "/" ? folder : `${folder}/`);
+}
+
+export function processIds(): number[] {
+  return readdirSync("/proc").map(Number).filter(Number.isInteger);
+}

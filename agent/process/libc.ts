@@ -1,0 +1,71 @@
+import { createRequire } from "node:module";
+import { getSystemErrorName } from "node:util";
+import type * as Koffi from "koffi";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+
+type Declared = ReturnType<Koffi.LibraryHandle["func"]>;
+
+let loaded: { koffi: typeof Koffi; symbols: Koffi.LibraryHandle } | undefined;
+const declared = new Map<string, Declared>();
+
+/** Loads at first use, so that an agent that runs no programs does not pay its 4 MB. */
+function library(): NonNullable<typeof loaded> {
+  try {
+    if (!loaded) {
+      const koffi: typeof Koffi = createRequire(import.meta.url)("koffi");
+      loaded = { koffi, symbols: koffi.load(null) };
+    }
+    return loaded;
+  } catch (cause) {
+    const advice = "Install Muster again on this machine, without --omit=optional.";
+    throw new Problem(`The agent cannot load koffi, which programs need (${messageOf(cause)}). ${advice}`, { cause });
+  }
+}
+
+/** A function of the C library or of libuv, by its prototype. */
+export function cFunction(prototype: string): Declared {
+  const found = declared.get(prototype) ?? library().symbols.func(prototype);
+  declared.set(prototype, found);
+  return found;
+}
+
+/** Passes on the result of the call just made. For -1 it throws an error with a `code`, as Node's own calls do. */
+export function checked(name: string, result: number): number {
+  if (result !== -1) return result;
+  const code = getSystemErrorName(-library().koffi.errno());
+  throw Object.assign(new Error(`${name} failed with ${code}`), { code });
+}
+
+/** A buffer stands for its address. */
+export type Word = number | bigint | Buffer;
+
+export const WORD_BYTES = ["arm", "ia32"].includes(process.arch) ? 4 : 8;
+
+export function wordOf(value: Word): bigint {
+  return Buffer.isBuffer(value) ? library().koffi.address(value) : BigInt(value);
+}
+
+export function addressOfFunction(name: string): bigint {
+  return library().symbols.symbol(name);
+}
+
+/** Zeroed memory outside the JavaScript heap, so its address holds for as long as the buffer is referenced. */
+export function allocate(bytes: number): Buffer {
+  return Buffer.from(new ArrayBuffer(bytes));
+}
+
+/** A C array or struct of longs and pointers. The caller keeps the buffers that it points to. */
+export function words(...values: Word[]): Buffer {
+  const array = allocate(values.length * WORD_BYTES);
+  for (const [index, value] of values.entries()) {
+    if (WORD_BYTES === 8) array.writeBigUInt64LE(wordOf(value), index * 8);
+    else array.writeUInt32LE(Number(wordOf(value)), index * 4);
+  }
+  return array;
+}
+
+export function cString(text: string): Buffer {
+  const string = allocate(Buffer.byteLength(text) + 1);
+  string.write(text);
+  return string;
+}

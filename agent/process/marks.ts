@@ -1,0 +1,63 @@
+import { createHash } from "node:crypto";
+import { statSync } from "node:fs";
+import { textOf } from "./files.ts";
+import { allocate, cFunction, checked, WORD_BYTES } from "./libc.ts";
+
+export const RLIMIT_LOCKS = 10;
+/** Carries the mark, as "PROGRAM AGENT", where there is no Linux. */
+export const MARK_VARIABLE = "MUSTER_MARK";
+
+const BITS = WORD_BYTES === 8 ? 48 : 30;
+const ROLES = ["before", "action", "after", "health"] as const;
+
+export type Role = (typeof ROLES)[number];
+
+/**
+ * Says which program a process comes from. It is kept in the process's limit on file locks, which Linux has not
+ * enforced since 2.4, and which is inherited whatever becomes of a process's parent, session and environment. Unlike a
+ * cgroup it needs no privilege, and unlike a subreaper it outlasts the agent.
+ */
+export interface Mark {
+  /** The hard limit: the same for every agent that uses one state folder. */
+  agent: number;
+  /** The soft limit: a device and a role. */
+  program: number;
+}
+
+function hashOf(text: string): number {
+  return createHash("sha256").update(text).digest().readUIntLE(0, 6) % 2 ** BITS;
+}
+
+/** Higher than any program's, as a hard limit must be. */
+export function agentMark(stateDir: string): number {
+  return 2 ** BITS + hashOf(`${stateDir} ${statSync(stateDir).ino}`);
+}
+
+export function programMark(deviceId: string, role: Role): number {
+  const hash = hashOf(deviceId);
+  return hash - (hash % ROLES.length) + ROLES.indexOf(role);
+}
+
+export function programMarksOf(deviceId: string): number[] {
+  return ROLES.map((role) => programMark(deviceId, role));
+}
+
+const prlimit = (): ReturnType<typeof cFunction> => cFunction("int prlimit64(int, int, void *, void *)");
+const limits = allocate(16);
+
+export function setMark(pid: number, { agent, program }: Mark): void {
+  limits.writeBigUInt64LE(BigInt(program), 0);
+  limits.writeBigUInt64LE(BigInt(agent), 8);
+  checked("Setting a program's limit on file locks", prlimit()(pid, RLIMIT_LOCKS, limits, null));
+}
+
+/** Many times faster than `markOfAny`, but blind to other users' processes. */
+export function markOfOwn(pid: number): Mark | undefined {
+  if (prlimit()(pid, RLIMIT_LOCKS, null, limits) !== 0) return undefined;
+  return { program: Number(limits.readBigUInt64LE(0)), agent: Number(limits.readBigUInt64LE(8)) };
+}
+
+export function markOfAny(pid: number): Mark | undefined {
+  const [, program, agent] = /^Max file locks +(\d+) +(\d+)/m.exec(textOf(`/proc/${pid}/limits`)) ?? [];
+  return agent ? { program: Number(program), agent: Number(agent) } : undefined;
+}

@@ -1,0 +1,134 @@
+import { closeSync } from "node:fs";
+import type { Confinement } from "./confine.ts";
+import { requireExecutable } from "./executable.ts";
+import { type Deadline, Guard } from "./guard.ts";
+import { programMark, type Role } from "./marks.ts";
+import { OutputPipe } from "./pipes.ts";
+import { endProcesses, findProcesses, type MarkedProcess, untilNone } from "./processes.ts";
+import { type Command, KILLED, Shell } from "./shell.ts";
+
+/** How long output may trail a program's exit, as it does through a `tee` in the background. */
+const TRAILING_MS = 250;
+
+export interface Program extends Command {
+  role: Role;
+  signal: AbortSignal;
+  /** A lease that the program, and all that it starts, must not outlive. */
+  boundTo?: Deadline | undefined;
+  onOutput(stream: "stdout" | "stderr", data: Buffer): void;
+}
+
+export interface SandboxOptions {
+  agentMark: number;
+  deviceId: string;
+  /** From `daemonPattern`. */
+  daemons: string;
+  /** Undefined for `isolation: none`. The sandbox closes the namespace's descriptor. */
+  confine: (() => Promise<Confinement>) | undefined;
+  /** Told of processes that cannot be killed. It gives the error with which the work fails. */
+  onSurvivors(survivors: MarkedProcess[]): Error;
+}
+
+/** The programs of one attempt or health check, and every process that they start. It runs one program at a time. */
+export class Sandbox {
+  readonly #options: SandboxOptions;
+  readonly #stdout = new OutputPipe((data) => this.#onOutput?.("stdout", data));
+  readonly #stderr = new OutputPipe((data) => this.#onOutput?.("stderr", data));
+  /** The marks of the programs that may still have processes. */
+  readonly #running = new Set<number>();
+  #onOutput: Program["onOutput"] | undefined;
+  #shell: Shell | undefined;
+  #guard: Guard | undefined;
+
+  constructor(options: SandboxOptions) {
+    this.#options = options;
+  }
+
+  /**
+   * Resolves with the program's exit code, or rejects with the signal's reason if that stopped it. Either way nothing
+   * is left of it, but for shared daemons, and the helpers of a `before` that exited: those stay until `close`.
+   */
+  async run(program: Program): Promise<number> {
+    const { role, signal, boundTo } = program;
+    const { agentMark, deviceId, daemons } = this.#options;
+    const mark = programMark(deviceId, role);
+    requireExecutable(program.argv[0] ?? "", program.env.PATH, program.cwd);
+    const shell = await this.#liveShell();
+    if (boundTo) {
+      this.#guard ??= await Guard.start(boundTo, agentMark, daemons);
+      this.#guard.watch(mark);
+      boundTo.checkTime();
+    }
+    signal.throwIfAborted();
+    this.#onOutput = program.onOutput;
+    this.#running.add(mark);
+    const { exit } = await shell.run(program, { agent: agentMark, program: mark });
+    const code = await exitUnlessAborted(exit, signal);
+    try {
+      if (code === undefined || code === KILLED) await this.#stop(mark, shell, exit);
+      else if (role !== "before") await this.#end([mark], TRAILING_MS);
+    } finally {
+      this.#stdout.flush();
+      this.#stderr.flush();
+    }
+    // If the guard has struck, the program's death is the lease's doing and no failure of its own.
+    boundTo?.checkTime();
+    if (code === undefined || code === KILLED) signal.throwIfAborted();
+    return code as number;
+  }
+
+  /** Ends every process but the shared daemons. Rejects if one cannot be killed. */
+  async close(): Promise<void> {
+    try {
+      await this.#end([...this.#running]);
+    } finally {
+      this.#guard?.dismiss();
+      this.#stdout.close();
+      this.#stderr.close();
+      await this.#shell?.close();
+    }
+  }
+
+  async #liveShell(): Promise<Shell> {
+    if (this.#shell && (await this.#shell.isAlive())) return this.#shell;
+    await this.#shell?.close();
+    this.#shell = undefined;
+    const confinement = await this.#options.confine?.();
+    try {
+      this.#shell = await Shell.start(this.#stdout.writer, this.#stderr.writer, confinement);
+      return this.#shell;
+    } finally {
+      if (confinement?.namespace !== undefined) closeSync(confinement.namespace);
+    }
+  }
+
+  /** Leaves the shell ready for another program, or else dead: it would wait for ever on one that cannot be killed. */
+  async #stop(mark: number, shell: Shell, exit: Promise<number>): Promise<void> {
+    try {
+      await this.#end([mark]);
+      await exitUnlessAborted(exit, AbortSignal.timeout(1000)).then((code) => code ?? shell.close());
+    } catch (error) {
+      await shell.close();
+      throw error;
+    }
+  }
+
+  async #end(programs: number[], patienceMs = 0): Promise<void> {
+    if (programs.length === 0) return;
+    const { agentMark: agent, daemons, confine, onSurvivors } = this.#options;
+    const search = { agent, programs, daemons: new RegExp(daemons), shell: this.#shell?.pid, sameUser: !!confine };
+    const find = (): MarkedProcess[] => findProcesses(search);
+    const survivors = (await untilNone(find, patienceMs)).length > 0 ? await endProcesses(find) : [];
+    for (const mark of programs) this.#running.delete(mark);
+    if (survivors.length > 0) throw onSurvivors(survivors);
+  }
+}
+
+function exitUnlessAborted(exit: Promise<number>, signal: AbortSignal): Promise<number | undefined> {
+  return new Promise((resolve, reject) => {
+    const onAbort = (): void => resolve(undefined);
+    if (signal.aborted) return onAbort();
+    signal.addEventListener("abort", onAbort, { once: true });
+    exit.then(resolve, reject).finally(() => signal.removeEventListener("abort", onAbort));
+  });
+}

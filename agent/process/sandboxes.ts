@@ -1,0 +1,127 @@
+import type { Logger } from "pino";
+import { Problem } from "../../schemas/errors.ts";
+import type { AgentConfig } from "../config/schema.ts";
+import { accessRules, grantedPaths, type Policy } from "./access-rules.ts";
+import type { Confinement } from "./confine.ts";
+import { daemonPattern } from "./daemons.ts";
+import { landlockVersion } from "./landlock.ts";
+import { agentMark, programMarksOf } from "./marks.ts";
+import { endProcesses, findProcesses, type MarkedProcess, type Search, sendSignal } from "./processes.ts";
+import { DeviceMask, rawDevices } from "./raw-devices.ts";
+import { Sandbox } from "./sandbox.ts";
+
+export interface SandboxesOptions extends Pick<Policy, "stateDir" | "dataDir" | "configDir"> {
+  config(): AgentConfig;
+  log: Pick<Logger, "warn">;
+}
+
+/** What one attempt's programs need. */
+export interface Needs extends Pick<Policy, "programs" | "searchFolders" | "devicePaths"> {
+  deviceId: string;
+  /** Real paths, which no other attempt gets. */
+  ownFolders: string[];
+}
+
+function describe(processes: MarkedProcess[]): string {
+  const named = processes.slice(0, 3).map(({ pid, command }) => `${pid} (${command.split(" ")[0]})`);
+  return named.join(", ") + (processes.length > named.length ? " and more" : "");
+}
+
+function unkillable(survivors: MarkedProcess[]): Problem {
+  return new Problem(
+    `Process ${describe(survivors)} cannot be killed, and may still drive the device, so only recovery actions run ` +
+      "on it. End the process as root, or replug the device if the process is stuck in a driver.",
+  );
+}
+
+/** An agent's sandboxes, each known by the workspace that it serves. */
+export class Sandboxes {
+  readonly #options: SandboxesOptions;
+  readonly #mark: number;
+  readonly #mask = new DeviceMask();
+  readonly #open = new Map<object, Sandbox>();
+  /** Processes that could not be killed, by id. */
+  readonly #survivors = new Map<number, MarkedProcess>();
+
+  constructor(options: SandboxesOptions) {
+    this.#options = options;
+    this.#mark = agentMark(options.stateDir);
+  }
+
+  /** The workspace's sandbox. A new one keeps the config that is in force now. */
+  of(workspace: object, needs: () => Needs): Sandbox {
+    if (process.platform === "win32") throw new Problem("An agent on Windows cannot run programs. Use Linux or macOS.");
+    const sandbox = this.#open.get(workspace) ?? this.#create(needs());
+    this.#open.set(workspace, sandbox);
+    return sandbox;
+  }
+
+  /** Ends all that the workspace's programs have left. Rejects with a Problem if something cannot be killed. */
+  async close(workspace: object): Promise<void> {
+    const sandbox = this.#open.get(workspace);
+    this.#open.delete(workspace);
+    await sandbox?.close();
+  }
+
+  /** Throws a Problem while a process that could not be killed may still drive the device. */
+  requireNoSurvivors(deviceId: string): void {
+    if (this.#survivors.size === 0) return;
+    const programs = programMarksOf(deviceId);
+    const known = [...this.#survivors.values()].filter(({ program }) => programs.includes(program));
+    if (known.length === 0) return;
+    const alive = findProcesses({ ...this.#search(), programs }).filter(({ pid }) => this.#survivors.has(pid));
+    for (const { pid } of alive) sendSignal(pid, "SIGKILL");
+    if (alive.length > 0) throw unkillable(alive);
+    for (const { pid } of known) this.#survivors.delete(pid);
+  }
+
+  /** Ends what an earlier agent with this state folder left running. Call it before any program starts. */
+  async endLeftovers(): Promise<void> {
+    const find = (): MarkedProcess[] => findProcesses(this.#search());
+    const leftovers = find();
+    if (leftovers.length === 0) return;
+    this.#options.log.warn(`Ending what the last agent left running: process ${describe(leftovers)}.`);
+    const survivors = await endProcesses(find);
+    if (survivors.length > 0) this.#noteSurvivors(survivors);
+  }
+
+  async stop(): Promise<void> {
+    // What cannot be killed has been logged.
+    await Promise.allSettled([...this.#open.keys()].map((workspace) => this.close(workspace)));
+    await this.#mask.close();
+  }
+
+  #search(): Search {
+    return { agent: this.#mark, daemons: new RegExp(daemonPattern(this.#options.config())) };
+  }
+
+  #noteSurvivors(survivors: MarkedProcess[]): Problem {
+    for (const survivor of survivors) this.#survivors.set(survivor.pid, survivor);
+    const problem = unkillable(survivors);
+    this.#options.log.warn(problem.message);
+    return problem;
+  }
+
+  #create(needs: Needs): Sandbox {
+    const config = this.#options.config();
+    return new Sandbox({
+      agentMark: this.#mark,
+      deviceId: needs.deviceId,
+      daemons: daemonPattern(config),
+      confine: config.isolation === "none" ? undefined : () => this.#confinement(config, needs),
+      onSurvivors: (survivors) => this.#noteSurvivors(survivors),
+    });
+  }
+
+  async #confinement({ sandbox }: AgentConfig, needs: Needs): Promise<Confinement> {
+    landlockVersion();
+    const { stateDir, dataDir, configDir } = this.#options;
+    const granted = grantedPaths([...(sandbox?.read ?? []), ...(sandbox?.write ?? [])], configDir);
+    const raw = rawDevices().filter((path) => !granted.includes(path));
+    const namespace = await this.#mask.open(raw);
+    const deniedDevices = namespace === undefined ? raw : [];
+    const rules = accessRules({ sandbox, stateDir, dataDir, configDir, deniedDevices, ...needs });
+    for (const path of needs.ownFolders) rules.push({ path, access: "write" });
+    return { rules, namespace, anyUnixSocket: sandbox?.unix_sockets ?? false };
+  }
+}

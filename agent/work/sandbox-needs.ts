@@ -1,0 +1,42 @@
+import { mkdirSync, statSync } from "node:fs";
+import { dirname, isAbsolute, join, resolve } from "node:path";
+import type { Repertoire } from "../config/actions-of-device.ts";
+import type { Part } from "../devices/layout.ts";
+import { thisPlatform } from "../devices/platform.ts";
+import { ifReachable } from "../process/files.ts";
+import type { Needs } from "../process/sandboxes.ts";
+import type { Template } from "./command.ts";
+
+/** TMPDIR: beside the working folder, so that programs start in a folder with nothing of ours but `in` and `out`. */
+export function tempDirOf(workDir: string): string {
+  return join(dirname(workDir), "tmp");
+}
+
+interface Place {
+  deviceId: string;
+  workDir: string;
+  configDir: string;
+}
+
+/** Only the config's own words count, never a task's: a task must not be able to widen its sandbox. */
+export function needsOf(repertoire: Repertoire, parts: Part[], { deviceId, workDir, configDir }: Place): Needs {
+  const { actions, before, after, health } = repertoire;
+  const templates: Template[] = [...actions.values(), before ?? {}, after ?? {}, health ?? {}];
+  const filled = (word: string): string => word.replaceAll("{config_dir}", configDir);
+  const named = templates.flatMap(({ run = [] }) =>
+    run.map(filled).flatMap((word, index) => {
+      const isPath = index === 0 ? word.includes("/") : isAbsolute(word);
+      return isPath ? resolve(configDir, word) : [];
+    }),
+  );
+  const searchPaths = [process.env.PATH, ...templates.map(({ env }) => env?.PATH)];
+  const nodes = parts.flatMap(({ usb, ports }) => [usb?.node, ...ports.map(({ path }) => path)]);
+  mkdirSync(tempDirOf(workDir), { recursive: true, mode: 0o700 });
+  return {
+    deviceId,
+    ownFolders: [workDir, tempDirOf(workDir)],
+    programs: [...new Set(named)].filter((path) => ifReachable(() => statSync(path).isFile())),
+    searchFolders: [...new Set(searchPaths.flatMap((path) => (path ? filled(path).split(":") : [])))],
+    devicePaths: [thisPlatform().devRoot, ...nodes.flatMap((path) => path ?? [])],
+  };
+}
