@@ -152,6 +152,7 @@ class Attempt implements Steps {
   }
 
   async release(result: Verdict): Promise<void> {
+    await this.#site.sandboxes.close(this.#workspace).catch((error) => this.#workspace.spool.remark(messageOf(error)));
     this.#workspace.journal.note({ result, unwell: this.#unwell });
     this.#flushSoon(() => this.#workspace.flush());
     await this.#loan?.giveBack();
@@ -198,7 +199,7 @@ class Attempt implements Steps {
   }
 
   async #borrow(signal: AbortSignal): Promise<Loan> {
-    const { pipes, configDir } = this.#site;
+    const { sandboxes, configDir } = this.#site;
     const { task_id, device_id, action, attempt } = this.#ticket;
     this.#loan = await this.#lend(signal);
     const { device, hold } = this.#loan;
@@ -208,7 +209,7 @@ class Attempt implements Steps {
       MUSTER_ACTION: action,
       MUSTER_DEVICE_ID: device_id,
     };
-    this.#bench = { device, hold, workspace: this.#workspace, pipes, configDir, env };
+    this.#bench = { device, hold, workspace: this.#workspace, sandboxes, configDir, env };
     // The hooks go around a whole reservation, not around each run inside it.
     const unhooked = this.#ticket.reservation && { before: undefined, after: undefined, health: undefined };
     this.#repertoire = { ...device.repertoire, ...unhooked };

@@ -23,7 +23,7 @@ export interface Bench {
   device: Device;
   hold: Hold;
   workspace: Workspace;
-  pipes: Sandboxes;
+  sandboxes: Sandboxes;
   configDir: string;
   /** Variables that say which work this is, MUSTER_DEVICE_ID among them. */
   env: Record<string, string>;
@@ -52,7 +52,7 @@ function deviceIdOf({ env }: Bench): string {
 
 export async function requireUsable(bench: Bench, signal: AbortSignal): Promise<void> {
   const { device, hold } = bench;
-  bench.pipes.requireNoSurvivors(deviceIdOf(bench));
+  bench.sandboxes.requireNoSurvivors(deviceIdOf(bench));
   let looks = 0;
   return patiently(async () => {
     if (looks++ > 0) await hold.resolve();
@@ -90,7 +90,7 @@ export async function runCommand(
   // An earlier program may have removed `out`.
   workspace.create();
   const place = { deviceId: deviceIdOf(bench), workDir, configDir };
-  const sandbox = bench.pipes.of(workspace, () => needsOf(device.repertoire, parts, place));
+  const sandbox = bench.sandboxes.of(workspace, () => needsOf(device.repertoire, parts, place));
   return sandbox.run({
     argv: [...argv, ...verbatim],
     env: {

@@ -8,11 +8,11 @@ const MESSAGE_LENGTH = 512;
 
 /** Resolves with why the device is unwell, if it is. Rejects if the agent stops first. */
 export async function examine(bench: Bench, hook: Hook, { stopping: signal }: Site): Promise<string | undefined> {
-  const closeSandbox = (): Promise<void> => bench.pipes.close(bench.workspace);
+  const closeSandbox = (): Promise<void> => bench.sandboxes.close(bench.workspace);
   try {
     // The check sees the device as the next task will: with the helpers of `before` gone.
     await closeSandbox();
-    bench.pipes.requireNoSurvivors(bench.env.MUSTER_DEVICE_ID as string);
+    bench.sandboxes.requireNoSurvivors(bench.env.MUSTER_DEVICE_ID as string);
     await runHook(bench, hook, { signal }).finally(closeSandbox);
     return undefined;
   } catch (error) {

@@ -52,7 +52,7 @@ export async function startWork({ store, devices, configFile, dataDir, log }: Wo
     store,
     cache: new InputCache(join(stateDir, "cache"), () => (devices.config().cache_mib ?? DEFAULT_CACHE_MIB) * 2 ** 20),
     log,
-    pipes: sandboxes,
+    sandboxes,
     configDir,
     stopping: stopping.signal,
     leaving: leaving.signal,

@@ -9,7 +9,7 @@ import type { Workspace } from "./workspace.ts";
 /** What all the work on a host shares. */
 export interface Site extends TransferParts {
   log: Logger;
-  pipes: Sandboxes;
+  sandboxes: Sandboxes;
   configDir: string;
   switchboard: Switchboard;
   /** For work inside a reservation: aborts when that ends. */

@@ -108,7 +108,7 @@ export class Station {
       const { device, hold } = loan;
       const env = { MUSTER_DEVICE_ID: this.#deviceId };
       const fault = await examine(
-        { device, hold, workspace, pipes: site.pipes, configDir: site.configDir, env },
+        { device, hold, workspace, sandboxes: site.sandboxes, configDir: site.configDir, env },
         hook,
         site,
       );
