@@ -38,7 +38,7 @@ async function notes(t: ExecutionContext, uri: string) {
   return client.db("muster").collection("notes");
 }
 
-const socketOf = (uri: string) => decodeURIComponent(uri.replace("mongodb://", ""));
+const socketOf = (uri: string) => decodeURIComponent(/@([^/]+)/.exec(uri)[1]);
 /** mongod keeps its process id here, and empties the file when it stops cleanly. */
 const mongodPid = (dataDir: string) => Number(fs.readFileSync(join(dataDir, "mongodb/data/mongod.lock"), "utf8"));
 
@@ -128,6 +128,36 @@ test("mongod listens on its socket and nowhere else", async (t) => {
     listening.map(({ attr }) => attr.address),
     [socketOf(uri)],
   );
+});
+
+test("whoever reaches the socket without the password can neither read, write nor make a user", async (t) => {
+  const { uri } = await start(t);
+  const stranger = await notes(t, `mongodb://${encodeURIComponent(socketOf(uri))}`);
+  const refused = { message: /requires authentication/ };
+  await t.throwsAsync(stranger.findOne(), refused);
+  await t.throwsAsync(stranger.insertOne({}), refused);
+  await t.throwsAsync(stranger.db.admin().command({ createUser: "me", pwd: "x", roles: ["root"] }), refused);
+});
+
+test("data opens whether its password never existed, was damaged or was left open to others", async (t) => {
+  const { uri, dataDir, stop } = await start(t, { passwordless: true });
+  const collection = await notes(t, uri);
+  await collection.insertOne({ text: "kept" });
+  await collection.db.client.close();
+  await stop();
+  const file = join(dataDir, "mongodb/password");
+  for (const harm of [
+    () => t.false(fs.existsSync(file)),
+    () => fs.writeFileSync(file, ""),
+    () => fs.chmodSync(file, 0o644),
+  ]) {
+    harm();
+    const again = await start(t, { dataDir });
+    const reopened = await notes(t, again.uri);
+    t.like(await reopened.findOne(), { text: "kept" });
+    await reopened.db.client.close();
+    await again.stop();
+  }
 });
 
 test("a killed mongod comes back on the same socket, with every acknowledged write", async (t) => {

@@ -6,6 +6,7 @@ import { messageOf, Problem } from "../../schemas/errors.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
 import { openDataFolder, refuseUnfinishedRestore } from "../data-folder.ts";
+import { readPassword } from "../mongod/password.ts";
 import { isListening, prepareSocket, uriOf } from "../mongod/socket.ts";
 import { FORMAT_VERSION, refuseOtherFormat } from "../storage/database.ts";
 import { type Entry, type Manifest, packArchive } from "./archive.ts";
@@ -52,7 +53,7 @@ async function withFleetDatabase<Result>(place: Place, work: (db: Db) => Promise
   const folder = join(dataDir, "mongodb");
   if (!existsSync(folder)) throw new Problem(`${dataDir} has no private database. ${SAME_FLAGS}`);
   const socket = await prepareSocket(folder);
-  if (await isListening(socket)) return withDatabase(uriOf(socket), work);
+  if (await isListening(socket)) return withDatabase(uriOf(socket, await readPassword(folder)), work);
   let release: () => void;
   try {
     ({ release } = lockFolder(dataDir, "server", "--data-dir"));

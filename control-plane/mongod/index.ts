@@ -1,8 +1,8 @@
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, Problem } from "../../schemas/errors.ts";
-import { launch, type Mongod } from "./launch.ts";
-import { type MongodSettings, USE_ANOTHER } from "./settings.ts";
+import { type LaunchSettings, launch, type Mongod } from "./launch.ts";
+import { USE_ANOTHER } from "./settings.ts";
 import { removeSocket, uriOf } from "./socket.ts";
 
 const FIRST_RESTART_MS = 100;
@@ -11,14 +11,14 @@ const LONGEST_RESTART_MS = 30_000;
 const SETTLED_MS = 60_000;
 
 export interface PrivateMongod {
-  /** Names no database. */
+  /** Names no database, and holds the password. */
   uri: string;
   /** Resolves once mongod has exited. */
   stop(): Promise<void>;
 }
 
 /** Runs a mongod that only this user can reach, keeps it running until `stop`, and never lets it outlive this process. */
-export async function startPrivateMongod(settings: MongodSettings): Promise<PrivateMongod> {
+export async function startPrivateMongod(settings: LaunchSettings): Promise<PrivateMongod> {
   if (process.platform === "win32") {
     throw new Problem(`The server's own MongoDB needs Linux or macOS. Run the server in WSL, or ${USE_ANOTHER}.`);
   }
@@ -32,11 +32,11 @@ export async function startPrivateMongod(settings: MongodSettings): Promise<Priv
     );
   });
   const stopping = new AbortController();
-  const finished = keepRunning(first, folder, { ...settings, signal: stopping.signal }).then(() =>
+  const finished = keepRunning(first, folder, { ...settings, password: first.password }, stopping.signal).then(() =>
     removeSocket(folder, first.socket),
   );
   return {
-    uri: uriOf(first.socket),
+    uri: uriOf(first.socket, first.password),
     stop: () => {
       stopping.abort();
       return finished;
@@ -45,8 +45,13 @@ export async function startPrivateMongod(settings: MongodSettings): Promise<Priv
 }
 
 /** Starts mongod again whenever it ends. Stops it and resolves when the signal aborts. */
-async function keepRunning(first: Mongod, folder: string, settings: Required<MongodSettings>): Promise<void> {
-  const { report, signal } = settings;
+async function keepRunning(
+  first: Mongod,
+  folder: string,
+  settings: LaunchSettings,
+  signal: AbortSignal,
+): Promise<void> {
+  const { report } = settings;
   let mongod: Mongod | undefined = first;
   let delayMs = FIRST_RESTART_MS;
   signal.addEventListener("abort", () => void mongod?.stop());
@@ -62,7 +67,7 @@ async function keepRunning(first: Mongod, folder: string, settings: Required<Mon
     try {
       await sleep(delayMs, undefined, { signal });
       delayMs = Math.min(2 * delayMs, LONGEST_RESTART_MS);
-      mongod = await launch(folder, settings);
+      mongod = await launch(folder, { ...settings, signal });
       report("MongoDB is running again.");
     } catch (error) {
       if (!signal.aborted) report(`${messageOf(error)} Trying again in ${delayMs / 1000} s.`);

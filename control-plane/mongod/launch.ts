@@ -5,6 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { MongoClient } from "mongodb";
 import { Problem } from "../../schemas/errors.ts";
 import { firstError, trimLog } from "./log.ts";
+import { passwordPath, preparePassword, readPassword } from "./password.ts";
 import { findProgram } from "./program.ts";
 import { type MongodSettings, USE_ANOTHER } from "./settings.ts";
 import { isListening, prepareSocket, uriOf } from "./socket.ts";
@@ -18,12 +19,20 @@ const TRIM_EVERY_MS = 10_000;
 /** One run of mongod. */
 export interface Mongod {
   socket: string;
+  password: string | undefined;
   ended: Tethered["ended"];
   stop(): Promise<void>;
 }
 
+export interface LaunchSettings extends MongodSettings {
+  /** Lets in whoever reaches the socket. It is for tests, where this mongod stands in for a user's own. */
+  passwordless?: boolean;
+  /** For a restart: the one that the server's clients already have. */
+  password?: string | undefined;
+}
+
 /** Starts mongod on the data in `folder`, once any earlier one has gone. Resolves when it takes connections. */
-export async function launch(folder: string, settings: MongodSettings): Promise<Mongod> {
+export async function launch(folder: string, settings: LaunchSettings): Promise<Mongod> {
   await mkdir(join(folder, "data"), { recursive: true, mode: 0o700 });
   await chmod(folder, 0o700);
   const socket = await prepareSocket(folder);
@@ -36,13 +45,15 @@ export async function launch(folder: string, settings: MongodSettings): Promise<
           `End it (its process id is in ${join(folder, "data", "mongod.lock")}), then start again.`,
       );
     }
-    if (await isListening(socket)) await askToShutDown(socket);
+    if (await isListening(socket)) await askToShutDown(uriOf(socket, await readPassword(folder)));
   };
   return withLock(join(folder, "running.lock"), whileEarlierRuns, async (lock) => {
     const madeBy = await dataVersion(folder);
     const program = await findProgram(madeBy, settings);
     if (!madeBy) await recordDataVersion(folder, program.version);
-    return run([program.path, ...flags(folder, socket)], { folder, socket, lock }, settings);
+    const password = settings.passwordless ? undefined : await preparePassword(folder, settings.password);
+    const command = [program.path, ...flags(folder, socket), ...(password ? authFlags(folder) : [])];
+    return { ...(await run(command, { folder, socket, lock }, settings)), password };
   });
 }
 
@@ -61,11 +72,16 @@ function flags(folder: string, socket: string): string[] {
   ];
 }
 
+/** The folder's mode keeps other users from the socket, but not an action that runs as this user. */
+function authFlags(folder: string): string[] {
+  return [`--keyFile=${passwordPath(folder)}`, "--setParameter=enableLocalhostAuthBypass=false"];
+}
+
 async function run(
   command: string[],
   { folder, socket, lock }: { folder: string; socket: string; lock: number },
   { report, signal }: MongodSettings,
-): Promise<Mongod> {
+): Promise<Omit<Mongod, "password">> {
   const logPath = join(folder, "mongod.log");
   await trimLog(logPath);
   // A file, not a pipe: mongod must be able to log while this process is busy, or gone.
@@ -107,8 +123,8 @@ async function run(
 }
 
 /** For a mongod whose watcher was killed along with the server. Its socket names it more surely than a process id. */
-async function askToShutDown(socket: string): Promise<void> {
-  const client = new MongoClient(uriOf(socket), { serverSelectionTimeoutMS: 250, timeoutMS: 1_000 });
+async function askToShutDown(uri: string): Promise<void> {
+  const client = new MongoClient(uri, { serverSelectionTimeoutMS: 250, timeoutMS: 1_000 });
   // Success closes the connection, so it too looks like an error. The lock tells when mongod has gone.
   await client
     .db("admin")

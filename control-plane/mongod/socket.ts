@@ -8,7 +8,7 @@ const USABLE_PATH = /^[\w./-]{1,100}$/;
 
 /**
  * Where the mongod for `folder` listens: in that folder if its path allows, else in a private one under /tmp.
- * The answer is the same at every start. Being able to reach the socket is the database's only access control.
+ * The answer is the same at every start.
  */
 export async function prepareSocket(folder: string): Promise<string> {
   const beside = join(folder, "mongod.sock");
@@ -32,8 +32,9 @@ export async function removeSocket(folder: string, socket: string): Promise<void
   await rm(dirname(socket) === folder ? socket : dirname(socket), { recursive: true, force: true });
 }
 
-export function uriOf(socket: string): string {
-  return `mongodb://${encodeURIComponent(socket)}`;
+export function uriOf(socket: string, password: string | undefined): string {
+  const address = encodeURIComponent(socket);
+  return password ? `mongodb://__system:${password}@${address}/?authSource=local` : `mongodb://${address}`;
 }
 
 export function isListening(socket: string): Promise<boolean> {
