@@ -49,7 +49,7 @@ async function startOnThisMachine(): Promise<TestMongo> {
   const dataDir = mkdtempSync(join(tmpdir(), "muster-mongo-"));
   const removeData = () => rmSync(dataDir, { recursive: true, force: true, maxRetries: 3 });
   process.once("exit", removeData);
-  const mongod = await startPrivateMongod({ dataDir, cacheDir, report: console.error });
+  const mongod = await startPrivateMongod({ dataDir, cacheDir, report: console.error, passwordless: true });
   return {
     uri: mongod.uri,
     async stop() {

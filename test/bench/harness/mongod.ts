@@ -13,7 +13,7 @@ export type Mongod = Awaited<ReturnType<typeof startMongod>>;
 /** The mongod that a server would start for itself, and never a container, whose CPU could not be read. */
 export async function startMongod(scope: Scope) {
   const dataDir = tempDir();
-  const mongod = await startPrivateMongod({ dataDir, cacheDir, report: console.error });
+  const mongod = await startPrivateMongod({ dataDir, cacheDir, report: console.error, passwordless: true });
   scope.defer(mongod.stop);
   return describe(scope, mongod.uri, Number(readFileSync(join(dataDir, "mongodb/data/mongod.lock"), "utf8")));
 }
