@@ -160,6 +160,16 @@ test("data opens whether its password never existed, was damaged or was left ope
   }
 });
 
+test("a password in --mongodb-uri does not stay in the server's command line", async (t) => {
+  const { uri } = await start(t);
+  const server = spawnMuster([...serverArgs(tempDir()), "--mongodb-uri", uri]);
+  t.teardown(() => server.stop());
+  await server.waitFor(/ready/i);
+  const command = execFileSync("/bin/ps", ["-ww", "-o", "command=", "-p", `${server.child.pid}`], { encoding: "utf8" });
+  t.regex(command, /--data-dir/);
+  t.notRegex(command, /mongodb:/);
+});
+
 test("a killed mongod comes back on the same socket, with every acknowledged write", async (t) => {
   const { uri, dataDir, lines } = await start(t);
   const collection = await notes(t, uri);

@@ -6,7 +6,7 @@ import { entriesOf, ifReachable, processIds, realPaths, textOf } from "./files.t
 const SEARCH_DEPTH = 4;
 const FOLDERS_SEARCHED = 300;
 const SIGNS = ["ca-key.pem", "server.lock", "agent.lock"];
-const NAMED_FOLDER = /\0--(?:data|state)-dir[=\0]([^\0]+)|\0--dbpath=([^\0]+)\/mongodb\/data\0/;
+const NAMED_FOLDER = /[\0 ]--(?:data|state)-dir[=\0]([^\0]+)|\0--dbpath=([^\0]+)\/mongodb\/data\0/;
 
 /** The names that Muster uses in a state or data folder, with their drafts and copies. */
 export const OWN_NAME =

@@ -1,4 +1,5 @@
 import { type OnlineHost, runAgent } from "../../agent/index.ts";
+import { keepInspectorClosed } from "../../system/inspector.ts";
 import { stopSignal } from "../lifetime.ts";
 import { createLogger } from "../logger.ts";
 import { inert, print } from "../terminal.ts";
@@ -10,6 +11,7 @@ function announce({ host_id: hostId, state }: OnlineHost): void {
 }
 
 export function run({ config, label, ...flags }: AgentFlags): Promise<void> {
+  keepInspectorClosed();
   return runAgent({
     ...flags,
     configFile: config,

@@ -16,6 +16,7 @@ import { messageOf, Problem } from "../../schemas/errors.ts";
 import { MQTT_PATH } from "../../schemas/http.ts";
 import { STREAM_PATH } from "../../schemas/stream-constants.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
+import { keepInspectorClosed } from "../../system/inspector.ts";
 import { cacheDir } from "../../system/user-folders.ts";
 import { print, remark } from "../terminal.ts";
 import { readTokenFile } from "../tokens/token-file.ts";
@@ -44,12 +45,20 @@ async function readBrowserCertificate({ httpsCert, httpsKey }: ServerFlags): Pro
   }
 }
 
+/** Any process can read a command line, an action included. The folder stays in it, since agents look for it there. */
+function hidePassword({ mongodbUri, dataDir }: ServerFlags): void {
+  if (!mongodbUri?.includes("@") || !process.argv.some((word) => word.includes(mongodbUri))) return;
+  process.title = `muster-server --data-dir=${dataDir}`;
+}
+
 /** Starts every part of a server, runs `work` while it serves, and then stops them in reverse, come what may. */
 export async function withServer(
   flags: ServerFlags,
   { log, signal }: { log: Logger; signal: AbortSignal },
   work: (server: RunningServer) => Promise<void>,
 ): Promise<void> {
+  keepInspectorClosed();
+  hidePassword(flags);
   const dataDir = resolve(flags.dataDir);
   const addresses = workOutAddresses(flags.listen, flags.advertise);
   const browserTls = await readBrowserCertificate(flags);
