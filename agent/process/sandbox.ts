@@ -25,6 +25,8 @@ export interface SandboxOptions {
   daemons: string;
   /** Undefined for `isolation: none`. The sandbox closes the namespace's descriptor. */
   confine: (() => Promise<Confinement>) | undefined;
+  /** Whether earlier work has already failed over this process. It must not fail a recovery action too. */
+  isSurvivor(pid: number): boolean;
   /** Told of processes that cannot be killed. It gives the error with which the work fails. */
   onSurvivors(survivors: MarkedProcess[]): Error;
 }
@@ -115,9 +117,9 @@ export class Sandbox {
 
   async #end(programs: number[], patienceMs = 0): Promise<void> {
     if (programs.length === 0) return;
-    const { agentMark: agent, daemons, confine, onSurvivors } = this.#options;
+    const { agentMark: agent, daemons, confine, isSurvivor, onSurvivors } = this.#options;
     const search = { agent, programs, daemons: new RegExp(daemons), shell: this.#shell?.pid, sameUser: !!confine };
-    const find = (): MarkedProcess[] => findProcesses(search);
+    const find = (): MarkedProcess[] => findProcesses(search).filter(({ pid }) => !isSurvivor(pid));
     const survivors = (await untilNone(find, patienceMs)).length > 0 ? await endProcesses(find) : [];
     for (const mark of programs) this.#running.delete(mark);
     if (survivors.length > 0) throw onSurvivors(survivors);

@@ -109,6 +109,7 @@ export class Sandboxes {
       deviceId: needs.deviceId,
       daemons: daemonPattern(config),
       confine: config.isolation === "none" ? undefined : () => this.#confinement(config, needs),
+      isSurvivor: (pid) => this.#survivors.has(pid),
       onSurvivors: (survivors) => this.#noteSurvivors(survivors),
     });
   }
