@@ -19,6 +19,7 @@ export function writeLedgerConfig(folder: string, devices: number) {
       { name: "work", run: ["sh", "-c", script], params: { seconds: { type: "integer" }, code: { type: "integer" } } },
     ],
     hooks: [{ after: ["sh", "-c", note("cleanup")] }],
+    sandbox: { write: ["ledgers"] },
   };
   mkdirSync(join(folder, "ledgers"));
   writeFileSync(join(folder, "agent.yaml"), JSON.stringify(config));
