@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import { statSync } from "node:fs";
+import { Problem } from "../../schemas/errors.ts";
 import { textOf } from "./files.ts";
 import { allocate, cFunction, checked, WORD_BYTES } from "./libc.ts";
 
@@ -48,7 +49,15 @@ const limits = allocate(16);
 export function setMark(pid: number, { agent, program }: Mark): void {
   limits.writeBigUInt64LE(BigInt(program), 0);
   limits.writeBigUInt64LE(BigInt(agent), 8);
-  checked("Setting a program's limit on file locks", prlimit()(pid, RLIMIT_LOCKS, limits, null));
+  try {
+    checked("prlimit", prlimit()(pid, RLIMIT_LOCKS, limits, null));
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== "EPERM") throw error;
+    throw new Problem(
+      "The agent tracks programs by their limit on file locks, and may not set it. Start the agent with no such limit " +
+        "(`ulimit -Hx` should say unlimited), and not from an action.",
+    );
+  }
 }
 
 /** Many times faster than `markOfAny`, but blind to other users' processes. */

@@ -22,7 +22,7 @@ export interface Search {
   /** The default is all of the agent's. */
   programs?: number[];
   /** Matches the commands of shared daemons. One is left out, with the rest of a session that it leads. */
-  daemons: RegExp;
+  daemons: RegExp | undefined;
   /** The shell that starts the programs. It is left out, and its own child never counts as a daemon. */
   shell?: number | undefined;
   /** No process can have become another user's, which allows a faster search. */
@@ -49,7 +49,7 @@ function statusOf(pid: number): { parent: number; session: number } | undefined 
 function findInProc(search: Search): MarkedProcess[] {
   const markOf = search.sameUser ? markOfOwn : markOfAny;
   const isDaemon = (pid: number): boolean =>
-    search.daemons.test(commandOf(pid)) && statusOf(pid)?.parent !== search.shell;
+    !!search.daemons?.test(commandOf(pid)) && statusOf(pid)?.parent !== search.shell;
   const seen = new Set([process.pid, search.shell]);
   const found: MarkedProcess[] = [];
   // A process may fork and exit between the listing and the look at it, so "none" needs a listing with nothing new.
@@ -73,7 +73,7 @@ function findWithPs(search: Search): MarkedProcess[] {
   const line = new RegExp(`^ *(\\d+) +[^Z ]\\S* +(.* )${MARK_VARIABLE}=(\\d+) (\\d+)`, "gm");
   return [...listing.matchAll(line)].flatMap(([, pid, command = "", program, agent]) => {
     const mark = { program: Number(program), agent: Number(agent) };
-    if (!isWanted(mark, search) || search.daemons.test(command)) return [];
+    if (!isWanted(mark, search) || search.daemons?.test(command)) return [];
     // The rest of the line is the environment.
     return { pid: Number(pid), program: mark.program, command: command.split(" ")[0] as string };
   });

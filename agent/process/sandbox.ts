@@ -4,7 +4,7 @@ import { requireExecutable } from "./executable.ts";
 import { type Deadline, Guard } from "./guard.ts";
 import { programMark, type Role } from "./marks.ts";
 import { OutputPipe } from "./pipes.ts";
-import { endProcesses, findProcesses, type MarkedProcess, untilNone } from "./processes.ts";
+import { endProcesses, findProcesses, type MarkedProcess, type Search, untilNone } from "./processes.ts";
 import { type Command, KILLED, Shell } from "./shell.ts";
 
 /** How long output may trail a program's exit, as it does through a `tee` in the background. */
@@ -25,6 +25,8 @@ export interface SandboxOptions {
   daemons: string;
   /** Undefined for `isolation: none`. The sandbox closes the namespace's descriptor. */
   confine: (() => Promise<Confinement>) | undefined;
+  /** Called at the close if a shared daemon stays behind, and so keeps this sandbox's access. */
+  onDaemonLeft(): void;
   /** Whether earlier work has already failed over this process. It must not fail a recovery action too. */
   isSurvivor(pid: number): boolean;
   /** Told of processes that cannot be killed. It gives the error with which the work fails. */
@@ -38,6 +40,7 @@ export class Sandbox {
   readonly #stderr = new OutputPipe((data) => this.#onOutput?.("stderr", data));
   /** The marks of the programs that may still have processes. */
   readonly #running = new Set<number>();
+  readonly #started = new Set<number>();
   #onOutput: Program["onOutput"] | undefined;
   #shell: Shell | undefined;
   #guard: Guard | undefined;
@@ -64,6 +67,7 @@ export class Sandbox {
     signal.throwIfAborted();
     this.#onOutput = program.onOutput;
     this.#running.add(mark);
+    this.#started.add(mark);
     const { exit } = await shell.run(program, { agent: agentMark, program: mark });
     const code = await exitUnlessAborted(exit, signal);
     try {
@@ -83,6 +87,10 @@ export class Sandbox {
   async close(): Promise<void> {
     try {
       await this.#end([...this.#running]);
+      if (this.#options.confine && this.#started.size > 0) {
+        const everything = { ...this.#search([...this.#started]), daemons: undefined };
+        if (findProcesses(everything).length > 0) this.#options.onDaemonLeft();
+      }
     } finally {
       this.#guard?.dismiss();
       this.#stdout.close();
@@ -115,10 +123,15 @@ export class Sandbox {
     }
   }
 
+  #search(programs: number[]): Search {
+    const { agentMark: agent, daemons, confine } = this.#options;
+    return { agent, programs, daemons: new RegExp(daemons), shell: this.#shell?.pid, sameUser: !!confine };
+  }
+
   async #end(programs: number[], patienceMs = 0): Promise<void> {
     if (programs.length === 0) return;
-    const { agentMark: agent, daemons, confine, isSurvivor, onSurvivors } = this.#options;
-    const search = { agent, programs, daemons: new RegExp(daemons), shell: this.#shell?.pid, sameUser: !!confine };
+    const { isSurvivor, onSurvivors } = this.#options;
+    const search = this.#search(programs);
     const find = (): MarkedProcess[] => findProcesses(search).filter(({ pid }) => !isSurvivor(pid));
     const survivors = (await untilNone(find, patienceMs)).length > 0 ? await endProcesses(find) : [];
     for (const mark of programs) this.#running.delete(mark);

@@ -20,6 +20,8 @@ export interface Needs extends Pick<Policy, "programs" | "searchFolders" | "devi
   deviceId: string;
   /** Real paths, which no other attempt gets. */
   ownFolders: string[];
+  /** Takes back the access to those folders from a daemon that outlives the sandbox. */
+  revoke?(): void;
 }
 
 function describe(processes: MarkedProcess[]): string {
@@ -109,6 +111,7 @@ export class Sandboxes {
       deviceId: needs.deviceId,
       daemons: daemonPattern(config),
       confine: config.isolation === "none" ? undefined : () => this.#confinement(config, needs),
+      onDaemonLeft: () => needs.revoke?.(),
       isSurvivor: (pid) => this.#survivors.has(pid),
       onSurvivors: (survivors) => this.#noteSurvivors(survivors),
     });

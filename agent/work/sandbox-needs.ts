@@ -1,15 +1,27 @@
-import { mkdirSync, statSync } from "node:fs";
+import { mkdirSync, mkdtempSync, renameSync, statSync } from "node:fs";
 import { dirname, isAbsolute, join, resolve } from "node:path";
 import type { Repertoire } from "../config/actions-of-device.ts";
 import type { Part } from "../devices/layout.ts";
 import { thisPlatform } from "../devices/platform.ts";
-import { ifReachable } from "../process/files.ts";
+import { entriesOf, ifReachable } from "../process/files.ts";
 import type { Needs } from "../process/sandboxes.ts";
 import type { Template } from "./command.ts";
 
 /** TMPDIR: beside the working folder, so that programs start in a folder with nothing of ours but `in` and `out`. */
 export function tempDirOf(workDir: string): string {
   return join(dirname(workDir), "tmp");
+}
+
+/**
+ * Landlock's rule is on the folder itself, so what moves to a new folder is out of the old sandbox's reach. Otherwise
+ * a daemon could put a link in an output's place just as the agent opens it, and have the host's secret uploaded.
+ */
+function replaceFolder(workDir: string): void {
+  const fresh = mkdtempSync(`${workDir}-`);
+  const old = `${fresh}-old`;
+  renameSync(workDir, old);
+  renameSync(fresh, workDir);
+  for (const { name } of entriesOf(old)) ifReachable(() => renameSync(join(old, name), join(workDir, name)));
 }
 
 interface Place {
@@ -35,6 +47,7 @@ export function needsOf(repertoire: Repertoire, parts: Part[], { deviceId, workD
   return {
     deviceId,
     ownFolders: [workDir, tempDirOf(workDir)],
+    revoke: () => replaceFolder(workDir),
     programs: [...new Set(named)].filter((path) => ifReachable(() => statSync(path).isFile())),
     searchFolders: [...new Set(searchPaths.flatMap((path) => (path ? filled(path).split(":") : [])))],
     devicePaths: [thisPlatform().devRoot, ...nodes.flatMap((path) => path ?? [])],

@@ -1,5 +1,5 @@
 import { spawn } from "node:child_process";
-import { mkdirSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
 import { until } from "../support/process.ts";
@@ -115,6 +115,19 @@ test("a daemon that the config names outlives its task, with its children, and i
   const lab = await labWithDaemon(t);
   t.like(await lab.sh(START_DAEMONS), { state: "succeeded" });
   t.deepEqual([await lab.pid("serve"), await lab.pid("client")].map(isRunning), [true, false]);
+});
+
+test("a daemon loses its task's folder before the outputs are read", async (t) => {
+  const lab = await newLab(t, server, { proxied: true, config: { shared_daemons: ["relayd"] } });
+  const meddle = `echo $$ > ~/pid; ${awaiting("go")}; touch $MUSTER_OUT_DIR/late 2> ~/said; ls -L /proc/$$/cwd/out 2>> ~/said`;
+  writeFileSync(join(lab.home, "relayd"), `#!/bin/sh\n${meddle}; echo $$ > ~/done`, { mode: 0o755 });
+  const held = lab.proxy.holdAt("result");
+  await lab.start("mkdir out/kept; setsid ~/relayd & until [ -s ~/pid ]; do sleep 0.05; done");
+  await held;
+  lab.touch("go");
+  await lab.pid("done");
+  t.regex(lab.read("said"), /late.*Permission denied\n.*No such file/);
+  t.deepEqual(readdirSync(join(lab.stateDir, "attempts", lab.attemptFolders()[0], "work/out")), ["kept"]);
 });
 
 test("such a daemon is stopped if it is the action itself", async (t) => {
