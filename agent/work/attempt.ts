@@ -164,8 +164,13 @@ class Attempt implements Steps {
 
   async collect(): Promise<void> {
     const { outDir, spool } = this.#workspace;
+    const [closing] = await Promise.allSettled([this.#site.sandboxes.close(this.#workspace)]);
     const { outputs, failure } = await listOutputs(outDir, (text) => spool.remark(text));
     this.#outputs = outputs;
+    if (closing.status === "rejected") {
+      spool.remark(messageOf(closing.reason));
+      throw closing.reason;
+    }
     if (failure) throw new Failure("action", failure);
   }
 
@@ -216,7 +221,7 @@ class Attempt implements Steps {
   }
 
   async #borrow(signal: AbortSignal): Promise<Loan> {
-    const { pipes, configDir } = this.#site;
+    const { sandboxes, configDir } = this.#site;
     const { task_id, device_id, action, attempt } = this.#ticket;
     this.#loan = await this.#lend(signal);
     const { device, hold } = this.#loan;
@@ -226,7 +231,7 @@ class Attempt implements Steps {
       MUSTER_ACTION: action,
       MUSTER_DEVICE_ID: device_id,
     };
-    this.#bench = { device, hold, workspace: this.#workspace, pipes, configDir, env };
+    this.#bench = { device, hold, workspace: this.#workspace, sandboxes, configDir, env };
     // The hooks go around a whole reservation, not around each run inside it.
     const unhooked = this.#ticket.reservation && { before: undefined, after: undefined, health: undefined };
     this.#repertoire = { ...device.repertoire, ...unhooked };

@@ -17,7 +17,7 @@ export interface Steps {
   act(): Promise<unknown>;
   after(verdict: Verdict): Promise<void>;
   checkHealth(): Promise<void>;
-  /** Lists the outputs, and rejects if one cannot be kept. */
+  /** Ends what the programs have left running, and lists the outputs. Rejects if one cannot be ended, or kept. */
   collect(): Promise<void>;
   release(verdict: Verdict): Promise<void>;
   /** Resolves once the server has the verdict, after which the device can take other work. */

@@ -20,7 +20,7 @@ groups:
       - alert: MusterRequestsUnavailable
         # Heartbeats are answered from memory, and would drown the rest.
         expr: >-
-          sum by (job, instance) (rate(muster_request_failures_total{code="unavailable", operation!="heartbeat"}[5m]))
+          sum by (job, instance) (rate(muster_request_failures_total{code=~"unavailable|internal", operation!="heartbeat"}[5m]))
           > 0.05 * sum by (job, instance) (rate(muster_requests_total{operation!="heartbeat"}[5m]))
         for: 10m
         labels: { severity: warning }

@@ -13,13 +13,6 @@ import { until } from "../support/process.ts";
 
 const ROOT = new URL("../../", import.meta.url);
 const SOURCE = ["agent", "broker", "cli", "client", "control-plane", "schemas", "system"];
-/** Files that may still drop errors unseen. Add none. */
-const EXEMPT = [
-  /^agent\/(doctor|console\/|work\/(?!lease|uplink|input-cache|disk-room))/,
-  /^cli\/(access|agent|console|devices|remote|reserve|run)\//,
-  /^client\/(console|files|pinning|reservation|rfc2217|run|stream-socket|websocket)/,
-  /^control-plane\/(backup|cluster|dashboard\/web\/console|data-folder|files\/routes|mongod|tasks)/,
-];
 const CONSTANT = String.raw`\(\) => (\{\s*\}|undefined|null|true|false|""|\[\])`;
 const BLIND_HANDLER = new RegExp(
   String.raw`catch \{(?!(\s*//.*)*\s*throw )|\.catch\(\s*${CONSTANT}|"error", ${CONSTANT}`,
@@ -42,7 +35,7 @@ test("no handler drops an error without looking at it: use `ignoring` or `report
   const blind = SOURCE.flatMap((folder) =>
     readdirSync(new URL(folder, ROOT), { recursive: true }).map((name) => `${folder}/${name}`),
   )
-    .filter((path) => /\.tsx?$/.test(path) && !EXEMPT.some((exempt) => exempt.test(path)))
+    .filter((path) => /\.tsx?$/.test(path))
     .flatMap((path) => {
       const text = readFileSync(new URL(path, ROOT), "utf8");
       return [...text.matchAll(BLIND_HANDLER)].map(({ index }) => `${path}:${text.slice(0, index).split("\n").length}`);
