@@ -4,6 +4,7 @@ import { dirname, join, resolve } from "node:path";
 import { Connection } from "../client/connection.ts";
 import { messageOf, Problem } from "../schemas/errors.ts";
 import { parseJoinString } from "../schemas/join-string.ts";
+import { ignoring, isProblem } from "../system/bugs.ts";
 import { findCa } from "./connection/dialer.ts";
 import { checkPorts } from "./devices/check-ports.ts";
 import { identityPath, type KnownServer, readIdentity } from "./identity/file.ts";
@@ -78,7 +79,7 @@ async function examineAddress(url: string, server: KnownServer): Promise<string>
 }
 
 async function examineServer({ stateDir, join }: DoctorOptions): Promise<Finding[]> {
-  const known = (await readIdentity(stateDir).catch(() => undefined))?.server;
+  const known = (await readIdentity(stateDir).catch(ignoring(isProblem)))?.server;
   const server = join ? serverFrom(parseJoinString(join), known) : known;
   if (!server) throw new Problem("No server is known. Give a join string with --join to check the way to one.");
   return Promise.all(server.urls.map((url) => finding("server", () => examineAddress(url, server))));

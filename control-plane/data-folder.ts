@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { z } from "zod";
 import { messageOf, Problem } from "../schemas/errors.ts";
 import { type Profile, profile } from "../schemas/profile.ts";
+import { ignoring, isProblem } from "../system/bugs.ts";
 import { writeDurably } from "../system/durable-file.ts";
 import { Authority, newAuthorityPem } from "./access/authority.ts";
 import { type KeyCredential, newKeyCredential } from "./access/keys.ts";
@@ -88,10 +89,10 @@ export async function openDataFolder(folder: string): Promise<DataFolder> {
   return {
     authority,
     admin: { key_id, secret },
-    localAdmin: () => readAdmin().catch(() => undefined),
+    localAdmin: () => readAdmin().catch(ignoring(isProblem)),
     async saveAdminProfile(urls) {
       // `muster keys recover` may have put another key there since the start.
-      const admin = await readAdmin().catch(() => ({ key_id, secret }));
+      const admin = (await readAdmin().catch(ignoring(isProblem))) ?? { key_id, secret };
       const saved: Profile = { urls, ca: authority.certificate, key_id: admin.key_id, secret: admin.secret };
       await save(adminPath, asJson(saved));
     },

@@ -1,5 +1,6 @@
 import ms from "ms";
 import { messageOf, Problem } from "../../schemas/errors.ts";
+import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
 import type { Hook } from "../config/actions-of-device.ts";
 import type { Device } from "../devices/device.ts";
 import type { Hold } from "../devices/hold.ts";
@@ -123,6 +124,7 @@ export async function runHook(bench: Bench, hook: Hook, run: Run): Promise<void>
     if (code !== 0) throw new Problem(`It exited with ${code}.`);
   } catch (error) {
     run.signal.throwIfAborted();
+    reportUnless(error, isProblem, isSystemError);
     throw new Problem(`The ${hook.name} hook failed. ${messageOf(error)} ${tail}`.trim());
   }
 }

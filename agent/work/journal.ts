@@ -3,6 +3,7 @@ import { open } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { Problem } from "../../schemas/errors.ts";
 import type { Assignment } from "../../schemas/task.ts";
+import { isSyntaxError, isSystemError, reportUnless } from "../../system/bugs.ts";
 import type { LeaseTerms } from "./lease.ts";
 import type { GroupRecord } from "./process-group.ts";
 import type { Verdict } from "./verdict.ts";
@@ -78,8 +79,9 @@ export class Journal {
   note(entries: Entries): void {
     try {
       this.record(entries);
-    } catch {
+    } catch (error) {
       // This agent carries on from memory, and a later one reports the attempt as interrupted.
+      reportUnless(error, isSystemError);
     }
   }
 
@@ -93,7 +95,8 @@ export class Journal {
 function parseLine(line: string): Entries & { format: number } {
   try {
     return { format: FORMAT, ...JSON.parse(line) };
-  } catch {
+  } catch (error) {
+    reportUnless(error, isSyntaxError);
     return { format: FORMAT };
   }
 }

@@ -4,6 +4,7 @@ import { readIdentity, writeIdentity } from "../../agent/identity/file.ts";
 import { openIdentity } from "../../agent/identity/open.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { formatJoinString, type JoinDetails, parseJoinString } from "../../schemas/join-string.ts";
+import { ignoring, isSystemError } from "../../system/bugs.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
 import { readLines } from "../line-file.ts";
 import { createLogger } from "../logger.ts";
@@ -43,7 +44,7 @@ export async function readJoinFile(path: string): Promise<JoinFile> {
 }
 
 async function joinFilesIn(folder: string): Promise<string[]> {
-  const names = await readdir(folder).catch(() => []);
+  const names = (await readdir(folder).catch(ignoring(isSystemError))) ?? [];
   return names.filter((name) => JOIN_FILE_NAMES.test(name)).map((name) => join(folder, name));
 }
 

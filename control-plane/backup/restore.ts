@@ -4,6 +4,7 @@ import { type FileHandle, open, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { Db, Document } from "mongodb";
 import { messageOf, Problem } from "../../schemas/errors.ts";
+import { settled } from "../../system/bugs.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
 import { openDataFolder, RESTORE_MARK } from "../data-folder.ts";
@@ -56,7 +57,7 @@ async function load(db: Db, { manifest, entries }: Source): Promise<{ format: Do
   async function flush(): Promise<void> {
     await storing;
     storing = batch.length > 0 ? db.collection(name).insertMany(batch) : undefined;
-    storing?.catch(() => {});
+    void settled(storing);
     [batch, bytes] = [[], 0];
   }
   for await (const entry of entries()) {

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { MongoClient } from "mongodb";
 import { Problem } from "../../schemas/errors.ts";
+import { ignoring, isLibraryError } from "../../system/bugs.ts";
 import { firstError, trimLog } from "./log.ts";
 import { passwordPath, preparePassword, readPassword } from "./password.ts";
 import { findProgram } from "./program.ts";
@@ -126,9 +127,6 @@ async function run(
 async function askToShutDown(uri: string): Promise<void> {
   const client = new MongoClient(uri, { serverSelectionTimeoutMS: 250, timeoutMS: 1_000 });
   // Success closes the connection, so it too looks like an error. The lock tells when mongod has gone.
-  await client
-    .db("admin")
-    .command({ shutdown: 1 })
-    .catch(() => {});
+  await client.db("admin").command({ shutdown: 1 }).catch(ignoring(isLibraryError));
   await client.close();
 }

@@ -64,6 +64,7 @@ export function writeAgentConfig(folder: string, devices: number) {
       { after: bash("note after"), env },
       { on: "kind=k1", before: bash(BEFORE), env },
     ],
+    sandbox: { write: [ledgerFolder(folder)] },
   };
   mkdirSync(ledgerFolder(folder));
   writeFileSync(join(folder, "agent.yaml"), JSON.stringify(config));
