@@ -76,8 +76,6 @@ export class HostDevices {
   readonly #slots = new Map<string, Slot>();
   /** Every reference that counts against the host's cap, with its id once it has one. */
   readonly #idsByRef = new Map<string, string | undefined>();
-  /** The last list that called for no write, until any device changes. */
-  #agreed: Report[] | undefined;
 
   constructor(store: DeviceStore, owner: Owner, serverId: string) {
     this.#store = store;
@@ -92,7 +90,6 @@ export class HostDevices {
 
   /** Takes a stored version of one of this host's devices, unless a newer one is already here. */
   follow(device: DeviceRecord): void {
-    this.#agreed = undefined;
     const slot = this.#slots.get(device._id);
     if (!slot) {
       this.#slots.set(device._id, { device: abridged(deviceKind, device), report: undefined });
@@ -122,7 +119,6 @@ export class HostDevices {
    * when writes may be in flight that memory does not show yet.
    */
   report(reports: Report[], recheck: boolean): Promise<unknown> | undefined {
-    if (reports === this.#agreed && !recheck) return undefined;
     try {
       for (const report of reports) this.#slot(report.device_id).report = report;
       let writes: Promise<unknown>[] | undefined;
@@ -133,7 +129,6 @@ export class HostDevices {
         const known = isPresent(report) ? device : undefined;
         writes.push(this.#updateOwn(device._id, (stored) => this.#reported(stored, report), known));
       }
-      this.#agreed = writes ? undefined : reports;
       return writes && Promise.all(writes);
     } finally {
       for (const slot of this.#slots.values()) slot.report = undefined;

@@ -41,8 +41,6 @@ export class Mailbox<Caller> {
   readonly #peer: Peer;
   readonly #caller: Caller;
   readonly #waiting: Letter<Caller>[] = [];
-  /** Most heartbeats repeat the one before, byte for byte. Such a one gets the very same request, already validated. */
-  #lastBeat: { text: string; requestId: RequestId | undefined; request: unknown } | undefined;
   #blocked = false;
   #atGate = false;
   /** Requests that have started and have an effect to see through, unlike those that only wait for news. */
@@ -65,17 +63,14 @@ export class Mailbox<Caller> {
   receive(operation: string, payload: Buffer): void {
     let requestId: RequestId | undefined;
     try {
-      const text = operation === "heartbeat" ? payload.toString("latin1") : undefined;
-      const repeat = text !== undefined && text === this.#lastBeat?.text ? this.#lastBeat : undefined;
-      const body = repeat ? {} : parseBody(payload);
-      requestId = repeat ? repeat.requestId : requestIdOf(body);
+      const body = parseBody(payload);
+      requestId = requestIdOf(body);
       const route = this.#kind.routes.get(operation);
       if (!route) throw new MusterError("invalid_request", `There is no operation "${operation.slice(0, 64)}" here.`);
       if (this.#requests >= limits.mailboxRequests || this.#bytes + payload.length > this.#kind.maxBytes) {
         throw new MusterError("rate_limited", "Too many requests are unanswered. Wait for their replies.", 250);
       }
-      const request = repeat ? repeat.request : validate(route, body);
-      if (text !== undefined && !repeat) this.#lastBeat = { text, requestId, request };
+      const request = validate(route, body);
       const letter = { requestId, route, request, bytes: payload.length, arrivedAt: performance.now() };
       this.#requests++;
       this.#bytes += letter.bytes;
