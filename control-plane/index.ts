@@ -115,7 +115,6 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
       retention,
       explain,
       peers,
-      alone: () => roll?.alone ?? true,
     }),
   ]);
   const audit = await Audit.open(database, work.tasks.store);

@@ -98,10 +98,6 @@ export class Roll implements News {
     return performance.now() - this.heardUpTo < REVOCATION_MS;
   }
 
-  get alone(): boolean {
-    return this.#members.size === 0;
-  }
-
   /** The gate refuses nothing while this holds. */
   get #inTouch(): boolean {
     return performance.now() - this.heardUpTo < REVOCATION_MS + SILENCE_MS;

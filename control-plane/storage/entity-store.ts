@@ -86,16 +86,14 @@ export class EntityStore<Doc extends Entity> {
     return this.#database.shared;
   }
 
-  /** False if a unique index refuses it. A `change` is stored by the same write, and announced as the next version. */
-  async insert(doc: Doc, change?: Change<Doc>): Promise<boolean> {
-    const stored = change ? applied(this.#kind, doc, change) : doc;
+  /** False if a unique index refuses it. */
+  async insert(doc: Doc): Promise<boolean> {
     const inserted = await this.#queue.run(doc._id, () =>
-      this.#database.insert(this.collection, this.#database.stamped(stored)).then(
+      this.#database.insert(this.collection, this.#database.stamped(doc)).then(
         (outcome) => {
           if (outcome !== "written") return undefined;
-          if (change) this.#announce(doc);
-          this.#announce(stored);
-          return stored;
+          this.#announce(doc);
+          return doc;
         },
         (error: unknown) => this.#doubt(doc._id, error),
       ),

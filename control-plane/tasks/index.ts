@@ -34,7 +34,6 @@ interface Surroundings {
   retention: Retention;
   explain: Explain;
   peers: Peers | undefined;
-  alone(): boolean;
 }
 
 /** Everything that tasks need, taken up from where the database left off. */
@@ -45,7 +44,6 @@ export async function startTasks({
   retention,
   explain,
   peers,
-  alone,
 }: Surroundings): Promise<TaskServices> {
   const [collection, logCollection, files, overdue] = await Promise.all([
     database.collection<TaskRecord>("tasks", taskIndexes),
@@ -54,7 +52,7 @@ export async function startTasks({
     OverdueStore.open(database),
   ]);
   const tasks = new OpenTasks(new EntityStore(database, collection, taskKind));
-  const scheduler = new Scheduler(tasks, hosts, devices, alone, explain);
+  const scheduler = new Scheduler(tasks, hosts, devices, explain);
   const logs = new Logs(database, logCollection, tasks, retention.filesMs);
 
   const deadlines = new Deadlines(database, overdue, peers, explain);

@@ -11,7 +11,7 @@ import { Claim } from "./claim.ts";
 import { canRun, runnableActions } from "./eligibility.ts";
 import type { OpenTasks } from "./open-tasks.ts";
 import { ParkedClaims } from "./parked-claims.ts";
-import { type Demand, demandOf, TaskQueue } from "./queue.ts";
+import { type Demand, TaskQueue } from "./queue.ts";
 import { assignmentOf, type TaskRecord } from "./record.ts";
 
 /**
@@ -21,20 +21,14 @@ import { assignmentOf, type TaskRecord } from "./record.ts";
 export class Scheduler {
   readonly queue = new TaskQueue();
   readonly #tasks: OpenTasks;
-  readonly #alone: () => boolean;
   readonly #absentFallback: AbsentFallback;
   readonly #parked = new ParkedClaims<Claim>();
   /** For each device whose offer is being written, the claims that wait for the outcome. */
   readonly #offering = new Map<string, Claim[]>();
-  /** New tasks that are being stored together with their offer. */
-  readonly #handedOver = new Set<string>();
-  /** How many new tasks are on their way to the queue. */
-  #arriving = 0;
 
-  /** The hosts' actors must have subscribed to the stores before this does. `alone`: no other server takes tasks. */
-  constructor(tasks: OpenTasks, hosts: HostStore, devices: DeviceStore, alone: () => boolean, explain: Explain) {
+  /** The actors of hosts must have subscribed to the stores before this does. */
+  constructor(tasks: OpenTasks, hosts: HostStore, devices: DeviceStore, explain: Explain) {
     this.#tasks = tasks;
-    this.#alone = alone;
     this.#absentFallback = new AbsentFallback(devices, explain, (demand) => this.#wakeClaimsFor(demand));
     tasks.onChange((task) => (task.state === "queued" ? this.#enqueue(task) : this.queue.remove(task._id)));
     devices.onChange(({ _id }) => this.#wake(_id));
@@ -54,32 +48,6 @@ export class Scheduler {
 
   #begin(actor: HostActor, deviceId: string, waitMs: number): Promise<Assignment | null> {
     return new Promise((resolve, reject) => this.#advance(new Claim(actor, deviceId, waitMs, resolve, reject)));
-  }
-
-  /**
-   * Stores a new task. If a claim is parked for it, and no earlier task may be about to want that claim, the same write
-   * makes the offer. False if a unique index says that the task exists.
-   */
-  async admit(task: TaskRecord): Promise<boolean> {
-    // News of a task that another server has just acknowledged takes about as long to come as a write does.
-    const mayOvertake = this.#arriving > 0 || !this.#alone();
-    const [claim] = task.reservation || mayOvertake ? [] : this.#claimsFor(demandOf(task));
-    if (claim && (await this.#handOver(task, claim))) return true;
-    this.#arriving++;
-    try {
-      return await this.#tasks.store.insert(task);
-    } finally {
-      this.#arriving--;
-    }
-  }
-
-  async #handOver(task: TaskRecord, claim: Claim): Promise<boolean> {
-    const { actor, deviceId } = claim;
-    this.#parked.remove(deviceId);
-    this.#handedOver.add(task._id);
-    const stored = this.#tasks.store.insert(task, offer(task, actor.host._id, deviceId));
-    await this.#awaitOffer(task._id, claim, stored);
-    return stored;
   }
 
   *#claimsFor(demand: Demand): Iterable<Claim> {
@@ -103,7 +71,7 @@ export class Scheduler {
   }
 
   #enqueue(task: TaskRecord): void {
-    if (task.reservation || this.#handedOver.has(task._id)) return;
+    if (task.reservation) return;
     const demand = this.queue.add(task);
     if (demand) this.#wakeClaimsFor(demand);
   }
@@ -133,7 +101,7 @@ export class Scheduler {
     } else {
       this.#parked.remove(deviceId)?.answer(null);
       const taskId = this.queue.take(deviceId, actions, (demand) => this.#accepts(claim, demand));
-      if (taskId) this.#offer(taskId, claim);
+      if (taskId) void this.#offer(taskId, claim);
       else if (claim.patient) this.#park(claim, device);
       else claim.answer(null);
     }
@@ -148,26 +116,19 @@ export class Scheduler {
     if (this.#parked.ofDevice(claim.deviceId) === claim) this.#wake(claim.deviceId);
   };
 
-  #offer(taskId: string, claim: Claim): void {
-    const { actor, deviceId } = claim;
-    const stored = this.#tasks
-      .update(taskId, (task) => offer(task, actor.host._id, deviceId))
-      .catch((error: unknown) => this.#learnOfHolder(error, deviceId));
-    void this.#awaitOffer(taskId, claim, stored);
-  }
-
   /** Holds a device's claims back while its offer is written, and then takes them on. */
-  async #awaitOffer(taskId: string, claim: Claim, stored: Promise<unknown>): Promise<void> {
-    const { deviceId } = claim;
+  async #offer(taskId: string, claim: Claim): Promise<void> {
+    const { actor, deviceId } = claim;
     const claims = [claim];
     this.#offering.set(deviceId, claims);
     try {
-      await stored;
+      await this.#tasks
+        .update(taskId, (task) => offer(task, actor.host._id, deviceId))
+        .catch((error: unknown) => this.#learnOfHolder(error, deviceId));
     } catch (error) {
       for (const waiting of claims.splice(0)) waiting.fail(error);
     }
     this.#offering.delete(deviceId);
-    this.#handedOver.delete(taskId);
     const task = this.#tasks.cached(taskId);
     if (task?.state === "queued") this.#enqueue(task);
     for (const waiting of claims) this.#advance(waiting);

@@ -12,7 +12,6 @@ import { fromNow } from "./changes.ts";
 import { taskLifecycle } from "./machine.ts";
 import type { OpenTasks } from "./open-tasks.ts";
 import { requirementsOf, type TaskRecord } from "./record.ts";
-import type { Scheduler } from "./scheduler.ts";
 import { explainWaiting, type Wish } from "./waiting.ts";
 
 type Submission = ValidRequest<"controller", "tasks/submit"> &
@@ -23,7 +22,6 @@ type AdmitRun = (request: Submission, operator: Operator) => Promise<string>;
 
 export interface SubmissionServices {
   tasks: OpenTasks;
-  scheduler: Scheduler;
   hosts: HostStore;
   devices: DeviceStore;
   files: FileStore;
@@ -83,7 +81,7 @@ function newTask(id: string, request: Submission, pools: string[], operator: Ope
 
 /** Stores a task, or finds the one that an earlier copy of the same request made. */
 export async function submit(
-  { tasks, scheduler, hosts, devices, files, admitRun }: SubmissionServices,
+  { tasks, hosts, devices, files, admitRun }: SubmissionServices,
   request: Submission,
   operator: Operator,
 ): Promise<TaskRecord> {
@@ -100,7 +98,7 @@ export async function submit(
     const waiting = request.require_match ? await explainWaiting(hosts, devices, wish) : undefined;
     if (waiting?.reason === "no_match") throw new MusterError("not_found", waiting.message);
     const task = Object.assign(newTask(id, request, pools, operator), inside);
-    if (await scheduler.admit(task)) return task;
+    if (await tasks.store.insert(task)) return task;
   } catch (error) {
     if (!(error instanceof MusterError) || idempotency_key === undefined) throw error;
     refusal = error;
