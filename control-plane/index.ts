@@ -17,7 +17,7 @@ import { dashboardRoutes } from "./dashboard/serve.ts";
 import type { DataFolder } from "./data-folder.ts";
 import { LabelInheritance } from "./devices/inheritance.ts";
 import { operatorDeviceOperations } from "./devices/operations.ts";
-import { type DeviceRecord, deviceIndexes, deviceKind, deviceView } from "./devices/record.ts";
+import { type DeviceRecord, deviceIndexes, deviceView } from "./devices/record.ts";
 import { admitOverHttp, type Entrances, mqttGateway } from "./entrances.ts";
 import { fileRoutes } from "./files/routes.ts";
 import { Fleet } from "./fleet.ts";
@@ -28,7 +28,7 @@ import { hostOperations } from "./hosts/host-operations.ts";
 import { joinSessions } from "./hosts/join-session.ts";
 import { operatorHostOperations } from "./hosts/operations.ts";
 import { markOffline } from "./hosts/orphans.ts";
-import { type HostRecord, hostIndexes, hostKind, hostView } from "./hosts/record.ts";
+import { type HostRecord, hostIndexes, hostView } from "./hosts/record.ts";
 import { type HttpApp, httpApp } from "./http/app.ts";
 import { operationRoutes } from "./http/operations.ts";
 import type { Upgrade } from "./http/websocket.ts";
@@ -92,8 +92,8 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     database.collection<DeviceRecord>("devices", deviceIndexes),
     Keys.open(database, { connections, localAdmin }),
   ]);
-  const hosts = new EntityStore(database, hostCollection, hostKind);
-  const devices = new EntityStore(database, deviceCollection, deviceKind);
+  const hosts = new EntityStore(database, hostCollection, "host");
+  const devices = new EntityStore(database, deviceCollection, "device");
   const inheritance = new LabelInheritance(hosts, devices);
   const address = (): ServerAddress => ({ urls: whereabouts().urls, http_port: whereabouts().httpPort });
   const release = (serverIds: string[]): Promise<unknown> =>

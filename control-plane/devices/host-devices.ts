@@ -9,7 +9,7 @@ import { newId } from "../storage/ids.ts";
 import { noteDrop } from "./health.ts";
 import { inherit } from "./inheritance.ts";
 import { deviceLifecycle } from "./machine.ts";
-import { type DeviceDescription, type DeviceRecord, type DeviceStore, deviceKind, deviceLabels } from "./record.ts";
+import { type DeviceDescription, type DeviceRecord, type DeviceStore, deviceLabels } from "./record.ts";
 
 type Enrollment = ValidRequest<"host", "devices/enroll">;
 type Report = ValidRequest<"host", "heartbeat">["devices"][number];
@@ -92,9 +92,9 @@ export class HostDevices {
   follow(device: DeviceRecord): void {
     const slot = this.#slots.get(device._id);
     if (!slot) {
-      this.#slots.set(device._id, { device: abridged(deviceKind, device), report: undefined });
+      this.#slots.set(device._id, { device: abridged(device), report: undefined });
       this.#idsByRef.set(device.local_ref, device._id);
-    } else if (device.revision > slot.device.revision) slot.device = abridged(deviceKind, device);
+    } else if (device.revision > slot.device.revision) slot.device = abridged(device);
   }
 
   async enroll(enrollment: Enrollment): Promise<DeviceRecord> {

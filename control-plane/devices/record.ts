@@ -3,7 +3,7 @@ import type { Device } from "../../schemas/entities.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import type { HostLabelLayers } from "../hosts/record.ts";
 import { type Labelled, layered } from "../labels.ts";
-import type { Entity, EntityKind } from "../storage/entity.ts";
+import type { Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 import type { DeviceStateValue } from "./machine.ts";
 
@@ -40,35 +40,6 @@ export const REMOVED_FROM_CONFIG =
   "The device is no longer in its host's config. Put it back there, or use `muster devices retire`.";
 
 export type DeviceStore = EntityStore<DeviceRecord>;
-
-export const deviceKind: EntityKind<DeviceRecord> = {
-  noun: "device",
-  blank: {
-    _id: undefined,
-    state: undefined,
-    created_at: undefined,
-    revision: undefined,
-    history: undefined,
-    writer: undefined,
-    labels: undefined,
-    tags: undefined,
-    name: undefined,
-    driver: undefined,
-    actions: undefined,
-    recovery_actions: undefined,
-    own_labels: undefined,
-    host_id: undefined,
-    local_ref: undefined,
-    operator_labels: undefined,
-    fault: undefined,
-    removed: undefined,
-    quarantine: undefined,
-    lab_faults: undefined,
-    flapped_at: undefined,
-    connection: undefined,
-    server_id: undefined,
-  },
-};
 
 export const deviceIndexes: IndexDescription[] = [
   { key: { host_id: 1, local_ref: 1 }, unique: true },

@@ -12,7 +12,7 @@ import { Mailbox, type MailboxKind } from "../requests/mailbox.ts";
 import { abridged, type Change } from "../storage/entity.ts";
 import { digestOf } from "../storage/ids.ts";
 import type { HostEventType } from "./machine.ts";
-import { type HostRecord, type HostStore, hostKind, moveHost, refuseIfRevoked } from "./record.ts";
+import { type HostRecord, type HostStore, moveHost, refuseIfRevoked } from "./record.ts";
 
 /** Silence is counted in ticks, not read from a clock, so a server that was frozen blames no host for the gap. */
 export const TICKS_PER_HEARTBEAT = 4;
@@ -56,7 +56,7 @@ export class HostActor implements Session {
   constructor(context: HostActorContext, host: HostRecord, peer: Peer, mailbox: MailboxKind<HostActor>) {
     this.#context = context;
     this.#peer = peer;
-    this.host = abridged(hostKind, host);
+    this.host = abridged(host);
     this.connection = host.connection;
     this.devices = new HostDevices(context.devices, this, context.serverId);
     this.#mailbox = new Mailbox<HostActor>(mailbox, peer, this);
@@ -119,7 +119,7 @@ export class HostActor implements Session {
   follow(host: HostRecord): void {
     const before = this.host;
     if (host.revision <= before.revision) return;
-    this.host = abridged(hostKind, host);
+    this.host = abridged(host);
     if (this.#closed) return;
     if (host.state.admission === "revoked") this.close("the host was revoked");
     else if (host.connection !== this.connection) this.close("a newer connection took over");

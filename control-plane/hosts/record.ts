@@ -4,7 +4,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { type Labelled, layered } from "../labels.ts";
 import type { Cause } from "../lifecycle.ts";
-import type { Change, Entity, EntityKind } from "../storage/entity.ts";
+import type { Change, Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 import { type HostEventType, type HostStateValue, hostLifecycle } from "./machine.ts";
 
@@ -42,41 +42,6 @@ export interface HostRecord extends Entity, Labelled, HostLabelLayers {
 }
 
 export type HostStore = EntityStore<HostRecord>;
-
-export const hostKind: EntityKind<HostRecord> = {
-  noun: "host",
-  blank: {
-    _id: undefined,
-    state: undefined,
-    created_at: undefined,
-    revision: undefined,
-    history: undefined,
-    writer: undefined,
-    labels: undefined,
-    tags: undefined,
-    own_labels: undefined,
-    token_labels: undefined,
-    operator_labels: undefined,
-    instance_id: undefined,
-    secret_digest: undefined,
-    tokens: undefined,
-    name: undefined,
-    hostname: undefined,
-    hardware_serial: undefined,
-    address: undefined,
-    admitted_at: undefined,
-    connection: undefined,
-    server_id: undefined,
-    last_seen_at: undefined,
-    conflict: undefined,
-    challenger: undefined,
-    rotation_requested: undefined,
-    agent_version: undefined,
-    config_digest: undefined,
-    config_error: undefined,
-    relabelling: undefined,
-  },
-};
 
 export const hostIndexes: IndexDescription[] = [
   { key: { instance_id: 1 }, unique: true, sparse: true },

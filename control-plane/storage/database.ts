@@ -11,7 +11,6 @@ import {
   MongoServerError,
 } from "mongodb";
 import { messageOf, Problem } from "../../schemas/errors.ts";
-import { merge } from "../merge.ts";
 import { batched } from "./batcher.ts";
 import { digestOf, newId } from "./ids.ts";
 import { isOutage, reportUnlessOutage } from "./outages.ts";
@@ -150,7 +149,7 @@ export class Database {
 
   /** Marks a write as this server's own, which keeps it out of its change stream. A stream shows only values that differ. */
   stamped(fields: Document): Document {
-    return this.shared ? merge(fields, { writer: `${this.serverId} ${this.#stamps++}` }) : fields;
+    return this.shared ? { ...fields, writer: `${this.serverId} ${this.#stamps++}` } : fields;
   }
 
   watch(pipeline: Document[]): ChangeStream<Document, Document> {

@@ -3,7 +3,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import { isProblem, notifyAll, reportBug, reportUnless } from "../../system/bugs.ts";
 import type { Database, WriteOutcome } from "./database.ts";
-import { abridged, applied, type Change, type Entity, type EntityKind, isAbridged, toMongoUpdate } from "./entity.ts";
+import { abridged, applied, type Change, type Entity, isAbridged, toMongoUpdate } from "./entity.ts";
 import { KeyedQueue } from "./keyed-queue.ts";
 import { isOutage, reportUnlessOutage } from "./outages.ts";
 import { findPage, lookupAll, lookupOne, type PageRequest } from "./queries.ts";
@@ -37,7 +37,7 @@ export class EntityStore<Doc extends Entity> {
   readonly collection: Collection<Doc>;
   readonly find: (id: string) => Promise<Doc | undefined>;
   readonly #database: Database;
-  readonly #kind: EntityKind<Doc>;
+  readonly #noun: string;
   readonly #queue = new KeyedQueue<Doc | undefined>();
   readonly #refreshing = new Map<string, Promise<unknown>>();
   readonly #listeners: ((doc: Doc) => void)[] = [];
@@ -47,10 +47,10 @@ export class EntityStore<Doc extends Entity> {
   #doubtTimer: NodeJS.Timeout | undefined;
   #closed = false;
 
-  constructor(database: Database, collection: Collection<Doc>, kind: EntityKind<Doc>) {
+  constructor(database: Database, collection: Collection<Doc>, noun: string) {
     this.#database = database;
     this.collection = collection;
-    this.#kind = kind;
+    this.#noun = noun;
     this.find = lookupOne(collection, "_id", IS_ENTITY as Filter<Doc>);
   }
 
@@ -67,14 +67,14 @@ export class EntityStore<Doc extends Entity> {
   /** An entity that is not `visible` looks exactly like one that does not exist. */
   async get(id: string, visible: (doc: Doc) => boolean = () => true): Promise<Doc> {
     const doc = await this.find(id);
-    if (!doc || !visible(doc)) throw new MusterError("not_found", `There is no ${this.#kind.noun} with the id ${id}.`);
+    if (!doc || !visible(doc)) throw new MusterError("not_found", `There is no ${this.#noun} with the id ${id}.`);
     return doc;
   }
 
   /** Makes a batched lookup by an indexed field, which reads no history. */
   abridgedBy(field: keyof Doc & string): (value: string) => Promise<Doc[]> {
     const lookup = lookupAll(this.collection, field, IS_ENTITY as Filter<Doc>, { history: 0 });
-    return async (value) => (await lookup(value)).map((doc) => abridged(this.#kind, doc));
+    return async (value) => (await lookup(value)).map((doc) => abridged(doc));
   }
 
   page(conditions: Filter<Doc>[], request: PageRequest): Promise<Page<Doc>> {
@@ -161,7 +161,7 @@ export class EntityStore<Doc extends Entity> {
     const conclude = (outcome: WriteOutcome): Doc | undefined | Promise<Doc | undefined> => {
       if (outcome === "duplicate") throw new DuplicateKey();
       if (outcome === "stale") return undefined;
-      const changed = applied(this.#kind, doc, change);
+      const changed = applied(doc, change);
       const announce = (version: Doc): Doc => {
         // A newly elected primary can answer a read with what was there before the write.
         if (version.revision < changed.revision) this.#announceLater(_id);

@@ -17,12 +17,6 @@ export type Change<Doc extends Entity> = Partial<Omit<Doc, "_id" | "revision" | 
   history?: HistoryEntry[];
 };
 
-export interface EntityKind<Doc extends Entity> {
-  noun: string;
-  /** Each version in memory begins as a copy of this, so all have one layout, which is small and quick to copy. */
-  blank: Record<keyof Doc, undefined>;
-}
-
 const LEFT_OUT: HistoryEntry[] = [];
 
 export function isAbridged({ history }: Entity): boolean {
@@ -30,22 +24,15 @@ export function isAbridged({ history }: Entity): boolean {
 }
 
 /** The entity without its history, which is most of its size. For keeping in memory, and never for showing. */
-export function abridged<Doc extends Entity>({ blank }: EntityKind<Doc>, doc: Doc): Doc {
-  if (isAbridged(doc)) return doc;
-  const lean: Document = Object.assign({ ...blank }, doc);
-  // A list that was decoded item by item has room for 17.
-  for (const field in lean) if (Array.isArray(lean[field])) lean[field] = lean[field].slice();
-  lean.history = LEFT_OUT;
-  return lean as Doc;
+export function abridged<Doc extends Entity>(doc: Doc): Doc {
+  return isAbridged(doc) ? doc : { ...doc, history: LEFT_OUT };
 }
 
 /** The next version of an entity, just as MongoDB makes it from `toMongoUpdate`. */
-export function applied<Doc extends Entity>({ blank }: EntityKind<Doc>, doc: Doc, change: Change<Doc>): Doc {
-  const next: Doc = Object.assign({ ...blank } as object, doc, change);
-  const grown = change.history && !isAbridged(doc) ? doc.history.concat(change.history) : doc.history;
-  next.history = grown.length > limits.historyEntries ? grown.slice(-limits.historyEntries) : grown;
-  next.revision++;
-  return next;
+export function applied<Doc extends Entity>(doc: Doc, change: Change<Doc>): Doc {
+  const added = isAbridged(doc) ? undefined : change.history;
+  const history = added ? doc.history.concat(added).slice(-limits.historyEntries) : doc.history;
+  return { ...doc, ...change, history, revision: doc.revision + 1 };
 }
 
 /** Whatever a pipeline could take for a field's path or an operator is quoted. */

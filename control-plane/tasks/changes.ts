@@ -1,7 +1,6 @@
 import { RESERVE } from "../../schemas/reservation.ts";
 import { type FailureCause, failureCauses, isFinal } from "../../schemas/task.ts";
 import { type Cause, remark } from "../lifecycle.ts";
-import { merge } from "../merge.ts";
 import type { Change } from "../storage/entity.ts";
 import { newId } from "../storage/ids.ts";
 import { type TaskEvent, taskLifecycle } from "./machine.ts";
@@ -28,12 +27,12 @@ const RELEASED = { ...UNLOCKED, lease: undefined, lease_expires_at: undefined, s
 function move(task: TaskRecord, event: TaskEvent, why: Cause, fields: Change<TaskRecord>): TaskChange {
   const step = taskLifecycle.step(task.state, event, why);
   if (!step) return undefined;
-  if (step.state === "offered" || step.state === "running") return merge(fields, step);
+  if (step.state === "offered" || step.state === "running") return { ...fields, ...step };
   const ending = isFinal(step.state) ? { ended_at: new Date(), client_expires_at: undefined } : { cause: undefined };
   const withdrawn = task.state === "offered" && {
     withdrawn: [...(task.withdrawn ?? []), task.lease as Lease].slice(-WITHDRAWN_OFFERS_KEPT),
   };
-  return merge(fields, step, RELEASED, ending, withdrawn);
+  return { ...fields, ...step, ...RELEASED, ...ending, ...withdrawn };
 }
 
 export function offer(task: TaskRecord, host_id: string, device_id: string): TaskChange {
@@ -69,8 +68,8 @@ function endAttempt(
 ): TaskChange {
   const change = move(task, event, why, { cause });
   const answered = ending.outcome === "lost" ? undefined : change?.state;
-  const ended = merge(task.attempts.at(-1), ending, { ended_at: new Date(), answered });
-  return change && merge(change, { attempts: task.attempts.with(-1, ended) });
+  const ended = { ...(task.attempts.at(-1) as AttemptRecord), ...ending, ended_at: new Date(), answered };
+  return change && { ...change, attempts: task.attempts.with(-1, ended) };
 }
 
 function attemptsRemain(task: TaskRecord): boolean {

@@ -9,7 +9,7 @@ import { enforceDeadlines } from "./expiry.ts";
 import { type LogChunk, Logs } from "./logs.ts";
 import { OpenTasks } from "./open-tasks.ts";
 import { OverdueStore } from "./overdue-store.ts";
-import { type TaskRecord, taskIndexes, taskKind } from "./record.ts";
+import { type TaskRecord, taskIndexes } from "./record.ts";
 import { type Retention, sweep } from "./retention.ts";
 import { Scheduler } from "./scheduler.ts";
 
@@ -51,7 +51,7 @@ export async function startTasks({
     FileStore.open(database),
     OverdueStore.open(database),
   ]);
-  const tasks = new OpenTasks(new EntityStore(database, collection, taskKind));
+  const tasks = new OpenTasks(new EntityStore(database, collection, "task"));
   const scheduler = new Scheduler(tasks, hosts, devices, explain);
   const logs = new Logs(database, logCollection, tasks, retention.filesMs);
 

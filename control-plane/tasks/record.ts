@@ -14,7 +14,7 @@ import {
 } from "../../schemas/task.ts";
 import type { DeviceRecord } from "../devices/record.ts";
 import type { Labelled } from "../labels.ts";
-import type { Entity, EntityKind } from "../storage/entity.ts";
+import type { Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 
 export interface Lease {
@@ -94,54 +94,6 @@ export interface TaskRecord extends Entity, Labelled {
 }
 
 export type TaskStore = EntityStore<TaskRecord>;
-
-export const taskKind: EntityKind<TaskRecord> = {
-  noun: "task",
-  blank: {
-    _id: undefined,
-    state: undefined,
-    created_at: undefined,
-    revision: undefined,
-    history: undefined,
-    writer: undefined,
-    labels: undefined,
-    tags: undefined,
-    cause: undefined,
-    action: undefined,
-    params: undefined,
-    files: undefined,
-    device_id: undefined,
-    selector: undefined,
-    priority: undefined,
-    submitter: undefined,
-    idempotency_key: undefined,
-    request_digest: undefined,
-    max_attempts: undefined,
-    lease_ms: undefined,
-    timeout_ms: undefined,
-    start_by: undefined,
-    client_lease_ms: undefined,
-    client_expires_at: undefined,
-    reservation: undefined,
-    hold_ms: undefined,
-    hold_until: undefined,
-    outlives_client: undefined,
-    preparing: undefined,
-    runs_command: undefined,
-    hold_ended: undefined,
-    holder_exit_code: undefined,
-    held_device: undefined,
-    lease: undefined,
-    lease_expires_at: undefined,
-    withdrawn: undefined,
-    stopping: undefined,
-    stop_delivered: undefined,
-    upload_expires_at: undefined,
-    uploads_cancelled: undefined,
-    attempts: undefined,
-    ended_at: undefined,
-  },
-};
 
 export const UNFINISHED = { state: { $in: ["queued", "offered", "running"] satisfies TaskState[] } };
 

@@ -12,15 +12,13 @@ import { times } from "../support/raw-client.ts";
 import { startReplicaSet } from "../support/replica-set.ts";
 
 const mongo = await startReplicaSet();
-const fields = ["_id", "state", "created_at", "revision", "history", "writer", "note"];
-const kind = { noun: "host", blank: Object.fromEntries(fields.map((field) => [field, undefined])) };
 const entries = (count, cause = "") => Array.from({ length: count }, (_, index) => ({ event: `e${index}`, cause }));
 const defined = ({ writer: _, ...doc }) => Object.fromEntries(Object.entries(doc).filter(([, v]) => v !== undefined));
 
 /** The store of one server. */
 async function openStore(place) {
   const database = await Database.open(mongo.uri, place);
-  return { database, store: new EntityStore(database, await database.collection("hosts", []), kind) };
+  return { database, store: new EntityStore(database, await database.collection("hosts", []), "host") };
 }
 const [{ database, store }, { database: other, store: elsewhere }] = await Promise.all([
   openStore("one"),
@@ -30,7 +28,7 @@ test.after.always(() => Promise.all([database.close(), other.close()]).then(mong
 
 /** A store whose doubts are not left to be settled during a later test. */
 function ownStore(t) {
-  const own = new EntityStore(database, store.collection, kind);
+  const own = new EntityStore(database, store.collection, "host");
   t.teardown(() => own.close());
   return own;
 }
