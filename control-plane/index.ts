@@ -33,6 +33,8 @@ import { type HttpApp, httpApp } from "./http/app.ts";
 import { operationRoutes } from "./http/operations.ts";
 import type { Upgrade } from "./http/websocket.ts";
 import { insightOperations } from "./insight/operations.ts";
+import { UNFINISHED } from "./model/work.ts";
+import { taskView } from "./model/work-views.ts";
 import { metricsRoutes } from "./monitoring/metrics.ts";
 import { Traffic } from "./monitoring/traffic.ts";
 import { explainFailures } from "./requests/failures.ts";
@@ -46,7 +48,6 @@ import { startTasks } from "./tasks/index.ts";
 import { leaseOperations } from "./tasks/lease-operations.ts";
 import { offerWithdrawal } from "./tasks/offers.ts";
 import { operatorTaskOperations } from "./tasks/operations.ts";
-import { taskView, UNFINISHED } from "./tasks/record.ts";
 import type { Retention } from "./tasks/retention.ts";
 
 const DRAIN_SPREAD_MS = 5000;

@@ -23,7 +23,7 @@ interface Listed {
 export function searchConditions({ selector, state, online }: Search): Document[] {
   const conditions = selectorConditions(selector);
   if (state !== undefined) conditions.push({ "state.admission": state });
-  if (online !== undefined) conditions.push({ "state.presence": online ? "online" : "offline" });
+  if (online !== undefined) conditions.push({ "state.presence": online ? { $in: ["online", "faulty"] } : "offline" });
   return conditions;
 }
 

@@ -5,9 +5,11 @@ import { task, taskState } from "./task.ts";
 
 export const entityKind = z.enum(["host", "device", "task"]);
 
+export const machineKind = z.enum([...entityKind.options, "reservation"]);
+
 /** A state machine, laid out for drawing. Its regions run side by side; a task's machine has just one. */
 export const statechart = z.object({
-  kind: entityKind,
+  kind: machineKind,
   regions: z.array(
     z.object({
       name: z.string(),
@@ -31,6 +33,7 @@ export const inspection = z.object({
   host: host.optional(),
   device: device.optional(),
   task: task.optional(),
+  machine: machineKind.describe("Its state machine. A reservation is a task with a machine of its own."),
   states: z.array(z.string()).describe("The current state of each region."),
   accepts: z.array(z.string()).describe("The events that would move it now."),
   diagnosis: z.array(z.string()).describe("What stands in its way, and what would help. Empty if nothing does."),
@@ -59,6 +62,7 @@ export const fleetStatus = z.object({
 });
 
 export type EntityKind = z.infer<typeof entityKind>;
+export type MachineKind = z.infer<typeof machineKind>;
 export type Statechart = z.infer<typeof statechart>;
 export type TimelineEntry = z.infer<typeof timelineEntry>;
 export type Inspection = z.infer<typeof inspection>;

@@ -151,6 +151,6 @@ export type OutputFile = z.infer<typeof outputFile>;
 export type UploadProgress = z.infer<typeof uploadProgress>;
 export type LogPart = z.infer<typeof logPart>;
 
-export function isFinal(state: TaskState): boolean {
-  return finalStates.includes(state);
+export function isFinal(state: string): boolean {
+  return finalStates.includes(state as TaskState);
 }

@@ -28,7 +28,7 @@ export function inspect(reference: string, flags: InspectFlags): Promise<void> {
     const inspection = await controller.request("fleet/inspect", { reference });
     if (!flags.mermaid && !flags.stately) return flags.json ? printJson(inspection) : explain(inspection);
     const { items } = await controller.request("fleet/machines", {});
-    const chart = items.find(({ kind }) => kind === inspection.kind) as Statechart;
+    const chart = items.find(({ kind }) => kind === inspection.machine) as Statechart;
     if (flags.mermaid) print(mermaidOf(chart, inspection.states));
     else printJson(chart.definition);
   });

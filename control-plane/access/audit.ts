@@ -3,11 +3,11 @@ import type { AuditEntry } from "../../schemas/access.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
+import type { WorkRecord, WorkStore } from "../model/work.ts";
 import type { Database } from "../storage/database.ts";
 import { newOrderedId } from "../storage/ids.ts";
 import { reportUnlessOutage } from "../storage/outages.ts";
 import { findPage } from "../storage/queries.ts";
-import type { TaskRecord, TaskStore } from "../tasks/record.ts";
 import type { Operator } from "./operator.ts";
 
 const TARGET_FIELDS = ["task_id", "device_id", "host_id", "token_id", "key_id"];
@@ -44,7 +44,7 @@ function actionEntry({ _id, at, target, details, ...rest }: AuditRecord): AuditE
   return { audit_id: _id, at: at.toISOString(), ...rest, target: target ?? null, details: JSON.parse(details) };
 }
 
-function submissionEntry({ _id, created_at, submitter, action, selector, device_id }: TaskRecord): AuditEntry {
+function submissionEntry({ _id, created_at, submitter, action, selector, device_id }: WorkRecord): AuditEntry {
   return {
     audit_id: `a${_id.slice(1)}`,
     at: created_at.toISOString(),
@@ -61,14 +61,14 @@ function submissionEntry({ _id, created_at, submitter, action, selector, device_
 export class Audit {
   readonly #database: Database;
   readonly #collection: Collection<AuditRecord>;
-  readonly #tasks: TaskStore;
+  readonly #tasks: WorkStore;
 
-  static async open(database: Database, tasks: TaskStore): Promise<Audit> {
+  static async open(database: Database, tasks: WorkStore): Promise<Audit> {
     const indexes = [{ key: { target: 1, _id: 1 } }, { key: { by: 1, _id: 1 } }] as const;
     return new Audit(database, await database.collection<AuditRecord>("audit", [...indexes]), tasks);
   }
 
-  private constructor(database: Database, collection: Collection<AuditRecord>, tasks: TaskStore) {
+  private constructor(database: Database, collection: Collection<AuditRecord>, tasks: WorkStore) {
     this.#database = database;
     this.#collection = collection;
     this.#tasks = tasks;

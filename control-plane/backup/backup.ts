@@ -8,17 +8,9 @@ import { lockFolder } from "../../system/folder-lock.ts";
 import { openDataFolder, refuseUnfinishedRestore } from "../data-folder.ts";
 import { readPassword } from "../mongod/password.ts";
 import { isListening, prepareSocket, uriOf } from "../mongod/socket.ts";
-import { FORMAT_VERSION, refuseOtherFormat } from "../storage/database.ts";
+import { FORMAT_ID, metaOf, readableFormat } from "../storage/format.ts";
 import { type Entry, type Manifest, packArchive } from "./archive.ts";
-import {
-  type Counts,
-  collectionNames,
-  FORMAT_ID,
-  metaOf,
-  type Place,
-  withDatabase,
-  withPrivateDatabase,
-} from "./place.ts";
+import { type Counts, collectionNames, type Place, withDatabase, withPrivateDatabase } from "./place.ts";
 
 /** Live servers and dashboard sessions mean nothing after a restore. */
 const LEFT_OUT = ["servers", "logins"];
@@ -79,14 +71,14 @@ export async function backUp(path: string, place: Place): Promise<Counts> {
   return withFleetDatabase(place, async (db) => {
     const format = await metaOf(db).findOne(FORMAT_ID);
     if (!format) throw new Problem(`The database ${db.databaseName} holds no fleet. ${SAME_FLAGS}`);
-    refuseOtherFormat(db, format);
+    const database_format = readableFormat(db, format);
     // With another fleet's CA, the backup would look sound and no host could use it.
     if (admin && !(await db.collection<{ _id: string }>("keys").findOne({ _id: admin.key_id }))) {
       throw new Problem(`The database ${db.databaseName} does not know the key in ${adminPath}. ${SAME_FLAGS}`);
     }
     const manifest: Manifest = {
       created_at: new Date(),
-      database_format: FORMAT_VERSION,
+      database_format,
       authority: await readFile(authorityPath, "utf8"),
       admin: admin && (await readFile(adminPath, "utf8")),
     };

@@ -1,4 +1,4 @@
-import { type Collection, type Db, type MongoClient, MongoError } from "mongodb";
+import { type Db, type MongoClient, MongoError } from "mongodb";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { startPrivateMongod } from "../mongod/index.ts";
 import type { MongodSettings } from "../mongod/settings.ts";
@@ -11,19 +11,6 @@ export interface Place extends Required<MongodSettings> {
 
 /** How many documents each collection has. */
 export type Counts = Record<string, number>;
-
-/** A restore writes its id first and the version last, so no server takes an unfinished one for a fleet. */
-export interface FormatRecord {
-  _id: string;
-  version?: number;
-  restore?: string;
-}
-
-export const FORMAT_ID = { _id: "format" };
-
-export function metaOf(db: Db): Collection<FormatRecord> {
-  return db.collection("meta");
-}
 
 export async function collectionNames(db: Db): Promise<string[]> {
   const collections = await db.listCollections({ type: "collection" }, { nameOnly: true }).toArray();

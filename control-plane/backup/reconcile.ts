@@ -3,7 +3,7 @@ import { cancellationOf, type TokenRecord } from "../access/tokens.ts";
 import { inherit } from "../devices/inheritance.ts";
 import type { DeviceRecord } from "../devices/record.ts";
 import { type HostRecord, hostIndexes } from "../hosts/record.ts";
-import { taskIndexes } from "../tasks/record.ts";
+import { taskIndexes } from "../model/work.ts";
 
 const BATCH = 1000;
 
@@ -21,6 +21,7 @@ async function inBatches<Item>(items: AsyncIterable<Item>, write: (batch: Item[]
 async function leaveToNewest(collection: Collection, field: string, within: string[] = []): Promise<void> {
   const holders = collection.aggregate<{ ids: Document["_id"][] }>([
     { $match: { [field]: { $exists: true } } },
+    { $unwind: `$${field}` },
     {
       $group: { _id: [field, ...within].map((name) => `$${name}`), all: { $push: { at: "$created_at", id: "$_id" } } },
     },
@@ -73,7 +74,7 @@ async function dropRemovedFiles(db: Db): Promise<void> {
 export async function reconcile(db: Db): Promise<void> {
   await leaveToNewest(db.collection("hosts"), "instance_id");
   await leaveToNewest(db.collection("tasks"), "idempotency_key", ["submitter"]);
-  await leaveToNewest(db.collection("tasks"), "held_device");
+  await leaveToNewest(db.collection("tasks"), "held_devices");
   await Promise.all([
     db.collection("hosts").createIndexes(hostIndexes),
     db.collection("tasks").createIndexes(taskIndexes),

@@ -8,10 +8,11 @@ import { settled } from "../../system/bugs.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
 import { openDataFolder, RESTORE_MARK } from "../data-folder.ts";
-import { FORMAT_VERSION } from "../storage/database.ts";
+import { FORMAT_ID, metaOf } from "../storage/format.ts";
 import { newId } from "../storage/ids.ts";
+import { FORMAT_VERSION } from "../storage/migrations.ts";
 import { type Entry, type Manifest, unpackArchive, unreadable } from "./archive.ts";
-import { collectionNames, FORMAT_ID, metaOf, type Place, withDatabase, withPrivateDatabase } from "./place.ts";
+import { collectionNames, type Place, withDatabase, withPrivateDatabase } from "./place.ts";
 import { cancelUnspentTokens, reconcile } from "./reconcile.ts";
 import { settle } from "./settle.ts";
 
@@ -39,7 +40,7 @@ async function verify(file: FileHandle, path: string, signal: AbortSignal): Prom
   }
   let manifest: Manifest | undefined;
   for await (const entry of entries()) if (entry.kind === "manifest") manifest = entry.manifest;
-  if (manifest?.database_format === FORMAT_VERSION) return { manifest, entries };
+  if (manifest && manifest.database_format <= FORMAT_VERSION) return { manifest, entries };
   throw new Problem(
     `${path} holds a database in format ${manifest?.database_format}, and this Muster reads format ${FORMAT_VERSION}. ` +
       "Upgrade Muster.",
@@ -65,7 +66,7 @@ async function load(db: Db, { manifest, entries }: Source): Promise<{ format: Do
       await flush();
       name = entry.name;
     } else if (entry.kind === "document") {
-      const { doc, changed } = settle(name, entry.bson, manifest.created_at);
+      const { doc, changed } = settle(name, entry.bson, manifest);
       if (changed && name === "tasks") found.tasks++;
       if (name === "meta" && doc._id === FORMAT_ID._id) found.format = doc;
       else batch.push(doc);
@@ -127,7 +128,7 @@ async function restoreLocked(source: Source, place: Place): Promise<Restored> {
     const { format, tasks } = await load(db, source);
     await reconcile(db);
     const tokens = await cancelUnspentTokens(db, created_at);
-    await metaOf(db).replaceOne(FORMAT_ID, { ...format, version: FORMAT_VERSION, restore });
+    await metaOf(db).replaceOne(FORMAT_ID, { ...format, migrating_from: undefined, version: FORMAT_VERSION, restore });
     return { tasks, tokens };
   }
 

@@ -3,17 +3,21 @@ import { limits } from "../../schemas/limits.ts";
 import { deviceLifecycle } from "../devices/machine.ts";
 import type { DeviceRecord } from "../devices/record.ts";
 import { type HostRecord, moveHost } from "../hosts/record.ts";
+import { abandonUploads } from "../model/upload-changes.ts";
+import type { WorkRecord } from "../model/work.ts";
+import { isRunning } from "../model/work.ts";
+import { andThen, lose, requestStop } from "../model/work-changes.ts";
 import type { Change, Entity } from "../storage/entity.ts";
-import { andThen, lose, requestStop } from "../tasks/changes.ts";
-import type { TaskRecord } from "../tasks/record.ts";
-import { abandonUploads } from "../tasks/uploads.ts";
+import { upgradeDocument } from "../storage/migrations.ts";
+import type { Manifest } from "./archive.ts";
 
 const RESTORED = { cause: "the server was restored from a backup", by: "server" };
 
 /** A running attempt is given up at once: its host may have finished it long ago, and if not is told to stop it. */
-function cancel(task: TaskRecord): Change<TaskRecord> | undefined {
-  const stop =
-    task.state === "running" ? lose({ ...task, stopping: "cancelled" }) : requestStop(task, "cancelled", "server");
+function cancel(task: WorkRecord): Change<WorkRecord> | undefined {
+  const stop = isRunning(task)
+    ? lose({ ...task, stop: { cause: "cancelled" } })
+    : requestStop(task, "cancelled", "server");
   const change = andThen(task, stop, abandonUploads);
   return change && { ...change, history: (change.history ?? []).map((entry) => ({ ...entry, ...RESTORED })) };
 }
@@ -36,12 +40,13 @@ const decisions = new Map<string, Decide>([
   ["hosts", disconnect],
 ]);
 
-/** A document as it is to be restored: a task has ended, a host or device is offline, and all else is as it was. */
-export function settle(collection: string, bson: Uint8Array, backedUpAt: Date): { doc: Document; changed: boolean } {
+/** A document as it is to be restored: in today's format, a task ended, and a host or device offline. */
+export function settle(collection: string, bson: Uint8Array, manifest: Manifest): { doc: Document; changed: boolean } {
   const decide = decisions.get(collection);
   // Without promotion, each number keeps its type.
-  const doc = BSON.deserialize(bson, { promoteValues: decide !== undefined });
-  const change = doc.state && decide?.(doc as never, backedUpAt);
+  const stored = BSON.deserialize(bson, { promoteValues: decide !== undefined });
+  const doc = upgradeDocument(collection, stored, manifest.database_format);
+  const change = doc.state && decide?.(doc as never, manifest.created_at);
   if (!change) return { doc, changed: false };
   const history = [...doc.history, ...change.history].slice(-limits.historyEntries);
   return { doc: { ...doc, ...change, history, revision: doc.revision + 1 }, changed: true };

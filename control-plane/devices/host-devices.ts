@@ -1,3 +1,4 @@
+import type { HistoryEntry } from "../../schemas/entities.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
@@ -8,7 +9,7 @@ import { abridged, type Change } from "../storage/entity.ts";
 import { newId } from "../storage/ids.ts";
 import { noteDrop } from "./health.ts";
 import { inherit } from "./inheritance.ts";
-import { deviceLifecycle } from "./machine.ts";
+import { type DeviceEventType, deviceLifecycle } from "./machine.ts";
 import { type DeviceDescription, type DeviceRecord, type DeviceStore, deviceLabels } from "./record.ts";
 
 type Enrollment = ValidRequest<"host", "devices/enroll">;
@@ -170,18 +171,25 @@ export class HostDevices {
     const fault = faultOf(report);
     const removed = isRemoved(device, report);
     const gone = removed ? "it was removed from its host's config" : "its host reports it absent";
-    const step = present
-      ? deviceLifecycle.step(device.state, { type: "attach" }, { cause: fault ?? "its host reports it present", by })
-      : deviceLifecycle.step(device.state, { type: "detach" }, { cause: gone, by });
-    const faultChange =
-      fault === device.fault ? {} : { history: [remark("online", "fault", { cause: fault ?? "cleared", by })] };
+    const events: [DeviceEventType, string][] = present
+      ? [["attach", "its host reports it present"], fault ? ["fault", fault] : ["clear_fault", "cleared"]]
+      : [["detach", gone]];
+    let { state } = device;
+    const history: HistoryEntry[] = [];
+    for (const [type, cause] of events) {
+      const step = deviceLifecycle.step(state, { type }, { cause, by });
+      state = step?.state ?? state;
+      history.push(...(step?.history ?? []));
+    }
+    if (fault && device.fault && fault !== device.fault) history.push(remark("faulty", "fault", { cause: fault, by }));
     return {
       fault,
       removed,
       connection: this.#owner.connection,
       server_id: this.#serverId,
-      ...(step ?? faultChange),
-      ...(step && !present && !removed && noteDrop(device)),
+      state,
+      history,
+      ...(history.length > 0 && !present && !removed && noteDrop(device)),
     };
   }
 

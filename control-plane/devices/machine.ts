@@ -2,8 +2,9 @@ import { setup } from "xstate";
 import type { DeviceState } from "../../schemas/entities.ts";
 import { Lifecycle } from "../lifecycle.ts";
 
-export type DeviceEventType = "quarantine" | "release" | "retire" | "restore" | "attach" | "detach" | "lose_host";
-export type DeviceStateValue = { admission: DeviceState; presence: "online" | "offline" };
+export type DeviceEventType =
+  "quarantine" | "release" | "retire" | "restore" | "attach" | "fault" | "clear_fault" | "detach" | "lose_host";
+export type DeviceStateValue = { admission: DeviceState; presence: "online" | "faulty" | "offline" };
 
 /** Whether a device may be used, and beside that whether it is there. Who holds it comes from the task. */
 export const deviceMachine = setup({
@@ -24,7 +25,8 @@ export const deviceMachine = setup({
       initial: "offline",
       states: {
         offline: { on: { attach: "online" } },
-        online: { on: { detach: "offline", lose_host: "offline" } },
+        online: { on: { fault: "faulty", detach: "offline", lose_host: "offline" } },
+        faulty: { on: { clear_fault: "online", detach: "offline", lose_host: "offline" } },
       },
     },
   },

@@ -22,6 +22,7 @@ export interface DeviceRecord extends Entity, Labelled, DeviceDescription {
   host_id: string;
   local_ref: string;
   operator_labels: Labels;
+  /** What its host says, while it is `faulty`. */
   fault?: string;
   /** Its host's config no longer has it, so the host takes no work for it. */
   removed?: true;
@@ -39,6 +40,8 @@ export interface DeviceRecord extends Entity, Labelled, DeviceDescription {
 export const REMOVED_FROM_CONFIG =
   "The device is no longer in its host's config. Put it back there, or use `muster devices retire`.";
 
+export const ATTACHED = { "state.presence": { $in: ["online", "faulty"] } };
+
 export type DeviceStore = EntityStore<DeviceRecord>;
 
 export const deviceIndexes: IndexDescription[] = [
@@ -50,7 +53,6 @@ export const deviceIndexes: IndexDescription[] = [
     key: { "state.admission": 1, _id: 1 },
     partialFilterExpression: { "state.admission": { $in: ["quarantined", "retired"] } },
   },
-  { key: { fault: 1 }, sparse: true },
   { key: { flapped_at: 1 }, sparse: true },
   { key: { tags: 1, _id: 1 } },
 ];
@@ -75,7 +77,7 @@ export function deviceView(device: DeviceRecord): Device {
     actions: device.removed ? [] : device.actions,
     recovery_actions: device.removed ? [] : device.recovery_actions,
     state: device.state.admission,
-    online: device.state.presence === "online",
+    online: device.state.presence !== "offline",
     fault: device.fault ?? null,
     quarantine: device.quarantine ? { reason: device.quarantine.reason, by: device.quarantine.by } : null,
     created_at: device.created_at.toISOString(),

@@ -9,8 +9,8 @@ import { ignoring, isLibraryError } from "../../system/bugs.ts";
 import { requireRole } from "../access/guard.ts";
 import { owns } from "../access/operator.ts";
 import type { HttpCaller, HttpEnvironment } from "../http/app.ts";
+import { acceptsUploads, termsOf, type WorkRecord } from "../model/work.ts";
 import type { OpenTasks } from "../tasks/open-tasks.ts";
-import { acceptsUploads, type TaskRecord } from "../tasks/record.ts";
 import type { FileStore } from "./store.ts";
 
 type HttpContext = Context<HttpEnvironment>;
@@ -20,8 +20,8 @@ function noSuchFile(): MusterError {
 }
 
 /** Whose copy of the file the caller may read through this task, if any. */
-function readableCopy(task: TaskRecord, sha256: string, caller: HttpCaller): string | undefined {
-  const isInput = Object.values(task.files).some((file) => file.sha256 === sha256);
+function readableCopy(task: WorkRecord, sha256: string, caller: HttpCaller): string | undefined {
+  const isInput = Object.values(termsOf(task).files).some((file) => file.sha256 === sha256);
   if (caller.kind === "host") return isInput && task.lease?.host_id === caller.hostId ? task.submitter : undefined;
   if (!owns(caller.operator, task)) return undefined;
   if (isInput) return task.submitter;
@@ -33,7 +33,7 @@ function readableCopy(task: TaskRecord, sha256: string, caller: HttpCaller): str
 
 /** Streams inputs and outputs. Access goes by task, never by hash. */
 export function fileRoutes(tasks: OpenTasks, files: FileStore): Hono<HttpEnvironment> {
-  async function taskOf(context: HttpContext): Promise<TaskRecord> {
+  async function taskOf(context: HttpContext): Promise<WorkRecord> {
     const id = context.req.param("task_id") as string;
     const task = await tasks.store.find(id);
     if (!task) throw noSuchFile();

@@ -1,17 +1,15 @@
 import type { Document } from "mongodb";
 import { deviceLifecycle } from "../devices/machine.ts";
-import type { DeviceStore } from "../devices/record.ts";
+import { ATTACHED, type DeviceStore } from "../devices/record.ts";
 import type { Step } from "../lifecycle.ts";
 import { hostLifecycle } from "./machine.ts";
 import type { HostStore } from "./record.ts";
 
-const ONLINE = { "state.presence": "online" };
-
 /** The servers that any host or device is online through. */
 export async function serversInUse(hosts: HostStore, devices: DeviceStore): Promise<string[]> {
   const found = await Promise.all([
-    hosts.collection.distinct("server_id", ONLINE),
-    devices.collection.distinct("server_id", ONLINE),
+    hosts.collection.distinct("server_id", { "state.presence": "online" }),
+    devices.collection.distinct("server_id", ATTACHED),
   ]);
   return [...new Set(found.flat() as string[])];
 }
@@ -24,16 +22,21 @@ export async function markOffline(
   serverIds?: string[],
 ): Promise<void> {
   const why = { cause, by: "server" };
-  const filter = { ...ONLINE, ...(serverIds && { server_id: { $in: serverIds } }) };
+  const among = (presence: string): Document => ({
+    "state.presence": presence,
+    ...(serverIds && { server_id: { $in: serverIds } }),
+  });
   // Presence does not depend on admission, so one step of each machine holds for all.
   const fieldsOf = (step: Step<{ presence: string }> | undefined): Document => ({
     "state.presence": step?.state.presence,
     history: step?.history,
   });
   const hostStep = hostLifecycle.step({ admission: "active", presence: "online" }, { type: "disconnect" }, why);
-  const deviceStep = deviceLifecycle.step({ admission: "enrolled", presence: "online" }, { type: "lose_host" }, why);
   await Promise.all([
-    hosts.updateAll(filter, { ...fieldsOf(hostStep), last_seen_at: new Date() }),
-    devices.updateAll(filter, { ...fieldsOf(deviceStep), fault: undefined }),
+    hosts.updateAll(among("online"), { ...fieldsOf(hostStep), last_seen_at: new Date() }),
+    ...(["online", "faulty"] as const).map((presence) => {
+      const step = deviceLifecycle.step({ admission: "enrolled", presence }, { type: "lose_host" }, why);
+      return devices.updateAll(among(presence), { ...fieldsOf(step), fault: undefined });
+    }),
   ]);
 }

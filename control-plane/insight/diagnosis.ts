@@ -9,7 +9,7 @@ function applicable(...findings: unknown[]): string[] {
 }
 
 function wentOffline({ history }: Entity): string | undefined {
-  const entry = history.findLast(({ from, to }) => from === "online" && to === "offline");
+  const entry = history.findLast(({ from, to }) => from !== to && from !== null && to === "offline");
   return entry && `It has been offline since ${entry.at}: ${entry.cause}.`;
 }
 

@@ -11,11 +11,13 @@ import { type DeviceRecord, deviceView } from "../devices/record.ts";
 import { hostLifecycle } from "../hosts/machine.ts";
 import { resolveHost } from "../hosts/operations.ts";
 import { type HostRecord, hostView } from "../hosts/record.ts";
+import { reservationLifecycle } from "../model/reservation-machine.ts";
+import { taskLifecycle } from "../model/task-machine.ts";
+import type { WorkRecord } from "../model/work.ts";
+import { isReservation, lockOf } from "../model/work.ts";
 import type { Entity } from "../storage/entity.ts";
 import type { TaskServices } from "../tasks/index.ts";
-import { taskLifecycle } from "../tasks/machine.ts";
 import { describeTask, resolveTask } from "../tasks/operations.ts";
-import type { TaskRecord } from "../tasks/record.ts";
 import { describeUnreported } from "../tasks/waiting.ts";
 import { diagnoseDevice, diagnoseHost, diagnoseTask } from "./diagnosis.ts";
 
@@ -36,7 +38,7 @@ function historyOf({ _id: subject, history }: Entity): TimelineEntry[] {
 }
 
 /** The start and end of each of a task's leases on this host or device. */
-function leasesOf({ _id: subject, action, attempts, submitter }: TaskRecord, id: string): TimelineEntry[] {
+function leasesOf({ _id: subject, action, attempts, submitter }: WorkRecord, id: string): TimelineEntry[] {
   return attempts
     .filter(({ host_id, device_id }) => host_id === id || device_id === id)
     .flatMap(({ started_at, ended_at, outcome, cause, device_id, host_id }) => {
@@ -104,7 +106,15 @@ async function timelineOf(
 async function inspectHost(services: InsightServices, host: HostRecord, operator: Operator): Promise<Findings> {
   const timeline = await timelineOf(services, host, operator);
   const standing = hostLifecycle.standing(host.state);
-  return { kind: "host", id: host._id, host: hostView(host), ...standing, diagnosis: diagnoseHost(host), timeline };
+  return {
+    kind: "host",
+    machine: "host",
+    id: host._id,
+    host: hostView(host),
+    ...standing,
+    diagnosis: diagnoseHost(host),
+    timeline,
+  };
 }
 
 async function inspectDevice(services: InsightServices, device: DeviceRecord, operator: Operator): Promise<Findings> {
@@ -117,11 +127,12 @@ async function inspectDevice(services: InsightServices, device: DeviceRecord, op
     holder && sees(operator, holder)
       ? (describeUnreported(holder) ?? `It is held by ${holder._id} (${holder.action}, from ${holder.submitter}).`)
       : holder && "It is held by a task.";
-  const inner = holder && sees(operator, holder) && services.tasks.holderOf(`${device._id}/${holder._id}`);
+  const inner = holder && sees(operator, holder) && services.tasks.holderOf(lockOf(device._id, holder._id));
   const lostInside = inner && describeUnreported(inner);
   const diagnosis = diagnoseDevice(device, host, lostInside ? `${heldBy} ${lostInside}` : heldBy);
   return {
     kind: "device",
+    machine: "device",
     id: device._id,
     device: deviceView(device),
     ...deviceLifecycle.standing(device.state),
@@ -130,7 +141,7 @@ async function inspectDevice(services: InsightServices, device: DeviceRecord, op
   };
 }
 
-async function inspectTask(services: InsightServices, record: TaskRecord, operator: Operator): Promise<Findings> {
+async function inspectTask(services: InsightServices, record: WorkRecord, operator: Operator): Promise<Findings> {
   const [task, host, timeline] = await Promise.all([
     describeTask(services, record, operator),
     record.lease && services.hosts.find(record.lease.host_id),
@@ -140,7 +151,9 @@ async function inspectTask(services: InsightServices, record: TaskRecord, operat
     kind: "task",
     id: record._id,
     task,
-    ...taskLifecycle.standing(record.state),
+    ...(isReservation(record)
+      ? { machine: "reservation", ...reservationLifecycle.standing(record.state) }
+      : { machine: "task", ...taskLifecycle.standing(record.state) }),
     diagnosis: diagnoseTask(task, host),
     timeline,
   };

@@ -1,8 +1,9 @@
 import type { AnyStateMachine, AnyStateNode } from "xstate";
-import type { EntityKind, Statechart } from "../../schemas/insight.ts";
+import type { MachineKind, Statechart } from "../../schemas/insight.ts";
 import { deviceMachine } from "../devices/machine.ts";
 import { hostMachine } from "../hosts/machine.ts";
-import { taskMachine } from "../tasks/machine.ts";
+import { reservationMachine } from "../model/reservation-machine.ts";
+import { taskMachine } from "../model/task-machine.ts";
 
 function regionOf(node: AnyStateNode): Statechart["regions"][number] {
   const states: AnyStateNode[] = Object.values(node.states);
@@ -21,7 +22,7 @@ function regionOf(node: AnyStateNode): Statechart["regions"][number] {
   };
 }
 
-function chartOf(kind: EntityKind, { root, config }: AnyStateMachine): Statechart {
+function chartOf(kind: MachineKind, { root, config }: AnyStateMachine): Statechart {
   const regions: AnyStateNode[] = root.type === "parallel" ? Object.values(root.states) : [root];
   return { kind, regions: regions.map(regionOf), definition: JSON.parse(JSON.stringify(config)) };
 }
@@ -31,4 +32,5 @@ export const statecharts: Statechart[] = [
   chartOf("host", hostMachine),
   chartOf("device", deviceMachine),
   chartOf("task", taskMachine),
+  chartOf("reservation", reservationMachine),
 ];

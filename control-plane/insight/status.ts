@@ -4,10 +4,11 @@ import type { Concern, FleetStatus } from "../../schemas/insight.ts";
 import { isFinal, type TaskState, taskState } from "../../schemas/task.ts";
 import { inView, type Operator, sees } from "../access/operator.ts";
 import { flappingSince } from "../devices/health.ts";
+import { ATTACHED } from "../devices/record.ts";
+import { shownState, unreportedAttempt, type WorkRecord } from "../model/work.ts";
 import type { Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 import type { TaskServices } from "../tasks/index.ts";
-import { type TaskRecord, unreportedAttempt } from "../tasks/record.ts";
 import { describeUnreported, explainWaiting } from "../tasks/waiting.ts";
 
 const EXAMPLES = 5;
@@ -32,7 +33,7 @@ async function countHosts({ hosts }: TaskServices, viewer: Viewer): Promise<Flee
 
 async function countDevices({ devices }: TaskServices, viewer: Viewer): Promise<FleetStatus["devices"]> {
   const [online, offline, quarantined, retired] = await Promise.all([
-    count(devices, viewer, { "state.presence": "online" }),
+    count(devices, viewer, ATTACHED),
     count(devices, viewer, { "state.presence": "offline" }),
     count(devices, viewer, { "state.admission": "quarantined" }),
     count(devices, viewer, { "state.admission": "retired" }),
@@ -49,7 +50,7 @@ async function countTasks({ tasks }: TaskServices, viewer: Viewer): Promise<Flee
     { $group: { _id: "$state", count: { $sum: 1 } } },
   ]);
   for (const { _id: state, count } of await recent.toArray()) if (isFinal(state)) states[state] = count;
-  for (const task of tasks.values()) if (!isFinal(task.state) && sees(viewer, task)) states[task.state]++;
+  for (const task of tasks.values()) if (!isFinal(task.state) && sees(viewer, task)) states[shownState(task.state)]++;
   return { states };
 }
 
@@ -64,7 +65,7 @@ export async function countFleet(services: TaskServices, viewer: Viewer): Promis
 
 async function unservable({ scheduler, tasks, hosts, devices }: TaskServices, viewer: Viewer): Promise<Concern> {
   const lines = [...scheduler.queue.heads()]
-    .map(({ id, size }) => ({ task: tasks.cached(id) as TaskRecord, size }))
+    .map(({ id, size }) => ({ task: tasks.cached(id) as WorkRecord, size }))
     .filter(({ task }) => sees(viewer, task))
     .sort((one, other) => other.size - one.size)
     .slice(0, LINES_CHECKED);
@@ -137,7 +138,7 @@ export async function fleetStatus(services: TaskServices, viewer: Viewer): Promi
     concern(
       { concern: "faults", kind: "device" },
       devices,
-      { fault: { $exists: true }, "state.admission": { $ne: "retired" } },
+      { "state.presence": "faulty", "state.admission": { $ne: "retired" } },
       (device) => device.fault ?? "",
     ),
     concern(

@@ -4,15 +4,14 @@ import { RESERVE } from "../../schemas/reservation.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
 import { requireRole } from "../access/guard.ts";
 import { inView, type Operator } from "../access/operator.ts";
+import { endHold, extend } from "../model/reservation-changes.ts";
+import { type Lease, type ReservationRecord, UNFINISHED, type WorkRecord } from "../model/work.ts";
+import { requestStop, type WorkChange } from "../model/work-changes.ts";
 import type { Handlers } from "../requests/routes.ts";
-import { fromNow, requestStop } from "../tasks/changes.ts";
-import { type Lease, type TaskRecord, UNFINISHED } from "../tasks/record.ts";
 import { submit } from "../tasks/submission.ts";
-import { endHold } from "./changes.ts";
 import { hostnamesOf } from "./hop.ts";
 import type { RelayParts } from "./relay.ts";
-import { isHeld, stateOf } from "./standing.ts";
-import type { ReservationViews } from "./views.ts";
+import { type ReservationViews, reservationStateOf } from "./views.ts";
 import type { Watchers } from "./watchers.ts";
 
 interface Parts extends Pick<RelayParts, "work" | "serverOf"> {
@@ -31,7 +30,11 @@ export async function endReservationsOf({ tasks }: Parts["work"], submitter: str
 export function reservationOperations({ work, views, watchers, serverOf, httpPort }: Parts) {
   const { tasks, devices } = work;
 
-  async function holdingMatches(reservations: TaskRecord[], selector: string): Promise<TaskRecord[]> {
+  async function update(id: string, decide: (stored: ReservationRecord) => WorkChange): Promise<ReservationRecord> {
+    return (await tasks.update(id, (stored) => decide(stored as ReservationRecord))) as ReservationRecord;
+  }
+
+  async function holdingMatches(reservations: WorkRecord[], selector: string): Promise<WorkRecord[]> {
     const requirements = parseSelector(selector);
     const held = await Promise.all(reservations.map(({ lease }) => lease && devices.find(lease.device_id)));
     return reservations.filter((_, index) => held[index] && selectorMatches(requirements, held[index].labels));
@@ -42,14 +45,14 @@ export function reservationOperations({ work, views, watchers, serverOf, httpPor
       const untilHeld = !terms.client_lease_ms &&
         waiting_lease_ms && { client_lease_ms: waiting_lease_ms, outlives_client: true as const };
       const request = { ...terms, ...untilHeld, hold_ms, action: RESERVE, params: {}, files: {}, max_attempts: 1 };
-      return views.view(await submit(work, request, operator), operator);
+      return views.view((await submit(work, request, operator)) as ReservationRecord, operator);
     },
 
     "reservations/get": async ({ task_id, while_state, wait_ms }, operator) => {
       await views.find(task_id, operator);
       const movedOn = (): boolean => {
         const task = tasks.cached(task_id);
-        return !task || stateOf(task) !== while_state;
+        return !task || reservationStateOf(task) !== while_state;
       };
       await watchers.until(task_id, movedOn, wait_ms);
       return views.view(await views.find(task_id, operator), operator);
@@ -57,20 +60,15 @@ export function reservationOperations({ work, views, watchers, serverOf, httpPor
 
     "reservations/list": async ({ device_id, selector, ...paging }, operator) => {
       const conditions: Document[] = [UNFINISHED, { action: RESERVE }, ...inView(operator)];
-      if (device_id) conditions.push({ held_device: device_id });
+      if (device_id) conditions.push({ held_devices: device_id });
       const { items, cursor } = await tasks.store.page(conditions, paging);
       const shown = selector === undefined ? items : await holdingMatches(items, selector);
-      return { items: await Promise.all(shown.map((task) => views.view(task, operator))), cursor };
+      return { items: await Promise.all(shown.map((task) => views.view(task as ReservationRecord, operator))), cursor };
     },
 
     "reservations/extend": async ({ task_id, for_ms }, operator) => {
       await views.requireHolder(await views.find(task_id, operator), operator);
-      const hold_until = fromNow(for_ms);
-      const task = await tasks.update(task_id, (stored) =>
-        isHeld(stored) && stored.hold_until && stored.hold_until < hold_until
-          ? { hold_until, hold_ms: for_ms }
-          : undefined,
-      );
+      const task = await update(task_id, (stored) => extend(stored, for_ms));
       await views.requireHeld(task);
       if (task.hold_until) return views.view(task, operator);
       throw new MusterError("conflict", `${task_id} lasts as long as its client, so it has no end to move.`);
@@ -82,7 +80,7 @@ export function reservationOperations({ work, views, watchers, serverOf, httpPor
       const own = found.submitter === keyId;
       if (take_back && !own) requireRole(operator, "admin", "Taking a device back");
       else await views.requireHolder(found, operator);
-      const task = await tasks.update(task_id, (stored) =>
+      const task = await update(task_id, (stored) =>
         own ? endHold(stored, "released", keyId, exit_code) : requestStop(stored, "cancelled", keyId),
       );
       return views.view(task, operator);

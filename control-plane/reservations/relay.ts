@@ -13,15 +13,15 @@ import type { Operator } from "../access/operator.ts";
 import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
 import type { HostRecord } from "../hosts/record.ts";
 import type { Upgrade } from "../http/websocket.ts";
+import type { Lease, WorkRecord } from "../model/work.ts";
+import { isHeld, isReservation, termsOf } from "../model/work.ts";
 import type { Explain } from "../requests/failures.ts";
 import type { Gate } from "../requests/gate.ts";
 import { newSecret } from "../storage/ids.ts";
 import type { TaskServices } from "../tasks/index.ts";
-import type { Lease, TaskRecord } from "../tasks/record.ts";
 import { Circuit, dismiss } from "./circuit.ts";
 import { hopTo } from "./hop.ts";
 import type { Runs } from "./runs.ts";
-import { isHeld, isReservation } from "./standing.ts";
 import type { ReservationViews } from "./views.ts";
 
 /** A host misses the order while it is still setting a task up, or reconnecting, so it is repeated. */
@@ -150,7 +150,7 @@ export class Relay {
   }
 
   /** A reservation's forwarded port is that of the run inside it. */
-  async #target({ task_id, open }: HolderHello, operator: Operator): Promise<TaskRecord> {
+  async #target({ task_id, open }: HolderHello, operator: Operator): Promise<WorkRecord> {
     const { views, runs } = this.#parts;
     requireRole(operator, "runner", `A ${open.type}`);
     const task = await (open.type === "console" ? views.find(task_id, operator) : views.findTask(task_id, operator));
@@ -163,10 +163,10 @@ export class Relay {
   }
 
   /** Sees to it that the circuit is cut when its task ends, or its host's connection does. */
-  #guard(circuit: Circuit, task: TaskRecord, host: HostRecord): void {
+  #guard(circuit: Circuit, task: WorkRecord, host: HostRecord): void {
     const { work, views, runs, explain } = this.#parts;
     const { lease_id } = task.lease as Lease;
-    for (const id of [task.reservation ?? [], task._id].flat()) {
+    for (const id of [termsOf(task).reservation ?? [], task._id].flat()) {
       const check = (): void => {
         const now = work.tasks.cached(id);
         if (isHeld(now) && (id !== task._id || now?.lease?.lease_id === lease_id)) return;

@@ -1,14 +1,22 @@
 import { MusterError } from "../../schemas/errors.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import type { Assignment } from "../../schemas/task.ts";
+import { isFinal } from "../../schemas/task.ts";
 import type { HostActor } from "../hosts/actor.ts";
+import { grant } from "../model/reservation-changes.ts";
+import {
+  isHeld,
+  isReservation,
+  type ReservationRecord,
+  termsOf,
+  unreportedAttempt,
+  type WorkRecord,
+} from "../model/work.ts";
+import { offer, requestStop, unlockDevice } from "../model/work-changes.ts";
+import { assignmentOf } from "../model/work-views.ts";
 import type { Explain } from "../requests/failures.ts";
 import { DuplicateKey } from "../storage/entity-store.ts";
-import { offer, requestStop, unlockDevice } from "../tasks/changes.ts";
 import type { OpenTasks } from "../tasks/open-tasks.ts";
-import { assignmentOf, type TaskRecord, unreportedAttempt } from "../tasks/record.ts";
-import { grant } from "./changes.ts";
-import { isHeld, isReservation, stateOf } from "./standing.ts";
 import { Watchers } from "./watchers.ts";
 
 const RETRY_MS = 1000;
@@ -19,7 +27,7 @@ export class Runs {
   readonly #tasks: OpenTasks;
   readonly #explain: Explain;
   /** The runs of each reservation that are unfinished or unreported, by id. */
-  readonly #inside = new Map<string, Map<string, TaskRecord>>();
+  readonly #inside = new Map<string, Map<string, WorkRecord>>();
   #stopped = false;
 
   /** The tasks must have been loaded. */
@@ -33,7 +41,7 @@ export class Runs {
   }
 
   /** The run that has the reservation's device, or has been offered it. */
-  current(reservationId: string): TaskRecord | undefined {
+  current(reservationId: string): WorkRecord | undefined {
     return this.#of(reservationId).find(({ lease }) => lease);
   }
 
@@ -41,14 +49,14 @@ export class Runs {
     { task_id, lease_id, wait_ms }: ValidRequest<"host", "reservations/claim">,
     actor: HostActor,
   ): Promise<Assignment | null> {
-    const isServed = (task: TaskRecord | undefined): task is TaskRecord =>
+    const isServed = (task: WorkRecord | undefined): task is ReservationRecord =>
       task?.lease?.lease_id === lease_id && task.lease.host_id === actor.host._id && isReservation(task);
     const heldDevice = (): string | undefined => {
       const parent = this.#tasks.cached(task_id);
       return isServed(parent) && isHeld(parent) ? parent.lease?.device_id : undefined;
     };
     // A host asks for runs only once its health check and `before` have passed, and its last run is over.
-    if (this.#tasks.cached(task_id)?.preparing)
+    if (this.#tasks.cached(task_id)?.state === "preparing")
       await this.#tasks.update(task_id, (task) => (isServed(task) ? grant(task) : undefined));
     const unreported = heldDevice() && this.#of(task_id).find(unreportedAttempt);
     if (unreported) await this.#tasks.update(unreported._id, unlockDevice);
@@ -70,12 +78,12 @@ export class Runs {
     this.#stopped = true;
   }
 
-  #of(reservationId: string): TaskRecord[] {
+  #of(reservationId: string): WorkRecord[] {
     return [...(this.#inside.get(reservationId)?.values() ?? [])];
   }
 
   /** An offer whose reply was lost is made again. */
-  #next(reservationId: string): TaskRecord | undefined {
+  #next(reservationId: string): WorkRecord | undefined {
     const current = this.current(reservationId);
     if (current) return current.state === "offered" ? current : undefined;
     if (this.#of(reservationId).some(unreportedAttempt)) return undefined;
@@ -84,14 +92,15 @@ export class Runs {
     )[0];
   }
 
-  #follow(task: TaskRecord): void {
-    const { _id: id, reservation } = task;
+  #follow(task: WorkRecord): void {
+    const id = task._id;
+    const { reservation } = termsOf(task);
     if (reservation === undefined) {
       if (this.#inside.has(id) && !isHeld(task)) for (const run of this.#of(id)) this.#end(run);
       return;
     }
-    const runs = this.#inside.get(reservation) ?? new Map<string, TaskRecord>();
-    if (stateOf(task) === "ended" && !task.held_device) runs.delete(id);
+    const runs = this.#inside.get(reservation) ?? new Map<string, WorkRecord>();
+    if (isFinal(task.state) && !task.held_devices) runs.delete(id);
     else runs.set(id, task);
     if (runs.size > 0) this.#inside.set(reservation, runs);
     else this.#inside.delete(reservation);
@@ -99,11 +108,11 @@ export class Runs {
     if (runs.has(id) && !isHeld(this.#tasks.cached(reservation))) this.#end(task);
   }
 
-  #end(run: TaskRecord): void {
-    if ((run.stopping && run.lease) || this.#stopped) return;
+  #end(run: WorkRecord): void {
+    if (run.state === "stopping" || this.#stopped) return;
     // Memory may be behind another server's write, and must not end a run whose reservation has just begun.
     this.#tasks.store
-      .find(run.reservation as string)
+      .find(termsOf(run).reservation as string)
       .then<unknown>(
         (parent) =>
           isHeld(parent) ||
@@ -111,7 +120,7 @@ export class Runs {
             run._id,
             (task) =>
               // A host gives a reservation's device up only after the runs inside it.
-              (parent?.held_device ? undefined : unlockDevice(task)) ?? requestStop(task, "cancelled", "server"),
+              (parent?.held_devices ? undefined : unlockDevice(task)) ?? requestStop(task, "cancelled", "server"),
           ),
       )
       .catch((error: unknown) => {

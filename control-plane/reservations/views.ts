@@ -1,18 +1,33 @@
 import { MusterError } from "../../schemas/errors.ts";
-import type { Reservation } from "../../schemas/reservation.ts";
+import type { Reservation, ReservationState } from "../../schemas/reservation.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
-import { failureCauses, type Waiting } from "../../schemas/task.ts";
+import { failureCauses, isFinal, type Waiting } from "../../schemas/task.ts";
 import type { Keys } from "../access/keys.ts";
 import { type Operator, owns, sees } from "../access/operator.ts";
 import type { DeviceRecord } from "../devices/record.ts";
 import { requirementConditions } from "../labels.ts";
+import {
+  isHeld,
+  isReservation,
+  lockOf,
+  type ReservationRecord,
+  requirementsOf,
+  type TaskRecord,
+  termsOf,
+  unreportedAttempt,
+  type WorkRecord,
+} from "../model/work.ts";
 import type { TaskServices } from "../tasks/index.ts";
-import { requirementsOf, type TaskRecord, unreportedAttempt } from "../tasks/record.ts";
 import { describeUnreported, explainWaiting } from "../tasks/waiting.ts";
-import { isHeld, isReservation, stateOf } from "./standing.ts";
 
 const HOLDERS_NAMED = 3;
 const DEVICES_LOOKED_AT = 16;
+
+export function reservationStateOf({ state }: WorkRecord): ReservationState {
+  if (isFinal(state)) return "ended";
+  if (state === "ending" || state === "stopping") return "ending";
+  return state === "held" || state === "running" ? "held" : "waiting";
+}
 
 /** Puts into words who holds a device, until when, and how a hold ended. */
 export class ReservationViews {
@@ -24,8 +39,8 @@ export class ReservationViews {
     this.#keys = keys;
   }
 
-  async view(task: TaskRecord, operator: Operator): Promise<Reservation> {
-    const state = stateOf(task);
+  async view(task: ReservationRecord, operator: Operator): Promise<Reservation> {
+    const state = reservationStateOf(task);
     const [device, key, summary] = await Promise.all([
       this.#deviceOf(task),
       this.#keys.find(task.submitter),
@@ -48,25 +63,25 @@ export class ReservationViews {
   }
 
   /** It serves for any task that holds a device, not only for a reservation. */
-  async summary(task: TaskRecord): Promise<string> {
+  async summary(task: WorkRecord): Promise<string> {
     const device = (await this.#deviceOf(task))?.name ?? "a device";
     const holder = await this.#who(task.submitter);
-    if (stateOf(task) === "waiting") return `${holder} is waiting for ${device}, as ${task._id}.`;
+    if (reservationStateOf(task) === "waiting") return `${holder} is waiting for ${device}, as ${task._id}.`;
     if (!isHeld(task)) return this.#ending(task, device);
-    const otherwise = isReservation(task) ? "its client leaves" : `${task.action} ends`;
-    return `${holder} holds ${device} until ${task.hold_until?.toISOString() ?? otherwise}, as ${task._id}.`;
+    const until = isReservation(task) ? (task.hold_until?.toISOString() ?? "its client leaves") : `${task.action} ends`;
+    return `${holder} holds ${device} until ${until}, as ${task._id}.`;
   }
 
   /** Not even an admin shares a hold. */
-  async requireHolder(task: TaskRecord, { keyId }: Operator): Promise<void> {
+  async requireHolder(task: WorkRecord, { keyId }: Operator): Promise<void> {
     if (task.submitter === keyId) return;
     const advice = "Only that key can do this. An admin can end it with `muster reservations release --take-back`.";
     throw new MusterError("forbidden", `${await this.summary(task)} ${advice}`);
   }
 
-  async requireHeld(task: TaskRecord): Promise<void> {
+  async requireHeld(task: WorkRecord): Promise<void> {
     if (isHeld(task)) return;
-    throw new MusterError(stateOf(task) === "waiting" ? "conflict" : "lease_lost", await this.summary(task));
+    throw new MusterError(reservationStateOf(task) === "waiting" ? "conflict" : "lease_lost", await this.summary(task));
   }
 
   /** The device of a reservation in which this key may run this action now. */
@@ -90,23 +105,24 @@ export class ReservationViews {
     throw new MusterError("not_found", `${device.name} has no action ${action}. It has: ${device.actions.join(", ")}.`);
   }
 
-  async find(id: string, operator: Operator): Promise<TaskRecord> {
+  async find(id: string, operator: Operator): Promise<ReservationRecord> {
     const task = await this.findTask(id, operator);
     if (isReservation(task)) return task;
     throw new MusterError("not_found", `${id} is not a reservation. See \`muster reservations list\`.`);
   }
 
-  async findTask(id: string, operator: Operator): Promise<TaskRecord> {
+  async findTask(id: string, operator: Operator): Promise<WorkRecord> {
     const { tasks } = this.#work;
     const cached = tasks.cached(id);
     return cached && sees(operator, cached) ? cached : tasks.store.get(id, (task) => sees(operator, task));
   }
 
-  async #ending(task: TaskRecord, device: string): Promise<string> {
+  async #ending(task: WorkRecord, device: string): Promise<string> {
     const by = task.history.findLast(({ event }) => event === "request_stop" || event === "cancel")?.by;
-    const cause = task.stopping ?? task.cause;
+    const cause = task.stop?.cause ?? task.cause;
     const subject = isReservation(task) ? `The reservation ${task._id} of ${device}` : `The task ${task._id}`;
-    if (task.hold_ended) return `${subject} ${task.hold_ended === "expired" ? "ran out of time" : "was released"}.`;
+    if (isReservation(task) && task.hold_ended)
+      return `${subject} ${task.hold_ended === "expired" ? "ran out of time" : "was released"}.`;
     if (cause === "cancelled" && by && by !== task.submitter && by !== "server") {
       return `${await this.#who(by)} took ${device} back, which ended ${task._id}.`;
     }
@@ -114,10 +130,11 @@ export class ReservationViews {
   }
 
   /** Adds to the reason why a task waits the reservations and lost tasks that are in its way. */
-  async nameHolders(task: TaskRecord, waiting: Waiting, operator: Operator): Promise<Waiting> {
+  async nameHolders(task: WorkRecord, waiting: Waiting, operator: Operator): Promise<Waiting> {
     const { devices, tasks } = this.#work;
-    if (task.reservation) {
-      const ahead = tasks.holderOf(`${task.device_id}/${task.reservation}`);
+    const { reservation } = termsOf(task);
+    if (reservation) {
+      const ahead = tasks.holderOf(lockOf(task.device_id as string, reservation));
       const lost = (ahead && describeUnreported(ahead)) ?? "";
       return { reason: "busy", message: `Runs inside a reservation go one at a time. ${lost}`.trim() };
     }
@@ -129,17 +146,15 @@ export class ReservationViews {
     const { items } = await devices.page(fitting, { limit: DEVICES_LOOKED_AT });
     const holders = items
       .flatMap(({ _id }) => tasks.holderOf(_id) ?? [])
-      .filter(
-        (holder) => sees(operator, holder) && (unreportedAttempt(holder) || (isReservation(holder) && isHeld(holder))),
-      );
+      .filter((holder) => sees(operator, holder) && (unreportedAttempt(holder) || holder.state === "held"));
     const named = await Promise.all(
       holders.slice(0, HOLDERS_NAMED).map((holder) => describeUnreported(holder) ?? this.summary(holder)),
     );
     return { ...waiting, message: [waiting.message, ...named].join(" ") };
   }
 
-  async #waiting(task: TaskRecord, operator: Operator): Promise<Waiting> {
-    if (task.preparing) return { reason: "busy", message: "Its host is setting the device up." };
+  async #waiting(task: WorkRecord, operator: Operator): Promise<Waiting> {
+    if (task.state === "preparing") return { reason: "busy", message: "Its host is setting the device up." };
     return this.nameHolders(task, await explainWaiting(this.#work.hosts, this.#work.devices, task), operator);
   }
 
@@ -148,7 +163,7 @@ export class ReservationViews {
     return key ? `${key.name} (${keyId})` : keyId;
   }
 
-  async #deviceOf({ attempts, device_id }: TaskRecord): Promise<DeviceRecord | undefined> {
+  async #deviceOf({ attempts, device_id }: WorkRecord): Promise<DeviceRecord | undefined> {
     const id = attempts.at(-1)?.device_id ?? device_id;
     return id === undefined ? undefined : this.#work.devices.find(id);
   }

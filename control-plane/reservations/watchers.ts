@@ -1,8 +1,9 @@
 import { notifyAll } from "../../system/bugs.ts";
+import type { WorkRecord } from "../model/work.ts";
+import { termsOf } from "../model/work.ts";
 import type { OpenTasks } from "../tasks/open-tasks.ts";
-import type { TaskRecord } from "../tasks/record.ts";
 
-type Watcher = (task: TaskRecord) => void;
+type Watcher = (task: WorkRecord) => void;
 
 /** Tells those who follow one task of each change to it, or to a run inside it, as soon as that is stored. */
 export class Watchers {
@@ -11,7 +12,7 @@ export class Watchers {
   constructor(tasks: OpenTasks) {
     tasks.onChange((task) => {
       if (this.#byTask.size === 0) return;
-      for (const id of [task._id, task.reservation ?? ""]) {
+      for (const id of [task._id, termsOf(task).reservation ?? ""]) {
         notifyAll([...(this.#byTask.get(id) ?? [])], task);
       }
     });

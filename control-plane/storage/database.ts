@@ -12,10 +12,10 @@ import {
 } from "mongodb";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { batched } from "./batcher.ts";
+import { connectedServers, migrate, serverAppName } from "./format.ts";
 import { digestOf, newId } from "./ids.ts";
 import { isOutage, reportUnlessOutage } from "./outages.ts";
 
-export const FORMAT_VERSION = 1;
 const OLDEST_MONGODB = 8;
 const TIMEOUT_MS = 8000;
 export const PATIENT_TIMEOUT_MS = 600_000;
@@ -82,17 +82,6 @@ export async function refuseUnfitMongo(db: Db): Promise<void> {
   }
 }
 
-/** A restore writes the format's record first, and its version last. */
-export function refuseOtherFormat({ databaseName }: Db, format: { version?: number } | null): void {
-  if (format?.version === FORMAT_VERSION) return;
-  throw new Problem(
-    format?.version === undefined
-      ? `A restore into the database ${databaseName} has not finished. If it has stopped, run it again.`
-      : `The database ${databaseName} is in format ${format.version}, and this Muster reads ` +
-          `format ${FORMAT_VERSION}. Upgrade Muster.`,
-  );
-}
-
 /** MongoDB, set up so that an acknowledged write is journaled on a majority, and no operation waits for ever. */
 export class Database {
   /** The same database on other connections, for work that takes as long as its data is large. */
@@ -106,7 +95,6 @@ export class Database {
   /** Stands for this server's machine and data folder, from one run to the next. */
   readonly place: string;
   #stamps = 0;
-  readonly #appName: string;
   readonly #client: MongoClient;
   readonly #patientClient: MongoClient;
   readonly #db: Db;
@@ -119,7 +107,6 @@ export class Database {
     try {
       database = new Database(uri, place);
       await database.#check();
-      if (!database.shared) await database.#refuseCompany();
       return database;
     } catch (cause) {
       await database?.close();
@@ -133,9 +120,9 @@ export class Database {
   private constructor(uri: string, place: string) {
     const name = databaseNameIn(uri);
     this.place = digestOf(place);
-    this.#appName = `muster ${name} ${this.place}`;
-    this.#client = clientFor(uri, this.#appName, TIMEOUT_MS);
-    this.#patientClient = clientFor(uri, this.#appName, PATIENT_TIMEOUT_MS);
+    const appName = serverAppName(name, this.place);
+    this.#client = clientFor(uri, appName, TIMEOUT_MS);
+    this.#patientClient = clientFor(uri, appName, PATIENT_TIMEOUT_MS);
     this.#db = this.#client.db(name);
     this.patient = this.#patientClient.db(this.#db.databaseName);
   }
@@ -193,12 +180,8 @@ export class Database {
     return outcomesOf(models, result, refusals);
   }
 
-  /** Other servers show by their connections. */
   async #refuseCompany(): Promise<void> {
-    const anyServer = `muster ${this.#db.databaseName} `;
-    const others = { appName: { $gt: anyServer, $lt: `${anyServer}~`, $ne: this.#appName } };
-    const stages = [{ $currentOp: { idleConnections: true } }, { $match: others }, { $limit: 1 }];
-    const [other] = await this.#client.db("admin").aggregate(stages, { readConcern: "local" }).toArray();
+    const [other] = await connectedServers(this.#db, this.place);
     if (!other) return;
     throw new Problem(
       `Another Muster server${other.client ? `, at ${other.client},` : ""} is using the database ${this.#db.databaseName}, ` +
@@ -209,13 +192,7 @@ export class Database {
   async #check(): Promise<void> {
     await refuseUnfitMongo(this.#db);
     this.shared = (await this.#db.command({ hello: 1 })).setName !== undefined;
-    const format = await this.#db
-      .collection<{ _id: string; version: number }>("meta")
-      .findOneAndUpdate(
-        { _id: "format" },
-        { $setOnInsert: { version: FORMAT_VERSION } },
-        { upsert: true, returnDocument: "after" },
-      );
-    refuseOtherFormat(this.#db, format);
+    if (!this.shared) await this.#refuseCompany();
+    await migrate(this.patient, this.place);
   }
 }

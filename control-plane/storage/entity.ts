@@ -13,9 +13,10 @@ export interface Entity extends Identified {
 }
 
 /** Fields to replace, where `undefined` removes one. `history` holds only the new entries. */
-export type Change<Doc extends Entity> = Partial<Omit<Doc, "_id" | "revision" | "history">> & {
-  history?: HistoryEntry[];
-};
+export type Change<Doc extends Entity> = Partial<Fields<Doc>> & { history?: HistoryEntry[] };
+
+/** Each member of a union keeps its own fields. */
+type Fields<Doc> = Doc extends Entity ? Omit<Doc, "_id" | "revision" | "history"> : never;
 
 const LEFT_OUT: HistoryEntry[] = [];
 

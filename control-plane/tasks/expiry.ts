@@ -1,12 +1,18 @@
 import { limits } from "../../schemas/limits.ts";
 import { isFinal } from "../../schemas/task.ts";
-import { endHold } from "../reservations/changes.ts";
+import { endHold } from "../model/reservation-changes.ts";
+import { abandonUploads } from "../model/upload-changes.ts";
+import {
+  type AttemptRecord,
+  type ReservationRecord,
+  termsOf,
+  uploadInProgress,
+  type WorkRecord,
+} from "../model/work.ts";
+import { giveUpWaiting, lose, OFFER_MS, overrun, requestStop } from "../model/work-changes.ts";
 import type { Change } from "../storage/entity.ts";
-import { giveUpWaiting, lose, OFFER_MS, overrun, requestStop } from "./changes.ts";
 import type { Deadlines } from "./deadlines.ts";
 import type { OpenTasks } from "./open-tasks.ts";
-import { type AttemptRecord, type TaskRecord, uploadInProgress } from "./record.ts";
-import { abandonUploads } from "./uploads.ts";
 
 /** After an interruption every client gets its longest backoff, and time to connect, on top of its lease. */
 const RETURN_MS = limits.longestBackoffMs + 5000;
@@ -16,24 +22,24 @@ const TIMEOUT_GRACE_MS = 8000;
 interface Rule {
   name: string;
   /** Identifies the deadline while it applies. When this changes the timer starts again. */
-  stamp(task: TaskRecord): number | undefined;
-  ms(task: TaskRecord): number;
+  stamp(task: WorkRecord): number | undefined;
+  ms(task: WorkRecord): number;
   /** Where `ms` reads the wall clock: the whole span, for a running server, whose clock may differ from the writer's. */
-  spanMs?(task: TaskRecord): number | undefined;
-  afterInterruptionMs(task: TaskRecord): number;
+  spanMs?(task: WorkRecord): number | undefined;
+  afterInterruptionMs(task: WorkRecord): number;
   /** Where only one host can meet the deadline, so that only the absence of that host's server postpones it. */
-  hostId?(task: TaskRecord): string | undefined;
-  expire(task: TaskRecord): Change<TaskRecord> | undefined;
+  hostId?(task: WorkRecord): string | undefined;
+  expire(task: WorkRecord): Change<WorkRecord> | undefined;
 }
 
 /** What is left of the running attempt's time limit. A restart of the server does not begin it again. */
-function timeLeft({ attempts, timeout_ms = 0 }: TaskRecord): number {
-  const elapsed = Date.now() - (attempts.at(-1) as AttemptRecord).started_at.getTime();
-  return Math.max(0, timeout_ms - Math.max(0, elapsed));
+function timeLeft(task: WorkRecord): number {
+  const elapsed = Date.now() - (task.attempts.at(-1) as AttemptRecord).started_at.getTime();
+  return Math.max(0, (termsOf(task).timeout_ms ?? 0) - Math.max(0, elapsed));
 }
 
 const msUntil = (time: Date | undefined): number => (time as Date).getTime() - Date.now();
-const leaseHolder = ({ lease }: TaskRecord): string | undefined => lease?.host_id;
+const leaseHolder = ({ lease }: WorkRecord): string | undefined => lease?.host_id;
 
 const rules: Rule[] = [
   {
@@ -47,16 +53,16 @@ const rules: Rule[] = [
   },
   {
     name: "timeout",
-    stamp: (task) => (task.state === "running" && task.timeout_ms && !task.stopping ? task.attempts.length : undefined),
+    stamp: (task) => (task.state === "running" && task.timeout_ms ? task.attempts.length : undefined),
     ms: timeLeft,
-    spanMs: (task) => task.timeout_ms,
+    spanMs: (task) => termsOf(task).timeout_ms,
     afterInterruptionMs: () => RETURN_MS,
     hostId: leaseHolder,
     expire: (task) => requestStop(task, "timeout", "server"),
   },
   {
     name: "overrun",
-    stamp: (task) => (task.stop_delivered && task.timeout_ms ? 1 : undefined),
+    stamp: (task) => (task.stop?.delivered && termsOf(task).timeout_ms ? 1 : undefined),
     ms: (task) => timeLeft(task) + TIMEOUT_GRACE_MS,
     afterInterruptionMs: () => TIMEOUT_GRACE_MS + RETURN_MS,
     hostId: leaseHolder,
@@ -72,11 +78,11 @@ const rules: Rule[] = [
   },
   {
     name: "hold",
-    stamp: (task) => (task.stopping ? undefined : task.hold_until?.getTime()),
-    ms: (task) => msUntil(task.hold_until),
-    spanMs: (task) => task.hold_ms,
+    stamp: (task) => (task.state === "held" ? task.hold_until?.getTime() : undefined),
+    ms: (task: ReservationRecord) => msUntil(task.hold_until),
+    spanMs: (task: ReservationRecord) => task.hold_ms,
     afterInterruptionMs: () => RETURN_MS,
-    expire: (task) => endHold(task, "expired", "server"),
+    expire: (task: ReservationRecord) => endHold(task, "expired", "server"),
   },
   {
     name: "client",
@@ -97,13 +103,13 @@ const rules: Rule[] = [
   },
 ];
 
-function stampOf(rule: Rule, task: TaskRecord | undefined): number | undefined {
+function stampOf(rule: Rule, task: WorkRecord | undefined): number | undefined {
   return task && (!isFinal(task.state) || rule.name === "upload") ? rule.stamp(task) : undefined;
 }
 
 /** Keeps a timer for each of each task's deadlines. One that fires changes the task only if the deadline still stands. */
 export function enforceDeadlines(tasks: OpenTasks, deadlines: Deadlines): void {
-  function arm(key: string, rule: Rule, task: TaskRecord, stamp: number, belated: boolean): void {
+  function arm(key: string, rule: Rule, task: WorkRecord, stamp: number, belated: boolean): void {
     const { _id: id } = task;
     const spanMs = rule.spanMs?.(task);
     deadlines.set(key, {

@@ -1,6 +1,7 @@
 import type { DeviceStore } from "../devices/record.ts";
 import { FileStore } from "../files/store.ts";
 import type { HostStore } from "../hosts/record.ts";
+import { taskIndexes, type WorkRecord } from "../model/work.ts";
 import type { Explain } from "../requests/failures.ts";
 import type { Database } from "../storage/database.ts";
 import { EntityStore } from "../storage/entity-store.ts";
@@ -9,7 +10,6 @@ import { enforceDeadlines } from "./expiry.ts";
 import { type LogChunk, Logs } from "./logs.ts";
 import { OpenTasks } from "./open-tasks.ts";
 import { OverdueStore } from "./overdue-store.ts";
-import { type TaskRecord, taskIndexes } from "./record.ts";
 import { type Retention, sweep } from "./retention.ts";
 import { Scheduler } from "./scheduler.ts";
 
@@ -46,7 +46,7 @@ export async function startTasks({
   peers,
 }: Surroundings): Promise<TaskServices> {
   const [collection, logCollection, files, overdue] = await Promise.all([
-    database.collection<TaskRecord>("tasks", taskIndexes),
+    database.collection<WorkRecord>("tasks", taskIndexes),
     database.collection<LogChunk>("logs", []),
     FileStore.open(database),
     OverdueStore.open(database),

@@ -5,16 +5,17 @@ import type { DeviceRecord, DeviceStore } from "../devices/record.ts";
 import type { FileStore } from "../files/store.ts";
 import type { HostActor } from "../hosts/actor.ts";
 import type { HostRecord, HostStore } from "../hosts/record.ts";
+import { reservationResult } from "../model/reservation-changes.ts";
+import { reportUpload } from "../model/upload-changes.ts";
+import { acceptsUploads, isReservation, isRunning, type Lease, termsOf, type WorkRecord } from "../model/work.ts";
+import { andThen, finish, type HostResult, keepLate, renew, withdraw } from "../model/work-changes.ts";
 import type { Handlers } from "../requests/routes.ts";
 import type { Change } from "../storage/entity.ts";
-import { andThen, finish, type HostResult, keepLate, renew, withdraw } from "./changes.ts";
 import { canRun } from "./eligibility.ts";
 import type { Logs } from "./logs.ts";
 import type { OpenTasks } from "./open-tasks.ts";
 import { demandOf } from "./queue.ts";
-import { acceptsUploads, type Lease, type TaskRecord } from "./record.ts";
 import type { Scheduler } from "./scheduler.ts";
-import { reportUpload } from "./uploads.ts";
 
 interface Services {
   tasks: OpenTasks;
@@ -40,7 +41,7 @@ function leaseLost(): MusterError {
 }
 
 /** Where a host's lease stands: whether it is the current one, and its place among the attempts, or -1. */
-function standing(task: TaskRecord, leaseId: string, { host }: HostActor): { current: boolean; index: number } {
+function standing(task: WorkRecord, leaseId: string, { host }: HostActor): { current: boolean; index: number } {
   const isIt = (lease?: Lease): boolean => lease?.lease_id === leaseId && lease.host_id === host._id;
   const found = { current: isIt(task.lease), index: task.attempts.findIndex(isIt) };
   if (found.current || found.index >= 0) return found;
@@ -59,8 +60,8 @@ function hideAbsence(error: unknown): never {
 export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices }: Services) {
   function update(
     { task_id }: LeaseRequest,
-    decide: (task: TaskRecord) => Change<TaskRecord> | undefined,
-  ): Promise<TaskRecord> {
+    decide: (task: WorkRecord) => Change<WorkRecord> | undefined,
+  ): Promise<WorkRecord> {
     return tasks.update(task_id, decide).catch(hideAbsence);
   }
 
@@ -83,13 +84,13 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
       const renewed = await update(request, (task) => {
         if (!standing(task, request.lease_id, actor).current) throw leaseLost();
         // A run inside a reservation has its device already, whatever state that is in.
-        if (task.state === "running" || task.reservation) return renew(task);
+        if (isRunning(task) || termsOf(task).reservation) return renew(task);
         const [host, device] = stored ?? [actor.host, actor.devices.get((task.lease as Lease).device_id)];
         const stillFit = canRun(host, device, demandOf(task));
         return stillFit ? renew(task) : withdraw(task, "The device or its host can no longer take it.");
       });
-      if (renewed.state !== "running") throw leaseLost();
-      return { lease_ms: renewed.lease_ms, cancel: renewed.stopping !== undefined };
+      if (!isRunning(renewed)) throw leaseLost();
+      return { lease_ms: renewed.lease_ms, cancel: renewed.stop !== undefined };
     },
 
     log: async ({ task_id, lease_id, offset, parts }, actor) => {
@@ -112,15 +113,16 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
         const earlier = task.attempts[index];
         fresh = current;
         if (earlier?.answered || earlier?.late) return earlier.uploading && reportUpload(task, index, upload);
+        const verdict = isReservation(task) ? reservationResult(task, result) : result;
         // A host may run the action without taking up the offer first. What happened is recorded all the same.
         const start = current && task.state === "offered" ? renew(task) : undefined;
-        const end = current ? andThen(task, start, (next) => finish(next, result)) : keepLate(task, index, result);
+        const end = current ? andThen(task, start, (next) => finish(next, verdict)) : keepLate(task, index, result);
         if (!uploading && !upload_error) return end;
         return andThen(task, end, (next) => reportUpload(next, standing(next, lease_id, actor).index, upload));
       });
       const attempt = settled.attempts[standing(settled, lease_id, actor).index];
       if (!attempt?.answered) throw leaseLost();
-      if (fresh && !settled.reservation)
+      if (fresh && !termsOf(settled).reservation)
         await recordAttempt(devices, actor.devices.get(attempt.device_id), attempt.cause);
       return { state: attempt.answered, cancel: settled.uploads_cancelled };
     },

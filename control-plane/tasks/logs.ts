@@ -3,10 +3,10 @@ import type { Collection } from "mongodb";
 import { limits } from "../../schemas/limits.ts";
 import type { ResultOf } from "../../schemas/operations/index.ts";
 import { isFinal, type LogPart } from "../../schemas/task.ts";
+import { isRunning, shownState, uploadInProgress, type WorkRecord } from "../model/work.ts";
 import type { Database } from "../storage/database.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
 import type { OpenTasks } from "./open-tasks.ts";
-import { type TaskRecord, uploadInProgress } from "./record.ts";
 
 const READ_BYTES = 1024 * 1024;
 const READ_CHUNKS = 2000;
@@ -71,7 +71,7 @@ export class Logs {
     tasks.onChange((task, before) => {
       if (task.state === before?.state && task.upload_expires_at === before.upload_expires_at) return;
       this.wakeReaders(task._id);
-      if (before?.state === "running" && task.state !== "running")
+      if (before && isRunning(before) && !isRunning(task))
         this.#ends.delete(chunkId(task._id, before.attempts.length, 0));
     });
   }
@@ -117,8 +117,9 @@ export class Logs {
   }
 
   /** The task must have been read first: a host sends all of its log before the result that ends its uploads. */
-  async #readNow(task: TaskRecord, cursor: string): Promise<LogPage> {
-    const { _id: id, state, attempts, ended_at } = task;
+  async #readNow(task: WorkRecord, cursor: string): Promise<LogPage> {
+    const { _id: id, attempts, ended_at } = task;
+    const state = shownState(task.state);
     const [first, start] = cursor.split("_").map(Number) as [number, number];
     const uploading = attempts.map(uploadInProgress).find(Boolean);
     const ended = isFinal(state) && !uploading;

@@ -1,7 +1,7 @@
+import type { Lease } from "../model/work.ts";
+import { withdraw } from "../model/work-changes.ts";
 import { batched } from "../storage/batcher.ts";
-import { withdraw } from "./changes.ts";
 import type { OpenTasks } from "./open-tasks.ts";
-import type { Lease } from "./record.ts";
 
 export type WithdrawOffers = (hostOrDeviceId: string) => Promise<unknown>;
 

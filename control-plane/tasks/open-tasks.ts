@@ -1,28 +1,28 @@
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { notifyAll } from "../../system/bugs.ts";
+import { isOpen, OPEN, termsOf, type WorkRecord, type WorkStore } from "../model/work.ts";
 import type { Change } from "../storage/entity.ts";
-import { isOpen, OPEN, type TaskRecord, type TaskStore } from "./record.ts";
 
 const BYTES_BESIDE_PARAMS = 1000;
 
-type Listener = (task: TaskRecord, before: TaskRecord | undefined) => void;
+type Listener = (task: WorkRecord, before: WorkRecord | undefined) => void;
 
-function roughBytes(task: TaskRecord | undefined): number {
-  return task ? task.params.length + (task.selector?.length ?? 0) + BYTES_BESIDE_PARAMS : 0;
+function roughBytes(task: WorkRecord | undefined): number {
+  return task ? termsOf(task).params.length + (task.selector?.length ?? 0) + BYTES_BESIDE_PARAMS : 0;
 }
 
 /** The open tasks, as last stored. This is a cache: every change is still conditional on the revision. */
 export class OpenTasks {
-  readonly store: TaskStore;
+  readonly store: WorkStore;
   /** False while the tasks that an earlier run of the server left behind are being read. */
   loaded = false;
-  readonly #tasks = new Map<string, TaskRecord>();
-  readonly #holders = new Map<string, TaskRecord>();
+  readonly #tasks = new Map<string, WorkRecord>();
+  readonly #holders = new Map<string, WorkRecord>();
   readonly #listeners: Listener[] = [];
   #bytes = 0;
 
-  constructor(store: TaskStore) {
+  constructor(store: WorkStore) {
     this.store = store;
     store.onChange((task) => this.follow(task));
   }
@@ -49,27 +49,27 @@ export class OpenTasks {
     this.#listeners.push(listener);
   }
 
-  cached(id: string): TaskRecord | undefined {
+  cached(id: string): WorkRecord | undefined {
     return this.#tasks.get(id);
   }
 
-  async get(id: string): Promise<TaskRecord> {
+  async get(id: string): Promise<WorkRecord> {
     return (!this.store.shared && this.#tasks.get(id)) || this.store.get(id);
   }
 
-  values(): Iterable<TaskRecord> {
+  values(): Iterable<WorkRecord> {
     return this.#tasks.values();
   }
 
-  holderOf(deviceId: string): TaskRecord | undefined {
-    return this.#holders.get(deviceId);
+  holderOf(lock: string): WorkRecord | undefined {
+    return this.#holders.get(lock);
   }
 
-  holders(): Iterable<TaskRecord> {
-    return this.#holders.values();
+  holders(): Iterable<WorkRecord> {
+    return new Set(this.#holders.values());
   }
 
-  async update(id: string, decide: (task: TaskRecord) => Change<TaskRecord> | undefined): Promise<TaskRecord> {
+  async update(id: string, decide: (task: WorkRecord) => Change<WorkRecord> | undefined): Promise<WorkRecord> {
     const task = await this.store.update(id, decide, this.#tasks.get(id));
     // With no change made nothing is announced, yet what was read may be news.
     if (this.#tasks.has(id)) this.follow(task);
@@ -82,12 +82,11 @@ export class OpenTasks {
     throw new MusterError("rate_limited", message, 5000);
   }
 
-  follow(task: TaskRecord): void {
+  follow(task: WorkRecord): void {
     const before = this.#tasks.get(task._id);
     if (before && before.revision >= task.revision) return;
-    if (before?.held_device && this.#holders.get(before.held_device) === before)
-      this.#holders.delete(before.held_device);
-    if (task.held_device) this.#holders.set(task.held_device, task);
+    for (const lock of before?.held_devices ?? []) if (this.#holders.get(lock) === before) this.#holders.delete(lock);
+    for (const lock of task.held_devices ?? []) this.#holders.set(lock, task);
     if (!isOpen(task)) this.#tasks.delete(task._id);
     else this.#tasks.set(task._id, task);
     this.#bytes += roughBytes(this.#tasks.get(task._id)) - roughBytes(before);

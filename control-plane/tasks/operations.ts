@@ -2,18 +2,19 @@ import type { Document } from "mongodb";
 import { isFinal, type Task, type Waiting } from "../../schemas/task.ts";
 import { inView, type Operator, owns, requireOwner, sees } from "../access/operator.ts";
 import { selectorConditions } from "../labels.ts";
+import { cancelUploads } from "../model/upload-changes.ts";
+import { RUNNING_STATES, shownState, type WorkRecord } from "../model/work.ts";
+import { andThen, fromNow, requestStop } from "../model/work-changes.ts";
+import { taskView, wholeTaskView } from "../model/work-views.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { viewPage } from "../search.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
-import { andThen, fromNow, requestStop } from "./changes.ts";
 import type { Logs } from "./logs.ts";
 import type { OpenTasks } from "./open-tasks.ts";
-import { type TaskRecord, taskView, wholeTaskView } from "./record.ts";
 import { poolsFor, type SubmissionServices, submit } from "./submission.ts";
-import { cancelUploads } from "./uploads.ts";
 import { explainWaiting } from "./waiting.ts";
 
-export async function resolveTask(tasks: OpenTasks, reference: string, operator: Operator): Promise<TaskRecord> {
+export async function resolveTask(tasks: OpenTasks, reference: string, operator: Operator): Promise<WorkRecord> {
   const { items } = await tasks.store.page([idPrefix(reference), ...inView(operator)], { limit: 20 });
   return onlyMatch("task", reference, items);
 }
@@ -37,7 +38,7 @@ function explained({ hosts, devices }: SubmissionServices, views: Task[]): Promi
 }
 
 /** As much of a task as this operator may read. */
-export async function describeTask(services: SubmissionServices, task: TaskRecord, operator: Operator): Promise<Task> {
+export async function describeTask(services: SubmissionServices, task: WorkRecord, operator: Operator): Promise<Task> {
   const view = (await explained(services, [owns(operator, task) ? wholeTaskView(task) : taskView(task)]))[0] as Task;
   if (view.waiting && services.nameHolders) view.waiting = await services.nameHolders(task, view.waiting, operator);
   return view;
@@ -46,7 +47,7 @@ export async function describeTask(services: SubmissionServices, task: TaskRecor
 /** What controllers can do with tasks. */
 export function operatorTaskOperations(services: SubmissionServices & { logs: Logs }) {
   const { tasks, hosts, devices, files, logs } = services;
-  const visible = (id: string, operator: Operator): Promise<TaskRecord> =>
+  const visible = (id: string, operator: Operator): Promise<WorkRecord> =>
     tasks.store.get(id, (task) => sees(operator, task));
 
   async function checkOwner(id: string, operator: Operator): Promise<void> {
@@ -67,7 +68,8 @@ export function operatorTaskOperations(services: SubmissionServices & { logs: Lo
       const conditions: Document[] = [...selectorConditions(selector), ...inView(operator)];
       if (host_id) conditions.push({ "attempts.host_id": host_id });
       if (device_id) conditions.push({ "attempts.device_id": device_id });
-      if (states) conditions.push({ state: { $in: states } });
+      if (states)
+        conditions.push({ state: { $in: states.flatMap((state) => (state === "running" ? RUNNING_STATES : state)) } });
       const page = viewPage(await tasks.store.page(conditions, { ...paging, newestFirst: true }), taskView);
       return { ...page, items: await explained(services, page.items) };
     },
@@ -83,7 +85,7 @@ export function operatorTaskOperations(services: SubmissionServices & { logs: Lo
       const { state } = await tasks.update(task_id, ({ state, client_lease_ms }) =>
         client_lease_ms && !isFinal(state) ? { client_expires_at: fromNow(client_lease_ms) } : undefined,
       );
-      return { state };
+      return { state: shownState(state) };
     },
     "tasks/logs": async ({ task_id, cursor, wait_ms }, operator) => {
       await checkOwner(task_id, operator);

@@ -1,6 +1,6 @@
 import TinyQueue from "tinyqueue";
 import type { Selector } from "../../schemas/selector.ts";
-import { requirementsOf, type TaskRecord } from "./record.ts";
+import { requirementsOf, type WorkRecord } from "../model/work.ts";
 
 /** What a task asks of a device. Tasks that ask the same share one line. */
 export interface Demand {
@@ -9,7 +9,7 @@ export interface Demand {
   requirements: Selector;
 }
 
-export function demandOf(task: Pick<TaskRecord, "action" | "device_id" | "selector">): Demand {
+export function demandOf(task: Pick<WorkRecord, "action" | "device_id" | "selector">): Demand {
   return { action: task.action, deviceId: task.device_id, requirements: requirementsOf(task) };
 }
 
@@ -43,7 +43,7 @@ export class TaskQueue {
   readonly #entries = new Map<string, Entry>();
 
   /** Returns the task's demand if no other task was waiting with the same one. */
-  add(task: TaskRecord): Demand | undefined {
+  add(task: WorkRecord): Demand | undefined {
     if (this.#entries.has(task._id)) return undefined;
     const line = this.#lineFor(task);
     const entry = { id: task._id, priority: task.priority, line };
@@ -95,7 +95,7 @@ export class TaskQueue {
     }
   }
 
-  #lineFor(task: TaskRecord): Line {
+  #lineFor(task: WorkRecord): Line {
     const { action, device_id: deviceId, selector = "" } = task;
     const key = bucketKey(action, deviceId);
     const bucket = this.#buckets.get(key) ?? new Map<string, Line>();

@@ -1,8 +1,8 @@
 import type { FileStore } from "../files/store.ts";
+import { OPEN, termsOf } from "../model/work.ts";
 import { firstOrderedId } from "../storage/ids.ts";
 import type { Logs } from "./logs.ts";
 import type { OpenTasks } from "./open-tasks.ts";
-import { OPEN } from "./record.ts";
 
 export interface Retention {
   /** How long logs and files are kept. */
@@ -34,6 +34,6 @@ export async function sweep(tasks: OpenTasks, logs: Logs, files: FileStore, rete
   }
   await removeOldLogs(tasks, logs, cutoff);
   const needed = new Set<string>();
-  for (const task of tasks.values()) for (const { sha256 } of Object.values(task.files)) needed.add(sha256);
+  for (const task of tasks.values()) for (const { sha256 } of Object.values(termsOf(task).files)) needed.add(sha256);
   await files.removeUnusedSince(cutoff, needed);
 }

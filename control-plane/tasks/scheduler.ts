@@ -3,16 +3,17 @@ import type { Assignment } from "../../schemas/task.ts";
 import type { DeviceRecord, DeviceStore } from "../devices/record.ts";
 import type { HostActor } from "../hosts/actor.ts";
 import type { HostStore } from "../hosts/record.ts";
+import { termsOf, type WorkRecord } from "../model/work.ts";
+import { offer, unlockDevice } from "../model/work-changes.ts";
+import { assignmentOf } from "../model/work-views.ts";
 import type { Explain } from "../requests/failures.ts";
 import { DuplicateKey } from "../storage/entity-store.ts";
 import { AbsentFallback } from "./absent-fallback.ts";
-import { offer, unlockDevice } from "./changes.ts";
 import { Claim } from "./claim.ts";
 import { canRun, runnableActions } from "./eligibility.ts";
 import type { OpenTasks } from "./open-tasks.ts";
 import { ParkedClaims } from "./parked-claims.ts";
 import { type Demand, TaskQueue } from "./queue.ts";
-import { assignmentOf, type TaskRecord } from "./record.ts";
 
 /**
  * Brings claims and queued tasks together. Between events, no parked claim could run any queued task: so a new task
@@ -70,8 +71,8 @@ export class Scheduler {
     if (claim) this.#advance(claim);
   }
 
-  #enqueue(task: TaskRecord): void {
-    if (task.reservation) return;
+  #enqueue(task: WorkRecord): void {
+    if (termsOf(task).reservation) return;
     const demand = this.queue.add(task);
     if (demand) this.#wakeClaimsFor(demand);
   }
@@ -137,7 +138,7 @@ export class Scheduler {
   /** The index refused an offer, so the device is held by a task that memory does not show. */
   async #learnOfHolder(error: unknown, deviceId: string): Promise<void> {
     if (!(error instanceof DuplicateKey)) throw error;
-    const holder = await this.#tasks.store.collection.findOne({ held_device: deviceId });
+    const holder = await this.#tasks.store.collection.findOne({ held_devices: deviceId });
     if (holder) this.#tasks.follow(holder);
   }
 }

@@ -1,5 +1,6 @@
 import { MusterError } from "../../schemas/errors.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
+import { RESERVE } from "../../schemas/reservation.ts";
 import { DEFAULT_POOL } from "../../schemas/selector.ts";
 import type { Waiting } from "../../schemas/task.ts";
 import { type Operator, sees } from "../access/operator.ts";
@@ -7,15 +8,16 @@ import type { DeviceStore } from "../devices/record.ts";
 import type { FileStore } from "../files/store.ts";
 import type { HostStore } from "../hosts/record.ts";
 import { layered, selfAssigned } from "../labels.ts";
+import { reservationLifecycle } from "../model/reservation-machine.ts";
+import { taskLifecycle } from "../model/task-machine.ts";
+import { type ReservationRecord, requirementsOf, type WorkRecord } from "../model/work.ts";
+import { fromNow } from "../model/work-changes.ts";
 import { digestOf, newOrderedId } from "../storage/ids.ts";
-import { fromNow } from "./changes.ts";
-import { taskLifecycle } from "./machine.ts";
 import type { OpenTasks } from "./open-tasks.ts";
-import { requirementsOf, type TaskRecord } from "./record.ts";
 import { explainWaiting, type Wish } from "./waiting.ts";
 
 type Submission = ValidRequest<"controller", "tasks/submit"> &
-  Pick<TaskRecord, "hold_ms" | "outlives_client" | "runs_command">;
+  Pick<ReservationRecord, "hold_ms" | "outlives_client" | "runs_command">;
 
 /** Resolves with the device of the reservation that the request names, if the operator may run it there. */
 type AdmitRun = (request: Submission, operator: Operator) => Promise<string>;
@@ -26,7 +28,7 @@ export interface SubmissionServices {
   devices: DeviceStore;
   files: FileStore;
   admitRun?: AdmitRun;
-  nameHolders?: (task: TaskRecord, waiting: Waiting, operator: Operator) => Promise<Waiting>;
+  nameHolders?: (task: WorkRecord, waiting: Waiting, operator: Operator) => Promise<Waiting>;
 }
 
 /** Two requests that differ only in the order of their keys are the same request. */
@@ -57,16 +59,20 @@ export async function poolsFor(
   );
 }
 
-function newTask(id: string, request: Submission, pools: string[], operator: Operator): TaskRecord {
+function newTask(id: string, request: Submission, pools: string[], operator: Operator): WorkRecord {
   const { keyId } = operator;
-  const { params, labels, start_within_ms, require_match: _, ...terms } = request;
+  const { params, files, max_attempts, labels, start_within_ms, require_match: _, ...terms } = request;
+  const why = { cause: "submitted", by: keyId };
+  const ownFields =
+    request.action === RESERVE
+      ? ({ action: RESERVE, ...reservationLifecycle.begin("submit", why) } as const)
+      : { params: JSON.stringify(params), files, max_attempts, ...taskLifecycle.begin("submit", why) };
   return {
     _id: id,
     ...terms,
     // A device that leaves a confined key's pool leaves that key's queued tasks behind.
     ...(operator.pools && request.device_id && { selector: `pool="${pools[0]?.replace(/["\\]/g, "\\$&")}"` }),
-    ...taskLifecycle.begin("submit", { cause: "submitted", by: keyId }),
-    params: JSON.stringify(params),
+    ...ownFields,
     labels: selfAssigned(labels),
     tags: [...new Set(pools.flatMap((pool) => layered(selfAssigned(labels), { pool }).tags))],
     submitter: keyId,
@@ -84,7 +90,7 @@ export async function submit(
   { tasks, hosts, devices, files, admitRun }: SubmissionServices,
   request: Submission,
   operator: Operator,
-): Promise<TaskRecord> {
+): Promise<WorkRecord> {
   // The id fixes the task's place in the queue, so it is taken before anything is waited for.
   const id = newOrderedId("t");
   const { idempotency_key } = request;

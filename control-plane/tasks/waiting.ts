@@ -2,18 +2,18 @@ import type { Document } from "mongodb";
 import type { Page } from "../../schemas/operations/paging.ts";
 import { RESERVE } from "../../schemas/reservation.ts";
 import type { Waiting } from "../../schemas/task.ts";
-import { type DeviceRecord, type DeviceStore, REMOVED_FROM_CONFIG } from "../devices/record.ts";
+import { ATTACHED, type DeviceRecord, type DeviceStore, REMOVED_FROM_CONFIG } from "../devices/record.ts";
 import type { HostRecord, HostStore } from "../hosts/record.ts";
 import { requirementConditions } from "../labels.ts";
+import { unreportedAttempt, type WorkRecord } from "../model/work.ts";
 import { runnableActions } from "./eligibility.ts";
 import { type Demand, demandOf } from "./queue.ts";
-import { type TaskRecord, unreportedAttempt } from "./record.ts";
 
 /** Most often the first few devices settle it. */
 const PAGE_SIZES = [16, 1000];
 
 type Reason = Waiting["reason"];
-export type Wish = Pick<TaskRecord, "action" | "device_id" | "selector">;
+export type Wish = Pick<WorkRecord, "action" | "device_id" | "selector">;
 
 /** In order: the reason that is nearest to running comes first, and speaks for the task. */
 const explanations: Record<Reason, (action: string) => string> = {
@@ -33,12 +33,10 @@ const explanations: Record<Reason, (action: string) => string> = {
 const nearness = Object.keys(explanations) as Reason[];
 
 /** Says what occupies a device, for a task that has ended without word from its host. */
-export function describeUnreported(task: TaskRecord): string | undefined {
+export function describeUnreported(task: WorkRecord): string | undefined {
   const attempt = unreportedAttempt(task);
   if (!attempt) return undefined;
-  const advice = task.stopping
-    ? "Its host has been told to stop it."
-    : `To stop it: \`muster tasks cancel ${task._id}\`.`;
+  const advice = task.stop ? "Its host has been told to stop it." : `To stop it: \`muster tasks cancel ${task._id}\`.`;
   return `The task ${task._id} (${task.action}) may still be running on ${attempt.device_id}: its lease ended, and its host has reported no result. ${advice}`;
 }
 
@@ -50,7 +48,7 @@ function reasonFor({ action, deviceId }: Demand, host: HostRecord, device: Devic
   if (host.state.admission === "draining") return "host_draining";
   if (device.state.admission === "quarantined" && !(named && device.recovery_actions.includes(action)))
     return "quarantined";
-  return device.fault === undefined ? "offline" : "fault";
+  return device.state.presence === "faulty" ? "fault" : "offline";
 }
 
 /** Finds the devices that a demand could ever get. */
@@ -63,7 +61,7 @@ function matching({ action, deviceId, requirements }: Demand): Document[] {
 }
 
 export async function hasHealthyMatch(devices: DeviceStore, demand: Demand): Promise<boolean> {
-  const healthy = { "state.admission": "enrolled", "state.presence": "online", fault: { $exists: false } };
+  const healthy = { "state.admission": "enrolled", "state.presence": "online" };
   return (await devices.page([...matching(demand), healthy] as Document[], { limit: 1 })).items.length > 0;
 }
 
@@ -86,7 +84,7 @@ export async function explainWaiting(hosts: HostStore, devices: DeviceStore, wis
     } while (page.cursor && reason !== "busy" && !enough(page.items));
   }
   const foundFit = (): boolean => reason === "busy";
-  await look({ "state.presence": "online" }, foundFit);
+  await look(ATTACHED, foundFit);
   // An offline device can run nothing but a recovery action, so otherwise a few of them speak for all.
   const recovers = ({ recovery_actions }: DeviceRecord): boolean => recovery_actions.includes(wish.action);
   if (!foundFit() && !(await hasHealthyMatch(devices, demand)))

@@ -43,7 +43,7 @@ test.serial("runs go one at a time inside a reservation, within its hooks, and e
   const held = await server.db.collection("tasks").findOne({ _id: first.task_id });
   const twice = server.db
     .collection("tasks")
-    .updateOne({ _id: second.task_id }, { $set: { held_device: held.held_device } });
+    .updateOne({ _id: second.task_id }, { $set: { held_devices: held.held_devices } });
   await t.throwsAsync(twice, { code: 11_000 });
   lab.touch("go");
   const pid = await lab.pid();

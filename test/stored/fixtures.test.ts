@@ -1,15 +1,23 @@
 import { cpSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import test from "ava";
-import { BSON } from "mongodb";
 import { newMachine } from "../support/agent.ts";
 import { startMongo } from "../support/mongo.ts";
 import { until } from "../support/process.ts";
 import { fakeMachine } from "../support/sysfs.ts";
-import { anotherDatabase, databaseAt, muster, newFolder, resultsOf, serve, spawnAt, succeeds } from "./support.ts";
+import {
+  anotherDatabase,
+  databaseAt,
+  FIXTURES,
+  loadDatabase,
+  muster,
+  newFolder,
+  resultsOf,
+  serve,
+  spawnAt,
+  succeeds,
+} from "./support.ts";
 
-const ROOT = fileURLToPath(new URL("../fixtures/stored", import.meta.url));
 const mongo = await startMongo();
 test.after.always(() => mongo.stop());
 
@@ -18,12 +26,7 @@ const newPlace = () => ({ dataDir: newFolder(), uri: anotherDatabase(mongo.uri) 
 async function copyOf(t, fixture) {
   const place = newPlace();
   cpSync(join(fixture, "server"), place.dataDir, { recursive: true });
-  const db = databaseAt(t, place.uri);
-  for (const line of readFileSync(join(fixture, "database.jsonl"), "utf8").trim().split("\n")) {
-    const { name, documents } = BSON.EJSON.parse(line, { relaxed: false });
-    await db.collection(name).createIndexes(BSON.EJSON.parse(line).indexes);
-    if (documents.length > 0) await db.collection(name).insertMany(documents);
-  }
+  await loadDatabase(t, place.uri, fixture);
   return place;
 }
 
@@ -54,9 +57,9 @@ async function reopen(t, fixture, place) {
   return { admin, expected, taskOnce };
 }
 
-const formats = readdirSync(ROOT).filter((name) => name.startsWith("format-"));
+const formats = readdirSync(FIXTURES).filter((name) => name.startsWith("format-"));
 for (const format of formats) {
-  const fixture = join(ROOT, format);
+  const fixture = join(FIXTURES, format);
 
   test(`a database, data folder and state folder in ${format} carry on where they left off`, async (t) => {
     const { admin, expected, taskOnce } = await reopen(t, fixture, await copyOf(t, fixture));
@@ -77,7 +80,7 @@ for (const format of formats) {
 }
 
 test("a server refuses a database in a newer format, and so does a backup", async (t) => {
-  const place = await copyOf(t, join(ROOT, formats[0]));
+  const place = await copyOf(t, join(FIXTURES, formats[0]));
   await databaseAt(t, place.uri)
     .collection("meta")
     .updateOne({ _id: "format" }, { $set: { version: 99 } });

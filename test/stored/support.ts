@@ -1,9 +1,12 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { MongoClient } from "mongodb";
+import { fileURLToPath } from "node:url";
+import { BSON, MongoClient } from "mongodb";
 import { connect } from "../../client/index.ts";
 import { downloadOutputs } from "../../client/task-files.ts";
 import { freePort, runMuster, spawnMuster, tempDir } from "../support/process.ts";
+
+export const FIXTURES = fileURLToPath(new URL("../fixtures/stored", import.meta.url));
 
 export const newFolder = () => join(tempDir(), "server");
 export const newFile = () => join(tempDir(), "fleet.backup");
@@ -37,6 +40,17 @@ export function databaseAt(t, uri) {
   const client = new MongoClient(uri);
   t.teardown(() => client.close());
   return client.db();
+}
+
+/** Fills a database from a fixture. */
+export async function loadDatabase(t, uri, fixture) {
+  const db = databaseAt(t, uri);
+  for (const line of readFileSync(join(fixture, "database.jsonl"), "utf8").trim().split("\n")) {
+    const { name, documents } = BSON.EJSON.parse(line, { relaxed: false });
+    await db.collection(name).createIndexes(BSON.EJSON.parse(line).indexes);
+    if (documents.length > 0) await db.collection(name).insertMany(documents);
+  }
+  return db;
 }
 
 /** What a task printed, and the files that it made. */

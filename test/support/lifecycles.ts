@@ -1,7 +1,7 @@
 import { statecharts } from "../../control-plane/insight/statecharts.ts";
 import { mermaidOf } from "../../schemas/diagram.ts";
 
-/** A page with the diagram under each of the headings Host, Device and Task drawn afresh from its machine. */
+/** A page with the diagram under each of the headings Host, Device, Task and Reservation drawn afresh from its machine. */
 export function withCurrentDiagrams(page) {
   return statecharts.reduce((text, chart) => {
     const block = new RegExp(`(^## ${chart.kind}\\n\\n\`\`\`mermaid\\n)[^\`]*`, "im");

@@ -1,7 +1,8 @@
 import test from "ava";
 import fc from "fast-check";
 import { getSimplePaths } from "xstate/graph";
-import { taskLifecycle, taskMachine } from "../../control-plane/tasks/machine.ts";
+import { reservationLifecycle, reservationMachine } from "../../control-plane/model/reservation-machine.ts";
+import { taskLifecycle, taskMachine } from "../../control-plane/model/task-machine.ts";
 import { TaskQueue } from "../../control-plane/tasks/queue.ts";
 import { selectorMatches } from "../../schemas/selector.ts";
 import { isFinal } from "../../schemas/task.ts";
@@ -31,17 +32,36 @@ test("the task machine moves only as designed", (t) => {
     "running fault+ queued",
     "running lose lost",
     "running lose+ queued",
+    "running request_stop stopping",
     "running stop cancelled",
     "running succeed succeeded",
+    "stopping fail failed",
+    "stopping lose lost",
+    "stopping lose+ lost",
+    "stopping stop cancelled",
+    "stopping succeed succeeded",
   ]);
 });
 
 test("on every path a task succeeds or is lost only after it started, and ends where the protocol says", (t) => {
-  t.is(new Set(paths.map(({ state }) => state.value)).size, 7);
+  t.is(new Set(paths.map(({ state }) => state.value)).size, 8);
   for (const { state, steps } of paths) {
     t.is(state.status === "done", isFinal(state.value));
-    if (state.value === "succeeded" || state.value === "lost") t.is(steps.at(-2).state.value, "running");
+    if (state.value === "succeeded" || state.value === "lost")
+      t.regex(steps.at(-2).state.value, /^(running|stopping)$/);
   }
+});
+
+test("on every path a reservation is held at most once, by a grant, and never goes back to the queue after it began", (t) => {
+  const visited = getSimplePaths(reservationMachine).map(({ steps }) =>
+    steps.map(({ state, event }) => `${event.type}>${state.value}`),
+  );
+  const entries = new Set(visited.flat().filter((step) => />(held|queued)$/.test(step)));
+  t.deepEqual([...entries].sort(), ["grant>held", "xstate.init>queued"]);
+  for (const state of ["preparing", "held", "ending"]) {
+    for (const event of events) t.not(reservationLifecycle.step(state, event, { cause: "", by: "" })?.state, "queued");
+  }
+  t.is(reservationLifecycle.step("ending", { type: "grant" }, { cause: "", by: "" }), undefined);
 });
 
 test("the queue gives each device what a search of every task would", (t) => {

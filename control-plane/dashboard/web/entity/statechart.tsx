@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { HistoryEntry } from "../../../../schemas/entities.ts";
 import { Problem } from "../../../../schemas/errors.ts";
-import type { EntityKind, Inspection } from "../../../../schemas/insight.ts";
+import type { Inspection, MachineKind } from "../../../../schemas/insight.ts";
 import { answering, call } from "../data/api.ts";
 import { Failure, Loading, Panel } from "../ui/layout.tsx";
 import { toneOf } from "../ui/states.tsx";
@@ -13,9 +13,9 @@ type Chart = (Drawing & { name: string; initial: string })[];
 
 const ARROWHEAD = { markerWidth: 8, markerHeight: 8, refX: 6, refY: 4, orient: "auto", markerUnits: "userSpaceOnUse" };
 
-const charts = new Map<EntityKind, Chart>();
+const charts = new Map<MachineKind, Chart>();
 
-async function loadChart(kind: EntityKind): Promise<Chart> {
+async function loadChart(kind: MachineKind): Promise<Chart> {
   const layout = import("./chart-layout.ts").catch(() => Promise.reject(new Problem("Reload the page to draw this.")));
   const [{ draw }, { items }] = await Promise.all([layout, call("fleet/machines", {})]);
   const regions = items.find((machine) => machine.kind === kind)?.regions ?? [];
@@ -106,7 +106,7 @@ function RegionChart({ region, current, accepts, moves }: RegionProps): VNode {
 
 /** The machine that the server runs for this kind, with where this one stands and how it got there. */
 export function StatechartPanel({ inspection }: { inspection: Inspection }): VNode {
-  const { kind, states, accepts } = inspection;
+  const { machine: kind, states, accepts } = inspection;
   const [{ chart, error }, setLoaded] = useState<{ chart?: Chart; error?: unknown }>({ chart: charts.get(kind) });
   useEffect(() => {
     if (chart) return;

@@ -1,7 +1,7 @@
 import type { OutputFile, UploadProgress } from "../../schemas/task.ts";
 import type { Change } from "../storage/entity.ts";
-import { fromNow } from "./changes.ts";
-import { type AttemptRecord, type TaskRecord, uploadInProgress } from "./record.ts";
+import { type AttemptRecord, uploadInProgress, type WorkRecord } from "./work.ts";
+import { fromNow } from "./work-changes.ts";
 
 const HOST_SILENT = "The host went silent before it had sent all of the log and files. They follow if it returns.";
 
@@ -17,7 +17,7 @@ function withFiles(attempt: AttemptRecord, files: OutputFile[] | undefined): Att
 }
 
 /** Records how far an attempt's host has got. Each report with `uploading` renews the time that it has. */
-export function reportUpload(task: TaskRecord, index: number, report: UploadReport): Change<TaskRecord> {
+export function reportUpload(task: WorkRecord, index: number, report: UploadReport): Change<WorkRecord> {
   const { uploading, upload_error, files } = report;
   const attempt = task.attempts[index] as AttemptRecord;
   const listed = uploading && !files ? attempt : withFiles(attempt, files);
@@ -27,12 +27,12 @@ export function reportUpload(task: TaskRecord, index: number, report: UploadRepo
 }
 
 /** Lets those who wait for a silent host's uploads go. */
-export function abandonUploads(task: TaskRecord): Change<TaskRecord> | undefined {
+export function abandonUploads(task: WorkRecord): Change<WorkRecord> | undefined {
   const abandon = (attempt: AttemptRecord): AttemptRecord =>
     uploadInProgress(attempt) ? { ...withFiles(attempt, undefined), upload_error: HOST_SILENT } : attempt;
   return task.upload_expires_at && { attempts: task.attempts.map(abandon), upload_expires_at: undefined };
 }
 
-export function cancelUploads(task: TaskRecord): Change<TaskRecord> | undefined {
+export function cancelUploads(task: WorkRecord): Change<WorkRecord> | undefined {
   return task.upload_expires_at && !task.uploads_cancelled ? { uploads_cancelled: true } : undefined;
 }

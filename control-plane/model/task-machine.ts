@@ -3,9 +3,11 @@ import type { TaskState } from "../../schemas/task.ts";
 import { Lifecycle } from "../lifecycle.ts";
 
 export type TaskEvent =
-  | { type: "offer" | "withdraw" | "start" | "cancel" | "expire" | "succeed" | "fail" | "stop" }
+  | { type: "offer" | "withdraw" | "start" | "cancel" | "expire" | "request_stop" | "succeed" | "fail" | "stop" }
   /** The attempt ended through no fault of the action: the lab failed it, or its lease ran out. */
   | { type: "fault" | "lose"; attemptsRemain: boolean };
+
+export type TaskStateValue = TaskState | "stopping";
 
 /** A running task is never cancelled outright: its device is free only once its host has stopped it. */
 export const taskMachine = setup({
@@ -19,6 +21,7 @@ export const taskMachine = setup({
     offered: { on: { start: "running", withdraw: "queued", cancel: "cancelled", expire: "failed" } },
     running: {
       on: {
+        request_stop: "stopping",
         succeed: "succeeded",
         fail: "failed",
         stop: "cancelled",
@@ -26,6 +29,7 @@ export const taskMachine = setup({
         lose: [{ guard: "attemptsRemain", target: "queued" }, { target: "lost" }],
       },
     },
+    stopping: { on: { succeed: "succeeded", fail: "failed", stop: "cancelled", lose: "lost" } },
     succeeded: { type: "final" },
     failed: { type: "final" },
     cancelled: { type: "final" },
@@ -33,4 +37,4 @@ export const taskMachine = setup({
   },
 });
 
-export const taskLifecycle = new Lifecycle<typeof taskMachine, TaskState>(taskMachine);
+export const taskLifecycle = new Lifecycle<typeof taskMachine, TaskStateValue>(taskMachine);

@@ -1,0 +1,44 @@
+import type { Change } from "../storage/entity.ts";
+import { reservationLifecycle } from "./reservation-machine.ts";
+import type { Lease, ReservationRecord } from "./work.ts";
+import { fromNow, type HostResult, requestStop, type WorkChange } from "./work-changes.ts";
+
+const CAUSES = { released: "Its holder released it.", expired: "Its time ran out." };
+
+/** The host has set the device up, so the holder may use it and its time begins. */
+export function grant(reservation: ReservationRecord): Change<ReservationRecord> | undefined {
+  const { state, lease, hold_ms, outlives_client } = reservation;
+  const why = { cause: "The host has set the device up.", by: (lease as Lease).host_id };
+  const step = reservationLifecycle.step(state, { type: "grant" }, why);
+  const hold_until = hold_ms === undefined ? undefined : fromNow(hold_ms);
+  const detached = outlives_client && { client_lease_ms: undefined, client_expires_at: undefined };
+  return step && { ...step, hold_until, ...detached };
+}
+
+export function extend({ state, hold_until }: ReservationRecord, ms: number): Change<ReservationRecord> | undefined {
+  const wanted = fromNow(ms);
+  return state === "held" && hold_until && hold_until < wanted ? { hold_until: wanted, hold_ms: ms } : undefined;
+}
+
+/** Ends a reservation as planned. One that was never granted is only cancelled, and the first reason to stop stands. */
+export function endHold(
+  reservation: ReservationRecord,
+  how: keyof typeof CAUSES,
+  by: string,
+  exitCode?: number,
+): WorkChange {
+  const stop = requestStop(reservation, "cancelled", by, CAUSES[how]);
+  return stop && reservation.state === "held" ? { ...stop, hold_ended: how, holder_exit_code: exitCode } : stop;
+}
+
+/** A host reports `cancelled` for any reservation that it was told to end. This is the verdict on a planned end. */
+export function reservationResult(reservation: ReservationRecord, result: HostResult): HostResult {
+  const { hold_ended, holder_exit_code: exit_code, runs_command } = reservation;
+  if (!hold_ended || result.outcome !== "cancelled") return result;
+  const failed = { ...result, outcome: "failed" } as const;
+  if (hold_ended === "expired" && runs_command)
+    return { ...failed, cause: "timeout", message: "The reservation ran out of time before its command ended." };
+  if (exit_code)
+    return { ...failed, cause: "action", exit_code, message: `The holder's command exited with ${exit_code}.` };
+  return { ...result, outcome: "succeeded", exit_code, message: undefined };
+}
