@@ -6,7 +6,7 @@ import { isFinal } from "../../schemas/task.ts";
 import { random } from "../support/raw-client.ts";
 import { LINGERING, readLedger, switchFile } from "./actions.ts";
 import { diceFor } from "./dice.ts";
-import { eventually, history, note } from "./history.ts";
+import { DEADLINE_PATIENCE_MS, eventually, history, note } from "./history.ts";
 import { now } from "./recorder.js";
 import { cancelDeadline } from "./task-checks.ts";
 
@@ -21,7 +21,7 @@ function benchOn({ folder }, controller, device_id: string) {
   const did = ({ task_id }, step) =>
     readLedger(folder, device_id).findLast((line) => line.task_id === task_id && line.step === step);
   const hasEnded = async ({ task_id }) => isFinal((await ask("tasks/get", { task_id })).state);
-  const ends = (task) => eventually(`${task.task_id} has ended`, () => hasEnded(task));
+  const ends = (task) => eventually(`${task.task_id} has ended`, () => hasEnded(task), DEADLINE_PATIENCE_MS);
   const submit = (action, fields = {}) =>
     ask("tasks/submit", { ...terms, action, idempotency_key: random(), ...fields });
   return {
@@ -34,7 +34,8 @@ function benchOn({ folder }, controller, device_id: string) {
     run: (action, fields = {}) => submit(action, fields).then(ends),
     /** Resolves with whether the task has taken the step, or has ended without. */
     async reaches(task, step) {
-      await eventually(`${task.task_id} gets to ${step}`, () => did(task, step) || hasEnded(task));
+      const over = () => did(task, step) || hasEnded(task);
+      await eventually(`${task.task_id} gets to ${step}`, over, DEADLINE_PATIENCE_MS);
       return did(task, step) !== undefined;
     },
     async withSwitch(name, meanwhile) {

@@ -5,7 +5,7 @@ import { Connection } from "../../client/connection.ts";
 import { board, newIdentity, random, ready } from "../support/raw-client.ts";
 import { leaseOf } from "../tasks/lab.ts";
 import { diceFor } from "./dice.ts";
-import { eventually } from "./history.ts";
+import { DEADLINE_PATIENCE_MS, eventually } from "./history.ts";
 
 const REPLY_MS = 15_000;
 const PROBE_MS = 100;
@@ -117,7 +117,8 @@ export function witnessesOn({ seed, nodes, profile, db }) {
       const link = await asHost(spared(), host);
       return take(link).finally(() => link.close());
     });
-    await eventually("an abandoned lease lapses", () => db.collection("tasks").findOne({ _id, state: "lost" }));
+    const lapsed = () => db.collection("tasks").findOne({ _id, state: "lost" });
+    await eventually("an abandoned lease lapses", lapsed, DEADLINE_PATIENCE_MS);
   }
 
   return { abandonLease, ask, askAt, newTokens, newHost, probe, race, greedyHost, victimOn };
