@@ -1,4 +1,4 @@
-# Android devices. Start the adb server apart from the agent (adb start-server), so that it belongs to no task.
+# Android devices. adb's server is shared between tasks, and outlives the one that starts it.
 actions:
   - name: install
     on: kind=adb

@@ -4,7 +4,6 @@ import test from "ava";
 import { MongoClient } from "mongodb";
 import { migrate } from "../../control-plane/storage/format.ts";
 import { startMongo } from "../support/mongo.ts";
-import { startMongoRelay } from "../support/mongo-relay.ts";
 import { asHost, codeOf, ready } from "../support/raw-client.ts";
 import { startServer } from "../support/server.ts";
 import {
@@ -30,6 +29,10 @@ async function formatOne(t) {
     .collection("tasks")
     .updateOne({ _id: leases.held.task_id }, { $set: { hold_until: new Date("2100-01-01") } });
   return { uri, db };
+}
+
+function cutOff() {
+  throw new Error("cut off");
 }
 
 async function contentOf(db) {
@@ -61,8 +64,8 @@ test("tasks and reservations that were in flight in format 1 carry on under thei
   t.is(await end(leases.ending, "cancelled"), "succeeded");
   for (const name of ["running", "inside", "offered"]) t.is(await end(leases[name], "succeeded"), "succeeded");
   t.is((await link.call("claim", { device_id: devices[0] })).assignment.task_id, queued);
-  await server.admin.request("reservations/release", leases.held);
-  t.is(await end(leases.held, "cancelled"), "succeeded");
+  await server.admin.request("reservations/release", { ...leases.held, take_back: true });
+  t.is(await end(leases.held, "cancelled"), "cancelled");
   t.is((await link.call("claim", { device_id: devices[2] })).assignment.task_id, waiting);
 });
 
@@ -73,17 +76,12 @@ test("a migration that is cut off after any command is finished by the next, wit
   let commands = 1;
   for (let finished = false; !finished; commands++) {
     const { uri, db } = await formatOne(t);
-    const relay = await startMongoRelay(uri);
-    const client = new MongoClient(relay.uri, {
-      monitorCommands: true,
-      serverSelectionTimeoutMS: 20_000,
-      retryReads: false,
-    });
+    const client = await MongoClient.connect(uri, { monitorCommands: true });
     let done = 0;
-    client.on("commandSucceeded", () => ++done === commands && relay.stop());
+    // From here on, no command leaves this client.
+    client.on("commandSucceeded", () => ++done === commands && client.on("commandStarted", cutOff));
     [{ value: finished = false }] = await Promise.allSettled([migrate(client.db(), "here").then(() => true)]);
-    await client.close();
-    relay.close();
+    await client.off("commandStarted", cutOff).close();
     await migrate(db, "here");
     t.deepEqual(await contentOf(db), expected, `after ${commands} commands`);
   }
