@@ -1,8 +1,6 @@
 // `npm test` leaves out the suites that need Debian packages, install Muster or take minutes. Each has a script of its own.
 const leftOut =
-  process.env.npm_lifecycle_event === "test"
-    ? ["!test/system/**", "!test/browser/**", "!test/package/**", "!test/chaos/**"]
-    : [];
+  process.env.npm_lifecycle_event === "test" ? ["!test/e2e/**", "!test/dashboard/**", "!test/chaos/**"] : [];
 
 export default {
   files: ["test/**/*.test.ts", ...leftOut],

@@ -1,12 +1,12 @@
 import { existsSync } from "node:fs";
 import { mkdtemp, rm, stat, writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
-import { Connection } from "../client/connection.ts";
+import { Connection } from "../client/transport/connection.ts";
 import { messageOf, Problem } from "../schemas/errors.ts";
-import { parseJoinString } from "../schemas/join-string.ts";
+import { parseJoinString } from "../schemas/protocol/join-string.ts";
 import { ignoring, isProblem } from "../system/bugs.ts";
 import { findCa } from "./connection/dialer.ts";
-import { checkPorts } from "./devices/check-ports.ts";
+import { checkPorts } from "./discovery/check-ports.ts";
 import { identityPath, type KnownServer, readIdentity } from "./identity/file.ts";
 import { readHardware } from "./identity/hardware.ts";
 import { requireSameHardware, requireSameServer, serverFrom } from "./identity/open.ts";

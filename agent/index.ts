@@ -1,10 +1,10 @@
+import { onAbort } from "../system/async.ts";
 import { lockFolder } from "../system/folder-lock.ts";
 import { type OnlineHost, stayConnected } from "./connection/index.ts";
 import { startDevices } from "./devices/index.ts";
 import { readIdentity } from "./identity/file.ts";
 import { type IdentityOptions, openIdentity } from "./identity/open.ts";
-import { startWork } from "./work/index.ts";
-import { onAbort } from "./work/waiting.ts";
+import { startWork } from "./tasks/index.ts";
 
 export type { OnlineHost };
 

@@ -1,8 +1,8 @@
 import { Aedes, type AedesOptions, type AuthenticateError, type Client } from "aedes";
 import { ConnectionRefused, connackCodes } from "../schemas/errors.ts";
-import type { Gateway } from "../schemas/gateway.ts";
 import { limits } from "../schemas/limits.ts";
-import { claimedPrincipal } from "../schemas/topics.ts";
+import type { Gateway } from "../schemas/protocol/gateway.ts";
+import { claimedPrincipal } from "../schemas/protocol/topics.ts";
 import type { Link } from "./link.ts";
 
 const SUBSCRIPTION_REFUSED = 128;

@@ -3,10 +3,10 @@ import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { createServer, type SecureContextOptions } from "node:tls";
 import type { Client } from "aedes";
-import type { Gateway } from "../schemas/gateway.ts";
 import { limits } from "../schemas/limits.ts";
+import type { Gateway } from "../schemas/protocol/gateway.ts";
 import { addressOf, listen } from "../system/listen.ts";
-import { Strangers, socketKey } from "../system/strangers.ts";
+import { socketKey, UnauthenticatedSockets } from "../system/unauthenticated-sockets.ts";
 import { createAuthorizingAedes } from "./authorizer.ts";
 import { Link, SERVER_STOPPED } from "./link.ts";
 
@@ -40,7 +40,7 @@ export interface Broker {
 export async function startBroker({ host, port, tls, gateway, onError }: BrokerOptions): Promise<Broker> {
   const links = new WeakMap<Client, Link>();
   const open = new Set<Link>();
-  const strangers = new Strangers(limits.joinConnectionMs);
+  const strangers = new UnauthenticatedSockets(limits.joinConnectionMs);
   const aedes = await createAuthorizingAedes(gateway, (client) => links.get(client) as Link);
 
   const server = createServer({

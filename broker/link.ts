@@ -1,8 +1,8 @@
 import type { Duplex } from "node:stream";
 import { generate } from "mqtt-packet";
-import type { Peer, Session } from "../schemas/gateway.ts";
 import { limits } from "../schemas/limits.ts";
-import { FLEET_ROOT, filterMatches, type Principal, scopePrefix } from "../schemas/topics.ts";
+import type { Peer, Session } from "../schemas/protocol/gateway.ts";
+import { FLEET_ROOT, filterMatches, type Principal, scopePrefix } from "../schemas/protocol/topics.ts";
 import { PacketGuard } from "./packet-guard.ts";
 
 const FAREWELL_MS = 1000;

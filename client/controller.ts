@@ -1,25 +1,25 @@
 import { setMaxListeners } from "node:events";
+import type { Profile } from "../schemas/entities/profile.ts";
+import type { InputFile, Task } from "../schemas/entities/task.ts";
 import { NotServing, Problem } from "../schemas/errors.ts";
 import { limits } from "../schemas/limits.ts";
 import { controllerOperations } from "../schemas/operations/controller.ts";
 import type { Operation } from "../schemas/operations/define.ts";
 import type { OperationName, RequestOf, ResultOf } from "../schemas/operations/index.ts";
 import type { Page } from "../schemas/operations/paging.ts";
-import type { Profile } from "../schemas/profile.ts";
-import type { InputFile, Task } from "../schemas/task.ts";
-import type { FleetKind } from "../schemas/topics.ts";
+import type { FleetKind } from "../schemas/protocol/topics.ts";
 import { settled } from "../system/bugs.ts";
-import { dial, isPassing, type Line } from "./dial.ts";
-import type { FileServer } from "./files.ts";
-import type { ForwardOptions, LocalPort } from "./local-port.ts";
-import { type LogOptions, type Output, readLog } from "./logs.ts";
+import type { ForwardOptions, LocalPort } from "./console/local-port.ts";
+import { downloadOutputs, type FileOptions, uploadInput } from "./files/task-files.ts";
+import type { FileServer } from "./files/transfer.ts";
 import { loadProfile } from "./profile.ts";
-import type { Reservation, ReservationTerms, ReserveOptions } from "./reservation.ts";
-import { type RetryOptions, retrying } from "./retry.ts";
-import { type Job, type RunOptions, runJob } from "./run.ts";
-import { ServerList } from "./server-list.ts";
-import { downloadOutputs, type FileOptions, uploadInput } from "./task-files.ts";
-import { type FleetEvent, type WatchOptions, watchFleet } from "./watch.ts";
+import { type LogOptions, type Output, readLog } from "./tasks/logs.ts";
+import type { Reservation, ReservationTerms, ReserveOptions } from "./tasks/reservation.ts";
+import { type Job, type RunOptions, runJob } from "./tasks/run.ts";
+import { type FleetEvent, type WatchOptions, watchFleet } from "./tasks/watch.ts";
+import { dial, isRetryable, type Line } from "./transport/dial.ts";
+import { type RetryOptions, retrying } from "./transport/retry.ts";
+import { ServerList } from "./transport/server-list.ts";
 
 const REPLY_MS = 30_000;
 /** How often one request follows the connection to another server. */
@@ -78,7 +78,7 @@ export class Controller {
           if (error instanceof NotServing) await lookout.firstLook;
           else inDoubt = true;
           const moved = !connection.open && (this.#servers.several || !inDoubt) && !this.closing.aborted;
-          if (!moved || !isPassing(error) || !repeatable() || moves === MOST_MOVES) throw error;
+          if (!moved || !isRetryable(error) || !repeatable() || moves === MOST_MOVES) throw error;
         }
       }
     };
@@ -114,18 +114,18 @@ export class Controller {
 
   /** Waits for the sole use of a device. Without `for_ms` it is held until it is released, or this client ends. */
   async reserve(terms: ReservationTerms, options?: ReserveOptions): Promise<Reservation> {
-    return (await import("./reservation.ts")).reserve(this, terms, options);
+    return (await import("./tasks/reservation.ts")).reserve(this, terms, options);
   }
 
   /** A reservation that exists, such as the one in MUSTER_RESERVATION. */
   async reservation(taskId: string): Promise<Reservation> {
-    const { Reservation } = await import("./reservation.ts");
+    const { Reservation } = await import("./tasks/reservation.ts");
     return new Reservation(this, await this.request("reservations/get", { task_id: taskId }));
   }
 
   /** Listens on a local port that leads to the one which a running action declared. Name its task or reservation. */
   async forward(taskId: string, options: ForwardOptions = {}): Promise<LocalPort> {
-    return (await import("./local-port.ts")).forwardPort(this, taskId, options);
+    return (await import("./console/local-port.ts")).forwardPort(this, taskId, options);
   }
 
   /** A task's output so far; with `follow`, until the task ends, through any outage. */

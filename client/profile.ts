@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { type Profile, profile } from "../schemas/entities/profile.ts";
 import { Problem } from "../schemas/errors.ts";
 import { describeFaults } from "../schemas/fields.ts";
-import { type Profile, profile } from "../schemas/profile.ts";
 import { readTextFile } from "../system/text-file.ts";
 import { defaultDataDir } from "../system/user-folders.ts";
 

@@ -1,8 +1,8 @@
 import type { Logger } from "pino";
-import type { ServerAddress } from "../schemas/entities.ts";
-import type { Gateway } from "../schemas/gateway.ts";
-import { formatJoinString } from "../schemas/join-string.ts";
-import { isFinal } from "../schemas/task.ts";
+import type { ServerAddress } from "../schemas/entities/fleet.ts";
+import { isFinal } from "../schemas/entities/task.ts";
+import type { Gateway } from "../schemas/protocol/gateway.ts";
+import { formatJoinString } from "../schemas/protocol/join-string.ts";
 import { Audit } from "./access/audit.ts";
 import { guardedRoutes } from "./access/guard.ts";
 import { keyOperations } from "./access/key-operations.ts";
@@ -11,42 +11,42 @@ import { OpenConnections } from "./access/open-connections.ts";
 import { tokenOperations } from "./access/token-operations.ts";
 import { type ConfiguredTokens, Tokens } from "./access/tokens.ts";
 import { joinCluster } from "./cluster/index.ts";
+import { Membership } from "./cluster/membership.ts";
 import { ClusterPeers } from "./cluster/peers.ts";
-import { Roll } from "./cluster/roll.ts";
-import { dashboardRoutes } from "./dashboard/serve.ts";
 import type { DataFolder } from "./data-folder.ts";
 import { LabelInheritance } from "./devices/inheritance.ts";
 import { operatorDeviceOperations } from "./devices/operations.ts";
-import { type DeviceRecord, deviceIndexes, deviceView } from "./devices/record.ts";
-import { admitOverHttp, type Entrances, mqttGateway } from "./entrances.ts";
-import { fileRoutes } from "./files/routes.ts";
-import { Fleet } from "./fleet.ts";
 import type { HostActor } from "./hosts/actor.ts";
 import { ConnectedHosts } from "./hosts/connected-hosts.ts";
 import { Enrollment, type RegistrationMode } from "./hosts/enrollment.ts";
 import { hostOperations } from "./hosts/host-operations.ts";
-import { joinSessions } from "./hosts/join-session.ts";
+import { markOffline } from "./hosts/mark-offline.ts";
 import { operatorHostOperations } from "./hosts/operations.ts";
-import { markOffline } from "./hosts/orphans.ts";
-import { type HostRecord, hostIndexes, hostView } from "./hosts/record.ts";
 import { type HttpApp, httpApp } from "./http/app.ts";
+import { dashboardRoutes } from "./http/dashboard.ts";
+import { fileRoutes } from "./http/files.ts";
 import { operationRoutes } from "./http/operations.ts";
 import type { Upgrade } from "./http/websocket.ts";
-import { insightOperations } from "./insight/operations.ts";
+import { type DeviceRecord, deviceIndexes, deviceView } from "./model/device.ts";
+import { type HostRecord, hostIndexes, hostView } from "./model/host.ts";
 import { UNFINISHED } from "./model/work.ts";
 import { taskView } from "./model/work-views.ts";
 import { metricsRoutes } from "./monitoring/metrics.ts";
+import { insightOperations } from "./monitoring/operations.ts";
 import { Traffic } from "./monitoring/traffic.ts";
 import { explainFailures } from "./requests/failures.ts";
-import { Gate, stopping } from "./requests/gate.ts";
+import { FreshnessGate, stopping } from "./requests/freshness-gate.ts";
 import { routesFor } from "./requests/routes.ts";
 import { startReservations } from "./reservations/index.ts";
+import { offerWithdrawal } from "./scheduling/offers.ts";
+import { admitOverHttp, type Entrances, mqttGateway } from "./sessions/authenticator.ts";
+import { FleetPublisher } from "./sessions/fleet-publisher.ts";
+import { joinSessions } from "./sessions/join-session.ts";
 import type { Database } from "./storage/database.ts";
 import { EntityStore } from "./storage/entity-store.ts";
 import { sendCancellations } from "./tasks/cancellations.ts";
 import { startTasks } from "./tasks/index.ts";
 import { leaseOperations } from "./tasks/lease-operations.ts";
-import { offerWithdrawal } from "./tasks/offers.ts";
 import { operatorTaskOperations } from "./tasks/operations.ts";
 import type { Retention } from "./tasks/retention.ts";
 
@@ -100,10 +100,10 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const release = (serverIds: string[]): Promise<unknown> =>
     Promise.all([markOffline(hosts, devices, "its server is gone", serverIds), inheritance.finishInterrupted()]);
   const roll = database.shared
-    ? await Roll.open(database, { fingerprint: authority.fingerprint, address, release, explain })
+    ? await Membership.open(database, { fingerprint: authority.fingerprint, address, release, explain })
     : undefined;
   const peers = roll && new ClusterPeers(roll, hosts, explain);
-  const gate = new Gate(roll);
+  const gate = new FreshnessGate(roll);
   const servers = (): ServerAddress[] => [address(), ...(roll?.addresses.slice(1) ?? [])];
   const urls = (): string[] => [...new Set(servers().flatMap((server) => server.urls))];
   const connectedHosts = new ConnectedHosts({ hosts, devices, serverId, roll, heartbeatMs, explain, log });
@@ -137,7 +137,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     httpPort: () => whereabouts().httpPort,
   });
 
-  const fleet = new Fleet(gate, explain);
+  const fleet = new FleetPublisher(gate, explain);
   fleet.publish("hosts", hosts, hostView);
   fleet.publish("devices", devices, deviceView);
   fleet.publish("tasks", work.tasks.store, taskView, { is: ({ state }) => isFinal(state), unless: UNFINISHED });

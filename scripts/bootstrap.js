@@ -6,12 +6,12 @@ import { join, relative } from "node:path";
 const sourceFolders = JSON.parse(readFileSync("tsconfig.json", "utf8")).include;
 const sources = ["tsconfig.json", "package-lock.json", ...sourceFolders.flatMap(filesIn)];
 const BUNDLER = "scripts/bundle-dashboard.js";
-const DASHBOARD = "control-plane/dashboard/web";
-const BUNDLE = "dist/control-plane/dashboard/public";
+const DASHBOARD = "dashboard";
+const BUNDLE = "dist/dashboard";
 const compiled = () => outside(BUNDLE, filesIn("dist"));
 
 unlessCurrent(install, ["package-lock.json"], () => ["node_modules/.package-lock.json"]);
-unlessCurrent(build, outside(DASHBOARD, sources), compiled);
+unlessCurrent(build, sources, compiled);
 unlessCurrent(bundle, [BUNDLER, "package-lock.json", ...[DASHBOARD, "schemas"].flatMap(filesIn)], () =>
   filesIn(BUNDLE),
 );

@@ -3,8 +3,8 @@ import { copyFileSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { build } from "esbuild";
 
-const SOURCE = "control-plane/dashboard/web";
-const OUTPUT = "dist/control-plane/dashboard/public";
+const SOURCE = "dashboard";
+const OUTPUT = "dist/dashboard";
 
 rmSync(OUTPUT, { recursive: true, force: true });
 const { metafile } = await build({

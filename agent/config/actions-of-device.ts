@@ -18,7 +18,7 @@ export interface Hook {
 }
 
 /** What the config lets one device do. */
-export interface Repertoire {
+export interface DeviceActions {
   actions: Map<string, Action>;
   before: Hook | undefined;
   after: Hook | undefined;
@@ -34,7 +34,7 @@ const simulatedActions: Action[] = [
   { name: "reserve", builtin: "reserve" },
 ];
 
-export function repertoireOf(config: AgentConfig, labels: Labels, simulated: boolean): Repertoire {
+export function deviceActionsOf(config: AgentConfig, labels: Labels, simulated: boolean): DeviceActions {
   const declared = config.actions.filter(({ on }) => selectorMatches(on, labels));
   const hooks = config.hooks.filter(({ on }) => selectorMatches(on, labels));
   function hook(name: Hook["name"]): Hook | undefined {
@@ -51,7 +51,7 @@ export function repertoireOf(config: AgentConfig, labels: Labels, simulated: boo
 }
 
 /** The repertoire as `devices/enroll` takes it. */
-export function announce({ actions }: Repertoire): { actions: string[]; recovery_actions: string[] } {
+export function announce({ actions }: DeviceActions): { actions: string[]; recovery_actions: string[] } {
   const names = [...actions.keys()];
   return { actions: names, recovery_actions: names.filter((name) => actions.get(name)?.recovery) };
 }

@@ -1,11 +1,11 @@
 import ms from "ms";
 import { z } from "zod";
+import { RESERVE } from "../../schemas/entities/reservation.ts";
+import { inputName } from "../../schemas/entities/task.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { boundedMap, identifier } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
-import { RESERVE } from "../../schemas/reservation.ts";
 import { parseSelector, type Selector } from "../../schemas/selector.ts";
-import { inputName } from "../../schemas/task.ts";
 import { param } from "./actions-params.ts";
 import { faultInArgument, faultInVariable, type Inputs, NO_INPUTS, narrowedFor } from "./actions-placement.ts";
 import { variableSuffix } from "./actions-template.ts";

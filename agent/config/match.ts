@@ -1,4 +1,4 @@
-import type { Look } from "../devices/usb-device.ts";
+import type { Look } from "../discovery/usb-device.ts";
 import type { Match } from "./schema.ts";
 
 export function matches(match: Match, look: Look, usbPort: string): boolean {

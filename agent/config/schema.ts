@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { boundedMap, labelKey, labelValue, name, printable } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
-import { usbKinds } from "../devices/usb-device.ts";
+import { usbKinds } from "../discovery/usb-device.ts";
 import { workSections } from "./actions.ts";
 import { flag, oneOf, scalar, section, textLike, usbId, wholeNumber } from "./scalars.ts";
 

@@ -1,11 +1,11 @@
 import { EventEmitter } from "node:events";
 import type { TLSSocket } from "node:tls";
-import { Connection } from "../../client/connection.ts";
-import { firstAnswer } from "../../client/first-answer.ts";
-import { Lookout } from "../../client/lookout.ts";
-import { fetchPinnedCa, firstHandshake, WrongServer } from "../../client/pinning.ts";
-import { ServerList } from "../../client/server-list.ts";
-import type { ServerAddress } from "../../schemas/entities.ts";
+import { Connection } from "../../client/transport/connection.ts";
+import { FailoverMonitor } from "../../client/transport/failover-monitor.ts";
+import { firstAnswer } from "../../client/transport/first-answer.ts";
+import { fetchPinnedCa, firstHandshake, WrongServer } from "../../client/transport/pinning.ts";
+import { ServerList } from "../../client/transport/server-list.ts";
+import type { ServerAddress } from "../../schemas/entities/fleet.ts";
 import { ConnectionRefused, MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
 import { withSecret } from "../identity/secrets.ts";
@@ -83,7 +83,7 @@ export class Dialer {
       );
       // The agent may have been stopped while a rotated secret was being saved.
       if (signal.aborted) await connection.close();
-      new Lookout(connection, this.#servers, ca);
+      new FailoverMonitor(connection, this.#servers, ca);
       return { url, connection, events };
     });
   }

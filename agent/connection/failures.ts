@@ -1,4 +1,4 @@
-import { WrongServer } from "../../client/pinning.ts";
+import { WrongServer } from "../../client/transport/pinning.ts";
 import {
   ConnectionRefused,
   type ErrorCode,

@@ -1,9 +1,9 @@
 import type { Logger } from "pino";
 import { createActor } from "xstate";
-import { backoffMs } from "../../client/backoff.ts";
-import type { HostState } from "../../schemas/entities.ts";
-import type { Roster } from "../devices/roster.ts";
+import { backoffMs } from "../../client/transport/backoff.ts";
+import type { HostState } from "../../schemas/entities/fleet.ts";
 import type { IdentityStore } from "../identity/store.ts";
+import type { DeviceReporter } from "./device-reporter.ts";
 import { Dialer, type Link } from "./dialer.ts";
 import { explainEnd, explainSetback } from "./failures.ts";
 import { joinServer } from "./join.ts";
@@ -20,7 +20,7 @@ export interface OnlineHost {
 
 export interface ConnectionParts {
   store: IdentityStore;
-  roster: Roster;
+  roster: DeviceReporter;
   log: Logger;
   onOnline?: (host: OnlineHost) => void;
   /** Called for each heartbeat that the server accepts, once it has this host's devices. */

@@ -1,6 +1,6 @@
 import { hostname } from "node:os";
 import type { Logger } from "pino";
-import type { Connection } from "../../client/connection.ts";
+import type { Connection } from "../../client/transport/connection.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { joinOperations } from "../../schemas/operations/join.ts";
 import { backUp, identityPath } from "../identity/file.ts";

@@ -1,11 +1,11 @@
 import type { Logger } from "pino";
-import type { HostState, ServerAddress } from "../../schemas/entities.ts";
+import type { HostState, ServerAddress } from "../../schemas/entities/fleet.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import { reportBug } from "../../system/bugs.ts";
 import { version } from "../../system/version.ts";
-import type { ConfigStatus, Roster } from "../devices/roster.ts";
 import { rotateSecret } from "../identity/secrets.ts";
 import type { IdentityStore } from "../identity/store.ts";
+import type { ConfigStatus, DeviceReporter } from "./device-reporter.ts";
 import type { Link } from "./dialer.ts";
 import { isWorthRetrying } from "./failures.ts";
 
@@ -16,7 +16,7 @@ const LEAST_PATIENCE_MS = 10_000;
 
 export interface SessionOptions {
   link: Link;
-  roster: Roster;
+  roster: DeviceReporter;
   store: IdentityStore;
   log: Logger;
   /** Called for each heartbeat that is accepted once the devices are enrolled. */

@@ -2,15 +2,15 @@ import { isDeepStrictEqual } from "node:util";
 import { type Actor, createActor } from "xstate";
 import { Problem } from "../../schemas/errors.ts";
 import { reportBug } from "../../system/bugs.ts";
-import { announce, type Repertoire, repertoireOf } from "../config/actions-of-device.ts";
+import { announce, type DeviceActions, deviceActionsOf } from "../config/actions-of-device.ts";
 import type { AgentConfig } from "../config/schema.ts";
-import { isBootloader } from "./classify.ts";
-import { type Description, describe } from "./description.ts";
-import { Hold } from "./hold.ts";
-import { keyOf } from "./identity.ts";
-import type { Placement } from "./layout.ts";
+import { isBootloader } from "../discovery/classify.ts";
+import { type Description, describe } from "../discovery/description.ts";
+import type { ResolvedDevice } from "../discovery/resolve-devices.ts";
+import { printableText } from "../discovery/usb-device.ts";
+import { keyOf } from "../discovery/usb-identity.ts";
+import { DeviceLock } from "./device-lock.ts";
 import { type DeviceStatus, deviceMachine, statusOf } from "./machine.ts";
-import { printableText } from "./usb-device.ts";
 
 const FAULT_LENGTH = 512;
 
@@ -26,14 +26,14 @@ export class Device {
   /** Replaced only when it differs, so it can be compared by identity. */
   description: Description;
   /** What the config lets it do now. Work keeps the one that it began with. */
-  repertoire!: Repertoire;
+  repertoire!: DeviceActions;
   status: DeviceStatus = { status: "absent" };
-  #placement: Placement;
-  #hold: Hold | undefined;
+  #placement: ResolvedDevice;
+  #hold: DeviceLock | undefined;
   readonly #actor: Actor<typeof deviceMachine> = createActor(deviceMachine).start();
   readonly #surroundings: Surroundings;
 
-  constructor(placement: Placement, surroundings: Surroundings) {
+  constructor(placement: ResolvedDevice, surroundings: Surroundings) {
     this.#placement = placement;
     this.#surroundings = surroundings;
     this.description = this.#describe();
@@ -51,7 +51,7 @@ export class Device {
     });
   }
 
-  get placement(): Placement {
+  get placement(): ResolvedDevice {
     return this.#placement;
   }
 
@@ -60,7 +60,7 @@ export class Device {
     return this.#actor.getSnapshot().value.use !== "free";
   }
 
-  update(placement: Placement): void {
+  update(placement: ResolvedDevice): void {
     this.#placement = placement;
     this.#hold?.follow(placement);
     const description = this.#describe();
@@ -76,13 +76,13 @@ export class Device {
   }
 
   /** Takes the device, attached or not, so that a power cycle can bring it back. Throws if it is already held. */
-  acquire(): Hold {
+  acquire(): DeviceLock {
     const { name } = this.#placement.blueprint;
     if (this.#actor.getSnapshot().status !== "active") throw new Problem(`${name} is no longer a device of this host.`);
     if (this.#hold) throw new Problem(`${name} is in use. Wait for its work to end.`);
     if (this.#placement.contested) throw new Problem(`${name} cannot be used. ${this.#placement.fault}`);
-    const look = (): Promise<Placement> => this.#surroundings.rescan().then(() => this.#placement);
-    this.#hold = new Hold(name, look, async () => {
+    const look = (): Promise<ResolvedDevice> => this.#surroundings.rescan().then(() => this.#placement);
+    this.#hold = new DeviceLock(name, look, async () => {
       // The work's last act may have been a reset that no scan has seen yet.
       const { parts } = await look();
       const midway = parts.some(
@@ -104,7 +104,7 @@ export class Device {
   #describe(): Description {
     const description = describe(this.#placement);
     const simulated = description.driver.type === "simulated";
-    this.repertoire = repertoireOf(this.#surroundings.config(), description.labels ?? {}, simulated);
+    this.repertoire = deviceActionsOf(this.#surroundings.config(), description.labels ?? {}, simulated);
     return { ...description, ...announce(this.repertoire) };
   }
 }

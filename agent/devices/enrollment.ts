@@ -1,13 +1,13 @@
 import type { Logger } from "pino";
-import type { Connection } from "../../client/connection.ts";
-import type { Device as EnrolledDevice } from "../../schemas/entities.ts";
+import type { Connection } from "../../client/transport/connection.ts";
+import type { Device as EnrolledDevice } from "../../schemas/entities/fleet.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { settled } from "../../system/bugs.ts";
-import type { Description } from "./description.ts";
+import type { Description } from "../discovery/description.ts";
+import { type KnownUsb, recall } from "../discovery/known-usb.ts";
 import type { Device } from "./device.ts";
 import type { Inventory } from "./inventory.ts";
-import { type KnownUsb, recall } from "./known.ts";
 
 const RETRY_MS = 5000;
 

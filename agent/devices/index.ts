@@ -2,12 +2,12 @@ import type { Logger } from "pino";
 import { notifyAll } from "../../system/bugs.ts";
 import { type LoadedConfig, loadConfigWithDigest } from "../config/load.ts";
 import type { AgentConfig } from "../config/schema.ts";
-import { cacheWriter, readCache } from "./cache.ts";
+import type { ConfigStatus, DeviceReporter } from "../connection/device-reporter.ts";
+import { cacheWriter, readCache } from "../discovery/device-cache.ts";
+import { type Platform, thisPlatform } from "../discovery/platform.ts";
 import type { Device } from "./device.ts";
 import { Enrollment } from "./enrollment.ts";
 import { Inventory } from "./inventory.ts";
-import { type Platform, thisPlatform } from "./platform.ts";
-import type { ConfigStatus, Roster } from "./roster.ts";
 import { simulatedBoards } from "./simulated.ts";
 import { fileStamp, watch } from "./watch.ts";
 
@@ -21,7 +21,7 @@ export interface DeviceOptions {
 }
 
 /** The roster, and the way for work to reach a device. */
-export interface Devices extends Roster {
+export interface Devices extends DeviceReporter {
   /** Undefined if the device is not this host's, or the config no longer has it. */
   get(deviceId: string): Device | undefined;
   /** Every enrolled device, with its id. */

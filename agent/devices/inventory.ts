@@ -2,11 +2,11 @@ import type { Logger } from "pino";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { isLibraryError, reportUnless, settled } from "../../system/bugs.ts";
 import type { AgentConfig } from "../config/schema.ts";
+import type { KnownUsb } from "../discovery/known-usb.ts";
+import { type Platform, scanUsb } from "../discovery/platform.ts";
+import { resolveDevices } from "../discovery/resolve-devices.ts";
+import type { UsbDevice } from "../discovery/usb-device.ts";
 import { Device, type Surroundings } from "./device.ts";
-import type { KnownUsb } from "./known.ts";
-import { layOut } from "./layout.ts";
-import { type Platform, scanUsb } from "./platform.ts";
-import type { UsbDevice } from "./usb-device.ts";
 
 /** The agent's devices, kept in step with the hardware and the config. It knows nothing of the server. */
 export class Inventory {
@@ -90,7 +90,7 @@ export class Inventory {
   async #scan({ afresh = false } = {}): Promise<void> {
     await this.#lookAtUsb();
     const current = [...this.devices];
-    const { known, placements } = layOut({
+    const { known, placements } = resolveDevices({
       config: this.config,
       devices: this.#attached,
       devRoot: this.#platform.devRoot,

@@ -1,5 +1,5 @@
 import { assign, type SnapshotFrom, setup, stateIn } from "xstate";
-import type { DeviceStatuses } from "./roster.ts";
+import type { DeviceStatuses } from "../connection/device-reporter.ts";
 
 const DROPS_REMEMBERED = 8;
 

@@ -5,10 +5,10 @@ import { messageOf } from "../../schemas/errors.ts";
 import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
 import type { LoadedConfig } from "../config/load.ts";
 import { ConfigProblem, summaryOf } from "../config/status.ts";
+import type { ConfigStatus } from "../connection/device-reporter.ts";
+import { listenToUsbEvents, type Platform } from "../discovery/platform.ts";
+import { underDevRoot } from "../discovery/resolve-devices.ts";
 import type { Inventory } from "./inventory.ts";
-import { underDevRoot } from "./layout.ts";
-import { listenToUsbEvents, type Platform } from "./platform.ts";
-import type { ConfigStatus } from "./roster.ts";
 
 const GLANCE_MS = 500;
 /** Lets a driver bind, udev set permissions, or an editor finish writing, before the result is read. */

@@ -3,8 +3,8 @@ import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { Problem } from "../../schemas/errors.ts";
 import { describeFaults, type Labels } from "../../schemas/fields.ts";
-import { type JoinDetails, parseJoinString } from "../../schemas/join-string.ts";
 import { joinOperations } from "../../schemas/operations/join.ts";
+import { type JoinDetails, parseJoinString } from "../../schemas/protocol/join-string.ts";
 import {
   backUp,
   type Identity,

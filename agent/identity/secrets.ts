@@ -1,5 +1,5 @@
 import { createHash, randomBytes } from "node:crypto";
-import type { Connection } from "../../client/connection.ts";
+import type { Connection } from "../../client/transport/connection.ts";
 import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
 import type { IdentityStore } from "./store.ts";
 

@@ -1,4 +1,4 @@
-import type { AuditEntry } from "../../schemas/access.ts";
+import type { AuditEntry } from "../../schemas/entities/access.ts";
 import { limits } from "../../schemas/limits.ts";
 import { collect, withController } from "../remote/session.ts";
 import { type Columns, printList } from "../remote/tables.ts";

@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import type { Role } from "../../schemas/access.ts";
+import type { Role } from "../../schemas/entities/access.ts";
 import { defaultDataDir, repeated, setting, wholeNumber } from "../options.ts";
 import { type RemoteFlags, remoteCommand, type WebSocketFlags, webSocketOption } from "../remote/flags.ts";
 

@@ -1,5 +1,5 @@
 import { formatProfile } from "../../client/profile.ts";
-import type { Key } from "../../schemas/access.ts";
+import type { Key } from "../../schemas/entities/access.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { outsideUrls } from "../remote/outside-urls.ts";
 import { collect, withController } from "../remote/session.ts";

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { readIdentity, writeIdentity } from "../../agent/identity/file.ts";
 import { openIdentity } from "../../agent/identity/open.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
-import { formatJoinString, type JoinDetails, parseJoinString } from "../../schemas/join-string.ts";
+import { formatJoinString, type JoinDetails, parseJoinString } from "../../schemas/protocol/join-string.ts";
 import { ignoring, isSystemError } from "../../system/bugs.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
 import { readLines } from "../line-file.ts";

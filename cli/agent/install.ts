@@ -5,7 +5,7 @@ import { dirname, join, resolve } from "node:path";
 import { readIdentity } from "../../agent/identity/file.ts";
 import { describedBy, requireSameServer } from "../../agent/identity/open.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
-import { formatJoinString, type JoinDetails, parseJoinString } from "../../schemas/join-string.ts";
+import { formatJoinString, type JoinDetails, parseJoinString } from "../../schemas/protocol/join-string.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { print, remark } from "../terminal.ts";

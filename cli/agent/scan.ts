@@ -1,4 +1,4 @@
-import { type ReportedDevice, reportScan } from "../../agent/devices/report.ts";
+import { type ReportedDevice, reportScan } from "../../agent/discovery/scan-report.ts";
 import { inert, inertLines, print, printJson } from "../terminal.ts";
 import type { ScanFlags } from "./scan-command.ts";
 

@@ -8,7 +8,7 @@ export function addApiCommand(program: Command): void {
     .description("Print the description of the HTTP interface (openapi) or the MQTT interface (asyncapi).")
     .addArgument(new Argument("<format>").choices(["openapi", "asyncapi"]))
     .action(async (format: string) => {
-      if (format === "openapi") printJson((await import("../../schemas/api/openapi.ts")).openApiDocument(version));
-      else printJson((await import("../../schemas/api/asyncapi.ts")).asyncApiDocument(version));
+      if (format === "openapi") printJson((await import("../../schemas/api-docs/openapi.ts")).openApiDocument(version));
+      else printJson((await import("../../schemas/api-docs/asyncapi.ts")).asyncApiDocument(version));
     });
 }

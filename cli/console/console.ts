@@ -1,11 +1,11 @@
 import { once } from "node:events";
 import { PassThrough, type Readable } from "node:stream";
+import { addressToBind } from "../../client/console/local-access.ts";
+import { parseServeUrl } from "../../client/console/local-port.ts";
+import { linePattern } from "../../client/console/pattern.ts";
 import type { Controller, Notice, Reservation, SerialConsole } from "../../client/index.ts";
-import { addressToBind } from "../../client/local-access.ts";
-import { parseServeUrl } from "../../client/local-port.ts";
-import { linePattern } from "../../client/pattern.ts";
 import { messageOf } from "../../schemas/errors.ts";
-import { withoutStaleQueries } from "../../schemas/stale-queries.ts";
+import { withoutStaleQueries } from "../../schemas/protocol/stale-queries.ts";
 import { ignoring, isAbortOf } from "../../system/bugs.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { stopSignal } from "../lifetime.ts";

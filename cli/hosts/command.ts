@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import type { HostState } from "../../schemas/entities.ts";
+import type { HostState } from "../../schemas/entities/fleet.ts";
 import { type RemoteFlags, remoteCommand, type TargetFlags, targetedCommand } from "../remote/flags.ts";
 
 export interface HostListFlags extends RemoteFlags {

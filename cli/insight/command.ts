@@ -1,5 +1,5 @@
 import { Argument, type Command, Option } from "commander";
-import type { FleetKind } from "../../schemas/topics.ts";
+import type { FleetKind } from "../../schemas/protocol/topics.ts";
 import { type RemoteFlags, remoteCommand } from "../remote/flags.ts";
 
 export interface InspectFlags extends RemoteFlags {

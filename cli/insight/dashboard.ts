@@ -1,5 +1,5 @@
 import type { Controller } from "../../client/index.ts";
-import { httpAuthority, isLoopback } from "../../schemas/http.ts";
+import { httpAuthority, isLoopback } from "../../schemas/protocol/http.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/session.ts";
 import { relativeTime } from "../remote/tables.ts";

@@ -1,5 +1,5 @@
-import { mermaidOf } from "../../schemas/diagram.ts";
-import type { Inspection, Statechart } from "../../schemas/insight.ts";
+import { mermaidOf } from "../../schemas/api-docs/diagram.ts";
+import type { Inspection, Statechart } from "../../schemas/entities/insight.ts";
 import { withController } from "../remote/session.ts";
 import { describeMove, printTable } from "../remote/tables.ts";
 import { inert, print, printJson } from "../terminal.ts";

@@ -1,4 +1,4 @@
-import type { Concern } from "../../schemas/insight.ts";
+import type { Concern } from "../../schemas/entities/insight.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/session.ts";
 import { inert, print, printJson } from "../terminal.ts";

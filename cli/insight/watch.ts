@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import type { FleetEvent } from "../../client/index.ts";
+import type { FleetKind } from "../../schemas/protocol/topics.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
-import type { FleetKind } from "../../schemas/topics.ts";
 import { ignoring, isAbort, isSystemError } from "../../system/bugs.ts";
 import { stopSignal } from "../lifetime.ts";
 import { withController } from "../remote/session.ts";

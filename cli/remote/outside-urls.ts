@@ -1,6 +1,6 @@
 import type { Controller } from "../../client/index.ts";
-import { webSocketUrl } from "../../schemas/http.ts";
-import { formatJoinString, parseJoinString } from "../../schemas/join-string.ts";
+import { webSocketUrl } from "../../schemas/protocol/http.ts";
+import { formatJoinString, parseJoinString } from "../../schemas/protocol/join-string.ts";
 import type { WebSocketFlags } from "./flags.ts";
 
 /** The URLs to hand to another machine: those that the server advertises, or with `--websocket` their like on HTTPS. */

@@ -1,7 +1,7 @@
 import stringWidth from "fast-string-width";
 import ms from "ms";
 import textTable from "text-table";
-import type { HistoryEntry } from "../../schemas/entities.ts";
+import type { HistoryEntry } from "../../schemas/entities/fleet.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { formatTerm } from "../../schemas/selector.ts";
 import { inert, print, printJson, remark } from "../terminal.ts";

@@ -1,6 +1,6 @@
 import { createInterface } from "node:readline/promises";
-import { isPassing } from "../../client/dial.ts";
 import type { Controller } from "../../client/index.ts";
+import { isRetryable } from "../../client/transport/dial.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { ignoring, isAbort } from "../../system/bugs.ts";
@@ -64,7 +64,7 @@ async function findTargets<Entity>(
   const problems = outcomes.flatMap((outcome) => (outcome.status === "rejected" ? [outcome.reason as Error] : []));
   if (problems.length === 0) return outcomes.map((outcome) => (outcome as PromiseFulfilledResult<Entity>).value);
   if (references.length === 1) throw problems[0];
-  const outage = problems.find(isPassing);
+  const outage = problems.find(isRetryable);
   if (outage) throw outage;
   for (const problem of problems.slice(0, MOST_PROBLEMS_SHOWN)) remark(`muster: ${problem.message}`);
   throw new Problem(`${problems.length} of ${references.length} could not be found, so nothing was changed.`);

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { addressToBind } from "../../client/console/local-access.ts";
 import type { Controller } from "../../client/index.ts";
-import { addressToBind } from "../../client/local-access.ts";
 import { MusterError, messageOf } from "../../schemas/errors.ts";
 import { ignoring, isAbortOf } from "../../system/bugs.ts";
 import { UsageProblem } from "../exit-codes.ts";

@@ -4,7 +4,7 @@ import { constants } from "node:os";
 import { resolve } from "node:path";
 import type { Reservation } from "../../client/index.ts";
 import { localProfilePath } from "../../client/profile.ts";
-import { CLIENT_LEASE_MS } from "../../client/run.ts";
+import { CLIENT_LEASE_MS } from "../../client/tasks/run.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { musterCommand } from "../invocation.ts";
 import { stopSignal } from "../lifetime.ts";

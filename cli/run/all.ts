@@ -2,8 +2,8 @@ import { setMaxListeners } from "node:events";
 import { join } from "node:path";
 import pLimit from "p-limit";
 import type { Controller, Device, Job, Task, Waiting } from "../../client/index.ts";
-import { PATIENCE_MS } from "../../client/retry.ts";
-import { uploadAll } from "../../client/run.ts";
+import { uploadAll } from "../../client/tasks/run.ts";
+import { RETRY_FOR_MS } from "../../client/transport/retry.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { DEFAULT_POOL, withinPool } from "../../schemas/selector.ts";
 import { collect } from "../remote/session.ts";
@@ -90,7 +90,7 @@ export async function runOnAll(
     const outlook = await controller.request(
       "tasks/explain",
       { action: job.action, device_id },
-      { retryMs: PATIENCE_MS },
+      { retryMs: RETRY_FOR_MS },
     );
     if (hopeless(outlook)) return unavailable(outlook);
 

@@ -1,5 +1,5 @@
+import { failureCauses, type Task } from "../../schemas/entities/task.ts";
 import { Problem } from "../../schemas/errors.ts";
-import { failureCauses, type Task } from "../../schemas/task.ts";
 import { inert, remark } from "../terminal.ts";
 
 export const LAB_FAULT_EXIT_CODE = 125;

@@ -1,7 +1,7 @@
 import { mkdir } from "node:fs/promises";
+import { outputsOf } from "../../client/files/task-files.ts";
 import type { Controller, Job } from "../../client/index.ts";
-import { submitJob } from "../../client/run.ts";
-import { outputsOf } from "../../client/task-files.ts";
+import { submitJob } from "../../client/tasks/run.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import { parseSelector, withinPool } from "../../schemas/selector.ts";
 import { UsageProblem } from "../exit-codes.ts";

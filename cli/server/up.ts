@@ -1,6 +1,6 @@
 import { resolve } from "node:path";
 import { hasIdentity, type OnlineHost, runAgent } from "../../agent/index.ts";
-import { formatJoinString } from "../../schemas/join-string.ts";
+import { formatJoinString } from "../../schemas/protocol/join-string.ts";
 import { describeDevicePresence } from "../devices/present.ts";
 import { dashboardLink } from "../insight/dashboard.ts";
 import { musterCommand, shellWord } from "../invocation.ts";

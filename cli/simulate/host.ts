@@ -1,14 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { LimitFunction } from "p-limit";
-import { backoffMs } from "../../client/backoff.ts";
-import { Connection } from "../../client/connection.ts";
-import { isPassing } from "../../client/dial.ts";
+import { backoffMs } from "../../client/transport/backoff.ts";
+import { Connection } from "../../client/transport/connection.ts";
+import { isRetryable } from "../../client/transport/dial.ts";
+import type { Assignment } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
-import type { Assignment } from "../../schemas/task.ts";
 import { isAbortOf, isProblem, reportUnless } from "../../system/bugs.ts";
-import type { DevicePart, PlannedHost } from "./cast.ts";
+import type { DevicePart, PlannedHost } from "./fleet-plan.ts";
 
 const STATUSES = {
   working: { status: "ready" },
@@ -104,7 +104,7 @@ export class SimulatedHost {
         await arrivals(() => this.#connect());
         failures = 0;
       } catch (error) {
-        if (!isPassing(error)) return reportUnless(error, isProblem, isAbortOf(signal));
+        if (!isRetryable(error)) return reportUnless(error, isProblem, isAbortOf(signal));
       }
     }
   }

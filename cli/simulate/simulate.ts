@@ -1,16 +1,16 @@
 import { randomBytes } from "node:crypto";
 import { once, setMaxListeners } from "node:events";
 import pLimit from "p-limit";
-import { Connection } from "../../client/connection.ts";
 import type { Controller } from "../../client/index.ts";
+import { Connection } from "../../client/transport/connection.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { SIMULATED_ACTION, SIMULATED_POOL } from "../../schemas/simulation.ts";
 import { ignoring, isAbortOf, isProblem, reportUnless } from "../../system/bugs.ts";
 import { stopSignal } from "../lifetime.ts";
 import { chunks, withController } from "../remote/session.ts";
 import { print, printJson, remark } from "../terminal.ts";
-import { type PlannedHost, planHost } from "./cast.ts";
 import type { SimulateFlags } from "./command.ts";
+import { type PlannedHost, planHost } from "./fleet-plan.ts";
 import { SimulatedHost, type Stage } from "./host.ts";
 
 const HOSTS_PER_JOIN = 25;

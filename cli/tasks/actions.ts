@@ -1,5 +1,5 @@
+import { outputsOf } from "../../client/files/task-files.ts";
 import type { Attempt, Task } from "../../client/index.ts";
-import { outputsOf } from "../../client/task-files.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/session.ts";

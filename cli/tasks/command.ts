@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import type { TaskState } from "../../schemas/task.ts";
+import type { TaskState } from "../../schemas/entities/task.ts";
 import { wholeNumber } from "../options.ts";
 import { type RemoteFlags, remoteCommand } from "../remote/flags.ts";
 

@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import type { Token } from "../../schemas/entities.ts";
+import type { Token } from "../../schemas/entities/fleet.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { duration, keyValue, wholeNumber } from "../options.ts";
 import { type RemoteFlags, remoteCommand, type WebSocketFlags, webSocketOption } from "../remote/flags.ts";

@@ -1,14 +1,14 @@
 import type { Collection, Document } from "mongodb";
-import type { AuditEntry } from "../../schemas/access.ts";
+import type { AuditEntry } from "../../schemas/entities/access.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
+import type { Operator } from "../model/operator.ts";
 import type { WorkRecord, WorkStore } from "../model/work.ts";
 import type { Database } from "../storage/database.ts";
 import { newOrderedId } from "../storage/ids.ts";
 import { reportUnlessOutage } from "../storage/outages.ts";
 import { findPage } from "../storage/queries.ts";
-import type { Operator } from "./operator.ts";
 
 const TARGET_FIELDS = ["task_id", "device_id", "host_id", "token_id", "key_id"];
 

@@ -1,11 +1,11 @@
 import type { Document } from "mongodb";
-import { type Role, roleCovers } from "../../schemas/access.ts";
+import { type Role, roleCovers } from "../../schemas/entities/access.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { controllerOperations } from "../../schemas/operations/controller.ts";
 import type { ControllerOperation, ControllerOperations } from "../../schemas/operations/define.ts";
+import type { Operator } from "../model/operator.ts";
 import { type Handlers, type Routes, routesFor } from "../requests/routes.ts";
 import { type Audit, onlyTargets } from "./audit.ts";
-import type { Operator } from "./operator.ts";
 
 export function requireRole({ role, keyId }: Operator, needed: Role, what: string): void {
   if (roleCovers(role, needed)) return;

@@ -1,8 +1,8 @@
 import { MusterError } from "../../schemas/errors.ts";
+import type { Operator } from "../model/operator.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { findPage, idPrefix, onlyMatch } from "../storage/queries.ts";
 import { type KeyRecord, type Keys, keyView, newKeyCredential } from "./keys.ts";
-import type { Operator } from "./operator.ts";
 
 /** What operators can do with keys. `whereabouts` says how a key's holder reaches and trusts the server. */
 export function keyOperations(

@@ -1,12 +1,12 @@
 import type { Collection } from "mongodb";
-import type { DashboardSession, Key, Role } from "../../schemas/access.ts";
+import type { DashboardSession, Key, Role } from "../../schemas/entities/access.ts";
 import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
+import type { Operator } from "../model/operator.ts";
 import type { Database } from "../storage/database.ts";
 import { digestOf, newId, newSecret, sameDigest } from "../storage/ids.ts";
 import { lookupOne } from "../storage/queries.ts";
 import type { OpenConnections } from "./open-connections.ts";
-import type { Operator } from "./operator.ts";
 
 const SESSION_PREFIX = "ks";
 const LOGOUT_REPLY_MS = 250;

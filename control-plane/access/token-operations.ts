@@ -1,10 +1,10 @@
 import { MusterError } from "../../schemas/errors.ts";
 import type { ResultOf } from "../../schemas/operations/index.ts";
-import { type HostStore, refuseIfRevoked } from "../hosts/record.ts";
+import { type HostStore, refuseIfRevoked } from "../model/host.ts";
+import type { Operator } from "../model/operator.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { newSecret } from "../storage/ids.ts";
 import { findPage, idPrefix, onlyMatch } from "../storage/queries.ts";
-import type { Operator } from "./operator.ts";
 import type { TokenRecord, Tokens, TokenTerms } from "./tokens.ts";
 
 /** What operators can do with tokens. `joinString` puts a token into the text that a host joins with. */

@@ -1,7 +1,7 @@
 import type { Collection, Document } from "mongodb";
-import type { Token } from "../../schemas/entities.ts";
+import type { Token } from "../../schemas/entities/fleet.ts";
 import type { Labels } from "../../schemas/fields.ts";
-import type { HostRecord } from "../hosts/record.ts";
+import type { HostRecord } from "../model/host.ts";
 import type { Database } from "../storage/database.ts";
 import { digestOf, newId } from "../storage/ids.ts";
 import { lookupOne } from "../storage/queries.ts";

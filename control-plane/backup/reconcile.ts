@@ -1,8 +1,8 @@
 import type { Collection, Db, Document, GridFSFile } from "mongodb";
 import { cancellationOf, type TokenRecord } from "../access/tokens.ts";
 import { inherit } from "../devices/inheritance.ts";
-import type { DeviceRecord } from "../devices/record.ts";
-import { type HostRecord, hostIndexes } from "../hosts/record.ts";
+import type { DeviceRecord } from "../model/device.ts";
+import { type HostRecord, hostIndexes } from "../model/host.ts";
 import { taskIndexes } from "../model/work.ts";
 
 const BATCH = 1000;

@@ -1,8 +1,8 @@
 import { BSON, type Document } from "mongodb";
 import { limits } from "../../schemas/limits.ts";
-import { deviceLifecycle } from "../devices/machine.ts";
-import type { DeviceRecord } from "../devices/record.ts";
-import { type HostRecord, moveHost } from "../hosts/record.ts";
+import type { DeviceRecord } from "../model/device.ts";
+import { deviceLifecycle } from "../model/device-machine.ts";
+import { type HostRecord, moveHost } from "../model/host.ts";
 import { abandonUploads } from "../model/upload-changes.ts";
 import type { WorkRecord } from "../model/work.ts";
 import { isRunning } from "../model/work.ts";

@@ -1,24 +1,24 @@
 import type { Keys } from "../access/keys.ts";
 import type { OpenConnections } from "../access/open-connections.ts";
-import type { Fleet } from "../fleet.ts";
 import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
-import { serversInUse } from "../hosts/orphans.ts";
+import { serversInUse } from "../hosts/mark-offline.ts";
 import type { Explain } from "../requests/failures.ts";
+import type { FleetPublisher } from "../sessions/fleet-publisher.ts";
 import type { Database } from "../storage/database.ts";
 import type { TaskServices } from "../tasks/index.ts";
-import { Feed, type FeedReader } from "./feed.ts";
+import { ChangeFeed, type FeedReader } from "./change-feed.ts";
+import type { Membership } from "./membership.ts";
 import type { ClusterPeers } from "./peers.ts";
-import type { Roll } from "./roll.ts";
 
 interface Parts {
   database: Database;
-  roll: Roll;
+  roll: Membership;
   peers: ClusterPeers;
   work: TaskServices;
   connectedHosts: ConnectedHosts;
   keys: Keys;
   connections: OpenConnections;
-  fleet: Fleet;
+  fleet: FleetPublisher;
   explain: Explain;
 }
 
@@ -70,7 +70,7 @@ export async function joinCluster(parts: Parts): Promise<() => Promise<void>> {
   }
 
   await roll.evictPredecessors(await serversInUse(hosts, devices));
-  const feed = new Feed(database, { handlers, catchUp, answered: () => roll.answers++ }, explain);
+  const feed = new ChangeFeed(database, { handlers, catchUp, answered: () => roll.answers++ }, explain);
   await feed.start();
   async function stop(): Promise<void> {
     await Promise.all([roll.stop(), feed.stop()]);

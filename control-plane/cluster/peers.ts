@@ -1,8 +1,8 @@
 import { LRUCache } from "lru-cache";
-import type { HostRecord, HostStore } from "../hosts/record.ts";
+import type { HostRecord, HostStore } from "../model/host.ts";
 import type { Explain } from "../requests/failures.ts";
 import type { Peers, Presence } from "../tasks/deadlines.ts";
-import type { Roll } from "./roll.ts";
+import type { Membership } from "./membership.ts";
 
 const HOSTS_TRACKED = 200_000;
 const MOVES_KEPT = 4;
@@ -16,14 +16,14 @@ interface Location {
 
 /** Tells deadlines whether a host's own servers have been absent. It remembers where the hosts with leases connect. */
 export class ClusterPeers implements Peers {
-  readonly #roll: Roll;
+  readonly #roll: Membership;
   readonly #findHost: (id: string) => Promise<HostRecord[]>;
   readonly #explain: Explain;
   readonly #locations = new LRUCache<string, Location>({ maxSize: HOSTS_TRACKED, sizeCalculation: () => 1 });
 
-  constructor(roll: Roll, hosts: HostStore, explain: Explain) {
+  constructor(roll: Membership, hosts: HostStore, explain: Explain) {
     this.#roll = roll;
-    this.#findHost = hosts.abridgedBy("_id");
+    this.#findHost = hosts.lookupWithoutHistory("_id");
     this.#explain = explain;
     hosts.onChange((host) => this.#follow(host));
   }

@@ -1,16 +1,16 @@
-import type { HistoryEntry } from "../../schemas/entities.ts";
+import type { HistoryEntry } from "../../schemas/entities/fleet.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
-import type { HostRecord } from "../hosts/record.ts";
-import { sameLabels, selfAssigned } from "../labels.ts";
-import { remark } from "../lifecycle.ts";
-import { abridged, type Change } from "../storage/entity.ts";
+import { type DeviceDescription, type DeviceRecord, type DeviceStore, deviceLabels } from "../model/device.ts";
+import { noteDrop } from "../model/device-changes.ts";
+import { type DeviceEventType, deviceLifecycle } from "../model/device-machine.ts";
+import type { HostRecord } from "../model/host.ts";
+import { sameLabels, selfAssigned } from "../model/labels.ts";
+import { remark } from "../model/lifecycle.ts";
+import { type Change, withoutHistory } from "../storage/entity.ts";
 import { newId } from "../storage/ids.ts";
-import { noteDrop } from "./health.ts";
 import { inherit } from "./inheritance.ts";
-import { type DeviceEventType, deviceLifecycle } from "./machine.ts";
-import { type DeviceDescription, type DeviceRecord, type DeviceStore, deviceLabels } from "./record.ts";
 
 type Enrollment = ValidRequest<"host", "devices/enroll">;
 type Report = ValidRequest<"host", "heartbeat">["devices"][number];
@@ -93,9 +93,9 @@ export class HostDevices {
   follow(device: DeviceRecord): void {
     const slot = this.#slots.get(device._id);
     if (!slot) {
-      this.#slots.set(device._id, { device: abridged(device), report: undefined });
+      this.#slots.set(device._id, { device: withoutHistory(device), report: undefined });
       this.#idsByRef.set(device.local_ref, device._id);
-    } else if (device.revision > slot.device.revision) slot.device = abridged(device);
+    } else if (device.revision > slot.device.revision) slot.device = withoutHistory(device);
   }
 
   async enroll(enrollment: Enrollment): Promise<DeviceRecord> {

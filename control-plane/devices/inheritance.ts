@@ -1,8 +1,8 @@
-import type { HostLabelLayers, HostRecord, HostStore } from "../hosts/record.ts";
-import { sameLabels } from "../labels.ts";
+import { type DeviceRecord, type DeviceStore, deviceLabels } from "../model/device.ts";
+import type { HostLabelLayers, HostRecord, HostStore } from "../model/host.ts";
+import { sameLabels } from "../model/labels.ts";
 import type { Change } from "../storage/entity.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
-import { type DeviceRecord, type DeviceStore, deviceLabels } from "./record.ts";
 
 /** The change that brings a device's labels in line with its host's, if they differ. */
 export function inherit(host: HostLabelLayers, device: DeviceRecord): Change<DeviceRecord> | undefined {
@@ -27,7 +27,7 @@ export class LabelInheritance {
   constructor(hosts: HostStore, devices: DeviceStore) {
     this.#hosts = hosts;
     this.#devices = devices;
-    this.#findDevices = devices.abridgedBy("host_id");
+    this.#findDevices = devices.lookupWithoutHistory("host_id");
   }
 
   /** Runs work that reads the host's labels and writes a device's, so that it cannot cross a change of them. */

@@ -1,18 +1,18 @@
-import type { Device } from "../../schemas/entities.ts";
+import type { Device } from "../../schemas/entities/fleet.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import { inView, type Operator, sees } from "../access/operator.ts";
 import { resolveHost } from "../hosts/operations.ts";
-import type { HostStore } from "../hosts/record.ts";
-import { changeOperatorLabels, describeLabelChange, sameLabels } from "../labels.ts";
-import { askedBy, remark } from "../lifecycle.ts";
+import { type DeviceRecord, type DeviceStore, deviceLabels, deviceView } from "../model/device.ts";
+import { quarantine } from "../model/device-changes.ts";
+import { type DeviceEventType, deviceLifecycle } from "../model/device-machine.ts";
+import type { HostStore } from "../model/host.ts";
+import { changeOperatorLabels, describeLabelChange, sameLabels } from "../model/labels.ts";
+import { askedBy, remark } from "../model/lifecycle.ts";
+import { inView, type Operator, sees } from "../model/operator.ts";
+import { searchConditions, viewPage } from "../model/search.ts";
 import type { Handlers } from "../requests/routes.ts";
-import { searchConditions, viewPage } from "../search.ts";
 import type { Change } from "../storage/entity.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
-import { quarantine } from "./health.ts";
 import type { LabelInheritance } from "./inheritance.ts";
-import { type DeviceEventType, deviceLifecycle } from "./machine.ts";
-import { type DeviceRecord, type DeviceStore, deviceLabels, deviceView } from "./record.ts";
 
 /** The one device that an id, a prefix, a name or a `host/name` pair means. */
 export async function resolveDevice(

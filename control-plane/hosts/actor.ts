@@ -1,18 +1,18 @@
-import type { ServerAddress } from "../../schemas/entities.ts";
+import type { ServerAddress } from "../../schemas/entities/fleet.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import type { Peer, Session } from "../../schemas/gateway.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
 import type { ResultOf, ValidRequest } from "../../schemas/operations/index.ts";
-import type { Roll } from "../cluster/roll.ts";
+import type { Peer, Session } from "../../schemas/protocol/gateway.ts";
+import type { Membership } from "../cluster/membership.ts";
 import { HostDevices } from "../devices/host-devices.ts";
 import { sameLayers } from "../devices/inheritance.ts";
-import type { DeviceRecord, DeviceStore } from "../devices/record.ts";
-import { type Cause, remark } from "../lifecycle.ts";
+import type { DeviceRecord, DeviceStore } from "../model/device.ts";
+import { type HostRecord, type HostStore, moveHost, refuseIfRevoked } from "../model/host.ts";
+import type { HostEventType } from "../model/host-machine.ts";
+import { type Cause, remark } from "../model/lifecycle.ts";
 import { Mailbox, type MailboxKind } from "../requests/mailbox.ts";
-import { abridged, type Change } from "../storage/entity.ts";
+import { type Change, withoutHistory } from "../storage/entity.ts";
 import { digestOf } from "../storage/ids.ts";
-import type { HostEventType } from "./machine.ts";
-import { type HostRecord, type HostStore, moveHost, refuseIfRevoked } from "./record.ts";
 
 /** Silence is counted in ticks, not read from a clock, so a server that was frozen blames no host for the gap. */
 export const TICKS_PER_HEARTBEAT = 4;
@@ -30,7 +30,7 @@ export interface HostActorContext {
   findDevices(hostId: string): Promise<DeviceRecord[]>;
   serverId: string;
   /** Where servers share the database. */
-  roll: Roll | undefined;
+  roll: Membership | undefined;
   heartbeatMs: number;
   /** Runs a write that no caller waits for, again and again while the database is out of reach. */
   persist(write: () => Promise<unknown>): void;
@@ -56,7 +56,7 @@ export class HostActor implements Session {
   constructor(context: HostActorContext, host: HostRecord, peer: Peer, mailbox: MailboxKind<HostActor>) {
     this.#context = context;
     this.#peer = peer;
-    this.host = abridged(host);
+    this.host = withoutHistory(host);
     this.connection = host.connection;
     this.devices = new HostDevices(context.devices, this, context.serverId);
     this.#mailbox = new Mailbox<HostActor>(mailbox, peer, this);
@@ -119,7 +119,7 @@ export class HostActor implements Session {
   follow(host: HostRecord): void {
     const before = this.host;
     if (host.revision <= before.revision) return;
-    this.host = abridged(host);
+    this.host = withoutHistory(host);
     if (this.#closed) return;
     if (host.state.admission === "revoked") this.close("the host was revoked");
     else if (host.connection !== this.connection) this.close("a newer connection took over");

@@ -1,16 +1,16 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { ConnectionRefused } from "../../schemas/errors.ts";
-import type { Peer } from "../../schemas/gateway.ts";
+import type { Peer } from "../../schemas/protocol/gateway.ts";
 import { reportBug } from "../../system/bugs.ts";
-import type { Roll } from "../cluster/roll.ts";
-import type { DeviceStore } from "../devices/record.ts";
+import type { Membership } from "../cluster/membership.ts";
+import type { DeviceStore } from "../model/device.ts";
+import { type HostRecord, type HostStore, moveHost } from "../model/host.ts";
 import type { Explain } from "../requests/failures.ts";
 import type { MailboxKind } from "../requests/mailbox.ts";
 import { digestOf, newId, sameDigest } from "../storage/ids.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
 import { HostActor, type HostActorContext, TICKS_PER_HEARTBEAT, TWIN_PROBE_MS } from "./actor.ts";
-import { type HostRecord, type HostStore, moveHost } from "./record.ts";
 
 const RETRY_WRITE_MS = 1000;
 const WAVE_MS = 25;
@@ -21,7 +21,7 @@ export interface ConnectedHostsOptions {
   hosts: HostStore;
   devices: DeviceStore;
   serverId: string;
-  roll: Roll | undefined;
+  roll: Membership | undefined;
   heartbeatMs: number;
   explain: Explain;
   log: Logger;
@@ -49,11 +49,11 @@ export class ConnectedHosts {
   constructor(options: ConnectedHostsOptions) {
     const { hosts, devices, serverId, roll, heartbeatMs } = options;
     this.#options = options;
-    this.#findHost = hosts.abridgedBy("_id");
+    this.#findHost = hosts.lookupWithoutHistory("_id");
     this.#context = {
       hosts,
       devices,
-      findDevices: devices.abridgedBy("host_id"),
+      findDevices: devices.lookupWithoutHistory("host_id"),
       serverId,
       roll,
       heartbeatMs,

@@ -1,7 +1,7 @@
-import { healthChange } from "../devices/health.ts";
-import { type DeviceStore, deviceView } from "../devices/record.ts";
+import { type DeviceStore, deviceView } from "../model/device.ts";
+import { healthChange } from "../model/device-changes.ts";
+import { viewPage } from "../model/search.ts";
 import type { Handlers } from "../requests/routes.ts";
-import { viewPage } from "../search.ts";
 import type { HostActor } from "./actor.ts";
 
 /** What a connected host can ask about itself and its devices. */

@@ -1,14 +1,14 @@
-import type { Host } from "../../schemas/entities.ts";
+import type { Host } from "../../schemas/entities/fleet.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import { inView, type Operator, sees } from "../access/operator.ts";
 import type { LabelInheritance } from "../devices/inheritance.ts";
-import { changeOperatorLabels, describeLabelChange, sameLabels } from "../labels.ts";
-import { askedBy, remark } from "../lifecycle.ts";
+import { type HostRecord, type HostStore, hostView, moveHost, refuseIfRevoked, relabelHost } from "../model/host.ts";
+import type { HostEventType } from "../model/host-machine.ts";
+import { changeOperatorLabels, describeLabelChange, sameLabels } from "../model/labels.ts";
+import { askedBy, remark } from "../model/lifecycle.ts";
+import { inView, type Operator, sees } from "../model/operator.ts";
+import { searchConditions, viewPage } from "../model/search.ts";
 import type { Handlers } from "../requests/routes.ts";
-import { searchConditions, viewPage } from "../search.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
-import type { HostEventType } from "./machine.ts";
-import { type HostRecord, type HostStore, hostView, moveHost, refuseIfRevoked, relabelHost } from "./record.ts";
 
 const CANDIDATES = 20;
 

@@ -1,15 +1,15 @@
 import type { Socket } from "node:net";
 import type { HttpBindings } from "@hono/node-server";
 import { type Handler, Hono } from "hono";
-import { asyncApiDocument } from "../../schemas/api/asyncapi.ts";
-import { openApiDocument } from "../../schemas/api/openapi.ts";
+import { asyncApiDocument } from "../../schemas/api-docs/asyncapi.ts";
+import { openApiDocument } from "../../schemas/api-docs/openapi.ts";
 import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
-import { type Credential, httpStatusOf, parseBearer } from "../../schemas/http.ts";
+import { type Credential, httpStatusOf, parseBearer } from "../../schemas/protocol/http.ts";
 import { addressOf } from "../../system/listen.ts";
 import { version } from "../../system/version.ts";
-import type { Operator } from "../access/operator.ts";
+import type { Operator } from "../model/operator.ts";
 import { type Explain, toWire } from "../requests/failures.ts";
-import type { Gate } from "../requests/gate.ts";
+import type { FreshnessGate } from "../requests/freshness-gate.ts";
 
 export type HttpCaller = { kind: "host"; hostId: string } | { kind: "controller"; operator: Operator };
 
@@ -29,7 +29,7 @@ interface Parts {
     close: () => void,
   ): Promise<{ caller: HttpCaller; ended(): void }>;
   databaseReachable(): Promise<boolean>;
-  gate: Gate;
+  gate: FreshnessGate;
   explain: Explain;
 }
 

@@ -1,12 +1,12 @@
 import type { IncomingMessage } from "node:http";
 import { type Context, Hono } from "hono";
 import { MusterError } from "../../schemas/errors.ts";
-import { LOGIN_PATH, operationPath } from "../../schemas/http.ts";
 import { limits } from "../../schemas/limits.ts";
+import { LOGIN_PATH, operationPath } from "../../schemas/protocol/http.ts";
 import { isLibraryError, reportUnless } from "../../system/bugs.ts";
 import type { Keys } from "../access/keys.ts";
-import type { Operator } from "../access/operator.ts";
-import type { Gate } from "../requests/gate.ts";
+import type { Operator } from "../model/operator.ts";
+import type { FreshnessGate } from "../requests/freshness-gate.ts";
 import { parseBody, validate } from "../requests/parsing.ts";
 import { onlyWaits, type Routes } from "../requests/routes.ts";
 import type { HttpEnvironment } from "./app.ts";
@@ -37,7 +37,7 @@ async function fieldsOf({ env }: Context<HttpEnvironment>, maxBytes: number): Pr
 }
 
 /** The controllers' operations over HTTP, through the same routes as over MQTT, and the dashboard's login. */
-export function operationRoutes(routes: Routes<Operator>, keys: Keys, gate: Gate): Hono<HttpEnvironment> {
+export function operationRoutes(routes: Routes<Operator>, keys: Keys, gate: FreshnessGate): Hono<HttpEnvironment> {
   const app = new Hono<HttpEnvironment>();
   for (const [name, route] of routes) {
     app.post(operationPath(name), async (context) => {

@@ -3,9 +3,9 @@ import { createServer as createTcpServer, type Socket } from "node:net";
 import { createSecureContext, createServer as createTlsServer, type SecureContextOptions } from "node:tls";
 import { getRequestListener } from "@hono/node-server";
 import { limits } from "../../schemas/limits.ts";
-import { SERVER_NAME } from "../../schemas/trust.ts";
+import { SERVER_NAME } from "../../schemas/protocol/trust.ts";
 import { listen } from "../../system/listen.ts";
-import { Strangers, socketKey } from "../../system/strangers.ts";
+import { socketKey, UnauthenticatedSockets } from "../../system/unauthenticated-sockets.ts";
 import type { HttpApp } from "./app.ts";
 import type { Upgrade } from "./websocket.ts";
 
@@ -40,7 +40,7 @@ export interface HttpFace {
 
 /** One port for HTTPS and, on loopback, plain HTTP. A connection's first byte says which it is. */
 export async function startHttp({ host, port, tls, browserTls, plain, app, upgrades }: HttpOptions): Promise<HttpFace> {
-  const strangers = new Strangers();
+  const strangers = new UnauthenticatedSockets();
   const vouchFor = (socket: Socket): void => strangers.forget(socketKey(socket));
   const respond = getRequestListener((request, env) => app.fetch(request, { vouchFor, ...env }), {
     overrideGlobalObjects: false,

@@ -2,8 +2,8 @@ import type { IncomingMessage } from "node:http";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { WebSocketServer } from "ws";
-import { isLoopback } from "../../schemas/http.ts";
 import { limits } from "../../schemas/limits.ts";
+import { isLoopback } from "../../schemas/protocol/http.ts";
 import { streamOver } from "../../system/websocket-stream.ts";
 
 /** Takes over a connection that has asked for an upgrade. */

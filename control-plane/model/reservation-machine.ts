@@ -1,6 +1,6 @@
 import { setup } from "xstate";
-import type { TaskState } from "../../schemas/task.ts";
-import { Lifecycle } from "../lifecycle.ts";
+import type { TaskState } from "../../schemas/entities/task.ts";
+import { Lifecycle } from "./lifecycle.ts";
 import type { TaskEvent } from "./task-machine.ts";
 
 export type ReservationEvent = TaskEvent | { type: "grant" };

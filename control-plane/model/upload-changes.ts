@@ -1,4 +1,4 @@
-import type { OutputFile, UploadProgress } from "../../schemas/task.ts";
+import type { OutputFile, UploadProgress } from "../../schemas/entities/task.ts";
 import type { Change } from "../storage/entity.ts";
 import { type AttemptRecord, uploadInProgress, type WorkRecord } from "./work.ts";
 import { fromNow } from "./work-changes.ts";

@@ -1,8 +1,8 @@
 // Each function here decides one change from a task or reservation as stored. Undefined means that there is nothing to do.
-import { type FailureCause, failureCauses, isFinal } from "../../schemas/task.ts";
-import { type Cause, remark } from "../lifecycle.ts";
+import { type FailureCause, failureCauses, isFinal } from "../../schemas/entities/task.ts";
 import type { Change } from "../storage/entity.ts";
 import { newId } from "../storage/ids.ts";
+import { type Cause, remark } from "./lifecycle.ts";
 import { reservationLifecycle } from "./reservation-machine.ts";
 import { type TaskEvent, taskLifecycle } from "./task-machine.ts";
 import {

@@ -1,5 +1,5 @@
-import type { Assignment, Attempt, Task } from "../../schemas/task.ts";
-import type { DeviceRecord } from "../devices/record.ts";
+import type { Assignment, Attempt, Task } from "../../schemas/entities/task.ts";
+import type { DeviceRecord } from "./device.ts";
 import {
   isReservation,
   type Lease,

@@ -1,7 +1,6 @@
 import { LRUCache } from "lru-cache";
 import type { IndexDescription } from "mongodb";
-import { RESERVE } from "../../schemas/reservation.ts";
-import { DEFAULT_POOL, parseSelector, type Selector } from "../../schemas/selector.ts";
+import { RESERVE } from "../../schemas/entities/reservation.ts";
 import {
   type Attempt,
   type FailureCause,
@@ -10,10 +9,11 @@ import {
   type OutputFile,
   type TaskState,
   type UploadProgress,
-} from "../../schemas/task.ts";
-import type { Labelled } from "../labels.ts";
+} from "../../schemas/entities/task.ts";
+import { DEFAULT_POOL, parseSelector, type Selector } from "../../schemas/selector.ts";
 import type { Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
+import type { Labelled } from "./labels.ts";
 import type { ReservationStateValue } from "./reservation-machine.ts";
 import type { TaskStateValue } from "./task-machine.ts";
 

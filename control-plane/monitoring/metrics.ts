@@ -1,16 +1,16 @@
 import { Hono } from "hono";
 import { collectDefaultMetrics, Gauge, Registry } from "prom-client";
+import { isFinal, type TaskState } from "../../schemas/entities/task.ts";
 import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
-import { type Credential, METRICS_PATH, parseBearer } from "../../schemas/http.ts";
-import { isFinal, type TaskState } from "../../schemas/task.ts";
+import { type Credential, METRICS_PATH, parseBearer } from "../../schemas/protocol/http.ts";
 import { addressOf } from "../../system/listen.ts";
 import type { Keys } from "../access/keys.ts";
 import type { HttpEnvironment } from "../http/app.ts";
-import { countFleet } from "../insight/status.ts";
 import type { Database } from "../storage/database.ts";
 import { digestOf } from "../storage/ids.ts";
 import { isOutage } from "../storage/outages.ts";
 import type { TaskServices } from "../tasks/index.ts";
+import { countFleet } from "./status.ts";
 import type { Traffic } from "./traffic.ts";
 
 interface Parts {

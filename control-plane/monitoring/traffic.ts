@@ -1,11 +1,11 @@
 import { Counter, Histogram, Registry } from "prom-client";
+import { isFinal } from "../../schemas/entities/task.ts";
 import { ConnectionRefused } from "../../schemas/errors.ts";
-import type { Gateway } from "../../schemas/gateway.ts";
-import { isFinal } from "../../schemas/task.ts";
-import type { Scope } from "../../schemas/topics.ts";
+import type { Gateway } from "../../schemas/protocol/gateway.ts";
+import type { Scope } from "../../schemas/protocol/topics.ts";
 import { codeOf } from "../requests/failures.ts";
 import type { Routes } from "../requests/routes.ts";
-import type { OpenTasks } from "../tasks/open-tasks.ts";
+import type { OpenTasks } from "../scheduling/open-tasks.ts";
 
 const REQUEST_SECONDS = [0.002, 0.01, 0.05, 0.25, 1, 5];
 

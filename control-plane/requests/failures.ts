@@ -1,6 +1,6 @@
 import type { Logger } from "pino";
-import type { WireError } from "../../schemas/envelope.ts";
 import { type ErrorCode, MusterError, NotServing } from "../../schemas/errors.ts";
+import type { WireError } from "../../schemas/protocol/envelope.ts";
 import { isOutage, reportUnlessOutage } from "../storage/outages.ts";
 
 const OUTAGE_LOG_INTERVAL_MS = 10_000;

@@ -1,9 +1,9 @@
-import type { Reply, RequestId } from "../../schemas/envelope.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import type { Peer } from "../../schemas/gateway.ts";
 import { limits } from "../../schemas/limits.ts";
+import type { Reply, RequestId } from "../../schemas/protocol/envelope.ts";
+import type { Peer } from "../../schemas/protocol/gateway.ts";
 import { type Explain, toWire } from "./failures.ts";
-import { type Gate, outOfTouch, stopping } from "./gate.ts";
+import { type FreshnessGate, outOfTouch, stopping } from "./freshness-gate.ts";
 import { parseBody, validate } from "./parsing.ts";
 import { onlyWaits, type Route, type Routes } from "./routes.ts";
 
@@ -18,7 +18,7 @@ export interface MailboxKind<Caller> {
   maxBytes: number;
   /** A machine that is joining counts as a host. */
   callers: "host" | "controller";
-  gate: Gate;
+  gate: FreshnessGate;
 }
 
 interface Letter<Caller> {

@@ -1,7 +1,7 @@
 import type { z } from "zod";
 import type { Operations } from "../../schemas/operations/define.ts";
 import { type OperationName, operations, type ResultOf, type ValidRequest } from "../../schemas/operations/index.ts";
-import type { Scope } from "../../schemas/topics.ts";
+import type { Scope } from "../../schemas/protocol/topics.ts";
 
 /** A handler for each of a scope's operations. `Caller` is who is asking. */
 export type Handlers<S extends Scope, Caller> = {

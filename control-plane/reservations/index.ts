@@ -1,8 +1,8 @@
 import type { HostActor } from "../hosts/actor.ts";
+import { Relay, type RelayParts } from "../relay/relay.ts";
 import type { Handlers } from "../requests/routes.ts";
 import type { SubmissionServices } from "../tasks/submission.ts";
 import { endReservationsOf, reservationOperations } from "./operations.ts";
-import { Relay, type RelayParts } from "./relay.ts";
 import { Runs } from "./runs.ts";
 import { ReservationViews } from "./views.ts";
 

@@ -1,16 +1,16 @@
 import type { Document } from "mongodb";
+import { RESERVE } from "../../schemas/entities/reservation.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import { RESERVE } from "../../schemas/reservation.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
 import { requireRole } from "../access/guard.ts";
-import { inView, type Operator } from "../access/operator.ts";
+import { inView, type Operator } from "../model/operator.ts";
 import { endHold, extend } from "../model/reservation-changes.ts";
 import { type Lease, type ReservationRecord, UNFINISHED, type WorkRecord } from "../model/work.ts";
 import { requestStop, type WorkChange } from "../model/work-changes.ts";
+import { hostnamesOf } from "../relay/hop.ts";
+import type { RelayParts } from "../relay/relay.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { submit } from "../tasks/submission.ts";
-import { hostnamesOf } from "./hop.ts";
-import type { RelayParts } from "./relay.ts";
 import { type ReservationViews, reservationStateOf } from "./views.ts";
 import type { Watchers } from "./watchers.ts";
 

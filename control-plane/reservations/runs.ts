@@ -1,7 +1,7 @@
+import type { Assignment } from "../../schemas/entities/task.ts";
+import { isFinal } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
-import type { Assignment } from "../../schemas/task.ts";
-import { isFinal } from "../../schemas/task.ts";
 import type { HostActor } from "../hosts/actor.ts";
 import { grant } from "../model/reservation-changes.ts";
 import {
@@ -15,8 +15,8 @@ import {
 import { offer, requestStop, unlockDevice } from "../model/work-changes.ts";
 import { assignmentOf } from "../model/work-views.ts";
 import type { Explain } from "../requests/failures.ts";
+import type { OpenTasks } from "../scheduling/open-tasks.ts";
 import { DuplicateKey } from "../storage/entity-store.ts";
-import type { OpenTasks } from "../tasks/open-tasks.ts";
 import { Watchers } from "./watchers.ts";
 
 const RETRY_MS = 1000;

@@ -1,11 +1,11 @@
+import type { Reservation, ReservationState } from "../../schemas/entities/reservation.ts";
+import { failureCauses, isFinal, type Waiting } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import type { Reservation, ReservationState } from "../../schemas/reservation.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
-import { failureCauses, isFinal, type Waiting } from "../../schemas/task.ts";
 import type { Keys } from "../access/keys.ts";
-import { type Operator, owns, sees } from "../access/operator.ts";
-import type { DeviceRecord } from "../devices/record.ts";
-import { requirementConditions } from "../labels.ts";
+import type { DeviceRecord } from "../model/device.ts";
+import { requirementConditions } from "../model/labels.ts";
+import { type Operator, owns, sees } from "../model/operator.ts";
 import {
   isHeld,
   isReservation,
@@ -17,8 +17,8 @@ import {
   unreportedAttempt,
   type WorkRecord,
 } from "../model/work.ts";
+import { describeUnreported, explainWaiting } from "../scheduling/waiting.ts";
 import type { TaskServices } from "../tasks/index.ts";
-import { describeUnreported, explainWaiting } from "../tasks/waiting.ts";
 
 const HOLDERS_NAMED = 3;
 const DEVICES_LOOKED_AT = 16;

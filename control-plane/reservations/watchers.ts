@@ -1,7 +1,7 @@
 import { notifyAll } from "../../system/bugs.ts";
 import type { WorkRecord } from "../model/work.ts";
 import { termsOf } from "../model/work.ts";
-import type { OpenTasks } from "../tasks/open-tasks.ts";
+import type { OpenTasks } from "../scheduling/open-tasks.ts";
 
 type Watcher = (task: WorkRecord) => void;
 

@@ -3,7 +3,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import { isProblem, notifyAll, reportBug, reportUnless } from "../../system/bugs.ts";
 import type { Database, WriteOutcome } from "./database.ts";
-import { abridged, applied, type Change, type Entity, isAbridged, toMongoUpdate } from "./entity.ts";
+import { applied, type Change, type Entity, lacksHistory, toMongoUpdate, withoutHistory } from "./entity.ts";
 import { KeyedQueue } from "./keyed-queue.ts";
 import { isOutage, reportUnlessOutage } from "./outages.ts";
 import { findPage, lookupAll, lookupOne, type PageRequest } from "./queries.ts";
@@ -29,7 +29,7 @@ function wouldWrite<Doc>(decide: (doc: Doc) => unknown, doc: Doc): boolean {
 /** The later of two copies, or neither if that would leave a caller who brought a history without one. */
 function later<Doc extends Entity>(known: Doc | undefined, previous: Doc | undefined): Doc | undefined {
   if (!known || !previous || previous.revision <= known.revision) return known;
-  return isAbridged(previous) && !isAbridged(known) ? undefined : previous;
+  return lacksHistory(previous) && !lacksHistory(known) ? undefined : previous;
 }
 
 /** One kind of entity in MongoDB. Each change is conditional on the revision that it was decided on. */
@@ -72,9 +72,9 @@ export class EntityStore<Doc extends Entity> {
   }
 
   /** Makes a batched lookup by an indexed field, which reads no history. */
-  abridgedBy(field: keyof Doc & string): (value: string) => Promise<Doc[]> {
+  lookupWithoutHistory(field: keyof Doc & string): (value: string) => Promise<Doc[]> {
     const lookup = lookupAll(this.collection, field, IS_ENTITY as Filter<Doc>, { history: 0 });
-    return async (value) => (await lookup(value)).map((doc) => abridged(doc));
+    return async (value) => (await lookup(value)).map((doc) => withoutHistory(doc));
   }
 
   page(conditions: Filter<Doc>[], request: PageRequest): Promise<Page<Doc>> {
@@ -171,7 +171,7 @@ export class EntityStore<Doc extends Entity> {
         }
         return changed;
       };
-      const mustRead = outcome === "written if present" || (isAbridged(changed) && this.#wantsHistory(_id));
+      const mustRead = outcome === "written if present" || (lacksHistory(changed) && this.#wantsHistory(_id));
       return mustRead ? this.find(_id).then((stored) => stored && announce(stored), doubt) : announce(changed);
     };
     const update = toMongoUpdate(this.#database.stamped(change), doc);

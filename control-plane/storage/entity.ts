@@ -1,5 +1,5 @@
 import type { Document } from "mongodb";
-import type { HistoryEntry } from "../../schemas/entities.ts";
+import type { HistoryEntry } from "../../schemas/entities/fleet.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { Identified } from "./queries.ts";
 
@@ -20,18 +20,18 @@ type Fields<Doc> = Doc extends Entity ? Omit<Doc, "_id" | "revision" | "history"
 
 const LEFT_OUT: HistoryEntry[] = [];
 
-export function isAbridged({ history }: Entity): boolean {
+export function lacksHistory({ history }: Entity): boolean {
   return history === LEFT_OUT;
 }
 
 /** The entity without its history, which is most of its size. For keeping in memory, and never for showing. */
-export function abridged<Doc extends Entity>(doc: Doc): Doc {
-  return isAbridged(doc) ? doc : { ...doc, history: LEFT_OUT };
+export function withoutHistory<Doc extends Entity>(doc: Doc): Doc {
+  return lacksHistory(doc) ? doc : { ...doc, history: LEFT_OUT };
 }
 
 /** The next version of an entity, just as MongoDB makes it from `toMongoUpdate`. */
 export function applied<Doc extends Entity>(doc: Doc, change: Change<Doc>): Doc {
-  const added = isAbridged(doc) ? undefined : change.history;
+  const added = lacksHistory(doc) ? undefined : change.history;
   const history = added ? doc.history.concat(added).slice(-limits.historyEntries) : doc.history;
   return { ...doc, ...change, history, revision: doc.revision + 1 };
 }

@@ -1,6 +1,6 @@
 import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
 import { unreportedAttempt, type WorkRecord } from "../model/work.ts";
-import type { OpenTasks } from "./open-tasks.ts";
+import type { OpenTasks } from "../scheduling/open-tasks.ts";
 
 const REPEAT_MS = 1000;
 

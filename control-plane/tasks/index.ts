@@ -1,17 +1,17 @@
-import type { DeviceStore } from "../devices/record.ts";
-import { FileStore } from "../files/store.ts";
-import type { HostStore } from "../hosts/record.ts";
+import type { DeviceStore } from "../model/device.ts";
+import type { HostStore } from "../model/host.ts";
 import { taskIndexes, type WorkRecord } from "../model/work.ts";
 import type { Explain } from "../requests/failures.ts";
+import { OpenTasks } from "../scheduling/open-tasks.ts";
+import { Scheduler } from "../scheduling/scheduler.ts";
 import type { Database } from "../storage/database.ts";
 import { EntityStore } from "../storage/entity-store.ts";
+import { FileStore } from "../storage/file-store.ts";
+import { enforceDeadlines } from "./deadline-rules.ts";
 import { Deadlines, type Peers } from "./deadlines.ts";
-import { enforceDeadlines } from "./expiry.ts";
 import { type LogChunk, Logs } from "./logs.ts";
-import { OpenTasks } from "./open-tasks.ts";
 import { OverdueStore } from "./overdue-store.ts";
 import { type Retention, sweep } from "./retention.ts";
-import { Scheduler } from "./scheduler.ts";
 
 const SWEEP_EVERY_MS = 3_600_000;
 

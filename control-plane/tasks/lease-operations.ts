@@ -1,21 +1,21 @@
+import type { Assignment } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import type { Assignment } from "../../schemas/task.ts";
-import { recordAttempt } from "../devices/health.ts";
-import type { DeviceRecord, DeviceStore } from "../devices/record.ts";
-import type { FileStore } from "../files/store.ts";
 import type { HostActor } from "../hosts/actor.ts";
-import type { HostRecord, HostStore } from "../hosts/record.ts";
+import type { DeviceRecord, DeviceStore } from "../model/device.ts";
+import { recordAttempt } from "../model/device-changes.ts";
+import type { HostRecord, HostStore } from "../model/host.ts";
 import { reservationResult } from "../model/reservation-changes.ts";
 import { reportUpload } from "../model/upload-changes.ts";
 import { acceptsUploads, isReservation, isRunning, type Lease, termsOf, type WorkRecord } from "../model/work.ts";
 import { andThen, finish, type HostResult, keepLate, renew, withdraw } from "../model/work-changes.ts";
 import type { Handlers } from "../requests/routes.ts";
+import { canRun } from "../scheduling/eligibility.ts";
+import type { OpenTasks } from "../scheduling/open-tasks.ts";
+import { demandOf } from "../scheduling/queue.ts";
+import type { Scheduler } from "../scheduling/scheduler.ts";
 import type { Change } from "../storage/entity.ts";
-import { canRun } from "./eligibility.ts";
+import type { FileStore } from "../storage/file-store.ts";
 import type { Logs } from "./logs.ts";
-import type { OpenTasks } from "./open-tasks.ts";
-import { demandOf } from "./queue.ts";
-import type { Scheduler } from "./scheduler.ts";
 
 interface Services {
   tasks: OpenTasks;

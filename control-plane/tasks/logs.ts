@@ -1,12 +1,12 @@
 import { LRUCache } from "lru-cache";
 import type { Collection } from "mongodb";
+import { isFinal, type LogPart } from "../../schemas/entities/task.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { ResultOf } from "../../schemas/operations/index.ts";
-import { isFinal, type LogPart } from "../../schemas/task.ts";
 import { isRunning, shownState, uploadInProgress, type WorkRecord } from "../model/work.ts";
+import type { OpenTasks } from "../scheduling/open-tasks.ts";
 import type { Database } from "../storage/database.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
-import type { OpenTasks } from "./open-tasks.ts";
 
 const READ_BYTES = 1024 * 1024;
 const READ_CHUNKS = 2000;

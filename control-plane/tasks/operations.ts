@@ -1,18 +1,18 @@
 import type { Document } from "mongodb";
-import { isFinal, type Task, type Waiting } from "../../schemas/task.ts";
-import { inView, type Operator, owns, requireOwner, sees } from "../access/operator.ts";
-import { selectorConditions } from "../labels.ts";
+import { isFinal, type Task, type Waiting } from "../../schemas/entities/task.ts";
+import { selectorConditions } from "../model/labels.ts";
+import { inView, type Operator, owns, requireOwner, sees } from "../model/operator.ts";
+import { viewPage } from "../model/search.ts";
 import { cancelUploads } from "../model/upload-changes.ts";
 import { RUNNING_STATES, shownState, type WorkRecord } from "../model/work.ts";
 import { andThen, fromNow, requestStop } from "../model/work-changes.ts";
 import { taskView, wholeTaskView } from "../model/work-views.ts";
 import type { Handlers } from "../requests/routes.ts";
-import { viewPage } from "../search.ts";
+import type { OpenTasks } from "../scheduling/open-tasks.ts";
+import { explainWaiting } from "../scheduling/waiting.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
 import type { Logs } from "./logs.ts";
-import type { OpenTasks } from "./open-tasks.ts";
 import { poolsFor, type SubmissionServices, submit } from "./submission.ts";
-import { explainWaiting } from "./waiting.ts";
 
 export async function resolveTask(tasks: OpenTasks, reference: string, operator: Operator): Promise<WorkRecord> {
   const { items } = await tasks.store.page([idPrefix(reference), ...inView(operator)], { limit: 20 });

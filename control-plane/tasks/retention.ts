@@ -1,8 +1,8 @@
-import type { FileStore } from "../files/store.ts";
 import { OPEN, termsOf } from "../model/work.ts";
+import type { OpenTasks } from "../scheduling/open-tasks.ts";
+import type { FileStore } from "../storage/file-store.ts";
 import { firstOrderedId } from "../storage/ids.ts";
 import type { Logs } from "./logs.ts";
-import type { OpenTasks } from "./open-tasks.ts";
 
 export interface Retention {
   /** How long logs and files are kept. */

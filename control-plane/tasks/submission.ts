@@ -1,20 +1,20 @@
+import { RESERVE } from "../../schemas/entities/reservation.ts";
+import type { Waiting } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
-import { RESERVE } from "../../schemas/reservation.ts";
 import { DEFAULT_POOL } from "../../schemas/selector.ts";
-import type { Waiting } from "../../schemas/task.ts";
-import { type Operator, sees } from "../access/operator.ts";
-import type { DeviceStore } from "../devices/record.ts";
-import type { FileStore } from "../files/store.ts";
-import type { HostStore } from "../hosts/record.ts";
-import { layered, selfAssigned } from "../labels.ts";
+import type { DeviceStore } from "../model/device.ts";
+import type { HostStore } from "../model/host.ts";
+import { layered, selfAssigned } from "../model/labels.ts";
+import { type Operator, sees } from "../model/operator.ts";
 import { reservationLifecycle } from "../model/reservation-machine.ts";
 import { taskLifecycle } from "../model/task-machine.ts";
 import { type ReservationRecord, requirementsOf, type WorkRecord } from "../model/work.ts";
 import { fromNow } from "../model/work-changes.ts";
+import type { OpenTasks } from "../scheduling/open-tasks.ts";
+import { explainWaiting, type TaskTarget } from "../scheduling/waiting.ts";
+import type { FileStore } from "../storage/file-store.ts";
 import { digestOf, newOrderedId } from "../storage/ids.ts";
-import type { OpenTasks } from "./open-tasks.ts";
-import { explainWaiting, type Wish } from "./waiting.ts";
 
 type Submission = ValidRequest<"controller", "tasks/submit"> &
   Pick<ReservationRecord, "hold_ms" | "outlives_client" | "runs_command">;
@@ -43,7 +43,7 @@ function requestDigest(request: Submission): string {
 /** The pools that a task could run in, where `*` stands for any. A confined key must have every one of them. */
 export async function poolsFor(
   devices: DeviceStore,
-  { device_id, selector = "" }: Wish,
+  { device_id, selector = "" }: TaskTarget,
   operator: Operator,
 ): Promise<string[]> {
   if (device_id)

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { auditEntry, key, role } from "../access.ts";
+import { auditEntry, key, role } from "../entities/access.ts";
 import { id, name, printable, time } from "../fields.ts";
 import { limits } from "../limits.ts";
 import type { ControllerOperations } from "./define.ts";

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { device, deviceState, host, hostState, serverAddress, token } from "../entities.ts";
+import { device, deviceState, host, hostState, serverAddress, token } from "../entities/fleet.ts";
 import { id, labelKey, labels, name, printable, time } from "../fields.ts";
 import { limits } from "../limits.ts";
 import { accessOperations } from "./access.ts";

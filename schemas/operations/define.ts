@@ -1,5 +1,5 @@
 import type { z } from "zod";
-import type { Role } from "../access.ts";
+import type { Role } from "../entities/access.ts";
 
 /** One operation. The same definition validates requests, types the client and writes the reference. */
 export interface Operation {

@@ -1,9 +1,9 @@
 import { z } from "zod";
-import { device, deviceState, hostState, serverAddress } from "../entities.ts";
+import { device, deviceState, hostState, serverAddress } from "../entities/fleet.ts";
+import { sha256 } from "../entities/task.ts";
 import { id, identifier, jsonObject, labels, name, opaque, printable, secret } from "../fields.ts";
 import { limits } from "../limits.ts";
-import type { StreamWish } from "../stream.ts";
-import { sha256 } from "../task.ts";
+import type { StreamRequest } from "../protocol/stream.ts";
 import type { Operations } from "./define.ts";
 import { page, pageRequest } from "./paging.ts";
 import { hostReservationOperations } from "./reservations.ts";
@@ -89,4 +89,4 @@ export type HostEvent =
   /** Stop this attempt now, and report it. The next `renew` says the same. */
   | { type: "cancel"; task_id: string; lease_id: string }
   /** The holder of this lease's task is waiting. Open a WebSocket with the ticket. It is repeated until then. */
-  | { type: "dial"; lease_id: string; ticket: string; open: StreamWish };
+  | { type: "dial"; lease_id: string; ticket: string; open: StreamRequest };

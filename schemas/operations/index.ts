@@ -1,5 +1,5 @@
 import type { z } from "zod";
-import type { Scope } from "../topics.ts";
+import type { Scope } from "../protocol/topics.ts";
 import { controllerOperations } from "./controller.ts";
 import type { Operation } from "./define.ts";
 import { hostOperations } from "./host.ts";

@@ -1,6 +1,6 @@
 import { z } from "zod";
+import { fleetStatus, inspection, statechart } from "../entities/insight.ts";
 import { id } from "../fields.ts";
-import { fleetStatus, inspection, statechart } from "../insight.ts";
 import type { ControllerOperations } from "./define.ts";
 
 export const insightOperations = {

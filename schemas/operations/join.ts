@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { hostState } from "../entities.ts";
+import { hostState } from "../entities/fleet.ts";
 import { id, labels, name, opaque, printable, secret } from "../fields.ts";
 import type { Operations } from "./define.ts";
 

@@ -1,7 +1,7 @@
 import { z } from "zod";
+import { reservation, reservationState } from "../entities/reservation.ts";
+import { assignment } from "../entities/task.ts";
 import { id, labels, opaque } from "../fields.ts";
-import { reservation, reservationState } from "../reservation.ts";
-import { assignment } from "../task.ts";
 import type { ControllerOperations, Operations } from "./define.ts";
 import { page, pageRequest } from "./paging.ts";
 import { leaseSpan, oneLease, oneTask, selector, span, waitMs } from "./tasks.ts";

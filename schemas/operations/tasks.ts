@@ -1,7 +1,5 @@
 import { z } from "zod";
-import { boundedMap, id, identifier, jsonObject, jsonValue, labels, name, opaque, printable } from "../fields.ts";
-import { limits } from "../limits.ts";
-import { RESERVE } from "../reservation.ts";
+import { RESERVE } from "../entities/reservation.ts";
 import {
   assignment,
   inputFile,
@@ -15,7 +13,9 @@ import {
   taskState,
   uploadProgress,
   waiting,
-} from "../task.ts";
+} from "../entities/task.ts";
+import { boundedMap, id, identifier, jsonObject, jsonValue, labels, name, opaque, printable } from "../fields.ts";
+import { limits } from "../limits.ts";
 import type { ControllerOperations, Operations } from "./define.ts";
 import { page, pageRequest } from "./paging.ts";
 

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { pino } from "pino";
 import { startDevices } from "../../agent/devices/index.ts";
-import { thisPlatform } from "../../agent/devices/platform.ts";
+import { thisPlatform } from "../../agent/discovery/platform.ts";
 import { spawnMuster, tempDir, until } from "../support/process.ts";
 import { startServer } from "../support/server.ts";
 import { fakeMachine, hardware } from "../support/sysfs.ts";

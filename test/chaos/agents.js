@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import tls from "node:tls";
 import pino from "pino";
 import { runAgent } from "../../dist/agent/index.js";
-import { Connection } from "../../dist/client/connection.js";
+import { Connection } from "../../dist/client/transport/connection.js";
 import { HostRefused, Problem } from "../../dist/schemas/errors.js";
 import { now, record } from "./recorder.js";
 

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { Connection } from "../../client/connection.ts";
+import { Connection } from "../../client/transport/connection.ts";
 import { now, record } from "./recorder.js";
 
 /** Only a fleet that is stuck takes this long. */

@@ -1,8 +1,8 @@
 // Short stories of real use, each on a board of its own. They judge nothing: the checker reads what they leave.
 import { rmSync, writeFileSync } from "node:fs";
 import { connect } from "../../client/index.ts";
+import { isFinal } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import { isFinal } from "../../schemas/task.ts";
 import { random } from "../support/raw-client.ts";
 import { LINGERING, readLedger, switchFile } from "./actions.ts";
 import { diceFor } from "./dice.ts";

@@ -1,6 +1,6 @@
 // Compares what the servers say of each task with what its programs wrote in the ledgers. Each demand yields breaches.
-import { RESERVE } from "../../schemas/reservation.ts";
-import { isFinal } from "../../schemas/task.ts";
+import { RESERVE } from "../../schemas/entities/reservation.ts";
+import { isFinal } from "../../schemas/entities/task.ts";
 import { byId, granted } from "./evidence.ts";
 
 /** A connected host gets this long, and this many granted heartbeats, to stop a cancelled action. */

@@ -1,9 +1,9 @@
 // Clients that put to the servers what no agent would: races, a second claim, requests after a revocation. They go
 // round the relays, and judge nothing. The checker reads what they saw.
 import { setTimeout as sleep } from "node:timers/promises";
-import { Connection } from "../../client/connection.ts";
+import { Connection } from "../../client/transport/connection.ts";
 import { board, newIdentity, random, ready } from "../support/raw-client.ts";
-import { leaseOf } from "../tasks/lab.ts";
+import { leaseOf } from "../support/raw-host.ts";
 import { diceFor } from "./dice.ts";
 import { DEADLINE_PATIENCE_MS, eventually } from "./history.ts";
 

@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
 import { shellWord } from "../../cli/invocation.ts";
-import { parseJoinString } from "../../schemas/join-string.ts";
+import { parseJoinString } from "../../schemas/protocol/join-string.ts";
 import { finished, MAIN, runMuster, spawnProgram, tempDir } from "../support/process.ts";
 import {
   board,

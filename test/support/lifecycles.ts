@@ -1,5 +1,5 @@
-import { statecharts } from "../../control-plane/insight/statecharts.ts";
-import { mermaidOf } from "../../schemas/diagram.ts";
+import { statecharts } from "../../control-plane/monitoring/statecharts.ts";
+import { mermaidOf } from "../../schemas/api-docs/diagram.ts";
 
 /** A page with the diagram under each of the headings Host, Device, Task and Reservation drawn afresh from its machine. */
 export function withCurrentDiagrams(page) {

@@ -1,12 +1,12 @@
 import { z } from "zod";
-import { key } from "../../schemas/access.ts";
-import { accessOf } from "../../schemas/api/shapes.ts";
-import * as entities from "../../schemas/entities.ts";
+import { accessOf } from "../../schemas/api-docs/shapes.ts";
+import { key } from "../../schemas/entities/access.ts";
+import * as entities from "../../schemas/entities/fleet.ts";
+import { task } from "../../schemas/entities/task.ts";
 import { errorCodes } from "../../schemas/errors.ts";
 import { id } from "../../schemas/fields.ts";
 import { operations } from "../../schemas/operations/index.ts";
-import { task } from "../../schemas/task.ts";
-import { scopePrefix } from "../../schemas/topics.ts";
+import { scopePrefix } from "../../schemas/protocol/topics.ts";
 
 /** Shapes that get a section of their own, and a link wherever they appear. */
 const NAMED = {
@@ -89,7 +89,7 @@ export function operationsReference() {
     "# Operations",
     "Every operation, field and error code. [The protocol](protocol.md) says how to send them, and [limits](limits.md)\n" +
       "has the bounds on labels and free-form data. A field marked `?` may be left out.",
-    "This page is generated from `schemas/`. To rewrite it, run `UPDATE_DOCS=1 npx ava test/unit/docs.test.ts`.",
+    "This page is generated from `schemas/`. To rewrite it, run `UPDATE_DOCS=1 npx ava test/docs.test.ts`.",
   ];
   for (const [scope, [title, client]] of Object.entries(SCOPES)) {
     blocks.push(`## ${title}`, `Under ${code(scopePrefix(scope, client))}.`);

@@ -1,4 +1,4 @@
-import { type Scope, scopePrefix } from "../../../schemas/topics.ts";
+import { type Scope, scopePrefix } from "../../../schemas/protocol/topics.ts";
 import { type Login, publishPacket, Wire } from "./wire.ts";
 
 /** Muster's requests and replies on a wire. */

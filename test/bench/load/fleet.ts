@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
-import { METRICS_PATH } from "../../../schemas/http.ts";
 import { limits } from "../../../schemas/limits.ts";
-import { http } from "../../tasks/lab.ts";
+import { METRICS_PATH } from "../../../schemas/protocol/http.ts";
+import { http } from "../../support/raw-host.ts";
 import type { Bench } from "../harness/bench.ts";
 import { requireOpenFiles } from "../harness/machine.ts";
 import type { Figure } from "../harness/meter.ts";

@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { scopePrefix } from "../../../schemas/topics.ts";
+import { scopePrefix } from "../../../schemas/protocol/topics.ts";
 import { DEVICES_PER_HOST } from "../sizes.ts";
 import { Caller } from "./caller.ts";
 import { type Login, publishPacket, type Wire } from "./wire.ts";

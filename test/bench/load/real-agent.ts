@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import type { Device } from "../../../schemas/entities.ts";
-import { formatJoinString, parseJoinString } from "../../../schemas/join-string.ts";
+import type { Device } from "../../../schemas/entities/fleet.ts";
+import { formatJoinString, parseJoinString } from "../../../schemas/protocol/join-string.ts";
 import { MAIN, tempDir, until } from "../../support/process.ts";
 import { fakeMachine } from "../../support/sysfs.ts";
 import type { Muster } from "../harness/muster.ts";

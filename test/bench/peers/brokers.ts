@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { Authority, newAuthorityPem } from "../../../control-plane/access/authority.ts";
-import { scopePrefix } from "../../../schemas/topics.ts";
+import { scopePrefix } from "../../../schemas/protocol/topics.ts";
 import { freePort, until } from "../../support/process.ts";
 import type { Peer } from "../harness/bench.ts";
 import { type Figure, measure } from "../harness/meter.ts";

@@ -1,6 +1,6 @@
-import type { Device } from "../../../schemas/entities.ts";
+import type { Device } from "../../../schemas/entities/fleet.ts";
 import { limits } from "../../../schemas/limits.ts";
-import { scopePrefix } from "../../../schemas/topics.ts";
+import { scopePrefix } from "../../../schemas/protocol/topics.ts";
 import type { Scenario } from "../harness/bench.ts";
 import { startMuster } from "../harness/muster.ts";
 import { startByteCounter } from "../load/byte-counter.ts";

@@ -1,4 +1,4 @@
-import { dashboardOf, launchChromium } from "../../browser/support.ts";
+import { dashboardOf, launchChromium } from "../../dashboard/support.ts";
 import type { Scenario } from "../harness/bench.ts";
 import { timed } from "../harness/meter.ts";
 import { whole } from "../harness/table.ts";

@@ -1,7 +1,7 @@
 // The load of the soak. The number of things alive stays level, so whatever a server gathers is a leak.
 import { setTimeout as sleep } from "node:timers/promises";
 import { asHost, board, codeOf, enrollHost, random, ready, watching } from "../../support/raw-client.ts";
-import { leaseOf, logOf, part } from "../../tasks/lab.ts";
+import { leaseOf, logOf, part } from "../../support/raw-host.ts";
 
 const RESIDENTS = 20;
 const LINE = `${"soak ".repeat(200)}\n`;

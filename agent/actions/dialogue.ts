@@ -1,0 +1,107 @@
+import type { Duplex } from "node:stream";
+import { createContext, Script } from "node:vm";
+import { OutputMatcher } from "../../client/console/output-matcher.ts";
+import { patternOf } from "../../client/console/pattern.ts";
+import { Problem } from "../../schemas/errors.ts";
+import { unlessAborted } from "../../system/async.ts";
+import { Failure } from "./result.ts";
+
+/** A match must lie within this many bytes. */
+const WINDOW = 8192;
+/** What is kept of output that arrives while nothing is expected, as when flow control holds a send back. */
+const BACKLOG = 1024 * 1024;
+/** A pattern comes with the task, and some take for ever. One match may hold the agent up for this long. */
+const MATCH_MS = 200;
+/** And all of them together for this long, and a quarter of the time that passes. */
+const MATCHING_MS = 1000;
+
+let sandbox: { script: Script; context: object } | undefined;
+
+/** Only `vm` can interrupt a regular expression. It starts a thread to keep the time, at each call. */
+function interruptibly<T>(work: () => T): T {
+  sandbox ??= { script: new Script("work()"), context: createContext() };
+  return sandbox.script.runInContext(Object.assign(sandbox.context, { work }), { timeout: MATCH_MS });
+}
+
+export class PortClosed extends Problem {
+  override name = "PortClosed";
+}
+
+/** Sends to an open port, and waits for what it says. */
+export class Dialogue {
+  readonly #port: Duplex;
+  readonly #closed: Promise<unknown>;
+  readonly #openedAt = performance.now();
+  readonly #matcher = new OutputMatcher(WINDOW, (pattern, text) => this.#search(pattern, text));
+  #matchingMs = 0;
+  #wake = (): void => {};
+
+  constructor(port: Duplex, onOutput: (data: Buffer) => void) {
+    this.#port = port;
+    this.#closed = new Promise((resolve) => port.once("close", resolve));
+    port.on("error", () => port.destroy()).on("close", () => this.#wake());
+    port.on("data", (data: Buffer) => {
+      onOutput(data);
+      this.#matcher.add(data, BACKLOG);
+      this.#wake();
+    });
+  }
+
+  /** How many bytes of the port's output lie before the end of the last match. */
+  get matchedBytes(): number {
+    return this.#matcher.position;
+  }
+
+  /** Resolves once the bytes have left the port, since closing it would discard them. */
+  async send(text: string, signal: AbortSignal): Promise<void> {
+    const port: Duplex & { drain?(done: () => void): void } = this.#port;
+    const sent = new Promise<Error | null | undefined>((resolve) =>
+      port.write(text, (error) => (error || !port.drain ? resolve(error) : port.drain(() => resolve(null)))),
+    );
+    const failure = await unlessAborted(Promise.race([sent, this.#closed.then(() => true)]), signal);
+    if (failure) throw new PortClosed("The serial port went away before all was sent. Check the device's cable.");
+  }
+
+  /** Searches what a terminal would show, from the end of the last match. */
+  async expect(wanted: RegExp, signal: AbortSignal): Promise<RegExpExecArray> {
+    const pattern = patternOf(wanted);
+    for (;;) {
+      const match = this.#matcher.take(pattern);
+      if (match) return match;
+      if (this.#port.destroyed) throw new PortClosed("The serial port went away. Check the device's cable.");
+      const more = new Promise<void>((resolve) => {
+        this.#wake = resolve;
+      });
+      await unlessAborted(more, signal);
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#port.destroy();
+    await this.#closed;
+  }
+
+  /** Only the pattern's own time counts against it, so neither much output nor a busy host fails a simple one. */
+  #search(pattern: RegExp, text: string): RegExpExecArray | null {
+    const { lastIndex } = pattern;
+    const timed = (): RegExpExecArray | null => {
+      const start = performance.now();
+      pattern.lastIndex = lastIndex;
+      const match = pattern.exec(text);
+      this.#matchingMs += performance.now() - start;
+      return match;
+    };
+    while (this.#matchingMs <= MATCHING_MS + (performance.now() - this.#openedAt) / 4) {
+      const before = process.cpuUsage();
+      try {
+        return interruptibly(timed);
+      } catch (error) {
+        if ((error as NodeJS.ErrnoException).code !== "ERR_SCRIPT_EXECUTION_TIMEOUT") throw error;
+        // If the process hardly ran in that time, the pattern gets another try.
+        if (process.cpuUsage(before).user / 1000 > MATCH_MS / 4) break;
+        this.#matchingMs += MATCH_MS;
+      }
+    }
+    throw new Failure("action", "The pattern takes too long to match. Simplify it: start it with no .* or .+", 1);
+  }
+}

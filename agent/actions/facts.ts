@@ -1,0 +1,54 @@
+import { Problem } from "../../schemas/errors.ts";
+import { MAIN_PART } from "../discovery/device-spec.ts";
+import type { Part } from "../discovery/resolve-devices.ts";
+
+/** What is known of a device right now, by placeholder: `tty`, or with its part or port, `console.tty`. */
+export type Facts = Map<string, string>;
+
+function factsOfPart({ usb, ports, socket }: Part): Record<string, string | number | undefined> {
+  const path = usb?.busPath ?? socket;
+  const [, hub, hubPort] = /^(.+)[-.](\d+)$/.exec(path ?? "") ?? [];
+  const serial = usb?.rawSerial?.replaceAll("\0", "");
+  return {
+    tty: (ports.length === 1 ? ports[0] : ports.find(({ name }) => name === "console"))?.path,
+    serial,
+    serial_unpadded: serial?.replace(/^0+(?=.)/, ""),
+    vendor: usb?.vendor,
+    product: usb?.product,
+    usb_port: usb?.usbPort,
+    usb_path: path,
+    bus: usb?.bus,
+    address: usb?.address,
+    hub,
+    hub_port: hubPort,
+  };
+}
+
+/** A board of several parts has no plain facts but its console's `tty`: which part was meant would be a guess. */
+export function factsOf(parts: Part[]): Facts {
+  const facts: Facts = new Map();
+  for (const part of parts) {
+    const prefixes = [...(parts.length === 1 ? [""] : []), ...(part.name === MAIN_PART ? [] : [`${part.name}.`])];
+    for (const [key, value] of Object.entries(factsOfPart(part))) {
+      for (const prefix of prefixes) if (value) facts.set(prefix + key, String(value));
+    }
+    for (const { name, path } of part.ports) if (path && name !== MAIN_PART) facts.set(`${name}.tty`, path);
+  }
+  const console = facts.get("console.tty");
+  return console ? facts.set("tty", console) : facts;
+}
+
+/** A tool that is not told its device takes the first that it finds, so a missing fact is never passed over. */
+export function requireFacts(facts: Facts, names: string[], deviceName: string): void {
+  const missing = names.find((name) => !facts.has(name));
+  if (missing) {
+    const known = [...facts.keys()].filter((name) => name.endsWith(missing.split(".").at(-1) as string));
+    const advice = known.length > 0 ? `It has ${known.map((name) => `{${name}}`).join(", ")}.` : "Check its cable.";
+    throw new Problem(`${deviceName} has no {${missing}} now, which the host's config needs. ${advice}`);
+  }
+  // Firmware chooses its own serial number, and `ssh` or `adb shell` would split one at a space.
+  const unsafe = names.find((name) => /serial(_unpadded)?$/.test(name) && !/^\w[\w.:-]*$/.test(facts.get(name) ?? ""));
+  if (unsafe) {
+    throw new Problem(`The {${unsafe}} of ${deviceName} could be misread by a tool. Pin the tool with {usb_path}.`);
+  }
+}

@@ -1,0 +1,45 @@
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import type { RequestOf } from "../../schemas/operations/index.ts";
+import { isAbort, isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
+import { printableText } from "../discovery/usb-device.ts";
+
+const MESSAGE_LENGTH = 1024;
+
+/** How an attempt ended, as `result` takes it. */
+export type Verdict = Omit<
+  RequestOf<"host", "result">,
+  "task_id" | "lease_id" | "files" | "uploading" | "upload_error"
+>;
+type Cause = NonNullable<Verdict["cause"]> | "cancelled";
+
+/** Ends an attempt for a known cause. Any other error is the lab's fault. */
+export class Failure extends Problem {
+  override name = "Failure";
+  override readonly cause: Cause;
+  readonly exitCode: number | undefined;
+
+  constructor(cause: Cause, message: string, exitCode?: number) {
+    super(message);
+    this.cause = cause;
+    this.exitCode = exitCode;
+  }
+}
+
+/** For a step of an attempt: what is no fault of the task, the lab or the link is a bug. */
+export function reportUnexpected(error: unknown): void {
+  reportUnless(error, isProblem, isSystemError, isAbort);
+}
+
+/** An error's message, as the server takes it. */
+export function messageFor(error: unknown): string | undefined {
+  return printableText(messageOf(error), MESSAGE_LENGTH) || undefined;
+}
+
+export function verdictOf(error: unknown): Verdict {
+  reportUnexpected(error);
+  const { cause, exitCode } = error instanceof Failure ? error : { cause: "lab" as const, exitCode: undefined };
+  const message = messageFor(error);
+  return cause === "cancelled"
+    ? { outcome: "cancelled", message }
+    : { outcome: "failed", cause, message, exit_code: exitCode };
+}

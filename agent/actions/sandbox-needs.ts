@@ -1,0 +1,55 @@
+import { mkdirSync, mkdtempSync, renameSync, statSync } from "node:fs";
+import { dirname, isAbsolute, join, resolve } from "node:path";
+import type { DeviceActions } from "../config/actions-of-device.ts";
+import { thisPlatform } from "../discovery/platform.ts";
+import type { Part } from "../discovery/resolve-devices.ts";
+import { entriesOf, ifReachable } from "../process/files.ts";
+import type { Needs } from "../process/sandboxes.ts";
+import type { Template } from "./command.ts";
+
+/** TMPDIR: beside the working folder, so that programs start in a folder with nothing of ours but `in` and `out`. */
+export function tempDirOf(workDir: string): string {
+  return join(dirname(workDir), "tmp");
+}
+
+/**
+ * Landlock's rule is on the folder itself, so what moves to a new folder is out of the old sandbox's reach. Otherwise
+ * a daemon could put a link in an output's place just as the agent opens it, and have the host's secret uploaded.
+ */
+function replaceFolder(workDir: string): void {
+  const fresh = mkdtempSync(`${workDir}-`);
+  const old = `${fresh}-old`;
+  renameSync(workDir, old);
+  renameSync(fresh, workDir);
+  for (const { name } of entriesOf(old)) ifReachable(() => renameSync(join(old, name), join(workDir, name)));
+}
+
+interface Place {
+  deviceId: string;
+  workDir: string;
+  configDir: string;
+}
+
+/** Only the config's own words count, never a task's: a task must not be able to widen its sandbox. */
+export function needsOf(repertoire: DeviceActions, parts: Part[], { deviceId, workDir, configDir }: Place): Needs {
+  const { actions, before, after, health } = repertoire;
+  const templates: Template[] = [...actions.values(), before ?? {}, after ?? {}, health ?? {}];
+  const filled = (word: string): string => word.replaceAll("{config_dir}", configDir);
+  const named = templates.flatMap(({ run = [] }) =>
+    run.map(filled).flatMap((word, index) => {
+      const isPath = index === 0 ? word.includes("/") : isAbsolute(word);
+      return isPath ? resolve(configDir, word) : [];
+    }),
+  );
+  const searchPaths = [process.env.PATH, ...templates.map(({ env }) => env?.PATH)];
+  const nodes = parts.flatMap(({ usb, ports }) => [usb?.node, ...ports.map(({ path }) => path)]);
+  mkdirSync(tempDirOf(workDir), { recursive: true, mode: 0o700 });
+  return {
+    deviceId,
+    ownFolders: [workDir, tempDirOf(workDir)],
+    revoke: () => replaceFolder(workDir),
+    programs: [...new Set(named)].filter((path) => ifReachable(() => statSync(path).isFile())),
+    searchFolders: [...new Set(searchPaths.flatMap((path) => (path ? filled(path).split(":") : [])))],
+    devicePaths: [thisPlatform().devRoot, ...nodes.flatMap((path) => path ?? [])],
+  };
+}

@@ -1,0 +1,83 @@
+import type { Duplex } from "node:stream";
+import { linePattern } from "../../client/console/pattern.ts";
+import { withTimeLimit } from "../../system/async.ts";
+import { asPattern, asText, choiceParam, integerParam, type Param } from "../config/actions-params.ts";
+import type { Recording } from "../devices/device-lock.ts";
+import { type ActionContext, patiently } from "./action-context.ts";
+import { Dialogue, PortClosed } from "./dialogue.ts";
+import type { Performer } from "./perform.ts";
+import { Failure } from "./result.ts";
+
+const NEWLINES: Record<string, string> = { crlf: "\r\n", lf: "\n", cr: "\r", none: "" };
+/** With these bounds, the `output` is well within its limit even if every character needs an escape. */
+const REPORTED = { characters: 512, groups: 16 };
+
+const anyText: Param = { expected: "text", read: asText, optional: true };
+
+function logged(bench: ActionContext, port: Duplex): Dialogue {
+  return new Dialogue(port, (data) => bench.workspace.spool.write("stdout", data));
+}
+
+/** Opens a port of the held device, with all that it says going to the log. */
+export async function openDialogue(bench: ActionContext, signal: AbortSignal, portName?: string): Promise<Dialogue> {
+  return logged(bench, await patiently(() => bench.hold.open(portName), signal));
+}
+
+/** A wrong name is the task's mistake, and must not count towards a quarantine. */
+function checkPortName({ device }: ActionContext, name: string | undefined): void {
+  const { parts } = device.placement;
+  const names = parts
+    .flatMap((part) => (part.ports.length > 1 ? part.ports : [part, ...part.ports]))
+    .map((each) => each.name);
+  const ports = parts.flatMap((part) => part.ports.map((port) => port.name));
+  if (name === undefined ? ports.length <= 1 || names.includes("console") : names.includes(name)) return;
+  throw new Failure("rejected", `The parameter port must be one of ${ports.join(", ")}.`);
+}
+
+export const serialAction: Performer = {
+  params: {
+    send: anyText,
+    expect: { expected: "a regular expression", read: (value) => asPattern(asText(value)), optional: true },
+    timeout_ms: { ...integerParam(1, 86_400_000), default: 10_000 },
+    newline: { ...choiceParam(Object.keys(NEWLINES)), default: "crlf" },
+    port: anyText,
+  },
+
+  async perform(bench, { params, signal: stop }, action) {
+    const [send, expect, port, newline] = ["send", "expect", "port", "newline"].map((name) => asText(params.get(name)));
+    const timeoutMs = params.get("timeout_ms") as number;
+    if (send === undefined && expect === undefined) {
+      throw new Failure("rejected", "Give the parameter send, the parameter expect, or both.");
+    }
+    checkPortName(bench, port);
+    const { recorder } = bench.hold;
+    let recording: Recording | undefined;
+    async function open(signal: AbortSignal, sender?: string): Promise<Dialogue> {
+      if (!recorder) return openDialogue(bench, signal, port);
+      recording = await patiently(async () => recorder.openRecording(port, sender), signal);
+      return logged(bench, recording);
+    }
+    let dialogue = await open(stop, send === undefined ? undefined : action.name);
+    const goal = expect === undefined ? "The port did not take the text" : "The expected pattern did not appear";
+    const tooLong = (): Error => new Failure("action", `${goal} within ${timeoutMs} ms.`, 1);
+
+    async function converse(signal: AbortSignal): Promise<unknown> {
+      if (send !== undefined) await dialogue.send(send + NEWLINES[newline as string], signal);
+      while (expect !== undefined) {
+        try {
+          const found = await dialogue.expect(linePattern(expect), signal);
+          recording?.matched(dialogue.matchedBytes);
+          const [match, ...groups] = [...found].map((text) => text?.slice(0, REPORTED.characters) ?? null);
+          return { match, groups: groups.slice(0, REPORTED.groups) };
+        } catch (error) {
+          if (!(error instanceof PortClosed)) throw error;
+          // A board with USB of its own leaves the bus when it is told to reboot.
+          await dialogue.close();
+          dialogue = await open(signal);
+        }
+      }
+      return undefined;
+    }
+    return withTimeLimit(timeoutMs, tooLong, stop, converse).finally(() => dialogue.close());
+  },
+};

@@ -1,0 +1,110 @@
+import type { Duplex } from "node:stream";
+import { Problem } from "../../schemas/errors.ts";
+import type { Action } from "../config/actions-of-device.ts";
+import type { Uart } from "../config/schema.ts";
+import type { Part, Port, ResolvedDevice } from "../discovery/resolve-devices.ts";
+import { openSimulatedPort } from "./simulated.ts";
+
+interface PortOfPart {
+  part: Part;
+  port: Port;
+}
+
+function portsOf(parts: Part[]): PortOfPart[] {
+  return parts.flatMap((part) => part.ports.map((port) => ({ part, port })));
+}
+
+export function choosePort(device: string, parts: Part[], name: string | undefined): PortOfPart {
+  const all = portsOf(parts);
+  const wanted = name ?? (parts.length === 1 && all.length === 1 ? all[0]?.port.name : "console");
+  const fitting = all.filter(({ part, port }) => port.name === wanted || part.name === wanted);
+  if (fitting[0] && fitting.length === 1) return fitting[0];
+  if (all.length === 0) throw new Problem(`${device} has no serial port now. Check that it is plugged in and powered.`);
+  const names = all.map(({ port }) => port.name).join(", ");
+  throw new Problem(`${device} has no single port called ${wanted} now. Name one of: ${names}.`);
+}
+
+/** Differs if the port is no longer the same file on the same hardware. */
+function whereIs({ part, port }: PortOfPart): string {
+  return [port.path, part.usb?.busPath, part.usb?.address].join();
+}
+
+/** A port that is being recorded, as a stream that begins with the output that no `serial` action has matched yet. */
+export interface Recording extends Duplex {
+  /** Says that a match ended after so many bytes of this stream. */
+  matched(bytes: number): void;
+}
+
+/** What the actions inside a reservation need of the consoles that record its ports. */
+export interface Recorder {
+  /** Gives up the ports if the action may need them, and marks its beginning in their output. */
+  beginAction(action: Action): Promise<void>;
+  /** With `sender`, that action begins now, and the port must be open. Otherwise it throws a Problem. */
+  openRecording(name: string | undefined, sender?: string): Recording;
+}
+
+/** The sole use of one device. Meanwhile the device is busy, keeps its config, and is followed into a bootloader. */
+export class DeviceLock {
+  /** Set once a reservation takes runs. */
+  recorder: Recorder | undefined;
+  readonly #name: string;
+  readonly #look: () => Promise<ResolvedDevice>;
+  readonly #free: () => Promise<void>;
+  readonly #streams = new Map<Duplex, { place: string; closed: Promise<unknown> }>();
+  #released: Promise<void> | undefined;
+
+  constructor(name: string, look: () => Promise<ResolvedDevice>, free: () => Promise<void>) {
+    this.#name = name;
+    this.#look = look;
+    this.#free = free;
+  }
+
+  /** The device's parts and ports, from a scan begun after this call. It rejects rather than guess. */
+  async resolve(): Promise<Part[]> {
+    const { parts, contested, fault } = await this.#look();
+    if (this.#released) throw new Problem(`${this.#name} has been released.`);
+    if (contested) throw new Problem(`${this.#name} cannot be used. ${fault}`);
+    return parts.map(({ name, present, usb, socket, ports, fault }) => {
+      const doubt = usb?.unreadable ?? (present && !usb && ports.length === 0 ? fault : undefined);
+      if (doubt) throw new Problem(`Cannot tell where ${this.#name} is now: ${doubt}`);
+      return { name, present, usb, socket, ports };
+    });
+  }
+
+  /**
+   * Opens a port by its name, or by its part's if that has only one. With no name: the only port, else `console`.
+   * Destroy the stream to close the port. A real port's stream is a SerialPort. `settings` outrank the config's.
+   */
+  async open(name?: string, settings?: Uart): Promise<Duplex> {
+    const chosen = choosePort(this.#name, await this.resolve(), name);
+    const { path, uart } = chosen.port;
+    const stream = path
+      ? await (await import("./serial-port.ts")).openSerialPort(path, { ...uart, ...settings })
+      : openSimulatedPort(this.#name);
+    const closed = new Promise((resolve) => stream.once("close", resolve));
+    this.#streams.set(stream, { place: whereIs(chosen), closed });
+    stream.once("close", () => this.#streams.delete(stream));
+    try {
+      // The tty's name could have passed to another board between the look and the opening.
+      if (whereIs(choosePort(this.#name, await this.resolve(), name)) === whereIs(chosen)) return stream;
+      throw new Problem(`${this.#name} was plugged in again while its port was being opened. Try again.`);
+    } catch (error) {
+      stream.destroy();
+      await closed;
+      throw error;
+    }
+  }
+
+  /** Closes the ports that have gone. `serialport` misses a hang-up that comes between two reads, and reads for ever. */
+  follow({ parts }: ResolvedDevice): void {
+    const places = portsOf(parts).map(whereIs);
+    for (const [stream, { place }] of this.#streams) if (!places.includes(place)) stream.destroy();
+  }
+
+  /** Closes every port that is still open, then frees the device. Calling it again does no more. */
+  release(): Promise<void> {
+    for (const stream of this.#streams.keys()) stream.destroy();
+    this.#released ??= Promise.all([...this.#streams.values()].map(({ closed }) => closed)).then(this.#free);
+    return this.#released;
+  }
+}

@@ -1,0 +1,105 @@
+import type { Labels } from "../../schemas/fields.ts";
+import { limits } from "../../schemas/limits.ts";
+import { shortHostname } from "../config/load.ts";
+import { matches } from "../config/match.ts";
+import {
+  type AgentConfig,
+  type DeclaredDevice,
+  type DeclaredPart,
+  PLACEHOLDER,
+  type Rule,
+  type Uart,
+} from "../config/schema.ts";
+import { enrollsByDefault } from "./classify.ts";
+import type { KnownUsb } from "./known-usb.ts";
+import { type Look, printableText } from "./usb-device.ts";
+
+/** The name of the only part of a device that lists none. */
+export const MAIN_PART = "main";
+
+export interface PartPlan extends DeclaredPart {
+  name: string;
+  /** For a discovered device, the reference of its hardware. */
+  usbRef?: string;
+  /** Port ids by the names that a rule gives them. */
+  portNames?: Record<string, string>;
+  uart: Uart;
+}
+
+/** What a fleet device is meant to be, whatever is attached at the moment. */
+export interface DeviceSpec {
+  localRef: string;
+  name: string;
+  driver: "usb" | "serial" | "board" | "simulated";
+  identity: "serial" | "port" | "config";
+  labels: Labels;
+  parts: PartPlan[];
+}
+
+export function isExcluded(config: AgentConfig, look: Look, usbPort: string): boolean {
+  return config.exclude.some((match) => matches(match, look, usbPort));
+}
+
+export function isEnrollable(config: AgentConfig, look: Look, usbPort: string): boolean {
+  const included = enrollsByDefault(look) || config.include.some((match) => matches(match, look, usbPort));
+  return included && !isExcluded(config, look, usbPort);
+}
+
+export function rulesFor(config: AgentConfig, look: Look, usbPort: string): Rule[] {
+  return config.rules.filter(({ match }) => matches(match, look, usbPort));
+}
+
+export function usbLabels(record: KnownUsb): Labels {
+  const { vendor, product, serial, vendor_name, product_name, usb_port, kind } = record;
+  const facts = Object.entries({ vendor, product, serial, vendor_name, product_name, usb_port, kind });
+  return Object.fromEntries(facts.filter((fact): fact is [string, string] => fact[1] !== undefined));
+}
+
+export function declaredBlueprint(config: AgentConfig, device: DeclaredDevice): DeviceSpec {
+  const { match, path, port, optional, driver } = device;
+  const parts: Record<string, DeclaredPart> = device.parts ?? { [MAIN_PART]: { match, path, port, optional } };
+  return {
+    localRef: `config:${device.ref ?? device.name}`,
+    name: device.name,
+    driver: driver ?? (device.parts ? "board" : match ? "usb" : "serial"),
+    identity: "config",
+    labels: { ...(driver && { board: "simulated" }), ...device.labels, ...(driver && { simulated: "true" }) },
+    parts: Object.entries(parts).map(([name, part]) => ({
+      ...part,
+      name,
+      uart: { ...config.uart, ...device.uart, ...part.uart },
+    })),
+  };
+}
+
+function nameOf(record: KnownUsb, port: string | undefined, template: string | undefined): string {
+  const { vendor, product, serial = "", usb_port } = record;
+  const sockets = usb_port.slice(usb_port.lastIndexOf("-") + 1);
+  const values: Labels = { vendor, product, serial, usb_port: sockets, port: port ?? "", host: shortHostname() };
+  const model =
+    record.product_name
+      ?.toLowerCase()
+      .match(/[a-z0-9]+/g)
+      ?.join("-") ?? `${vendor}-${product}`;
+  const filled = template?.replace(PLACEHOLDER, (_, key: string) => values[key] ?? "").trim();
+  const base = filled || `${model}-${record.tied ? `port-${sockets}` : serial}`;
+  const suffix = port === undefined || template?.includes("{port}") ? "" : `-${port}`;
+  return printableText(base, limits.nameLength - suffix.length) + suffix || model;
+}
+
+/** The fleet devices that a discovered USB device makes: one, or one for each port if a rule splits it. */
+export function discoveredBlueprints(config: AgentConfig, record: KnownUsb): DeviceSpec[] {
+  const rules = rulesFor(config, record, record.usb_port);
+  const merged = <Key extends "labels" | "uart" | "ports">(key: Key): NonNullable<Rule[Key]> =>
+    Object.assign({}, ...rules.map((rule) => rule[key]));
+  const { name, split }: Partial<Rule> = Object.assign({}, ...rules);
+  const uart = { ...config.uart, ...merged("uart") };
+  return (split ? record.ports : [undefined]).map((port) => ({
+    localRef: port ? `${record.ref}/${port}` : record.ref,
+    name: nameOf(record, port, name),
+    driver: "usb",
+    identity: record.tied ? "port" : "serial",
+    labels: { ...(port && { port }), ...merged("labels") },
+    parts: [{ name: MAIN_PART, usbRef: record.ref, port, portNames: merged("ports"), uart }],
+  }));
+}

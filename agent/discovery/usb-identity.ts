@@ -1,0 +1,169 @@
+import { isDeepStrictEqual } from "node:util";
+import { hasOwnSerial, isAnonymousRom, isBootloader } from "./classify.ts";
+import type { KnownUsb } from "./known-usb.ts";
+import type { Look, UsbDevice } from "./usb-device.ts";
+
+const OTHER_LOOKS_KEPT = 4;
+
+export interface Policy {
+  /** Whether a device never seen before is worth remembering. */
+  wanted(device: UsbDevice): boolean;
+  /** Whether the config says that such a device's serial number repeats. */
+  tied(device: UsbDevice): boolean;
+  /** The references of the devices in use. */
+  inUse: ReadonlySet<string>;
+}
+
+export interface Identified {
+  known: KnownUsb[];
+  /** What is attached, by reference. */
+  attached: Map<string, UsbDevice>;
+}
+
+export function keyOf({ vendor, product, serial }: Look): string {
+  return `${vendor}:${product}:${serial ?? ""}`;
+}
+
+function looksOf(record: KnownUsb): Look[] {
+  return [record, ...record.other_looks];
+}
+
+function hasLook(record: KnownUsb, look: Look): boolean {
+  return looksOf(record).some((each) => keyOf(each) === keyOf(look));
+}
+
+function lookOf({ vendor, product, serial, kind }: Look): Look {
+  return { vendor, product, serial, kind };
+}
+
+function index<Item>(items: Item[], keys: (item: Item) => string[]): (key: string) => Item[] {
+  const groups = new Map<string, Item[]>();
+  for (const item of items) {
+    for (const key of keys(item)) groups.get(key)?.push(item) ?? groups.set(key, [item]);
+  }
+  return (key) => groups.get(key) ?? [];
+}
+
+/** The record after seeing its device. Its usual look stays, unless all that it had shown so far was a bootloader. */
+function learn(record: KnownUsb, device: UsbDevice): KnownUsb {
+  const usual = keyOf(record) === keyOf(device);
+  const ports = [...new Set([...record.ports, ...Object.keys(device.ttys)])].sort();
+  // A device can be seen before its driver has bound.
+  if (usual) return { ...record, ports, kind: record.kind === "other" ? device.kind : record.kind };
+  if (isBootloader(record) && !isBootloader(device) && device.kind !== "other") {
+    const others = looksOf(record).filter((look) => keyOf(look) !== keyOf(device));
+    const names = { vendor_name: device.vendorName, product_name: device.productName };
+    return {
+      ...record,
+      ...lookOf(device),
+      ...names,
+      ports,
+      other_looks: others.slice(0, OTHER_LOOKS_KEPT).map(lookOf),
+    };
+  }
+  if (hasLook(record, device) || isAnonymousRom(device)) return record;
+  return { ...record, other_looks: [lookOf(device), ...record.other_looks].slice(0, OTHER_LOOKS_KEPT) };
+}
+
+function firstSight(device: UsbDevice, tied: boolean, taken: ReadonlyMap<string, unknown>): KnownUsb {
+  const spelled = `usb:${keyOf(device)}${tied ? `@${device.usbPort}` : ""}`;
+  let ref = spelled;
+  for (let count = 2; taken.has(ref); count++) ref = `${spelled}#${count}`;
+  return {
+    ref,
+    ...lookOf(device),
+    vendor_name: device.vendorName,
+    product_name: device.productName,
+    other_looks: [],
+    ports: [],
+    usb_port: device.usbPort,
+    turn: 0,
+    tied,
+    revision: 0,
+  };
+}
+
+/** Decides which known device each attached one is. No two get the same reference. It changes none of its inputs. */
+export function identify(known: KnownUsb[], devices: UsbDevice[], policy: Policy): Identified {
+  const lastSeenIn = index(
+    known.toSorted((a, b) => b.turn - a.turn),
+    (record) => [record.usb_port],
+  );
+  const usuallyLike = index(known, (record) => [keyOf(record)]);
+  const sometimesLike = index(known, (record) => record.other_looks.map(keyOf));
+  const attachedLike = index(devices, (device) => [keyOf(device)]);
+
+  const repeated = new Set(known.filter((record) => record.tied).map(keyOf));
+  for (const device of devices) {
+    const twins = attachedLike(keyOf(device)).filter(({ unreadable }) => !unreadable);
+    if (twins.length > 1 || policy.tied(device)) repeated.add(keyOf(device));
+  }
+  const isUnique = (look: Look): boolean => hasOwnSerial(look) && !repeated.has(keyOf(look));
+  const bySerial = (device: UsbDevice): KnownUsb[] => (isUnique(device) ? usuallyLike(keyOf(device)) : []);
+
+  /** The ways to recognise a device, surest first. Each is tried on every device before the next is. */
+  const clues: ((device: UsbDevice) => KnownUsb[])[] = [
+    // Its own serial number, in any socket.
+    (device) => (isBootloader(device) ? [] : bySerial(device)),
+    // A board in use came back on its socket under other ids. The same ids with another serial are another board.
+    (device) =>
+      lastSeenIn(device.usbPort).filter(
+        (record) =>
+          policy.inUse.has(record.ref) &&
+          bySerial(device).every((owner) => owner.usb_port === device.usbPort) &&
+          (hasLook(record, device) ||
+            !looksOf(record).some(({ vendor, product }) => vendor === device.vendor && product === device.product)),
+      ),
+    // A boot ROM that all chips share is the board last seen in its socket, unless that was an adapter or a phone.
+    (device) =>
+      lastSeenIn(device.usbPort)
+        .slice(0, 1)
+        .filter(({ kind }) => isAnonymousRom(device) && !["serial", "adb", "fastboot"].includes(kind)),
+    // It looks as something in this socket has looked before.
+    (device) => lastSeenIn(device.usbPort).filter((record) => hasLook(record, device)),
+    bySerial,
+    // A board moved with firmware that it was given while in use.
+    (device) => {
+      const holders = sometimesLike(keyOf(device));
+      return isUnique(device) && !isBootloader(device) && holders.length === 1 ? holders : [];
+    },
+    // It kept its serial number and socket but changed its ids, as a phone does on its way to fastboot.
+    (device) =>
+      lastSeenIn(device.usbPort).filter(
+        ({ serial }) => isUnique(device) && serial?.toLowerCase() === device.serial?.toLowerCase(),
+      ),
+  ];
+
+  // Whether a device has moved or has a twin cannot be told while the socket where it was is unreadable.
+  let strangers = devices.filter(
+    (device) =>
+      device.unreadable || !isUnique(device) || !attachedLike(keyOf(device)).some(({ unreadable }) => unreadable),
+  );
+  const attached = new Map<string, UsbDevice>();
+  for (const clue of clues) {
+    strangers = strangers.filter((device) => {
+      const record = clue(device).find(({ ref }) => !attached.has(ref));
+      if (record) attached.set(record.ref, device);
+      return !record;
+    });
+  }
+  const records = new Map(known.map((record) => [record.ref, record]));
+  for (const device of strangers.filter(policy.wanted)) {
+    const record = firstSight(device, !isUnique(device), records);
+    records.set(record.ref, record);
+    attached.set(record.ref, device);
+  }
+
+  const updated = [...records.values()].map((record) => {
+    const device = attached.get(record.ref);
+    const next = { ...(device ? learn(record, device) : record) };
+    next.tied = !isUnique(next);
+    if (device) {
+      const [last] = lastSeenIn(device.usbPort);
+      next.usb_port = device.usbPort;
+      if (last !== record) next.turn = (last?.turn ?? 0) + 1;
+    }
+    return isDeepStrictEqual(next, record) ? record : { ...next, revision: record.revision + 1 };
+  });
+  return { known: updated, attached };
+}

@@ -1,0 +1,255 @@
+import { EventEmitter, once } from "node:events";
+import type { Duplex } from "node:stream";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
+import type { LineStep, Lines, Mark, PortState, PortStatus, SerialSettings } from "../../schemas/protocol/stream.ts";
+import { never, onAbort, pause, Turns, within } from "../../system/async.ts";
+import { ignoring, isAbortOf, isLibraryError, isSystemError, reportUnless } from "../../system/bugs.ts";
+import type { Uart } from "../config/schema.ts";
+import type { DeviceLock } from "../devices/device-lock.ts";
+import { DEFAULT_UART } from "../discovery/uart.ts";
+import { ReplayBuffer } from "./replay-buffer.ts";
+import { UnreadOutput } from "./unread-output.ts";
+
+/** A port that has just gone, or that an action may bring up, is looked for often, so that its first words are caught. */
+const EAGER = { everyMs: 50, forMs: 15_000 };
+const LOOK_MS = 500;
+/** Flow control may hold output back for ever, and a reset may be what would free it. */
+const DRAIN_MS = 5000;
+
+/** What a real port has beside its bytes. A simulated one has none of it. */
+export interface PortControls {
+  set(lines: { dtr: boolean; rts: boolean; brk: boolean }): Promise<void>;
+  update(options: { baudRate: number }): Promise<void>;
+  get(): Promise<{ cts: boolean; dsr: boolean; dcd: boolean }>;
+  drain(): Promise<void>;
+}
+
+type Port = Duplex & { port?: PortControls };
+
+/** A pty has no modem lines, and a port can go at any moment. The binding says so with errors that have no code. */
+const ignorePortFault = ignoring(isLibraryError);
+
+/** Keeps one serial port of a reserved device open whenever it can be, and records all that it says. */
+export class PortRecorder extends EventEmitter<{ change: [] }> {
+  readonly replay = new ReplayBuffer(limits.consoleReplayBytes);
+  readonly name: string | undefined;
+  /** Replaced at each change. `offset` is its place in the output. */
+  state: PortState & { offset: number } = { state: "away", message: "The port is being opened.", offset: 0 };
+  mark: Mark = { offset: 0 };
+  /** Where a `serial` action starts to search: at the mark, or after what an earlier one has matched since. */
+  unmatched = 0;
+  readonly #hold: Pick<DeviceLock, "open">;
+  readonly #configured: () => Uart | undefined;
+  readonly #turns = new Turns();
+  #chosen: Partial<SerialSettings> = {};
+  /** The system raises both lines when it opens a port. */
+  #lines: Lines = { dtr: true, rts: true, break: false };
+  #port: Port | undefined;
+  #unread: UnreadOutput | undefined;
+  #undrained = false;
+  #eagerUntil = 0;
+  #following: { stop: AbortController; ended: Promise<void> } | undefined;
+
+  constructor(hold: Pick<DeviceLock, "open">, name: string | undefined, configured: () => Uart | undefined) {
+    super();
+    this.setMaxListeners(0);
+    this.#hold = hold;
+    this.name = name;
+    this.#configured = configured;
+  }
+
+  get settings(): SerialSettings {
+    return { ...DEFAULT_UART, ...this.#configured(), ...this.#chosen } as SerialSettings;
+  }
+
+  /** Resolves after the first try at opening the port. Later tries go on until `stop`. */
+  start(): Promise<void> {
+    return this.#inTurn(async () => {
+      this.#unread?.collect((data) => this.#append(data));
+      await this.#begin();
+      this.#unread?.close();
+    });
+  }
+
+  /** Resolves once the port is free for others. Given its tty, what they leave unread is recorded at the next `start`. */
+  stop(state: PortState, keptTty?: string): Promise<void> {
+    return this.#inTurn(async () => {
+      this.#unread?.close();
+      try {
+        this.#unread = keptTty && this.#port ? new UnreadOutput(keptTty) : undefined;
+      } catch (error) {
+        reportUnless(error, isSystemError);
+      }
+      await this.#halt();
+      this.#announce(state);
+    });
+  }
+
+  /** Closes the port and opens it again, unless it has been stopped. */
+  reopen(): Promise<void> {
+    return this.#inTurn(async () => {
+      if (!this.#following) return;
+      await this.#halt();
+      await this.#begin();
+    });
+  }
+
+  /** Notes that an action begins here in the output. */
+  setMark(action: Omit<Mark, "offset">): void {
+    this.mark = { ...action, offset: this.replay.end };
+    this.unmatched = this.replay.end;
+  }
+
+  expectPort(): void {
+    this.#eagerUntil = performance.now() + EAGER.forMs;
+  }
+
+  async opened(signal: AbortSignal): Promise<void> {
+    while (!this.#port) await once(this, "change", { signal });
+  }
+
+  async write(data: Buffer): Promise<void> {
+    const port = this.#port;
+    this.#undrained = true;
+    const written = await new Promise<boolean>((resolve) => {
+      const settle = (error?: unknown): void => {
+        port?.off("close", gone);
+        resolve(!error);
+      };
+      const gone = (): void => settle(true);
+      if (port) port.once("close", gone).write(data, settle);
+      else gone();
+    });
+    if (!written) throw new Problem(`The port went away while ${data.length} bytes were being written to it.`);
+  }
+
+  /** Resolves once all that was written has left the port, however long flow control holds it back. */
+  async drained(): Promise<void> {
+    await this.#port?.port?.drain().catch(ignorePortFault);
+  }
+
+  /** The settings last for the reservation, through every reopening. */
+  async configure(wanted: Partial<SerialSettings>): Promise<void> {
+    const [before, chosenBefore] = [this.settings, this.#chosen];
+    const changed = (Object.keys(wanted) as (keyof SerialSettings)[]).filter((key) => wanted[key] !== before[key]);
+    if (changed.length === 0) return;
+    await this.#drain();
+    await this.#inTurn(async () => {
+      this.#chosen = { ...chosenBefore, ...wanted };
+      const controls = this.#port?.port;
+      try {
+        if (!controls) return;
+        if (changed.join() === "baud") return await controls.update({ baudRate: this.settings.baud });
+        // `serialport` can change nothing else on an open port.
+        await this.#halt();
+        await this.#begin();
+        if (!this.#port) throw new Problem(this.state.message);
+      } catch (error) {
+        this.#chosen = chosenBefore;
+        throw new Problem(`The port refused the settings. ${messageOf(error)}`);
+      }
+    });
+  }
+
+  /** The steps are timed here, next to the port. */
+  async drive(steps: LineStep[], signal: AbortSignal): Promise<void> {
+    await this.#drain();
+    for (const { hold_ms, ...step } of steps) {
+      const lines = { ...this.#lines, ...step } as Lines;
+      if (JSON.stringify(lines) !== JSON.stringify(this.#lines)) {
+        if (!this.#port) throw new Problem(`The lines cannot be set now. ${this.state.message}`);
+        await this.#port.port?.set({ dtr: lines.dtr, rts: lines.rts, brk: lines.break }).catch((error: unknown) => {
+          throw new Problem(`The port's lines cannot be set (${messageOf(error)}). A pty has none.`);
+        });
+        this.#lines = lines;
+      }
+      if (hold_ms) await pause(hold_ms, signal);
+    }
+  }
+
+  async status(): Promise<PortStatus> {
+    const read = await this.#port?.port?.get().catch(ignorePortFault);
+    const signals = read && { cts: read.cts, dsr: read.dsr, dcd: read.dcd };
+    return { settings: this.settings, lines: this.#lines, signals };
+  }
+
+  /** A change of speed throws away what has not left the port. */
+  async #drain(): Promise<void> {
+    const controls = this.#undrained && this.#port?.port;
+    this.#undrained = false;
+    if (controls) await within(DRAIN_MS, controls.drain());
+  }
+
+  async #inTurn(work: () => Promise<void>): Promise<void> {
+    const endTurn = await this.#turns.take(never());
+    await work().finally(endTurn);
+  }
+
+  #begin(): Promise<void> {
+    if (this.#following) return Promise.resolve();
+    const stop = new AbortController();
+    return new Promise((tried) => {
+      this.#following = { stop, ended: this.#follow(stop.signal, tried) };
+    });
+  }
+
+  async #halt(): Promise<void> {
+    this.#following?.stop.abort();
+    await this.#following?.ended;
+    this.#following = undefined;
+  }
+
+  async #follow(signal: AbortSignal, tried: () => void): Promise<void> {
+    let gone: PortState | undefined;
+    for (this.expectPort(); !signal.aborted; ) {
+      try {
+        await this.#record(await this.#hold.open(this.name, this.#chosen), signal, tried);
+        if (signal.aborted) break;
+        this.expectPort();
+        this.#announce({ state: "away", message: "The port has gone. The console goes on when it is back." });
+        gone = this.state;
+      } catch (error) {
+        // A board on its way back fails in several ways, which are no news at first.
+        if (this.state !== gone || performance.now() > this.#eagerUntil)
+          this.#announce({ state: "away", message: messageOf(error) });
+      }
+      tried();
+      await pause(performance.now() < this.#eagerUntil ? EAGER.everyMs : LOOK_MS, signal).catch(
+        ignoring(isAbortOf(signal)),
+      );
+    }
+    tried();
+  }
+
+  async #record(port: Port, signal: AbortSignal, onOpen: () => void): Promise<void> {
+    const closed = port.closed || new Promise((resolve) => port.once("close", resolve));
+    const stopListening = onAbort(signal, () => port.destroy());
+    port.on("error", () => port.destroy());
+    const { dtr, rts } = this.#lines;
+    this.#lines = { dtr, rts, break: false };
+    if (!(dtr && rts)) await port.port?.set({ dtr, rts, brk: false }).catch(ignorePortFault);
+    if (!port.destroyed) {
+      this.#port = port;
+      this.#announce({ state: "open", message: `The port is open, at ${this.settings.baud} baud.` });
+      // It is read whatever the viewers do. A UART that is left unread drops bytes without a trace.
+      this.#unread?.close();
+      port.on("data", (data: Buffer) => this.#append(data));
+      onOpen();
+    }
+    await closed;
+    this.#port = undefined;
+    stopListening();
+  }
+
+  #append(data: Buffer): void {
+    this.replay.append(data, Date.now());
+    this.emit("change");
+  }
+
+  #announce({ state, message }: PortState): void {
+    if (state === this.state.state && message === this.state.message) return;
+    this.state = { state, message, offset: this.replay.end };
+    this.emit("change");
+  }
+}

@@ -1,0 +1,77 @@
+import type { Logger } from "pino";
+import type { WebSocket } from "ws";
+import { MusterError, messageOf } from "../../schemas/errors.ts";
+import type { HostEvent } from "../../schemas/operations/host.ts";
+import type { StreamRequest } from "../../schemas/protocol/stream.ts";
+import { isAbortOf, isProblem, reportUnless } from "../../system/bugs.ts";
+import type { ServerLink } from "../connection/server-link.ts";
+import type { IdentityStore } from "../identity/store.ts";
+
+/** Longer than the server repeats an order. */
+const TICKET_MEMORY_MS = 30_000;
+
+type Order = Extract<HostEvent, { type: "dial" }>;
+
+/** Takes over a connection to the holder. It throws to refuse, and `ended` aborts when the attempt's action is over. */
+export type Answer = (socket: WebSocket, wish: StreamRequest, ended: AbortSignal) => unknown;
+
+/** Dials the server when the holder of a running action is waiting there, and hands the connection to that action. */
+export class StreamDialer {
+  readonly #uplink: ServerLink;
+  readonly #store: IdentityStore;
+  readonly #log: Logger;
+  readonly #lines = new Map<string, { answer: Answer; ended?: AbortController }>();
+  readonly #tickets = new Set<string>();
+
+  constructor(uplink: ServerLink, store: IdentityStore, log: Logger) {
+    this.#uplink = uplink;
+    this.#store = store;
+    this.#log = log;
+    uplink.on("event", (event) => event?.type === "dial" && void this.#dial(event));
+  }
+
+  /** Answers for a lease while the work lasts. */
+  async during<T>(leaseId: string, answer: Answer, work: () => Promise<T>): Promise<T> {
+    this.#lines.set(leaseId, { answer });
+    try {
+      return await work();
+    } finally {
+      this.#lines.get(leaseId)?.ended?.abort();
+      this.#lines.delete(leaseId);
+    }
+  }
+
+  async #dial({ lease_id, ticket, open }: Order): Promise<void> {
+    const line = this.#lines.get(lease_id);
+    if (!line || this.#tickets.has(ticket)) return;
+    this.#tickets.add(ticket);
+    setTimeout(() => this.#tickets.delete(ticket), TICKET_MEMORY_MS).unref();
+    line.ended ??= new AbortController();
+    const ended = AbortSignal.any([line.ended.signal]);
+    try {
+      const { openStreamSocket, tell } = await import("../../client/console/stream-socket.ts");
+      const server = await this.#uplink.persist(
+        async ({ url, connection }) => {
+          const { http_port: httpPort } = await connection.request("server/info", {});
+          return { host: new URL(url).hostname, httpPort, ca: this.#store.current.server.ca as string };
+        },
+        { signal: ended },
+      );
+      const socket = await openStreamSocket(server, { ticket });
+      const hangUp = (): void => socket.terminate();
+      ended.addEventListener("abort", hangUp);
+      socket.once("close", () => ended.removeEventListener("abort", hangUp));
+      try {
+        ended.throwIfAborted();
+        await line.answer(socket, open, ended);
+      } catch (error) {
+        reportUnless(error, isProblem, isAbortOf(ended));
+        const code = error instanceof MusterError ? error.code : "unavailable";
+        tell(socket, { type: "end", code, message: messageOf(error) });
+        socket.close();
+      }
+    } catch (error) {
+      if (!ended.aborted) this.#log.warn(`A ${open.type} could not be connected. ${messageOf(error)}`);
+    }
+  }
+}

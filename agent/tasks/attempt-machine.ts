@@ -1,0 +1,110 @@
+import { assign, fromPromise, setup } from "xstate";
+import { Failure, reportUnexpected, type Verdict, verdictOf } from "../actions/result.ts";
+import type { Entries } from "../workspace/journal.ts";
+
+/**
+ * The steps of an attempt. One that is told to stop still settles only when its programs are dead, so no state is left
+ * while anything of it runs.
+ */
+export interface Steps {
+  /** Resolves with whether the lease is this host's. */
+  takeUp(): Promise<boolean>;
+  /** Gets the device, checks the parameters and fetches the files. */
+  prepare(): Promise<void>;
+  /** Gets the device again, for an attempt that an earlier agent began. */
+  resume(): Promise<void>;
+  before(): Promise<void>;
+  act(): Promise<unknown>;
+  after(verdict: Verdict): Promise<void>;
+  checkHealth(): Promise<void>;
+  /** Ends what the programs have left running, and lists the outputs. Rejects if one cannot be ended, or kept. */
+  collect(): Promise<void>;
+  release(verdict: Verdict): Promise<void>;
+  /** Resolves once the server has the verdict, after which the device can take other work. */
+  report(verdict: Verdict): Promise<void>;
+  /** Resolves once the server has the log and the files, or will never take them. */
+  upload(verdict: Verdict): Promise<void>;
+}
+
+interface Context {
+  steps: Steps;
+  /** What an earlier agent left of this attempt. */
+  earlier: Entries | undefined;
+  verdict: Verdict;
+}
+
+const INTERRUPTED = verdictOf(new Failure("interrupted", "The agent was killed, or its host went down."));
+
+const step = (name: keyof Steps) =>
+  ({ src: "step", input: ({ context }: { context: Context }) => ({ name, context }) }) as const;
+const failTo = (target: string) => ({ target, actions: "fail" }) as const;
+const goOnTo = (target: string) => ({ target, actions: "reportUnexpected" }) as const;
+
+/** One attempt on its host. Its output says whether it is settled; if not, its folder is kept for the next agent. */
+export const attemptMachine = setup({
+  types: {} as { input: Omit<Context, "verdict">; context: Context; output: { settled: boolean } },
+  actors: {
+    step: fromPromise<unknown, { name: keyof Steps; context: Context }>(({ input: { name, context } }) =>
+      context.steps[name](context.verdict),
+    ),
+  },
+  actions: {
+    succeed: assign({
+      verdict: ({ event }) => ({ outcome: "succeeded" as const, exit_code: 0, output: event.output }),
+    }),
+    reportUnexpected: ({ event }) => reportUnexpected(event.error),
+    fail: assign({ verdict: ({ event }) => verdictOf(event.error) }),
+  },
+  guards: {
+    isNew: ({ context }) => !context.earlier,
+    owesCleanup: ({ context: { earlier } }) => earlier?.began === true && !earlier.result,
+    leased: ({ event }) => event.output === true,
+    succeeded: ({ context }) => context.verdict.outcome === "succeeded",
+  },
+}).createMachine({
+  id: "attempt",
+  context: ({ input }) => ({ ...input, verdict: input.earlier?.result ?? input.earlier?.verdict ?? INTERRUPTED }),
+  output: ({ event }) => ({ settled: event.output === true }),
+  initial: "starting",
+  states: {
+    starting: {
+      always: [
+        { guard: "isNew", target: "offered" },
+        { guard: "owesCleanup", target: "resuming" },
+        { target: "reporting" },
+      ],
+    },
+    offered: {
+      invoke: {
+        ...step("takeUp"),
+        onDone: [{ guard: "leased", target: "preparing" }, { target: "settled" }],
+        onError: failTo("releasing"),
+      },
+    },
+    resuming: { invoke: { ...step("resume"), onDone: "after", onError: goOnTo("releasing") } },
+    preparing: { invoke: { ...step("prepare"), onDone: "before", onError: failTo("releasing") } },
+    before: { invoke: { ...step("before"), onDone: "acting", onError: failTo("after") } },
+    acting: { invoke: { ...step("act"), onDone: { target: "after", actions: "succeed" }, onError: failTo("after") } },
+    after: {
+      invoke: {
+        ...step("after"),
+        onDone: "checking",
+        // The first failure is the one that explains the attempt.
+        onError: [{ guard: "succeeded", ...failTo("checking") }, goOnTo("checking")],
+      },
+    },
+    checking: { invoke: { ...step("checkHealth"), onDone: "collecting", onError: goOnTo("collecting") } },
+    collecting: {
+      invoke: {
+        ...step("collect"),
+        onDone: "releasing",
+        onError: [{ guard: "succeeded", ...failTo("releasing") }, goOnTo("releasing")],
+      },
+    },
+    releasing: { invoke: { ...step("release"), onDone: "reporting", onError: goOnTo("reporting") } },
+    reporting: { invoke: { ...step("report"), onDone: "uploading", onError: goOnTo("shelved") } },
+    uploading: { invoke: { ...step("upload"), onDone: "settled", onError: goOnTo("shelved") } },
+    settled: { type: "final", output: true },
+    shelved: { type: "final", output: false },
+  },
+});

@@ -1,0 +1,83 @@
+import { constants } from "node:fs";
+import { copyFile, mkdir, readdir, rm, stat, utimes } from "node:fs/promises";
+import { join } from "node:path";
+import type { FileDigest } from "../../client/files/transfer.ts";
+import { Turns, unlessAborted } from "../../system/async.ts";
+import { ignoring, isSystemError, reportUnless } from "../../system/bugs.ts";
+
+const MOST_FILES = 4096;
+
+/**
+ * Input files by SHA-256, of which the least recently used make room. An attempt gets a copy of its own, which is
+ * verified, so neither an action nor a crash can spoil another's input through the cache.
+ */
+export class InputCache {
+  readonly #folder: string;
+  readonly #roomBytes: () => number;
+  /** Attempts that want one file take turns, so that it is downloaded once. */
+  readonly #turns = new Map<string, Turns>();
+  #storing: Promise<unknown> = Promise.resolve();
+
+  constructor(folder: string, roomBytes: () => number) {
+    this.#folder = folder;
+    this.#roomBytes = roomBytes;
+  }
+
+  /** Puts the file at `path`. If it is not cached, `download` must put it there, verified. */
+  async provide(file: FileDigest, path: string, download: () => Promise<void>, signal: AbortSignal): Promise<void> {
+    const turns = this.#turns.get(file.sha256) ?? new Turns();
+    this.#turns.set(file.sha256, turns);
+    const endTurn = await turns.take(signal);
+    try {
+      if (await unlessAborted(this.#copyOut(file, path), signal)) return;
+      await download();
+      // The attempt has its file, so a cache that cannot be written is no fault of it.
+      this.#storing = this.#storing
+        .then(() => this.#store(file, path))
+        .catch((error: unknown) => {
+          reportUnless(error, isSystemError);
+          return this.#drop(file.sha256);
+        });
+      await unlessAborted(this.#storing, signal);
+    } finally {
+      endTurn();
+      queueMicrotask(() => turns.idle && this.#turns.delete(file.sha256));
+    }
+  }
+
+  async #copyOut({ sha256 }: FileDigest, path: string): Promise<boolean> {
+    const cached = join(this.#folder, sha256);
+    try {
+      await utimes(cached, new Date(), new Date());
+      await copyFile(cached, path, constants.COPYFILE_FICLONE);
+      const { digestFile } = await import("../../client/files/transfer.ts");
+      return (await digestFile(path)).sha256 === sha256;
+    } catch (error) {
+      reportUnless(error, isSystemError);
+      return false;
+    }
+  }
+
+  async #store({ sha256 }: FileDigest, path: string): Promise<void> {
+    const { size } = await stat(path);
+    const fits = size <= this.#roomBytes();
+    await mkdir(this.#folder, { recursive: true, mode: 0o700 });
+    await this.#drop(sha256);
+    await this.#shrinkTo(this.#roomBytes() - (fits ? size : 0));
+    if (fits) await copyFile(path, join(this.#folder, sha256), constants.COPYFILE_FICLONE);
+  }
+
+  async #shrinkTo(roomBytes: number): Promise<void> {
+    const names = await readdir(this.#folder);
+    const files = await Promise.all(names.map(async (name) => ({ name, ...(await stat(join(this.#folder, name))) })));
+    let bytes = 0;
+    for (const [index, { name, size }] of files.sort((a, b) => b.mtimeMs - a.mtimeMs).entries()) {
+      bytes += size;
+      if (bytes > roomBytes || index + 1 >= MOST_FILES) await this.#drop(name);
+    }
+  }
+
+  #drop(name: string): Promise<void> {
+    return rm(join(this.#folder, name), { recursive: true, force: true }).catch(ignoring(isSystemError));
+  }
+}

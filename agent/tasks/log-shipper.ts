@@ -1,0 +1,115 @@
+import type { LogPart } from "../../schemas/entities/task.ts";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
+import { isAbortOf, isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
+import type { Link } from "../connection/dialer.ts";
+import { hasCode } from "../connection/server-link.ts";
+import { FRAME_BYTES, type Frame, type Place, type Spool, type Stream } from "../workspace/spool.ts";
+import type { LeaseTerms } from "./lease.ts";
+import type { WorkContext } from "./work-context.ts";
+
+const SMALLEST_BATCH = 2 * FRAME_BYTES;
+const LARGEST_BATCH = 384 * 1024;
+/** Renewals and heartbeats queue behind a batch, so batches are sized to take about this long on the link. */
+const BATCH_MS = 150;
+const START: Place = { position: 0, offset: 0 };
+
+function partsOf(frames: Frame[]): LogPart[] {
+  const runs: { stream: Stream; chunks: Buffer[] }[] = [];
+  for (const { stream, data } of frames) {
+    const last = runs.at(-1);
+    if (last?.stream === stream) last.chunks.push(data);
+    else if (runs.length < limits.logPartsPerRequest) runs.push({ stream, chunks: [data] });
+    else break;
+  }
+  return runs.map(({ stream, chunks }) => ({ stream, data: Buffer.concat(chunks).toString("base64") }));
+}
+
+/** Sends a spool to the server as it grows, one request at a time. */
+export class LogShipper {
+  /** How many bytes the server has. */
+  stored = 0;
+  /** Why the server will never get the rest. */
+  failure: Problem | undefined;
+  readonly #spool: Spool;
+  readonly #site: WorkContext;
+  readonly #terms: LeaseTerms;
+  /** The frame that holds the first byte that the server lacks. */
+  #place = START;
+  #skipBacklogAt = Infinity;
+  #batchBytes = 4 * SMALLEST_BATCH;
+  #quickestMs = Infinity;
+  #over = false;
+  #sending: Promise<void> | undefined;
+
+  constructor(spool: Spool, site: WorkContext, terms: LeaseTerms) {
+    this.#spool = spool;
+    this.#site = site;
+    this.#terms = terms;
+  }
+
+  /** Resolves once the server has all that is spooled, or will take no more. It never rejects. */
+  async flush(): Promise<void> {
+    while (!this.#over && this.stored < this.#spool.length) {
+      this.#sending ??= this.#sendBatch();
+      await this.#sending;
+    }
+  }
+
+  /** Like `flush`, for a caller that does not wait. */
+  nudge(): void {
+    if (!this.#sending) void this.flush();
+  }
+
+  /** From then on, the middle of whatever is unsent is left out. */
+  skipBacklogAfter(ms: number): void {
+    this.#skipBacklogAt = Math.min(this.#skipBacklogAt, performance.now() + ms);
+  }
+
+  async #sendBatch(): Promise<void> {
+    const { uplink, leaving, priority } = this.#site;
+    try {
+      const batch = uplink.persist((link) => this.#send(link), { signal: leaving });
+      const { offset, capped } = await priority.urgent(batch);
+      this.#over = capped;
+      this.#seek(offset);
+      // Only now is it known that the server has nothing past this place.
+      if (performance.now() >= this.#skipBacklogAt && this.#place.offset === offset) this.#spool.skipFrom(this.#place);
+    } catch (error) {
+      this.#over = true;
+      reportUnless(error, isProblem, isSystemError, isAbortOf(leaving));
+      if (!leaving.aborted && !hasCode(error, "lease_lost", "not_found"))
+        this.failure = new Problem(`The rest of the log could not be sent. ${messageOf(error)}`);
+    } finally {
+      this.#sending = undefined;
+    }
+  }
+
+  async #send({ connection }: Link): Promise<{ offset: number; capped: boolean }> {
+    const { task_id, lease_id } = this.#terms;
+    const size = this.#batchBytes;
+    const frames = this.#spool.read(this.#place, size);
+    const bytes = (frames.at(-1)?.next.position ?? 0) - this.#place.position;
+    if (frames.length === 0) throw new Error("The spool has been damaged.");
+    const sentAt = performance.now();
+    this.#batchBytes = SMALLEST_BATCH;
+    const parts = partsOf(frames);
+    const reply = await connection.request("log", { task_id, lease_id, offset: this.#place.offset, parts });
+    // Only what exceeds the quickest round trip is time on the wire.
+    const tookMs = performance.now() - sentAt;
+    this.#quickestMs = Math.min(this.#quickestMs, tookMs);
+    const factor = tookMs - this.#quickestMs > BATCH_MS || tookMs > 10 * BATCH_MS ? 0.5 : bytes > size / 2 ? 2 : 1;
+    this.#batchBytes = Math.max(SMALLEST_BATCH, Math.min(LARGEST_BATCH, Math.round(size * factor)));
+    return reply;
+  }
+
+  #seek(offset: number): void {
+    this.stored = offset;
+    if (offset < this.#place.offset) this.#place = START;
+    while (this.#place.offset < offset) {
+      const passed = this.#spool.read(this.#place, LARGEST_BATCH).findLast(({ next }) => next.offset <= offset);
+      if (!passed) return;
+      this.#place = passed.next;
+    }
+  }
+}

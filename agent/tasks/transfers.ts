@@ -1,0 +1,175 @@
+import { mkdir } from "node:fs/promises";
+import { join } from "node:path";
+import pLimit from "p-limit";
+import type { FileDigest, FileServer } from "../../client/files/transfer.ts";
+import type { InputFile, OutputFile } from "../../schemas/entities/task.ts";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import { taskFilePath } from "../../schemas/protocol/http.ts";
+import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
+import { ServerBug, type ServerLink } from "../connection/server-link.ts";
+import type { IdentityStore } from "../identity/store.ts";
+import type { Output } from "../workspace/outputs.ts";
+import type { Workspace } from "../workspace/workspace.ts";
+import type { InputCache } from "./input-cache.ts";
+import type { TrafficPriority } from "./traffic-priority.ts";
+
+const UPLOADS_AT_ONCE = 4;
+/** A transfer that has failed this often while the server answers otherwise is worth a word in the log. */
+const FAILURES_TO_MENTION = 3;
+/** The rest of a file's name is dropped: it could mean something to a tool. */
+const EXTENSION = /(\.tar)?\.[\w+-]{1,32}$/;
+
+export interface TransferParts {
+  uplink: ServerLink;
+  store: IdentityStore;
+  cache: InputCache;
+  priority: TrafficPriority;
+}
+
+/** An idle agent does without the HTTP client. */
+const loadFiles = (): Promise<typeof import("../../client/files/transfer.ts")> =>
+  import("../../client/files/transfer.ts");
+
+/** Moves one attempt's files, through any outage. */
+export class Transfers {
+  readonly #parts: TransferParts;
+  readonly #taskId: string;
+  readonly #workspace: Workspace;
+  /** How much of each output has been sent. */
+  readonly #sent = new Map<Output, number>();
+  readonly #digests = new Map<Output, Promise<FileDigest>>();
+  #mentioned = false;
+  #givingWay = false;
+  #onGiveWay = (): void => {};
+
+  constructor(parts: TransferParts, taskId: string, workspace: Workspace) {
+    this.#parts = parts;
+    this.#taskId = taskId;
+    this.#workspace = workspace;
+  }
+
+  get sentBytes(): number {
+    return [...this.#sent.values()].reduce((sum, bytes) => sum + bytes, 0);
+  }
+
+  /** From now on, outputs are sent only while other tasks have nothing to transfer. */
+  giveWay(): void {
+    this.#givingWay = true;
+    this.#onGiveWay();
+  }
+
+  /** Resolves with the path of each input. */
+  async fetchInputs(files: Record<string, InputFile>, signal: AbortSignal): Promise<Map<string, string>> {
+    const paths = new Map<string, string>();
+    for (const [name, file] of Object.entries(files)) {
+      const path = join(this.#workspace.inDir, name + (EXTENSION.exec(file.filename ?? "")?.[0] ?? ""));
+      const download = async (): Promise<void> => {
+        const { downloadFile } = await loadFiles();
+        const source = taskFilePath(this.#taskId, file.sha256);
+        await this.#persist((server) => downloadFile(server, source, path, file, { signal }), signal);
+      };
+      try {
+        await mkdir(this.#workspace.inDir, { recursive: true });
+        await this.#parts.priority.urgent(this.#parts.cache.provide(file, path, download, signal));
+      } catch (error) {
+        signal.throwIfAborted();
+        reportUnless(error, isProblem, isSystemError);
+        throw new Problem(`The host could not fetch the file ${name}. ${messageOf(error)}`);
+      }
+      paths.set(name, path);
+    }
+    return paths;
+  }
+
+  /** The outputs as `result` names them, before they are stored. Those that cannot be read are left out. */
+  async describe(outputs: Output[]): Promise<OutputFile[]> {
+    const files: OutputFile[] = [];
+    for (const output of outputs) {
+      const [digest] = await Promise.allSettled([this.#digest(output)]);
+      if (digest.status === "fulfilled") files.push({ path: output.path, ...digest.value });
+    }
+    return files;
+  }
+
+  /** Resolves with the files that are stored, and the first failure. While `hurried`, a transfer is given up soon. */
+  async sendOutputs(
+    outputs: Output[],
+    signal: AbortSignal,
+    hurried: () => boolean,
+  ): Promise<{ files: OutputFile[]; failure?: Problem }> {
+    const { priority } = this.#parts;
+    const uploads = new Map<string, Promise<void>>();
+    const beforeChunk = async (): Promise<void> => (this.#givingWay ? priority.untilQuiet(signal) : undefined);
+    let failure: Problem | undefined;
+    const send = async (output: Output): Promise<OutputFile | []> => {
+      const { path, source, size } = output;
+      try {
+        const { uploadFile } = await loadFiles();
+        const digest = await this.#digest(output);
+        const target = taskFilePath(this.#taskId, digest.sha256);
+        const options = { signal, beforeChunk, onProgress: (bytes: number) => this.#sent.set(output, bytes) };
+        const upload =
+          uploads.get(target) ??
+          this.#persist((server) => uploadFile(server, target, source, options), signal, hurried);
+        uploads.set(target, upload);
+        await upload;
+        this.#sent.set(output, size);
+        return { path, ...digest };
+      } catch (error) {
+        signal.throwIfAborted();
+        // The attempt's folder is then kept for the next start.
+        if (error instanceof ServerBug) throw error;
+        reportUnless(error, isProblem, isSystemError);
+        const problem = new Problem(`The output ${path} could not be stored. ${messageOf(error)}`);
+        this.#workspace.spool.remark(problem.message);
+        failure ??= problem;
+        return [];
+      }
+    };
+    const sent = pLimit(UPLOADS_AT_ONCE).map(outputs, send);
+    const givenWay = new Promise<void>((resolve) => {
+      this.#onGiveWay = resolve;
+    });
+    if (!this.#givingWay) await priority.urgent(Promise.race([sent, givenWay]));
+    return { files: (await sent).flat(), failure };
+  }
+
+  #digest(output: Output): Promise<FileDigest> {
+    const digest = this.#digests.get(output) ?? loadFiles().then(({ digestFile }) => digestFile(output.source));
+    this.#digests.set(output, digest);
+    return digest;
+  }
+
+  #persist(
+    transfer: (server: FileServer) => Promise<void>,
+    signal: AbortSignal,
+    hurried?: () => boolean,
+  ): Promise<void> {
+    const { uplink, store } = this.#parts;
+    return uplink.persist(
+      async ({ url, connection }) => {
+        const { http_port: httpPort } = await connection.request("server/info", {});
+        const as = (secret: string): Promise<void> => {
+          const { host_id, server } = store.current;
+          const credential = { id: host_id as string, secret };
+          return transfer({ url, httpPort, ca: server.ca as string, credential, abandoned: connection.abandoned });
+        };
+        const { secret } = store.current;
+        await as(secret).catch((error: unknown) => {
+          // The secret may have been rotated under the transfer.
+          const newest = store.current.next_secret ?? store.current.secret;
+          return newest === secret ? Promise.reject(error) : as(newest);
+        });
+      },
+      {
+        signal,
+        onSetback: (error, failures) => {
+          if (hurried?.() && (this.#mentioned || failures >= FAILURES_TO_MENTION)) throw error;
+          if (this.#mentioned || failures < FAILURES_TO_MENTION) return;
+          this.#mentioned = true;
+          this.#workspace.spool.remark(`A file is held up, and the host keeps trying. ${messageOf(error)}`);
+        },
+      },
+    );
+  }
+}

@@ -1,0 +1,198 @@
+import { closeSync, constants, fstatSync, ftruncateSync, openSync, readSync, writeSync } from "node:fs";
+import type { LogPart } from "../../schemas/entities/task.ts";
+import { messageOf } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
+import { isSystemError, reportUnless } from "../../system/bugs.ts";
+import { LogTail } from "./log-tail.ts";
+
+const STREAMS = ["stdout", "stderr", "muster"] as const;
+const HEADER_BYTES = 3;
+export const FRAME_BYTES = 4096;
+/** A log's start, its tail and some remarks all fit within the server's limit. */
+const HEAD_BYTES = limits.logBytes - limits.logTailBytes - FRAME_BYTES;
+/** What is still sent of a backlog that is skipped. It takes under a second at 1 Mbit/s. */
+const BACKLOG_TAIL_BYTES = 64 * 1024;
+/** What is kept in memory once the disk has refused a write. */
+const OVERFLOW_BYTES = 1024 * 1024;
+const SCAN_BYTES = 512 * 1024;
+
+export type Stream = LogPart["stream"];
+
+/** The start of a frame: where it is in the spool, and how many bytes of log come before it. */
+export interface Place {
+  position: number;
+  offset: number;
+}
+
+export interface Frame {
+  stream: Stream;
+  data: Buffer;
+  next: Place;
+}
+
+function encode(stream: Stream, data: Buffer): Buffer {
+  const pieces: Buffer[] = [];
+  for (let start = 0; start < data.length; start += FRAME_BYTES) {
+    const piece = data.subarray(start, start + FRAME_BYTES);
+    pieces.push(Buffer.of(STREAMS.indexOf(stream) + 1, piece.length >> 8, piece.length & 0xff), piece);
+  }
+  return Buffer.concat(pieces);
+}
+
+/**
+ * An attempt's log on disk, as frames of a stream's number, a length and the bytes. Writing never waits or throws.
+ * Once the log or the disk is full, only the latest output is kept, and `end` adds that.
+ */
+export class Spool {
+  /** The bytes of log so far. */
+  length = 0;
+  onGrowth = (): void => {};
+  readonly path: string;
+  #descriptor: number | undefined;
+  #fileBytes = 0;
+  /** Goes on where the file ends. */
+  #overflow: Buffer[] = [];
+  #overflowBytes = 0;
+  #diskError: unknown;
+  #tail: LogTail | undefined;
+  #ended = false;
+  #midLine = false;
+  #closed = false;
+
+  constructor(path: string) {
+    this.path = path;
+  }
+
+  /** Takes in what an earlier agent wrote, up to the last whole frame. */
+  load(): void {
+    let end: Place = { position: 0, offset: 0 };
+    try {
+      this.#fileBytes = fstatSync(this.#open()).size;
+      for (const { next, data } of this.#framesFrom(end)) {
+        end = next;
+        this.#midLine = data.at(-1) !== 10;
+      }
+      ftruncateSync(this.#open(), end.position);
+    } catch (error) {
+      // What cannot be read is no reason to keep the result from the server.
+      reportUnless(error, isSystemError);
+    }
+    this.#fileBytes = end.position;
+    this.length = end.offset;
+  }
+
+  write(stream: Stream, output: Buffer | string): void {
+    const data = typeof output === "string" ? Buffer.from(output) : output;
+    const diskFull = this.#overflowBytes > OVERFLOW_BYTES;
+    const room = this.#ended ? Infinity : this.#tail || diskFull ? 0 : Math.max(0, HEAD_BYTES - this.length);
+    this.#append(stream, data.subarray(0, room));
+    if (data.length <= room) return;
+    if (!this.#tail) {
+      const cause = diskFull
+        ? `The host cannot store more of this log (${messageOf(this.#diskError)}).`
+        : `The log is near its limit of ${limits.logBytes} bytes.`;
+      this.#appendRemark(`${cause} Its end follows when the task is over.`);
+      this.#tail = new LogTail(limits.logTailBytes);
+    }
+    this.#tail.add({ stream, data: data.subarray(room) });
+  }
+
+  /** A line from the agent itself. */
+  remark(text: string): void {
+    this.write("muster", `${this.#midLine || this.#tail ? "\n" : ""}${text}\n`);
+  }
+
+  /** Call it once the programs have ended. Only remarks may follow. */
+  end(): void {
+    this.#ended = true;
+    if (this.#tail) this.#appendTail(this.#tail, "");
+    this.#tail = undefined;
+  }
+
+  /** Replaces all that follows a place by its last lines. None of it may have been sent. */
+  skipFrom(place: Place): void {
+    if (this.length - place.offset <= 2 * BACKLOG_TAIL_BYTES) return;
+    const tail = new LogTail(BACKLOG_TAIL_BYTES);
+    for (const frame of this.#framesFrom(place)) tail.add(frame);
+    const kept = Buffer.concat(this.#overflow).subarray(0, Math.max(0, place.position - this.#fileBytes));
+    if (place.position < this.#fileBytes) ftruncateSync(this.#open(), place.position);
+    this.#fileBytes = Math.min(this.#fileBytes, place.position);
+    [this.#overflow, this.#overflowBytes] = [[kept], kept.length];
+    this.length = place.offset;
+    this.#midLine = true;
+    this.#appendTail(tail, ", since the task was cancelled before they were sent");
+  }
+
+  /** The whole frames among the next bytes. With room for `2 * FRAME_BYTES`, there is one unless the log ends here. */
+  read(from: Place, mostBytes: number): Frame[] {
+    const bytes = this.#bytes(from.position, mostBytes);
+    const frames: Frame[] = [];
+    for (let start = 0, { offset } = from; start + HEADER_BYTES <= bytes.length; ) {
+      const stream = STREAMS[bytes.readUint8(start) - 1];
+      const end = start + HEADER_BYTES + bytes.readUint16BE(start + 1);
+      if (!stream || end > bytes.length) break;
+      const data = bytes.subarray(start + HEADER_BYTES, end);
+      offset += data.length;
+      frames.push({ stream, data, next: { position: from.position + end, offset } });
+      start = end;
+    }
+    return frames;
+  }
+
+  close(): void {
+    this.#closed = true;
+    if (this.#descriptor !== undefined) closeSync(this.#descriptor);
+    this.#descriptor = undefined;
+  }
+
+  #open(): number {
+    if (this.#closed) throw new Error("The log is closed.");
+    this.#descriptor ??= openSync(this.path, constants.O_RDWR | constants.O_CREAT, 0o600);
+    return this.#descriptor;
+  }
+
+  #bytes(position: number, mostBytes: number): Buffer {
+    if (position >= this.#fileBytes) {
+      if (this.#overflow.length !== 1) this.#overflow = [Buffer.concat(this.#overflow)];
+      return (this.#overflow[0] as Buffer).subarray(position - this.#fileBytes).subarray(0, mostBytes);
+    }
+    const bytes = Buffer.allocUnsafe(Math.min(mostBytes, this.#fileBytes - position));
+    return bytes.subarray(0, readSync(this.#open(), bytes, 0, bytes.length, position));
+  }
+
+  *#framesFrom(start: Place): Iterable<Frame> {
+    for (let frames = this.read(start, SCAN_BYTES); frames.length > 0; ) {
+      yield* frames;
+      frames = this.read((frames.at(-1) as Frame).next, SCAN_BYTES);
+    }
+  }
+
+  #append(stream: Stream, data: Buffer): void {
+    if (this.#closed || data.length === 0) return;
+    const frames = encode(stream, data);
+    this.length += data.length;
+    this.#midLine = data.at(-1) !== 10;
+    try {
+      if (this.#overflowBytes > 0) throw this.#diskError;
+      for (let done = 0; done < frames.length; ) {
+        done += writeSync(this.#open(), frames, done, frames.length - done, this.#fileBytes + done);
+      }
+      this.#fileBytes += frames.length;
+    } catch (error) {
+      this.#diskError = error;
+      this.#overflow.push(frames);
+      this.#overflowBytes += frames.length;
+    }
+    this.onGrowth();
+  }
+
+  #appendRemark(text: string): void {
+    this.#append("muster", Buffer.from(`${this.#midLine ? "\n" : ""}${text}\n`));
+  }
+
+  #appendTail(tail: LogTail, why: string): void {
+    const { pieces, skipped } = tail.read();
+    if (skipped > 0) this.#appendRemark(`${skipped} bytes of the log are left out here${why}.`);
+    for (const { stream, data } of pieces) this.#append(stream, data);
+  }
+}

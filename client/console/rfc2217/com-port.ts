@@ -1,0 +1,202 @@
+import type { Socket } from "node:net";
+import { messageOf, Problem } from "../../../schemas/errors.ts";
+import { limits } from "../../../schemas/limits.ts";
+import type { Lines, PortStatus, SerialSettings } from "../../../schemas/protocol/stream.ts";
+import type { SerialConsole } from "../serial-console.ts";
+import { type LineChange, sequenceOf } from "./line-sequence.ts";
+import { DO, DONT, encode, escapeData, type TelnetEvent, TelnetParser, WILL, WONT } from "./telnet.ts";
+
+const [BINARY, SUPPRESS_GO_AHEAD, COM_PORT] = [0, 3, 44];
+const [SIGNATURE, BAUD, DATA_SIZE, PARITY, STOP_SIZE, CONTROL] = [0, 1, 2, 3, 4, 5];
+const [MODEM_STATE, SUSPEND, RESUME, LINE_MASK, MODEM_MASK, PURGE] = [7, 8, 9, 10, 11, 12];
+/** A reply's number is its command's plus this. */
+const REPLY = 100;
+
+/** Each setting's values, by their codes. Zero asks for the current one. */
+const FRAMING: Record<number, { key: keyof SerialSettings; values: unknown[] }> = {
+  [DATA_SIZE]: { key: "data_bits", values: [...Array(5), 5, 6, 7, 8] },
+  [PARITY]: { key: "parity", values: [undefined, "none", "odd", "even"] },
+  [STOP_SIZE]: { key: "stop_bits", values: [undefined, 1, 2] },
+  [CONTROL]: { key: "flow_control", values: [undefined, "none", "xonxoff", "rtscts"] },
+};
+/** From this code of CONTROL on, each line has three: ask, on, off. Inbound flow control follows them. */
+const FIRST_LINE_CODE = 4;
+const LINES = ["break", "dtr", "rts"] as const;
+const ASK_INBOUND_FLOW = 13;
+const SIGNAL_BITS = { cts: 0x10, dsr: 0x20, dcd: 0x80 };
+
+/** Changes of the lines are gathered until they pause for this long, or have gone on for that long. */
+const GATHER = { quietMs: 300, longestMs: 2000 };
+const SIGNALS_EVERY_MS = 500;
+/** Well above what the board's output can leave unread, so a client that only writes is not held up by that. */
+const MOST_UNREAD_BYTES = 4 * limits.streamWindowBytes;
+
+/** Serves a console to one client as an RFC 2217 port. */
+export class ComPort {
+  readonly #tcp: Socket;
+  readonly #serial: SerialConsole;
+  readonly #onFault: (message: string) => void;
+  readonly #parser = new TelnetParser();
+  /** The agreeing verbs that have been sent, each with its option. */
+  readonly #agreed = new Set<string>();
+  /** Those of them that this side began with, until the client has answered. */
+  readonly #asked = new Set<string>();
+  #changes: LineChange[] = [];
+  #gathering: NodeJS.Timeout | undefined;
+  #polling: NodeJS.Timeout | undefined;
+  #modemState: number | undefined;
+  #modemMask = 0xff;
+  #suspended = false;
+
+  constructor(tcp: Socket, serial: SerialConsole, onFault: (message: string) => void) {
+    this.#tcp = tcp;
+    this.#serial = serial;
+    this.#onFault = onFault;
+    for (const verb of [DO, WILL]) this.#negotiate(verb, BINARY);
+    for (const key of this.#agreed) this.#asked.add(key);
+    tcp.on("data", (chunk: Buffer) => {
+      for (const event of this.#parser.parse(chunk)) this.#handle(event);
+      this.#catchUp();
+    });
+    serial.on("data", (data: Buffer) => !tcp.writable || tcp.write(escapeData(data)) || serial.pause());
+    tcp.on("drain", () => this.#suspended || serial.resume());
+  }
+
+  /** A client's last act is often a reset. */
+  finish(): void {
+    clearTimeout(this.#polling);
+    this.#sendChanges(false);
+  }
+
+  /** Reads no more from the client until what it has sent is on its way, nor while it leaves its replies unread. */
+  #catchUp(): void {
+    const tcp = this.#tcp.pause();
+    const resume = (): unknown => (tcp.writableLength > MOST_UNREAD_BYTES ? tcp.once("drain", resume) : tcp.resume());
+    if (!this.#serial.writableEnded) this.#serial.write("", resume);
+  }
+
+  #handle(event: TelnetEvent): void {
+    if (event.type === "option") this.#negotiate(event.verb, event.option);
+    else if (event.type === "data") {
+      this.#sendChanges(true);
+      this.#serial.write(event.data);
+    } else if (event.body[0] === COM_PORT && event.body.length >= 2) {
+      this.#command(event.body[1] as number, event.body.subarray(2)).catch((error: unknown) => this.#fault(error));
+    }
+  }
+
+  /** Only a change is answered, or two parties would confirm each other for ever. */
+  #negotiate(verb: number, option: number): void {
+    const [yes, no] = verb === DO || verb === DONT ? [WILL, WONT] : [DO, DONT];
+    const key = `${yes} ${option}`;
+    const say = (answer: number): void => void this.#tcp.write(encode({ type: "option", verb: answer, option }));
+    const isAnswer = this.#asked.delete(key);
+    if (verb === DONT || verb === WONT) {
+      if (this.#agreed.delete(key) && !isAnswer) say(no);
+    } else if (![BINARY, SUPPRESS_GO_AHEAD, COM_PORT].includes(option)) say(no);
+    else if (!this.#agreed.has(key)) {
+      this.#agreed.add(key);
+      say(yes);
+      if (option === COM_PORT) this.#polling ??= setTimeout(() => this.#poll(), 0);
+    }
+  }
+
+  async #command(command: number, value: Buffer): Promise<void> {
+    const code = value[0] ?? 0;
+    const line = command === CONTROL ? LINES[Math.floor((code - FIRST_LINE_CODE) / 3)] : undefined;
+    const position = (code - FIRST_LINE_CODE) % 3;
+    if (line && position > 0) return this.#gather(line, position === 1, value);
+    this.#sendChanges(true);
+    const framing = FRAMING[command];
+    if (line) {
+      this.#reply(command, Buffer.of(code + ((await this.#serial.status()).lines[line] ? 1 : 2)));
+    } else if (framing) {
+      const base = command === CONTROL && code >= ASK_INBOUND_FLOW ? ASK_INBOUND_FLOW : 0;
+      const settings = await this.#set(framing.key, framing.values[code - base]);
+      this.#reply(command, Buffer.of(base + framing.values.indexOf(settings[framing.key])));
+    } else if (command === BAUD && value.length === 4) {
+      const reply = Buffer.alloc(4);
+      reply.writeUInt32BE((await this.#set("baud", value.readUInt32BE() || undefined)).baud);
+      this.#reply(command, reply);
+    } else await this.#housekeeping(command, value);
+  }
+
+  async #housekeeping(command: number, value: Buffer): Promise<void> {
+    if (command === SIGNATURE && value.length === 0) this.#reply(command, Buffer.from("Muster"));
+    if (command === MODEM_STATE) this.#tellSignals(await this.#serial.status(), true);
+    if (command === MODEM_MASK) this.#modemMask = value[0] ?? 0;
+    if (command === SUSPEND || command === RESUME) {
+      this.#suspended = command === SUSPEND;
+      if (this.#suspended) this.#serial.pause();
+      else this.#serial.resume();
+    }
+    // Output from before a purge arrives ahead of the reply, and the client throws it away itself.
+    if (command === PURGE) await this.#serial.status();
+    if ([LINE_MASK, MODEM_MASK, PURGE].includes(command)) this.#reply(command, value);
+  }
+
+  /** Resolves with the settings in force. A client sees from them that its own was refused. */
+  async #set(key: keyof SerialSettings, value: unknown): Promise<SerialSettings> {
+    const status = await this.#serial.configure(value === undefined ? {} : { [key]: value }).catch((error: unknown) => {
+      this.#fault(error);
+      return this.#serial.status();
+    });
+    return status.settings;
+  }
+
+  /** The reply goes at once: the client waits for it before its next change, and the network must not set the pace. */
+  #gather(line: keyof Lines, on: boolean, value: Buffer): void {
+    const at = performance.now();
+    this.#reply(CONTROL, value);
+    const full = this.#changes.length >= limits.lineSteps || at - (this.#changes[0]?.at ?? at) > GATHER.longestMs;
+    if (full) this.#sendChanges(true);
+    this.#changes.push({ line, on, at });
+    clearTimeout(this.#gathering);
+    this.#gathering = setTimeout(() => this.#sendChanges(true), GATHER.quietMs);
+  }
+
+  /** With `keepPause`, whatever comes next follows the last change no sooner than it did here. */
+  #sendChanges(keepPause: boolean): void {
+    const last = this.#changes.at(-1);
+    if (!last) return;
+    const steps = sequenceOf(
+      this.#changes,
+      keepPause ? Math.min(performance.now(), last.at + GATHER.quietMs) : last.at,
+    );
+    this.#changes = [];
+    clearTimeout(this.#gathering);
+    this.#serial.setLines(...steps).catch((error: unknown) => this.#fault(error));
+  }
+
+  #poll(): void {
+    this.#serial.status().then(
+      (status) => {
+        this.#tellSignals(status, false);
+        this.#polling = setTimeout(() => this.#poll(), SIGNALS_EVERY_MS).unref();
+      },
+      (error: unknown) => this.#fault(error),
+    );
+  }
+
+  #tellSignals({ signals }: PortStatus, asked: boolean): void {
+    const state = Object.entries(SIGNAL_BITS).reduce(
+      (bits, [name, bit]) => (signals?.[name as keyof typeof SIGNAL_BITS] ? bits | bit : bits),
+      0,
+    );
+    // The low four bits say which of the high four have changed.
+    const changed = (state ^ (this.#modemState ?? state)) >> 4;
+    if (asked || state !== this.#modemState) this.#reply(MODEM_STATE, Buffer.of((state | changed) & this.#modemMask));
+    this.#modemState = state;
+  }
+
+  #reply(command: number, value: Buffer): void {
+    const body = Buffer.concat([Buffer.of(COM_PORT, command + REPLY), value]);
+    if (this.#tcp.writable) this.#tcp.write(encode({ type: "subnegotiation", body }));
+  }
+
+  /** A console that has failed, or is closing, refuses every command and ends the connection by itself. */
+  #fault(error: unknown): void {
+    const refused = error instanceof Problem && this.#serial.writableEnded;
+    if (!this.#serial.destroyed && !refused) this.#onFault(messageOf(error));
+  }
+}

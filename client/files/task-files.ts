@@ -1,0 +1,116 @@
+import { lstat, mkdir, mkdtemp, rmdir, stat } from "node:fs/promises";
+import { basename, join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type InputFile, inputFile, type OutputFile, relativePath, type Task } from "../../schemas/entities/task.ts";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
+import { taskFilePath, uploadPath } from "../../schemas/protocol/http.ts";
+import { portableName, transferName } from "../../system/file-names.ts";
+import type { Controller } from "../controller.ts";
+import type { LogOptions } from "../tasks/logs.ts";
+import { RETRY_FOR_MS, type RetryOptions, retrying } from "../transport/retry.ts";
+import { digestFile, downloadFile, type FileDigest, uploadFile } from "./transfer.ts";
+
+const UPLOAD_POLL_MS = 500;
+
+export interface FileOptions extends RetryOptions, Pick<LogOptions, "onUploading"> {
+  onProgress?: ((progress: { name: string; bytes: number; size: number }) => void) | undefined;
+}
+
+async function digestInput(path: string): Promise<FileDigest> {
+  try {
+    const facts = await stat(path);
+    // A pipe could not be read a second time, for the upload.
+    if (!facts.isFile()) throw new Error("it is not a regular file; send a folder as an archive");
+    if (facts.size > limits.fileBytes) throw new Error(`it is over the limit of ${limits.fileBytes} bytes`);
+    return await digestFile(path);
+  } catch (cause) {
+    throw new Problem(`Cannot send ${path} (${messageOf(cause)}). Check the path.`, { cause });
+  }
+}
+
+export async function uploadInput(controller: Controller, path: string, options: FileOptions = {}): Promise<InputFile> {
+  const { sha256, size } = await digestInput(path);
+  const name = basename(path);
+  const onProgress = (bytes: number): void => options.onProgress?.({ name, bytes, size });
+  const upload = async (): Promise<void> => {
+    if ((await controller.request("files/keep", { sha256 })).stored) return;
+    await uploadFile(await controller.fileServer(), uploadPath(sha256), path, { onProgress, signal: options.signal });
+  };
+  await retrying(upload, { retryMs: RETRY_FOR_MS, ...options });
+  return { sha256, size, filename: inputFile.shape.filename.safeParse(transferName(Buffer.from(name))).data };
+}
+
+/** Windows refuses some names, and so does a FAT disk or a Windows share under Linux. */
+async function storesAnyName(folder: string): Promise<boolean> {
+  if (process.platform === "win32") return false;
+  try {
+    await rmdir(await mkdtemp(join(folder, ".muster-:?-")));
+    return true;
+  } catch (error) {
+    if (/^E(INVAL|NOENT)$/.test((error as NodeJS.ErrnoException).code ?? "")) return false;
+    throw error;
+  }
+}
+
+/** Makes the folders of a path that a host chose, and returns where the file goes. It is always inside `folder`. */
+async function placeInside(folder: string, path: string): Promise<string> {
+  if (!relativePath.safeParse(path).success) throw new Error("the name could lead out of the folder");
+  await mkdir(folder, { recursive: true });
+  const portable = path.split("/").map(portableName);
+  const parts = portable.join("/") === path || (await storesAnyName(folder)) ? path.split("/") : portable;
+  let parent = folder;
+  for (const part of parts.slice(0, -1)) {
+    parent = join(parent, part);
+    await mkdir(parent, { recursive: true });
+    if ((await lstat(parent)).isSymbolicLink())
+      throw new Error(`${parent} is a link, which could lead out of the folder`);
+  }
+  return join(folder, ...parts);
+}
+
+export function outputsOf({ attempts }: Task): OutputFile[] {
+  const last = attempts.at(-1);
+  return last?.files ?? last?.late?.files ?? [];
+}
+
+/** The task once its host has sent all that it is going to. */
+async function afterUploads(controller: Controller, task: Task, options: FileOptions): Promise<Task> {
+  const { signal, onRetry, onUploading } = options;
+  let now = task;
+  for (let last = now.attempts.at(-1); last?.uploading; last = now.attempts.at(-1)) {
+    onUploading?.(last.uploading, now.state);
+    await sleep(UPLOAD_POLL_MS, undefined, { signal });
+    now = await controller.request("tasks/get", { task_id: task.task_id }, { retryMs: Infinity, signal, onRetry });
+  }
+  return now;
+}
+
+/** Saves the files that were stored, and then rejects if some were not. */
+export async function downloadOutputs(
+  controller: Controller,
+  given: Task,
+  folder: string,
+  options: FileOptions = {},
+): Promise<string[]> {
+  const task = await afterUploads(controller, given, options);
+  const saved: string[] = [];
+  for (const file of outputsOf(task)) {
+    const { path: name, sha256, size } = file;
+    const target = await placeInside(folder, name).catch((cause: unknown) => {
+      const advice = `Choose another folder, with \`muster tasks download ${task.task_id} --out FOLDER\`.`;
+      throw new Problem(`Cannot save ${name} in ${folder} (${messageOf(cause)}). ${advice}`, { cause });
+    });
+    const transfer = {
+      onProgress: (bytes: number) => options.onProgress?.({ name, bytes, size }),
+      signal: options.signal,
+    };
+    const download = async (): Promise<void> =>
+      downloadFile(await controller.fileServer(), taskFilePath(task.task_id, sha256), target, file, transfer);
+    await retrying(download, { retryMs: RETRY_FOR_MS, ...options });
+    saved.push(target);
+  }
+  const missing = task.attempts.at(-1)?.upload_error;
+  if (missing) throw new Problem(`Files of ${task.task_id} may be missing. ${missing}`);
+  return saved;
+}

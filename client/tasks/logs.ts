@@ -1,0 +1,39 @@
+import type { LogPart, TaskState, UploadProgress } from "../../schemas/entities/task.ts";
+import type { Controller } from "../controller.ts";
+import type { RetryOptions } from "../transport/retry.ts";
+
+const WAIT_MS = 20_000;
+/** A task that is about to start is not worth an explanation. */
+const FIRST_WAIT_MS = 500;
+
+export interface Output {
+  stream: LogPart["stream"];
+  data: Buffer;
+}
+
+export interface LogOptions extends Omit<RetryOptions, "retryMs"> {
+  follow?: boolean | undefined;
+  /** Gets the task's state each time the server is asked: when it changes, and now and then meanwhile. */
+  onState?: (state: TaskState) => unknown;
+  /** Called about once a second while an attempt has ended and its host is still sending its log and files. */
+  onUploading?: ((progress: UploadProgress, state: TaskState) => unknown) | undefined;
+}
+
+/** The cursor makes this exact across reconnects, and nothing is fetched before the reader is ready for it. */
+export async function* readLog(
+  controller: Controller,
+  taskId: string,
+  { follow, onState, onUploading, ...retry }: LogOptions = {},
+): AsyncGenerator<Output> {
+  let cursor: string | undefined;
+  while (!retry.signal?.aborted) {
+    const wait_ms = follow ? (cursor ? WAIT_MS : FIRST_WAIT_MS) : 0;
+    const retryMs = follow ? Infinity : 0;
+    const page = await controller.request("tasks/logs", { task_id: taskId, cursor, wait_ms }, { ...retry, retryMs });
+    await onState?.(page.state);
+    for (const { stream, data } of page.parts) yield { stream, data: Buffer.from(data, "base64") };
+    if (page.uploading) onUploading?.(page.uploading, page.state);
+    if (page.done || (!follow && page.parts.length === 0)) return;
+    cursor = page.cursor;
+  }
+}

@@ -1,0 +1,158 @@
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import type { Reservation as ReservationInfo, ReservationState } from "../../schemas/entities/reservation.ts";
+import type { Task, Waiting } from "../../schemas/entities/task.ts";
+import { MusterError } from "../../schemas/errors.ts";
+import { ignoring, isProblem } from "../../system/bugs.ts";
+import { type LocalPort, type ServeOptions, serveConsole } from "../console/local-port.ts";
+import { type ConsoleOptions, SerialConsole } from "../console/serial-console.ts";
+import type { Controller, Request } from "../controller.ts";
+import { RETRY_FOR_MS, type RetryOptions } from "../transport/retry.ts";
+import { CLIENT_LEASE_MS, type Job, keepAlive, type RunOptions } from "./run.ts";
+
+const WAIT_MS = 20_000;
+/** A reservation that is about to be held is not worth an explanation. */
+const FIRST_WAIT_MS = 500;
+/** How long a release waits for what has been written to reach the port. */
+const FLUSH_MS = 2000;
+
+export type { ReservationInfo };
+
+/** Without `for_ms`, it lasts until it is released or this process ends. */
+export type ReservationTerms = Request<"reservations/create">;
+
+export interface ReserveOptions extends Pick<RetryOptions, "onRetry"> {
+  /** Gives up waiting. */
+  signal?: AbortSignal | undefined;
+  /** Called whenever the reason changes. */
+  onWaiting?: ((waiting: Waiting) => void) | undefined;
+}
+
+function leaving(
+  controller: Controller,
+  task_id: string,
+  while_state: ReservationState,
+  wait_ms: number,
+  { signal, onRetry }: ReserveOptions,
+): Promise<ReservationInfo> {
+  signal?.throwIfAborted();
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal?.reason);
+    signal?.addEventListener("abort", abort);
+    controller
+      .request("reservations/get", { task_id, while_state, wait_ms }, { retryMs: Infinity, signal, onRetry })
+      .then(resolve, reject)
+      .finally(() => signal?.removeEventListener("abort", abort));
+  });
+}
+
+/** The sole use of one device. */
+export class Reservation {
+  readonly id: string;
+  /** As the server last described it. */
+  info: ReservationInfo;
+  readonly #controller: Controller;
+  readonly #consoles = new Set<SerialConsole>();
+  readonly #undo: (() => void)[];
+
+  /** Use a controller's `reserve` or `reservation`. */
+  constructor(controller: Controller, info: ReservationInfo, ...undo: (() => void)[]) {
+    this.#controller = controller;
+    this.id = info.task_id;
+    this.info = info;
+    const { closing } = controller;
+    const detach = (): void => void this.detach();
+    closing.addEventListener("abort", detach);
+    this.#undo = [...undo, () => closing.removeEventListener("abort", detach)];
+  }
+
+  async console(options: ConsoleOptions = {}): Promise<SerialConsole> {
+    const serial = await SerialConsole.open(this.#controller, this.id, options);
+    if (!serial.destroyed) this.#consoles.add(serial.once("close", () => this.#consoles.delete(serial)));
+    return serial;
+  }
+
+  /** Offers the console on a local port, as `rfc2217://` or `socket://`, until the reservation is released. */
+  async serve(url = "rfc2217://", options: ServeOptions = {}): Promise<LocalPort> {
+    const local = await serveConsole((each) => this.console(each), url, options);
+    this.#undo.push(local.close);
+    return local;
+  }
+
+  /** Runs one of the device's actions inside the reservation. Resolves with the task, however it ended. */
+  run(job: Omit<Job, "reservation">, options?: RunOptions): Promise<Task> {
+    return this.#controller.run({ ...job, reservation: this.id }, options);
+  }
+
+  /** Keeps it until at least this long from now. */
+  async extend(forMs: number): Promise<void> {
+    const fields = { task_id: this.id, for_ms: forMs };
+    this.info = await this.#controller.request("reservations/extend", fields, { retryMs: RETRY_FOR_MS });
+  }
+
+  /** Resolves once it is no longer held, for whatever reason. `summary` says which. */
+  async ended(options: Omit<ReserveOptions, "onWaiting"> = {}): Promise<ReservationInfo> {
+    do this.info = await leaving(this.#controller, this.id, "held", WAIT_MS, options);
+    while (this.info.state === "held");
+    return this.info;
+  }
+
+  /** Closes its consoles and local ports, once their input has been sent, and stops renewing it. It is not released. */
+  async detach(): Promise<void> {
+    for (const undo of this.#undo.splice(0)) undo();
+    const flush = async (serial: SerialConsole): Promise<void> => {
+      const closed = once(serial, "close", { signal: AbortSignal.timeout(FLUSH_MS) });
+      // A local port's client has just been dropped, and its console is closing by itself.
+      await new Promise(setImmediate);
+      serial.end(() => serial.destroy());
+      await closed.catch(() => serial.destroy());
+    };
+    await Promise.all([...this.#consoles].map(flush));
+  }
+
+  /** Gives the device up. Any `exitCode` but 0 records the work as failed. Calling it again does no more. */
+  async release({ retryMs = RETRY_FOR_MS, exitCode }: { retryMs?: number; exitCode?: number } = {}): Promise<void> {
+    await this.detach();
+    const fields = { task_id: this.id, exit_code: exitCode };
+    this.info = await this.#controller.request("reservations/release", fields, { retryMs });
+  }
+}
+
+/** Waits for a turn on a device. It rejects at once if no enrolled device could ever do, unless `require_match` is false. */
+export async function reserve(
+  controller: Controller,
+  terms: ReservationTerms,
+  options: ReserveOptions = {},
+): Promise<Reservation> {
+  const leaseMs = terms.client_lease_ms ?? (terms.for_ms === undefined ? CLIENT_LEASE_MS : undefined);
+  const fields = {
+    ...terms,
+    require_match: terms.require_match ?? true,
+    idempotency_key: terms.idempotency_key ?? randomUUID(),
+    client_lease_ms: leaseMs,
+    // One that is to outlive its client must still not be granted to a client that has gone.
+    waiting_lease_ms: leaseMs ? undefined : (terms.waiting_lease_ms ?? CLIENT_LEASE_MS),
+  };
+  let info = await controller.request("reservations/create", fields, { ...options, retryMs: RETRY_FOR_MS });
+  const { task_id } = info;
+  const stopKeepingAlive = keepAlive(controller, task_id, leaseMs ?? (fields.waiting_lease_ms as number));
+  let waiting = info.waiting;
+  try {
+    for (let told: string | undefined; info.state === "waiting"; ) {
+      info = await leaving(controller, task_id, "waiting", told ? WAIT_MS : FIRST_WAIT_MS, options);
+      waiting = info.waiting ?? waiting;
+      if (info.waiting && info.waiting.message !== told) options.onWaiting?.(info.waiting);
+      told = info.waiting?.message;
+    }
+    // Why it waited explains the end only of one that never got a device.
+    const why = info.started_at ? "" : (waiting?.message ?? "");
+    if (info.state !== "held") throw new MusterError("conflict", `${info.summary} ${why}`.trim());
+  } catch (error) {
+    stopKeepingAlive();
+    if (info.state === "waiting")
+      await controller.request("reservations/release", { task_id }).catch(ignoring(isProblem));
+    throw error;
+  }
+  if (!leaseMs) stopKeepingAlive();
+  return new Reservation(controller, info, stopKeepingAlive);
+}

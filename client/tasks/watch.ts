@@ -1,0 +1,96 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { FleetEntities } from "../../schemas/entities/fleet-topics.ts";
+import type { Profile } from "../../schemas/entities/profile.ts";
+import { MusterError } from "../../schemas/errors.ts";
+import { describeFaults, id as idField } from "../../schemas/fields.ts";
+import { FLEET_SYNCED, type FleetKind, fleetKindOf, fleetTopic } from "../../schemas/protocol/topics.ts";
+import { ignoring, isAbort } from "../../system/bugs.ts";
+import { backoffMs } from "../transport/backoff.ts";
+import { dial, isRetryable } from "../transport/dial.ts";
+import type { ServerList } from "../transport/server-list.ts";
+import { WatchedTasks } from "./watched-tasks.ts";
+
+/** A reader that falls this far behind is disconnected, and starts again from the current state once it catches up. */
+const MOST_UNREAD_EVENTS = 200_000;
+
+export type FleetEvent<Kind extends FleetKind = FleetKind> =
+  | { [K in Kind]: { kind: K; entity: FleetEntities[K] } }[Kind]
+  /** All that existed when the watch began, or resumed, has been delivered. */
+  | { kind: "synced" };
+
+export interface WatchOptions {
+  /** Only the entity with this id. */
+  id?: string;
+  signal?: AbortSignal;
+  /** Hears of each outage, once. */
+  onRetry?: (error: Error) => void;
+}
+
+/** The events of one connection. Once all that arrived on it has been yielded, this throws the reason that it ended. */
+async function* eventsOfConnection(
+  profile: Profile,
+  servers: ServerList,
+  filters: string[],
+  ledger: WatchedTasks | undefined,
+  signal: AbortSignal | undefined,
+): AsyncGenerator<FleetEvent> {
+  let unread: FleetEvent[] = [];
+  let wake = (): void => {};
+  const disconnect = (): void => void connection.close();
+  const onMessage = (topic: string, entity: unknown): void => {
+    unread.push((topic === FLEET_SYNCED ? { kind: "synced" } : { kind: fleetKindOf(topic), entity }) as FleetEvent);
+    if (unread.length > MOST_UNREAD_EVENTS) disconnect();
+    wake();
+  };
+  const { connection } = await dial(profile, servers, { onMessage, signal });
+  void connection.closed.then(() => wake());
+  signal?.addEventListener("abort", disconnect);
+  try {
+    if (signal?.aborted) return;
+    await ledger?.connected(connection);
+    await connection.subscribe(filters);
+    while (connection.open || unread.length > 0) {
+      if (unread.length === 0) await new Promise<void>((resolve) => (wake = resolve));
+      const events = unread;
+      unread = [];
+      for (const event of events) {
+        if (event.kind === "synced" && ledger) {
+          for await (const entity of ledger.missed(connection))
+            if (ledger.note(entity)) yield { kind: "tasks", entity };
+        }
+        if (event.kind !== "tasks" || !ledger || ledger.note(event.entity)) yield event;
+      }
+    }
+    throw await connection.closed;
+  } finally {
+    signal?.removeEventListener("abort", disconnect);
+    await connection.close();
+  }
+}
+
+/** Yields what exists, then `synced`, then each change. After a gap it does so again, with the tasks that ended in it. */
+export async function* watchFleet<Kind extends FleetKind>(
+  profile: Profile,
+  servers: ServerList,
+  kinds: Kind[],
+  { id, signal, onRetry }: WatchOptions,
+): AsyncGenerator<FleetEvent<Kind>> {
+  const fault = idField.optional().safeParse(id).error;
+  if (fault) throw new MusterError("invalid_request", `id: ${describeFaults(fault)}`);
+  const filters = [...kinds.map((kind) => fleetTopic(kind, id ?? "+")), FLEET_SYNCED];
+  // The snapshot of one task holds it even once it has ended.
+  const ledger = id === undefined && kinds.includes("tasks" as Kind) ? new WatchedTasks() : undefined;
+  for (let failures = 0; !signal?.aborted; failures++) {
+    try {
+      for await (const event of eventsOfConnection(profile, servers, filters, ledger, signal)) {
+        if (signal?.aborted) return;
+        if (event.kind === "synced") failures = 0;
+        yield event as FleetEvent<Kind>;
+      }
+    } catch (error) {
+      if (!isRetryable(error)) throw error;
+      if (failures === 0 && !signal?.aborted) onRetry?.(error as Error);
+    }
+    await sleep(backoffMs(failures), undefined, { signal }).catch(ignoring(isAbort));
+  }
+}

@@ -1,0 +1,94 @@
+import { finalStates, isFinal, type Task } from "../../schemas/entities/task.ts";
+import { MusterError } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
+import type { Page } from "../../schemas/operations/paging.ts";
+import type { Connection } from "../transport/connection.ts";
+
+/** Tasks are not stored in quite the order of their times. No write is late by this much. */
+const OVERLAP_MS = 60_000;
+const FETCHES_AT_ONCE = 500;
+
+type Link = Connection<"controller">;
+
+/**
+ * What a watch has seen of tasks. A snapshot holds only unfinished ones, so this finds those that ended during a gap.
+ * All its times are the server's.
+ */
+export class WatchedTasks {
+  readonly #unfinished = new Set<string>();
+  /** Those of `#unfinished` that this connection has yet to mention. */
+  #unconfirmed = new Set<string>();
+  /** Recent tasks whose end has been delivered. */
+  readonly #ended = new Map<string, { created: number; revision: number }>();
+  #began: number | undefined;
+  #connectedAt = 0;
+  /** Every task created before this has been seen, or had ended before the watch began. Unset until the first sync. */
+  #horizon: number | undefined;
+  #live = false;
+
+  /** Call it before subscribing. */
+  async connected(link: Link): Promise<void> {
+    this.#live = false;
+    this.#unconfirmed = new Set(this.#unfinished);
+    this.#connectedAt = Date.parse((await link.request("server/info", {})).time);
+    this.#began ??= this.#connectedAt;
+  }
+
+  /** False for what the catching up has overtaken: a version no newer than an end that was delivered. */
+  note({ task_id, state, created_at, revision }: Task): boolean {
+    if (revision <= (this.#ended.get(task_id)?.revision ?? 0)) return false;
+    const created = Date.parse(created_at);
+    this.#unconfirmed.delete(task_id);
+    if (this.#live) this.#advance(created);
+    if (isFinal(state)) {
+      this.#unfinished.delete(task_id);
+      this.#ended.set(task_id, { created, revision });
+    } else this.#unfinished.add(task_id);
+    return true;
+  }
+
+  /** Call it when the snapshot is complete. If it fails, the next connection takes up what is left. */
+  async *missed(link: Link): AsyncGenerator<Task> {
+    const gap = this.#horizon ?? (this.#began === this.#connectedAt ? undefined : this.#began);
+    if (gap !== undefined) yield* this.#endedAndCreatedSince(link, gap - OVERLAP_MS);
+    const ids = [...this.#unconfirmed];
+    for (let start = 0; start < ids.length; start += FETCHES_AT_ONCE) {
+      const tasks = await Promise.all(ids.slice(start, start + FETCHES_AT_ONCE).map((id) => this.#fetch(link, id)));
+      yield* tasks.filter((task) => task !== undefined).filter(({ state }) => isFinal(state));
+    }
+    this.#advance(this.#connectedAt);
+    this.#live = true;
+  }
+
+  async *#endedAndCreatedSince(link: Link, since: number): AsyncGenerator<Task> {
+    const search = { states: [...finalStates], limit: limits.pageItems };
+    let cursor: string | null = null;
+    do {
+      const page: Page<Task> = await link.request("tasks/list", { ...search, cursor });
+      for (const task of page.items) {
+        if (Date.parse(task.created_at) < since) return;
+        const followed = this.#unfinished.has(task.task_id) && !this.#unconfirmed.has(task.task_id);
+        if (!followed && Date.parse(task.ended_at as string) >= (this.#began as number)) yield task;
+      }
+      cursor = page.cursor;
+    } while (cursor);
+  }
+
+  /** A task that the server no longer keeps is forgotten. */
+  async #fetch(link: Link, task_id: string): Promise<Task | undefined> {
+    try {
+      return await link.request("tasks/get", { task_id });
+    } catch (error) {
+      if (!(error instanceof MusterError && error.code === "not_found")) throw error;
+      this.#unfinished.delete(task_id);
+      return undefined;
+    }
+  }
+
+  /** Moves in steps, so that forgetting costs little for each task. */
+  #advance(time: number): void {
+    if (this.#horizon !== undefined && time < this.#horizon + OVERLAP_MS / 4) return;
+    this.#horizon = time;
+    for (const [id, { created }] of this.#ended) if (created < time - OVERLAP_MS) this.#ended.delete(id);
+  }
+}

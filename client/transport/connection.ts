@@ -1,0 +1,222 @@
+import { randomBytes } from "node:crypto";
+import type { Duplex } from "node:stream";
+import type { TLSSocket } from "node:tls";
+import { ErrorWithReasonCode, MqttClient } from "mqtt";
+import { ConnectionRefused, connackCodes, MusterError, NotServing, type RefusalReason } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
+import type { OperationName, RequestOf, ResultOf } from "../../schemas/operations/index.ts";
+import { fromWire, type Reply, type RequestId } from "../../schemas/protocol/envelope.ts";
+import { type Scope, scopePrefix } from "../../schemas/protocol/topics.ts";
+import { connectPinned } from "./pinning.ts";
+
+const CONNECT_TIMEOUT_MS = 30_000;
+const REQUEST_TIMEOUT_MS = 30_000;
+const BEAT_ID_PREFIX = "_";
+/** Room for the topic and the packet's header. */
+const PACKET_OVERHEAD_BYTES = 512;
+
+export interface ConnectionOptions<S extends Scope> {
+  url: string;
+  /** The only CA to trust, as PEM. */
+  ca: string;
+  /** A connection to `url` that is already pinned. If it has been used up, another is made. */
+  socket?: TLSSocket;
+  scope: S;
+  /** The host's or key's id, and its secret. A joining host has none. */
+  credential?: { id: string; secret: string };
+  /** Gets every message but replies: a host's events, and whatever `subscribe` asked for. */
+  onMessage?: (topic: string, message: unknown) => void;
+  /** MQTT's keepalive. Zero suits a caller whose own regular requests show that the link is alive. */
+  keepaliveSeconds?: number;
+  connectTimeoutMs?: number;
+  /** Abandons the attempt to connect. */
+  signal?: AbortSignal;
+}
+
+interface Waiter {
+  resolve(result: unknown): void;
+  reject(error: Error): void;
+  timer: NodeJS.Timeout;
+}
+
+function clientIdFor({ scope, credential }: ConnectionOptions<Scope>): string {
+  if (scope === "host" && credential) return credential.id;
+  return `${credential?.id ?? "join"}-${randomBytes(12).toString("hex")}`;
+}
+
+function refusalFrom(error: Error): ConnectionRefused | undefined {
+  if (!(error instanceof ErrorWithReasonCode)) return undefined;
+  const reason = (Object.keys(connackCodes) as RefusalReason[]).find((key) => connackCodes[key] === error.code);
+  return reason && new ConnectionRefused(reason);
+}
+
+async function openStream({ url, ca, socket: ready }: ConnectionOptions<Scope>, signal: AbortSignal): Promise<Duplex> {
+  const webSockets = url.startsWith("wss:") ? await import("./websocket.ts") : undefined;
+  const socket = ready && !ready.destroyed ? ready : await connectPinned(url, ca, signal);
+  return webSockets ? webSockets.openWebSocket(url, socket, signal) : socket;
+}
+
+/** Requests and replies over one pinned TLS connection. It never reconnects: its owner opens another. */
+export class Connection<S extends Scope> {
+  /** Resolves with the reason once the connection has ended. It never rejects. */
+  readonly closed: Promise<Error>;
+  readonly url: string;
+  /** Set while the latest news of the server is that it turned a request away, or left one unanswered. */
+  trouble: "refused" | "silent" | undefined;
+  onTrouble: (() => void) | undefined;
+  readonly #abandoned = new AbortController();
+  readonly #client: MqttClient;
+  readonly #socket: Duplex;
+  readonly #prefix: string;
+  readonly #maxPayloadBytes: number;
+  readonly #waiters = new Map<RequestId | null, Waiter>();
+  #requests = 0;
+  /** The next heartbeat takes this id again: one that repeats the last, byte for byte, costs the server least. */
+  #answeredBeat: string | undefined;
+  #ending: Error | undefined;
+
+  /** Rejects with ConnectionRefused, WrongServer, or a MusterError whose code is `unavailable`. */
+  static async open<S extends Scope>(options: ConnectionOptions<S>): Promise<Connection<S>> {
+    const abandon = new AbortController();
+    const abort = (): void => abandon.abort();
+    const deadline = setTimeout(abort, options.connectTimeoutMs ?? CONNECT_TIMEOUT_MS);
+    if (options.signal?.aborted) abort();
+    options.signal?.addEventListener("abort", abort);
+    try {
+      const connection = new Connection(await openStream(options, abandon.signal), options);
+      abandon.signal.onabort = () => connection.#end(`The server at ${options.url} did not answer in time.`);
+      await connection.#unlessClosed(new Promise((resolve) => connection.#client.once("connect", resolve)));
+      const channels = options.scope === "host" ? ["reply", "event"] : ["reply"];
+      await connection.subscribe(channels.map((channel) => connection.#prefix + channel));
+      return connection;
+    } finally {
+      clearTimeout(deadline);
+      options.signal?.removeEventListener("abort", abort);
+    }
+  }
+
+  private constructor(socket: Duplex, options: ConnectionOptions<S>) {
+    const clientId = clientIdFor(options);
+    this.url = options.url;
+    this.#socket = socket;
+    this.#prefix = scopePrefix(options.scope, clientId);
+    this.#maxPayloadBytes =
+      (options.scope === "join" ? limits.joinPacketBytes : limits.packetBytes) - PACKET_OVERHEAD_BYTES;
+    this.#client = new MqttClient(() => socket, {
+      clientId,
+      username: options.credential?.id,
+      password: options.credential?.secret,
+      protocolVersion: 4,
+      keepalive: options.keepaliveSeconds ?? 30,
+      connectTimeout: options.connectTimeoutMs ?? CONNECT_TIMEOUT_MS,
+      reconnectPeriod: 0,
+      resubscribe: false,
+      queueQoSZero: false,
+      // The cache costs 65,536 buffers at start-up to save one small allocation a packet.
+      writeCache: false,
+    });
+    const replyTopic = `${this.#prefix}reply`;
+    this.#client.on("message", (topic, payload) => {
+      const message: unknown = JSON.parse(payload.toString());
+      if (topic === replyTopic) this.#settle(message as Reply);
+      else options.onMessage?.(topic, message);
+    });
+    this.#client.on("error", (error) =>
+      this.#end(refusalFrom(error) ?? `The connection to ${options.url} failed (${error.message}).`),
+    );
+    this.closed = new Promise((resolve) =>
+      socket.once("close", () => resolve(this.#end(`The server at ${options.url} closed the connection.`))),
+    );
+  }
+
+  get open(): boolean {
+    return this.#ending === undefined;
+  }
+
+  /** Aborts if the server is given up for another. Whatever else is under way with it should then start again. */
+  get abandoned(): AbortSignal {
+    return this.#abandoned.signal;
+  }
+
+  abandon(reason: string): void {
+    this.#abandoned.abort(this.#end(reason));
+  }
+
+  /** Rejects with the server's MusterError, or with `unavailable` if the link is lost or the time is up. */
+  request<N extends OperationName<S>>(
+    operation: N,
+    fields: RequestOf<S, N>,
+    timeoutMs = REQUEST_TIMEOUT_MS,
+  ): Promise<ResultOf<S, N>> {
+    return new Promise((resolve, reject) => {
+      if (this.#ending) throw this.#ending;
+      const isBeat = operation === "heartbeat";
+      const requestId =
+        (isBeat && this.#answeredBeat) || `${isBeat ? BEAT_ID_PREFIX : ""}${(++this.#requests).toString(36)}`;
+      if (isBeat) this.#answeredBeat = undefined;
+      const payload = Buffer.from(JSON.stringify({ ...fields, request_id: requestId }));
+      if (payload.length > this.#maxPayloadBytes) {
+        throw new MusterError("invalid_request", `A request can be at most ${this.#maxPayloadBytes} bytes. Send less.`);
+      }
+      const timer = setTimeout(() => {
+        this.#waiters.delete(requestId);
+        this.#noteTrouble("silent");
+        reject(new MusterError("unavailable", `The server did not answer ${operation} within ${timeoutMs} ms.`));
+      }, timeoutMs);
+      this.#waiters.set(requestId, { resolve: resolve as Waiter["resolve"], reject, timer });
+      this.#client.publish(this.#prefix + operation, payload);
+    });
+  }
+
+  async subscribe(filters: string[]): Promise<void> {
+    await this.#unlessClosed(this.#client.subscribeAsync(filters));
+  }
+
+  /** Ends the connection at once. Requests still waiting fail with `unavailable`. */
+  async close(): Promise<void> {
+    this.#end("The connection was closed.");
+    await this.closed;
+  }
+
+  #unlessClosed(work: Promise<unknown>): Promise<unknown> {
+    const ended = this.closed.then((reason) => Promise.reject(reason));
+    return Promise.race([work.catch((error: Error) => Promise.reject(this.#end(error.message))), ended]);
+  }
+
+  #settle(reply: Reply): void {
+    const waiter = this.#waiters.get(reply.request_id);
+    if (!waiter && reply.request_id !== null) return;
+    this.#waiters.delete(reply.request_id);
+    clearTimeout(waiter?.timer);
+    if (reply.ok) {
+      this.trouble = undefined;
+      if (`${reply.request_id}`.startsWith(BEAT_ID_PREFIX)) this.#answeredBeat = `${reply.request_id}`;
+      waiter?.resolve(reply.result);
+      return;
+    }
+    const error = fromWire(reply.error);
+    if (waiter) {
+      if (error instanceof NotServing) this.#noteTrouble("refused");
+      waiter.reject(error);
+    } else if (error instanceof NotServing || error.code === "internal") this.#end(error);
+  }
+
+  #noteTrouble(trouble: "refused" | "silent"): void {
+    this.trouble = trouble;
+    this.onTrouble?.();
+  }
+
+  /** The first reason stands. */
+  #end(reason: Error | string): Error {
+    if (this.#ending) return this.#ending;
+    this.#ending = typeof reason === "string" ? new MusterError("unavailable", reason) : reason;
+    this.#client.end(true);
+    this.#socket.destroy();
+    for (const { reject, timer } of this.#waiters.values()) {
+      clearTimeout(timer);
+      reject(this.#ending);
+    }
+    this.#waiters.clear();
+    return this.#ending;
+  }
+}

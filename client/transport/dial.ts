@@ -1,0 +1,65 @@
+import type { Profile } from "../../schemas/entities/profile.ts";
+import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
+import { ignoring, isProblem } from "../../system/bugs.ts";
+import { Connection, type ConnectionOptions } from "./connection.ts";
+import { FailoverMonitor } from "./failover-monitor.ts";
+import { firstHandshake } from "./pinning.ts";
+import type { ServerList } from "./server-list.ts";
+
+const CONNECT_TIMEOUT_MS = 10_000;
+const HEAD_START_MS = 1000;
+/** How often a server is asked for the list of servers, which also shows whether it still serves. */
+const CHECK_MS = 3000;
+/** Controllers are few, and a request is waiting, so each look for a server that serves may ask several. */
+const PROBES = 4;
+
+export interface Line {
+  connection: Connection<"controller">;
+  lookout: FailoverMonitor;
+}
+
+/** Whether the same request could succeed later with nothing changed on this side. */
+export function isRetryable(error: unknown): boolean {
+  if (error instanceof ConnectionRefused) return error.reason === "unavailable";
+  return error instanceof MusterError && (error.code === "unavailable" || error.code === "rate_limited");
+}
+
+function keepInformed(connection: Connection<"controller">, servers: ServerList): void {
+  const check = (): void =>
+    void connection
+      .request("server/info", {}, CHECK_MS)
+      .then((info) => servers.learn(info.servers, connection.url))
+      .catch(ignoring(isProblem));
+  const timer = setInterval(check, CHECK_MS).unref();
+  void connection.closed.then(() => clearInterval(timer));
+  check();
+}
+
+/** Connects as a controller to the first server that will have it. The connection ends if it is better off elsewhere. */
+export async function dial(
+  { ca, key_id, secret }: Profile,
+  servers: ServerList,
+  options: Pick<ConnectionOptions<"controller">, "onMessage" | "signal"> = {},
+): Promise<Line> {
+  const urls = servers.inOrder();
+  const failures = new Map<string, unknown>();
+  const pace = { headStartMs: HEAD_START_MS, timeoutMs: CONNECT_TIMEOUT_MS, signal: options.signal };
+  const login = { ca, credential: { id: key_id, secret }, connectTimeoutMs: CONNECT_TIMEOUT_MS, ...options };
+  for (;;) {
+    const found = await firstHandshake(urls, failures, ca, pace);
+    if (!found) break;
+    try {
+      const connection = await Connection.open({ ...found, ...login, scope: "controller" });
+      servers.prefer(found.url);
+      keepInformed(connection, servers);
+      return { connection, lookout: new FailoverMonitor(connection, servers, ca, PROBES) };
+    } catch (error) {
+      if (!isProblem(error) || (error instanceof ConnectionRefused && !isRetryable(error))) throw error;
+      failures.set(found.url, error);
+    }
+  }
+  const errors = urls.flatMap((url) => failures.get(url) ?? []);
+  throw (
+    errors.find(isRetryable) ?? errors[0] ?? new MusterError("unavailable", "The attempt to connect was abandoned.")
+  );
+}

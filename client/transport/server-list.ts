@@ -1,0 +1,73 @@
+import type { ServerAddress } from "../../schemas/entities/fleet.ts";
+import { webSocketUrl } from "../../schemas/protocol/http.ts";
+
+const MOST_LIVE = 32;
+/** Addresses that are no longer listed are kept for a while, since their servers may only be restarting. */
+const MOST_FORMER = 8;
+
+function shuffled<Item>(items: Item[]): Item[] {
+  const drawn = items.map((item) => ({ item, lot: Math.random() }));
+  return drawn.sort((one, other) => one.lot - other.lot).map(({ item }) => item);
+}
+
+/** Where the servers are: the addresses that a client was given, which it never forgets, and those it has learnt. */
+export class ServerList {
+  /** Newest first. */
+  learnt: string[];
+  /** Whether the last news was of more than one server. */
+  several = false;
+  readonly #given: string[];
+  readonly #arrange: (urls: string[]) => string[];
+  /** The addresses of each live server, beginning with the one that told. */
+  #live: string[][] = [];
+  /** For each address that was dialled, all the addresses of the server behind it. */
+  readonly #behind = new Map<string, string[]>();
+  #preferred: string[] = [];
+
+  /** With `spread`, equally good addresses are tried in random order. */
+  constructor(given: string[], { learnt = [], spread = false }: { learnt?: string[]; spread?: boolean } = {}) {
+    this.#given = given;
+    this.learnt = learnt;
+    this.#arrange = spread ? shuffled : (urls) => urls;
+  }
+
+  /**
+   * Returns whether `learnt` has changed in more than its order. Where several connections share this list, they may be
+   * on different servers, so each says `via` which address it heard.
+   */
+  learn(servers: ServerAddress[], via?: string): boolean {
+    const byWebSocket = this.#given.every((url) => url.startsWith("wss:"));
+    this.several = servers.length > 1;
+    this.#live = servers.map(({ urls, http_port }) =>
+      urls
+        .filter((url) => url.startsWith("mqtts://") && URL.canParse(url))
+        .map((url) => (byWebSocket ? webSocketUrl(`${new URL(url).hostname}:${http_port}`) : url))
+        .filter((url) => URL.canParse(url)),
+    );
+    if (via) this.#behind.set(via, this.#live[0] ?? []);
+    const live = [...new Set(this.#live.flat())].sort().slice(0, MOST_LIVE);
+    const before = this.learnt;
+    this.learnt = [...live, ...before.filter((url) => !live.includes(url)).slice(0, MOST_FORMER)];
+    return this.learnt.length !== before.length || this.learnt.some((url) => !before.includes(url));
+  }
+
+  prefer(url: string): void {
+    this.#preferred = [url];
+  }
+
+  /** Every address, best first. Given ones that no server advertises lead through a tunnel or a proxy, and come first. */
+  inOrder(): string[] {
+    const direct = this.#given.some((url) => this.learnt.includes(url));
+    const live = this.#live.length > 0 ? this.#live.flat() : this.learnt;
+    const all = [...new Set([...this.#given, ...this.learnt])];
+    const best = direct ? all.filter((url) => live.includes(url)) : this.#given;
+    return [...new Set([...this.#preferred, ...this.#arrange(best), ...this.#arrange(all)])];
+  }
+
+  /** The addresses that are not known to lead to the server in use, in random order. */
+  besides(url: string): string[] {
+    const told = this.#behind.size > 0 ? this.#behind.get(url) : this.#live[0];
+    const same = [url, ...(told ?? [])];
+    return shuffled(this.inOrder().filter((other) => !same.includes(other)));
+  }
+}

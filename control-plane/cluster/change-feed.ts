@@ -1,0 +1,126 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { ChangeStream, Document } from "mongodb";
+import type { Explain } from "../requests/failures.ts";
+import type { Database } from "../storage/database.ts";
+
+const REOPEN_MS = 200;
+
+/** A change that this server did not make itself. */
+export interface ForeignChange {
+  id: string;
+  removed: boolean;
+  /** It revokes a host or a key. */
+  revokes: boolean;
+  /** The whole document, for the roll of servers alone. */
+  document?: Document;
+}
+
+export interface FeedReader {
+  /** By collection. If what one returns rejects, the change counts as missed. */
+  handlers: Record<string, (change: ForeignChange) => unknown>;
+  /** Reads again all that is held in memory. It runs whenever changes may have been missed. */
+  catchUp(): Promise<unknown>;
+  /** The database has sent a change, or said that there is none. */
+  answered(): void;
+}
+
+/** MongoDB reports an update in whichever form is smallest: the whole document, whole fields, or dotted paths. */
+const WRITTEN = { $ifNull: ["$updateDescription.updatedFields", "$fullDocument"] };
+const SIGNS_OF_REVOCATION = [
+  { $eq: ["$$written.state.admission", "revoked"] },
+  { $eq: [{ $getField: { field: "state.admission", input: "$$written" } }, "revoked"] },
+  "$$written.revoked_at",
+];
+
+function pipelineFor(collections: string[], serverId: string): Document[] {
+  const foreign = { $not: new RegExp(`^${serverId} `) };
+  return [
+    {
+      $match: {
+        "ns.coll": { $in: collections },
+        "fullDocument.writer": foreign,
+        "updateDescription.updatedFields.writer": foreign,
+      },
+    },
+    {
+      $project: {
+        collection: "$ns.coll",
+        id: "$documentKey._id",
+        removed: { $eq: ["$operationType", "delete"] },
+        revokes: { $let: { vars: { written: WRITTEN }, in: { $or: SIGNS_OF_REVOCATION } } },
+        document: { $cond: [{ $eq: ["$ns.coll", "servers"] }, "$fullDocument", "$$REMOVE"] },
+      },
+    },
+  ];
+}
+
+/** The other servers' changes, from a change stream. After any gap, the stream is opened first and then all is read. */
+export class ChangeFeed {
+  readonly #database: Database;
+  readonly #reader: FeedReader;
+  readonly #explain: Explain;
+  #stream: ChangeStream<Document, Document> | undefined;
+  #stopped = false;
+
+  constructor(database: Database, reader: FeedReader, explain: Explain) {
+    this.#database = database;
+    this.#reader = reader;
+    this.#explain = explain;
+  }
+
+  /** Resolves once memory is up to date, and from then on keeps it so. */
+  async start(): Promise<void> {
+    await this.#open();
+    void this.#follow();
+  }
+
+  async stop(): Promise<void> {
+    this.#stopped = true;
+    await this.#close();
+  }
+
+  async #open(): Promise<void> {
+    this.#stream = this.#database.watch(pipelineFor(Object.keys(this.#reader.handlers), this.#database.serverId));
+    const first = await this.#stream.tryNext();
+    await this.#reader.catchUp();
+    if (first) this.#handle(first);
+  }
+
+  async #follow(): Promise<void> {
+    while (!this.#stopped) {
+      try {
+        if (!this.#stream) await this.#open();
+        while (this.#stream && !this.#stream.closed) {
+          const change = await this.#stream.tryNext();
+          this.#reader.answered();
+          if (change) this.#handle(change);
+        }
+      } catch (error) {
+        this.#report(error);
+      }
+      void this.#close();
+      await sleep(REOPEN_MS, undefined, { ref: false });
+    }
+  }
+
+  #handle(change: Document): void {
+    const stream = this.#stream;
+    const handled = this.#reader.handlers[change.collection]?.(change as ForeignChange);
+    if (!(handled instanceof Promise)) return;
+    handled.catch((error: unknown) => {
+      this.#report(error);
+      if (stream === this.#stream) void this.#close();
+    });
+  }
+
+  async #close(): Promise<void> {
+    const stream = this.#stream;
+    this.#stream = undefined;
+    await stream?.close().catch((error: unknown) => this.#report(error));
+  }
+
+  /** Stopping cuts short whatever is under way, which is no failure. */
+  #report(error: unknown): void {
+    if (!this.#stopped) this.#explain(error);
+  }
+}

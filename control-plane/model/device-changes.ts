@@ -1,0 +1,63 @@
+import type { FailureCause } from "../../schemas/entities/task.ts";
+import type { Change } from "../storage/entity.ts";
+import type { DeviceRecord, DeviceStore } from "./device.ts";
+import { deviceLifecycle } from "./device-machine.ts";
+import type { Cause } from "./lifecycle.ts";
+
+const LAB_FAULTS_BEFORE_QUARANTINE = 3;
+const FLAPPING_DROPS = 3;
+const FLAPPING_WINDOW_MS = 600_000;
+
+type DeviceChange = Change<DeviceRecord> | undefined;
+
+/** An operator's quarantine replaces an automatic one, so that no passing check can end it. */
+export function quarantine(device: DeviceRecord, why: Cause, automatic: boolean): DeviceChange {
+  const fields = { quarantine: { reason: why.cause, by: why.by, automatic } };
+  const step = deviceLifecycle.step(device.state, { type: "quarantine" }, why);
+  if (step) return { ...step, ...fields };
+  return device.quarantine?.automatic && !automatic ? fields : undefined;
+}
+
+function release(device: DeviceRecord, why: Cause): DeviceChange {
+  const step = deviceLifecycle.step(device.state, { type: "release" }, why);
+  return step && { ...step, quarantine: undefined, lab_faults: undefined };
+}
+
+export function healthChange(device: DeviceRecord, healthy: boolean, message: string | undefined): DeviceChange {
+  const by = device.host_id;
+  if (!healthy)
+    return quarantine(device, { cause: `Its health check failed${message ? `: ${message}` : "."}`, by }, true);
+  return device.quarantine?.automatic ? release(device, { cause: "Its health check passed.", by }) : undefined;
+}
+
+/** Counts lab faults in a row. An action that got to run, well or badly, shows that the lab works. */
+export function recordAttempt(
+  devices: DeviceStore,
+  known: DeviceRecord,
+  cause: FailureCause | undefined,
+): Promise<unknown> | undefined {
+  if (cause !== "lab" && !known.lab_faults) return undefined;
+  const count = (device: DeviceRecord): DeviceChange => {
+    if (cause !== "lab")
+      return device.lab_faults && (!cause || cause === "action") ? { lab_faults: undefined } : undefined;
+    const faults = (device.lab_faults ?? 0) + 1;
+    const why = { cause: `${faults} tasks in a row ended in a lab fault.`, by: "server" };
+    return { ...(faults >= LAB_FAULTS_BEFORE_QUARANTINE && quarantine(device, why, true)), lab_faults: faults };
+  };
+  return devices.update(known._id, count, known);
+}
+
+export function flappingSince(): Date {
+  return new Date(Date.now() - FLAPPING_WINDOW_MS);
+}
+
+export function isFlapping({ flapped_at }: DeviceRecord): boolean {
+  return flapped_at !== undefined && flapped_at > flappingSince();
+}
+
+/** What to store beside a device's dropping off, if it has done so repeatedly. */
+export function noteDrop({ history }: DeviceRecord): DeviceChange {
+  const since = flappingSince().toISOString();
+  const earlier = history.filter(({ event, at }) => event === "detach" && at > since).length;
+  return earlier + 1 >= FLAPPING_DROPS ? { flapped_at: new Date() } : undefined;
+}

@@ -1,0 +1,87 @@
+import type { IndexDescription } from "mongodb";
+import type { Device } from "../../schemas/entities/fleet.ts";
+import type { Labels } from "../../schemas/fields.ts";
+import type { Entity } from "../storage/entity.ts";
+import type { EntityStore } from "../storage/entity-store.ts";
+import type { DeviceStateValue } from "./device-machine.ts";
+import type { HostLabelLayers } from "./host.ts";
+import { type Labelled, layered } from "./labels.ts";
+
+/** What the host says about a device when it enrolls it. */
+export interface DeviceDescription {
+  name: string;
+  /** `metadata` is JSON text: it is the host's own data, and never part of a query. */
+  driver: { type: string; metadata?: string };
+  actions: string[];
+  recovery_actions: string[];
+  own_labels: Labels;
+}
+
+export interface DeviceRecord extends Entity, Labelled, DeviceDescription {
+  state: DeviceStateValue;
+  host_id: string;
+  local_ref: string;
+  operator_labels: Labels;
+  /** What its host says, while it is `faulty`. */
+  fault?: string;
+  /** Its host's config no longer has it, so the host takes no work for it. */
+  removed?: true;
+  /** `automatic`: the lab set it, so a passing health check ends it. */
+  quarantine?: { reason: string; by: string; automatic: boolean };
+  /** How many tasks in a row have ended in a lab fault. */
+  lab_faults?: number;
+  /** When it last dropped off, if that was one of several times in a short while. */
+  flapped_at?: Date;
+  /** The host's connection that last reported the device present, and the server that it was on. */
+  connection: number;
+  server_id?: string;
+}
+
+export const REMOVED_FROM_CONFIG =
+  "The device is no longer in its host's config. Put it back there, or use `muster devices retire`.";
+
+export const ATTACHED = { "state.presence": { $in: ["online", "faulty"] } };
+
+export type DeviceStore = EntityStore<DeviceRecord>;
+
+export const deviceIndexes: IndexDescription[] = [
+  { key: { host_id: 1, local_ref: 1 }, unique: true },
+  { key: { name: 1 } },
+  { key: { actions: 1, _id: 1 } },
+  { key: { "state.presence": 1, _id: 1 } },
+  {
+    key: { "state.admission": 1, _id: 1 },
+    partialFilterExpression: { "state.admission": { $in: ["quarantined", "retired"] } },
+  },
+  { key: { flapped_at: 1 }, sparse: true },
+  { key: { tags: 1, _id: 1 } },
+];
+
+/** An operator's labels outrank a token's, which outrank the host's own. Within a rank, the device's beat its host's. */
+export function deviceLabels(
+  host: HostLabelLayers,
+  device: Pick<DeviceRecord, "own_labels" | "operator_labels">,
+): Labelled {
+  return layered(host.own_labels, device.own_labels, host.token_labels, host.operator_labels, device.operator_labels);
+}
+
+export function deviceView(device: DeviceRecord): Device {
+  const { type, metadata } = device.driver;
+  return {
+    device_id: device._id,
+    host_id: device.host_id,
+    local_ref: device.local_ref,
+    name: device.name,
+    driver: metadata === undefined ? { type } : { type, metadata: JSON.parse(metadata) },
+    labels: device.labels,
+    actions: device.removed ? [] : device.actions,
+    recovery_actions: device.removed ? [] : device.recovery_actions,
+    state: device.state.admission,
+    online: device.state.presence !== "offline",
+    fault: device.fault ?? null,
+    quarantine: device.quarantine ? { reason: device.quarantine.reason, by: device.quarantine.by } : null,
+    created_at: device.created_at.toISOString(),
+    revision: device.revision,
+    history: device.history,
+  };
+}

@@ -1,0 +1,103 @@
+import type { IndexDescription } from "mongodb";
+import type { Host } from "../../schemas/entities/fleet.ts";
+import { MusterError } from "../../schemas/errors.ts";
+import type { Labels } from "../../schemas/fields.ts";
+import type { Change, Entity } from "../storage/entity.ts";
+import type { EntityStore } from "../storage/entity-store.ts";
+import { type HostEventType, type HostStateValue, hostLifecycle } from "./host-machine.ts";
+import { type Labelled, layered } from "./labels.ts";
+import type { Cause } from "./lifecycle.ts";
+
+export interface HostLabelLayers {
+  own_labels: Labels;
+  token_labels: Labels;
+  operator_labels: Labels;
+}
+
+export interface HostRecord extends Entity, Labelled, HostLabelLayers {
+  state: HostStateValue;
+  instance_id: string;
+  secret_digest: string;
+  /** The ids of the tokens that this host spent. Only ever added to. */
+  tokens?: string[];
+  name: string;
+  hostname?: string;
+  hardware_serial?: string;
+  address: string;
+  /** Until a host is admitted, its name is only its own claim. */
+  admitted_at?: Date;
+  /** Counts connections. A write on behalf of an older one changes nothing. */
+  connection: number;
+  server_id?: string;
+  last_seen_at?: Date;
+  conflict?: { address: string; at: Date };
+  /** A machine that has asked another server to be this host, until the host has shown that it is there. */
+  challenger?: { id: string; address: string };
+  rotation_requested?: true;
+  agent_version?: string;
+  config_digest?: string;
+  config_error?: string;
+  /** The revision at which the labels changed, until every device has inherited them. */
+  relabelling?: number;
+}
+
+export type HostStore = EntityStore<HostRecord>;
+
+export const hostIndexes: IndexDescription[] = [
+  { key: { instance_id: 1 }, unique: true, sparse: true },
+  { key: { tokens: 1 }, unique: true, sparse: true },
+  { key: { name: 1 } },
+  { key: { tags: 1, _id: 1 } },
+  { key: { "state.admission": 1, _id: 1 } },
+  { key: { "state.presence": 1, _id: 1 } },
+  { key: { conflict: 1 }, sparse: true },
+  { key: { relabelling: 1 }, sparse: true },
+];
+
+export function hostLabels({ own_labels, token_labels, operator_labels }: HostLabelLayers): Labelled {
+  return layered(own_labels, token_labels, operator_labels);
+}
+
+/** Replaces layers of labels, and marks in the same write that the devices have yet to follow. */
+export function relabelHost(host: HostRecord, layers: Partial<HostLabelLayers>): Change<HostRecord> {
+  return { ...layers, ...hostLabels({ ...host, ...layers }), relabelling: host.revision };
+}
+
+/** The change that an event makes, or undefined if the machine does not take it now. */
+export function moveHost(host: HostRecord, type: HostEventType, cause: Cause): Change<HostRecord> | undefined {
+  const change: Change<HostRecord> | undefined = hostLifecycle.step(host.state, { type }, cause);
+  if (change?.state?.presence !== host.state.presence && change) change.last_seen_at = new Date();
+  if (change && type === "approve") change.admitted_at = new Date();
+  return change;
+}
+
+export function refuseIfRevoked(host: HostRecord): void {
+  if (host.state.admission !== "revoked") return;
+  throw new MusterError(
+    "revoked",
+    `Host ${host._id} has been revoked, which is final. To use the machine again, run \`muster agent reset\` on it ` +
+      "and join it as a new host.",
+  );
+}
+
+export function hostView(host: HostRecord): Host {
+  return {
+    host_id: host._id,
+    name: host.name,
+    labels: host.labels,
+    state: host.state.admission,
+    online: host.state.presence === "online",
+    last_seen_at: host.last_seen_at?.toISOString() ?? null,
+    hostname: host.hostname ?? null,
+    hardware_serial: host.hardware_serial ?? null,
+    address: host.address,
+    conflict: host.conflict ? { address: host.conflict.address, at: host.conflict.at.toISOString() } : null,
+    rotation_requested: host.rotation_requested ?? false,
+    agent_version: host.agent_version ?? null,
+    config_digest: host.config_digest ?? null,
+    config_error: host.config_error ?? null,
+    created_at: host.created_at.toISOString(),
+    revision: host.revision,
+    history: host.history,
+  };
+}

@@ -1,0 +1,39 @@
+import type { Document } from "mongodb";
+import type { Role } from "../../schemas/entities/access.ts";
+import { MusterError } from "../../schemas/errors.ts";
+
+/** A controller whose key has been verified. */
+export interface Operator {
+  keyId: string;
+  role: Role;
+  /** The only pools that it sees and uses, if it is confined. */
+  pools: string[] | undefined;
+  /** The key's id, or that of the dashboard session which acts as the key. */
+  credentialId: string;
+  address: string;
+}
+
+type Viewer = Pick<Operator, "pools">;
+
+/** Whether a host, device or task is in the operator's pools. */
+export function sees({ pools }: Viewer, { tags }: { tags: string[] }): boolean {
+  return !pools || pools.some((pool) => tags.includes(`pool=${pool}`));
+}
+
+/** `sees`, as conditions for a query. */
+export function inView({ pools }: Viewer): Document[] {
+  return pools ? [{ tags: { $in: pools.map((pool) => `pool=${pool}`) } }] : [];
+}
+
+/** Whether the operator may cancel the task, and read its parameters, output, log and files. */
+export function owns({ keyId, role }: Operator, { submitter }: { submitter: string }): boolean {
+  return role === "admin" || keyId === submitter;
+}
+
+export function requireOwner(operator: Operator, task: { _id: string; submitter: string }): void {
+  if (owns(operator, task)) return;
+  throw new MusterError(
+    "forbidden",
+    `Only its submitter, ${task.submitter}, or an admin can do this with ${task._id}.`,
+  );
+}

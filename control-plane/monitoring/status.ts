@@ -1,0 +1,154 @@
+import type { Collection, Document } from "mongodb";
+import { hostState } from "../../schemas/entities/fleet.ts";
+import type { Concern, FleetStatus } from "../../schemas/entities/insight.ts";
+import { isFinal, type TaskState, taskState } from "../../schemas/entities/task.ts";
+import { ATTACHED } from "../model/device.ts";
+import { flappingSince } from "../model/device-changes.ts";
+import { inView, type Operator, sees } from "../model/operator.ts";
+import { shownState, unreportedAttempt, type WorkRecord } from "../model/work.ts";
+import { describeUnreported, explainWaiting } from "../scheduling/waiting.ts";
+import type { Entity } from "../storage/entity.ts";
+import type { EntityStore } from "../storage/entity-store.ts";
+import type { TaskServices } from "../tasks/index.ts";
+
+const EXAMPLES = 5;
+const RECENT_TASKS = 1000;
+/** The longest lines of the queue are looked at, so that a status stays quick however many there are. */
+const LINES_CHECKED = 200;
+
+type Viewer = Pick<Operator, "pools">;
+
+function count({ collection }: { collection: unknown }, viewer: Viewer, condition: Document): Promise<number> {
+  return (collection as Collection).countDocuments({ $and: [condition, ...inView(viewer)] });
+}
+
+async function countHosts({ hosts }: TaskServices, viewer: Viewer): Promise<FleetStatus["hosts"]> {
+  const [online, ...counts] = await Promise.all([
+    count(hosts, viewer, { "state.presence": "online" }),
+    ...hostState.options.map((state) => count(hosts, viewer, { "state.admission": state })),
+  ]);
+  const states = Object.fromEntries(hostState.options.map((state, index) => [state, counts[index]]));
+  return { online, states: states as FleetStatus["hosts"]["states"] };
+}
+
+async function countDevices({ devices }: TaskServices, viewer: Viewer): Promise<FleetStatus["devices"]> {
+  const [online, offline, quarantined, retired] = await Promise.all([
+    count(devices, viewer, ATTACHED),
+    count(devices, viewer, { "state.presence": "offline" }),
+    count(devices, viewer, { "state.admission": "quarantined" }),
+    count(devices, viewer, { "state.admission": "retired" }),
+  ]);
+  return { online, states: { enrolled: Math.max(0, online + offline - quarantined - retired), quarantined, retired } };
+}
+
+async function countTasks({ tasks }: TaskServices, viewer: Viewer): Promise<FleetStatus["tasks"]> {
+  const states = Object.fromEntries(taskState.options.map((state) => [state, 0])) as Record<TaskState, number>;
+  const recent = tasks.store.collection.aggregate<{ _id: TaskState; count: number }>([
+    ...inView(viewer).map(($match) => ({ $match })),
+    { $sort: { _id: -1 } },
+    { $limit: RECENT_TASKS },
+    { $group: { _id: "$state", count: { $sum: 1 } } },
+  ]);
+  for (const { _id: state, count } of await recent.toArray()) if (isFinal(state)) states[state] = count;
+  for (const task of tasks.values()) if (!isFinal(task.state) && sees(viewer, task)) states[shownState(task.state)]++;
+  return { states };
+}
+
+export async function countFleet(services: TaskServices, viewer: Viewer): Promise<Omit<FleetStatus, "attention">> {
+  const [hosts, devices, tasks] = await Promise.all([
+    countHosts(services, viewer),
+    countDevices(services, viewer),
+    countTasks(services, viewer),
+  ]);
+  return { hosts, devices, tasks };
+}
+
+async function unservable({ scheduler, tasks, hosts, devices }: TaskServices, viewer: Viewer): Promise<Concern> {
+  const lines = [...scheduler.queue.heads()]
+    .map(({ id, size }) => ({ task: tasks.cached(id) as WorkRecord, size }))
+    .filter(({ task }) => sees(viewer, task))
+    .sort((one, other) => other.size - one.size)
+    .slice(0, LINES_CHECKED);
+  const explained = await Promise.all(
+    lines.map(async (line) => ({ ...line, waiting: await explainWaiting(hosts, devices, line.task) })),
+  );
+  const stuck = explained.filter(({ waiting }) => waiting.reason !== "busy");
+  const examples = stuck.slice(0, EXAMPLES).map(({ task, waiting }) => ({
+    id: task._id,
+    name: `${task.action} on ${task.device_id ?? task.selector}`,
+    detail: waiting.message,
+  }));
+  return { concern: "unservable", kind: "task", count: stuck.reduce((sum, { size }) => sum + size, 0), examples };
+}
+
+/** Devices that wait for a lost task to end. On a host that is offline they could take no work anyway. */
+async function occupied({ tasks, hosts, devices }: TaskServices, viewer: Viewer): Promise<Concern> {
+  const found = await Promise.all(
+    [...tasks.holders()].map(async (task) => {
+      const attempt = sees(viewer, task) && unreportedAttempt(task);
+      if (!attempt) return [];
+      const [host, device] = await Promise.all([hosts.get(attempt.host_id), devices.get(attempt.device_id)]);
+      if (host.state.presence === "offline" || !sees(viewer, device)) return [];
+      return { id: device._id, name: device.name, detail: describeUnreported(task) as string };
+    }),
+  );
+  const examples = found.flat();
+  return { concern: "occupied", kind: "device", count: examples.length, examples: examples.slice(0, EXAMPLES) };
+}
+
+export async function fleetStatus(services: TaskServices, viewer: Viewer): Promise<FleetStatus> {
+  async function concern<Doc extends Entity & { name: string }>(
+    heading: Pick<Concern, "concern" | "kind">,
+    store: EntityStore<Doc>,
+    condition: Document,
+    detail: (doc: Doc) => string,
+  ): Promise<Concern> {
+    const filter: object = { $and: [condition, ...inView(viewer)] };
+    const docs = (await store.collection.find(filter, { limit: EXAMPLES }).toArray()) as Doc[];
+    const examples = docs.map((doc) => ({ id: doc._id, name: doc.name, detail: detail(doc) }));
+    return {
+      ...heading,
+      count: docs.length < EXAMPLES ? docs.length : await count(store, viewer, condition),
+      examples,
+    };
+  }
+
+  const { hosts, devices } = services;
+  const [counts, ...concerns] = await Promise.all([
+    countFleet(services, viewer),
+    concern(
+      { concern: "pending_hosts", kind: "host" },
+      hosts,
+      { "state.admission": "pending" },
+      (host) =>
+        `From ${host.address}, with ${host.hardware_serial ? `the serial ${host.hardware_serial}` : "no serial"}.`,
+    ),
+    concern(
+      { concern: "conflicts", kind: "host" },
+      hosts,
+      { conflict: { $exists: true }, "state.admission": { $ne: "revoked" } },
+      (host) => `A second machine, at ${host.conflict?.address}, has its identity.`,
+    ),
+    concern(
+      { concern: "quarantined", kind: "device" },
+      devices,
+      { "state.admission": "quarantined" },
+      (device) => device.quarantine?.reason ?? "",
+    ),
+    concern(
+      { concern: "faults", kind: "device" },
+      devices,
+      { "state.presence": "faulty", "state.admission": { $ne: "retired" } },
+      (device) => device.fault ?? "",
+    ),
+    concern(
+      { concern: "flapping", kind: "device" },
+      devices,
+      { flapped_at: { $gt: flappingSince() } },
+      () => "It keeps dropping off and coming back.",
+    ),
+    occupied(services, viewer),
+    unservable(services, viewer),
+  ]);
+  return { ...counts, attention: concerns.filter(({ count }) => count > 0) };
+}

@@ -1,0 +1,31 @@
+import { once } from "node:events";
+import { type ClientOptions, WebSocket } from "ws";
+import type { ServerAddress } from "../../schemas/entities/fleet.ts";
+import { MusterError } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
+import type { StreamHello } from "../../schemas/protocol/stream.ts";
+import { STAMP_BYTES, STREAM_PATH } from "../../schemas/protocol/stream-constants.ts";
+import { SERVER_NAME } from "../../schemas/protocol/trust.ts";
+import { ignoring, isLibraryError } from "../../system/bugs.ts";
+
+export function hostnamesOf({ urls }: ServerAddress): string[] {
+  return urls.map((url) => new URL(url).hostname);
+}
+
+/** Opens a holder's stream at the server that has its host, for a holder that cannot go there itself, as a browser. */
+export async function hopTo(server: ServerAddress, ca: string, hello: StreamHello): Promise<WebSocket> {
+  for (const hostname of hostnamesOf(server)) {
+    const socket = new WebSocket(`wss://${hostname}:${server.http_port}${STREAM_PATH}`, {
+      ca,
+      servername: SERVER_NAME,
+      perMessageDeflate: false,
+      maxPayload: limits.streamFrameBytes + STAMP_BYTES,
+      handshakeTimeout: limits.connectMs,
+    } as ClientOptions);
+    socket.on("error", () => socket.terminate());
+    if (!(await once(socket, "open").catch(ignoring(isLibraryError)))) continue;
+    socket.send(JSON.stringify({ ...hello, hopped: true }));
+    return socket;
+  }
+  throw new MusterError("unavailable", "The server that has the device's host is out of reach.");
+}

@@ -1,0 +1,144 @@
+import type { Assignment } from "../../schemas/entities/task.ts";
+import { MusterError } from "../../schemas/errors.ts";
+import type { HostActor } from "../hosts/actor.ts";
+import type { DeviceRecord, DeviceStore } from "../model/device.ts";
+import type { HostStore } from "../model/host.ts";
+import { termsOf, type WorkRecord } from "../model/work.ts";
+import { offer, unlockDevice } from "../model/work-changes.ts";
+import { assignmentOf } from "../model/work-views.ts";
+import type { Explain } from "../requests/failures.ts";
+import { DuplicateKey } from "../storage/entity-store.ts";
+import { AbsentFallback } from "./absent-fallback.ts";
+import { Claim } from "./claim.ts";
+import { canRun, runnableActions } from "./eligibility.ts";
+import type { OpenTasks } from "./open-tasks.ts";
+import { ParkedClaims } from "./parked-claims.ts";
+import { type Demand, TaskQueue } from "./queue.ts";
+
+/**
+ * Brings claims and queued tasks together. Between events, no parked claim could run any queued task: so a new task
+ * needs a look at the claims only if it opens a line, and a claim needs another look only if its device or host changes.
+ */
+export class Scheduler {
+  readonly queue = new TaskQueue();
+  readonly #tasks: OpenTasks;
+  readonly #absentFallback: AbsentFallback;
+  readonly #parked = new ParkedClaims<Claim>();
+  /** For each device whose offer is being written, the claims that wait for the outcome. */
+  readonly #offering = new Map<string, Claim[]>();
+
+  /** The actors of hosts must have subscribed to the stores before this does. */
+  constructor(tasks: OpenTasks, hosts: HostStore, devices: DeviceStore, explain: Explain) {
+    this.#tasks = tasks;
+    this.#absentFallback = new AbsentFallback(devices, explain, (demand) => this.#wakeClaimsFor(demand));
+    tasks.onChange((task) => (task.state === "queued" ? this.#enqueue(task) : this.queue.remove(task._id)));
+    devices.onChange(({ _id }) => this.#wake(_id));
+    hosts.onChange(({ _id }) => {
+      for (const { deviceId } of this.#parked.ofHost(_id)) this.#wake(deviceId);
+    });
+  }
+
+  /** Every idle device has one waiting, so this keeps no suspended function alive. */
+  claim(actor: HostActor, deviceId: string, waitMs: number): Promise<Assignment | null> {
+    actor.devices.get(deviceId);
+    const holder = this.#tasks.holderOf(deviceId);
+    if (!holder) return this.#begin(actor, deviceId, waitMs);
+    // A result that was sent just before this claim goes first.
+    return this.#tasks.update(holder._id, unlockDevice).then(() => this.#begin(actor, deviceId, waitMs));
+  }
+
+  #begin(actor: HostActor, deviceId: string, waitMs: number): Promise<Assignment | null> {
+    return new Promise((resolve, reject) => this.#advance(new Claim(actor, deviceId, waitMs, resolve, reject)));
+  }
+
+  *#claimsFor(demand: Demand): Iterable<Claim> {
+    const claims = demand.deviceId
+      ? [this.#parked.ofDevice(demand.deviceId)]
+      : this.#parked.candidates(demand.requirements);
+    for (const claim of claims) {
+      if (claim && !claim.actor.closed && this.#accepts(claim, demand)) yield claim;
+    }
+  }
+
+  #accepts({ actor, deviceId }: Claim, demand: Demand): boolean {
+    const device = actor.devices.get(deviceId);
+    if (!canRun(actor.host, device, demand)) return false;
+    return demand.deviceId !== undefined || device.state.presence === "online" || this.#absentFallback.allows(demand);
+  }
+
+  #wake(deviceId: string): void {
+    const claim = this.#parked.remove(deviceId);
+    if (claim) this.#advance(claim);
+  }
+
+  #enqueue(task: WorkRecord): void {
+    if (termsOf(task).reservation) return;
+    const demand = this.queue.add(task);
+    if (demand) this.#wakeClaimsFor(demand);
+  }
+
+  #wakeClaimsFor(demand: Demand): void {
+    if (!this.queue.isWaiting(demand)) return;
+    for (const claim of this.#claimsFor(demand)) {
+      this.#wake(claim.deviceId);
+      if (!this.queue.isWaiting(demand)) return;
+    }
+  }
+
+  /** Takes a claim one step on. It never waits, so no task can arrive unseen between the look and the parking. */
+  #advance(claim: Claim): void {
+    const { actor, deviceId } = claim;
+    const device = actor.devices.get(deviceId);
+    const actions = runnableActions(actor.host, device, true);
+    const holder = this.#tasks.holderOf(deviceId);
+    const behindOffer = this.#offering.get(deviceId);
+    if (actor.closed) claim.answer(null);
+    else if (behindOffer) behindOffer.push(claim);
+    else if (holder?.state === "offered")
+      claim.answer(actions.includes(holder.action) ? assignmentOf(holder, device) : null);
+    else if (holder) {
+      const message = `Task ${holder._id} holds this device. Report its result, or wait for its lease to end.`;
+      claim.fail(new MusterError("conflict", message));
+    } else {
+      this.#parked.remove(deviceId)?.answer(null);
+      const taskId = this.queue.take(deviceId, actions, (demand) => this.#accepts(claim, demand));
+      if (taskId) void this.#offer(taskId, claim);
+      else if (claim.patient) this.#park(claim, device);
+      else claim.answer(null);
+    }
+  }
+
+  #park(claim: Claim, device: DeviceRecord): void {
+    claim.onPatienceEnd(this.#giveUp);
+    this.#parked.park(claim, claim.deviceId, device.host_id, device.tags);
+  }
+
+  readonly #giveUp = (claim: Claim): void => {
+    if (this.#parked.ofDevice(claim.deviceId) === claim) this.#wake(claim.deviceId);
+  };
+
+  /** Holds a device's claims back while its offer is written, and then takes them on. */
+  async #offer(taskId: string, claim: Claim): Promise<void> {
+    const { actor, deviceId } = claim;
+    const claims = [claim];
+    this.#offering.set(deviceId, claims);
+    try {
+      await this.#tasks
+        .update(taskId, (task) => offer(task, actor.host._id, deviceId))
+        .catch((error: unknown) => this.#learnOfHolder(error, deviceId));
+    } catch (error) {
+      for (const waiting of claims.splice(0)) waiting.fail(error);
+    }
+    this.#offering.delete(deviceId);
+    const task = this.#tasks.cached(taskId);
+    if (task?.state === "queued") this.#enqueue(task);
+    for (const waiting of claims) this.#advance(waiting);
+  }
+
+  /** The index refused an offer, so the device is held by a task that memory does not show. */
+  async #learnOfHolder(error: unknown, deviceId: string): Promise<void> {
+    if (!(error instanceof DuplicateKey)) throw error;
+    const holder = await this.#tasks.store.collection.findOne({ held_devices: deviceId });
+    if (holder) this.#tasks.follow(holder);
+  }
+}

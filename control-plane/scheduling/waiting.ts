@@ -1,0 +1,95 @@
+import type { Document } from "mongodb";
+import { RESERVE } from "../../schemas/entities/reservation.ts";
+import type { Waiting } from "../../schemas/entities/task.ts";
+import type { Page } from "../../schemas/operations/paging.ts";
+import { ATTACHED, type DeviceRecord, type DeviceStore, REMOVED_FROM_CONFIG } from "../model/device.ts";
+import type { HostRecord, HostStore } from "../model/host.ts";
+import { requirementConditions } from "../model/labels.ts";
+import { unreportedAttempt, type WorkRecord } from "../model/work.ts";
+import { runnableActions } from "./eligibility.ts";
+import { type Demand, demandOf } from "./queue.ts";
+
+/** Most often the first few devices settle it. */
+const PAGE_SIZES = [16, 1000];
+
+type Reason = Waiting["reason"];
+export type TaskTarget = Pick<WorkRecord, "action" | "device_id" | "selector">;
+
+/** In order: the reason that is nearest to running comes first, and speaks for the task. */
+const explanations: Record<Reason, (action: string) => string> = {
+  busy: () => "Every device that matches is busy. The task starts when its turn comes.",
+  host_draining: () => "The devices that match are on draining hosts. See `muster hosts resume`.",
+  host_pending: () => "The devices that match are on hosts that wait for approval. See `muster hosts approve`.",
+  quarantined: () =>
+    "The devices that match are quarantined. See `muster devices show` and `muster devices release`, or name one for a recovery action.",
+  fault: () => "The devices that match have a fault. See `muster devices show`, or name one for a recovery action.",
+  offline: () => "The devices that match are offline. Check their hosts and cables.",
+  no_match: (action) =>
+    action === RESERVE
+      ? "No enrolled device both matches and can be reserved. See `muster devices list`. A host allows it with " +
+        "this in its config: `actions: [{ name: reserve, builtin: reserve }]`."
+      : `No enrolled device both matches and has the action ${action}. See \`muster devices list\`.`,
+};
+const nearness = Object.keys(explanations) as Reason[];
+
+/** Says what occupies a device, for a task that has ended without word from its host. */
+export function describeUnreported(task: WorkRecord): string | undefined {
+  const attempt = unreportedAttempt(task);
+  if (!attempt) return undefined;
+  const advice = task.stop ? "Its host has been told to stop it." : `To stop it: \`muster tasks cancel ${task._id}\`.`;
+  return `The task ${task._id} (${task.action}) may still be running on ${attempt.device_id}: its lease ended, and its host has reported no result. ${advice}`;
+}
+
+function reasonFor({ action, deviceId }: Demand, host: HostRecord, device: DeviceRecord): Reason {
+  const named = deviceId !== undefined;
+  if (runnableActions(host, device, named).includes(action)) return "busy";
+  if (host.state.admission === "revoked") return "no_match";
+  if (host.state.admission === "pending") return "host_pending";
+  if (host.state.admission === "draining") return "host_draining";
+  if (device.state.admission === "quarantined" && !(named && device.recovery_actions.includes(action)))
+    return "quarantined";
+  return device.state.presence === "faulty" ? "fault" : "offline";
+}
+
+/** Finds the devices that a demand could ever get. */
+function matching({ action, deviceId, requirements }: Demand): Document[] {
+  const inService = { "state.admission": { $ne: "retired" }, removed: { $exists: false } };
+  return [
+    ...requirementConditions(requirements),
+    { actions: action, ...inService, ...(deviceId && { _id: deviceId }) },
+  ];
+}
+
+export async function hasHealthyMatch(devices: DeviceStore, demand: Demand): Promise<boolean> {
+  const healthy = { "state.admission": "enrolled", "state.presence": "online" };
+  return (await devices.page([...matching(demand), healthy] as Document[], { limit: 1 })).items.length > 0;
+}
+
+/** Why a task with this wish has not started. It is worked out when asked, so it is never stale. */
+export async function explainWaiting(hosts: HostStore, devices: DeviceStore, wish: TaskTarget): Promise<Waiting> {
+  const demand = demandOf(wish);
+  const conditions = matching(demand);
+  let reason: Reason = "no_match";
+  async function look(among: Document, enough: (seen: DeviceRecord[]) => boolean): Promise<void> {
+    let page: Page<DeviceRecord> | undefined;
+    do {
+      page = await devices.page([...conditions, among], {
+        limit: PAGE_SIZES[page ? 1 : 0] as number,
+        cursor: page?.cursor,
+      });
+      const reasons = await Promise.all(
+        page.items.map(async (device) => reasonFor(demand, await hosts.get(device.host_id), device)),
+      );
+      reason = nearness.find((candidate) => candidate === reason || reasons.includes(candidate)) as Reason;
+    } while (page.cursor && reason !== "busy" && !enough(page.items));
+  }
+  const foundFit = (): boolean => reason === "busy";
+  await look(ATTACHED, foundFit);
+  // An offline device can run nothing but a recovery action, so otherwise a few of them speak for all.
+  const recovers = ({ recovery_actions }: DeviceRecord): boolean => recovery_actions.includes(wish.action);
+  if (!foundFit() && !(await hasHealthyMatch(devices, demand)))
+    await look({ "state.presence": "offline" }, (seen) => reason !== "no_match" && !seen.some(recovers));
+  if (reason === "no_match" && wish.device_id && (await devices.find(wish.device_id))?.removed)
+    return { reason, message: REMOVED_FROM_CONFIG };
+  return { reason, message: explanations[reason](wish.action) };
+}

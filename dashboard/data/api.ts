@@ -1,0 +1,97 @@
+import { signal } from "@preact/signals";
+import type { DashboardSession } from "../../schemas/entities/access.ts";
+import { MusterError } from "../../schemas/errors.ts";
+import type { OperationName, RequestOf, ResultOf } from "../../schemas/operations/index.ts";
+import type { WireError } from "../../schemas/protocol/envelope.ts";
+import { formatBearer, operationPath } from "../../schemas/protocol/http.ts";
+import { ignoring, isAbort, isSyntaxError, reportUnless } from "../../system/bugs.ts";
+
+export type Operation = OperationName<"controller">;
+export type Fields<Name extends Operation> = RequestOf<"controller", Name>;
+export type Result<Name extends Operation> = ResultOf<"controller", Name>;
+
+const STORAGE_KEY = "muster.session";
+const ANSWER_MS = 20_000;
+
+function storedSession(): DashboardSession | undefined {
+  try {
+    return JSON.parse(localStorage.getItem(STORAGE_KEY) ?? "null") ?? undefined;
+  } catch (error) {
+    // A browser may also forbid storage.
+    return reportUnless(error, isSyntaxError, (thrown) => thrown instanceof DOMException);
+  }
+}
+
+/** The credential of this browser. All its tabs share one. */
+export const session = signal(storedSession());
+/** Why there is no session, for the sign-in page. */
+export const signedOutBecause = signal<string | undefined>(undefined);
+/** False from a request that got no answer until one that does. */
+export const answering = signal(true);
+
+addEventListener("storage", () => {
+  const stored = storedSession();
+  if (stored?.key_id !== session.value?.key_id) session.value = stored;
+});
+
+export function beginSession(granted: DashboardSession): void {
+  localStorage.setItem(STORAGE_KEY, JSON.stringify(granted));
+  signedOutBecause.value = undefined;
+  session.value = granted;
+}
+
+export function endSession(reason?: string): void {
+  localStorage.removeItem(STORAGE_KEY);
+  signedOutBecause.value = reason;
+  session.value = undefined;
+}
+
+/** Whether the same request may well succeed later. */
+export function isPassing(error: unknown): boolean {
+  return error instanceof MusterError && (error.code === "unavailable" || error.code === "rate_limited");
+}
+
+/** A browser reports every network failure as a TypeError. */
+export function isFetchFailure(error: unknown): boolean {
+  return error instanceof TypeError || isAbort(error);
+}
+
+function unreachable(): MusterError {
+  return new MusterError("unavailable", "The server did not answer. Check that it runs, and try again.");
+}
+
+/** Rejects with MusterError unless the response is a success. */
+export async function exchange(path: string, init: RequestInit): Promise<Response> {
+  const response = await fetch(path, init).catch(ignoring(isFetchFailure));
+  if (!response && init.signal?.reason?.name === "AbortError") throw init.signal.reason;
+  answering.value = response !== undefined && response.status < 502;
+  if (response?.ok) return response;
+  const error: WireError | undefined = (await response?.json().catch(ignoring(isFetchFailure, isSyntaxError)))?.error;
+  throw error ? new MusterError(error.code, error.message) : unreachable();
+}
+
+/** `exchange`, as the session. A refusal of the credential ends the session. */
+export async function authorized(path: string, init: RequestInit = {}): Promise<Response> {
+  const used = session.peek();
+  if (!used) throw new MusterError("invalid_token", "You are signed out.");
+  try {
+    const authorization = formatBearer({ id: used.key_id, secret: used.secret });
+    return await exchange(path, { ...init, headers: { authorization } });
+  } catch (error) {
+    if (error instanceof MusterError && session.peek() === used) {
+      if (error.code === "revoked") endSession("The key behind this session has been revoked.");
+      if (error.code === "invalid_token") endSession("Your session has ended.");
+    }
+    throw error;
+  }
+}
+
+export async function call<Name extends Operation>(
+  operation: Name,
+  fields: Fields<Name>,
+  cancel?: AbortSignal,
+): Promise<Result<Name>> {
+  const signal = AbortSignal.any([AbortSignal.timeout(ANSWER_MS), ...(cancel ? [cancel] : [])]);
+  const response = await authorized(operationPath(operation), { method: "POST", body: JSON.stringify(fields), signal });
+  return response.json().catch(() => Promise.reject(unreachable()));
+}

@@ -1,0 +1,83 @@
+import { useEffect, useState } from "preact/hooks";
+import type { Page } from "../../schemas/operations/paging.ts";
+import { isPassing } from "./api.ts";
+import { follow, staleness } from "./feed.ts";
+
+const EVERY_MS = 2000;
+const LEAST_PAUSE_MS = 100;
+/** A page rests this many times as long as its question took, so open tabs cannot keep a slow server busy. */
+const REST_FACTOR = 4;
+
+export interface Live<Value> {
+  value?: Value;
+  error?: unknown;
+}
+
+export function sleep(ms: number): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, ms));
+}
+
+/**
+ * Keeps an answer current while the tab is visible. It asks again when `key` changes, when `topic` carries a change,
+ * after an action, and every two seconds. While the server is away the last answer stays.
+ */
+export function useLive<Value>(load: () => Promise<Value>, key: string, topic?: string): Live<Value> {
+  const [live, setLive] = useState<Live<Value>>({});
+  useEffect(() => {
+    let active = true;
+    let wake = (): void => {};
+    const nudge = (): void => wake();
+
+    async function keepAsking(): Promise<void> {
+      while (active) {
+        const nudged = new Promise<void>((resolve) => (wake = resolve));
+        const began = performance.now();
+        try {
+          const value = await load();
+          if (active) setLive({ value });
+        } catch (error) {
+          if (active) setLive((last) => (isPassing(error) ? last : { error }));
+        }
+        const rest = Math.min(10 * EVERY_MS, REST_FACTOR * (performance.now() - began));
+        await sleep(LEAST_PAUSE_MS);
+        await Promise.race([nudged, ...(document.hidden ? [] : [sleep(Math.max(EVERY_MS, rest))])]);
+      }
+    }
+
+    const stops = [staleness.subscribe(nudge), topic ? follow([topic], { entity: nudge }) : undefined];
+    document.addEventListener("visibilitychange", nudge);
+    void keepAsking();
+    return () => {
+      active = false;
+      for (const stop of stops) stop?.();
+      document.removeEventListener("visibilitychange", nudge);
+      nudge();
+    };
+  }, [key, topic]);
+  return live;
+}
+
+export interface LivePages<Item> extends Live<Item[]> {
+  /** Present while there are older items. */
+  showMore: (() => void) | undefined;
+}
+
+/** `useLive` for a list that the server gives newest first, a page at a time. */
+export function useLivePages<Item>(load: (cursor: string | null) => Promise<Page<Item>>, key: string): LivePages<Item> {
+  const [wanted, setWanted] = useState({ key, pages: 1 });
+  const pages = wanted.key === key ? wanted.pages : 1;
+  const { value, error } = useLive(async () => {
+    const all = await load(null);
+    for (let page = 1; page < pages && all.cursor; page++) {
+      const { items, cursor } = await load(all.cursor);
+      all.items.push(...items);
+      all.cursor = cursor;
+    }
+    return all;
+  }, `${pages} ${key}`);
+  return {
+    value: value?.items,
+    error,
+    showMore: value?.cursor ? () => setWanted({ key, pages: pages + 1 }) : undefined,
+  };
+}

@@ -1,0 +1,96 @@
+import type { VNode } from "preact";
+import type { Device } from "../../schemas/entities/fleet.ts";
+import type { Inspection } from "../../schemas/entities/insight.ts";
+import { ConsolePanel } from "../console/panel.tsx";
+import { call } from "../data/api.ts";
+import { href } from "../data/router.ts";
+import { RunTaskButton } from "../dialogs/run-task.tsx";
+import { LabelsPanel } from "../entity/labels.tsx";
+import { type Move, Moves } from "../entity/moves.tsx";
+import { EntityPage, outOfService, type Verdict, verdictOf } from "../entity/page.tsx";
+import { Field } from "../ui/dialog.tsx";
+import { DataFacts, Facts, Panel } from "../ui/layout.tsx";
+import { Badge, Presence } from "../ui/states.tsx";
+import { Ago, Ref } from "../ui/text.tsx";
+
+function movesOf({ device_id }: Device): Record<string, Move> {
+  return {
+    quarantine: {
+      run: (form) => call("devices/quarantine", { device_id, reason: String(form?.get("reason")).trim() || undefined }),
+      done: "The device is quarantined.",
+      question: (
+        <>
+          <p>It gets no work but recovery actions, until someone releases it.</p>
+          <Field label="Reason" hint="Optional. Whoever waits for this device sees it.">
+            <input name="reason" />
+          </Field>
+        </>
+      ),
+    },
+    release: { run: () => call("devices/release", { device_id }), done: "The device is released." },
+    restore: { run: () => call("devices/restore", { device_id }), done: "The device is restored." },
+    retire: {
+      run: () => call("devices/retire", { device_id }),
+      done: "The device is retired.",
+      look: "danger",
+      question: <p>It leaves the fleet. Its records are kept, and it can be restored.</p>,
+    },
+  };
+}
+
+function deviceVerdict(inspection: Inspection, { state }: Device): Verdict {
+  const verdict = verdictOf(inspection, "It is attached and free, and can take a task.");
+  if (state === "retired") return outOfService(verdict);
+  const onlyHeld = verdict.findings.every((finding) => finding.startsWith("It is held by"));
+  return onlyHeld ? { ...verdict, tone: "busy", title: "In use" } : verdict;
+}
+
+export function DevicePage({ inspection }: { inspection: Inspection }): VNode {
+  const device = inspection.device as Device;
+  const { device_id, name, state, online, driver, actions, recovery_actions } = device;
+  const host = <Ref id={device.host_id} names={inspection.names} />;
+  return (
+    <EntityPage
+      inspection={inspection}
+      name={name}
+      badges={
+        <>
+          <Presence online={online} />
+          <Badge state={state} />
+          {device.fault && <Badge state="fault" tone="bad" />}
+          <span>on {host}</span>
+        </>
+      }
+      actions={
+        <>
+          {state !== "retired" && actions.length > 0 && <RunTaskButton device={device} primary />}
+          <Moves name={name} accepts={inspection.accepts} moves={movesOf(device)} />
+        </>
+      }
+      wide={state !== "retired" && actions.includes("reserve") && <ConsolePanel key={device_id} device={device} />}
+      verdict={deviceVerdict(inspection, device)}
+    >
+      <Panel title="Details" aside={<a href={href("tasks", { device: device_id })}>Its tasks</a>}>
+        <Facts
+          facts={{
+            Driver: driver.type,
+            Reference: <bdi class="mono">{device.local_ref}</bdi>,
+            Actions: actions.join(", ") || "None",
+            Recovery: recovery_actions.join(", "),
+            Enrolled: <Ago time={device.created_at} />,
+          }}
+        />
+      </Panel>
+      <LabelsPanel
+        labels={device.labels}
+        section="devices"
+        change={(change) => call("devices/label", { device_id, ...change })}
+      />
+      {Object.keys(driver.metadata ?? {}).length > 0 && (
+        <Panel title="Hardware">
+          <DataFacts data={driver.metadata as object} />
+        </Panel>
+      )}
+    </EntityPage>
+  );
+}

@@ -1,0 +1,163 @@
+import type { VNode } from "preact";
+import type { Concern, EntityKind, FleetStatus } from "../../schemas/entities/insight.ts";
+import { call } from "../data/api.ts";
+import { useLive } from "../data/live.ts";
+import { href, pageOf } from "../data/router.ts";
+import { AddHostButton } from "../dialogs/add-host.tsx";
+import { RunTaskButton } from "../dialogs/run-task.tsx";
+import { capitalize, formatNumber, plural } from "../ui/format.ts";
+import { Icon } from "../ui/icons.tsx";
+import { Failure, Loading, PageHeading, Panel } from "../ui/layout.tsx";
+import { Status, stateTones, type Tone, toneOf } from "../ui/states.tsx";
+import { Prose } from "../ui/text.tsx";
+import { NoHosts } from "./inventory.tsx";
+import { NoTasks, TaskTable } from "./tasks.tsx";
+
+const RECENT_TASKS = 5;
+/** Enough of an id to tell apart things of one name. */
+const SHORT_ID = 8;
+/** How far back `fleet/status` looks for finished tasks. */
+const COUNTED_TASKS = 1000;
+
+/** What follows the count of each concern, and the filter of the list that holds them all. */
+const concerns: Record<Concern["concern"], { text: string; tone: Tone; query?: Record<string, string> }> = {
+  pending_hosts: { text: "waiting for approval", tone: "warn", query: { state: "pending" } },
+  conflicts: { text: "with an identity conflict", tone: "bad", query: { state: "conflict" } },
+  quarantined: { text: "in quarantine", tone: "warn", query: { state: "quarantined" } },
+  faults: { text: "with a fault", tone: "bad", query: { state: "fault" } },
+  flapping: { text: "flapping", tone: "warn" },
+  occupied: { text: "occupied by a lost task", tone: "bad" },
+  unservable: { text: "that nothing can serve", tone: "warn", query: { state: "queued" } },
+};
+
+export function total(states: Record<string, number>): number {
+  return Object.values(states).reduce((sum, count) => sum + count, 0);
+}
+
+interface TallyProps {
+  kind: EntityKind;
+  figure: number;
+  caption: string;
+  states: Record<string, number>;
+}
+
+function Tally({ kind, figure, caption, states }: TallyProps): VNode {
+  const section = `${kind}s`;
+  const counts = Object.keys(stateTones[kind]).map((state) => ({ state, count: states[state] ?? 0 }));
+  return (
+    <section class="panel tally" aria-label={capitalize(section)}>
+      <h2>
+        <a href={href(section)}>
+          <Icon name={kind} />
+          {capitalize(section)}
+        </a>
+      </h2>
+      <p>
+        <strong>{formatNumber(figure)}</strong> {caption}
+      </p>
+      <div class="bar">
+        {counts.map(
+          ({ state, count }) => count > 0 && <span key={state} class={toneOf(state)} style={{ flexGrow: count }} />,
+        )}
+      </div>
+      <ul>
+        {counts
+          .filter(({ state, count }) => state !== "offered" || count > 0)
+          .map(({ state, count }) => (
+            <li key={state} class={count === 0 ? "zero" : undefined}>
+              <a href={href(section, { state })}>
+                <Status state={state} /> <span>{formatNumber(count)}</span>
+              </a>
+            </li>
+          ))}
+      </ul>
+      {kind === "task" && total(states) >= COUNTED_TASKS && (
+        <small>Finished ones count among the last {formatNumber(COUNTED_TASKS)}.</small>
+      )}
+    </section>
+  );
+}
+
+function ConcernRow({ concern, kind, count, examples }: Concern): VNode {
+  const { text, tone, query } = concerns[concern];
+  return (
+    <li class={tone}>
+      <div>
+        <h3>
+          <Icon name="alert" />
+          {plural(count, kind)} {text}
+        </h3>
+        {query && count > examples.length && <a href={href(`${kind}s`, query)}>See all</a>}
+      </div>
+      <ul>
+        {examples.map(({ id, name, detail }) => (
+          <li key={id}>
+            <a href={pageOf(id)}>
+              <bdi>{name}</bdi>
+              {kind !== "task" && <span class="detail mono">{id.slice(0, SHORT_ID)}</span>}
+            </a>
+            <span>
+              <Prose text={detail} />
+            </span>
+          </li>
+        ))}
+      </ul>
+    </li>
+  );
+}
+
+function RecentTasks(): VNode {
+  const { value, error } = useLive(() => call("tasks/list", { limit: RECENT_TASKS }), "");
+  return (
+    <Panel title="Recent tasks" aside={<a href={href("tasks")}>See all</a>}>
+      <Failure error={error} />
+      {value && (value.items.length > 0 ? <TaskTable tasks={value.items} /> : <NoTasks />)}
+    </Panel>
+  );
+}
+
+function Overview({ hosts, devices, tasks, attention }: FleetStatus): VNode {
+  if (total(hosts.states) + total(tasks.states) === 0) return <NoHosts />;
+  const online = ({ online, states }: FleetStatus["hosts" | "devices"]): Omit<TallyProps, "kind"> => ({
+    figure: online,
+    caption: `of ${formatNumber(total(states))} online`,
+    states,
+  });
+  const { running, queued } = tasks.states;
+  return (
+    <div class="stack">
+      <div class="tallies">
+        <Tally kind="host" {...online(hosts)} />
+        <Tally kind="device" {...online(devices)} />
+        <Tally kind="task" figure={running} caption={`running, ${formatNumber(queued)} queued`} states={tasks.states} />
+      </div>
+      <Panel title="Needs attention">
+        {attention.length === 0 ? (
+          <p class="all-clear good">
+            <Icon name="check" />
+            Nothing does. No host waits for approval, no device is in trouble, and every task can be served.
+          </p>
+        ) : (
+          <ul class="concerns">
+            {attention.map((concern) => (
+              <ConcernRow key={concern.concern} {...concern} />
+            ))}
+          </ul>
+        )}
+      </Panel>
+      <RecentTasks />
+    </div>
+  );
+}
+
+export function FleetPage({ status }: { status: FleetStatus | undefined }): VNode {
+  return (
+    <>
+      <PageHeading title="Fleet" summary="Every host, device and task, as it is now.">
+        <RunTaskButton />
+        <AddHostButton />
+      </PageHeading>
+      {status ? <Overview {...status} /> : <Loading />}
+    </>
+  );
+}

@@ -1,0 +1,148 @@
+import type { VNode } from "preact";
+import type { Inspection } from "../../schemas/entities/insight.ts";
+import type { Attempt, Task } from "../../schemas/entities/task.ts";
+import { call } from "../data/api.ts";
+import { download } from "../data/files.ts";
+import { href } from "../data/router.ts";
+import { hasRole, owns } from "../data/session.ts";
+import { LabelsPanel } from "../entity/labels.tsx";
+import { LogPanel } from "../entity/log.tsx";
+import { EntityPage, type Verdict, verdictOf } from "../entity/page.tsx";
+import { Action } from "../ui/action.tsx";
+import { formatBytes, formatDuration } from "../ui/format.ts";
+import { Icon } from "../ui/icons.tsx";
+import { DataFacts, Facts, Panel } from "../ui/layout.tsx";
+import { Badge, toneOf } from "../ui/states.tsx";
+import { Ago, type Names, now, Ref } from "../ui/text.tsx";
+
+/** How long an attempt took, or has taken so far. */
+export function Elapsed({ attempt: { started_at, ended_at } }: { attempt: Attempt }): VNode {
+  const ms = (ended_at ? Date.parse(ended_at) : now.value) - Date.parse(started_at);
+  return <>{formatDuration(ended_at ? ms : ms - (ms % 1000))}</>;
+}
+
+function taskVerdict(inspection: Inspection, { state, ended_at, attempts, waiting }: Task): Verdict {
+  const { diagnosis } = inspection;
+  const last = attempts.at(-1);
+  if (state === "succeeded")
+    return {
+      tone: last?.upload_error ? "warn" : "good",
+      title: "It succeeded",
+      findings: [`It ran on ${last?.device_id}.`, ...diagnosis],
+    };
+  if (ended_at) {
+    const findings = last?.message ? [...diagnosis, last.message] : diagnosis;
+    return { tone: toneOf(state), title: "Why did it not succeed?", findings };
+  }
+  if (state === "offered" || waiting?.reason === "busy")
+    return { tone: "busy", title: "It is waiting its turn", findings: diagnosis };
+  const verdict = verdictOf(inspection, `It is running on ${last?.device_id}.`);
+  return verdict.tone === "good" ? { ...verdict, tone: "busy" } : verdict;
+}
+
+function FilesPanel({ task: { task_id, files = {}, attempts } }: { task: Task }): VNode | null {
+  const outputs = attempts.flatMap(({ attempt, files, late }) =>
+    (files ?? late?.files ?? []).map((file) => ({
+      ...file,
+      role: attempts.length > 1 ? `attempt ${attempt}` : "output",
+    })),
+  );
+  const inputs = Object.entries(files).map(([name, file]) => ({ ...file, path: file.filename ?? name, role: name }));
+  if (outputs.length + inputs.length === 0) return null;
+  return (
+    <Panel title="Files">
+      <ul class="items">
+        {[...outputs, ...inputs].map(({ path, sha256, size, role }) => (
+          <li key={`${role} ${path}`}>
+            <Action class="link" run={() => download(task_id, sha256, path.split("/").at(-1) as string)}>
+              <Icon name="download" />
+              <bdi>{path}</bdi>
+            </Action>
+            <span class="faint">
+              {role} · {formatBytes(size)}
+            </span>
+          </li>
+        ))}
+      </ul>
+    </Panel>
+  );
+}
+
+function AttemptPanel({ attempt, names }: { attempt: Attempt; names: Names }): VNode {
+  const { output, outcome, late, uploading } = attempt;
+  return (
+    <Panel title={`Attempt ${attempt.attempt}`} aside={<Badge state={outcome ?? "running"} />}>
+      <Facts
+        facts={{
+          Device: <Ref id={attempt.device_id} names={names} />,
+          Host: <Ref id={attempt.host_id} names={names} />,
+          Time: <Elapsed attempt={attempt} />,
+          "Exit code": attempt.exit_code,
+          Message: attempt.message,
+          Uploading: uploading && `${formatBytes(uploading.sent_bytes)} of ${formatBytes(uploading.total_bytes)}`,
+          "Late result": late?.outcome,
+        }}
+      />
+      {output !== undefined && output !== null && <DataFacts data={typeof output === "object" ? output : { output }} />}
+    </Panel>
+  );
+}
+
+export function TaskPage({ inspection }: { inspection: Inspection }): VNode {
+  const task = inspection.task as Task;
+  const { task_id, state, stopping, ended_at, holds, params = {}, labels } = task;
+  const { names } = inspection;
+  const mine = hasRole("runner") && owns(task);
+  return (
+    <EntityPage
+      inspection={inspection}
+      name={task.action}
+      badges={
+        <>
+          <Badge state={state} />
+          {stopping && <Badge state="stopping" tone="warn" />}
+          <span>
+            submitted <Ago time={task.created_at} /> by <Ref id={task.submitter} names={names} />
+          </span>
+        </>
+      }
+      actions={
+        mine &&
+        (!ended_at || holds) &&
+        !stopping && (
+          <Action class="danger" run={() => call("tasks/cancel", { task_id })}>
+            Cancel task
+          </Action>
+        )
+      }
+      verdict={taskVerdict(inspection, task)}
+      wide={mine && task.attempts.length > 0 && <LogPanel taskId={task_id} />}
+    >
+      {mine ? (
+        <FilesPanel task={task} />
+      ) : (
+        <p class="note quiet">Only its submitter and admins can see its log, parameters and files.</p>
+      )}
+      <Panel title="Request">
+        <Facts
+          facts={{
+            Device: task.device_id && <Ref id={task.device_id} names={names} />,
+            Selector: task.selector && (
+              <a class="mono" href={href("devices", { selector: task.selector })}>
+                <bdi>{task.selector}</bdi>
+              </a>
+            ),
+            Priority: task.priority,
+            Attempts: `${task.attempts.length} of ${task.max_attempts}`,
+            "Time limit": task.timeout_ms && formatDuration(task.timeout_ms),
+          }}
+        />
+        {Object.keys(params).length > 0 && <DataFacts data={params} />}
+      </Panel>
+      {task.attempts.toReversed().map((attempt) => (
+        <AttemptPanel key={attempt.attempt} attempt={attempt} names={names} />
+      ))}
+      {Object.keys(labels).length > 0 && <LabelsPanel labels={labels} section="tasks" />}
+    </EntityPage>
+  );
+}

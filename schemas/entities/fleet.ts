@@ -1,0 +1,83 @@
+import { z } from "zod";
+import { id, time } from "../fields.ts";
+
+const labels = z.record(z.string(), z.string());
+
+export const historyEntry = z.object({
+  at: time,
+  event: z.string().describe("What the state machine was told."),
+  from: z.string().nullable().describe("The state left; null at creation."),
+  to: z.string(),
+  cause: z.string(),
+  by: z.string().describe("The id of the key or host that caused it, or `server`."),
+});
+
+const tracked = {
+  created_at: time,
+  revision: z.int().describe("Rises with every change."),
+  history: z.array(historyEntry).describe("The most recent transitions, oldest first."),
+};
+
+export const hostState = z.enum(["pending", "active", "draining", "revoked"]);
+
+export const host = z.object({
+  host_id: id,
+  name: z.string(),
+  labels,
+  state: hostState,
+  online: z.boolean(),
+  last_seen_at: time.nullable().describe("When presence last changed; null if the host has never connected."),
+  hostname: z.string().nullable().describe("As the host reported it when it joined."),
+  hardware_serial: z.string().nullable().describe("As the host reported it when it joined."),
+  address: z.string().describe("Where the host last connected from."),
+  conflict: z
+    .object({ address: z.string(), at: time })
+    .nullable()
+    .describe("A second machine recently tried to connect with this host's identity."),
+  rotation_requested: z.boolean(),
+  agent_version: z.string().nullable().describe("As the host last reported it."),
+  config_digest: z.string().nullable().describe("The SHA-256 of the config that is in force; null with no file."),
+  config_error: z.string().nullable().describe("Why the config's file as it is now is not in force."),
+  ...tracked,
+});
+
+export const deviceState = z.enum(["enrolled", "quarantined", "retired"]);
+
+export const device = z.object({
+  device_id: id,
+  host_id: id,
+  local_ref: z.string(),
+  name: z.string(),
+  driver: z.object({ type: z.string(), metadata: z.record(z.string(), z.unknown()).optional() }),
+  labels: labels.describe("All that a selector sees: the device's labels and its host's."),
+  actions: z.array(z.string()),
+  recovery_actions: z.array(z.string()),
+  state: deviceState,
+  online: z.boolean(),
+  fault: z.string().nullable().describe("Why an attached device cannot be used."),
+  quarantine: z.object({ reason: z.string(), by: z.string() }).nullable(),
+  ...tracked,
+});
+
+export const token = z.object({
+  token_id: id,
+  state: z.enum(["unused", "used", "expired", "cancelled"]),
+  labels,
+  recovers: id.nullable().describe("The host whose identity a recovery token hands over."),
+  used_by: id.nullable(),
+  created_at: time,
+  created_by: z.string(),
+  expires_at: time,
+});
+
+export type HistoryEntry = z.infer<typeof historyEntry>;
+export type HostState = z.infer<typeof hostState>;
+export type Host = z.infer<typeof host>;
+export type DeviceState = z.infer<typeof deviceState>;
+export type Device = z.infer<typeof device>;
+export type Token = z.infer<typeof token>;
+
+/** One of the servers. Its HTTP port is on the same machines as its MQTT URLs. */
+export const serverAddress = z.object({ urls: z.array(z.string()), http_port: z.int() });
+
+export type ServerAddress = z.infer<typeof serverAddress>;

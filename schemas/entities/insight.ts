@@ -1,0 +1,70 @@
+import { z } from "zod";
+import { id } from "../fields.ts";
+import { device, deviceState, historyEntry, host, hostState } from "./fleet.ts";
+import { task, taskState } from "./task.ts";
+
+export const entityKind = z.enum(["host", "device", "task"]);
+
+export const machineKind = z.enum([...entityKind.options, "reservation"]);
+
+/** A state machine, laid out for drawing. Its regions run side by side; a task's machine has just one. */
+export const statechart = z.object({
+  kind: machineKind,
+  regions: z.array(
+    z.object({
+      name: z.string(),
+      initial: z.string(),
+      states: z.array(z.object({ name: z.string(), final: z.boolean() })),
+      transitions: z.array(
+        z.object({ from: z.string(), to: z.string(), event: z.string(), guard: z.string().nullable() }),
+      ),
+    }),
+  ),
+  definition: z.record(z.string(), z.unknown()).describe("The XState definition, which Stately's editor imports."),
+});
+
+export const timelineEntry = historyEntry.extend({
+  subject: id.describe("The host, device or task that it happened to."),
+});
+
+export const inspection = z.object({
+  kind: entityKind,
+  id,
+  host: host.optional(),
+  device: device.optional(),
+  task: task.optional(),
+  machine: machineKind.describe("Its state machine. A reservation is a task with a machine of its own."),
+  states: z.array(z.string()).describe("The current state of each region."),
+  accepts: z.array(z.string()).describe("The events that would move it now."),
+  diagnosis: z.array(z.string()).describe("What stands in its way, and what would help. Empty if nothing does."),
+  timeline: z.array(timelineEntry).describe("Oldest first."),
+  names: z.record(z.string(), z.string()).describe("The names of the keys, hosts and devices in the timeline, by id."),
+});
+
+const counts = <State extends z.ZodEnum>(states: State): z.ZodRecord<State, z.ZodInt> => z.record(states, z.int());
+
+export const concern = z.object({
+  concern: z.enum(["pending_hosts", "conflicts", "quarantined", "faults", "flapping", "occupied", "unservable"]),
+  kind: entityKind,
+  count: z.int(),
+  examples: z.array(z.object({ id, name: z.string(), detail: z.string() })).describe("The first few."),
+});
+
+export const fleetStatus = z.object({
+  hosts: z.object({ states: counts(hostState), online: z.int() }),
+  devices: z.object({ states: counts(deviceState), online: z.int() }),
+  tasks: z.object({
+    states: counts(taskState).describe(
+      "Every unfinished task; of finished ones, those among the last 1,000 submitted.",
+    ),
+  }),
+  attention: z.array(concern).describe("Only the concerns that apply."),
+});
+
+export type EntityKind = z.infer<typeof entityKind>;
+export type MachineKind = z.infer<typeof machineKind>;
+export type Statechart = z.infer<typeof statechart>;
+export type TimelineEntry = z.infer<typeof timelineEntry>;
+export type Inspection = z.infer<typeof inspection>;
+export type Concern = z.infer<typeof concern>;
+export type FleetStatus = z.infer<typeof fleetStatus>;

@@ -1,0 +1,26 @@
+import { z } from "zod";
+import { id, time } from "../fields.ts";
+import { waiting } from "./task.ts";
+
+/** The action of a task that is a reservation. A device has it only if its host's config says so. */
+export const RESERVE = "reserve";
+
+export const reservationState = z.enum(["waiting", "held", "ending", "ended"]);
+
+export const reservation = z.object({
+  task_id: id,
+  state: reservationState.describe(
+    "`waiting` lasts until the host has set the device up. `ending`: the holder is cut off, and the host is cleaning up.",
+  ),
+  device_id: id.nullable(),
+  device_name: z.string().nullable(),
+  holder: z.object({ key_id: id, name: z.string() }),
+  started_at: time.nullable(),
+  ends_at: time.nullable().describe("Null until it is held, and if it lasts as long as its client."),
+  exit_code: z.int().optional().describe("What its holder released it with."),
+  waiting: waiting.optional().describe("Why it is not held yet, naming those who are in the way."),
+  summary: z.string().describe("Who holds what until when, or how it ended."),
+});
+
+export type Reservation = z.infer<typeof reservation>;
+export type ReservationState = z.infer<typeof reservationState>;

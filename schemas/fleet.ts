@@ -1,9 +1,0 @@
-import type { Device, Host } from "./entities.ts";
-import type { Task } from "./task.ts";
-
-/** What each fleet topic carries. */
-export interface FleetEntities {
-  hosts: Host;
-  devices: Device;
-  tasks: Task;
-}

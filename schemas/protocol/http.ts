@@ -1,0 +1,80 @@
+import type { ErrorCode } from "../errors.ts";
+
+/** The status of an HTTP reply that carries each error. */
+export const httpStatusOf = {
+  invalid_request: 400,
+  invalid_token: 401,
+  credential_mismatch: 401,
+  forbidden: 403,
+  registration_closed: 403,
+  revoked: 403,
+  not_found: 404,
+  conflict: 409,
+  token_used: 409,
+  lease_lost: 409,
+  rate_limited: 429,
+  internal: 500,
+  unavailable: 503,
+} as const satisfies Record<ErrorCode, number>;
+
+/** A key's or a host's id, and its secret. */
+export interface Credential {
+  id: string;
+  secret: string;
+}
+
+/** The `Authorization` header: `Bearer ID.SECRET`. */
+export function formatBearer({ id, secret }: Credential): string {
+  return `Bearer ${id}.${encodeURIComponent(secret)}`;
+}
+
+export function parseBearer(header = ""): Credential | undefined {
+  const [, id, secret] = /^Bearer +(\w{1,64})\.(\S{1,1200})$/i.exec(header) ?? [];
+  try {
+    return id && secret ? { id, secret: decodeURIComponent(secret) } : undefined;
+  } catch (error) {
+    if (error instanceof URIError) return undefined;
+    throw error;
+  }
+}
+
+/** Where a key puts an input. */
+export function uploadPath(sha256: string): string {
+  return `/v1/files/${sha256}`;
+}
+
+/** Where a task's inputs and outputs are read, and where its host puts an output. */
+export function taskFilePath(taskId: string, sha256: string): string {
+  return `/v1/tasks/${taskId}/files/${sha256}`;
+}
+
+/** Where a controller POSTs an operation's fields. */
+export function operationPath(operation: string): string {
+  return `/v1/${operation}`;
+}
+
+/** Where the dashboard POSTs `{ code }` from a login link, and gets its session. */
+export const LOGIN_PATH = "/login";
+
+export const METRICS_PATH = "/metrics";
+
+/** MQTT over WebSocket, with the subprotocol `mqtt`. */
+export const MQTT_PATH = "/mqtt";
+
+/** The `host:port` of the HTTP side of the server that `url` leads to. A WebSocket is on that very port. */
+export function httpAuthority(url: string, httpPort: number): string {
+  return `${new URL(url).hostname}:${url.startsWith("wss:") ? portOf(url) : httpPort}`;
+}
+
+export function portOf(url: string): number {
+  return Number(new URL(url).port || (url.startsWith("mqtts:") ? 8883 : 443));
+}
+
+export function webSocketUrl(authority: string): string {
+  return `wss://${authority}${MQTT_PATH}`;
+}
+
+/** For a URL's `hostname`. */
+export function isLoopback(hostname: string): boolean {
+  return /^(localhost|127(\.\d+){3}|\[::1\])$/.test(hostname);
+}

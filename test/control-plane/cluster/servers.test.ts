@@ -1,0 +1,216 @@
+import test from "ava";
+import { parseJoinString } from "../../../schemas/protocol/join-string.ts";
+import { asKey, newKey, newSession, post } from "../../support/callers.ts";
+import { startMongoRelay } from "../../support/mongo-relay.ts";
+import { runMuster, spawnMuster, tempDir, until } from "../../support/process.ts";
+import { asHost, connack, deviceOf, hostOf, hostWithDevice, ready, watching } from "../../support/raw-client.ts";
+import { http, labOn, logOf, part, upload } from "../../support/raw-host.ts";
+import { startReplicaSet } from "../../support/replica-set.ts";
+import { startPair, startServer } from "../../support/server.ts";
+import { acquainted, relayedSiblingOf, siblingOf } from "./support.ts";
+
+const mongo = await startReplicaSet();
+const one = await startServer({ mongoUri: mongo.uri });
+const other = await startServer({ sibling: one });
+test.after.always(() => Promise.all([one.dispose(), other.dispose()]).then(mongo.stop));
+
+test("a revocation on one server closes the host's connection on another", async (t) => {
+  const host = await hostWithDevice(one);
+  await other.admin.request("hosts/revoke", { host_id: host.host_id });
+  await host.link.closed;
+  t.is(await connack(asHost(one, host)), 5);
+});
+
+test("a task submitted on one server wakes a claim on another, and fleet topics cross", async (t) => {
+  const host = await hostWithDevice(one);
+  const { device_id, link } = host;
+  await link.call("devices/enroll", { local_ref: "usb-1", driver: { type: "serial" }, actions: ["flash"] });
+  const watcher = await watching(other, "tasks/+");
+  const claim = link.call("claim", { device_id, wait_ms: 60_000 });
+  const { task_id } = await other.admin.request("tasks/submit", { action: "flash", device_id });
+  const { lease_id } = (await claim).assignment;
+  await link.call("renew", { task_id, lease_id });
+  await link.call("result", { task_id, lease_id, outcome: "succeeded" });
+  t.truthy(
+    await until(() => watcher.messages.find(({ body }) => body.task_id === task_id && body.state === "succeeded")),
+  );
+});
+
+test("beside another server, a new task joins the queue before it is offered, so earlier ones can come first", async (t) => {
+  await acquainted(one, other);
+  const lab = labOn(t, one);
+  const host = await lab.host();
+  const inserts = one.db.collection("tasks").watch([{ $match: { "fullDocument.action": lab.action } }]);
+  t.teardown(() => inserts.close());
+  await inserts.tryNext();
+  const claim = host.claim(60_000);
+  await host.link.call("server/info");
+  const { task_id } = await lab.submit();
+  t.like(await claim, { task_id });
+  t.like(await inserts.next(), { operationType: "insert", fullDocument: { state: "queued" } });
+});
+
+test("a twin on another server is refused while the first answers", async (t) => {
+  const host = await hostWithDevice(one);
+  await host.link.subscribe(`${host.link.scope}event`);
+  host.link.client.on(
+    "message",
+    (topic) => topic.endsWith("event") && void host.link.ask("heartbeat", ready(host.device_id)),
+  );
+  t.is(await connack(asHost(other, host)), 2);
+  t.truthy((await hostOf(other, host)).conflict);
+});
+
+test("a dead server's hosts show offline until they reappear elsewhere", async (t) => {
+  const doomed = await siblingOf(t, one);
+  const host = await hostWithDevice(doomed);
+  await doomed.stop("SIGKILL");
+  await until(async () => !(await hostOf(one, host)).online && !(await deviceOf(one, host.device_id)).online);
+  await (await asHost(other, host)).call("heartbeat", ready(host.device_id));
+  t.true((await deviceOf(one, host.device_id)).online);
+});
+
+test("a frozen server is taken for dead, and on its return has the hosts that stayed but not those that left", async (t) => {
+  const frozen = await siblingOf(t, one);
+  const [stayer, leaver] = await Promise.all([hostWithDevice(frozen), hostWithDevice(frozen)]);
+  await stayer.link.subscribe(`${stayer.link.scope}event`);
+  const listed = async () => (await one.admin.request("server/info", {})).urls.includes(frozen.url);
+  await until(listed);
+
+  frozen.process.child.kill("SIGSTOP");
+  await until(async () => !(await listed()) && !(await deviceOf(one, stayer.device_id)).online);
+  await (await asHost(other, leaver)).call("heartbeat", ready(leaver.device_id));
+  frozen.process.child.kill("SIGCONT");
+
+  await leaver.link.closed;
+  await until(() => stayer.link.messages.some(({ body }) => body.type === "probe"));
+  await until(async () => (await stayer.link.ask("heartbeat", ready(stayer.device_id))).ok);
+  await until(listed);
+  for (const host of [stayer, leaver]) {
+    t.like(await hostOf(one, host), { online: true, conflict: null });
+    t.true((await deviceOf(one, host.device_id)).online);
+  }
+});
+
+test("a logout, and a key's revocation, close their connections on another server", async (t) => {
+  const key = await newKey(one, "viewer");
+  const [leaving, staying] = [await newSession(one, key), await newSession(one, key)];
+  const [left, ...revoked] = await Promise.all([leaving, staying, key].map((each) => asKey(other, each)));
+  await post(one, leaving, "dashboard/logout");
+  await left.closed;
+  for (const link of revoked) t.true((await link.ask("keys/self")).ok);
+  await one.admin.request("keys/revoke", { key_id: key.key_id });
+  await Promise.all(revoked.map(({ closed }) => closed));
+  t.is(await connack(asKey(other, key)), 5);
+});
+
+/** Resolves once a server's change stream has brought it all that is stored by now. */
+async function streamReaches(server) {
+  const key = await newKey(one, "viewer");
+  const link = await asKey(server, key);
+  await one.admin.request("keys/revoke", { key_id: key.key_id });
+  await link.closed;
+}
+
+test("a logout is answered, though its own server hears of it from the change stream first", async (t) => {
+  const { relay, server } = await relayedSiblingOf(t, one);
+  const session = await newSession(server, await newKey(one, "viewer"));
+  const deleted = () => until(async () => !(await one.db.collection("logins").findOne({ _id: session.key_id })));
+  relay.delayDeletionReplies((name) => name === "logins" && deleted().then(() => streamReaches(server)));
+  t.true((await post(server, session, "dashboard/logout")).ok);
+});
+
+for (const [collection, operation] of [
+  ["hosts", "hosts/drain"],
+  ["devices", "devices/quarantine"],
+]) {
+  test(`a task that follows ${operation} does not overtake it on a server that is slow to read`, async (t) => {
+    const { relay, server } = await relayedSiblingOf(t, one);
+    const lab = labOn(t, server);
+    const host = await lab.host();
+    const claim = host.claim(300_000);
+    const watcher = await watching(server, "tasks/+");
+    let release: () => void;
+    const released = new Promise<void>((resolve) => (release = resolve));
+    relay.delayReads((name) => name === collection && released);
+    await one.admin.request(operation, { host_id: host.host_id, device_id: host.ids[0] });
+    const task = await one.admin.request("tasks/submit", { action: lab.action, selector: "" });
+
+    await streamReaches(server);
+    // A write takes long enough for any read of the task to end.
+    await server.admin.request("tokens/create", {});
+    release();
+
+    await until(() => watcher.messages.some(({ body }) => body.task_id === task.task_id));
+    await host.claim();
+    t.is(await claim, null);
+    t.like(await lab.get(task), { state: "queued", revision: 1 });
+  });
+}
+
+test("a log is followed, and files go both ways, through another server than the host's", async (t) => {
+  const lab = labOn(t, one);
+  const host = await lab.host();
+  const input = await upload(other, "firmware");
+  const task = await other.admin.request("tasks/submit", { action: lab.action, selector: "", files: { input } });
+  const lease = await host.start();
+  const fetched = async (server, { sha256 }, as?) =>
+    (await http(server, "GET", `/v1/tasks/${task.task_id}/files/${sha256}`, { as })).text();
+  t.is(await fetched(one, input, host), "firmware");
+
+  const live = other.admin.logs(task.task_id, { follow: true }).next();
+  await host.link.call("log", { ...lease, offset: 0, parts: [part("so far")] });
+  t.is(String((await live).value.data), "so far");
+  const output = await upload(one, "report", host, lease);
+  await host.finish(lease, { files: [{ path: "report.txt", ...output }] });
+  t.is(await logOf(other, task, { follow: true }), "so far");
+  t.is(await fetched(other, output), "report");
+});
+
+test("a host's label, set on one server, reaches its devices and their waiting claims on another", async (t) => {
+  const lab = labOn(t, one);
+  const host = await lab.host();
+  const { task_id } = await lab.submit({ selector: "rack=7" });
+  const claim = host.claim(60_000);
+  await other.admin.request("hosts/label", { host_id: host.host_id, set: { rack: "7" } });
+  t.is((await claim).task_id, task_id);
+  const { device_id } = await host.link.call("devices/enroll", { local_ref: "later", driver: { type: "serial" } });
+  t.is((await deviceOf(other, device_id)).labels.rack, "7");
+});
+
+test("a pair stands in for one server, with hosts and controllers really apart", async (t) => {
+  const pair = await startPair({ mongoUri: `${mongo.uri}_pair` });
+  t.teardown(() => pair.dispose());
+  const info = await until(() => pair.admin.request("server/info", {}).then((each) => each.servers[1] && each));
+  t.deepEqual(parseJoinString(info.join).urls, [pair.url]);
+  t.is(pair.admin.url, pair.controllerUrl);
+  t.not(pair.controllerUrl, pair.url);
+});
+
+test("a server with another CA is refused", async (t) => {
+  const place = ["--data-dir", tempDir(), "--port", "0", "--http-port", "0"];
+  const { code, stderr } = await runMuster(["server", ...place, "--mongodb-uri", mongo.uri]);
+  t.is(code, 1);
+  t.regex(stderr, /another CA.*ca-key\.pem/);
+});
+
+test("of two servers that start together with CAs of their own, only one serves", async (t) => {
+  const mongoUri = `${mongo.uri}_race`;
+  const relay = await startMongoRelay(mongoUri);
+  t.teardown(relay.close);
+  // The second has found the roll empty by the time that it reads the tasks.
+  let starting: ReturnType<typeof startServer>;
+  relay.delayReads((name) => {
+    if (name === "tasks") starting ??= startServer({ mongoUri });
+    return starting;
+  });
+  const place = ["--data-dir", tempDir(), "--port", "0", "--http-port", "0"];
+  const second = spawnMuster(["server", ...place, "--mongodb-uri", `${relay.uri}?directConnection=true`]);
+  t.teardown(() => second.stop());
+  await second.waitFor(/another CA|is ready/);
+  const first = await starting;
+  t.teardown(() => first.dispose());
+  t.regex(second.stderr(), /another CA/);
+  t.is(await second.exited, 1);
+  t.is(await first.db.collection("servers").countDocuments(), 1);
+});

@@ -1,0 +1,59 @@
+import test from "ava";
+import { watched } from "../support/consoles.ts";
+import { newLab } from "../support/real-host.ts";
+import { button, panel, sharedDashboard, shows } from "./support.ts";
+
+const { server, dashboard } = await sharedDashboard(test);
+
+test.serial("a runner reserves a board and types at its console, until an admin takes it back", async (t) => {
+  const lab = await newLab(t, server);
+  const { client } = await dashboard.newKey(t, { name: "alice", role: "runner" });
+  const address = `devices/${lab.deviceId}`;
+  const page = await dashboard.open(t, address, { as: client });
+  const screen = page.locator(".xterm-rows");
+  await button(page, "Reserve for 30 minutes").click();
+  await shows(screen, "boot: ok");
+  await page.locator(".xterm").click();
+  await page.keyboard.type("g hello <b>");
+  await shows(screen, "g hello <b>");
+  await page.getByLabel("Baud rate").selectOption("9600");
+  await button(page, "DTR").click();
+  await page.locator("[aria-pressed=false]", { hasText: "DTR" }).waitFor();
+
+  const [{ task_id }] = (await client.request("reservations/list", {})).items;
+  const serial = await (await client.reservation(task_id)).console();
+  t.like(await serial.status(), { settings: { baud: 9600 }, lines: { dtr: false } });
+  serial.write("\r\n\x1b[38;2;1;200;3mgreen");
+  t.is(await screen.getByText("green").evaluate((span) => getComputedStyle(span).color), "rgb(1, 200, 3)");
+
+  await server.stop("SIGKILL");
+  await server.start();
+  serial.write(" again");
+  await shows(screen, "again");
+  t.is((await screen.textContent()).match(/boot:.ok/g).length, 1);
+
+  const admin = await dashboard.open(t, address);
+  await shows(panel(admin, "Console"), /alice holds board until/);
+  t.is(await admin.locator(".xterm").count(), 0);
+  await button(admin, "Take back").click();
+  await button(admin.getByRole("dialog"), "Take back").click();
+  await shows(panel(page, "Console").getByRole("status"), /admin .* took board back/);
+});
+
+test.serial("the console answers a board's live queries, and none from before it was opened", async (t) => {
+  const lab = await newLab(t, server);
+  const { client } = await dashboard.newKey(t, { name: "bob", role: "runner" });
+  const board = await client.reserve({ device_id: lab.deviceId });
+  const { serial, text } = await watched(board);
+  await serial.expect("ready\r\n");
+  // The board echoes, so its output holds the queries and any answer to them.
+  const earlier = "\x1b[6n\x1b[c\x1b[>c\x1b[?25$p\x1bP$qm\x1b\\\x1b]11;?\x07\x1b[?1004h\x1b[?1004learlier";
+  serial.write(earlier);
+  await serial.expect("earlier");
+  const page = await dashboard.open(t, `devices/${lab.deviceId}`, { as: client });
+  await shows(page.locator(".xterm-rows"), "earlier");
+  serial.write("\x1b[5n");
+  await serial.expect("\x1b[0n");
+  t.is(text().split("ready\r\n")[1], `${earlier}\x1b[5n\x1b[0n`);
+  await board.release();
+});
