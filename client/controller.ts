@@ -1,7 +1,7 @@
 import { setMaxListeners } from "node:events";
 import type { Profile } from "../schemas/entities/profile.ts";
 import type { InputFile, Task } from "../schemas/entities/task.ts";
-import { NotServing, Problem } from "../schemas/errors.ts";
+import { isRetryable, NotServing, Problem } from "../schemas/errors.ts";
 import { limits } from "../schemas/limits.ts";
 import { controllerOperations } from "../schemas/operations/controller.ts";
 import type { Operation } from "../schemas/operations/define.ts";
@@ -17,7 +17,7 @@ import { type LogOptions, type Output, readLog } from "./tasks/logs.ts";
 import type { Reservation, ReservationTerms, ReserveOptions } from "./tasks/reservation.ts";
 import { type Job, type RunOptions, runJob } from "./tasks/run.ts";
 import { type FleetEvent, type WatchOptions, watchFleet } from "./tasks/watch.ts";
-import { dial, isRetryable, type Line } from "./transport/dial.ts";
+import { dial, type Line } from "./transport/dial.ts";
 import { type RetryOptions, retrying } from "./transport/retry.ts";
 import { ServerList } from "./transport/server-list.ts";
 

@@ -68,6 +68,12 @@ export class ConnectionRefused extends Problem {
   }
 }
 
+/** Whether the same request could succeed later, with nothing changed on this side. */
+export function isRetryable(error: unknown): boolean {
+  if (error instanceof ConnectionRefused) return error.reason === "unavailable";
+  return error instanceof MusterError && (error.code === "unavailable" || error.code === "rate_limited");
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

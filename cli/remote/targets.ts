@@ -1,7 +1,6 @@
 import { createInterface } from "node:readline/promises";
 import type { Controller } from "../../client/index.ts";
-import { isRetryable } from "../../client/transport/dial.ts";
-import { messageOf, Problem } from "../../schemas/errors.ts";
+import { isRetryable, messageOf, Problem } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { ignoring, isAbort } from "../../system/bugs.ts";
 import { exitCodeFor, UsageProblem } from "../exit-codes.ts";

@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { WebSocket } from "ws";
-import { MusterError, Problem } from "../../schemas/errors.ts";
+import { isRetryable, MusterError, Problem } from "../../schemas/errors.ts";
 import { describeFaults } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
 import {
@@ -17,7 +17,6 @@ import {
 import { STAMP_BYTES } from "../../schemas/protocol/stream-constants.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
 import type { Controller } from "../controller.ts";
-import { isRetryable } from "../transport/dial.ts";
 import { RETRY_FOR_MS, retrying } from "../transport/retry.ts";
 import { Expecter } from "./expect.ts";
 import { openStream, type Ready } from "./open-stream.ts";

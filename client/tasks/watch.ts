@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { FleetEntities } from "../../schemas/entities/fleet-topics.ts";
 import type { Profile } from "../../schemas/entities/profile.ts";
-import { MusterError } from "../../schemas/errors.ts";
+import { isRetryable, MusterError } from "../../schemas/errors.ts";
 import { describeFaults, id as idField } from "../../schemas/fields.ts";
 import { FLEET_SYNCED, type FleetKind, fleetKindOf, fleetTopic } from "../../schemas/protocol/topics.ts";
 import { ignoring, isAbort } from "../../system/bugs.ts";
 import { backoffMs } from "../transport/backoff.ts";
-import { dial, isRetryable } from "../transport/dial.ts";
+import { dial } from "../transport/dial.ts";
 import type { ServerList } from "../transport/server-list.ts";
 import { WatchedTasks } from "./watched-tasks.ts";
 

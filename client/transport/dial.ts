@@ -1,5 +1,5 @@
 import type { Profile } from "../../schemas/entities/profile.ts";
-import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
+import { ConnectionRefused, isRetryable, MusterError } from "../../schemas/errors.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
 import { FailoverMonitor } from "./failover-monitor.ts";
@@ -16,12 +16,6 @@ const PROBES = 4;
 export interface Line {
   connection: Connection<"controller">;
   lookout: FailoverMonitor;
-}
-
-/** Whether the same request could succeed later with nothing changed on this side. */
-export function isRetryable(error: unknown): boolean {
-  if (error instanceof ConnectionRefused) return error.reason === "unavailable";
-  return error instanceof MusterError && (error.code === "unavailable" || error.code === "rate_limited");
 }
 
 function keepInformed(connection: Connection<"controller">, servers: ServerList): void {

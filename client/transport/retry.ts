@@ -1,7 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { MusterError } from "../../schemas/errors.ts";
+import { isRetryable, MusterError } from "../../schemas/errors.ts";
 import { backoffMs } from "./backoff.ts";
-import { isRetryable } from "./dial.ts";
 
 /** How long a step of a longer job keeps trying: enough to ride out a restart of the server. */
 export const RETRY_FOR_MS = 120_000;

@@ -46,11 +46,6 @@ export function endSession(reason?: string): void {
   session.value = undefined;
 }
 
-/** Whether the same request may well succeed later. */
-export function isPassing(error: unknown): boolean {
-  return error instanceof MusterError && (error.code === "unavailable" || error.code === "rate_limited");
-}
-
 /** A browser reports every network failure as a TypeError. */
 export function isFetchFailure(error: unknown): boolean {
   return error instanceof TypeError || isAbort(error);

@@ -1,6 +1,6 @@
 import { useEffect, useState } from "preact/hooks";
+import { isRetryable } from "../../schemas/errors.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
-import { isPassing } from "./api.ts";
 import { follow, staleness } from "./feed.ts";
 
 const EVERY_MS = 2000;
@@ -36,7 +36,7 @@ export function useLive<Value>(load: () => Promise<Value>, key: string, topic?: 
           const value = await load();
           if (active) setLive({ value });
         } catch (error) {
-          if (active) setLive((last) => (isPassing(error) ? last : { error }));
+          if (active) setLive((last) => (isRetryable(error) ? last : { error }));
         }
         const rest = Math.min(10 * EVERY_MS, REST_FACTOR * (performance.now() - began));
         await sleep(LEAST_PAUSE_MS);

@@ -1,5 +1,6 @@
 import type { LogPart } from "../../schemas/entities/task.ts";
-import { call, isPassing } from "./api.ts";
+import { isRetryable } from "../../schemas/errors.ts";
+import { call } from "./api.ts";
 import { sleep } from "./live.ts";
 
 const WAIT_MS = 10_000;
@@ -27,7 +28,7 @@ export async function* readLog(task_id: string, following: boolean, signal?: Abo
       if (page.done || (!following && page.parts.length === 0)) return;
       cursor = page.cursor;
     } catch (error) {
-      if (!following || !isPassing(error)) throw error;
+      if (!following || !isRetryable(error)) throw error;
       await sleep(RETRY_MS);
     }
   }

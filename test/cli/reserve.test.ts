@@ -54,7 +54,7 @@ test.serial("a command gets the reservation, gives its exit code, and is stopped
   const { code, stdout, stderr } = await muster(["reserve", lab.deviceId, "--", ...sh(script)]);
   t.is(code, 9, stderr);
   t.regex(stdout, /^rfc2217:\/\/127\.0\.0\.1:\d+\n$/);
-  t.is((await lab.ended({ task_id: /t_\w+/.exec(stderr)[0] })).state, "succeeded");
+  t.like(await lab.ended({ task_id: /t_\w+/.exec(stderr)[0] }), { state: "failed", exit_code: 9 });
 
   const alice = { MUSTER_PROFILE: (await newKey(t, server, "alice")).profilePath };
   const holder = spawnMuster(["reserve", lab.deviceId, "--", ...sh("echo started; exec sleep 600")], { env: alice });
