@@ -1,12 +1,13 @@
 import { readFile } from "node:fs/promises";
 import { type Socket, SocketAddress } from "node:net";
 import { endianness } from "node:os";
+import pLimit from "p-limit";
 
 /** The kernel lists sockets a page at a time, and can skip one while others come and go. */
 const READINGS = 3;
 const ALL_UIDS = 2 ** 32 - 1;
 
-let running: Promise<unknown> = Promise.resolve();
+const oneAtATime = pLimit(1);
 let next: Promise<string> | undefined;
 
 /** A kernel without IPv6, or without user namespaces, lacks their files. */
@@ -19,11 +20,10 @@ function readIfThere(path: string): Promise<string> {
 
 /** The TCP sockets of this network namespace, from a reading begun after this call. Callers that wait share one. */
 function readTables(): Promise<string> {
-  next ??= running.then(async () => {
+  next ??= oneAtATime(async () => {
     next = undefined;
     return (await readFile("/proc/net/tcp", "latin1")) + (await readIfThere("/proc/net/tcp6"));
   });
-  running = Promise.allSettled([next]);
   return next;
 }
 

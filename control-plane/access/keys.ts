@@ -97,7 +97,7 @@ export class Keys {
       );
     } finally {
       // A write that failed may have been stored. If it was not, the key's holder simply connects again.
-      this.#parts.connections.cut(keyId);
+      this.#parts.connections.closeAll(keyId);
     }
     const key = await this.find(keyId);
     if (!key) throw new MusterError("not_found", `There is no key with the id ${keyId}.`);
@@ -142,7 +142,7 @@ export class Keys {
   async cutIfEnded(ids: string[]): Promise<void> {
     const hasEnded = async (id: string): Promise<unknown> =>
       id.startsWith(`${SESSION_PREFIX}_`) ? !(await this.#findGrant(id)) : (await this.find(id))?.revoked_at;
-    await Promise.all(ids.map(async (id) => (await hasEnded(id)) && this.#parts.connections.cut(id)));
+    await Promise.all(ids.map(async (id) => (await hasEnded(id)) && this.#parts.connections.closeAll(id)));
   }
 
   async newLoginCode(keyId: string): Promise<{ code: string; expiresAt: Date }> {
@@ -185,7 +185,7 @@ export class Keys {
 
   /** Closes the connections of a session that has ended. One that is logging out here is left to `logOut`. */
   cutSession(id: string): void {
-    if (!this.#loggingOut.has(id)) this.#parts.connections.cut(id);
+    if (!this.#loggingOut.has(id)) this.#parts.connections.closeAll(id);
   }
 
   /** A key that was put in the data folder while the server ran, to replace a lost one. */

@@ -1,24 +1,14 @@
-import { notifyAll } from "../../system/bugs.ts";
+import { KeyedListeners } from "../../system/keyed-listeners.ts";
+import type { HostStore } from "../model/host.ts";
 
-/** What each credential has open, over any transport, so that all of it can be cut at once. */
-export class OpenConnections {
-  readonly #byOwner = new Map<string, Set<{ close(): void }>>();
-
-  /** Returns the way to take the connection off the list. */
-  add(owner: string, close: () => void): () => void {
-    const connection = { close };
-    const connections = this.#byOwner.get(owner) ?? new Set();
-    this.#byOwner.set(owner, connections.add(connection));
-    return () => {
-      if (connections.delete(connection) && connections.size === 0) this.#byOwner.delete(owner);
-    };
+/** For each credential's id, a callback that closes each of its connections, over any transport. */
+export class OpenConnections extends KeyedListeners {
+  constructor(hosts: HostStore) {
+    super();
+    hosts.onChange(({ _id, state }) => state.admission === "revoked" && this.closeAll(_id));
   }
 
-  owners(): string[] {
-    return [...this.#byOwner.keys()];
-  }
-
-  cut(owner: string): void {
-    notifyAll([...(this.#byOwner.get(owner) ?? [])].map(({ close }) => close));
+  closeAll(credentialId: string): void {
+    this.notify(credentialId);
   }
 }

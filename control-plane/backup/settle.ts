@@ -1,7 +1,7 @@
 import { BSON, type Document } from "mongodb";
 import { limits } from "../../schemas/limits.ts";
 import type { DeviceRecord } from "../model/device.ts";
-import { deviceLifecycle } from "../model/device-machine.ts";
+import { loseHost } from "../model/device-changes.ts";
 import { type HostRecord, moveHost } from "../model/host.ts";
 import { abandonUploads } from "../model/upload-changes.ts";
 import type { WorkRecord } from "../model/work.ts";
@@ -22,11 +22,6 @@ function cancel(task: WorkRecord): Change<WorkRecord> | undefined {
   return change && { ...change, history: (change.history ?? []).map((entry) => ({ ...entry, ...RESTORED })) };
 }
 
-function loseHost(device: DeviceRecord): Change<DeviceRecord> | undefined {
-  const step = deviceLifecycle.step(device.state, { type: "lose_host" }, RESTORED);
-  return step && { ...step, fault: undefined };
-}
-
 function disconnect(host: HostRecord, backedUpAt: Date): Change<HostRecord> | undefined {
   const change = moveHost(host, "disconnect", RESTORED);
   return change && { ...change, last_seen_at: backedUpAt, conflict: undefined };
@@ -36,7 +31,7 @@ type Decide = (entity: never, backedUpAt: Date) => Change<Entity> | undefined;
 
 const decisions = new Map<string, Decide>([
   ["tasks", cancel],
-  ["devices", loseHost],
+  ["devices", (device: DeviceRecord) => loseHost(device, RESTORED)],
   ["hosts", disconnect],
 ]);
 

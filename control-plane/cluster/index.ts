@@ -1,87 +1,79 @@
-import type { Keys } from "../access/keys.ts";
-import type { OpenConnections } from "../access/open-connections.ts";
-import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
-import { serversInUse } from "../hosts/mark-offline.ts";
+import type { ServerAddress } from "../../schemas/entities/fleet.ts";
+import type { LabelInheritance } from "../devices/inheritance.ts";
+import { markOffline, serversInUse } from "../hosts/mark-offline.ts";
+import type { DeviceStore } from "../model/device.ts";
+import type { HostStore } from "../model/host.ts";
 import type { Explain } from "../requests/failures.ts";
-import type { FleetPublisher } from "../sessions/fleet-publisher.ts";
+import { FreshnessGate } from "../requests/freshness-gate.ts";
 import type { Database } from "../storage/database.ts";
-import type { TaskServices } from "../tasks/index.ts";
-import { ChangeFeed, type FeedReader } from "./change-feed.ts";
-import type { Membership } from "./membership.ts";
-import type { ClusterPeers } from "./peers.ts";
+import { ChangeFeed } from "./change-feed.ts";
+import { Membership } from "./membership.ts";
+import { ClusterPeers } from "./peers.ts";
+import { type CachingParts, cacheSync } from "./sync.ts";
 
-interface Parts {
+/** How others reach this server. The ports are final only once it listens. */
+export type Endpoints = () => { urls: string[]; httpPort: number; plainHttp: boolean };
+
+interface ClusterOptions {
   database: Database;
-  roll: Membership;
-  peers: ClusterPeers;
-  work: TaskServices;
-  connectedHosts: ConnectedHosts;
-  keys: Keys;
-  connections: OpenConnections;
-  fleet: FleetPublisher;
+  hosts: HostStore;
+  devices: DeviceStore;
+  inheritance: LabelInheritance;
+  /** Of the fleet's CA. */
+  fingerprint: string;
+  whereabouts: Endpoints;
   explain: Explain;
 }
 
-/**
- * Makes this server one of several. Another server's change is announced here just like one of its own, so the
- * actors, the scheduler and the fleet topics need not know where it was made. Returns the way to stop.
- */
-export async function joinCluster(parts: Parts): Promise<() => Promise<void>> {
-  const { database, roll, peers, work, connectedHosts, keys, connections, fleet, explain } = parts;
-  const { hosts, devices, tasks, logs } = work;
+/** The servers that share the database. On a standalone MongoDB this is the only one, and there is no `membership`. */
+export interface Cluster {
+  roll: Membership | undefined;
+  peers: ClusterPeers | undefined;
+  gate: FreshnessGate;
+  /** This server comes first, here and in `urls`. */
+  servers(): ServerAddress[];
+  urls(): string[];
+  /** Cleans up after this server's earlier runs, and starts following the other servers' writes. */
+  join(parts: CachingParts): Promise<void>;
+  /** Marks this server's hosts offline. If that cannot be stored now, another server or the next start does it. */
+  leave(): Promise<void>;
+}
 
-  // Tasks wait for the news that came before them, or one could go to a device that was quarantined before it was sent.
-  let fleetRead: Promise<unknown> = Promise.resolve();
-  function beforeTasks(read: Promise<unknown>): Promise<unknown> {
-    fleetRead = Promise.allSettled([fleetRead, read]).then(() => {});
-    return read;
+export async function openCluster(options: ClusterOptions): Promise<Cluster> {
+  const { database, hosts, devices, inheritance, fingerprint, whereabouts, explain } = options;
+  const address = (): ServerAddress => ({ urls: whereabouts().urls, http_port: whereabouts().httpPort });
+  const release = (serverIds: string[]): Promise<unknown> =>
+    Promise.all([markOffline(hosts, devices, "its server is gone", serverIds), inheritance.finishInterrupted()]);
+  const roll = database.shared
+    ? await Membership.open(database, { fingerprint, address, release, explain })
+    : undefined;
+  const peers = roll && new ClusterPeers(roll, hosts, explain);
+  const servers = (): ServerAddress[] => [address(), ...(roll?.addresses.slice(1) ?? [])];
+  const urls = (): string[] => [...new Set(servers().flatMap((server) => server.urls))];
+  let changeFeed: ChangeFeed | undefined;
+
+  async function join(parts: CachingParts): Promise<void> {
+    if (roll && peers) {
+      await roll.evictPredecessors(await serversInUse(hosts, devices));
+      changeFeed = new ChangeFeed(database, cacheSync(roll, peers, parts), explain);
+      await changeFeed.start();
+      await roll.join().catch(async (error: unknown) => {
+        await Promise.all([roll.stop(), changeFeed?.stop()]);
+        // If this fails, the other servers evict this one.
+        await roll.leave().catch(explain);
+        throw error;
+      });
+    } else await markOffline(hosts, devices, "the server restarted");
+    await inheritance.finishInterrupted();
   }
 
-  const handlers: FeedReader["handlers"] = {
-    servers: (change) => roll.hear(change),
-    hosts({ id, revokes }) {
-      // This cannot wait for the read: the roll takes the stream's progress to mean that revocations have bitten.
-      if (revokes) {
-        connectedHosts.actorOf(id)?.close("the host was revoked");
-        connections.cut(id);
-      }
-      return beforeTasks(hosts.refresh(id));
-    },
-    devices: ({ id }) => beforeTasks(devices.refresh(id)),
-    tasks: ({ id, removed }) => !removed && fleetRead.then(() => tasks.store.refresh(id)),
-    logs: ({ id, removed }) => !removed && logs.wakeReaders(id.split(":")[0] as string),
-    keys: ({ id, removed, revokes }) => (removed || revokes) && connections.cut(id),
-    logins: ({ id, removed }) => removed && keys.cutSession(id),
-  };
-
-  async function catchUp(): Promise<void> {
-    peers.forget();
-    const owners = connections.owners();
-    // Who has been revoked comes first, so that nothing below is offered to them.
-    await Promise.all([
-      roll.load(),
-      connectedHosts.reload(),
-      keys.cutIfEnded(owners),
-      ...owners.filter((id) => id.startsWith("h_")).map((id) => hosts.refresh(id)),
-    ]);
-    await tasks.reload();
-    for (const { _id } of tasks.values()) logs.wakeReaders(_id);
-    fleet.resend();
+  async function leave(): Promise<void> {
+    await Promise.all([roll?.stop(), changeFeed?.stop()]);
+    if (!(await database.reachable())) return;
+    await markOffline(hosts, devices, "the server stopped", [database.serverId])
+      .then(() => roll?.leave())
+      .catch(explain);
   }
 
-  await roll.evictPredecessors(await serversInUse(hosts, devices));
-  const feed = new ChangeFeed(database, { handlers, catchUp, answered: () => roll.answers++ }, explain);
-  await feed.start();
-  async function stop(): Promise<void> {
-    await Promise.all([roll.stop(), feed.stop()]);
-  }
-  try {
-    await roll.join();
-  } catch (error) {
-    await stop();
-    // If this fails, the others evict it.
-    await roll.leave().catch(explain);
-    throw error;
-  }
-  return stop;
+  return { roll, peers, gate: new FreshnessGate(roll), servers, urls, join, leave };
 }

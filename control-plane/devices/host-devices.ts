@@ -3,12 +3,12 @@ import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import { type DeviceDescription, type DeviceRecord, type DeviceStore, deviceLabels } from "../model/device.ts";
-import { noteDrop } from "../model/device-changes.ts";
+import { type DeviceChange, loseHost, noteDrop } from "../model/device-changes.ts";
 import { type DeviceEventType, deviceLifecycle } from "../model/device-machine.ts";
 import type { HostRecord } from "../model/host.ts";
 import { sameLabels, selfAssigned } from "../model/labels.ts";
 import { remark } from "../model/lifecycle.ts";
-import { type Change, withoutHistory } from "../storage/entity.ts";
+import { withoutHistory } from "../storage/entity.ts";
 import { newId } from "../storage/ids.ts";
 import { inherit } from "./inheritance.ts";
 
@@ -27,14 +27,8 @@ interface Slot {
   report: Report | undefined;
 }
 
-function descriptionOf({
-  local_ref,
-  name,
-  driver,
-  actions,
-  recovery_actions = [],
-  labels,
-}: Enrollment): DeviceDescription {
+function descriptionOf(enrollment: Enrollment): DeviceDescription {
+  const { local_ref, name, driver, actions, recovery_actions = [], labels } = enrollment;
   const distinct = [...new Set(actions)];
   return {
     name: name ?? local_ref,
@@ -105,7 +99,7 @@ export class HostDevices {
     // The host's labels may change while a write is in flight.
     if (created && !inherit(this.#owner.host, created)) return created;
     const id = this.#idsByRef.get(enrollment.local_ref) as string;
-    const redescribe = (stored: DeviceRecord): Change<DeviceRecord> | undefined =>
+    const redescribe = (stored: DeviceRecord): DeviceChange =>
       sameDescription(stored, description)
         ? inherit(this.#owner.host, stored)
         : { ...description, ...deviceLabels(this.#owner.host, { ...stored, ...description }) };
@@ -145,10 +139,7 @@ export class HostDevices {
   }
 
   loseAll(cause: string): Promise<unknown> {
-    const lose = (device: DeviceRecord): Change<DeviceRecord> | undefined => {
-      const step = deviceLifecycle.step(device.state, { type: "lose_host" }, { cause, by: "server" });
-      return step && { fault: undefined, ...step };
-    };
+    const lose = (device: DeviceRecord): DeviceChange => loseHost(device, { cause, by: "server" });
     return Promise.all(Array.from(this.#slots.values(), ({ device }) => this.#updateOwn(device._id, lose, device)));
   }
 
@@ -164,7 +155,7 @@ export class HostDevices {
     return isPresent(report) && device.connection === this.#owner.connection && device.fault === faultOf(report);
   }
 
-  #reported(device: DeviceRecord, report: Report | undefined): Change<DeviceRecord> | undefined {
+  #reported(device: DeviceRecord, report: Report | undefined): DeviceChange {
     if (this.#agrees(device, report)) return undefined;
     const by = device.host_id;
     const present = isPresent(report);
@@ -196,10 +187,10 @@ export class HostDevices {
   /** Changes a device only if no newer connection of its host has reported on it. */
   #updateOwn(
     id: string,
-    decide: (device: DeviceRecord) => Change<DeviceRecord> | undefined,
+    decide: (device: DeviceRecord) => DeviceChange,
     known: DeviceRecord | undefined,
   ): Promise<DeviceRecord> {
-    const decideIfCurrent = (device: DeviceRecord): Change<DeviceRecord> | undefined =>
+    const decideIfCurrent = (device: DeviceRecord): DeviceChange =>
       device.connection <= this.#owner.connection ? decide(device) : undefined;
     return this.#store.update(id, decideIfCurrent, known);
   }

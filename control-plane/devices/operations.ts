@@ -1,16 +1,14 @@
 import type { Device } from "../../schemas/entities/fleet.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import { resolveHost } from "../hosts/operations.ts";
 import { type DeviceRecord, type DeviceStore, deviceLabels, deviceView } from "../model/device.ts";
-import { quarantine } from "../model/device-changes.ts";
-import { type DeviceEventType, deviceLifecycle } from "../model/device-machine.ts";
+import { changeAdmission, type DeviceChange, quarantine } from "../model/device-changes.ts";
+import type { DeviceEventType } from "../model/device-machine.ts";
 import type { HostStore } from "../model/host.ts";
 import { changeOperatorLabels, describeLabelChange, sameLabels } from "../model/labels.ts";
 import { askedBy, remark } from "../model/lifecycle.ts";
 import { inView, type Operator, sees } from "../model/operator.ts";
-import { searchConditions, viewPage } from "../model/search.ts";
+import { resolveHost, searchConditions, viewPage } from "../model/search.ts";
 import type { Handlers } from "../requests/routes.ts";
-import type { Change } from "../storage/entity.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
 import type { LabelInheritance } from "./inheritance.ts";
 
@@ -52,20 +50,14 @@ export function operatorDeviceOperations(
   inheritance: LabelInheritance,
   withdrawOffers: (deviceId: string) => Promise<unknown>,
 ) {
-  async function change(
-    id: string,
-    decide: (device: DeviceRecord) => Change<DeviceRecord> | undefined,
-  ): Promise<Device> {
+  async function change(id: string, decide: (device: DeviceRecord) => DeviceChange): Promise<Device> {
     const device = await devices.update(id, decide);
     await withdrawOffers(id);
     return deviceView(device);
   }
 
   function move(id: string, type: DeviceEventType, operator: Operator): Promise<Device> {
-    return change(id, ({ state }) => {
-      const step = deviceLifecycle.step(state, { type }, askedBy(operator));
-      return step && { ...step, quarantine: undefined, lab_faults: undefined };
-    });
+    return change(id, (device) => changeAdmission(device, type, askedBy(operator)));
   }
 
   return {

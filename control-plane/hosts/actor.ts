@@ -3,7 +3,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
 import type { ResultOf, ValidRequest } from "../../schemas/operations/index.ts";
 import type { Peer, Session } from "../../schemas/protocol/gateway.ts";
-import type { Membership } from "../cluster/membership.ts";
+
 import { HostDevices } from "../devices/host-devices.ts";
 import { sameLayers } from "../devices/inheritance.ts";
 import type { DeviceRecord, DeviceStore } from "../model/device.ts";
@@ -23,15 +23,26 @@ const CONFLICT_SHOWN_MS = 120_000;
 type Heartbeat = ValidRequest<"host", "heartbeat">;
 type HeartbeatResult = ResultOf<"host", "heartbeat">;
 
-/** What the actors of all connected hosts share. */
-export interface HostActorContext {
+/** What hosts need to know about the servers that share the database. cluster/membership.ts implements it. */
+export interface MembershipView {
+  readonly addresses: ServerAddress[];
+  readonly current: boolean;
+  live(serverId: string | undefined): ServerAddress | undefined;
+  onAddresses(listener: () => void): void;
+}
+
+export interface HostActorOptions {
   hosts: HostStore;
   devices: DeviceStore;
-  findDevices(hostId: string): Promise<DeviceRecord[]>;
   serverId: string;
-  /** Where servers share the database. */
-  roll: Membership | undefined;
+  /** Undefined on a standalone MongoDB. */
+  roll: MembershipView | undefined;
   heartbeatMs: number;
+}
+
+/** What the actors of all connected hosts share. */
+export interface HostActorContext extends HostActorOptions {
+  findDevices(hostId: string): Promise<DeviceRecord[]>;
   /** Runs a write that no caller waits for, again and again while the database is out of reach. */
   persist(write: () => Promise<unknown>): void;
   onClose(actor: HostActor): void;

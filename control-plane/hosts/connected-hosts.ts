@@ -3,13 +3,12 @@ import type { Logger } from "pino";
 import { ConnectionRefused } from "../../schemas/errors.ts";
 import type { Peer } from "../../schemas/protocol/gateway.ts";
 import { reportBug } from "../../system/bugs.ts";
-import type { Membership } from "../cluster/membership.ts";
-import type { DeviceStore } from "../model/device.ts";
-import { type HostRecord, type HostStore, moveHost } from "../model/host.ts";
+import { type HostRecord, moveHost } from "../model/host.ts";
 import type { Explain } from "../requests/failures.ts";
 import type { MailboxKind } from "../requests/mailbox.ts";
 import { digestOf, newId, sameDigest } from "../storage/ids.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
+import type { HostActorOptions } from "./actor.ts";
 import { HostActor, type HostActorContext, TICKS_PER_HEARTBEAT, TWIN_PROBE_MS } from "./actor.ts";
 
 const RETRY_WRITE_MS = 1000;
@@ -17,12 +16,7 @@ const WAVE_MS = 25;
 const CHALLENGE_POLL_MS = 100;
 const TOLD_AT_ONCE = 200;
 
-export interface ConnectedHostsOptions {
-  hosts: HostStore;
-  devices: DeviceStore;
-  serverId: string;
-  roll: Membership | undefined;
-  heartbeatMs: number;
+interface ConnectedHostsOptions extends HostActorOptions {
   explain: Explain;
   log: Logger;
 }
@@ -47,16 +41,12 @@ export class ConnectedHosts {
   #stopped = false;
 
   constructor(options: ConnectedHostsOptions) {
-    const { hosts, devices, serverId, roll, heartbeatMs } = options;
+    const { hosts, devices, roll, heartbeatMs } = options;
     this.#options = options;
     this.#findHost = hosts.lookupWithoutHistory("_id");
     this.#context = {
-      hosts,
-      devices,
+      ...options,
       findDevices: devices.lookupWithoutHistory("host_id"),
-      serverId,
-      roll,
-      heartbeatMs,
       persist: (write) => void this.#persist(write),
       onClose: (actor) => {
         if (this.#actors.get(actor.host._id) === actor) this.#actors.delete(actor.host._id);

@@ -137,7 +137,10 @@ export class Enrollment {
     if (use.state === "used") {
       const holder = await this.#hosts.get(use.by);
       if (holder.instance_id === application.instance_id) return verified(holder, application);
-      throw tokenUsed();
+      throw new MusterError(
+        "token_used",
+        "Another machine has spent this token. Each needs its own: `muster token create`.",
+      );
     }
     if (use.state !== "unused") {
       throw new MusterError("invalid_token", `This token is ${use.state}. Ask for another: \`muster token create\`.`);
@@ -184,11 +187,4 @@ export class Enrollment {
     });
     return this.#inheritance.passOn(recovered);
   }
-}
-
-function tokenUsed(): MusterError {
-  return new MusterError(
-    "token_used",
-    "Another machine has spent this token. Each needs its own: `muster token create`.",
-  );
 }

@@ -1,38 +1,13 @@
 import type { Host } from "../../schemas/entities/fleet.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { LabelInheritance } from "../devices/inheritance.ts";
-import { type HostRecord, type HostStore, hostView, moveHost, refuseIfRevoked, relabelHost } from "../model/host.ts";
+import { type HostStore, hostView, moveHost, refuseIfRevoked, relabelHost } from "../model/host.ts";
 import type { HostEventType } from "../model/host-machine.ts";
 import { changeOperatorLabels, describeLabelChange, sameLabels } from "../model/labels.ts";
 import { askedBy, remark } from "../model/lifecycle.ts";
 import { inView, type Operator, sees } from "../model/operator.ts";
-import { searchConditions, viewPage } from "../model/search.ts";
+import { resolveHost, searchConditions, viewPage } from "../model/search.ts";
 import type { Handlers } from "../requests/routes.ts";
-import { idPrefix, onlyMatch } from "../storage/queries.ts";
-
-const CANDIDATES = 20;
-
-/** The one host that an id, a prefix or a name means. A name counts only once its host has been admitted. */
-export async function resolveHost(hosts: HostStore, reference: string, operator: Operator): Promise<HostRecord> {
-  const named = (filter: object): Promise<HostRecord[]> =>
-    hosts.collection
-      .find({ $and: [{ name: reference }, filter, ...inView(operator)] }, { limit: CANDIDATES })
-      .toArray();
-  const [byId, byName] = await Promise.all([
-    hosts.page([idPrefix(reference), ...inView(operator)], { limit: CANDIDATES }),
-    named({ "state.admission": { $in: ["active", "draining"] } }),
-  ]);
-  const matches = [...new Map([...byId.items, ...byName].map((host) => [host._id, host])).values()];
-  if (matches.length > 0) return onlyMatch("host", reference, matches);
-  if ((await named({ "state.admission": "pending" })).length > 0) {
-    throw new MusterError(
-      "not_found",
-      `A pending host calls itself "${reference}", but any machine can claim any name. ` +
-        "Check its serial and address in `muster hosts list --state pending`, and give its id.",
-    );
-  }
-  return onlyMatch("host", reference, await named({ admitted_at: { $exists: true } }));
-}
 
 /** What operators can do with hosts. Each is safe to repeat. */
 export function operatorHostOperations(

@@ -1,6 +1,7 @@
 import type { FailureCause } from "../../schemas/entities/task.ts";
 import type { Change } from "../storage/entity.ts";
 import type { DeviceRecord, DeviceStore } from "./device.ts";
+import type { DeviceEventType } from "./device-machine.ts";
 import { deviceLifecycle } from "./device-machine.ts";
 import type { Cause } from "./lifecycle.ts";
 
@@ -8,7 +9,7 @@ const LAB_FAULTS_BEFORE_QUARANTINE = 3;
 const FLAPPING_DROPS = 3;
 const FLAPPING_WINDOW_MS = 600_000;
 
-type DeviceChange = Change<DeviceRecord> | undefined;
+export type DeviceChange = Change<DeviceRecord> | undefined;
 
 /** An operator's quarantine replaces an automatic one, so that no passing check can end it. */
 export function quarantine(device: DeviceRecord, why: Cause, automatic: boolean): DeviceChange {
@@ -18,16 +19,23 @@ export function quarantine(device: DeviceRecord, why: Cause, automatic: boolean)
   return device.quarantine?.automatic && !automatic ? fields : undefined;
 }
 
-function release(device: DeviceRecord, why: Cause): DeviceChange {
-  const step = deviceLifecycle.step(device.state, { type: "release" }, why);
+/** Any change of admission but a quarantine clears the quarantine and the count of lab faults. */
+export function changeAdmission({ state }: DeviceRecord, type: DeviceEventType, why: Cause): DeviceChange {
+  const step = deviceLifecycle.step(state, { type }, why);
   return step && { ...step, quarantine: undefined, lab_faults: undefined };
+}
+
+export function loseHost({ state }: Pick<DeviceRecord, "state">, why: Cause): DeviceChange {
+  const step = deviceLifecycle.step(state, { type: "lose_host" }, why);
+  return step && { ...step, fault: undefined };
 }
 
 export function healthChange(device: DeviceRecord, healthy: boolean, message: string | undefined): DeviceChange {
   const by = device.host_id;
   if (!healthy)
     return quarantine(device, { cause: `Its health check failed${message ? `: ${message}` : "."}`, by }, true);
-  return device.quarantine?.automatic ? release(device, { cause: "Its health check passed.", by }) : undefined;
+  if (!device.quarantine?.automatic) return undefined;
+  return changeAdmission(device, "release", { cause: "Its health check passed.", by });
 }
 
 /** Counts lab faults in a row. An action that got to run, well or badly, shows that the lab works. */

@@ -13,7 +13,7 @@ export interface Operator {
   address: string;
 }
 
-type Viewer = Pick<Operator, "pools">;
+export type Viewer = Pick<Operator, "pools">;
 
 /** Whether a host, device or task is in the operator's pools. */
 export function sees({ pools }: Viewer, { tags }: { tags: string[] }): boolean {

@@ -1,10 +1,16 @@
 import type { Document } from "mongodb";
+import { MusterError } from "../../schemas/errors.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
+import { idPrefix, onlyMatch } from "../storage/queries.ts";
+import { ATTACHED } from "./device.ts";
+import type { HostRecord, HostStore } from "./host.ts";
 import { selectorConditions } from "./labels.ts";
+import { inView, type Operator } from "./operator.ts";
 
 /** A page of labels and histories at their limits would otherwise be larger than a client may fall behind. */
 const PAGE_BYTES = 4 * 1024 * 1024;
 const BYTES_PER_HISTORY_ENTRY = 400;
+const CANDIDATES = 20;
 
 interface Search {
   selector?: string | undefined;
@@ -23,7 +29,7 @@ interface Listed {
 export function searchConditions({ selector, state, online }: Search): Document[] {
   const conditions = selectorConditions(selector);
   if (state !== undefined) conditions.push({ "state.admission": state });
-  if (online !== undefined) conditions.push({ "state.presence": online ? { $in: ["online", "faulty"] } : "offline" });
+  if (online !== undefined) conditions.push(online ? ATTACHED : { "state.presence": "offline" });
   return conditions;
 }
 
@@ -42,4 +48,26 @@ export function viewPage<Doc extends Listed, View>({ items, cursor }: Page<Doc>,
     if (bytes > PAGE_BYTES && index < items.length - 1) return { items: views, cursor: doc._id };
   }
   return { items: views, cursor };
+}
+
+/** The one host that an id, a prefix or a name means. A name counts only once its host has been admitted. */
+export async function resolveHost(hosts: HostStore, reference: string, operator: Operator): Promise<HostRecord> {
+  const named = (filter: object): Promise<HostRecord[]> =>
+    hosts.collection
+      .find({ $and: [{ name: reference }, filter, ...inView(operator)] }, { limit: CANDIDATES })
+      .toArray();
+  const [byId, byName] = await Promise.all([
+    hosts.page([idPrefix(reference), ...inView(operator)], { limit: CANDIDATES }),
+    named({ "state.admission": { $in: ["active", "draining"] } }),
+  ]);
+  const matches = [...new Map([...byId.items, ...byName].map((host) => [host._id, host])).values()];
+  if (matches.length > 0) return onlyMatch("host", reference, matches);
+  if ((await named({ "state.admission": "pending" })).length > 0) {
+    throw new MusterError(
+      "not_found",
+      `A pending host calls itself "${reference}", but any machine can claim any name. ` +
+        "Check its serial and address in `muster hosts list --state pending`, and give its id.",
+    );
+  }
+  return onlyMatch("host", reference, await named({ admitted_at: { $exists: true } }));
 }

@@ -5,13 +5,13 @@ import type { Audit } from "../access/audit.ts";
 import type { Keys } from "../access/keys.ts";
 import type { Tokens } from "../access/tokens.ts";
 import { resolveDevice } from "../devices/operations.ts";
-import { resolveHost } from "../hosts/operations.ts";
 import { type DeviceRecord, deviceView } from "../model/device.ts";
 import { deviceLifecycle } from "../model/device-machine.ts";
 import { type HostRecord, hostView } from "../model/host.ts";
 import { hostLifecycle } from "../model/host-machine.ts";
 import { inView, type Operator, sees } from "../model/operator.ts";
 import { reservationLifecycle } from "../model/reservation-machine.ts";
+import { resolveHost } from "../model/search.ts";
 import { taskLifecycle } from "../model/task-machine.ts";
 import type { WorkRecord } from "../model/work.ts";
 import { isReservation, lockOf } from "../model/work.ts";
@@ -104,16 +104,14 @@ async function timelineOf(
 }
 
 async function inspectHost(services: InsightServices, host: HostRecord, operator: Operator): Promise<Findings> {
-  const timeline = await timelineOf(services, host, operator);
-  const standing = hostLifecycle.standing(host.state);
   return {
     kind: "host",
     machine: "host",
     id: host._id,
     host: hostView(host),
-    ...standing,
+    ...hostLifecycle.standing(host.state),
     diagnosis: diagnoseHost(host),
-    timeline,
+    timeline: await timelineOf(services, host, operator),
   };
 }
 

@@ -4,7 +4,8 @@ import type { Concern, FleetStatus } from "../../schemas/entities/insight.ts";
 import { isFinal, type TaskState, taskState } from "../../schemas/entities/task.ts";
 import { ATTACHED } from "../model/device.ts";
 import { flappingSince } from "../model/device-changes.ts";
-import { inView, type Operator, sees } from "../model/operator.ts";
+import type { Viewer } from "../model/operator.ts";
+import { inView, sees } from "../model/operator.ts";
 import { shownState, unreportedAttempt, type WorkRecord } from "../model/work.ts";
 import { describeUnreported, explainWaiting } from "../scheduling/waiting.ts";
 import type { Entity } from "../storage/entity.ts";
@@ -15,8 +16,6 @@ const EXAMPLES = 5;
 const RECENT_TASKS = 1000;
 /** The longest lines of the queue are looked at, so that a status stays quick however many there are. */
 const LINES_CHECKED = 200;
-
-type Viewer = Pick<Operator, "pools">;
 
 function count({ collection }: { collection: unknown }, viewer: Viewer, condition: Document): Promise<number> {
   return (collection as Collection).countDocuments({ $and: [condition, ...inView(viewer)] });

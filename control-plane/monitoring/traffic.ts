@@ -5,6 +5,7 @@ import type { Gateway } from "../../schemas/protocol/gateway.ts";
 import type { Scope } from "../../schemas/protocol/topics.ts";
 import { codeOf } from "../requests/failures.ts";
 import type { Routes } from "../requests/routes.ts";
+import { onlyWaits } from "../requests/routes.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
 
 const REQUEST_SECONDS = [0.002, 0.01, 0.05, 0.25, 1, 5];
@@ -56,7 +57,7 @@ export class Traffic {
     });
   }
 
-  meterRoutes<Caller>(scope: Scope, routes: Routes<Caller>): void {
+  meterRoutes<Caller>(scope: Scope, routes: Routes<Caller>): Routes<Caller> {
     for (const [operation, route] of routes) {
       const { handle } = route;
       const labels = { scope, operation };
@@ -70,7 +71,7 @@ export class Traffic {
           if (!(outcome instanceof Promise)) return outcome;
           const start = performance.now();
           const timed = (): void => this.#durations.observe(labels, (performance.now() - start) / 1000);
-          outcome.then((request as { wait_ms?: number }).wait_ms ? undefined : timed, failed);
+          outcome.then(onlyWaits(request) ? undefined : timed, failed);
           return outcome;
         } catch (error) {
           failed(error);
@@ -78,6 +79,7 @@ export class Traffic {
         }
       };
     }
+    return routes;
   }
 
   meterGateway(gateway: Gateway): Gateway {

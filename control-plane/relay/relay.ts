@@ -1,6 +1,5 @@
 import type { Socket } from "node:net";
 import { type WebSocket, WebSocketServer } from "ws";
-import type { ServerAddress } from "../../schemas/entities/fleet.ts";
 import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { type StreamHello, streamHello } from "../../schemas/protocol/stream.ts";
@@ -9,6 +8,7 @@ import { isSyntaxError, reportUnless } from "../../system/bugs.ts";
 import { addressOf } from "../../system/listen.ts";
 import { requireRole } from "../access/guard.ts";
 import type { Keys } from "../access/keys.ts";
+import type { MembershipView } from "../hosts/actor.ts";
 import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
 import type { Upgrade } from "../http/websocket.ts";
 import type { HostRecord } from "../model/host.ts";
@@ -21,7 +21,7 @@ import type { Runs } from "../reservations/runs.ts";
 import type { ReservationViews } from "../reservations/views.ts";
 import { newSecret } from "../storage/ids.ts";
 import type { TaskServices } from "../tasks/index.ts";
-import { hopTo } from "./hop.ts";
+import { hopTo, hostnamesOf } from "./hop.ts";
 import { dismiss, RelayedStream } from "./relayed-stream.ts";
 
 /** A host misses the order while it is still setting a task up, or reconnecting, so it is repeated. */
@@ -30,19 +30,18 @@ const UNKNOWN_PEERS = 1024;
 
 type HolderHello = Exclude<StreamHello, { ticket: string }>;
 
-export interface RelayParts {
+interface RelayParts {
+  views: ReservationViews;
+  runs: Runs;
   work: TaskServices;
   keys: Keys;
   connectedHosts: ConnectedHosts;
   gate: FreshnessGate;
   /** The fleet's CA, as PEM. */
   ca: string;
-  /** The server that a host is connected to, if that is another. */
-  serverOf(host: HostRecord): ServerAddress | undefined;
+  roll: MembershipView | undefined;
   explain: Explain;
 }
-
-type Parts = RelayParts & { views: ReservationViews; runs: Runs };
 
 /** What a circuit is for, and the number of the host's connection at its start. */
 interface Use {
@@ -71,7 +70,7 @@ function parseHello(data: Buffer): StreamHello | undefined {
 
 /** Joins a holder's WebSocket to one that the task's host dials. The bytes meet neither MongoDB nor the broker. */
 export class Relay {
-  readonly #parts: Parts;
+  readonly #parts: RelayParts;
   readonly #server = new WebSocketServer({
     noServer: true,
     clientTracking: false,
@@ -82,7 +81,7 @@ export class Relay {
   /** By host id. */
   readonly #circuits = new Map<string, Map<RelayedStream, Use>>();
 
-  constructor(parts: Parts) {
+  constructor(parts: RelayParts) {
     this.#parts = parts;
     parts.work.hosts.onChange((host) => {
       // A host that has had to connect again has most likely lost these connections too, without a word.
@@ -94,6 +93,17 @@ export class Relay {
 
   readonly upgrade: Upgrade = (request, socket, head) =>
     this.#server.handleUpgrade(request, socket, head, (peer) => this.#greet(peer, socket));
+
+  /** The addresses of the server that the task's host is connected to, if that is another server. */
+  async locate(taskId: string, operator: Operator): Promise<{ host: string; http_port: number }[]> {
+    const { work, views, roll } = this.#parts;
+    const task = await views.findTask(taskId, operator);
+    await views.requireHolder(task, operator);
+    await views.requireHeld(task);
+    const { server_id } = await work.hosts.get((task.lease as Lease).host_id);
+    const server = roll?.live(server_id);
+    return server ? hostnamesOf(server).map((host) => ({ host, http_port: server.http_port })) : [];
+  }
 
   #greet(peer: WebSocket, socket: Socket): void {
     // The oldest goes, so that idle sockets cannot keep a newcomer out.
@@ -123,7 +133,7 @@ export class Relay {
   }
 
   async #admit(circuit: RelayedStream, hello: HolderHello, address: string, known: () => void): Promise<void> {
-    const { work, keys, gate, ca, serverOf, explain } = this.#parts;
+    const { work, keys, gate, ca, roll, explain } = this.#parts;
     try {
       await gate.letIn();
       // A server that can no longer hear of revocations, or is stopping, lets its circuits go.
@@ -140,7 +150,7 @@ export class Relay {
       known();
       this.#guard(circuit, task, host);
       if (!circuit.open) return;
-      const elsewhere = hello.hopped ? undefined : serverOf(host);
+      const elsewhere = hello.hopped ? undefined : roll?.live(host.server_id);
       if (elsewhere) circuit.join(await hopTo(elsewhere, ca, hello));
       else this.#summon(circuit, task.lease as Lease, hello);
     } catch (error) {

@@ -1,3 +1,4 @@
+import pLimit, { type LimitFunction } from "p-limit";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { Reply, RequestId } from "../../schemas/protocol/envelope.ts";
@@ -49,8 +50,8 @@ export class Mailbox<Caller> {
   /** Set once the server has begun to let this connection go. */
   #onIdle: (() => void) | undefined;
   #dismissed = false;
-  #held = 0;
-  #room: Promise<void> | undefined;
+  /** Created on first use, since few connections ever fall behind. */
+  #oneReplyAtATime: LimitFunction | undefined;
   #requests = 0;
   #bytes = 0;
 
@@ -135,7 +136,7 @@ export class Mailbox<Caller> {
     else this.#working++;
     try {
       const result = await (parked ? gate.interruptible(outcome) : outcome);
-      if (this.#peer.behind && this.#held < MOST_HELD_REPLIES) await this.#roomToSend();
+      if (this.#peer.behind) await this.#roomToSend();
       if (!gate.open) await gate.letOut();
       this.#answer(letter.requestId, result);
     } catch (error) {
@@ -150,17 +151,15 @@ export class Mailbox<Caller> {
   }
 
   /** Large results that are ready together take turns, so that a peer which is reading is not taken for stalled. */
-  #roomToSend(): Promise<void> {
-    this.#held++;
-    const turn = (this.#room ?? Promise.resolve()).then(async () => {
+  async #roomToSend(): Promise<void> {
+    this.#oneReplyAtATime ??= pLimit(1);
+    if (this.#oneReplyAtATime.activeCount + this.#oneReplyAtATime.pendingCount >= MOST_HELD_REPLIES) return;
+    await this.#oneReplyAtATime(async () => {
       await new Promise(setImmediate);
       const stalled = setTimeout(() => this.#peer.close("it stopped reading"), HOLD_REPLY_MS).unref();
       if (this.#peer.behind) await this.#peer.drained();
       clearTimeout(stalled);
-      if (--this.#held === 0) this.#room = undefined;
     });
-    this.#room = turn;
-    return turn;
   }
 
   #release(letter: Letter<Caller>): void {

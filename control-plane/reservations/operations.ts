@@ -5,29 +5,22 @@ import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
 import { requireRole } from "../access/guard.ts";
 import { inView, type Operator } from "../model/operator.ts";
 import { endHold, extend } from "../model/reservation-changes.ts";
-import { type Lease, type ReservationRecord, UNFINISHED, type WorkRecord } from "../model/work.ts";
+import { type ReservationRecord, UNFINISHED, type WorkRecord } from "../model/work.ts";
 import { requestStop, type WorkChange } from "../model/work-changes.ts";
-import { hostnamesOf } from "../relay/hop.ts";
-import type { RelayParts } from "../relay/relay.ts";
 import type { Handlers } from "../requests/routes.ts";
+import type { TaskServices } from "../tasks/index.ts";
 import { submit } from "../tasks/submission.ts";
 import { type ReservationViews, reservationStateOf } from "./views.ts";
 import type { Watchers } from "./watchers.ts";
 
-interface Parts extends Pick<RelayParts, "work" | "serverOf"> {
-  views: ReservationViews;
-  watchers: Watchers;
-  httpPort(): number;
-}
-
 /** Ends every reservation of a key, held or waiting. It asks the database, which also has other servers' latest. */
-export async function endReservationsOf({ tasks }: Parts["work"], submitter: string, by: string): Promise<void> {
+export async function endReservationsOf({ tasks }: TaskServices, submitter: string, by: string): Promise<void> {
   const open = tasks.store.collection.find({ ...UNFINISHED, action: RESERVE, submitter }, { projection: { _id: 1 } });
   for await (const { _id } of open) await tasks.update(_id, (task) => requestStop(task, "cancelled", by));
 }
 
 /** What controllers can do with reservations. */
-export function reservationOperations({ work, views, watchers, serverOf, httpPort }: Parts) {
+export function reservationOperations(work: TaskServices, views: ReservationViews, watchers: Watchers) {
   const { tasks, devices } = work;
 
   async function update(id: string, decide: (stored: ReservationRecord) => WorkChange): Promise<ReservationRecord> {
@@ -84,15 +77,6 @@ export function reservationOperations({ work, views, watchers, serverOf, httpPor
         own ? endHold(stored, "released", keyId, exit_code) : requestStop(stored, "cancelled", keyId),
       );
       return views.view(task, operator);
-    },
-
-    "streams/locate": async ({ task_id }, operator) => {
-      const task = await views.findTask(task_id, operator);
-      await views.requireHolder(task, operator);
-      await views.requireHeld(task);
-      const server = serverOf(await work.hosts.get((task.lease as Lease).host_id));
-      const nearer = server ? hostnamesOf(server).map((host) => ({ host, http_port: server.http_port })) : [];
-      return { places: [...nearer, { host: null, http_port: httpPort() }] };
     },
   } satisfies Partial<Handlers<"controller", Operator>>;
 }

@@ -9,7 +9,9 @@ export interface Demand {
   requirements: Selector;
 }
 
-export function demandOf(task: Pick<WorkRecord, "action" | "device_id" | "selector">): Demand {
+export type TaskTarget = Pick<WorkRecord, "action" | "device_id" | "selector">;
+
+export function demandOf(task: TaskTarget): Demand {
   return { action: task.action, deviceId: task.device_id, requirements: requirementsOf(task) };
 }
 

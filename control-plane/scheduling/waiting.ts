@@ -1,19 +1,20 @@
 import type { Document } from "mongodb";
 import { RESERVE } from "../../schemas/entities/reservation.ts";
 import type { Waiting } from "../../schemas/entities/task.ts";
-import type { Page } from "../../schemas/operations/paging.ts";
+import { pagesOf } from "../../system/pages.ts";
 import { ATTACHED, type DeviceRecord, type DeviceStore, REMOVED_FROM_CONFIG } from "../model/device.ts";
 import type { HostRecord, HostStore } from "../model/host.ts";
 import { requirementConditions } from "../model/labels.ts";
 import { unreportedAttempt, type WorkRecord } from "../model/work.ts";
 import { runnableActions } from "./eligibility.ts";
+import type { TaskTarget } from "./queue.ts";
 import { type Demand, demandOf } from "./queue.ts";
 
 /** Most often the first few devices settle it. */
-const PAGE_SIZES = [16, 1000];
+const FIRST_PAGE = 16;
+const LATER_PAGES = 1000;
 
 type Reason = Waiting["reason"];
-export type TaskTarget = Pick<WorkRecord, "action" | "device_id" | "selector">;
 
 /** In order: the reason that is nearest to running comes first, and speaks for the task. */
 const explanations: Record<Reason, (action: string) => string> = {
@@ -71,17 +72,16 @@ export async function explainWaiting(hosts: HostStore, devices: DeviceStore, wis
   const conditions = matching(demand);
   let reason: Reason = "no_match";
   async function look(among: Document, enough: (seen: DeviceRecord[]) => boolean): Promise<void> {
-    let page: Page<DeviceRecord> | undefined;
-    do {
-      page = await devices.page([...conditions, among], {
-        limit: PAGE_SIZES[page ? 1 : 0] as number,
-        cursor: page?.cursor,
-      });
+    const pages = pagesOf((cursor) =>
+      devices.page([...conditions, among], { limit: cursor ? LATER_PAGES : FIRST_PAGE, cursor }),
+    );
+    for await (const page of pages) {
       const reasons = await Promise.all(
-        page.items.map(async (device) => reasonFor(demand, await hosts.get(device.host_id), device)),
+        page.map(async (device) => reasonFor(demand, await hosts.get(device.host_id), device)),
       );
       reason = nearness.find((candidate) => candidate === reason || reasons.includes(candidate)) as Reason;
-    } while (page.cursor && reason !== "busy" && !enough(page.items));
+      if (reason === "busy" || enough(page)) return;
+    }
   }
   const foundFit = (): boolean => reason === "busy";
   await look(ATTACHED, foundFit);

@@ -15,30 +15,28 @@ import { Mailbox } from "../requests/mailbox.ts";
 import type { Routes } from "../requests/routes.ts";
 import type { FleetPublisher } from "./fleet-publisher.ts";
 
-/** Who can be let in, and what each kind of principal can then call. */
 export interface Entrances {
   keys: Keys;
   connectedHosts: ConnectedHosts;
   connections: OpenConnections;
   fleet: FleetPublisher;
-  openJoin(peer: Peer): Session;
-  hostRoutes: Routes<HostActor>;
-  controllerRoutes: Routes<Operator>;
   explain: Explain;
   gate: FreshnessGate;
 }
 
+/** What each kind of principal can call once it is connected. */
+interface ScopeRoutes {
+  openJoin(peer: Peer): Session;
+  hostRoutes: Routes<HostActor>;
+  controllerRoutes: Routes<Operator>;
+}
+
 /** The way in over MQTT. */
-export function mqttGateway(entrances: Entrances): Gateway {
-  const { keys, connectedHosts, fleet, openJoin, explain, gate } = entrances;
-  const hostMailbox = {
-    routes: entrances.hostRoutes,
-    explain,
-    gate,
-    maxBytes: limits.mailboxBytes,
-    callers: "host" as const,
-  };
-  const controllerMailbox = { ...hostMailbox, routes: entrances.controllerRoutes, callers: "controller" as const };
+export function mqttGateway(entrances: Entrances, { openJoin, hostRoutes, controllerRoutes }: ScopeRoutes): Gateway {
+  const { keys, connectedHosts, fleet, explain, gate } = entrances;
+  const shared = { explain, gate, maxBytes: limits.mailboxBytes };
+  const hostMailbox = { ...shared, routes: hostRoutes, callers: "host" as const };
+  const controllerMailbox = { ...shared, routes: controllerRoutes, callers: "controller" as const };
 
   async function open(principal: Principal, peer: Peer): Promise<Session> {
     if (!gate.open) await gate.letIn();

@@ -1,12 +1,19 @@
+import { isFinal } from "../../schemas/entities/task.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import type { Reply } from "../../schemas/protocol/envelope.ts";
 import type { Peer } from "../../schemas/protocol/gateway.ts";
 import { FLEET_ROOT, FLEET_SYNCED, type FleetKind, fleetCoverage, fleetTopic } from "../../schemas/protocol/topics.ts";
+import { pagesOf } from "../../system/pages.ts";
+import { deviceView } from "../model/device.ts";
+import { hostView } from "../model/host.ts";
 import { inView, type Operator, sees } from "../model/operator.ts";
+import { UNFINISHED } from "../model/work.ts";
+import { taskView } from "../model/work-views.ts";
 import { type Explain, toWire } from "../requests/failures.ts";
 import type { FreshnessGate } from "../requests/freshness-gate.ts";
 import type { Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
+import type { TaskServices } from "../tasks/index.ts";
 
 const SNAPSHOT_PAGE = 500;
 
@@ -14,7 +21,7 @@ type Published = Entity & { tags: string[] };
 
 interface Source {
   kind: FleetKind;
-  page(ids: string[] | undefined, cursor: string | null, operator: Operator): Promise<Page<Published>>;
+  page(ids: string[] | undefined, cursor: string | undefined, operator: Operator): Promise<Page<Published>>;
   view(doc: Published): unknown;
 }
 
@@ -37,13 +44,16 @@ export class FleetPublisher {
   /** The latest change of each entity that came while the gate was shut. A follower's key may be revoked by now. */
   readonly #withheld = new Map<string, { since: number; announce(): void }>();
 
-  constructor(gate: FreshnessGate, explain: Explain) {
+  constructor({ hosts, devices, tasks }: TaskServices, gate: FreshnessGate, explain: Explain) {
     this.#gate = gate;
     this.#explain = explain;
+    this.#publish("hosts", hosts, hostView);
+    this.#publish("devices", devices, deviceView);
+    this.#publish("tasks", tasks.store, taskView, { is: ({ state }) => isFinal(state), unless: UNFINISHED });
   }
 
   /** `finished` is for entities that leave the fleet: their last change is published, and a snapshot holds them only by id. */
-  publish<Doc extends Published>(
+  #publish<Doc extends Published>(
     kind: FleetKind,
     store: EntityStore<Doc>,
     view: (doc: Doc) => unknown,
@@ -167,15 +177,13 @@ export class FleetPublisher {
     const coverage = filters.flatMap((filter) => fleetCoverage(filter, source.kind) ?? []);
     if (coverage.length === 0) return;
     const ids = coverage.every(({ id }) => id !== undefined) ? coverage.map(({ id }) => id as string) : undefined;
-    let cursor: string | null = null;
-    do {
-      const page: Page<Published> = await source.page(ids, cursor, follower.operator);
+    for await (const page of pagesOf((cursor) => source.page(ids, cursor, follower.operator))) {
       if (!this.#gate.open) await new Promise<void>((resolve) => this.#gate.whenOpen(resolve));
-      for (const doc of page.items) {
+      for (const doc of page) {
         this.#send(follower, source.kind, doc, () => JSON.stringify(source.view(doc)));
         await follower.peer.drained();
       }
-      cursor = page.cursor;
-    } while (cursor && !follower.peer.closed);
+      if (follower.peer.closed) return;
+    }
   }
 }

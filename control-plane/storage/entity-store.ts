@@ -1,4 +1,4 @@
-import type { Collection, Document, Filter } from "mongodb";
+import type { Collection, Document, Filter, IndexDescription } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import { isProblem, notifyAll, reportBug, reportUnless } from "../../system/bugs.ts";
@@ -46,6 +46,15 @@ export class EntityStore<Doc extends Entity> {
   #needsHistory: (id: string) => boolean = () => false;
   #doubtTimer: NodeJS.Timeout | undefined;
   #closed = false;
+
+  /** The collection's name is the noun's plural. */
+  static async open<Doc extends Entity>(
+    database: Database,
+    noun: string,
+    indexes: IndexDescription[],
+  ): Promise<EntityStore<Doc>> {
+    return new EntityStore(database, await database.collection<Doc>(`${noun}s`, indexes), noun);
+  }
 
   constructor(database: Database, collection: Collection<Doc>, noun: string) {
     this.#database = database;

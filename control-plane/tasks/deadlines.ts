@@ -83,18 +83,15 @@ export class Deadlines {
     void this.#run();
   }
 
-  set(key: string, { stamp, ms, afterInterruptionMs, belated, hostId, expire }: Deadline): void {
+  set(key: string, { ms, belated, ...deadline }: Deadline): void {
     const now = performance.now();
-    if (hostId) this.#peers?.track(hostId);
+    if (deadline.hostId) this.#peers?.track(deadline.hostId);
     this.#armed.set(key, {
-      stamp,
-      afterInterruptionMs,
-      hostId,
-      expire,
+      ...deadline,
       setAt: now,
       dueAt: now + ms,
       interruptedAt: belated ? now : -Infinity,
-      overdueMs: belated ? this.#overdue.inheritedMs(`${key} ${stamp}`) : 0,
+      overdueMs: belated ? this.#overdue.inheritedMs(`${key} ${deadline.stamp}`) : 0,
       expiring: false,
     });
   }

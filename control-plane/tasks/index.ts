@@ -1,3 +1,4 @@
+import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
 import type { DeviceStore } from "../model/device.ts";
 import type { HostStore } from "../model/host.ts";
 import { taskIndexes, type WorkRecord } from "../model/work.ts";
@@ -7,13 +8,12 @@ import { Scheduler } from "../scheduling/scheduler.ts";
 import type { Database } from "../storage/database.ts";
 import { EntityStore } from "../storage/entity-store.ts";
 import { FileStore } from "../storage/file-store.ts";
+import { sendCancellations } from "./cancellations.ts";
 import { enforceDeadlines } from "./deadline-rules.ts";
 import { Deadlines, type Peers } from "./deadlines.ts";
 import { type LogChunk, Logs } from "./logs.ts";
 import { OverdueStore } from "./overdue-store.ts";
-import { type Retention, sweep } from "./retention.ts";
-
-const SWEEP_EVERY_MS = 3_600_000;
+import { type Retention, startSweeping } from "./retention.ts";
 
 export interface TaskServices {
   hosts: HostStore;
@@ -22,8 +22,7 @@ export interface TaskServices {
   scheduler: Scheduler;
   logs: Logs;
   files: FileStore;
-  startDeadlines(): void;
-  stopDeadlines(): void;
+  deadlines: Deadlines;
   stop(): void;
 }
 
@@ -31,27 +30,22 @@ interface Surroundings {
   database: Database;
   hosts: HostStore;
   devices: DeviceStore;
+  connectedHosts: ConnectedHosts;
   retention: Retention;
   explain: Explain;
   peers: Peers | undefined;
 }
 
 /** Everything that tasks need, taken up from where the database left off. */
-export async function startTasks({
-  database,
-  hosts,
-  devices,
-  retention,
-  explain,
-  peers,
-}: Surroundings): Promise<TaskServices> {
-  const [collection, logCollection, files, overdue] = await Promise.all([
-    database.collection<WorkRecord>("tasks", taskIndexes),
+export async function startTasks(options: Surroundings): Promise<TaskServices> {
+  const { database, hosts, devices, connectedHosts, retention, explain, peers } = options;
+  const [store, logCollection, files, overdue] = await Promise.all([
+    EntityStore.open<WorkRecord>(database, "task", taskIndexes),
     database.collection<LogChunk>("logs", []),
     FileStore.open(database),
     OverdueStore.open(database),
   ]);
-  const tasks = new OpenTasks(new EntityStore(database, collection, "task"));
+  const tasks = new OpenTasks(store);
   const scheduler = new Scheduler(tasks, hosts, devices, explain);
   const logs = new Logs(database, logCollection, tasks, retention.filesMs);
 
@@ -59,32 +53,14 @@ export async function startTasks({
   enforceDeadlines(tasks, deadlines);
   await tasks.load();
 
-  const everyMs = Math.min(SWEEP_EVERY_MS, retention.filesMs, retention.tasksMs ?? Infinity);
-  let stopped = false;
-  let sweeper: NodeJS.Timeout;
-  const sweepAfter = (ms: number): void => {
-    sweeper = setTimeout(async () => {
-      await sweep(tasks, logs, files, retention).catch((error: unknown) => stopped || explain(error));
-      if (!stopped) sweepAfter(everyMs);
-    }, ms).unref();
-  };
-  sweepAfter(Math.min(60_000, everyMs));
+  const stopSweeping = startSweeping(tasks, logs, files, retention, explain);
+  const stopCancellations = sendCancellations(tasks, connectedHosts);
 
   function stop(): void {
-    stopped = true;
-    clearTimeout(sweeper);
+    stopCancellations();
+    stopSweeping();
     deadlines.stop();
-    tasks.store.close();
+    store.close();
   }
-  return {
-    hosts,
-    devices,
-    tasks,
-    scheduler,
-    logs,
-    files,
-    startDeadlines: () => deadlines.start(),
-    stopDeadlines: () => deadlines.stop(),
-    stop,
-  };
+  return { hosts, devices, tasks, scheduler, logs, files, deadlines, stop };
 }

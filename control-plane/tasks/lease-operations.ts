@@ -1,30 +1,17 @@
-import type { Assignment } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { HostActor } from "../hosts/actor.ts";
-import type { DeviceRecord, DeviceStore } from "../model/device.ts";
+import type { DeviceRecord } from "../model/device.ts";
 import { recordAttempt } from "../model/device-changes.ts";
-import type { HostRecord, HostStore } from "../model/host.ts";
+import type { HostRecord } from "../model/host.ts";
 import { reservationResult } from "../model/reservation-changes.ts";
 import { reportUpload } from "../model/upload-changes.ts";
 import { acceptsUploads, isReservation, isRunning, type Lease, termsOf, type WorkRecord } from "../model/work.ts";
+import type { WorkChange } from "../model/work-changes.ts";
 import { andThen, finish, type HostResult, keepLate, renew, withdraw } from "../model/work-changes.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { canRun } from "../scheduling/eligibility.ts";
-import type { OpenTasks } from "../scheduling/open-tasks.ts";
 import { demandOf } from "../scheduling/queue.ts";
-import type { Scheduler } from "../scheduling/scheduler.ts";
-import type { Change } from "../storage/entity.ts";
-import type { FileStore } from "../storage/file-store.ts";
-import type { Logs } from "./logs.ts";
-
-interface Services {
-  tasks: OpenTasks;
-  scheduler: Scheduler;
-  logs: Logs;
-  files: FileStore;
-  hosts: HostStore;
-  devices: DeviceStore;
-}
+import type { TaskServices } from "./index.ts";
 
 interface LeaseRequest {
   task_id: string;
@@ -48,20 +35,13 @@ function standing(task: WorkRecord, leaseId: string, { host }: HostActor): { cur
   throw task.withdrawn?.some(isIt) ? leaseLost() : noSuchLease();
 }
 
-function claimResult(assignment: Assignment | null): { assignment: Assignment | null } {
-  return { assignment };
-}
-
 function hideAbsence(error: unknown): never {
   throw error instanceof MusterError && error.code === "not_found" ? noSuchLease() : error;
 }
 
 /** What a host does with tasks. */
-export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices }: Services) {
-  function update(
-    { task_id }: LeaseRequest,
-    decide: (task: WorkRecord) => Change<WorkRecord> | undefined,
-  ): Promise<WorkRecord> {
+export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices }: TaskServices) {
+  function update({ task_id }: LeaseRequest, decide: (task: WorkRecord) => WorkChange): Promise<WorkRecord> {
     return tasks.update(task_id, decide).catch(hideAbsence);
   }
 
@@ -77,7 +57,8 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
   }
 
   return {
-    claim: ({ device_id, wait_ms }, actor) => scheduler.claim(actor, device_id, wait_ms).then(claimResult),
+    claim: ({ device_id, wait_ms }, actor) =>
+      scheduler.claim(actor, device_id, wait_ms).then((assignment) => ({ assignment })),
 
     renew: async (request, actor) => {
       const stored = tasks.store.shared ? await readOffered(request) : undefined;

@@ -3,6 +3,7 @@ import type { Collection } from "mongodb";
 import { isFinal, type LogPart } from "../../schemas/entities/task.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { ResultOf } from "../../schemas/operations/index.ts";
+import { KeyedListeners } from "../../system/keyed-listeners.ts";
 import { isRunning, shownState, uploadInProgress, type WorkRecord } from "../model/work.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
 import type { Database } from "../storage/database.ts";
@@ -61,7 +62,7 @@ export class Logs {
   readonly #retentionMs: number;
   readonly #ends = new LRUCache<string, number>({ max: ATTEMPTS_REMEMBERED });
   readonly #appends = new KeyedQueue();
-  readonly #readers = new Map<string, Set<() => void>>();
+  readonly #readers = new KeyedListeners();
 
   constructor(database: Database, collection: Collection<LogChunk>, tasks: OpenTasks, retentionMs: number) {
     this.#database = database;
@@ -100,19 +101,20 @@ export class Logs {
 
   /** What follows the cursor. With nothing new, it waits for output, a change of the task's state or uploads, or the time to pass. */
   async read(taskId: string, cursor: string, waitMs: number): Promise<LogPage> {
-    const { promise: news, resolve: wake } = withResolver();
-    const readers = this.#readers.get(taskId) ?? new Set();
-    this.#readers.set(taskId, readers.add(wake));
+    let wake = (): void => {};
+    const woken = new Promise<void>((resolve) => {
+      wake = resolve;
+    });
+    const stopListening = this.#readers.add(taskId, wake);
     const timer = setTimeout(wake, waitMs).unref();
     try {
       const page = await this.#readNow(await this.#tasks.get(taskId), cursor);
       if (page.done || page.parts.length > 0 || waitMs === 0) return page;
-      await news;
+      await woken;
       return await this.#readNow(await this.#tasks.get(taskId), cursor);
     } finally {
       clearTimeout(timer);
-      readers.delete(wake);
-      if (readers.size === 0) this.#readers.delete(taskId);
+      stopListening();
     }
   }
 
@@ -156,14 +158,6 @@ export class Logs {
   }
 
   wakeReaders(taskId: string): void {
-    for (const wake of this.#readers.get(taskId) ?? []) wake();
+    this.#readers.notify(taskId);
   }
-}
-
-function withResolver(): { promise: Promise<void>; resolve(): void } {
-  let resolve = (): void => {};
-  const promise = new Promise<void>((settle) => {
-    resolve = settle;
-  });
-  return { promise, resolve };
 }

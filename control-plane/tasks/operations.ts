@@ -11,7 +11,6 @@ import type { Handlers } from "../requests/routes.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
 import { explainWaiting } from "../scheduling/waiting.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
-import type { Logs } from "./logs.ts";
 import { poolsFor, type SubmissionServices, submit } from "./submission.ts";
 
 export async function resolveTask(tasks: OpenTasks, reference: string, operator: Operator): Promise<WorkRecord> {
@@ -40,12 +39,13 @@ function explained({ hosts, devices }: SubmissionServices, views: Task[]): Promi
 /** As much of a task as this operator may read. */
 export async function describeTask(services: SubmissionServices, task: WorkRecord, operator: Operator): Promise<Task> {
   const view = (await explained(services, [owns(operator, task) ? wholeTaskView(task) : taskView(task)]))[0] as Task;
-  if (view.waiting && services.nameHolders) view.waiting = await services.nameHolders(task, view.waiting, operator);
+  const { reservations } = services;
+  if (view.waiting && reservations) view.waiting = await reservations.nameHolders(task, view.waiting, operator);
   return view;
 }
 
 /** What controllers can do with tasks. */
-export function operatorTaskOperations(services: SubmissionServices & { logs: Logs }) {
+export function operatorTaskOperations(services: SubmissionServices) {
   const { tasks, hosts, devices, files, logs } = services;
   const visible = (id: string, operator: Operator): Promise<WorkRecord> =>
     tasks.store.get(id, (task) => sees(operator, task));

@@ -1,8 +1,11 @@
 import { OPEN, termsOf } from "../model/work.ts";
+import type { Explain } from "../requests/failures.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
 import type { FileStore } from "../storage/file-store.ts";
 import { firstOrderedId } from "../storage/ids.ts";
 import type { Logs } from "./logs.ts";
+
+const SWEEP_EVERY_MS = 3_600_000;
 
 export interface Retention {
   /** How long logs and files are kept. */
@@ -26,7 +29,7 @@ async function removeOldLogs(tasks: OpenTasks, { collection }: Logs, cutoff: Dat
 }
 
 /** Removes what has outlived its retention. Nothing that an open task needs is touched. */
-export async function sweep(tasks: OpenTasks, logs: Logs, files: FileStore, retention: Retention): Promise<void> {
+async function sweep(tasks: OpenTasks, logs: Logs, files: FileStore, retention: Retention): Promise<void> {
   const cutoff = new Date(Date.now() - retention.filesMs);
   if (retention.tasksMs !== undefined) {
     const before = new Date(Date.now() - retention.tasksMs);
@@ -36,4 +39,25 @@ export async function sweep(tasks: OpenTasks, logs: Logs, files: FileStore, rete
   const needed = new Set<string>();
   for (const task of tasks.values()) for (const { sha256 } of Object.values(termsOf(task).files)) needed.add(sha256);
   await files.removeUnusedSince(cutoff, needed);
+}
+
+/** Sweeps within a minute, then at least hourly. Returns a function that stops it. */
+export function startSweeping(
+  tasks: OpenTasks,
+  logs: Logs,
+  files: FileStore,
+  retention: Retention,
+  explain: Explain,
+): () => void {
+  const everyMs = Math.min(SWEEP_EVERY_MS, retention.filesMs, retention.tasksMs ?? Infinity);
+  let stopped = false;
+  let timer = setTimeout(run, Math.min(60_000, everyMs)).unref();
+  async function run(): Promise<void> {
+    await sweep(tasks, logs, files, retention).catch((error: unknown) => stopped || explain(error));
+    if (!stopped) timer = setTimeout(run, everyMs).unref();
+  }
+  return () => {
+    stopped = true;
+    clearTimeout(timer);
+  };
 }

@@ -4,31 +4,26 @@ import { MusterError } from "../../schemas/errors.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import { DEFAULT_POOL } from "../../schemas/selector.ts";
 import type { DeviceStore } from "../model/device.ts";
-import type { HostStore } from "../model/host.ts";
 import { layered, selfAssigned } from "../model/labels.ts";
 import { type Operator, sees } from "../model/operator.ts";
 import { reservationLifecycle } from "../model/reservation-machine.ts";
 import { taskLifecycle } from "../model/task-machine.ts";
 import { type ReservationRecord, requirementsOf, type WorkRecord } from "../model/work.ts";
 import { fromNow } from "../model/work-changes.ts";
-import type { OpenTasks } from "../scheduling/open-tasks.ts";
-import { explainWaiting, type TaskTarget } from "../scheduling/waiting.ts";
-import type { FileStore } from "../storage/file-store.ts";
+import type { TaskTarget } from "../scheduling/queue.ts";
+import { explainWaiting } from "../scheduling/waiting.ts";
 import { digestOf, newOrderedId } from "../storage/ids.ts";
+import type { TaskServices } from "./index.ts";
 
 type Submission = ValidRequest<"controller", "tasks/submit"> &
   Pick<ReservationRecord, "hold_ms" | "outlives_client" | "runs_command">;
 
-/** Resolves with the device of the reservation that the request names, if the operator may run it there. */
-type AdmitRun = (request: Submission, operator: Operator) => Promise<string>;
-
-export interface SubmissionServices {
-  tasks: OpenTasks;
-  hosts: HostStore;
-  devices: DeviceStore;
-  files: FileStore;
-  admitRun?: AdmitRun;
-  nameHolders?: (task: WorkRecord, waiting: Waiting, operator: Operator) => Promise<Waiting>;
+export interface SubmissionServices extends TaskServices {
+  /** Implemented by reservations/views.ts. */
+  reservations?: {
+    admitRun(request: Submission, operator: Operator): Promise<string>;
+    nameHolders(task: WorkRecord, waiting: Waiting, operator: Operator): Promise<Waiting>;
+  };
 }
 
 /** Two requests that differ only in the order of their keys are the same request. */
@@ -87,7 +82,7 @@ function newTask(id: string, request: Submission, pools: string[], operator: Ope
 
 /** Stores a task, or finds the one that an earlier copy of the same request made. */
 export async function submit(
-  { tasks, hosts, devices, files, admitRun }: SubmissionServices,
+  { tasks, hosts, devices, files, reservations }: SubmissionServices,
   request: Submission,
   operator: Operator,
 ): Promise<WorkRecord> {
@@ -97,7 +92,8 @@ export async function submit(
   let refusal: MusterError | undefined;
   try {
     tasks.refuseIfFull();
-    const inside = request.reservation && { device_id: await admitRun?.(request, operator), selector: undefined };
+    const reserved = request.reservation && (await reservations?.admitRun(request, operator));
+    const inside = reserved && { device_id: reserved, selector: undefined };
     const wish = inside ? { ...request, ...inside } : request;
     const pools = await poolsFor(devices, wish, operator);
     await files.requireAll(operator.keyId, Object.values(request.files));

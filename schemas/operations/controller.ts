@@ -39,6 +39,15 @@ const labelChange = {
 const oneHost = z.object({ host_id: id });
 const oneDevice = z.object({ device_id: id });
 
+/** An admin's change to one host or device. It is audited, and answered with the entity as it then is. */
+function adminChange<Request extends z.ZodObject, Result extends z.ZodObject>(
+  summary: string,
+  request: Request,
+  result: Result,
+): { summary: string; role: "admin"; audited: true; request: Request; result: Result } {
+  return { summary, role: "admin", audited: true, request, result };
+}
+
 export const controllerOperations = {
   "server/info": {
     summary: "Describe the server, with a join string that carries no token.",
@@ -113,42 +122,16 @@ export const controllerOperations = {
     request: reference,
     result: host,
   },
-  "hosts/label": {
-    summary: "Set or remove an operator's labels on a host. Its devices inherit them.",
-    role: "admin",
-    audited: true,
-    request: oneHost.extend(labelChange),
-    result: host,
-  },
-  "hosts/approve": { summary: "Admit a pending host.", role: "admin", audited: true, request: oneHost, result: host },
-  "hosts/drain": {
-    summary: "Give a host no new work. What runs is finished.",
-    role: "admin",
-    audited: true,
-    request: oneHost,
-    result: host,
-  },
-  "hosts/resume": {
-    summary: "Give a draining host work again.",
-    role: "admin",
-    audited: true,
-    request: oneHost,
-    result: host,
-  },
-  "hosts/revoke": {
-    summary: "Cut a host off for good. Its records are kept.",
-    role: "admin",
-    audited: true,
-    request: oneHost,
-    result: host,
-  },
-  "hosts/rotate": {
-    summary: "Ask a host to replace its secret, now or when it next connects.",
-    role: "admin",
-    audited: true,
-    request: oneHost,
-    result: host,
-  },
+  "hosts/label": adminChange(
+    "Set or remove an operator's labels on a host. Its devices inherit them.",
+    oneHost.extend(labelChange),
+    host,
+  ),
+  "hosts/approve": adminChange("Admit a pending host.", oneHost, host),
+  "hosts/drain": adminChange("Give a host no new work. What runs is finished.", oneHost, host),
+  "hosts/resume": adminChange("Give a draining host work again.", oneHost, host),
+  "hosts/revoke": adminChange("Cut a host off for good. Its records are kept.", oneHost, host),
+  "hosts/rotate": adminChange("Ask a host to replace its secret, now or when it next connects.", oneHost, host),
   "devices/list": {
     summary: "List devices.",
     role: "viewer",
@@ -162,41 +145,19 @@ export const controllerOperations = {
     request: z.object({ reference: z.string().min(1).max(512) }),
     result: device,
   },
-  "devices/label": {
-    summary: "Set or remove an operator's labels on a device. They outlast re-enrollment.",
-    role: "admin",
-    audited: true,
-    request: oneDevice.extend(labelChange),
-    result: device,
-  },
-  "devices/quarantine": {
-    summary: "Give a device no work but recovery actions, until an operator releases it.",
-    role: "admin",
-    audited: true,
-    request: oneDevice.extend({ reason: printable(1, 512).optional() }),
-    result: device,
-  },
-  "devices/release": {
-    summary: "End a device's quarantine.",
-    role: "admin",
-    audited: true,
-    request: oneDevice,
-    result: device,
-  },
-  "devices/retire": {
-    summary: "Take a device out of the fleet. Its records are kept.",
-    role: "admin",
-    audited: true,
-    request: oneDevice,
-    result: device,
-  },
-  "devices/restore": {
-    summary: "Bring a retired device back.",
-    role: "admin",
-    audited: true,
-    request: oneDevice,
-    result: device,
-  },
+  "devices/label": adminChange(
+    "Set or remove an operator's labels on a device. They outlast re-enrollment.",
+    oneDevice.extend(labelChange),
+    device,
+  ),
+  "devices/quarantine": adminChange(
+    "Give a device no work but recovery actions, until an operator releases it.",
+    oneDevice.extend({ reason: printable(1, 512).optional() }),
+    device,
+  ),
+  "devices/release": adminChange("End a device's quarantine.", oneDevice, device),
+  "devices/retire": adminChange("Take a device out of the fleet. Its records are kept.", oneDevice, device),
+  "devices/restore": adminChange("Bring a retired device back.", oneDevice, device),
   ...controllerTaskOperations,
   ...controllerReservationOperations,
   ...accessOperations,
