@@ -3,15 +3,15 @@ import { ConnectionRefused, connackCodes } from "../schemas/errors.ts";
 import { limits } from "../schemas/limits.ts";
 import type { Gateway } from "../schemas/protocol/gateway.ts";
 import { claimedPrincipal } from "../schemas/protocol/topics.ts";
-import type { Link } from "./link.ts";
+import type { BrokerConnection } from "./connection.ts";
 
 const SUBSCRIPTION_REFUSED = 128;
 
 type Done = (error?: Error) => void;
 
 /**
- * Aedes with its router taken out. Nothing that a client publishes is retained or forwarded, and there is no `$SYS`:
- * requests go from the authorizer to their session, and the control plane writes to each link itself.
+ * Aedes without its router. Nothing that a client publishes is retained or forwarded, and there is no `$SYS`. Requests
+ * go from the authorizer to their session, and the control plane writes to each connection directly.
  */
 class RouterlessAedes extends Aedes {
   override publish(_packet: unknown, clientOrDone: unknown, done?: Done): void {
@@ -39,7 +39,10 @@ function refusal(error: unknown): AuthenticateError {
 }
 
 /** An Aedes that binds each connection to the one principal that it proved at CONNECT. */
-export async function createAuthorizingAedes(gateway: Gateway, linkOf: (client: Client) => Link): Promise<Aedes> {
+export async function createAuthorizingAedes(
+  gateway: Gateway,
+  connectionOf: (client: Client) => BrokerConnection,
+): Promise<Aedes> {
   const hooks: AedesOptions = {
     // This stays synchronous, or a PUBLISH could overtake authentication.
     preConnect(_client, packet, done) {
@@ -50,10 +53,10 @@ export async function createAuthorizingAedes(gateway: Gateway, linkOf: (client: 
     authenticate(client, username, password, done) {
       const principal = claimedPrincipal(client.id, username, password?.toString());
       if (!principal) return done(refusal(new ConnectionRefused("bad_credential")), false);
-      const link = linkOf(client);
-      gateway.open(principal, link).then(
+      const connection = connectionOf(client);
+      gateway.open(principal, connection).then(
         (session) => {
-          link.bind(principal, session);
+          connection.bind(principal, session);
           done(null, true);
         },
         (error: unknown) => done(refusal(error), false),
@@ -61,11 +64,11 @@ export async function createAuthorizingAedes(gateway: Gateway, linkOf: (client: 
     },
     // This stays synchronous too, or one client's requests could change order.
     authorizePublish(client, { topic, payload, qos }, done) {
-      const accepted = client !== null && qos < 2 && linkOf(client).request(topic, payload as Buffer);
+      const accepted = client !== null && qos < 2 && connectionOf(client).request(topic, payload as Buffer);
       done(accepted ? null : new Error("published outside its scope, or at QoS 2"));
     },
     authorizeSubscribe(client, subscription, done) {
-      done(null, linkOf(client).subscribe(subscription.topic) ? subscription : null);
+      done(null, connectionOf(client).subscribe(subscription.topic) ? subscription : null);
     },
     authorizeForward: () => null,
   };
@@ -73,10 +76,10 @@ export async function createAuthorizingAedes(gateway: Gateway, linkOf: (client: 
   const aedes = new RouterlessAedes({ ...hooks, connectTimeout: limits.connectMs, maxClientsIdLength: 256 });
   aedes.on("subscribe", (subscriptions, client) => {
     const granted = subscriptions.filter(({ qos }) => (qos as number) !== SUBSCRIPTION_REFUSED);
-    linkOf(client).subscribed(granted.map(({ topic }) => topic));
+    connectionOf(client).subscribed(granted.map(({ topic }) => topic));
   });
   aedes.on("unsubscribe", (filters, client) => {
-    for (const filter of filters) linkOf(client).unsubscribe(filter);
+    for (const filter of filters) connectionOf(client).unsubscribe(filter);
   });
   await aedes.listen();
   Object.assign((aedes as Aedes & { persistence: object }).persistence, NOTHING_STORED);

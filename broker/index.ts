@@ -8,20 +8,20 @@ import type { Gateway } from "../schemas/protocol/gateway.ts";
 import { addressOf, listen } from "../system/listen.ts";
 import { socketKey, UnauthenticatedSockets } from "../system/unauthenticated-sockets.ts";
 import { createAuthorizingAedes } from "./authorizer.ts";
-import { Link, SERVER_STOPPED } from "./link.ts";
+import { BrokerConnection, SERVER_STOPPED } from "./connection.ts";
 
 /** TCP's own probes end the dead connections of clients that turned MQTT's keepalive off. */
 const TCP_KEEPALIVE_MS = 300_000;
 const DRAIN_STEP_MS = 50;
 const LEAST_PER_DRAIN_STEP = 25;
-const STRANGER_HELD_BYTES = 2 * limits.joinPacketBytes;
+const UNAUTHENTICATED_BUFFER_BYTES = 2 * limits.joinPacketBytes;
 
 export interface BrokerOptions {
   host: string;
   port: number;
   tls: SecureContextOptions;
   gateway: Gateway;
-  /** Hears of failures to accept a connection, such as running out of file descriptors. */
+  /** Called when a connection cannot be accepted, as when file descriptors run out. */
   onError(error: Error): void;
 }
 
@@ -31,17 +31,17 @@ export interface Broker {
   accept(stream: Duplex, socket: Socket): void;
   /** Applies to new connections. */
   useCertificate(tls: SecureContextOptions): void;
-  /** Takes no more connections, and lets each go once it has its answers. A crowd is let go over `spreadMs`. */
+  /** Stops accepting, and closes each connection once it has its replies. Many closes are spread over `spreadMs`. */
   drain(spreadMs: number): Promise<void>;
   close(): Promise<void>;
 }
 
 /** MQTT on TLS. The broker carries bytes and enforces scopes; the gateway decides who gets in and what they get. */
 export async function startBroker({ host, port, tls, gateway, onError }: BrokerOptions): Promise<Broker> {
-  const links = new WeakMap<Client, Link>();
-  const open = new Set<Link>();
-  const strangers = new UnauthenticatedSockets(limits.joinConnectionMs);
-  const aedes = await createAuthorizingAedes(gateway, (client) => links.get(client) as Link);
+  const connections = new WeakMap<Client, BrokerConnection>();
+  const open = new Set<BrokerConnection>();
+  const unauthenticated = new UnauthenticatedSockets(limits.joinConnectionMs);
+  const aedes = await createAuthorizingAedes(gateway, (client) => connections.get(client) as BrokerConnection);
 
   const server = createServer({
     ...tls,
@@ -50,29 +50,29 @@ export async function startBroker({ host, port, tls, gateway, onError }: BrokerO
     keepAlive: true,
     keepAliveInitialDelay: TCP_KEEPALIVE_MS,
   });
-  server.on("connection", (socket) => strangers.add(socket));
+  server.on("connection", (socket) => unauthenticated.add(socket));
   server.on("tlsClientError", (_error, socket) => socket.destroy());
   server.on("secureConnection", (socket) => serve(socket, socket));
 
   function serve(stream: Duplex, socket: Socket, onVerified?: () => void): void {
     const key = socketKey(socket);
     const client = aedes.handle(stream);
-    const link = new Link(stream, addressOf(socket), () => {
-      strangers.forget(key);
+    const connection = new BrokerConnection(stream, addressOf(socket), () => {
+      unauthenticated.forget(key);
       onVerified?.();
     });
-    links.set(client, link);
-    open.add(link);
-    stream.on("close", () => open.delete(link));
+    connections.set(client, connection);
+    open.add(connection);
+    stream.on("close", () => open.delete(connection));
   }
 
   function accept(stream: Duplex, socket: Socket): void {
-    strangers.add(socket.setKeepAlive(true, TCP_KEEPALIVE_MS));
-    // A WebSocket holds a whole frame back, so a stranger's limit has to be kept beneath it.
+    unauthenticated.add(socket.setKeepAlive(true, TCP_KEEPALIVE_MS));
+    // A WebSocket buffers a whole frame, so the size limit before authentication is enforced on the socket beneath.
     let heldBytes = 0;
     const meter = (chunk: Buffer): void => {
       heldBytes += chunk.length;
-      if (heldBytes > STRANGER_HELD_BYTES) socket.destroy();
+      if (heldBytes > UNAUTHENTICATED_BUFFER_BYTES) socket.destroy();
     };
     socket.on("data", meter);
     serve(stream, socket, () => socket.off("data", meter));
@@ -81,20 +81,20 @@ export async function startBroker({ host, port, tls, gateway, onError }: BrokerO
 
   async function drain(spreadMs: number): Promise<void> {
     server.close();
-    const links = [...open];
-    const perStep = Math.max(LEAST_PER_DRAIN_STEP, (links.length * DRAIN_STEP_MS) / (spreadMs || DRAIN_STEP_MS));
+    const remaining = [...open];
+    const perStep = Math.max(LEAST_PER_DRAIN_STEP, (remaining.length * DRAIN_STEP_MS) / (spreadMs || DRAIN_STEP_MS));
     const finishing: Promise<void>[] = [];
-    while (links.length > 0) {
+    while (remaining.length > 0) {
       if (finishing.length > 0) await sleep(DRAIN_STEP_MS);
-      for (const link of links.splice(0, Math.ceil(perStep))) finishing.push(link.finish());
+      for (const connection of remaining.splice(0, Math.ceil(perStep))) finishing.push(connection.finish());
     }
     await Promise.all(finishing);
   }
 
   async function close(): Promise<void> {
     server.close();
-    strangers.dropAll();
-    for (const link of open) link.close(SERVER_STOPPED);
+    unauthenticated.dropAll();
+    for (const connection of open) connection.close(SERVER_STOPPED);
     await new Promise<void>((resolve) => aedes.close(resolve));
   }
 

@@ -2,18 +2,18 @@ import type { Logger } from "pino";
 import type { Gateway } from "../schemas/protocol/gateway.ts";
 import { formatJoinString } from "../schemas/protocol/join-string.ts";
 import type { Audit } from "./access/audit.ts";
-import { guardedRoutes } from "./access/guard.ts";
 import { keyOperations } from "./access/key-operations.ts";
 import type { Keys } from "./access/keys.ts";
+import { guardedRoutes } from "./access/role-checks.ts";
 import { tokenOperations } from "./access/token-operations.ts";
 import type { Tokens } from "./access/tokens.ts";
 import type { Cluster, Endpoints } from "./cluster/index.ts";
 import type { DataFolder } from "./data-folder.ts";
-import type { LabelInheritance } from "./devices/inheritance.ts";
+import type { LabelInheritance } from "./devices/label-inheritance.ts";
 import { operatorDeviceOperations } from "./devices/operations.ts";
 import type { HostActor } from "./hosts/actor.ts";
-import type { Enrollment, RegistrationMode } from "./hosts/enrollment.ts";
-import { hostOperations } from "./hosts/host-operations.ts";
+import { agentOperations } from "./hosts/agent-operations.ts";
+import type { HostEnrollment, RegistrationMode } from "./hosts/enrollment.ts";
 import { operatorHostOperations } from "./hosts/operations.ts";
 import { type HttpApp, httpApp } from "./http/app.ts";
 import { dashboardRoutes } from "./http/dashboard.ts";
@@ -22,31 +22,33 @@ import { operationRoutes } from "./http/operations.ts";
 import type { Operator } from "./model/operator.ts";
 import { metricsRoutes } from "./monitoring/metrics.ts";
 import { insightOperations } from "./monitoring/operations.ts";
-import { Traffic } from "./monitoring/traffic.ts";
+import { RequestMetrics } from "./monitoring/request-metrics.ts";
 import type { Relay } from "./relay/relay.ts";
-import type { Routes } from "./requests/routes.ts";
-import { routesFor } from "./requests/routes.ts";
+import { type Routes, routesFor } from "./requests/routes.ts";
 import { endReservationsOf, reservationOperations } from "./reservations/operations.ts";
 import type { Runs } from "./reservations/runs.ts";
 import type { ReservationViews } from "./reservations/views.ts";
-import { offerWithdrawal } from "./scheduling/offers.ts";
-import { admitOverHttp, type Entrances, mqttGateway } from "./sessions/authenticator.ts";
+import { offerWithdrawal } from "./scheduling/offer-withdrawal.ts";
+import { type AuthenticatorParts, authenticateHttp, mqttGateway } from "./sessions/authenticator.ts";
 import { joinSessions } from "./sessions/join-session.ts";
 import type { Database } from "./storage/database.ts";
 import type { TaskServices } from "./tasks/index.ts";
 import { leaseOperations } from "./tasks/lease-operations.ts";
 import { operatorTaskOperations } from "./tasks/operations.ts";
 
-interface ApiParts {
+export interface ApiOptions {
   database: Database;
   folder: DataFolder;
   registration: RegistrationMode;
-  whereabouts: Endpoints;
+  endpoints: Endpoints;
   log: Logger;
+}
+
+interface ApiParts extends ApiOptions {
   cluster: Cluster;
   work: TaskServices;
   inheritance: LabelInheritance;
-  enrollment: Enrollment;
+  enrollment: HostEnrollment;
   tokens: Tokens;
   audit: Audit;
   views: ReservationViews;
@@ -54,12 +56,12 @@ interface ApiParts {
   relay: Relay;
 }
 
-function routesForHosts({ work, runs, whereabouts }: ApiParts): Routes<HostActor> {
+function routesForHosts({ work, runs, endpoints }: ApiParts): Routes<HostActor> {
   return routesFor<"host", HostActor>(
     "host",
     {
-      "server/info": () => ({ http_port: whereabouts().httpPort }),
-      ...hostOperations(work.devices),
+      "server/info": () => ({ http_port: endpoints().httpPort }),
+      ...agentOperations(work.devices),
       ...leaseOperations(work),
       "reservations/claim": async (request, actor) => ({ assignment: await runs.claim(request, actor) }),
     },
@@ -68,7 +70,7 @@ function routesForHosts({ work, runs, whereabouts }: ApiParts): Routes<HostActor
 }
 
 function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
-  const { folder, registration, whereabouts, cluster, work, inheritance, tokens, audit, views, runs, relay } = parts;
+  const { folder, registration, endpoints, cluster, work, inheritance, tokens, audit, views, runs, relay } = parts;
   const { certificate: ca, fingerprint } = folder.authority;
   const { hosts, devices } = work;
   const joinString = (token?: string): string => formatJoinString({ urls: cluster.urls(), fingerprint, token });
@@ -80,13 +82,13 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
         servers: cluster.servers(),
         join: joinString(),
         registration,
-        http_port: whereabouts().httpPort,
+        http_port: endpoints().httpPort,
         time: new Date().toISOString(),
       }),
       ...tokenOperations(tokens, hosts, joinString),
       ...keyOperations(
         keys,
-        () => ({ ...whereabouts(), urls: cluster.urls(), ca }),
+        () => ({ ...endpoints(), urls: cluster.urls(), ca }),
         (keyId, by) => endReservationsOf(work, keyId, by),
       ),
       "audit/list": (request) => audit.list(request),
@@ -95,7 +97,7 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
       ...operatorTaskOperations({ ...work, reservations: views }),
       ...reservationOperations(work, views, runs.watchers),
       "streams/locate": async ({ task_id }, operator) => ({
-        places: [...(await relay.locate(task_id, operator)), { host: null, http_port: whereabouts().httpPort }],
+        places: [...(await relay.locate(task_id, operator)), { host: null, http_port: endpoints().httpPort }],
       }),
       ...insightOperations({ ...work, keys, audit, tokens }),
     },
@@ -104,22 +106,22 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
 }
 
 /** Gives every operation its handler, and serves them over MQTT and HTTP. */
-export function createApi(entrances: Entrances, parts: ApiParts): { gateway: Gateway; http: HttpApp } {
-  const { keys, gate, explain } = entrances;
+export function createApi(authenticator: AuthenticatorParts, parts: ApiParts): { gateway: Gateway; http: HttpApp } {
+  const { keys, freshness, handleError } = authenticator;
   const { database, work, enrollment, log } = parts;
-  const traffic = new Traffic(work.tasks);
-  const hostRoutes = traffic.meterRoutes("host", routesForHosts(parts));
-  const controllerRoutes = traffic.meterRoutes("controller", routesForControllers(keys, parts));
-  const openJoin = joinSessions(enrollment, gate, explain, log);
-  const gateway = traffic.meterGateway(mqttGateway(entrances, { openJoin, hostRoutes, controllerRoutes }));
+  const requestMetrics = new RequestMetrics(work.tasks);
+  const hostRoutes = requestMetrics.meterRoutes("host", routesForHosts(parts));
+  const controllerRoutes = requestMetrics.meterRoutes("controller", routesForControllers(keys, parts));
+  const openJoin = joinSessions(enrollment, freshness, handleError, log);
+  const gateway = requestMetrics.meterGateway(mqttGateway(authenticator, { openJoin, hostRoutes, controllerRoutes }));
   const http = httpApp({
-    authenticate: (...request) => admitOverHttp(entrances, ...request),
+    authenticate: (...request) => authenticateHttp(authenticator, ...request),
     databaseReachable: () => database.reachable(),
-    gate,
-    explain,
+    freshness,
+    handleError,
   })
-    .route("/", metricsRoutes({ database, work, keys, traffic }))
-    .route("/", operationRoutes(controllerRoutes, keys, gate))
+    .route("/", metricsRoutes({ database, work, keys, requestMetrics }))
+    .route("/", operationRoutes(controllerRoutes, keys, freshness))
     .route("/", dashboardRoutes())
     .route("/", fileRoutes(work.tasks, work.files));
   return { gateway, http };

@@ -38,14 +38,14 @@ export class MusterError extends Problem {
   }
 }
 
-/** A server that is stopping, or out of touch, turned the request away. It had no effect, so another may be asked. */
+/** The server is stopping or cannot reach its database. The request had no effect, so another server may be tried. */
 export class NotServing extends MusterError {
   constructor(message: string, retryAfterMs?: number) {
     super("unavailable", message, retryAfterMs);
   }
 }
 
-/** The CONNACK return code of each reason to refuse a connection. */
+/** CONNACK return codes. `twin` is a duplicate host: the keys are also the labels of a metric, so they are fixed. */
 export const connackCodes = { twin: 2, unavailable: 3, bad_credential: 4, revoked: 5 } as const;
 
 export type RefusalReason = keyof typeof connackCodes;

@@ -68,7 +68,7 @@ export function notifyAll<Args extends unknown[]>(
   }
 }
 
-/** A failure that has been put into words for a person: any refusal or outage on the wire is one. */
+/** An expected failure, with a message for a person. Every refusal or outage on the wire is one. */
 export const isProblem: Expected = (error) => error instanceof Problem;
 
 /** What `sleep`, `once` and `fetch` reject with when their signal aborts, and the reason of `AbortSignal.timeout`. */

@@ -1,7 +1,7 @@
 import type { Socket } from "node:net";
 import { limits } from "../schemas/limits.ts";
 
-interface Stranger {
+interface Entry {
   socket: Socket;
   deadline: NodeJS.Timeout | undefined;
 }
@@ -11,9 +11,9 @@ export function socketKey(socket: Socket): string {
   return `${socket.remoteAddress} ${socket.remotePort} ${socket.localAddress}`;
 }
 
-/** Connections that have proved nothing yet, joining hosts included. They are bounded in number. */
+/** Connections that have not authenticated yet, joining hosts included. Their number is limited. */
 export class UnauthenticatedSockets {
-  readonly #byKey = new Map<string, Stranger>();
+  readonly #byKey = new Map<string, Entry>();
   readonly #lifeMs: number | undefined;
 
   /** With `lifeMs`, they are bounded in time too. */
@@ -21,7 +21,7 @@ export class UnauthenticatedSockets {
     this.#lifeMs = lifeMs;
   }
 
-  /** When there are too many the oldest goes, so that idle sockets cannot keep a newcomer out. */
+  /** At the limit the oldest is closed, so that idle sockets cannot lock new clients out. */
   add(socket: Socket): void {
     const key = socketKey(socket);
     this.#drop(key);

@@ -1,6 +1,6 @@
 import { resolve } from "node:path";
 import { backUp } from "../../control-plane/backup/backup.ts";
-import type { Place } from "../../control-plane/backup/place.ts";
+import type { StorageLocation } from "../../control-plane/backup/connect.ts";
 import { restore } from "../../control-plane/backup/restore.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { musterCommand, shellWord } from "../invocation.ts";
@@ -13,7 +13,11 @@ function counted(count: number | undefined, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-function at<Result>(flags: PlaceFlags, ifStopped: string, work: (place: Place) => Promise<Result>): Promise<Result> {
+function at<Result>(
+  flags: PlaceFlags,
+  ifStopped: string,
+  work: (place: StorageLocation) => Promise<Result>,
+): Promise<Result> {
   const signal = stopSignal();
   const place = { dataDir: resolve(flags.dataDir), mongodbUri: flags.mongodbUri, cacheDir, report: remark, signal };
   return work(place).catch((error: unknown) => Promise.reject(signal.aborted ? new Problem(ifStopped) : error));

@@ -7,7 +7,7 @@ import type { Logger } from "pino";
 import { type Broker, startBroker } from "../../broker/index.ts";
 import { keepRenewing } from "../../control-plane/access/authority.ts";
 import { openDataFolder } from "../../control-plane/data-folder.ts";
-import { type HttpFace, startHttp } from "../../control-plane/http/server.ts";
+import { type HttpServer, startHttp } from "../../control-plane/http/server.ts";
 import { mqttUpgrade } from "../../control-plane/http/websocket.ts";
 import { startControlPlane } from "../../control-plane/index.ts";
 import { startPrivateMongod } from "../../control-plane/mongod/index.ts";
@@ -79,13 +79,13 @@ export async function withServer(
     stops.push(() => database.close());
 
     let broker: Broker | undefined;
-    let http: HttpFace | undefined;
+    let http: HttpServer | undefined;
     const controlPlane = await startControlPlane({
       database,
       folder,
       registration: flags.registration,
       heartbeatMs: flags.heartbeatSeconds * 1000,
-      whereabouts: () => ({
+      endpoints: () => ({
         urls: addresses.advertisedUrls(broker?.port ?? flags.port),
         httpPort: http?.port ?? flags.httpPort,
         plainHttp: addresses.loopback && !browserTls,

@@ -57,7 +57,7 @@ function submissionEntry({ _id, created_at, submitter, action, selector, device_
   };
 }
 
-/** What keys have done. Only keys write here, and nothing is removed, so no host can push an entry out. */
+/** The audit log. Only actions by keys are recorded and nothing is removed, so no host can push an entry out. */
 export class Audit {
   readonly #database: Database;
   readonly #collection: Collection<AuditRecord>;
@@ -98,7 +98,7 @@ export class Audit {
     }
   }
 
-  /** A task is its own record of who submitted it, which saves the busiest operation a write. Both kinds of id rise with time. */
+  /** Submissions are read from the tasks, which saves the busiest operation a write. Both ids sort by time. */
   async list({ by, target, limit, cursor }: ValidRequest<"controller", "audit/list">): Promise<Page<AuditEntry>> {
     const paging = { limit, newestFirst: true };
     const [actions, submissions] = await Promise.all([

@@ -99,7 +99,7 @@ export class Authority {
   }
 }
 
-/** Hands over a new certificate whenever the last is due, which a clock that jumps ahead can bring about. */
+/** Issues a new certificate whenever the current one is due for renewal, also after the clock jumps ahead. */
 export function keepRenewing(
   first: ServerCertificate,
   issue: () => Promise<ServerCertificate>,

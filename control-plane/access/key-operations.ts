@@ -4,16 +4,16 @@ import type { Handlers } from "../requests/routes.ts";
 import { findPage, idPrefix, onlyMatch } from "../storage/queries.ts";
 import { type KeyRecord, type Keys, keyView, newKeyCredential } from "./keys.ts";
 
-/** What operators can do with keys. `whereabouts` says how a key's holder reaches and trusts the server. */
+/** What operators can do with keys. `endpoints` gives the URLs and the CA for a new key's profile. */
 export function keyOperations(
   keys: Keys,
-  whereabouts: () => { urls: string[]; ca: string; plainHttp: boolean },
+  endpoints: () => { urls: string[]; ca: string; plainHttp: boolean },
   endReservations: (keyId: string, by: string) => Promise<void>,
 ) {
   return {
     "keys/create": async (terms, { keyId }) => {
       const credential = newKeyCredential();
-      const { urls, ca } = whereabouts();
+      const { urls, ca } = endpoints();
       return { key: keyView(await keys.add(credential, terms, keyId)), profile: { urls, ca, ...credential } };
     },
     "keys/list": async (request) => {
@@ -37,7 +37,7 @@ export function keyOperations(
       if (credentialId !== keyId) throw new MusterError("forbidden", "Only a key makes links: `muster dashboard`.");
       const { code, expiresAt } = await keys.newLoginCode(keyId);
       // Behind the #, the code reaches no proxy's log and no Referer header.
-      return { path: `/#login=${code}`, plain_http: whereabouts().plainHttp, expires_at: expiresAt.toISOString() };
+      return { path: `/#login=${code}`, plain_http: endpoints().plainHttp, expires_at: expiresAt.toISOString() };
     },
     "dashboard/logout": (_, operator) => keys.logOut(operator).then(() => ({})),
   } satisfies Partial<Handlers<"controller", Operator>>;

@@ -1,7 +1,8 @@
 import type { Collection } from "mongodb";
-import type { DashboardSession, Key, Role } from "../../schemas/entities/access.ts";
+import type { DashboardSession, Key } from "../../schemas/entities/access.ts";
 import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
+import type { ValidRequest } from "../../schemas/operations/index.ts";
 import type { Operator } from "../model/operator.ts";
 import type { Database } from "../storage/database.ts";
 import { digestOf, newId, newSecret, sameDigest } from "../storage/ids.ts";
@@ -11,11 +12,7 @@ import type { OpenConnections } from "./open-connections.ts";
 const SESSION_PREFIX = "ks";
 const LOGOUT_REPLY_MS = 250;
 
-export interface KeyTerms {
-  name: string;
-  role: Role;
-  pools?: string[] | undefined;
-}
+type KeyTerms = ValidRequest<"controller", "keys/create">;
 
 export interface KeyRecord extends KeyTerms {
   _id: string;
@@ -26,7 +23,7 @@ export interface KeyRecord extends KeyTerms {
 }
 
 /** A login link, whose id is its code's digest, or the dashboard session that one was exchanged for. */
-interface Grant {
+interface LoginRecord {
   _id: string;
   key_id: string;
   secret_digest?: string;
@@ -49,7 +46,7 @@ export function keyView({ _id, name, role, pools, created_at, created_by, revoke
 
 interface Parts {
   keys: Collection<KeyRecord>;
-  grants: Collection<Grant>;
+  logins: Collection<LoginRecord>;
   connections: OpenConnections;
   /** The credential in the server's data folder, as it is now. Whoever can write there is an admin. */
   localAdmin(): Promise<KeyCredential | undefined>;
@@ -61,21 +58,21 @@ export class Keys {
   readonly find: (id: string) => Promise<KeyRecord | undefined>;
   readonly #parts: Parts;
   readonly #loggingOut = new Set<string>();
-  readonly #findGrant: (id: string) => Promise<Grant | undefined>;
+  readonly #findLogin: (id: string) => Promise<LoginRecord | undefined>;
 
-  static async open(database: Database, parts: Omit<Parts, "keys" | "grants">): Promise<Keys> {
-    const [keys, grants] = await Promise.all([
+  static async open(database: Database, parts: Omit<Parts, "keys" | "logins">): Promise<Keys> {
+    const [keys, logins] = await Promise.all([
       database.collection<KeyRecord>("keys", [{ key: { name: 1 } }]),
-      database.collection<Grant>("logins", [{ key: { expires_at: 1 }, expireAfterSeconds: 0 }]),
+      database.collection<LoginRecord>("logins", [{ key: { expires_at: 1 }, expireAfterSeconds: 0 }]),
     ]);
-    return new Keys({ ...parts, keys, grants });
+    return new Keys({ ...parts, keys, logins });
   }
 
   private constructor(parts: Parts) {
     this.#parts = parts;
     this.collection = parts.keys;
     this.find = lookupOne(parts.keys, "_id");
-    this.#findGrant = lookupOne(parts.grants, "_id");
+    this.#findLogin = lookupOne(parts.logins, "_id");
   }
 
   /** Stores a key. One that is already stored is left as it is, revoked or not. */
@@ -105,23 +102,23 @@ export class Keys {
   }
 
   /**
-   * Verifies a credential, and sees to it that `close` is called if it is revoked or expires before `ended` is.
-   * Rejects with ConnectionRefused.
+   * Verifies a credential, or rejects with ConnectionRefused. Until `release` is called, `close` is called if the
+   * credential is revoked or expires.
    */
-  async admit(
+  async authenticate(
     id: string,
     secret: string,
     address: string,
     close: () => void,
-  ): Promise<{ operator: Operator; ended(): void }> {
+  ): Promise<{ operator: Operator; release(): void }> {
     const { connections } = this.#parts;
-    // Each connection is on the list before its record is read, so no revocation can fall in between.
+    // The connection is registered before the key is read, so that no revocation is missed in between.
     const removals = [connections.add(id, close)];
-    const ended = (): void => {
+    const release = (): void => {
       for (const remove of removals) remove();
     };
     try {
-      const session = id.startsWith(`${SESSION_PREFIX}_`) ? await this.#findGrant(id) : undefined;
+      const session = id.startsWith(`${SESSION_PREFIX}_`) ? await this.#findLogin(id) : undefined;
       if (session && session.expires_at <= new Date()) throw new ConnectionRefused("bad_credential");
       if (session) {
         const expiry = setTimeout(close, session.expires_at.getTime() - Date.now()).unref();
@@ -131,30 +128,30 @@ export class Keys {
       const digest = (session ?? key)?.secret_digest;
       if (!key || !digest || !sameDigest(digest, digestOf(secret))) throw new ConnectionRefused("bad_credential");
       if (key.revoked_at) throw new ConnectionRefused("revoked");
-      return { operator: { keyId: key._id, role: key.role, pools: key.pools, credentialId: id, address }, ended };
+      return { operator: { keyId: key._id, role: key.role, pools: key.pools, credentialId: id, address }, release };
     } catch (error) {
-      ended();
+      release();
       throw error;
     }
   }
 
-  /** Closes the connections of those keys and sessions, among these ids, that another server has ended. */
-  async cutIfEnded(ids: string[]): Promise<void> {
+  /** Closes the connections of any of these keys and sessions that another server has revoked or logged out. */
+  async closeIfRevoked(ids: string[]): Promise<void> {
     const hasEnded = async (id: string): Promise<unknown> =>
-      id.startsWith(`${SESSION_PREFIX}_`) ? !(await this.#findGrant(id)) : (await this.find(id))?.revoked_at;
+      id.startsWith(`${SESSION_PREFIX}_`) ? !(await this.#findLogin(id)) : (await this.find(id))?.revoked_at;
     await Promise.all(ids.map(async (id) => (await hasEnded(id)) && this.#parts.connections.closeAll(id)));
   }
 
   async newLoginCode(keyId: string): Promise<{ code: string; expiresAt: Date }> {
     const code = newSecret("musterlogin");
     const expiresAt = new Date(Date.now() + limits.loginLinkMs);
-    await this.#parts.grants.insertOne({ _id: digestOf(code), key_id: keyId, expires_at: expiresAt });
+    await this.#parts.logins.insertOne({ _id: digestOf(code), key_id: keyId, expires_at: expiresAt });
     return { code, expiresAt };
   }
 
   async logIn(code: string): Promise<DashboardSession> {
-    const { grants } = this.#parts;
-    const link = await grants.findOneAndDelete({ _id: digestOf(code), expires_at: { $gt: new Date() } });
+    const { logins } = this.#parts;
+    const link = await logins.findOneAndDelete({ _id: digestOf(code), expires_at: { $gt: new Date() } });
     if (!link || (await this.find(link.key_id))?.revoked_at) {
       throw new MusterError(
         "invalid_token",
@@ -163,7 +160,7 @@ export class Keys {
     }
     const session = { key_id: newId(SESSION_PREFIX), secret: newSecret("mustersession") };
     const expires_at = new Date(Date.now() + limits.dashboardSessionMs);
-    await grants.insertOne({
+    await logins.insertOne({
       _id: session.key_id,
       key_id: link.key_id,
       secret_digest: digestOf(session.secret),
@@ -176,19 +173,20 @@ export class Keys {
     if (credentialId === keyId) return;
     this.#loggingOut.add(credentialId);
     try {
-      await this.#parts.grants.deleteOne({ _id: credentialId });
+      await this.#parts.logins.deleteOne({ _id: credentialId });
     } finally {
       // The delay lets the reply out first.
-      setTimeout(() => this.#loggingOut.delete(credentialId) && this.cutSession(credentialId), LOGOUT_REPLY_MS).unref();
+      const close = (): unknown => this.#loggingOut.delete(credentialId) && this.closeSession(credentialId);
+      setTimeout(close, LOGOUT_REPLY_MS).unref();
     }
   }
 
   /** Closes the connections of a session that has ended. One that is logging out here is left to `logOut`. */
-  cutSession(id: string): void {
+  closeSession(id: string): void {
     if (!this.#loggingOut.has(id)) this.#parts.connections.closeAll(id);
   }
 
-  /** A key that was put in the data folder while the server ran, to replace a lost one. */
+  /** Stores a key that was put in the data folder while the server ran, to replace a lost one. */
   async #adopt(id: string): Promise<KeyRecord | undefined> {
     const local = await this.#parts.localAdmin();
     return local?.key_id === id ? this.addLocalAdmin(local) : undefined;

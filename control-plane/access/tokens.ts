@@ -1,6 +1,7 @@
 import type { Collection, Document } from "mongodb";
 import type { Token } from "../../schemas/entities/fleet.ts";
 import type { Labels } from "../../schemas/fields.ts";
+import type { ValidRequest } from "../../schemas/operations/index.ts";
 import type { HostRecord } from "../model/host.ts";
 import type { Database } from "../storage/database.ts";
 import { digestOf, newId } from "../storage/ids.ts";
@@ -16,11 +17,7 @@ export interface TokenRecord {
   expires_at: Date;
 }
 
-export interface TokenTerms {
-  ttl_seconds: number;
-  labels?: Labels | undefined;
-  recovers?: string | undefined;
-}
+export type TokenTerms = ValidRequest<"controller", "tokens/create">;
 
 export type ConfiguredTokens = { token: string; labels?: Labels | undefined }[];
 
@@ -82,7 +79,7 @@ export class Tokens {
     return this.#findByDigest(digestOf(secret));
   }
 
-  /** Spends the token on a marker that is no host, so the same index decides a race between this and a join. */
+  /** Spends the token on a marker document among the hosts, so that their unique index decides a race with a join. */
   async cancel({ _id }: TokenRecord, by: string): Promise<void> {
     await this.#database.insert(this.#hosts, cancellationOf(_id, by));
   }

@@ -10,14 +10,21 @@ import { readPassword } from "../mongod/password.ts";
 import { isListening, prepareSocket, uriOf } from "../mongod/socket.ts";
 import { FORMAT_ID, metaOf, readableFormat } from "../storage/format.ts";
 import { type Entry, type Manifest, packArchive } from "./archive.ts";
-import { type Counts, collectionNames, type Place, withDatabase, withPrivateDatabase } from "./place.ts";
+import {
+  type Counts,
+  collectionNames,
+  type DatabaseJob,
+  type StorageLocation,
+  withDatabase,
+  withPrivateDatabase,
+} from "./connect.ts";
 
 /** Live servers and dashboard sessions mean nothing after a restore. */
 const LEFT_OUT = ["servers", "logins"];
 
 /**
- * Each is read before what it refers to, so that whatever it refers to is already there. Collections that are not
- * listed go first. A snapshot would not do: a standalone MongoDB has none, and a replica set keeps one for five minutes.
+ * Each collection is read before those that it refers to, so no reference dangles. Unlisted collections go first. A
+ * snapshot read would not do: a standalone MongoDB has none, and a replica set keeps one for only five minutes.
  */
 const ORDER = ["audit", "tasks", "logs", "fs.files", "fs.chunks", "devices", "hosts", "tokens", "keys"];
 
@@ -29,7 +36,7 @@ async function* entriesOf(db: Db, manifest: Manifest, counts: Counts, signal: Ab
   for (const name of [...others.sort(), ...ORDER]) {
     yield { kind: "collection", name };
     let count = 0;
-    // In the order of the ids, a document is met once however it changes meanwhile, and a log has no gap.
+    // Reading in id order returns each document once even if it changes meanwhile, and leaves no gap in a log.
     for await (const bson of db.collection(name).find<Uint8Array>({}, { sort: { _id: 1 }, raw: true })) {
       signal.throwIfAborted();
       count++;
@@ -39,8 +46,8 @@ async function* entriesOf(db: Db, manifest: Manifest, counts: Counts, signal: Ab
   }
 }
 
-async function withFleetDatabase<Result>(place: Place, work: (db: Db) => Promise<Result>): Promise<Result> {
-  const { dataDir, mongodbUri } = place;
+async function withFleetDatabase<Result>(location: StorageLocation, work: DatabaseJob<Result>): Promise<Result> {
+  const { dataDir, mongodbUri } = location;
   if (mongodbUri) return withDatabase(mongodbUri, work);
   const folder = join(dataDir, "mongodb");
   if (!existsSync(folder)) throw new Problem(`${dataDir} has no private database. ${SAME_FLAGS}`);
@@ -56,19 +63,19 @@ async function withFleetDatabase<Result>(place: Place, work: (db: Db) => Promise
         "If it has --mongodb-uri, give that here too.",
     );
   }
-  return withPrivateDatabase(place, work).finally(release);
+  return withPrivateDatabase(location, work).finally(release);
 }
 
-/** Writes a private file that comes to exist only once it is whole. A server may be running. */
-export async function backUp(path: string, place: Place): Promise<Counts> {
-  const { dataDir, signal } = place;
+/** Writes a private file, which appears only once it is complete. A server may be running. */
+export async function backUp(path: string, location: StorageLocation): Promise<Counts> {
+  const { dataDir, signal } = location;
   if (existsSync(path)) throw new Problem(`${path} exists, and a backup replaces no file. Give a new name.`);
   refuseUnfinishedRestore(dataDir);
   const [authorityPath, adminPath] = [join(dataDir, "ca-key.pem"), join(dataDir, "admin.json")];
   if (!existsSync(authorityPath)) throw new Problem(`Found no server's data in ${dataDir}. ${SAME_FLAGS}`);
   const admin = await (await openDataFolder(dataDir)).localAdmin();
 
-  return withFleetDatabase(place, async (db) => {
+  return withFleetDatabase(location, async (db) => {
     const format = await metaOf(db).findOne(FORMAT_ID);
     if (!format) throw new Problem(`The database ${db.databaseName} holds no fleet. ${SAME_FLAGS}`);
     const database_format = readableFormat(db, format);

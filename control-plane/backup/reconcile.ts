@@ -1,6 +1,6 @@
 import type { Collection, Db, Document, GridFSFile } from "mongodb";
 import { cancellationOf, type TokenRecord } from "../access/tokens.ts";
-import { inherit } from "../devices/inheritance.ts";
+import { inherit } from "../devices/label-inheritance.ts";
 import type { DeviceRecord } from "../model/device.ts";
 import { type HostRecord, hostIndexes } from "../model/host.ts";
 import { taskIndexes } from "../model/work.ts";
@@ -17,7 +17,7 @@ async function inBatches<Item>(items: AsyncIterable<Item>, write: (batch: Item[]
   if (batch.length > 0) await write(batch);
 }
 
-/** A unique value can pass from one document to a newer one between the reading of the two. The newer keeps it. */
+/** A unique value can move to a newer document while the backup is read, and so appear twice. The newer keeps it. */
 async function leaveToNewest(collection: Collection, field: string, within: string[] = []): Promise<void> {
   const holders = collection.aggregate<{ ids: Document["_id"][] }>([
     { $match: { [field]: { $exists: true } } },
@@ -70,7 +70,7 @@ async function dropRemovedFiles(db: Db): Promise<void> {
   }
 }
 
-/** Makes good what can change while a backup is read. Building the unique indexes proves that a server will start. */
+/** Repairs what changed while the backup was read. Building the unique indexes proves that a server will start. */
 export async function reconcile(db: Db): Promise<void> {
   await leaveToNewest(db.collection("hosts"), "instance_id");
   await leaveToNewest(db.collection("tasks"), "idempotency_key", ["submitter"]);

@@ -12,9 +12,9 @@ import { FORMAT_ID, metaOf } from "../storage/format.ts";
 import { newId } from "../storage/ids.ts";
 import { FORMAT_VERSION } from "../storage/migrations.ts";
 import { type Entry, type Manifest, unpackArchive, unreadable } from "./archive.ts";
-import { collectionNames, type Place, withDatabase, withPrivateDatabase } from "./place.ts";
+import { collectionNames, type StorageLocation, withDatabase, withPrivateDatabase } from "./connect.ts";
 import { cancelUnspentTokens, reconcile } from "./reconcile.ts";
-import { settle } from "./settle.ts";
+import { restoredDocument } from "./restored-document.ts";
 
 const BATCH_BYTES = 4 * 1024 * 1024;
 const FLEET_FILES = ["ca-key.pem", "ca.pem", "server.json", "admin.json", "mongodb"];
@@ -66,7 +66,7 @@ async function load(db: Db, { manifest, entries }: Source): Promise<{ format: Do
       await flush();
       name = entry.name;
     } else if (entry.kind === "document") {
-      const { doc, changed } = settle(name, entry.bson, manifest);
+      const { doc, changed } = restoredDocument(name, entry.bson, manifest);
       if (changed && name === "tasks") found.tasks++;
       if (name === "meta" && doc._id === FORMAT_ID._id) found.format = doc;
       else batch.push(doc);
@@ -86,11 +86,11 @@ function save(path: string, content: string): Promise<void> {
 }
 
 /**
- * One restore into one folder. The folder is marked first and cleared last, and the database carries the mark's id.
- * So a later run knows what is its own to replace, and no server starts on either until both are whole.
+ * A marker file is written to the folder first and removed last, and the database records the marker's id. So a later
+ * run knows what it may overwrite, and no server starts on the folder or the database until both are complete.
  */
-async function restoreLocked(source: Source, place: Place): Promise<Restored> {
-  const { dataDir, mongodbUri } = place;
+async function restoreLocked(source: Source, location: StorageLocation): Promise<Restored> {
+  const { dataDir, mongodbUri } = location;
   const { created_at, authority, admin } = source.manifest;
   const markPath = join(dataDir, RESTORE_MARK);
   const resuming = existsSync(markPath);
@@ -120,7 +120,7 @@ async function restoreLocked(source: Source, place: Place): Promise<Restored> {
       );
     }
     await mark();
-    // If a server or another restore has come since the look above, this insert fails.
+    // This insert fails if a server or another restore has started since the check above.
     if (!earlier) await metaOf(db).insertOne({ ...FORMAT_ID, restore });
     for (const name of names) if (name !== "meta") await db.dropCollection(name);
     await metaOf(db).deleteMany({ _id: { $ne: FORMAT_ID._id } });
@@ -133,7 +133,7 @@ async function restoreLocked(source: Source, place: Place): Promise<Restored> {
   }
 
   if (!mongodbUri) await mark();
-  const cancelled = await (mongodbUri ? withDatabase(mongodbUri, fill) : withPrivateDatabase(place, fill));
+  const cancelled = await (mongodbUri ? withDatabase(mongodbUri, fill) : withPrivateDatabase(location, fill));
   await save(join(dataDir, "ca-key.pem"), authority);
   if (admin) await save(join(dataDir, "admin.json"), admin);
   await rm(markPath);
@@ -142,12 +142,12 @@ async function restoreLocked(source: Source, place: Place): Promise<Restored> {
 }
 
 /** Fills a new data folder and an empty database from a backup. After any failure it can be run again. */
-export async function restore(path: string, place: Place): Promise<Restored> {
+export async function restore(path: string, location: StorageLocation): Promise<Restored> {
   const file = await open(path).catch((cause: unknown) => Promise.reject(unreadable(path, cause)));
   try {
-    const source = await verify(file, path, place.signal);
-    const lock = lockFolder(place.dataDir, "server", "--data-dir");
-    return await restoreLocked(source, place).finally(lock.release);
+    const source = await verify(file, path, location.signal);
+    const lock = lockFolder(location.dataDir, "server", "--data-dir");
+    return await restoreLocked(source, location).finally(lock.release);
   } finally {
     await file.close();
   }

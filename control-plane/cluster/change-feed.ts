@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ChangeStream, Document } from "mongodb";
-import type { Explain } from "../requests/failures.ts";
+import type { ErrorHandler } from "../requests/error-handler.ts";
 import type { Database } from "../storage/database.ts";
 
 const REOPEN_MS = 200;
@@ -11,16 +11,16 @@ export interface ForeignChange {
   removed: boolean;
   /** It revokes a host or a key. */
   revokes: boolean;
-  /** The whole document, for the roll of servers alone. */
+  /** The whole document. Only the `servers` collection has it. */
   document?: Document;
 }
 
-export interface FeedReader {
-  /** By collection. If what one returns rejects, the change counts as missed. */
+export interface ChangeSubscriber {
+  /** By collection. If a handler rejects, the change counts as missed. */
   handlers: Record<string, (change: ForeignChange) => unknown>;
-  /** Reads again all that is held in memory. It runs whenever changes may have been missed. */
+  /** Reloads everything that is cached. It runs whenever changes may have been missed. */
   catchUp(): Promise<unknown>;
-  /** The database has sent a change, or said that there is none. */
+  /** Called on each response from the change stream, even an empty one. */
   answered(): void;
 }
 
@@ -54,18 +54,18 @@ function pipelineFor(collections: string[], serverId: string): Document[] {
   ];
 }
 
-/** The other servers' changes, from a change stream. After any gap, the stream is opened first and then all is read. */
+/** The other servers' changes, from a change stream. After a gap it reopens the stream, then reloads the caches. */
 export class ChangeFeed {
   readonly #database: Database;
-  readonly #reader: FeedReader;
-  readonly #explain: Explain;
+  readonly #subscriber: ChangeSubscriber;
+  readonly #handleError: ErrorHandler;
   #stream: ChangeStream<Document, Document> | undefined;
   #stopped = false;
 
-  constructor(database: Database, reader: FeedReader, explain: Explain) {
+  constructor(database: Database, subscriber: ChangeSubscriber, handleError: ErrorHandler) {
     this.#database = database;
-    this.#reader = reader;
-    this.#explain = explain;
+    this.#subscriber = subscriber;
+    this.#handleError = handleError;
   }
 
   /** Resolves once memory is up to date, and from then on keeps it so. */
@@ -80,9 +80,9 @@ export class ChangeFeed {
   }
 
   async #open(): Promise<void> {
-    this.#stream = this.#database.watch(pipelineFor(Object.keys(this.#reader.handlers), this.#database.serverId));
+    this.#stream = this.#database.watch(pipelineFor(Object.keys(this.#subscriber.handlers), this.#database.serverId));
     const first = await this.#stream.tryNext();
-    await this.#reader.catchUp();
+    await this.#subscriber.catchUp();
     if (first) this.#handle(first);
   }
 
@@ -92,7 +92,7 @@ export class ChangeFeed {
         if (!this.#stream) await this.#open();
         while (this.#stream && !this.#stream.closed) {
           const change = await this.#stream.tryNext();
-          this.#reader.answered();
+          this.#subscriber.answered();
           if (change) this.#handle(change);
         }
       } catch (error) {
@@ -105,7 +105,7 @@ export class ChangeFeed {
 
   #handle(change: Document): void {
     const stream = this.#stream;
-    const handled = this.#reader.handlers[change.collection]?.(change as ForeignChange);
+    const handled = this.#subscriber.handlers[change.collection]?.(change as ForeignChange);
     if (!(handled instanceof Promise)) return;
     handled.catch((error: unknown) => {
       this.#report(error);
@@ -121,6 +121,6 @@ export class ChangeFeed {
 
   /** Stopping cuts short whatever is under way, which is no failure. */
   #report(error: unknown): void {
-    if (!this.#stopped) this.#explain(error);
+    if (!this.#stopped) this.#handleError(error);
   }
 }

@@ -1,15 +1,15 @@
 import type { ServerAddress } from "../../schemas/entities/fleet.ts";
-import type { LabelInheritance } from "../devices/inheritance.ts";
+import type { LabelInheritance } from "../devices/label-inheritance.ts";
 import { markOffline, serversInUse } from "../hosts/mark-offline.ts";
 import type { DeviceStore } from "../model/device.ts";
 import type { HostStore } from "../model/host.ts";
-import type { Explain } from "../requests/failures.ts";
+import type { ErrorHandler } from "../requests/error-handler.ts";
 import { FreshnessGate } from "../requests/freshness-gate.ts";
 import type { Database } from "../storage/database.ts";
+import { type CachingParts, cacheSync } from "./cache-sync.ts";
 import { ChangeFeed } from "./change-feed.ts";
+import { HostLocations } from "./host-locations.ts";
 import { Membership } from "./membership.ts";
-import { ClusterPeers } from "./peers.ts";
-import { type CachingParts, cacheSync } from "./sync.ts";
 
 /** How others reach this server. The ports are final only once it listens. */
 export type Endpoints = () => { urls: string[]; httpPort: number; plainHttp: boolean };
@@ -21,15 +21,15 @@ interface ClusterOptions {
   inheritance: LabelInheritance;
   /** Of the fleet's CA. */
   fingerprint: string;
-  whereabouts: Endpoints;
-  explain: Explain;
+  endpoints: Endpoints;
+  handleError: ErrorHandler;
 }
 
 /** The servers that share the database. On a standalone MongoDB this is the only one, and there is no `membership`. */
 export interface Cluster {
-  roll: Membership | undefined;
-  peers: ClusterPeers | undefined;
-  gate: FreshnessGate;
+  membership: Membership | undefined;
+  hostLocations: HostLocations | undefined;
+  freshness: FreshnessGate;
   /** This server comes first, here and in `urls`. */
   servers(): ServerAddress[];
   urls(): string[];
@@ -40,27 +40,27 @@ export interface Cluster {
 }
 
 export async function openCluster(options: ClusterOptions): Promise<Cluster> {
-  const { database, hosts, devices, inheritance, fingerprint, whereabouts, explain } = options;
-  const address = (): ServerAddress => ({ urls: whereabouts().urls, http_port: whereabouts().httpPort });
+  const { database, hosts, devices, inheritance, fingerprint, endpoints, handleError } = options;
+  const address = (): ServerAddress => ({ urls: endpoints().urls, http_port: endpoints().httpPort });
   const release = (serverIds: string[]): Promise<unknown> =>
     Promise.all([markOffline(hosts, devices, "its server is gone", serverIds), inheritance.finishInterrupted()]);
-  const roll = database.shared
-    ? await Membership.open(database, { fingerprint, address, release, explain })
+  const membership = database.shared
+    ? await Membership.open(database, { fingerprint, address, release, handleError })
     : undefined;
-  const peers = roll && new ClusterPeers(roll, hosts, explain);
-  const servers = (): ServerAddress[] => [address(), ...(roll?.addresses.slice(1) ?? [])];
+  const hostLocations = membership && new HostLocations(membership, hosts, handleError);
+  const servers = (): ServerAddress[] => [address(), ...(membership?.addresses.slice(1) ?? [])];
   const urls = (): string[] => [...new Set(servers().flatMap((server) => server.urls))];
   let changeFeed: ChangeFeed | undefined;
 
   async function join(parts: CachingParts): Promise<void> {
-    if (roll && peers) {
-      await roll.evictPredecessors(await serversInUse(hosts, devices));
-      changeFeed = new ChangeFeed(database, cacheSync(roll, peers, parts), explain);
+    if (membership && hostLocations) {
+      await membership.evictPredecessors(await serversInUse(hosts, devices));
+      changeFeed = new ChangeFeed(database, cacheSync(membership, hostLocations, parts), handleError);
       await changeFeed.start();
-      await roll.join().catch(async (error: unknown) => {
-        await Promise.all([roll.stop(), changeFeed?.stop()]);
+      await membership.join().catch(async (error: unknown) => {
+        await Promise.all([membership.stop(), changeFeed?.stop()]);
         // If this fails, the other servers evict this one.
-        await roll.leave().catch(explain);
+        await membership.leave().catch(handleError);
         throw error;
       });
     } else await markOffline(hosts, devices, "the server restarted");
@@ -68,12 +68,12 @@ export async function openCluster(options: ClusterOptions): Promise<Cluster> {
   }
 
   async function leave(): Promise<void> {
-    await Promise.all([roll?.stop(), changeFeed?.stop()]);
+    await Promise.all([membership?.stop(), changeFeed?.stop()]);
     if (!(await database.reachable())) return;
     await markOffline(hosts, devices, "the server stopped", [database.serverId])
-      .then(() => roll?.leave())
-      .catch(explain);
+      .then(() => membership?.leave())
+      .catch(handleError);
   }
 
-  return { roll, peers, gate: new FreshnessGate(roll), servers, urls, join, leave };
+  return { membership, hostLocations, freshness: new FreshnessGate(membership), servers, urls, join, leave };
 }

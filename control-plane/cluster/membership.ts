@@ -4,14 +4,14 @@ import type { Collection } from "mongodb";
 import type { ServerAddress } from "../../schemas/entities/fleet.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { notifyAll } from "../../system/bugs.ts";
-import type { Explain } from "../requests/failures.ts";
-import { REVOCATION_MS, type ReplicationProgress, SILENCE_MS } from "../requests/freshness-gate.ts";
+import type { ErrorHandler } from "../requests/error-handler.ts";
+import { DATABASE_SILENCE_MS, REVOCATION_MS, type ReplicationProgress } from "../requests/freshness-gate.ts";
 import type { Database } from "../storage/database.ts";
-import type { Presence } from "../tasks/deadlines.ts";
+import type { Availability } from "../tasks/deadlines.ts";
 import type { ForeignChange } from "./change-feed.ts";
 
-const BEAT_MS = 200;
-/** Others' silence is counted in this server's own beats, so no outage and no clock can condemn them. */
+const HEARTBEAT_MS = 200;
+/** Another server's silence is counted in this one's heartbeats, so no outage or wrong clock can get it evicted. */
 const BEATS_UNTIL_QUIET = 8;
 const BEATS_UNTIL_DEAD = 50;
 /** Time enough for any live server to report. */
@@ -20,6 +20,7 @@ const ABSENCES_KEPT = 1000;
 
 interface ServerRecord extends ServerAddress {
   _id: string;
+  /** The stored name of `Database.installationId`. */
   place: string;
   fingerprint: string;
   beat: number;
@@ -30,21 +31,20 @@ interface ServerRecord extends ServerAddress {
 }
 
 interface Member {
-  /** As it last was while the server served. */
+  /** Its last record with `serving` set. */
   record: ServerRecord;
-  /** Hosts and clients may be relying on one that is `active`. One that is `idle` has not been seen to serve. */
+  /** Hosts and clients may be using an `active` server. An `idle` one has not yet been seen to serve. */
   status: "idle" | "active" | "evicted";
   /** When it last reported that it serves. */
-  heardAt: number;
+  reportedAt: number;
   beatsSinceServing: number;
   beatsSinceWriting: number;
 }
 
-function memberFor(record: ServerRecord, heardAt: number): Member {
-  const [status, beatsSinceServing] = record.serving
-    ? (["active", 0] as const)
-    : (["idle", BEATS_UNTIL_QUIET] as const);
-  return { record, status, heardAt, beatsSinceServing, beatsSinceWriting: 0 };
+function memberFor(record: ServerRecord, reportedAt: number): Member {
+  const status = record.serving ? "active" : "idle";
+  const beatsSinceServing = record.serving ? 0 : BEATS_UNTIL_QUIET;
+  return { record, status, reportedAt, beatsSinceServing, beatsSinceWriting: 0 };
 }
 
 export interface MembershipOptions {
@@ -52,21 +52,20 @@ export interface MembershipOptions {
   address(): ServerAddress;
   /** Marks the hosts of servers that no longer serve as offline. It is repeated until it succeeds. */
   release(serverIds: string[]): Promise<unknown>;
-  explain: Explain;
+  handleError: ErrorHandler;
 }
 
 /**
- * The servers that share the database. Each rewrites its own record several times a second. When its own write comes
- * back through the change stream, a server knows that it has heard of everything stored before it.
- *
- * A server that has not served for ten seconds is evicted, once. Its record is removed only when it stops writing too,
- * since it would put the record straight back.
+ * The servers that share the database. Each rewrites its own record several times a second, as a heartbeat (`beat`).
+ * When that write comes back through the change stream, the server has received every change stored before it. A server
+ * that has not served for ten seconds is evicted, once. Its record is deleted only when it stops writing too, since it
+ * would recreate the record at once.
  */
 export class Membership implements ReplicationProgress {
   /** Every live server's address, this one's first. The list is replaced whenever it differs. */
   addresses: ServerAddress[] = [];
-  heardUpTo = -Infinity;
-  answers = 0;
+  caughtUpTo = -Infinity;
+  responseCount = 0;
   readonly #database: Database;
   readonly #collection: Collection<ServerRecord>;
   readonly #options: MembershipOptions;
@@ -82,9 +81,9 @@ export class Membership implements ReplicationProgress {
   #stopped = false;
 
   static async open(database: Database, options: MembershipOptions): Promise<Membership> {
-    const roll = new Membership(database, await database.collection<ServerRecord>("servers", []), options);
-    await roll.#refuseOtherAuthority();
-    return roll;
+    const membership = new Membership(database, await database.collection<ServerRecord>("servers", []), options);
+    await membership.#refuseOtherAuthority();
+    return membership;
   }
 
   private constructor(database: Database, collection: Collection<ServerRecord>, options: MembershipOptions) {
@@ -93,37 +92,37 @@ export class Membership implements ReplicationProgress {
     this.#options = options;
   }
 
-  /** Whether this server has heard of everything that was stored up to a moment ago. */
+  /** Whether this server's change stream lags by less than a second. */
   get current(): boolean {
-    return performance.now() - this.heardUpTo < REVOCATION_MS;
+    return performance.now() - this.caughtUpTo < REVOCATION_MS;
   }
 
-  /** The gate refuses nothing while this holds. */
-  get #inTouch(): boolean {
-    return performance.now() - this.heardUpTo < REVOCATION_MS + SILENCE_MS;
+  /** While this holds, the FreshnessGate may delay requests but refuses none. */
+  get #canServe(): boolean {
+    return performance.now() - this.caughtUpTo < REVOCATION_MS + DATABASE_SILENCE_MS;
   }
 
-  /** The address of another server, if it has been heard from just now. */
+  /** The address of another server, if its heartbeats are current. */
   live(serverId: string | undefined): ServerAddress | undefined {
     const member = this.#members.get(serverId ?? "");
     return member && member.beatsSinceServing < BEATS_UNTIL_QUIET ? member.record : undefined;
   }
 
-  /** Of these servers, or of all the others. One that is starting, or has been evicted, is waited for by nobody. */
-  presence(serverIds?: string[]): Presence {
+  /** Of these servers, or of all others. One that is starting or was evicted does not delay any deadline. */
+  availability(serverIds?: string[]): Availability {
     const members = serverIds?.map((id) => this.#members.get(id)) ?? [...this.#members.values()];
     const absences = serverIds?.map((id) => this.#absences.get(id) ?? -Infinity) ?? [this.#lastAbsence];
     return {
       absentAt: Math.max(...absences),
-      heardAt: Math.min(...members.map((member) => (member?.status === "active" ? member.heardAt : Infinity))),
+      reportedAt: Math.min(...members.map((member) => (member?.status === "active" ? member.reportedAt : Infinity))),
     };
   }
 
-  /** Clears up after this place's earlier runs, and after any of `suspects` that is not on the roll at all. */
+  /** Evicts this installation's earlier runs, and any of `suspects` that has no record at all. */
   async evictPredecessors(suspects: string[]): Promise<void> {
     const records = await this.#collection.find().toArray();
-    const living = records.filter(({ place }) => place !== this.#database.place).map(({ _id }) => _id);
-    const gone = [...suspects, ...records.map(({ _id }) => _id)].filter((id) => !living.includes(id));
+    const others = records.filter(({ place }) => place !== this.#database.installationId).map(({ _id }) => _id);
+    const gone = [...suspects, ...records.map(({ _id }) => _id)].filter((id) => !others.includes(id));
     if (gone.length > 0) await this.#evict(gone, gone);
   }
 
@@ -132,23 +131,23 @@ export class Membership implements ReplicationProgress {
     const serving = new Set(records.filter((record) => record.serving).map(({ _id }) => _id));
     for (const [id, { status }] of this.#members) if (status === "active" && !serving.has(id)) this.#noteAbsence(id);
     this.#members.clear();
-    // A gap proves nothing against anyone, so each gets its full time to report.
+    // A gap in the change stream says nothing about the others, so each one's timeout starts again.
     for (const record of records) this.#members.set(record._id, memberFor(record, -Infinity));
   }
 
-  /** Resolves once this server is on the roll and in touch. The feed must be running. After a failure, stop it. */
+  /** Resolves once this server is registered and caught up. Start the ChangeFeed first. On failure, call `stop`. */
   async join(): Promise<void> {
     this.#beating = this.#beat();
-    for (let waited = 0; !this.#inTouch && waited < BEATS_UNTIL_DEAD * BEAT_MS; waited += 20) await sleep(20);
-    // Of two servers that start together, the later one on the roll sees the other now.
+    for (let waited = 0; !this.#canServe && waited < BEATS_UNTIL_DEAD * HEARTBEAT_MS; waited += 20) await sleep(20);
+    // Of two servers that start together, the one that registered later sees the other now.
     await this.#refuseOtherAuthority();
   }
 
-  hear({ id, document }: ForeignChange): void {
+  applyChange({ id, document }: ForeignChange): void {
     const record = document as ServerRecord | undefined;
     const member = this.#members.get(id);
     if (id === this.#database.serverId) {
-      if (record) this.#hearOwnBeat(record.beat);
+      if (record) this.#onOwnHeartbeat(record.beat);
     } else if (!record) {
       if (member?.status === "active") this.#noteAbsence(id);
       this.#members.delete(id);
@@ -187,22 +186,22 @@ export class Membership implements ReplicationProgress {
   }
 
   async #beat(): Promise<void> {
-    const { serverId: _id, place } = this.#database;
-    const { fingerprint, explain } = this.#options;
+    const { serverId: _id, installationId: place } = this.#database;
+    const { fingerprint, handleError } = this.#options;
     for (let beat = 0; !this.#stopped; beat++) {
       this.#beatsSent.set(beat, performance.now()).delete(beat - BEATS_UNTIL_DEAD);
-      const serving = this.#inTouch && !this.#retired;
+      const serving = this.#canServe && !this.#retired;
       const record = { place, fingerprint, ...this.#ownAddress(), beat, serving, lagging: !this.current };
       await Promise.all([
-        this.#collection.replaceOne({ _id }, record, { upsert: true }).catch(explain),
-        sleep(BEAT_MS),
+        this.#collection.replaceOne({ _id }, record, { upsert: true }).catch(handleError),
+        sleep(HEARTBEAT_MS),
       ]);
     }
   }
 
-  #hearOwnBeat(beat: number): void {
-    this.heardUpTo = Math.max(this.heardUpTo, this.#beatsSent.get(beat) ?? -Infinity);
-    if (!this.#inTouch || this.#retired) return;
+  #onOwnHeartbeat(beat: number): void {
+    this.caughtUpTo = Math.max(this.caughtUpTo, this.#beatsSent.get(beat) ?? -Infinity);
+    if (!this.#canServe || this.#retired) return;
     const failed: string[] = [];
     const silent: string[] = [];
     const addresses = [this.#ownAddress()];
@@ -223,7 +222,7 @@ export class Membership implements ReplicationProgress {
     this.#evicting = true;
     // If it fails, a later beat tries again.
     void this.#evict(failed, silent)
-      .catch(this.#options.explain)
+      .catch(this.#options.handleError)
       .finally(() => {
         this.#evicting = false;
       });
@@ -234,7 +233,7 @@ export class Membership implements ReplicationProgress {
     this.#absences.set(serverId, this.#lastAbsence);
   }
 
-  /** `silent` are those among them whose records are to go. */
+  /** The records of `silent`, a subset of `serverIds`, are deleted too. */
   async #evict(serverIds: string[], silent: string[]): Promise<void> {
     // One that serves again meanwhile is a new member, which this leaves alone.
     const members = serverIds.map((id) => this.#members.get(id));

@@ -7,27 +7,27 @@ import { type DeviceChange, loseHost, noteDrop } from "../model/device-changes.t
 import { type DeviceEventType, deviceLifecycle } from "../model/device-machine.ts";
 import type { HostRecord } from "../model/host.ts";
 import { sameLabels, selfAssigned } from "../model/labels.ts";
-import { remark } from "../model/lifecycle.ts";
-import { withoutHistory } from "../storage/entity.ts";
+import { historyNote } from "../model/lifecycle.ts";
+import { type Decide, withoutHistory } from "../storage/entity.ts";
 import { newId } from "../storage/ids.ts";
-import { inherit } from "./inheritance.ts";
+import { inherit } from "./label-inheritance.ts";
 
-type Enrollment = ValidRequest<"host", "devices/enroll">;
-type Report = ValidRequest<"host", "heartbeat">["devices"][number];
+type DeviceEnrollment = ValidRequest<"host", "devices/enroll">;
+type DeviceReport = ValidRequest<"host", "heartbeat">["devices"][number];
 
 /** The connection that the devices are reached through. */
 interface Owner {
   readonly host: HostRecord;
-  readonly connection: number;
+  readonly connectionNumber: number;
 }
 
 interface Slot {
   device: DeviceRecord;
   /** The entry in the heartbeat that is being read. */
-  report: Report | undefined;
+  report: DeviceReport | undefined;
 }
 
-function descriptionOf(enrollment: Enrollment): DeviceDescription {
+function descriptionOf(enrollment: DeviceEnrollment): DeviceDescription {
   const { local_ref, name, driver, actions, recovery_actions = [], labels } = enrollment;
   const distinct = [...new Set(actions)];
   return {
@@ -50,20 +50,20 @@ function sameDescription(one: DeviceDescription, other: DeviceDescription): bool
   );
 }
 
-function faultOf(report: Report | undefined): string | undefined {
+function faultOf(report: DeviceReport | undefined): string | undefined {
   return report?.status === "fault" ? (report.fault ?? "The host reports a fault.") : undefined;
 }
 
-function isPresent(report: Report | undefined): boolean {
+function isPresent(report: DeviceReport | undefined): boolean {
   return report !== undefined && report.status !== "absent" && report.status !== "removed";
 }
 
 /** A heartbeat that leaves a device out says nothing about this. */
-function isRemoved(device: DeviceRecord, report: Report | undefined): true | undefined {
+function isRemoved(device: DeviceRecord, report: DeviceReport | undefined): true | undefined {
   return report ? report.status === "removed" || undefined : device.removed;
 }
 
-/** A connected host's devices, kept abridged in memory so that a heartbeat which changes nothing needs no database. */
+/** A connected host's devices, cached without history, so that an unchanged heartbeat needs no database. */
 export class HostDevices {
   readonly #store: DeviceStore;
   readonly #owner: Owner;
@@ -84,7 +84,7 @@ export class HostDevices {
   }
 
   /** Takes a stored version of one of this host's devices, unless a newer one is already here. */
-  follow(device: DeviceRecord): void {
+  observe(device: DeviceRecord): void {
     const slot = this.#slots.get(device._id);
     if (!slot) {
       this.#slots.set(device._id, { device: withoutHistory(device), report: undefined });
@@ -92,7 +92,7 @@ export class HostDevices {
     } else if (device.revision > slot.device.revision) slot.device = withoutHistory(device);
   }
 
-  async enroll(enrollment: Enrollment): Promise<DeviceRecord> {
+  async enroll(enrollment: DeviceEnrollment): Promise<DeviceRecord> {
     const description = descriptionOf(enrollment);
     const knownId = this.#idsByRef.get(enrollment.local_ref);
     const created = knownId ? undefined : await this.#create(enrollment.local_ref, description);
@@ -113,7 +113,7 @@ export class HostDevices {
    * Applies a heartbeat's full list. Returns nothing to wait for unless something has to be stored. `recheck` is for
    * when writes may be in flight that memory does not show yet.
    */
-  report(reports: Report[], recheck: boolean): Promise<unknown> | undefined {
+  report(reports: DeviceReport[], recheck: boolean): Promise<unknown> | undefined {
     try {
       for (const report of reports) this.#slot(report.device_id).report = report;
       let writes: Promise<unknown>[] | undefined;
@@ -149,13 +149,13 @@ export class HostDevices {
     return slot;
   }
 
-  #agrees(device: DeviceRecord, report: Report | undefined): boolean {
+  #agrees(device: DeviceRecord, report: DeviceReport | undefined): boolean {
     if (device.removed !== isRemoved(device, report)) return false;
     if (device.state.presence === "offline") return !isPresent(report);
-    return isPresent(report) && device.connection === this.#owner.connection && device.fault === faultOf(report);
+    return isPresent(report) && device.connection === this.#owner.connectionNumber && device.fault === faultOf(report);
   }
 
-  #reported(device: DeviceRecord, report: Report | undefined): DeviceChange {
+  #reported(device: DeviceRecord, report: DeviceReport | undefined): DeviceChange {
     if (this.#agrees(device, report)) return undefined;
     const by = device.host_id;
     const present = isPresent(report);
@@ -172,11 +172,12 @@ export class HostDevices {
       state = step?.state ?? state;
       history.push(...(step?.history ?? []));
     }
-    if (fault && device.fault && fault !== device.fault) history.push(remark("faulty", "fault", { cause: fault, by }));
+    if (fault && device.fault && fault !== device.fault)
+      history.push(historyNote("faulty", "fault", { cause: fault, by }));
     return {
       fault,
       removed,
-      connection: this.#owner.connection,
+      connection: this.#owner.connectionNumber,
       server_id: this.#serverId,
       state,
       history,
@@ -185,13 +186,9 @@ export class HostDevices {
   }
 
   /** Changes a device only if no newer connection of its host has reported on it. */
-  #updateOwn(
-    id: string,
-    decide: (device: DeviceRecord) => DeviceChange,
-    known: DeviceRecord | undefined,
-  ): Promise<DeviceRecord> {
+  #updateOwn(id: string, decide: Decide<DeviceRecord>, known?: DeviceRecord): Promise<DeviceRecord> {
     const decideIfCurrent = (device: DeviceRecord): DeviceChange =>
-      device.connection <= this.#owner.connection ? decide(device) : undefined;
+      device.connection <= this.#owner.connectionNumber ? decide(device) : undefined;
     return this.#store.update(id, decideIfCurrent, known);
   }
 
@@ -214,7 +211,7 @@ export class HostDevices {
     };
     const inserted = await this.#store.insert(created);
     const filter = { host_id: host._id, local_ref: localRef };
-    this.follow(inserted ? created : ((await this.#store.collection.findOne(filter)) as DeviceRecord));
+    this.observe(inserted ? created : ((await this.#store.collection.findOne(filter)) as DeviceRecord));
     return inserted ? created : undefined;
   }
 

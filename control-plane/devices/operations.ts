@@ -1,16 +1,17 @@
 import type { Device } from "../../schemas/entities/fleet.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { type DeviceRecord, type DeviceStore, deviceLabels, deviceView } from "../model/device.ts";
-import { changeAdmission, type DeviceChange, quarantine } from "../model/device-changes.ts";
+import { changeAdmission, quarantine } from "../model/device-changes.ts";
 import type { DeviceEventType } from "../model/device-machine.ts";
 import type { HostStore } from "../model/host.ts";
 import { changeOperatorLabels, describeLabelChange, sameLabels } from "../model/labels.ts";
-import { askedBy, remark } from "../model/lifecycle.ts";
-import { inView, type Operator, sees } from "../model/operator.ts";
+import { askedBy, historyNote } from "../model/lifecycle.ts";
+import { canSee, type Operator, visibleTo } from "../model/operator.ts";
 import { resolveHost, searchConditions, viewPage } from "../model/search.ts";
 import type { Handlers } from "../requests/routes.ts";
+import type { Decide } from "../storage/entity.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
-import type { LabelInheritance } from "./inheritance.ts";
+import type { LabelInheritance } from "./label-inheritance.ts";
 
 /** The one device that an id, a prefix, a name or a `host/name` pair means. */
 export async function resolveDevice(
@@ -21,7 +22,9 @@ export async function resolveDevice(
 ): Promise<DeviceRecord> {
   /** Names count only on admitted hosts, and a device in service hides those that are not. */
   async function withName(name: string, hostId?: string): Promise<DeviceRecord[]> {
-    const named = await devices.collection.find({ $and: [{ name, host_id: hostId }, ...inView(operator)] }).toArray();
+    const named = await devices.collection
+      .find({ $and: [{ name, host_id: hostId }, ...visibleTo(operator)] })
+      .toArray();
     const owners = await Promise.all(named.map(({ host_id }) => hosts.get(host_id)));
     const inService = named.filter(({ state }, index) => {
       const owner = owners[index]?.state.admission;
@@ -31,7 +34,7 @@ export async function resolveDevice(
   }
 
   const [byId, byName] = await Promise.all([
-    devices.page([idPrefix(reference), ...inView(operator)], { limit: 20 }),
+    devices.page([idPrefix(reference), ...visibleTo(operator)], { limit: 20 }),
     withName(reference),
   ]);
   const matches = [...byId.items, ...byName];
@@ -50,24 +53,24 @@ export function operatorDeviceOperations(
   inheritance: LabelInheritance,
   withdrawOffers: (deviceId: string) => Promise<unknown>,
 ) {
-  async function change(id: string, decide: (device: DeviceRecord) => DeviceChange): Promise<Device> {
+  async function change(id: string, decide: Decide<DeviceRecord>): Promise<Device> {
     const device = await devices.update(id, decide);
     await withdrawOffers(id);
     return deviceView(device);
   }
 
-  function move(id: string, type: DeviceEventType, operator: Operator): Promise<Device> {
+  function applyEvent(id: string, type: DeviceEventType, operator: Operator): Promise<Device> {
     return change(id, (device) => changeAdmission(device, type, askedBy(operator)));
   }
 
   return {
     "devices/list": async (request, operator) => {
-      const conditions = [...searchConditions(request), ...inView(operator)];
+      const conditions = [...searchConditions(request), ...visibleTo(operator)];
       if (request.host_id) conditions.push({ host_id: request.host_id });
       return viewPage(await devices.page(conditions, request), deviceView);
     },
     "devices/get": async ({ device_id }, operator) =>
-      deviceView(await devices.get(device_id, (device) => sees(operator, device))),
+      deviceView(await devices.get(device_id, (device) => canSee(operator, device))),
     "devices/resolve": async ({ reference }, operator) =>
       deviceView(await resolveDevice(hosts, devices, reference, operator)),
     "devices/quarantine": ({ device_id, reason }, operator) =>
@@ -76,9 +79,9 @@ export function operatorDeviceOperations(
           throw new MusterError("conflict", "The device is retired. Restore it first.");
         return quarantine(device, askedBy(operator, reason), false);
       }),
-    "devices/release": ({ device_id }, operator) => move(device_id, "release", operator),
-    "devices/retire": ({ device_id }, operator) => move(device_id, "retire", operator),
-    "devices/restore": ({ device_id }, operator) => move(device_id, "restore", operator),
+    "devices/release": ({ device_id }, operator) => applyEvent(device_id, "release", operator),
+    "devices/retire": ({ device_id }, operator) => applyEvent(device_id, "retire", operator),
+    "devices/restore": ({ device_id }, operator) => applyEvent(device_id, "restore", operator),
     "devices/label": async (request, { keyId }) => {
       const { _id, host_id } = await devices.get(request.device_id);
       const labelled = await inheritance.withHost(host_id, (host) =>
@@ -88,7 +91,7 @@ export function operatorDeviceOperations(
           return {
             operator_labels: labels,
             ...deviceLabels(host, { ...device, operator_labels: labels }),
-            history: [remark(device.state.admission, "label", { cause: describeLabelChange(request), by: keyId })],
+            history: [historyNote(device.state.admission, "label", { cause: describeLabelChange(request), by: keyId })],
           };
         }),
       );

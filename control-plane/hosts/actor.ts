@@ -2,24 +2,24 @@ import type { ServerAddress } from "../../schemas/entities/fleet.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
 import type { ResultOf, ValidRequest } from "../../schemas/operations/index.ts";
-import type { Peer, Session } from "../../schemas/protocol/gateway.ts";
-
+import type { MqttConnection, MqttSession } from "../../schemas/protocol/gateway.ts";
 import { HostDevices } from "../devices/host-devices.ts";
-import { sameLayers } from "../devices/inheritance.ts";
+import { sameLayers } from "../devices/label-inheritance.ts";
 import type { DeviceRecord, DeviceStore } from "../model/device.ts";
-import { type HostRecord, type HostStore, moveHost, refuseIfRevoked } from "../model/host.ts";
+import { type HostRecord, type HostStore, refuseIfRevoked, stepHost } from "../model/host.ts";
 import type { HostEventType } from "../model/host-machine.ts";
-import { type Cause, remark } from "../model/lifecycle.ts";
-import { Mailbox, type MailboxKind } from "../requests/mailbox.ts";
-import { type Change, withoutHistory } from "../storage/entity.ts";
+import { type Cause, historyNote } from "../model/lifecycle.ts";
+import { Mailbox, type MailboxOptions } from "../requests/mailbox.ts";
+import { type Change, type Decide, withoutHistory } from "../storage/entity.ts";
 import { digestOf } from "../storage/ids.ts";
 
-/** Silence is counted in ticks, not read from a clock, so a server that was frozen blames no host for the gap. */
+/** Silence is counted in ticks, not read from a clock, so that a frozen server does not time its hosts out. */
 export const TICKS_PER_HEARTBEAT = 4;
 const MISSED_HEARTBEATS = 3;
-export const TWIN_PROBE_MS = 3000;
+export const DUPLICATE_PROBE_MS = 3000;
 const CONFLICT_SHOWN_MS = 120_000;
 
+export type HostMailbox = MailboxOptions<HostActor>;
 type Heartbeat = ValidRequest<"host", "heartbeat">;
 type HeartbeatResult = ResultOf<"host", "heartbeat">;
 
@@ -36,7 +36,7 @@ export interface HostActorOptions {
   devices: DeviceStore;
   serverId: string;
   /** Undefined on a standalone MongoDB. */
-  roll: MembershipView | undefined;
+  membership: MembershipView | undefined;
   heartbeatMs: number;
 }
 
@@ -49,28 +49,29 @@ export interface HostActorContext extends HostActorOptions {
 }
 
 /** One connection of one host. All that it reads and writes is that host's, so no request can name another. */
-export class HostActor implements Session {
-  /** The latest stored version, abridged. */
+export class HostActor implements MqttSession {
+  /** The latest stored version, without its history. */
   host: HostRecord;
-  readonly connection: number;
+  /** The value of `host.connection` that this actor was opened with. */
+  readonly connectionNumber: number;
   readonly devices: HostDevices;
   readonly #context: HostActorContext;
-  readonly #peer: Peer;
+  readonly #connection: MqttConnection;
   readonly #mailbox: Mailbox<HostActor>;
   #silentTicks = 0;
-  #ticksSinceTwin = 0;
+  #ticksSinceDuplicate = 0;
   #closed = false;
-  #serversTold: ServerAddress[] | undefined;
+  #serversSent: ServerAddress[] | undefined;
   #probe: Promise<boolean> | undefined;
   #onProbeAnswer: ((alive: boolean) => void) | undefined;
 
-  constructor(context: HostActorContext, host: HostRecord, peer: Peer, mailbox: MailboxKind<HostActor>) {
+  constructor(context: HostActorContext, host: HostRecord, connection: MqttConnection, mailbox: HostMailbox) {
     this.#context = context;
-    this.#peer = peer;
+    this.#connection = connection;
     this.host = withoutHistory(host);
-    this.connection = host.connection;
+    this.connectionNumber = host.connection;
     this.devices = new HostDevices(context.devices, this, context.serverId);
-    this.#mailbox = new Mailbox<HostActor>(mailbox, peer, this);
+    this.#mailbox = new Mailbox<HostActor>(mailbox, connection, this);
   }
 
   get closed(): boolean {
@@ -80,9 +81,9 @@ export class HostActor implements Session {
   receive(operation: string, payload: Buffer): void {
     this.#onProbeAnswer?.(true);
     // A heartbeat that has to be turned away is still a sign of life.
-    if (operation === "heartbeat" && this.#context.roll?.current === false) {
+    if (operation === "heartbeat" && this.#context.membership?.current === false) {
       if (!this.#silent) this.#silentTicks = 0;
-      this.#serversTold = undefined;
+      this.#serversSent = undefined;
     }
     this.#mailbox.receive(operation, payload);
   }
@@ -97,7 +98,7 @@ export class HostActor implements Session {
     this.#silentTicks = 0;
     const reported = this.devices.report(devices, wasSilent);
     if (!reported && !wasSilent) return this.#heartbeatResult();
-    const returned = wasSilent && this.#move("heartbeat", { cause: "heartbeats resumed", by: this.host._id });
+    const returned = wasSilent && this.#step("heartbeat", { cause: "heartbeats resumed", by: this.host._id });
     return Promise.all([reported, returned]).then(() => this.#heartbeatResult());
   }
 
@@ -105,9 +106,10 @@ export class HostActor implements Session {
     const digest = digestOf(secret);
     const replaceSecret = (host: HostRecord): Change<HostRecord> | undefined => {
       refuseIfRevoked(host);
-      if (host.connection !== this.connection) throw new MusterError("conflict", "A newer connection has taken over.");
+      if (host.connection !== this.connectionNumber)
+        throw new MusterError("conflict", "A newer connection has taken over.");
       if (host.secret_digest === digest) return undefined;
-      const entry = remark(host.state.admission, "rotate", { cause: "replaced its secret", by: host._id });
+      const entry = historyNote(host.state.admission, "rotate", { cause: "replaced its secret", by: host._id });
       return { secret_digest: digest, rotation_requested: undefined, history: [entry] };
     };
     await this.#context.hosts.update(this.host._id, replaceSecret, this.host);
@@ -123,37 +125,37 @@ export class HostActor implements Session {
   }
 
   async loadDevices(): Promise<void> {
-    for (const device of await this.#context.findDevices(this.host._id)) this.devices.follow(device);
+    for (const device of await this.#context.findDevices(this.host._id)) this.devices.observe(device);
   }
 
   /** Takes a newer stored version, whoever wrote it. */
-  follow(host: HostRecord): void {
+  observe(host: HostRecord): void {
     const before = this.host;
     if (host.revision <= before.revision) return;
     this.host = withoutHistory(host);
     if (this.#closed) return;
     if (host.state.admission === "revoked") this.close("the host was revoked");
-    else if (host.connection !== this.connection) this.close("a newer connection took over");
+    else if (host.connection !== this.connectionNumber) this.close("a newer connection took over");
     else this.#react(host, before);
   }
 
   #react(host: HostRecord, before: HostRecord): void {
-    const { persist, roll } = this.#context;
+    const { persist, membership } = this.#context;
     const { challenger } = host;
-    const hasNews =
+    const replyChanged =
       host.state.admission !== before.state.admission || (host.rotation_requested && !before.rotation_requested);
-    // The other servers do this to the hosts of one that they take for dead.
-    const writtenOff = host.state.presence === "offline" && before.state.presence === "online" && !this.#silent;
-    if (hasNews || writtenOff) this.send({ type: "probe" });
+    // Other servers mark a server's hosts offline when they evict it. A heartbeat brings the host back online.
+    const markedOffline = host.state.presence === "offline" && before.state.presence === "online" && !this.#silent;
+    if (replyChanged || markedOffline) this.send({ type: "probe" });
     if (challenger && challenger.id !== before.challenger?.id) {
-      persist(async () => (await this.answersProbe()) && this.recordTwin(challenger.address));
+      persist(async () => (await this.answersProbe()) && this.recordDuplicate(challenger.address));
     }
-    if (roll && !sameLayers(host, before)) persist(() => this.devices.inheritAgain());
+    if (membership && !sameLayers(host, before)) persist(() => this.devices.inheritAgain());
   }
 
-  /** The next heartbeat brings the list of servers anyway, but that may be long after the only known one has gone. */
-  tellOfServers(): void {
-    if (this.#serversTold && this.#serversTold !== this.#context.roll?.addresses) this.send({ type: "probe" });
+  /** Asks for a heartbeat, whose reply lists the servers, before the only server that the host knows is gone. */
+  pushServerList(): void {
+    if (this.#serversSent && this.#serversSent !== this.#context.membership?.addresses) this.send({ type: "probe" });
   }
 
   tick(): void {
@@ -164,18 +166,18 @@ export class HostActor implements Session {
     }
     if (
       this.host.conflict &&
-      ++this.#ticksSinceTwin * this.#context.heartbeatMs > CONFLICT_SHOWN_MS * TICKS_PER_HEARTBEAT
+      ++this.#ticksSinceDuplicate * this.#context.heartbeatMs > CONFLICT_SHOWN_MS * TICKS_PER_HEARTBEAT
     ) {
-      this.#ticksSinceTwin = 0;
+      this.#ticksSinceDuplicate = 0;
       this.#context.persist(() => this.#updateOwn(() => ({ conflict: undefined })));
     }
   }
 
-  /** Whether anyone is still behind this connection. A second machine with the same identity is waiting to know. */
+  /** Whether the agent on this connection still responds. A second machine with the same identity awaits the answer. */
   answersProbe(): Promise<boolean> {
     this.#probe ??= new Promise<boolean>((resolve) => {
       // The extra turn lets a busy server read an answer that has already arrived.
-      const deadline = setTimeout(() => setImmediate(resolve, false), TWIN_PROBE_MS);
+      const deadline = setTimeout(() => setImmediate(resolve, false), DUPLICATE_PROBE_MS);
       this.#onProbeAnswer = (answered) => {
         clearTimeout(deadline);
         resolve(answered);
@@ -188,25 +190,25 @@ export class HostActor implements Session {
     return this.#probe;
   }
 
-  /** A twin that keeps trying is recorded once, and the conflict is shown until it has stopped for a while. */
-  async recordTwin(address: string): Promise<void> {
-    this.#ticksSinceTwin = 0;
+  /** Records a duplicate host once, however often it retries. The conflict shows until it has stopped a while. */
+  async recordDuplicate(address: string): Promise<void> {
+    this.#ticksSinceDuplicate = 0;
     const cause = { cause: `refused a second machine at ${address} with this host's identity`, by: "server" };
     await this.#updateOwn(({ conflict, challenger, state }) => {
       if (conflict) return challenger ? { challenger: undefined } : undefined;
-      const history = [remark(state.admission, "conflict", cause)];
+      const history = [historyNote(state.admission, "conflict", cause)];
       return { conflict: { address, at: new Date() }, challenger: undefined, history };
     });
   }
 
   send(event: HostEvent): void {
-    this.#peer.send(`${this.#peer.scope}event`, JSON.stringify(event));
+    this.#connection.send(`${this.#connection.scope}event`, JSON.stringify(event));
   }
 
   close(reason: string): void {
     if (this.#closed) return;
     this.#closed = true;
-    this.#peer.close(reason);
+    this.#connection.close(reason);
     this.#onProbeAnswer?.(false);
     this.#goOffline("disconnect", reason, () => true);
     this.#context.onClose(this);
@@ -218,35 +220,35 @@ export class HostActor implements Session {
 
   #heartbeatResult(): HeartbeatResult {
     const { state, rotation_requested } = this.host;
-    const addresses = this.#context.roll?.addresses;
-    const servers = addresses === this.#serversTold ? undefined : addresses;
-    this.#serversTold = addresses;
+    const addresses = this.#context.membership?.addresses;
+    const servers = addresses === this.#serversSent ? undefined : addresses;
+    this.#serversSent = addresses;
     return { heartbeat_ms: this.#context.heartbeatMs, state: state.admission, rotate: rotation_requested, servers };
   }
 
   #goOffline(type: HostEventType, cause: string, stillTrue: () => boolean): void {
     let tried = false;
     this.#context.persist(async () => {
-      // A closed actor hears of no more changes, so after a failed write it must read what was stored.
+      // A closed actor gets no more change notifications, so after a failed write it must read what was stored.
       if (tried)
         await Promise.all([
-          this.#context.hosts.get(this.host._id).then((host) => this.follow(host)),
+          this.#context.hosts.get(this.host._id).then((host) => this.observe(host)),
           this.loadDevices(),
         ]);
       tried = true;
       if (!stillTrue()) return;
-      await Promise.all([this.#move(type, { cause, by: "server" }), this.devices.loseAll(`host offline: ${cause}`)]);
+      await Promise.all([this.#step(type, { cause, by: "server" }), this.devices.loseAll(`host offline: ${cause}`)]);
     });
   }
 
-  #move(type: HostEventType, cause: Cause): Promise<HostRecord> {
-    return this.#updateOwn((host) => moveHost(host, type, cause));
+  #step(type: HostEventType, cause: Cause): Promise<HostRecord> {
+    return this.#updateOwn((host) => stepHost(host, type, cause));
   }
 
   /** Changes the host only while this is its newest connection. */
-  #updateOwn(decide: (host: HostRecord) => Change<HostRecord> | undefined): Promise<HostRecord> {
+  #updateOwn(decide: Decide<HostRecord>): Promise<HostRecord> {
     const decideIfCurrent = (host: HostRecord): Change<HostRecord> | undefined =>
-      host.connection === this.connection ? decide(host) : undefined;
+      host.connection === this.connectionNumber ? decide(host) : undefined;
     return this.#context.hosts.update(this.host._id, decideIfCurrent, this.host);
   }
 }

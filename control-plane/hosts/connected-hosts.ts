@@ -1,27 +1,30 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { ConnectionRefused } from "../../schemas/errors.ts";
-import type { Peer } from "../../schemas/protocol/gateway.ts";
+import type { MqttConnection } from "../../schemas/protocol/gateway.ts";
 import { reportBug } from "../../system/bugs.ts";
-import { type HostRecord, moveHost } from "../model/host.ts";
-import type { Explain } from "../requests/failures.ts";
-import type { MailboxKind } from "../requests/mailbox.ts";
+import { type HostRecord, stepHost } from "../model/host.ts";
+import type { ErrorHandler } from "../requests/error-handler.ts";
 import { digestOf, newId, sameDigest } from "../storage/ids.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
-import type { HostActorOptions } from "./actor.ts";
-import { HostActor, type HostActorContext, TICKS_PER_HEARTBEAT, TWIN_PROBE_MS } from "./actor.ts";
+import {
+  DUPLICATE_PROBE_MS,
+  HostActor,
+  type HostActorContext,
+  type HostActorOptions,
+  type HostMailbox,
+  TICKS_PER_HEARTBEAT,
+} from "./actor.ts";
 
 const RETRY_WRITE_MS = 1000;
-const WAVE_MS = 25;
+const BATCH_WINDOW_MS = 25;
 const CHALLENGE_POLL_MS = 100;
-const TOLD_AT_ONCE = 200;
+const PROBES_AT_ONCE = 200;
 
 interface ConnectedHostsOptions extends HostActorOptions {
-  explain: Explain;
+  handleError: ErrorHandler;
   log: Logger;
 }
-
-const tick = (actor: HostActor): void => actor.tick();
 
 function admit(host: HostRecord | undefined, digest: string): asserts host is HostRecord {
   if (!host || !sameDigest(host.secret_digest, digest)) throw new ConnectionRefused("bad_credential");
@@ -34,14 +37,14 @@ export class ConnectedHosts {
   readonly #context: HostActorContext;
   readonly #findHost: (id: string) => Promise<HostRecord[]>;
   readonly #actors = new Map<string, HostActor>();
-  readonly #arrivals = new KeyedQueue();
+  readonly #takeovers = new KeyedQueue();
   readonly #ticker: NodeJS.Timeout;
   #opening = 0;
-  #wave: Promise<void> | undefined;
+  #batchWindow: Promise<void> | undefined;
   #stopped = false;
 
   constructor(options: ConnectedHostsOptions) {
-    const { hosts, devices, roll, heartbeatMs } = options;
+    const { hosts, devices, membership, heartbeatMs } = options;
     this.#options = options;
     this.#findHost = hosts.lookupWithoutHistory("_id");
     this.#context = {
@@ -52,11 +55,11 @@ export class ConnectedHosts {
         if (this.#actors.get(actor.host._id) === actor) this.#actors.delete(actor.host._id);
       },
     };
-    hosts.onChange((host) => this.#withActor(host._id, (actor) => actor.follow(host)));
-    devices.onChange((device) => this.#withActor(device.host_id, (actor) => actor.devices.follow(device)));
-    roll?.onAddresses(() => void this.#tellOfServers());
+    hosts.onChange((host) => this.#withActor(host._id, (actor) => actor.observe(host)));
+    devices.onChange((device) => this.#withActor(device.host_id, (actor) => actor.devices.observe(device)));
+    membership?.onAddresses(() => void this.#pushServerList());
     this.#ticker = setInterval(() => {
-      for (const hostId of this.#actors.keys()) this.#withActor(hostId, tick);
+      for (const hostId of this.#actors.keys()) this.#withActor(hostId, (actor) => actor.tick());
     }, heartbeatMs / TICKS_PER_HEARTBEAT).unref();
   }
 
@@ -64,48 +67,42 @@ export class ConnectedHosts {
     return this.#actors.get(hostId);
   }
 
-  /** Resolves with the host, abridged, or rejects with ConnectionRefused. */
+  /** Resolves with the host without its history, or rejects with ConnectionRefused. */
   async verify(hostId: string, secret: string): Promise<HostRecord> {
     const [host] = await this.#findHost(hostId);
     admit(host, digestOf(secret));
     return host;
   }
 
-  /** Verifies a host and stores its new connection. The host is online before it hears that it is connected. */
-  async open(hostId: string, secret: string, peer: Peer, mailbox: MailboxKind<HostActor>): Promise<HostActor> {
+  /** Verifies a host and stores its new connection. The host is stored as online before it gets its CONNACK. */
+  async open(hostId: string, secret: string, connection: MqttConnection, mailbox: HostMailbox): Promise<HostActor> {
     try {
-      if (this.#opening++ > 0) await this.#nextWave();
-      return await this.#open(hostId, secret, peer, mailbox);
+      if (this.#opening++ > 0) await this.#waitForBatch();
+      const known = await this.verify(hostId, secret);
+      const actor = await this.#takeovers.run(hostId, () => this.#takeOver(known, connection, mailbox));
+      await actor.loadDevices().catch((error: unknown) => {
+        // The broker still has to send the refusal on this connection.
+        setImmediate(() => actor.close("its devices could not be read"));
+        throw error;
+      });
+      return actor;
     } finally {
       this.#opening--;
     }
   }
 
-  /** Hosts that arrive in a crowd go in together, so that they share their three trips to the database. */
-  #nextWave(): Promise<void> {
-    this.#wave ??= sleep(WAVE_MS).then(() => {
-      this.#wave = undefined;
+  /** Hosts that connect at about the same time proceed as a batch, and share their three database round trips. */
+  #waitForBatch(): Promise<void> {
+    this.#batchWindow ??= sleep(BATCH_WINDOW_MS).then(() => {
+      this.#batchWindow = undefined;
     });
-    return this.#wave;
-  }
-
-  async #open(hostId: string, secret: string, peer: Peer, mailbox: MailboxKind<HostActor>): Promise<HostActor> {
-    const known = await this.verify(hostId, secret);
-    const actor = await this.#arrivals.run(hostId, () => this.#takeOver(known, peer, mailbox));
-    try {
-      await actor.loadDevices();
-      return actor;
-    } catch (error) {
-      // The broker still has to send the refusal on this connection.
-      setImmediate(() => actor.close("its devices could not be read"));
-      throw error;
-    }
+    return this.#batchWindow;
   }
 
   /** Reads every connected host and its devices again, after changes may have been missed. */
   async reload(): Promise<void> {
     const actors = [...this.#actors.values()];
-    // The host goes last, since its announcement is what makes its waiting claims look again.
+    // The host is refreshed last, since its change notification makes the scheduler re-evaluate its parked claims.
     await Promise.all(
       actors.map((actor) => actor.loadDevices().then(() => this.#options.hosts.refresh(actor.host._id))),
     );
@@ -128,56 +125,57 @@ export class ConnectedHosts {
     }
   }
 
-  /** At a pace that a large fleet's answers cannot swamp. Whoever has heard by its turn is left out. */
-  async #tellOfServers(): Promise<void> {
+  /** Paced so that a large fleet's heartbeats cannot swamp the server. Hosts that already have the list are skipped. */
+  async #pushServerList(): Promise<void> {
     for (const [index, actor] of [...this.#actors.values()].entries()) {
-      actor.tellOfServers();
-      if (index % TOLD_AT_ONCE === TOLD_AT_ONCE - 1) await sleep(100, undefined, { ref: false });
+      actor.pushServerList();
+      if (index % PROBES_AT_ONCE === PROBES_AT_ONCE - 1) await sleep(100, undefined, { ref: false });
     }
   }
 
-  async #takeOver(known: HostRecord, peer: Peer, mailbox: MailboxKind<HostActor>): Promise<HostActor> {
+  async #takeOver(known: HostRecord, connection: MqttConnection, mailbox: HostMailbox): Promise<HostActor> {
     const { hosts, serverId, log } = this.#options;
     const current = this.#actors.get(known._id);
-    if (current && !peer.closed && (await current.answersProbe())) {
-      if (!current.host.conflict) log.warn({ host_id: known._id, address: peer.address }, "Refused a twin of a host");
-      await current.recordTwin(peer.address);
+    if (current && !connection.closed && (await current.answersProbe())) {
+      if (!current.host.conflict)
+        log.warn({ host_id: known._id, address: connection.address }, "Refused a twin of a host");
+      await current.recordDuplicate(connection.address);
       throw new ConnectionRefused("twin");
     }
-    if (!current && (await this.#answersElsewhere(known, peer))) throw new ConnectionRefused("twin");
-    if (peer.closed) throw new ConnectionRefused("unavailable");
+    if (!current && (await this.#answersElsewhere(known, connection))) throw new ConnectionRefused("twin");
+    if (connection.closed) throw new ConnectionRefused("unavailable");
     // This always writes, so if what was read is stale by now, the revision says so and the checks run again.
     const connected = await hosts.update(
       known._id,
       (host) => {
         admit(host, known.secret_digest);
-        const arrival = moveHost(host, "connect", { cause: `connected from ${peer.address}`, by: host._id });
+        const arrival = stepHost(host, "connect", { cause: `connected from ${connection.address}`, by: host._id });
         return {
           connection: host.connection + 1,
           server_id: serverId,
-          address: peer.address,
+          address: connection.address,
           challenger: undefined,
           ...arrival,
         };
       },
       known,
     );
-    const actor = new HostActor(this.#context, connected, peer, mailbox);
+    const actor = new HostActor(this.#context, connected, connection, mailbox);
     this.#actors.set(known._id, actor);
     return actor;
   }
 
-  /** Asks the server that has the host's connection, by way of the host's record, whether anyone is still behind it. */
-  async #answersElsewhere(known: HostRecord, peer: Peer): Promise<boolean> {
-    const { hosts, roll } = this.#options;
+  /** Asks the server that has the host's connection to probe it, by setting `challenger` in the host's record. */
+  async #answersElsewhere(known: HostRecord, connection: MqttConnection): Promise<boolean> {
+    const { hosts, membership } = this.#options;
     const stillThere = (host: HostRecord): boolean =>
       host.state.presence === "online" &&
       host.connection === known.connection &&
-      roll?.live(host.server_id) !== undefined;
+      membership?.live(host.server_id) !== undefined;
     if (!stillThere(known)) return false;
-    const challenger = { id: newId("c"), address: peer.address };
+    const challenger = { id: newId("c"), address: connection.address };
     await hosts.update(known._id, (host) => (stillThere(host) ? { challenger } : undefined));
-    for (let waited = 0; waited < TWIN_PROBE_MS + 1000 && !peer.closed; waited += CHALLENGE_POLL_MS) {
+    for (let waited = 0; waited < DUPLICATE_PROBE_MS + 1000 && !connection.closed; waited += CHALLENGE_POLL_MS) {
       await sleep(CHALLENGE_POLL_MS);
       const host = await hosts.get(known._id);
       if (!stillThere(host)) return false;
@@ -192,7 +190,7 @@ export class ConnectedHosts {
         await write();
         return;
       } catch (error) {
-        if (this.#stopped || this.#options.explain(error).code !== "unavailable") return;
+        if (this.#stopped || this.#options.handleError(error).code !== "unavailable") return;
         await sleep(RETRY_WRITE_MS, undefined, { ref: false });
       }
     }

@@ -1,11 +1,11 @@
 import type { Host } from "../../schemas/entities/fleet.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import type { LabelInheritance } from "../devices/inheritance.ts";
-import { type HostStore, hostView, moveHost, refuseIfRevoked, relabelHost } from "../model/host.ts";
+import type { LabelInheritance } from "../devices/label-inheritance.ts";
+import { type HostStore, hostView, refuseIfRevoked, relabelHost, stepHost } from "../model/host.ts";
 import type { HostEventType } from "../model/host-machine.ts";
 import { changeOperatorLabels, describeLabelChange, sameLabels } from "../model/labels.ts";
-import { askedBy, remark } from "../model/lifecycle.ts";
-import { inView, type Operator, sees } from "../model/operator.ts";
+import { askedBy, historyNote } from "../model/lifecycle.ts";
+import { canSee, type Operator, visibleTo } from "../model/operator.ts";
 import { resolveHost, searchConditions, viewPage } from "../model/search.ts";
 import type { Handlers } from "../requests/routes.ts";
 
@@ -15,13 +15,13 @@ export function operatorHostOperations(
   inheritance: LabelInheritance,
   withdrawOffers: (hostId: string) => Promise<unknown>,
 ) {
-  async function move(hostId: string, type: HostEventType, operator: Operator): Promise<Host> {
+  async function applyEvent(hostId: string, type: HostEventType, operator: Operator): Promise<Host> {
     const moved = await hosts.update(hostId, (host) => {
       if (type !== "revoke") refuseIfRevoked(host);
       if (host.state.admission === "pending" && (type === "drain" || type === "resume")) {
         throw new MusterError("conflict", `Host ${hostId} is pending, so it gets no work yet. Approve it first.`);
       }
-      return moveHost(host, type, askedBy(operator));
+      return stepHost(host, type, askedBy(operator));
     });
     if (type === "drain" || type === "revoke") await withdrawOffers(hostId);
     return hostView(moved);
@@ -29,31 +29,31 @@ export function operatorHostOperations(
 
   return {
     "hosts/list": async (request, operator) => {
-      const conditions = [...searchConditions(request), ...inView(operator)];
+      const conditions = [...searchConditions(request), ...visibleTo(operator)];
       if (request.host_id) conditions.push({ _id: request.host_id });
       return viewPage(await hosts.page(conditions, request), hostView);
     },
-    "hosts/get": async ({ host_id }, operator) => hostView(await hosts.get(host_id, (host) => sees(operator, host))),
+    "hosts/get": async ({ host_id }, operator) => hostView(await hosts.get(host_id, (host) => canSee(operator, host))),
     "hosts/resolve": async ({ reference }, operator) => hostView(await resolveHost(hosts, reference, operator)),
-    "hosts/approve": ({ host_id }, operator) => move(host_id, "approve", operator),
-    "hosts/drain": ({ host_id }, operator) => move(host_id, "drain", operator),
-    "hosts/resume": ({ host_id }, operator) => move(host_id, "resume", operator),
-    "hosts/revoke": ({ host_id }, operator) => move(host_id, "revoke", operator),
+    "hosts/approve": ({ host_id }, operator) => applyEvent(host_id, "approve", operator),
+    "hosts/drain": ({ host_id }, operator) => applyEvent(host_id, "drain", operator),
+    "hosts/resume": ({ host_id }, operator) => applyEvent(host_id, "resume", operator),
+    "hosts/revoke": ({ host_id }, operator) => applyEvent(host_id, "revoke", operator),
     "hosts/label": async (request, { keyId }) => {
       const labelled = await hosts.update(request.host_id, (host) => {
         const labels = changeOperatorLabels(host.operator_labels, host.labels, request);
         if (sameLabels(labels, host.operator_labels)) return undefined;
-        const entry = remark(host.state.admission, "label", { cause: describeLabelChange(request), by: keyId });
+        const entry = historyNote(host.state.admission, "label", { cause: describeLabelChange(request), by: keyId });
         return { ...relabelHost(host, { operator_labels: labels }), history: [entry] };
       });
-      const host = await inheritance.passOn(labelled);
+      const host = await inheritance.propagate(labelled);
       await withdrawOffers(host._id);
       return hostView(host);
     },
     "hosts/rotate": async ({ host_id }, operator) => {
       const asked = await hosts.update(host_id, (host) => {
         refuseIfRevoked(host);
-        const entry = remark(host.state.admission, "request_rotation", askedBy(operator));
+        const entry = historyNote(host.state.admission, "request_rotation", askedBy(operator));
         return host.rotation_requested ? undefined : { rotation_requested: true, history: [entry] };
       });
       return hostView(asked);

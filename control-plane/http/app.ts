@@ -8,29 +8,27 @@ import { type Credential, httpStatusOf, parseBearer } from "../../schemas/protoc
 import { addressOf } from "../../system/listen.ts";
 import { version } from "../../system/version.ts";
 import type { Operator } from "../model/operator.ts";
-import { type Explain, toWire } from "../requests/failures.ts";
+import { type ErrorHandler, toWire } from "../requests/error-handler.ts";
 import type { FreshnessGate } from "../requests/freshness-gate.ts";
 
 export type HttpCaller = { kind: "host"; hostId: string } | { kind: "controller"; operator: Operator };
 
+export type AuthenticatedCaller = { caller: HttpCaller; release(): void };
+
 export interface HttpEnvironment {
-  /** `vouchFor` says that a connection has shown a credential, so it is never closed to make room. */
-  Bindings: HttpBindings & { vouchFor(socket: Socket): void };
+  /** `markAuthenticated` exempts a connection from being closed to make room for others. */
+  Bindings: HttpBindings & { markAuthenticated(socket: Socket): void };
   Variables: { caller: HttpCaller };
 }
 
 export type HttpApp = Hono<HttpEnvironment>;
 
 interface Parts {
-  /** Rejects with ConnectionRefused. It calls `close` if the credential is revoked before `ended` is called. */
-  authenticate(
-    credential: Credential,
-    address: string,
-    close: () => void,
-  ): Promise<{ caller: HttpCaller; ended(): void }>;
+  /** Rejects with ConnectionRefused. Until `release` is called, it calls `close` if the credential is revoked. */
+  authenticate(credential: Credential, address: string, close: () => void): Promise<AuthenticatedCaller>;
   databaseReachable(): Promise<boolean>;
-  gate: FreshnessGate;
-  explain: Explain;
+  freshness: FreshnessGate;
+  handleError: ErrorHandler;
 }
 
 export function isHostId(id = ""): boolean {
@@ -42,7 +40,7 @@ function refusal({ reason, message }: ConnectionRefused): MusterError {
   return new MusterError("invalid_token", `${message} Send the header "Authorization: Bearer ID.SECRET".`);
 }
 
-/** Anyone may ask for these, so each is worked out only once. */
+/** These need no credential, so each is generated only once. */
 function servedOnceMade(make: () => object): Handler {
   let text: string | undefined;
   return (context) => {
@@ -51,13 +49,13 @@ function servedOnceMade(make: () => object): Handler {
   };
 }
 
-/** The health checks, the API's descriptions, and the gate in front of `/v1/`. The caller adds the routes behind it. */
-export function httpApp({ authenticate, databaseReachable, gate, explain }: Parts): HttpApp {
+/** The health checks, the API's descriptions, and authentication for `/v1/`. The caller adds the other routes. */
+export function httpApp({ authenticate, databaseReachable, freshness, handleError }: Parts): HttpApp {
   return new Hono<HttpEnvironment>()
     .get("/healthz", (context) => context.text("ok\n"))
     .get("/readyz", async (context) => {
-      if (gate.draining) return context.text("stopping\n", 503);
-      const ready = (await gate.opens()) && (await databaseReachable());
+      if (freshness.draining) return context.text("stopping\n", 503);
+      const ready = (await freshness.waitUntilFresh()) && (await databaseReachable());
       return ready ? context.text("ready\n") : context.text("MongoDB is out of reach\n", 503);
     })
     .get(
@@ -72,17 +70,17 @@ export function httpApp({ authenticate, databaseReachable, gate, explain }: Part
       const credential = parseBearer(context.req.header("authorization"));
       if (!credential) throw new ConnectionRefused("bad_credential");
       const { socket } = context.env.incoming;
-      await gate.letIn();
-      const { caller, ended } = await authenticate(credential, addressOf(socket), () => socket.destroy());
-      context.env.vouchFor(socket);
+      await freshness.requireFresh();
+      const { caller, release } = await authenticate(credential, addressOf(socket), () => socket.destroy());
+      context.env.markAuthenticated(socket);
       context.set("caller", caller);
-      await next().finally(ended);
+      await next().finally(release);
     })
     .notFound(() => {
       throw new MusterError("not_found", "There is nothing at this path for this method.");
     })
     .onError((error, context) => {
-      const failure = error instanceof ConnectionRefused ? refusal(error) : explain(error);
+      const failure = error instanceof ConnectionRefused ? refusal(error) : handleError(error);
       const { code, retryAfterMs } = failure;
       if (httpStatusOf[code] === 401) context.header("www-authenticate", "Bearer");
       if (retryAfterMs) context.header("retry-after", `${Math.ceil(retryAfterMs / 1000)}`);

@@ -6,7 +6,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { taskFilePath, uploadPath } from "../../schemas/protocol/http.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
-import { requireRole } from "../access/guard.ts";
+import { requireRole } from "../access/role-checks.ts";
 import { owns } from "../model/operator.ts";
 import { acceptsUploads, termsOf, type WorkRecord } from "../model/work.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";

@@ -8,7 +8,7 @@ import type { Keys } from "../access/keys.ts";
 import type { Operator } from "../model/operator.ts";
 import type { FreshnessGate } from "../requests/freshness-gate.ts";
 import { parseBody, validate } from "../requests/parsing.ts";
-import { onlyWaits, type Routes } from "../requests/routes.ts";
+import { isLongPoll, type Routes } from "../requests/routes.ts";
 import type { HttpEnvironment } from "./app.ts";
 
 async function readUpTo(incoming: IncomingMessage, maxBytes: number): Promise<Buffer> {
@@ -37,7 +37,7 @@ async function fieldsOf({ env }: Context<HttpEnvironment>, maxBytes: number): Pr
 }
 
 /** The controllers' operations over HTTP, through the same routes as over MQTT, and the dashboard's login. */
-export function operationRoutes(routes: Routes<Operator>, keys: Keys, gate: FreshnessGate): Hono<HttpEnvironment> {
+export function operationRoutes(routes: Routes<Operator>, keys: Keys, freshness: FreshnessGate): Hono<HttpEnvironment> {
   const app = new Hono<HttpEnvironment>();
   for (const [name, route] of routes) {
     app.post(operationPath(name), async (context) => {
@@ -45,8 +45,8 @@ export function operationRoutes(routes: Routes<Operator>, keys: Keys, gate: Fres
       if (caller.kind === "host") throw new MusterError("forbidden", `${name} needs a key. A host cannot call it.`);
       const request = validate(route, await fieldsOf(context, limits.packetBytes));
       const outcome = Promise.resolve(route.handle(request, caller.operator));
-      const result = await (onlyWaits(request) ? gate.interruptible(outcome) : outcome);
-      await gate.letOut();
+      const result = await (isLongPoll(request) ? freshness.interruptible(outcome) : outcome);
+      await freshness.requireFreshForReply();
       return context.json(result as object);
     });
   }

@@ -30,19 +30,20 @@ export interface HttpOptions {
   upgrades: Record<string, Upgrade>;
 }
 
-export interface HttpFace {
+export interface HttpServer {
   port: number;
   useCertificate(tls: SecureContextOptions): void;
-  /** Settles once no request is under way. */
+  /** Resolves once no request is in progress. */
   idle(): Promise<void>;
   close(): void;
 }
 
 /** One port for HTTPS and, on loopback, plain HTTP. A connection's first byte says which it is. */
-export async function startHttp({ host, port, tls, browserTls, plain, app, upgrades }: HttpOptions): Promise<HttpFace> {
-  const strangers = new UnauthenticatedSockets();
-  const vouchFor = (socket: Socket): void => strangers.forget(socketKey(socket));
-  const respond = getRequestListener((request, env) => app.fetch(request, { vouchFor, ...env }), {
+export async function startHttp(options: HttpOptions): Promise<HttpServer> {
+  const { host, port, tls, browserTls, plain, app, upgrades } = options;
+  const unauthenticated = new UnauthenticatedSockets();
+  const markAuthenticated = (socket: Socket): void => unauthenticated.forget(socketKey(socket));
+  const respond = getRequestListener((request, env) => app.fetch(request, { markAuthenticated, ...env }), {
     overrideGlobalObjects: false,
   });
   const underWay = new Set<ServerResponse>();
@@ -59,8 +60,8 @@ export async function startHttp({ host, port, tls, browserTls, plain, app, upgra
   http.on("upgrade", (request, socket: Socket, head) => {
     const path = request.url?.split("?")[0] ?? "";
     socket.on("error", () => socket.destroy());
-    // Each endpoint bounds its own strangers.
-    vouchFor(socket);
+    // Each WebSocket endpoint limits its own unauthenticated connections.
+    markAuthenticated(socket);
     if (Object.hasOwn(upgrades, path)) upgrades[path]?.(request, socket, head);
     else socket.end("HTTP/1.1 404 Not Found\r\nconnection: close\r\n\r\n", () => socket.destroy());
   });
@@ -78,7 +79,7 @@ export async function startHttp({ host, port, tls, browserTls, plain, app, upgra
   const tcp = createTcpServer({ noDelay: true }, (socket) => {
     const silence = setTimeout(() => socket.destroy(), limits.connectMs).unref();
     sockets.add(socket);
-    strangers.add(socket);
+    unauthenticated.add(socket);
     socket.on("close", () => sockets.delete(socket)).on("error", () => socket.destroy());
     socket.once("data", (first: Buffer) => {
       const encrypted = first[0] === TLS_HANDSHAKE_RECORD;

@@ -1,8 +1,7 @@
 import type { FailureCause } from "../../schemas/entities/task.ts";
 import type { Change } from "../storage/entity.ts";
 import type { DeviceRecord, DeviceStore } from "./device.ts";
-import type { DeviceEventType } from "./device-machine.ts";
-import { deviceLifecycle } from "./device-machine.ts";
+import { type DeviceEventType, deviceLifecycle } from "./device-machine.ts";
 import type { Cause } from "./lifecycle.ts";
 
 const LAB_FAULTS_BEFORE_QUARANTINE = 3;
@@ -63,7 +62,7 @@ export function isFlapping({ flapped_at }: DeviceRecord): boolean {
   return flapped_at !== undefined && flapped_at > flappingSince();
 }
 
-/** What to store beside a device's dropping off, if it has done so repeatedly. */
+/** Marks a device that is detaching as flapping, if it has done so repeatedly. */
 export function noteDrop({ history }: DeviceRecord): DeviceChange {
   const since = flappingSince().toISOString();
   const earlier = history.filter(({ event, at }) => event === "detach" && at > since).length;

@@ -6,7 +6,7 @@ export type DeviceEventType =
   "quarantine" | "release" | "retire" | "restore" | "attach" | "fault" | "clear_fault" | "detach" | "lose_host";
 export type DeviceStateValue = { admission: DeviceState; presence: "online" | "faulty" | "offline" };
 
-/** Whether a device may be used, and beside that whether it is there. Who holds it comes from the task. */
+/** Two parallel regions: whether a device may be used, and whether it is attached. Its holder is on the task. */
 export const deviceMachine = setup({
   types: { events: {} as { type: DeviceEventType } },
 }).createMachine({

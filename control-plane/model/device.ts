@@ -5,7 +5,7 @@ import type { Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 import type { DeviceStateValue } from "./device-machine.ts";
 import type { HostLabelLayers } from "./host.ts";
-import { type Labelled, layered } from "./labels.ts";
+import { type Labelled, mergeLabels } from "./labels.ts";
 
 /** What the host says about a device when it enrolls it. */
 export interface DeviceDescription {
@@ -26,7 +26,7 @@ export interface DeviceRecord extends Entity, Labelled, DeviceDescription {
   fault?: string;
   /** Its host's config no longer has it, so the host takes no work for it. */
   removed?: true;
-  /** `automatic`: the lab set it, so a passing health check ends it. */
+  /** `automatic`: a health check or repeated lab faults caused it, so a passing health check ends it. */
   quarantine?: { reason: string; by: string; automatic: boolean };
   /** How many tasks in a row have ended in a lab fault. */
   lab_faults?: number;
@@ -62,7 +62,8 @@ export function deviceLabels(
   host: HostLabelLayers,
   device: Pick<DeviceRecord, "own_labels" | "operator_labels">,
 ): Labelled {
-  return layered(host.own_labels, device.own_labels, host.token_labels, host.operator_labels, device.operator_labels);
+  const { own_labels, token_labels, operator_labels } = host;
+  return mergeLabels(own_labels, device.own_labels, token_labels, operator_labels, device.operator_labels);
 }
 
 export function deviceView(device: DeviceRecord): Device {

@@ -6,7 +6,7 @@ export type HostEventType =
   "approve" | "drain" | "resume" | "revoke" | "connect" | "heartbeat" | "disconnect" | "silence";
 export type HostStateValue = { admission: HostState; presence: "online" | "offline" };
 
-/** Whether a host is let in, and beside that whether it is there. */
+/** Two parallel regions: whether a host is admitted, and whether it is online. */
 export const hostMachine = setup({
   types: { events: {} as { type: HostEventType } },
   guards: { notRevoked: not(stateIn({ admission: "revoked" })) },

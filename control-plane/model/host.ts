@@ -5,7 +5,7 @@ import type { Labels } from "../../schemas/fields.ts";
 import type { Change, Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 import { type HostEventType, type HostStateValue, hostLifecycle } from "./host-machine.ts";
-import { type Labelled, layered } from "./labels.ts";
+import { type Labelled, mergeLabels } from "./labels.ts";
 import type { Cause } from "./lifecycle.ts";
 
 export interface HostLabelLayers {
@@ -31,7 +31,7 @@ export interface HostRecord extends Entity, Labelled, HostLabelLayers {
   server_id?: string;
   last_seen_at?: Date;
   conflict?: { address: string; at: Date };
-  /** A machine that has asked another server to be this host, until the host has shown that it is there. */
+  /** A possible duplicate of this host that connected to another server. Cleared when the real host answers a probe. */
   challenger?: { id: string; address: string };
   rotation_requested?: true;
   agent_version?: string;
@@ -55,7 +55,7 @@ export const hostIndexes: IndexDescription[] = [
 ];
 
 export function hostLabels({ own_labels, token_labels, operator_labels }: HostLabelLayers): Labelled {
-  return layered(own_labels, token_labels, operator_labels);
+  return mergeLabels(own_labels, token_labels, operator_labels);
 }
 
 /** Replaces layers of labels, and marks in the same write that the devices have yet to follow. */
@@ -64,7 +64,7 @@ export function relabelHost(host: HostRecord, layers: Partial<HostLabelLayers>):
 }
 
 /** The change that an event makes, or undefined if the machine does not take it now. */
-export function moveHost(host: HostRecord, type: HostEventType, cause: Cause): Change<HostRecord> | undefined {
+export function stepHost(host: HostRecord, type: HostEventType, cause: Cause): Change<HostRecord> | undefined {
   const change: Change<HostRecord> | undefined = hostLifecycle.step(host.state, { type }, cause);
   if (change?.state?.presence !== host.state.presence && change) change.last_seen_at = new Date();
   if (change && type === "approve") change.admitted_at = new Date();

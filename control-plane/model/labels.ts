@@ -2,6 +2,7 @@ import type { Document } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
+import type { ValidRequest } from "../../schemas/operations/index.ts";
 import { DEFAULT_POOL, parseSelector, type Selector } from "../../schemas/selector.ts";
 
 /** The labels that selectors see, and the same as `key=value` tags, which one index can cover. */
@@ -10,20 +11,17 @@ export interface Labelled {
   tags: string[];
 }
 
-export interface LabelChange {
-  set?: Labels | undefined;
-  remove?: string[] | undefined;
-}
+type LabelChange = Pick<ValidRequest<"controller", "hosts/label">, "set" | "remove">;
 
 /** Merges layers of labels. A later layer outranks an earlier one. */
-export function layered(...layers: (Labels | undefined)[]): Labelled {
+export function mergeLabels(...layers: (Labels | undefined)[]): Labelled {
   const labels: Labels = Object.assign({}, ...layers);
   const tags = [`pool=${labels.pool ?? DEFAULT_POOL}`];
   for (const key of Object.keys(labels)) if (key !== "pool") tags.push(`${key}=${labels[key]}`);
   return { labels, tags };
 }
 
-/** What counts of the labels that a host gives itself or a device: it cannot choose its pool. */
+/** The labels that a host may give itself or a device: all but `pool`. */
 export function selfAssigned({ pool: _ignored, ...labels }: Labels = {}): Labels {
   return labels;
 }

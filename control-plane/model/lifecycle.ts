@@ -25,8 +25,8 @@ export function askedBy({ keyId }: { keyId: string }, cause = "an operator asked
   return { cause, by: keyId };
 }
 
-/** A history entry for something that happened to an entity without moving it. */
-export function remark(state: string, event: string, { cause, by }: Cause): HistoryEntry {
+/** A history entry for an event that does not change the state. */
+export function historyNote(state: string, event: string, { cause, by }: Cause): HistoryEntry {
   return { at: new Date().toISOString(), event, from: state, to: state, cause, by };
 }
 
@@ -61,7 +61,7 @@ export class Lifecycle<Machine extends AnyStateMachine, State extends StateValue
   }
 
   /** The current state of each region, and the events that would move one. */
-  standing(state: State): { states: string[]; accepts: string[] } {
+  describe(state: State): { states: string[]; accepts: string[] } {
     const accepts = this.#machine.events.filter((type) => this.#outcome(state, { type } as EventFromLogic<Machine>));
     return { states: leaves(state), accepts };
   }

@@ -16,12 +16,12 @@ export interface Operator {
 export type Viewer = Pick<Operator, "pools">;
 
 /** Whether a host, device or task is in the operator's pools. */
-export function sees({ pools }: Viewer, { tags }: { tags: string[] }): boolean {
+export function canSee({ pools }: Viewer, { tags }: { tags: string[] }): boolean {
   return !pools || pools.some((pool) => tags.includes(`pool=${pool}`));
 }
 
-/** `sees`, as conditions for a query. */
-export function inView({ pools }: Viewer): Document[] {
+/** `canSee`, as conditions for a query. */
+export function visibleTo({ pools }: Viewer): Document[] {
   return pools ? [{ tags: { $in: pools.map((pool) => `pool=${pool}`) } }] : [];
 }
 

@@ -20,7 +20,7 @@ export function extend({ state, hold_until }: ReservationRecord, ms: number): Ch
   return state === "held" && hold_until && hold_until < wanted ? { hold_until: wanted, hold_ms: ms } : undefined;
 }
 
-/** Ends a reservation as planned. One that was never granted is only cancelled, and the first reason to stop stands. */
+/** Ends a reservation by release or expiry. One not yet granted is just cancelled. An earlier stop is not replaced. */
 export function endHold(
   reservation: ReservationRecord,
   how: keyof typeof CAUSES,
@@ -31,7 +31,7 @@ export function endHold(
   return stop && reservation.state === "held" ? { ...stop, hold_ended: how, holder_exit_code: exitCode } : stop;
 }
 
-/** A host reports `cancelled` for any reservation that it was told to end. This is the verdict on a planned end. */
+/** A host reports `cancelled` for any reservation that it was told to end. This maps that after release or expiry. */
 export function reservationResult(reservation: ReservationRecord, result: HostResult): HostResult {
   const { hold_ended, holder_exit_code: exit_code, runs_command } = reservation;
   if (!hold_ended || result.outcome !== "cancelled") return result;

@@ -1,22 +1,19 @@
 import type { Document } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
+import type { ValidRequest } from "../../schemas/operations/index.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
 import { ATTACHED } from "./device.ts";
 import type { HostRecord, HostStore } from "./host.ts";
 import { selectorConditions } from "./labels.ts";
-import { inView, type Operator } from "./operator.ts";
+import { type Operator, visibleTo } from "./operator.ts";
 
-/** A page of labels and histories at their limits would otherwise be larger than a client may fall behind. */
+/** A page of the largest possible entities would otherwise overflow the connection's send buffer. */
 const PAGE_BYTES = 4 * 1024 * 1024;
 const BYTES_PER_HISTORY_ENTRY = 400;
 const CANDIDATES = 20;
 
-interface Search {
-  selector?: string | undefined;
-  state?: string | undefined;
-  online?: boolean | undefined;
-}
+type Search = ValidRequest<"controller", "hosts/list" | "devices/list">;
 
 interface Listed {
   _id: string;
@@ -54,10 +51,10 @@ export function viewPage<Doc extends Listed, View>({ items, cursor }: Page<Doc>,
 export async function resolveHost(hosts: HostStore, reference: string, operator: Operator): Promise<HostRecord> {
   const named = (filter: object): Promise<HostRecord[]> =>
     hosts.collection
-      .find({ $and: [{ name: reference }, filter, ...inView(operator)] }, { limit: CANDIDATES })
+      .find({ $and: [{ name: reference }, filter, ...visibleTo(operator)] }, { limit: CANDIDATES })
       .toArray();
   const [byId, byName] = await Promise.all([
-    hosts.page([idPrefix(reference), ...inView(operator)], { limit: CANDIDATES }),
+    hosts.page([idPrefix(reference), ...visibleTo(operator)], { limit: CANDIDATES }),
     named({ "state.admission": { $in: ["active", "draining"] } }),
   ]);
   const matches = [...new Map([...byId.items, ...byName].map((host) => [host._id, host])).values()];

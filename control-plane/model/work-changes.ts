@@ -2,16 +2,16 @@
 import { type FailureCause, failureCauses, isFinal } from "../../schemas/entities/task.ts";
 import type { Change } from "../storage/entity.ts";
 import { newId } from "../storage/ids.ts";
-import { type Cause, remark } from "./lifecycle.ts";
+import { type Cause, historyNote } from "./lifecycle.ts";
 import { reservationLifecycle } from "./reservation-machine.ts";
 import { type TaskEvent, taskLifecycle } from "./task-machine.ts";
 import {
   type AttemptRecord,
+  type AttemptReport,
   isReservation,
   isRunning,
   type Lease,
   lockOf,
-  type Report,
   type StopCause,
   shownState,
   termsOf,
@@ -24,7 +24,7 @@ const WITHDRAWN_OFFERS_KEPT = 8;
 
 export type WorkChange = Change<WorkRecord> | undefined;
 
-export interface HostResult extends Report {
+export interface HostResult extends AttemptReport {
   outcome: "succeeded" | "failed" | "cancelled";
   cause?: FailureCause | undefined;
 }
@@ -37,7 +37,12 @@ const UNLOCKED = { held_devices: undefined, stop: undefined };
 const RELEASED = { ...UNLOCKED, lease: undefined, lease_expires_at: undefined };
 
 /** Steps the record's own machine. A record that goes back to the queue, or ends, gives up its lease and its lock. */
-function move(task: WorkRecord, event: TaskEvent, why: Cause, fields: Omit<Change<WorkRecord>, "state">): WorkChange {
+function advance(
+  task: WorkRecord,
+  event: TaskEvent,
+  why: Cause,
+  fields: Omit<Change<WorkRecord>, "state">,
+): WorkChange {
   const step = isReservation(task)
     ? reservationLifecycle.step(task.state, event, why)
     : taskLifecycle.step(task.state, event, why);
@@ -54,11 +59,11 @@ export function offer(task: WorkRecord, host_id: string, device_id: string): Wor
   const lease = { lease_id: newId("l"), host_id, device_id };
   const why = { cause: `claimed for ${device_id}`, by: host_id };
   const held_devices = [lockOf(device_id, termsOf(task).reservation)];
-  return move(task, { type: "offer" }, why, { held_devices, lease, lease_expires_at: fromNow(OFFER_MS) });
+  return advance(task, { type: "offer" }, why, { held_devices, lease, lease_expires_at: fromNow(OFFER_MS) });
 }
 
 export function withdraw(task: WorkRecord, cause: string): WorkChange {
-  return move(task, { type: "withdraw" }, { cause, by: "server" }, {});
+  return advance(task, { type: "withdraw" }, { cause, by: "server" }, {});
 }
 
 /** The first renewal starts the attempt, and each later one extends its lease. */
@@ -68,7 +73,7 @@ export function renew(task: WorkRecord): WorkChange {
   if (isRunning(task)) return { lease_expires_at, stop: task.stop && { ...task.stop, delivered: true } };
   const attempts = task.attempts.concat({ started_at: new Date(), ...lease });
   const why = { cause: `attempt ${attempts.length} on ${lease.device_id}`, by: lease.host_id };
-  return move(task, { type: "start" }, why, { lease_expires_at, attempts, start_by: undefined });
+  return advance(task, { type: "start" }, why, { lease_expires_at, attempts, start_by: undefined });
 }
 
 function endAttempt(
@@ -78,7 +83,7 @@ function endAttempt(
   ending: Partial<AttemptRecord>,
   cause: FailureCause | undefined,
 ): WorkChange {
-  const change = move(task, event, why, { cause });
+  const change = advance(task, event, why, { cause });
   const answered = ending.outcome === "lost" ? undefined : change?.state && shownState(change.state);
   const ended = { ...(task.attempts.at(-1) as AttemptRecord), ...ending, ended_at: new Date(), answered };
   return change && { ...change, attempts: task.attempts.with(-1, ended) };
@@ -129,13 +134,13 @@ export function unlockDevice(task: WorkRecord): WorkChange {
   return unreportedAttempt(task) && UNLOCKED;
 }
 
-export function keepLate(task: WorkRecord, index: number, { cause: _, ...result }: HostResult): WorkChange {
+export function recordLateResult(task: WorkRecord, index: number, { cause: _, ...result }: HostResult): WorkChange {
   const attempt = task.attempts[index] as AttemptRecord;
   const why = { cause: `Attempt ${index + 1} ${result.outcome}, after its lease had ended.`, by: attempt.host_id };
   return {
     ...(attempt === unreportedAttempt(task) && UNLOCKED),
     attempts: task.attempts.with(index, { ...attempt, late: { ...result, at: new Date() } }),
-    history: [remark(task.state, "late_result", why)],
+    history: [historyNote(task.state, "late_result", why)],
   };
 }
 
@@ -148,9 +153,9 @@ export function requestStop(
 ): WorkChange {
   const why = { cause: reason, by };
   const stop = { cause };
-  if (isRunning(task)) return move(task, { type: "request_stop" }, why, { stop });
-  if (!unreportedAttempt(task)) return move(task, { type: "cancel" }, why, { cause });
-  return task.stop ? undefined : { stop, history: [remark(task.state, "request_stop", why)] };
+  if (isRunning(task)) return advance(task, { type: "request_stop" }, why, { stop });
+  if (!unreportedAttempt(task)) return advance(task, { type: "cancel" }, why, { cause });
+  return task.stop ? undefined : { stop, history: [historyNote(task.state, "request_stop", why)] };
 }
 
 /** Two changes as one. The second is decided on the task as the first leaves it. */
@@ -161,5 +166,6 @@ export function andThen(task: WorkRecord, first: WorkChange, decide: (next: Work
 }
 
 export function giveUpWaiting(task: WorkRecord): WorkChange {
-  return move(task, { type: "expire" }, { cause: failureCauses.not_started, by: "server" }, { cause: "not_started" });
+  const cause = "not_started";
+  return advance(task, { type: "expire" }, { cause: failureCauses[cause], by: "server" }, { cause });
 }

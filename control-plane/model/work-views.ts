@@ -1,9 +1,9 @@
 import type { Assignment, Attempt, Task } from "../../schemas/entities/task.ts";
 import type { DeviceRecord } from "./device.ts";
 import {
+  type AttemptReport,
   isReservation,
   type Lease,
-  type Report,
   shownState,
   termsOf,
   unreportedAttempt,
@@ -32,7 +32,10 @@ export function assignmentOf(task: WorkRecord, device: DeviceRecord): Assignment
   };
 }
 
-function reportView({ exit_code, message, output, files }: Report, whole: boolean): Pick<Attempt, keyof Report> {
+function reportView(
+  { exit_code, message, output, files }: AttemptReport,
+  whole: boolean,
+): Pick<Attempt, keyof AttemptReport> {
   if (!whole) return { exit_code: exit_code ?? null };
   return {
     exit_code: exit_code ?? null,

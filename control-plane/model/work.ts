@@ -24,14 +24,14 @@ export interface Lease {
 }
 
 /** What a host said about an attempt. `output` is JSON text. */
-export interface Report {
+export interface AttemptReport {
   exit_code?: number;
   message?: string;
   output?: string;
   files?: OutputFile[];
 }
 
-export interface AttemptRecord extends Lease, Report {
+export interface AttemptRecord extends Lease, AttemptReport {
   started_at: Date;
   ended_at?: Date;
   outcome?: NonNullable<Attempt["outcome"]>;
@@ -41,7 +41,7 @@ export interface AttemptRecord extends Lease, Report {
   /** Set from the host's result until it has sent all that it can. With `upload_error`, it has gone silent. */
   uploading?: UploadProgress;
   upload_error?: string;
-  late?: Report & { at: Date; outcome: NonNullable<Attempt["late"]>["outcome"] };
+  late?: AttemptReport & { at: Date; outcome: NonNullable<Attempt["late"]>["outcome"] };
 }
 
 /** What tasks and reservations share: one collection, one queue, and one lock for each device. */
@@ -62,7 +62,7 @@ interface Work extends Entity, Labelled {
   held_devices?: string[];
   lease?: Lease;
   lease_expires_at?: Date;
-  /** Offers that lapsed lately, so that their hosts can be told so. */
+  /** Recently withdrawn offers, so that their hosts get `lease_lost` and not `not_found`. */
   withdrawn?: Lease[];
   /** Why the host was told to stop, until it has reported. `delivered`: it has renewed since, so it knows. */
   stop?: { cause: StopCause; delivered?: true };
@@ -129,7 +129,7 @@ export function isRunning({ state }: WorkRecord): boolean {
   return RUNNING_STATES.includes(state);
 }
 
-/** Whether the submitter has the use of the device. That ends with the order to stop. */
+/** Whether the submitter may use the device. That ends once a stop is requested. */
 export function isHeld(work: WorkRecord | undefined): boolean {
   return work?.state === "held" || work?.state === "running";
 }
@@ -151,7 +151,7 @@ export function isOpen({ state, held_devices, upload_expires_at }: WorkRecord): 
   return !isFinal(state) || held_devices !== undefined || upload_expires_at !== undefined;
 }
 
-/** The attempt of a task that has ended without word from its host. Its action may still be running. */
+/** The last attempt of a task that ended with no result from its host. Its action may still be running. */
 export function unreportedAttempt({ state, held_devices, attempts }: WorkRecord): AttemptRecord | undefined {
   return held_devices && isFinal(state) ? attempts.at(-1) : undefined;
 }

@@ -8,7 +8,7 @@ import { removeSocket, uriOf } from "./socket.ts";
 const FIRST_RESTART_MS = 100;
 const LONGEST_RESTART_MS = 30_000;
 /** A mongod that has run this long is not in a loop of crashes. */
-const SETTLED_MS = 60_000;
+const STABLE_MS = 60_000;
 
 export interface PrivateMongod {
   /** Names no database, and holds the password. */
@@ -61,7 +61,7 @@ async function keepRunning(
       const outcome = await mongod.ended;
       mongod = undefined;
       if (signal.aborted) return;
-      if (performance.now() - began > SETTLED_MS) delayMs = FIRST_RESTART_MS;
+      if (performance.now() - began > STABLE_MS) delayMs = FIRST_RESTART_MS;
       report(`MongoDB stopped unexpectedly (${outcome}). Starting it again. Its log is ${join(folder, "mongod.log")}.`);
     }
     try {

@@ -97,9 +97,9 @@ async function run(
     child.kill("SIGTERM");
     child.kill("SIGCONT");
     // Every acknowledged write is in the journal, so even this loses nothing.
-    const impatience = setTimeout(() => child.kill("SIGKILL"), STOP_LIMIT_MS);
+    const killTimer = setTimeout(() => child.kill("SIGKILL"), STOP_LIMIT_MS);
     await ended;
-    clearTimeout(impatience);
+    clearTimeout(killTimer);
   };
   const failure = (cause: string): Problem =>
     new Problem(`MongoDB did not start (${cause}). Its log is ${logPath}. Fix the cause, or ${USE_ANOTHER}.`);

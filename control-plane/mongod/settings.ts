@@ -9,5 +9,5 @@ export interface MongodSettings {
   signal?: AbortSignal;
 }
 
-/** The way out of every failure of the private mongod. */
+/** The advice that ends every error about the private mongod. */
 export const USE_ANOTHER = "point the server at a MongoDB 8 of your own with --mongodb-uri";

@@ -13,7 +13,11 @@ function wentOffline({ history }: Entity): string | undefined {
   return entry && `It has been offline since ${entry.at}: ${entry.cause}.`;
 }
 
-/** Each of these says what stands in an entity's way, and what would help. */
+export function describeConflict({ conflict }: HostRecord): string {
+  return `A second machine, at ${conflict?.address}, has its identity.`;
+}
+
+/** Each `diagnose` function lists what blocks an entity, and how to fix it. */
 export function diagnoseHost(host: HostRecord): string[] {
   const { _id: id, state, conflict, last_seen_at } = host;
   if (state.admission === "revoked") return ["It has been revoked, which is final."];
@@ -22,7 +26,7 @@ export function diagnoseHost(host: HostRecord): string[] {
     state.admission === "pending" && `It gets no work until it is approved: \`muster hosts approve ${id}\`.`,
     state.admission === "draining" && `It gets no new work until it is resumed: \`muster hosts resume ${id}\`.`,
     state.presence === "offline" && `${offline} Run \`muster agent doctor\` on it.`,
-    conflict && `A second machine, at ${conflict.address}, has its identity. Run \`muster agent reset\` on the copy.`,
+    conflict && `${describeConflict(host)} Run \`muster agent reset\` on the copy.`,
     host.config_error &&
       `Its config was not reloaded, and the previous one stays in force. ${host.config_error} The agent's log says more.`,
   );

@@ -9,13 +9,12 @@ import { type DeviceRecord, deviceView } from "../model/device.ts";
 import { deviceLifecycle } from "../model/device-machine.ts";
 import { type HostRecord, hostView } from "../model/host.ts";
 import { hostLifecycle } from "../model/host-machine.ts";
-import { inView, type Operator, sees } from "../model/operator.ts";
+import { canSee, type Operator, visibleTo } from "../model/operator.ts";
 import { reservationLifecycle } from "../model/reservation-machine.ts";
 import { resolveHost } from "../model/search.ts";
 import { taskLifecycle } from "../model/task-machine.ts";
-import type { WorkRecord } from "../model/work.ts";
-import { isReservation, lockOf } from "../model/work.ts";
-import { describeUnreported } from "../scheduling/waiting.ts";
+import { isReservation, lockOf, type WorkRecord } from "../model/work.ts";
+import { describeUnreported } from "../scheduling/waiting-reasons.ts";
 import type { Entity } from "../storage/entity.ts";
 import type { TaskServices } from "../tasks/index.ts";
 import { describeTask, resolveTask } from "../tasks/operations.ts";
@@ -88,12 +87,12 @@ async function timelineOf(
   const [own, tasks, devices] = await Promise.all([
     wholeHistory(services, entity),
     services.tasks.store.page(
-      [{ [isDevice ? "attempts.device_id" : "attempts.host_id"]: entity._id }, ...inView(operator)],
+      [{ [isDevice ? "attempts.device_id" : "attempts.host_id"]: entity._id }, ...visibleTo(operator)],
       paging,
     ),
     isDevice
       ? undefined
-      : services.devices.page([{ host_id: entity._id }, ...inView(operator)], { limit: 4 * RELATED }),
+      : services.devices.page([{ host_id: entity._id }, ...visibleTo(operator)], { limit: 4 * RELATED }),
   ]);
   const byTime = (one: TimelineEntry, other: TimelineEntry): number => Date.parse(one.at) - Date.parse(other.at);
   const related = [
@@ -109,7 +108,7 @@ async function inspectHost(services: InsightServices, host: HostRecord, operator
     machine: "host",
     id: host._id,
     host: hostView(host),
-    ...hostLifecycle.standing(host.state),
+    ...hostLifecycle.describe(host.state),
     diagnosis: diagnoseHost(host),
     timeline: await timelineOf(services, host, operator),
   };
@@ -122,10 +121,10 @@ async function inspectDevice(services: InsightServices, device: DeviceRecord, op
   ]);
   const holder = services.tasks.holderOf(device._id);
   const heldBy =
-    holder && sees(operator, holder)
+    holder && canSee(operator, holder)
       ? (describeUnreported(holder) ?? `It is held by ${holder._id} (${holder.action}, from ${holder.submitter}).`)
       : holder && "It is held by a task.";
-  const inner = holder && sees(operator, holder) && services.tasks.holderOf(lockOf(device._id, holder._id));
+  const inner = holder && canSee(operator, holder) && services.tasks.holderOf(lockOf(device._id, holder._id));
   const lostInside = inner && describeUnreported(inner);
   const diagnosis = diagnoseDevice(device, host, lostInside ? `${heldBy} ${lostInside}` : heldBy);
   return {
@@ -133,7 +132,7 @@ async function inspectDevice(services: InsightServices, device: DeviceRecord, op
     machine: "device",
     id: device._id,
     device: deviceView(device),
-    ...deviceLifecycle.standing(device.state),
+    ...deviceLifecycle.describe(device.state),
     diagnosis,
     timeline,
   };
@@ -150,8 +149,8 @@ async function inspectTask(services: InsightServices, record: WorkRecord, operat
     id: record._id,
     task,
     ...(isReservation(record)
-      ? { machine: "reservation", ...reservationLifecycle.standing(record.state) }
-      : { machine: "task", ...taskLifecycle.standing(record.state) }),
+      ? { machine: "reservation", ...reservationLifecycle.describe(record.state) }
+      : { machine: "task", ...taskLifecycle.describe(record.state) }),
     diagnosis: diagnoseTask(task, host),
     timeline,
   };
@@ -165,7 +164,7 @@ async function namesIn(
   async function nameOf(id: string): Promise<string | undefined> {
     if (id.startsWith("k_")) return (await keys.find(id))?.name;
     const found = id.startsWith("h_") ? await hosts.find(id) : id.startsWith("d_") && (await devices.find(id));
-    return found && sees(operator, found) ? found.name : undefined;
+    return found && canSee(operator, found) ? found.name : undefined;
   }
   const ids = [
     ...new Set(timeline.flatMap(({ subject, by, cause }) => [subject, by, ...(DEVICE_ID.exec(cause) ?? [])])),

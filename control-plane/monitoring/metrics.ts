@@ -10,14 +10,14 @@ import type { Database } from "../storage/database.ts";
 import { digestOf } from "../storage/ids.ts";
 import { isOutage } from "../storage/outages.ts";
 import type { TaskServices } from "../tasks/index.ts";
+import type { RequestMetrics } from "./request-metrics.ts";
 import { countFleet } from "./status.ts";
-import type { Traffic } from "./traffic.ts";
 
 interface Parts {
   database: Database;
   work: TaskServices;
   keys: Keys;
-  traffic: Traffic;
+  requestMetrics: RequestMetrics;
 }
 
 function processMetrics(): Registry {
@@ -40,16 +40,16 @@ async function fleetMetrics({ database, work }: Parts): Promise<Registry> {
   const registry = new Registry();
   const gauge = (name: string, help: string, labelNames: string[] = []): Gauge =>
     new Gauge({ name: `muster_${name}`, help, labelNames, registers: [registry] });
-  const fleet = (await database.reachable()) && (await countFleet(work, { pools: undefined }).catch(unlessBug));
-  gauge("database_up", "Whether MongoDB answers.").set(fleet ? 1 : 0);
-  if (!fleet) return registry;
+  const counts = (await database.reachable()) && (await countFleet(work, { pools: undefined }).catch(unlessBug));
+  gauge("database_up", "Whether MongoDB answers.").set(counts ? 1 : 0);
+  if (!counts) return registry;
   for (const kind of ["hosts", "devices"] as const) {
     const byState = gauge(kind, `The fleet's ${kind}, by state.`, ["state"]);
-    for (const [state, count] of Object.entries(fleet[kind].states)) byState.set({ state }, count);
-    gauge(`${kind}_online`, `The ${kind} that are online.`).set(fleet[kind].online);
+    for (const [state, count] of Object.entries(counts[kind].states)) byState.set({ state }, count);
+    gauge(`${kind}_online`, `The ${kind} that are online.`).set(counts[kind].online);
   }
   const tasks = gauge("tasks", "Unfinished tasks, by state.", ["state"]);
-  for (const [state, count] of Object.entries(fleet.tasks.states)) {
+  for (const [state, count] of Object.entries(counts.tasks.states)) {
     if (!isFinal(state as TaskState)) tasks.set({ state }, count);
   }
   return registry;
@@ -57,22 +57,22 @@ async function fleetMetrics({ database, work }: Parts): Promise<Registry> {
 
 /** Prometheus's endpoint. Its counts span every pool, so it takes a key that is not confined. */
 export function metricsRoutes(parts: Parts): Hono<HttpEnvironment> {
-  /** A scraper stays admitted, like an open connection, so that it can still see the database go down. */
+  /** A scraper's credential is cached until it is revoked, so that scrapes still work while the database is down. */
   const admitted = new Set<string>();
   /** Started at the first scrape, since watching the event loop keeps an idle process awake. */
   let ofProcess: Registry | undefined;
 
-  async function admit({ id, secret }: Credential, address: string): Promise<void> {
+  async function authenticate({ id, secret }: Credential, address: string): Promise<void> {
     const pass = digestOf(`${id}.${secret}`);
     if (admitted.has(pass)) return;
     const cut = new AbortController();
-    const { operator, ended } = await parts.keys.admit(id, secret, address, () => cut.abort());
-    if (cut.signal.aborted || operator.pools || admitted.has(pass)) ended();
+    const { operator, release } = await parts.keys.authenticate(id, secret, address, () => cut.abort());
+    if (cut.signal.aborted || operator.pools || admitted.has(pass)) release();
     else {
       admitted.add(pass);
       cut.signal.onabort = () => {
         admitted.delete(pass);
-        ended();
+        release();
       };
     }
     if (operator.pools) throw new MusterError("forbidden", "Metrics span every pool. Use a key that is not confined.");
@@ -81,9 +81,9 @@ export function metricsRoutes(parts: Parts): Hono<HttpEnvironment> {
   return new Hono<HttpEnvironment>().get(METRICS_PATH, async (context) => {
     const credential = parseBearer(context.req.header("authorization"));
     if (!credential) throw new ConnectionRefused("bad_credential");
-    await admit(credential, addressOf(context.env.incoming.socket));
+    await authenticate(credential, addressOf(context.env.incoming.socket));
     ofProcess ??= processMetrics();
-    const all = Registry.merge([await fleetMetrics(parts), parts.traffic.registry, ofProcess]);
+    const all = Registry.merge([await fleetMetrics(parts), parts.requestMetrics.registry, ofProcess]);
     return context.body(await all.metrics(), 200, { "content-type": all.contentType });
   });
 }

@@ -1,6 +1,6 @@
 import { SIMULATED_POOL, simulatedInstancePrefix } from "../../schemas/simulation.ts";
 import type { Tokens } from "../access/tokens.ts";
-import { type HostRecord, moveHost } from "../model/host.ts";
+import { type HostRecord, stepHost } from "../model/host.ts";
 import { askedBy } from "../model/lifecycle.ts";
 import type { Operator } from "../model/operator.ts";
 import { idPrefix } from "../storage/queries.ts";
@@ -20,8 +20,8 @@ export async function removeSimulated(
   const simulated = { tags: `pool=${SIMULATED_POOL}`, instance_id: idPrefix(simulatedInstancePrefix(run))._id };
   const { items, cursor } = await hosts.page([simulated], { limit: HOSTS_AT_ONCE });
   // Revoking cuts their connections, and tells those who watch.
-  const revoke = (host: HostRecord): ReturnType<typeof moveHost> =>
-    moveHost(host, "revoke", askedBy(operator, "the simulation was removed"));
+  const revoke = (host: HostRecord): ReturnType<typeof stepHost> =>
+    stepHost(host, "revoke", askedBy(operator, "the simulation was removed"));
   await Promise.all(items.map(({ _id }) => hosts.update(_id, revoke)));
   const ids = { $in: items.map(({ _id }) => _id) };
   // A host's record is what marks its token as spent, so the token goes first.

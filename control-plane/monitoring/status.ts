@@ -4,21 +4,22 @@ import type { Concern, FleetStatus } from "../../schemas/entities/insight.ts";
 import { isFinal, type TaskState, taskState } from "../../schemas/entities/task.ts";
 import { ATTACHED } from "../model/device.ts";
 import { flappingSince } from "../model/device-changes.ts";
-import type { Viewer } from "../model/operator.ts";
-import { inView, sees } from "../model/operator.ts";
+import type { HostRecord } from "../model/host.ts";
+import { canSee, type Viewer, visibleTo } from "../model/operator.ts";
 import { shownState, unreportedAttempt, type WorkRecord } from "../model/work.ts";
-import { describeUnreported, explainWaiting } from "../scheduling/waiting.ts";
+import { describeUnreported, explainWaiting } from "../scheduling/waiting-reasons.ts";
 import type { Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 import type { TaskServices } from "../tasks/index.ts";
+import { describeConflict } from "./diagnosis.ts";
 
 const EXAMPLES = 5;
 const RECENT_TASKS = 1000;
-/** The longest lines of the queue are looked at, so that a status stays quick however many there are. */
-const LINES_CHECKED = 200;
+/** Only the queue's largest groups are checked, so that a status stays quick however many there are. */
+const GROUPS_CHECKED = 200;
 
 function count({ collection }: { collection: unknown }, viewer: Viewer, condition: Document): Promise<number> {
-  return (collection as Collection).countDocuments({ $and: [condition, ...inView(viewer)] });
+  return (collection as Collection).countDocuments({ $and: [condition, ...visibleTo(viewer)] });
 }
 
 async function countHosts({ hosts }: TaskServices, viewer: Viewer): Promise<FleetStatus["hosts"]> {
@@ -43,13 +44,13 @@ async function countDevices({ devices }: TaskServices, viewer: Viewer): Promise<
 async function countTasks({ tasks }: TaskServices, viewer: Viewer): Promise<FleetStatus["tasks"]> {
   const states = Object.fromEntries(taskState.options.map((state) => [state, 0])) as Record<TaskState, number>;
   const recent = tasks.store.collection.aggregate<{ _id: TaskState; count: number }>([
-    ...inView(viewer).map(($match) => ({ $match })),
+    ...visibleTo(viewer).map(($match) => ({ $match })),
     { $sort: { _id: -1 } },
     { $limit: RECENT_TASKS },
     { $group: { _id: "$state", count: { $sum: 1 } } },
   ]);
   for (const { _id: state, count } of await recent.toArray()) if (isFinal(state)) states[state] = count;
-  for (const task of tasks.values()) if (!isFinal(task.state) && sees(viewer, task)) states[shownState(task.state)]++;
+  for (const task of tasks.values()) if (!isFinal(task.state) && canSee(viewer, task)) states[shownState(task.state)]++;
   return { states };
 }
 
@@ -63,13 +64,13 @@ export async function countFleet(services: TaskServices, viewer: Viewer): Promis
 }
 
 async function unservable({ scheduler, tasks, hosts, devices }: TaskServices, viewer: Viewer): Promise<Concern> {
-  const lines = [...scheduler.queue.heads()]
+  const groups = [...scheduler.queue.heads()]
     .map(({ id, size }) => ({ task: tasks.cached(id) as WorkRecord, size }))
-    .filter(({ task }) => sees(viewer, task))
+    .filter(({ task }) => canSee(viewer, task))
     .sort((one, other) => other.size - one.size)
-    .slice(0, LINES_CHECKED);
+    .slice(0, GROUPS_CHECKED);
   const explained = await Promise.all(
-    lines.map(async (line) => ({ ...line, waiting: await explainWaiting(hosts, devices, line.task) })),
+    groups.map(async (group) => ({ ...group, waiting: await explainWaiting(hosts, devices, group.task) })),
   );
   const stuck = explained.filter(({ waiting }) => waiting.reason !== "busy");
   const examples = stuck.slice(0, EXAMPLES).map(({ task, waiting }) => ({
@@ -84,10 +85,10 @@ async function unservable({ scheduler, tasks, hosts, devices }: TaskServices, vi
 async function occupied({ tasks, hosts, devices }: TaskServices, viewer: Viewer): Promise<Concern> {
   const found = await Promise.all(
     [...tasks.holders()].map(async (task) => {
-      const attempt = sees(viewer, task) && unreportedAttempt(task);
+      const attempt = canSee(viewer, task) && unreportedAttempt(task);
       if (!attempt) return [];
       const [host, device] = await Promise.all([hosts.get(attempt.host_id), devices.get(attempt.device_id)]);
-      if (host.state.presence === "offline" || !sees(viewer, device)) return [];
+      if (host.state.presence === "offline" || !canSee(viewer, device)) return [];
       return { id: device._id, name: device.name, detail: describeUnreported(task) as string };
     }),
   );
@@ -95,57 +96,38 @@ async function occupied({ tasks, hosts, devices }: TaskServices, viewer: Viewer)
   return { concern: "occupied", kind: "device", count: examples.length, examples: examples.slice(0, EXAMPLES) };
 }
 
+function describePending({ address, hardware_serial }: HostRecord): string {
+  return `From ${address}, with ${hardware_serial ? `the serial ${hardware_serial}` : "no serial"}.`;
+}
+
 export async function fleetStatus(services: TaskServices, viewer: Viewer): Promise<FleetStatus> {
   async function concern<Doc extends Entity & { name: string }>(
-    heading: Pick<Concern, "concern" | "kind">,
+    name: Concern["concern"],
+    kind: Concern["kind"],
     store: EntityStore<Doc>,
     condition: Document,
     detail: (doc: Doc) => string,
   ): Promise<Concern> {
-    const filter: object = { $and: [condition, ...inView(viewer)] };
+    const filter: object = { $and: [condition, ...visibleTo(viewer)] };
     const docs = (await store.collection.find(filter, { limit: EXAMPLES }).toArray()) as Doc[];
     const examples = docs.map((doc) => ({ id: doc._id, name: doc.name, detail: detail(doc) }));
-    return {
-      ...heading,
-      count: docs.length < EXAMPLES ? docs.length : await count(store, viewer, condition),
-      examples,
-    };
+    const total = docs.length < EXAMPLES ? docs.length : await count(store, viewer, condition);
+    return { concern: name, kind, count: total, examples };
   }
 
   const { hosts, devices } = services;
+  const pending = { "state.admission": "pending" };
+  const conflicted = { conflict: { $exists: true }, "state.admission": { $ne: "revoked" } };
+  const quarantined = { "state.admission": "quarantined" };
+  const faulty = { "state.presence": "faulty", "state.admission": { $ne: "retired" } };
+  const flapping = { flapped_at: { $gt: flappingSince() } };
   const [counts, ...concerns] = await Promise.all([
     countFleet(services, viewer),
-    concern(
-      { concern: "pending_hosts", kind: "host" },
-      hosts,
-      { "state.admission": "pending" },
-      (host) =>
-        `From ${host.address}, with ${host.hardware_serial ? `the serial ${host.hardware_serial}` : "no serial"}.`,
-    ),
-    concern(
-      { concern: "conflicts", kind: "host" },
-      hosts,
-      { conflict: { $exists: true }, "state.admission": { $ne: "revoked" } },
-      (host) => `A second machine, at ${host.conflict?.address}, has its identity.`,
-    ),
-    concern(
-      { concern: "quarantined", kind: "device" },
-      devices,
-      { "state.admission": "quarantined" },
-      (device) => device.quarantine?.reason ?? "",
-    ),
-    concern(
-      { concern: "faults", kind: "device" },
-      devices,
-      { "state.presence": "faulty", "state.admission": { $ne: "retired" } },
-      (device) => device.fault ?? "",
-    ),
-    concern(
-      { concern: "flapping", kind: "device" },
-      devices,
-      { flapped_at: { $gt: flappingSince() } },
-      () => "It keeps dropping off and coming back.",
-    ),
+    concern("pending_hosts", "host", hosts, pending, describePending),
+    concern("conflicts", "host", hosts, conflicted, describeConflict),
+    concern("quarantined", "device", devices, quarantined, (device) => device.quarantine?.reason ?? ""),
+    concern("faults", "device", devices, faulty, (device) => device.fault ?? ""),
+    concern("flapping", "device", devices, flapping, () => "It keeps dropping off and coming back."),
     occupied(services, viewer),
     unservable(services, viewer),
   ]);

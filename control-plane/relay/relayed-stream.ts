@@ -6,25 +6,25 @@ import { NO_CLOSE_FRAME } from "../../schemas/protocol/stream-constants.ts";
 import { notifyAll } from "../../system/bugs.ts";
 import type { FreshnessGate } from "../requests/freshness-gate.ts";
 
-/** Tells a peer why it is let go. One that does not read the reason is dropped when the closing handshake times out. */
-export function dismiss(socket: WebSocket, { code, message }: MusterError): void {
+/** Sends the reason, then closes. A client that does not read it is dropped when the closing handshake times out. */
+export function closeWithError(socket: WebSocket, { code, message }: MusterError): void {
   socket.send(JSON.stringify({ type: "end", code, message } satisfies StreamMessage));
-  hangUp(socket);
+  closeCleanly(socket);
 }
 
 /** Closes after what has been sent. A paused socket would never see the peer's side of the closing handshake. */
-function hangUp(socket: WebSocket): void {
+function closeCleanly(socket: WebSocket): void {
   socket.removeAllListeners("message").resume();
   socket.close();
 }
 
-/** Passes messages on unread, and reads no more while the other side is behind. */
-function pass(from: WebSocket, to: WebSocket, inTurn: (step: () => void) => void): void {
+/** Forwards messages unparsed, and pauses reading while the receiver's buffer is full. */
+function forward(from: WebSocket, to: WebSocket, whenFresh: (step: () => void) => void): void {
   const sent = (): void => {
     if (from.isPaused && to.bufferedAmount < limits.streamWindowBytes) from.resume();
   };
   from.on("message", (data, binary) =>
-    inTurn(() => {
+    whenFresh(() => {
       to.send(data, { binary }, sent);
       if (to.bufferedAmount >= limits.streamWindowBytes) from.pause();
     }),
@@ -35,49 +35,49 @@ function pass(from: WebSocket, to: WebSocket, inTurn: (step: () => void) => void
 export class RelayedStream {
   readonly holder: WebSocket;
   #host: WebSocket | undefined;
-  #undo: (() => void)[] | undefined = [];
-  readonly #gate: FreshnessGate;
+  #cleanups: (() => void)[] | undefined = [];
+  readonly #freshness: FreshnessGate;
   #held: (() => void)[] | undefined;
 
-  constructor(holder: WebSocket, gate: FreshnessGate) {
-    this.#gate = gate;
+  constructor(holder: WebSocket, freshness: FreshnessGate) {
+    this.#freshness = freshness;
     this.holder = holder;
-    holder.once("message", () => this.#host || this.cut(new MusterError("invalid_request", "Wait for `ready`.")));
-    holder.once("close", () => this.#inTurn(() => this.#finish() && this.#host && hangUp(this.#host)));
+    holder.once("message", () => this.#host || this.abort(new MusterError("invalid_request", "Wait for `ready`.")));
+    holder.once("close", () => this.#whenFresh(() => this.#finish() && this.#host && closeCleanly(this.#host)));
   }
 
-  get open(): boolean {
-    return this.#undo !== undefined;
+  get isOpen(): boolean {
+    return this.#cleanups !== undefined;
   }
 
-  atEnd(undo: () => void): void {
-    if (this.#undo) this.#undo.push(undo);
-    else undo();
+  onEnd(cleanup: () => void): void {
+    if (this.#cleanups) this.#cleanups.push(cleanup);
+    else cleanup();
   }
 
   join(host: WebSocket): void {
     this.#host = host;
-    if (this.open) {
-      pass(this.holder, host, this.#inTurn);
-      pass(host, this.holder, this.#inTurn);
+    if (this.isOpen) {
+      forward(this.holder, host, this.#whenFresh);
+      forward(host, this.holder, this.#whenFresh);
     } else host.terminate();
     host.once("close", (code) => {
-      if (code === NO_CLOSE_FRAME) this.cut(new MusterError("unavailable", "The connection to the host was lost."));
-      else this.#inTurn(() => this.#finish() && hangUp(this.holder));
+      if (code === NO_CLOSE_FRAME) this.abort(new MusterError("unavailable", "The connection to the host was lost."));
+      else this.#whenFresh(() => this.#finish() && closeCleanly(this.holder));
     });
   }
 
-  /** No byte passes either way after this call, even if the reason takes a while to put into words. */
-  cut(reason: MusterError | Promise<MusterError>): void {
+  /** No byte passes either way after this call, even while the reason is still a pending promise. */
+  abort(reason: MusterError | Promise<MusterError>): void {
     if (!this.#finish()) return;
     this.holder.removeAllListeners("message");
     this.#host?.removeAllListeners("message").terminate();
-    void Promise.resolve(reason).then((error) => dismiss(this.holder, error));
+    void Promise.resolve(reason).then((error) => closeWithError(this.holder, error));
   }
 
-  /** Nothing passes while either end could have been revoked unheard. If that lasts, the circuit's owner cuts it. */
-  readonly #inTurn = (step: () => void): void => {
-    if (!this.#held && !this.#gate.open) void this.#holdBack();
+  /** Holds data while this server lags, since either end may have been revoked. If that lasts, the relay aborts. */
+  readonly #whenFresh = (step: () => void): void => {
+    if (!this.#held && !this.#freshness.isFresh) void this.#holdBack();
     if (this.#held) this.#held.push(step);
     else step();
   };
@@ -86,16 +86,16 @@ export class RelayedStream {
     const held: (() => void)[] = [];
     this.#held = held;
     for (const socket of [this.holder, this.#host]) socket?.pause();
-    if (!(await this.#gate.opens()) || !this.open) return;
+    if (!(await this.#freshness.waitUntilFresh()) || !this.isOpen) return;
     this.#held = undefined;
     for (const socket of [this.holder, this.#host]) socket?.resume();
     for (const step of held) step();
   }
 
   #finish(): boolean {
-    const undo = this.#undo;
-    this.#undo = undefined;
-    notifyAll(undo ?? []);
-    return undo !== undefined;
+    const cleanups = this.#cleanups;
+    this.#cleanups = undefined;
+    notifyAll(cleanups ?? []);
+    return cleanups !== undefined;
   }
 }

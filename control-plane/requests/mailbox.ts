@@ -2,27 +2,27 @@ import pLimit, { type LimitFunction } from "p-limit";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { Reply, RequestId } from "../../schemas/protocol/envelope.ts";
-import type { Peer } from "../../schemas/protocol/gateway.ts";
-import { type Explain, toWire } from "./failures.ts";
-import { type FreshnessGate, outOfTouch, stopping } from "./freshness-gate.ts";
+import type { MqttConnection } from "../../schemas/protocol/gateway.ts";
+import { type ErrorHandler, toWire } from "./error-handler.ts";
+import { type FreshnessGate, staleServerError, stoppingError } from "./freshness-gate.ts";
 import { parseBody, validate } from "./parsing.ts";
-import { onlyWaits, type Route, type Routes } from "./routes.ts";
+import { isLongPoll, type Route, type Routes } from "./routes.ts";
 
 const LONGEST_REQUEST_ID = 128;
 const MOST_HELD_REPLIES = 256;
 const HOLD_REPLY_MS = 30_000;
 
 /** What the mailboxes of one scope have in common. */
-export interface MailboxKind<Caller> {
+export interface MailboxOptions<Caller> {
   routes: Routes<Caller>;
-  explain: Explain;
+  handleError: ErrorHandler;
   maxBytes: number;
   /** A machine that is joining counts as a host. */
   callers: "host" | "controller";
-  gate: FreshnessGate;
+  freshness: FreshnessGate;
 }
 
-interface Letter<Caller> {
+interface QueuedRequest<Caller> {
   requestId: RequestId | undefined;
   route: Route<Caller>;
   request: unknown;
@@ -38,26 +38,26 @@ function requestIdOf({ request_id: id }: { request_id?: unknown }): RequestId | 
 
 /** One connection's requests: validated, started in the order sent, bounded, and answered to that connection alone. */
 export class Mailbox<Caller> {
-  readonly #kind: MailboxKind<Caller>;
-  readonly #peer: Peer;
+  readonly #options: MailboxOptions<Caller>;
+  readonly #connection: MqttConnection;
   readonly #caller: Caller;
-  readonly #waiting: Letter<Caller>[] = [];
+  readonly #waiting: QueuedRequest<Caller>[] = [];
   #blocked = false;
-  #atGate = false;
-  /** Requests that have started and have an effect to see through, unlike those that only wait for news. */
+  #awaitingFreshness = false;
+  /** The number of requests in progress, not counting long polls. */
   #working = 0;
-  #parked: Set<Letter<Caller>> | undefined;
-  /** Set once the server has begun to let this connection go. */
+  #longPolls: Set<QueuedRequest<Caller>> | undefined;
+  /** Set once the server has begun to drain this connection. */
   #onIdle: (() => void) | undefined;
-  #dismissed = false;
+  #finished = false;
   /** Created on first use, since few connections ever fall behind. */
   #oneReplyAtATime: LimitFunction | undefined;
   #requests = 0;
   #bytes = 0;
 
-  constructor(kind: MailboxKind<Caller>, peer: Peer, caller: Caller) {
-    this.#kind = kind;
-    this.#peer = peer;
+  constructor(options: MailboxOptions<Caller>, connection: MqttConnection, caller: Caller) {
+    this.#options = options;
+    this.#connection = connection;
     this.#caller = caller;
   }
 
@@ -66,105 +66,105 @@ export class Mailbox<Caller> {
     try {
       const body = parseBody(payload);
       requestId = requestIdOf(body);
-      const route = this.#kind.routes.get(operation);
+      const route = this.#options.routes.get(operation);
       if (!route) throw new MusterError("invalid_request", `There is no operation "${operation.slice(0, 64)}" here.`);
-      if (this.#requests >= limits.mailboxRequests || this.#bytes + payload.length > this.#kind.maxBytes) {
+      if (this.#requests >= limits.mailboxRequests || this.#bytes + payload.length > this.#options.maxBytes) {
         throw new MusterError("rate_limited", "Too many requests are unanswered. Wait for their replies.", 250);
       }
       const request = validate(route, body);
-      const letter = { requestId, route, request, bytes: payload.length, arrivedAt: performance.now() };
+      const queued = { requestId, route, request, bytes: payload.length, arrivedAt: performance.now() };
       this.#requests++;
-      this.#bytes += letter.bytes;
-      this.#waiting.push(letter);
+      this.#bytes += queued.bytes;
+      this.#waiting.push(queued);
       this.#advance();
     } catch (error) {
       this.#refuse(requestId, error);
     }
   }
 
-  /** The refusals wait for the last result, since a client that hears one may hang up. */
+  /** Refuses the remaining requests only after the last result is sent, since a refused client may disconnect. */
   async finish(): Promise<void> {
     await new Promise<void>((resolve) => {
       this.#onIdle = resolve;
       if (this.#working === 0) resolve();
     });
-    for (const { requestId } of [...(this.#parked ?? []), ...this.#waiting.splice(0)]) {
-      if (requestId !== undefined) this.#refuse(requestId, stopping());
+    for (const { requestId } of [...(this.#longPolls ?? []), ...this.#waiting.splice(0)]) {
+      if (requestId !== undefined) this.#refuse(requestId, stoppingError());
     }
-    this.#refuse(undefined, stopping());
-    this.#dismissed = true;
+    this.#refuse(undefined, stoppingError());
+    this.#finished = true;
   }
 
   #advance(): void {
-    while (this.#waiting.length > 0 && !this.#peer.closed && !this.#onIdle) {
-      const { arrivedAt } = this.#waiting[0] as Letter<Caller>;
-      if (!this.#kind.gate.openTo(arrivedAt)) return void this.#waitAtGate(arrivedAt);
+    while (this.#waiting.length > 0 && !this.#connection.closed && !this.#onIdle) {
+      const { arrivedAt } = this.#waiting[0] as QueuedRequest<Caller>;
+      if (!this.#options.freshness.isFreshFor(arrivedAt)) return void this.#awaitFreshness(arrivedAt);
       if (this.#blocked) return;
-      this.#start(this.#waiting.shift() as Letter<Caller>);
+      this.#start(this.#waiting.shift() as QueuedRequest<Caller>);
     }
   }
 
-  async #waitAtGate(since: number): Promise<void> {
-    if (this.#atGate) return;
-    this.#atGate = true;
-    const open = await this.#kind.gate.opens(since);
-    this.#atGate = false;
-    if (open) return this.#advance();
-    for (const letter of this.#waiting.splice(0)) {
-      this.#release(letter);
-      if (letter.requestId !== undefined) this.#refuse(letter.requestId, outOfTouch());
+  async #awaitFreshness(since: number): Promise<void> {
+    if (this.#awaitingFreshness) return;
+    this.#awaitingFreshness = true;
+    const fresh = await this.#options.freshness.waitUntilFresh(since);
+    this.#awaitingFreshness = false;
+    if (fresh) return this.#advance();
+    for (const queued of this.#waiting.splice(0)) {
+      this.#release(queued);
+      if (queued.requestId !== undefined) this.#refuse(queued.requestId, staleServerError());
     }
   }
 
   /** A handler that has nothing to wait for costs no promise, which is what keeps heartbeats cheap. */
-  #start(letter: Letter<Caller>): void {
+  #start(queued: QueuedRequest<Caller>): void {
     try {
-      const outcome = letter.route.handle(letter.request, this.#caller);
-      if (outcome instanceof Promise) return void this.#await(letter, outcome);
-      this.#answer(letter.requestId, outcome);
+      const outcome = queued.route.handle(queued.request, this.#caller);
+      if (outcome instanceof Promise) return void this.#await(queued, outcome);
+      this.#answer(queued.requestId, outcome);
     } catch (error) {
-      this.#refuse(letter.requestId, error);
+      this.#refuse(queued.requestId, error);
     }
-    this.#release(letter);
+    this.#release(queued);
   }
 
-  async #await(letter: Letter<Caller>, outcome: Promise<unknown>): Promise<void> {
-    const { gate } = this.#kind;
-    const parked = onlyWaits(letter.request);
-    this.#blocked = letter.route.exclusive;
-    if (parked) this.#parked = (this.#parked ?? new Set<Letter<Caller>>()).add(letter);
+  async #await(queued: QueuedRequest<Caller>, outcome: Promise<unknown>): Promise<void> {
+    const { freshness } = this.#options;
+    const longPoll = isLongPoll(queued.request);
+    this.#blocked = queued.route.exclusive;
+    if (longPoll) this.#longPolls = (this.#longPolls ?? new Set<QueuedRequest<Caller>>()).add(queued);
     else this.#working++;
     try {
-      const result = await (parked ? gate.interruptible(outcome) : outcome);
-      if (this.#peer.behind) await this.#roomToSend();
-      if (!gate.open) await gate.letOut();
-      this.#answer(letter.requestId, result);
+      const result = await (longPoll ? freshness.interruptible(outcome) : outcome);
+      if (this.#connection.behind) await this.#waitForSendBuffer();
+      if (!freshness.isFresh) await freshness.requireFreshForReply();
+      this.#answer(queued.requestId, result);
     } catch (error) {
-      this.#refuse(letter.requestId, error);
+      this.#refuse(queued.requestId, error);
     }
-    this.#release(letter);
-    if (parked) this.#parked?.delete(letter);
+    this.#release(queued);
+    if (longPoll) this.#longPolls?.delete(queued);
     else if (--this.#working === 0) this.#onIdle?.();
-    if (!letter.route.exclusive) return;
+    if (!queued.route.exclusive) return;
     this.#blocked = false;
     this.#advance();
   }
 
-  /** Large results that are ready together take turns, so that a peer which is reading is not taken for stalled. */
-  async #roomToSend(): Promise<void> {
+  /** Sends replies one at a time as the buffer drains, so that a reading client is not dropped as stalled. */
+  async #waitForSendBuffer(): Promise<void> {
     this.#oneReplyAtATime ??= pLimit(1);
     if (this.#oneReplyAtATime.activeCount + this.#oneReplyAtATime.pendingCount >= MOST_HELD_REPLIES) return;
     await this.#oneReplyAtATime(async () => {
       await new Promise(setImmediate);
-      const stalled = setTimeout(() => this.#peer.close("it stopped reading"), HOLD_REPLY_MS).unref();
-      if (this.#peer.behind) await this.#peer.drained();
+      const stalled = setTimeout(() => this.#connection.close("it stopped reading"), HOLD_REPLY_MS).unref();
+      if (this.#connection.behind) await this.#connection.drained();
       clearTimeout(stalled);
     });
   }
 
-  #release(letter: Letter<Caller>): void {
+  #release(queued: QueuedRequest<Caller>): void {
     this.#requests--;
-    this.#bytes -= letter.bytes;
+    this.#bytes -= queued.bytes;
   }
 
   #answer(requestId: RequestId | undefined, result: unknown): void {
@@ -175,11 +175,11 @@ export class Mailbox<Caller> {
     this.#send({
       request_id: requestId ?? null,
       ok: false,
-      error: toWire(this.#kind.explain(error), this.#kind.callers),
+      error: toWire(this.#options.handleError(error), this.#options.callers),
     });
   }
 
   #send(reply: Reply): void {
-    if (!this.#dismissed) this.#peer.send(`${this.#peer.scope}reply`, JSON.stringify(reply));
+    if (!this.#finished) this.#connection.send(`${this.#connection.scope}reply`, JSON.stringify(reply));
   }
 }

@@ -4,7 +4,7 @@ import { describeFaults } from "../../schemas/fields.ts";
 import { isSyntaxError, reportUnless } from "../../system/bugs.ts";
 import type { Route } from "./routes.ts";
 
-/** Wording every fault in a list of 10,000 empty objects would hold the server up. Zod's own `validate` sets this. */
+/** Reporting every error in a list of 10,000 empty objects would block the server. Zod's own `validate` sets this. */
 const FIRST_FAULT: object = { abortEarly: true };
 
 export function parseBody(payload: Buffer): Record<string, unknown> {

@@ -17,8 +17,8 @@ export interface Route<Caller> {
 
 export type Routes<Caller> = Map<string, Route<Caller>>;
 
-/** Whether a valid request asks to wait for news. Any such request can be dropped and made again. */
-export function onlyWaits(request: unknown): boolean {
+/** Whether a valid request has a `wait_ms`. Such a request can safely be dropped and sent again. */
+export function isLongPoll(request: unknown): boolean {
   return Boolean((request as { wait_ms?: number }).wait_ms);
 }
 

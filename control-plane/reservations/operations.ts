@@ -2,8 +2,8 @@ import type { Document } from "mongodb";
 import { RESERVE } from "../../schemas/entities/reservation.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
-import { requireRole } from "../access/guard.ts";
-import { inView, type Operator } from "../model/operator.ts";
+import { requireRole } from "../access/role-checks.ts";
+import { type Operator, visibleTo } from "../model/operator.ts";
 import { endHold, extend } from "../model/reservation-changes.ts";
 import { type ReservationRecord, UNFINISHED, type WorkRecord } from "../model/work.ts";
 import { requestStop, type WorkChange } from "../model/work-changes.ts";
@@ -52,7 +52,7 @@ export function reservationOperations(work: TaskServices, views: ReservationView
     },
 
     "reservations/list": async ({ device_id, selector, ...paging }, operator) => {
-      const conditions: Document[] = [UNFINISHED, { action: RESERVE }, ...inView(operator)];
+      const conditions: Document[] = [UNFINISHED, { action: RESERVE }, ...visibleTo(operator)];
       if (device_id) conditions.push({ held_devices: device_id });
       const { items, cursor } = await tasks.store.page(conditions, paging);
       const shown = selector === undefined ? items : await holdingMatches(items, selector);

@@ -1,5 +1,4 @@
-import type { Assignment } from "../../schemas/entities/task.ts";
-import { isFinal } from "../../schemas/entities/task.ts";
+import { type Assignment, isFinal } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import type { HostActor } from "../hosts/actor.ts";
@@ -14,29 +13,29 @@ import {
 } from "../model/work.ts";
 import { offer, requestStop, unlockDevice } from "../model/work-changes.ts";
 import { assignmentOf } from "../model/work-views.ts";
-import type { Explain } from "../requests/failures.ts";
+import type { ErrorHandler } from "../requests/error-handler.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
 import { DuplicateKey } from "../storage/entity-store.ts";
 import { Watchers } from "./watchers.ts";
 
 const RETRY_MS = 1000;
 
-/** The runs inside reservations. They pass the scheduler by, go one at a time, and end with their reservation. */
+/** The tasks inside reservations. They bypass the scheduler, run one at a time, and end with the reservation. */
 export class Runs {
   readonly watchers: Watchers;
   readonly #tasks: OpenTasks;
-  readonly #explain: Explain;
+  readonly #handleError: ErrorHandler;
   /** The runs of each reservation that are unfinished or unreported, by id. */
   readonly #inside = new Map<string, Map<string, WorkRecord>>();
   #stopped = false;
 
   /** The tasks must have been loaded. */
-  constructor(tasks: OpenTasks, explain: Explain) {
+  constructor(tasks: OpenTasks, handleError: ErrorHandler) {
     this.#tasks = tasks;
-    this.#explain = explain;
-    for (const task of tasks.values()) this.#follow(task);
-    tasks.onChange((task) => this.#follow(task));
-    // Second, so that a watcher sees the runs as they are after the change.
+    this.#handleError = handleError;
+    for (const task of tasks.values()) this.#observe(task);
+    tasks.onChange((task) => this.#observe(task));
+    // Registered second, so that a watcher sees `#inside` as it is after the change.
     this.watchers = new Watchers(tasks);
   }
 
@@ -92,7 +91,7 @@ export class Runs {
     )[0];
   }
 
-  #follow(task: WorkRecord): void {
+  #observe(task: WorkRecord): void {
     const id = task._id;
     const { reservation } = termsOf(task);
     if (reservation === undefined) {
@@ -104,7 +103,7 @@ export class Runs {
     else runs.set(id, task);
     if (runs.size > 0) this.#inside.set(reservation, runs);
     else this.#inside.delete(reservation);
-    // It was stored as its reservation ended, or the server stopped between ending the one and the other.
+    // The run was stored just as its reservation ended, or the server stopped between ending the two.
     if (runs.has(id) && !isHeld(this.#tasks.cached(reservation))) this.#end(task);
   }
 
@@ -124,7 +123,7 @@ export class Runs {
           ),
       )
       .catch((error: unknown) => {
-        if (this.#stopped || this.#explain(error).code !== "unavailable") return;
+        if (this.#stopped || this.#handleError(error).code !== "unavailable") return;
         setTimeout(() => this.#end(run), RETRY_MS).unref();
       });
   }

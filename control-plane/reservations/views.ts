@@ -5,7 +5,7 @@ import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
 import type { Keys } from "../access/keys.ts";
 import type { DeviceRecord } from "../model/device.ts";
 import { requirementConditions } from "../model/labels.ts";
-import { type Operator, owns, sees } from "../model/operator.ts";
+import { canSee, type Operator, owns } from "../model/operator.ts";
 import {
   isHeld,
   isReservation,
@@ -17,7 +17,7 @@ import {
   unreportedAttempt,
   type WorkRecord,
 } from "../model/work.ts";
-import { describeUnreported, explainWaiting } from "../scheduling/waiting.ts";
+import { describeUnreported, explainWaiting } from "../scheduling/waiting-reasons.ts";
 import type { TaskServices } from "../tasks/index.ts";
 
 const HOLDERS_NAMED = 3;
@@ -29,7 +29,7 @@ export function reservationStateOf({ state }: WorkRecord): ReservationState {
   return state === "held" || state === "running" ? "held" : "waiting";
 }
 
-/** Puts into words who holds a device, until when, and how a hold ended. */
+/** Finds reservations, checks who holds them, and describes who holds a device, until when, and how a hold ended. */
 export class ReservationViews {
   readonly #work: TaskServices;
   readonly #keys: Keys;
@@ -72,7 +72,7 @@ export class ReservationViews {
     return `${holder} holds ${device} until ${until}, as ${task._id}.`;
   }
 
-  /** Not even an admin shares a hold. */
+  /** Only the submitting key passes, even if the caller is an admin. */
   async requireHolder(task: WorkRecord, { keyId }: Operator): Promise<void> {
     if (task.submitter === keyId) return;
     const advice = "Only that key can do this. An admin can end it with `muster reservations release --take-back`.";
@@ -114,7 +114,7 @@ export class ReservationViews {
   async findTask(id: string, operator: Operator): Promise<WorkRecord> {
     const { tasks } = this.#work;
     const cached = tasks.cached(id);
-    return cached && sees(operator, cached) ? cached : tasks.store.get(id, (task) => sees(operator, task));
+    return cached && canSee(operator, cached) ? cached : tasks.store.get(id, (task) => canSee(operator, task));
   }
 
   async #ending(task: WorkRecord, device: string): Promise<string> {
@@ -129,7 +129,7 @@ export class ReservationViews {
     return `${subject} has ended.${cause ? ` ${failureCauses[cause]} See \`muster tasks show ${task._id}\`.` : ""}`;
   }
 
-  /** Adds to the reason why a task waits the reservations and lost tasks that are in its way. */
+  /** Extends a task's waiting reason with the reservations and lost tasks that hold its devices. */
   async nameHolders(task: WorkRecord, waiting: Waiting, operator: Operator): Promise<Waiting> {
     const { devices, tasks } = this.#work;
     const { reservation } = termsOf(task);
@@ -146,7 +146,7 @@ export class ReservationViews {
     const { items } = await devices.page(fitting, { limit: DEVICES_LOOKED_AT });
     const holders = items
       .flatMap(({ _id }) => tasks.holderOf(_id) ?? [])
-      .filter((holder) => sees(operator, holder) && (unreportedAttempt(holder) || holder.state === "held"));
+      .filter((holder) => canSee(operator, holder) && (unreportedAttempt(holder) || holder.state === "held"));
     const named = await Promise.all(
       holders.slice(0, HOLDERS_NAMED).map((holder) => describeUnreported(holder) ?? this.summary(holder)),
     );

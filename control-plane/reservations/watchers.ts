@@ -2,7 +2,7 @@ import { KeyedListeners } from "../../system/keyed-listeners.ts";
 import { termsOf } from "../model/work.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
 
-/** Tells those who follow one task of each change to it, or to a run inside it, as soon as that is stored. */
+/** Listeners by task id. Each is called after every stored change to its task, or to a run inside that task. */
 export class Watchers extends KeyedListeners {
   constructor(tasks: OpenTasks) {
     super();

@@ -25,12 +25,12 @@ export class Claim {
   }
 
   /** Whether it may still be parked. */
-  get patient(): boolean {
+  get mayWait(): boolean {
     return this.#waitMs > 0;
   }
 
   /** The wait begins at the first call. A claim that finds work at once needs no timer. */
-  onPatienceEnd(listener: (claim: Claim) => void): void {
+  onTimeout(listener: (claim: Claim) => void): void {
     this.#timer ??= setTimeout(() => {
       this.#waitMs = 0;
       listener(this);

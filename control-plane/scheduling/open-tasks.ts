@@ -2,7 +2,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { notifyAll } from "../../system/bugs.ts";
 import { isOpen, OPEN, termsOf, type WorkRecord, type WorkStore } from "../model/work.ts";
-import type { Change } from "../storage/entity.ts";
+import type { Decide } from "../storage/entity.ts";
 
 const BYTES_BESIDE_PARAMS = 1000;
 
@@ -24,16 +24,16 @@ export class OpenTasks {
 
   constructor(store: WorkStore) {
     this.store = store;
-    store.onChange((task) => this.follow(task));
+    store.onChange((task) => this.observe(task));
   }
 
   /** Call it once the listeners are in place. */
   async load(): Promise<void> {
-    for await (const task of this.store.collection.find(OPEN, { batchSize: 10_000 })) this.follow(task);
+    for await (const task of this.store.collection.find(OPEN, { batchSize: 10_000 })) this.observe(task);
     this.loaded = true;
   }
 
-  /** Catches up on changes that were missed. Each task that differs is announced, finished ones included. */
+  /** Catches up on missed changes. Listeners get each task that differs, finished ones included. */
   async reload(): Promise<void> {
     const stale = new Set(this.#tasks.keys());
     const stored = this.store.collection.find(OPEN, { projection: { revision: 1 }, batchSize: 100_000 });
@@ -69,10 +69,10 @@ export class OpenTasks {
     return new Set(this.#holders.values());
   }
 
-  async update(id: string, decide: (task: WorkRecord) => Change<WorkRecord> | undefined): Promise<WorkRecord> {
+  async update(id: string, decide: Decide<WorkRecord>): Promise<WorkRecord> {
     const task = await this.store.update(id, decide, this.#tasks.get(id));
-    // With no change made nothing is announced, yet what was read may be news.
-    if (this.#tasks.has(id)) this.follow(task);
+    // If nothing changed, no listener was called, yet the version that was read may be newer than the cached one.
+    if (this.#tasks.has(id)) this.observe(task);
     return task;
   }
 
@@ -82,7 +82,7 @@ export class OpenTasks {
     throw new MusterError("rate_limited", message, 5000);
   }
 
-  follow(task: WorkRecord): void {
+  observe(task: WorkRecord): void {
     const before = this.#tasks.get(task._id);
     if (before && before.revision >= task.revision) return;
     for (const lock of before?.held_devices ?? []) if (this.#holders.get(lock) === before) this.#holders.delete(lock);

@@ -2,7 +2,7 @@ import TinyQueue from "tinyqueue";
 import type { Selector } from "../../schemas/selector.ts";
 import { requirementsOf, type WorkRecord } from "../model/work.ts";
 
-/** What a task asks of a device. Tasks that ask the same share one line. */
+/** What a task requires of a device. Tasks with the same demand form one group in the queue. */
 export interface Demand {
   action: string;
   deviceId: string | undefined;
@@ -18,10 +18,10 @@ export function demandOf(task: TaskTarget): Demand {
 interface Entry {
   id: string;
   priority: number;
-  line: Line;
+  group: DemandGroup;
 }
 
-interface Line extends Demand {
+interface DemandGroup extends Demand {
   selector: string;
   heap: TinyQueue<Entry>;
   size: number;
@@ -37,42 +37,42 @@ function bucketKey(action: string, deviceId = ""): string {
 }
 
 /**
- * The queued tasks, by priority and then age. A device looks only at the head of each line, so the cost of a claim
- * does not grow with the number of tasks, and a line that nothing can serve holds up no other.
+ * The queued tasks, by priority and then age. A device checks only the first task of each group, so the cost of a claim
+ * does not grow with the number of tasks, and a group that nothing can serve blocks no other.
  */
 export class TaskQueue {
-  readonly #buckets = new Map<string, Map<string, Line>>();
+  readonly #buckets = new Map<string, Map<string, DemandGroup>>();
   readonly #entries = new Map<string, Entry>();
 
   /** Returns the task's demand if no other task was waiting with the same one. */
   add(task: WorkRecord): Demand | undefined {
     if (this.#entries.has(task._id)) return undefined;
-    const line = this.#lineFor(task);
-    const entry = { id: task._id, priority: task.priority, line };
+    const group = this.#groupFor(task);
+    const entry = { id: task._id, priority: task.priority, group };
     this.#entries.set(entry.id, entry);
-    line.heap.push(entry);
-    return ++line.size === 1 ? line : undefined;
+    group.heap.push(entry);
+    return ++group.size === 1 ? group : undefined;
   }
 
   /** Whether any task still waits with a demand that this queue gave out. */
   isWaiting(demand: Demand): boolean {
-    return (demand as Line).size > 0;
+    return (demand as DemandGroup).size > 0;
   }
 
   remove(id: string): void {
-    const line = this.#entries.get(id)?.line;
-    if (!line) return;
+    const group = this.#entries.get(id)?.group;
+    if (!group) return;
     this.#entries.delete(id);
-    if (--line.size === 0) {
-      const key = bucketKey(line.action, line.deviceId);
-      this.#buckets.get(key)?.delete(line.selector);
+    if (--group.size === 0) {
+      const key = bucketKey(group.action, group.deviceId);
+      this.#buckets.get(key)?.delete(group.selector);
       if (this.#buckets.get(key)?.size === 0) this.#buckets.delete(key);
       return;
     }
     // An entry in the middle of a heap stays there until it reaches the top, or such entries are the majority.
     const isLive = (entry: Entry): boolean => this.#entries.get(entry.id) === entry;
-    if (line.heap.length > 2 * line.size) line.heap = new TinyQueue(line.heap.data.filter(isLive), precedence);
-    while (!isLive(line.heap.peek() as Entry)) line.heap.pop();
+    if (group.heap.length > 2 * group.size) group.heap = new TinyQueue(group.heap.data.filter(isLive), precedence);
+    while (!isLive(group.heap.peek() as Entry)) group.heap.pop();
   }
 
   /** Removes the first task for one of these actions that the device accepts, and returns its id. */
@@ -80,9 +80,9 @@ export class TaskQueue {
     let best: Entry | undefined;
     for (const action of actions) {
       for (const key of [bucketKey(action, deviceId), bucketKey(action)]) {
-        for (const line of this.#buckets.get(key)?.values() ?? []) {
-          const head = line.heap.peek() as Entry;
-          if ((!best || precedence(head, best) < 0) && accepts(line)) best = head;
+        for (const group of this.#buckets.get(key)?.values() ?? []) {
+          const head = group.heap.peek() as Entry;
+          if ((!best || precedence(head, best) < 0) && accepts(group)) best = head;
         }
       }
     }
@@ -90,24 +90,24 @@ export class TaskQueue {
     return best?.id;
   }
 
-  /** The first task of each line, with the line's length. */
+  /** The first task of each group, with the group's size. */
   *heads(): Iterable<{ id: string; size: number }> {
     for (const bucket of this.#buckets.values()) {
       for (const { heap, size } of bucket.values()) yield { id: (heap.peek() as Entry).id, size };
     }
   }
 
-  #lineFor(task: WorkRecord): Line {
+  #groupFor(task: WorkRecord): DemandGroup {
     const { action, device_id: deviceId, selector = "" } = task;
     const key = bucketKey(action, deviceId);
-    const bucket = this.#buckets.get(key) ?? new Map<string, Line>();
-    const line = bucket.get(selector) ?? {
+    const bucket = this.#buckets.get(key) ?? new Map<string, DemandGroup>();
+    const group = bucket.get(selector) ?? {
       selector,
       heap: new TinyQueue<Entry>([], precedence),
       size: 0,
       ...demandOf(task),
     };
-    this.#buckets.set(key, bucket.set(selector, line));
-    return line;
+    this.#buckets.set(key, bucket.set(selector, group));
+    return group;
   }
 }

@@ -6,7 +6,7 @@ import type { HostStore } from "../model/host.ts";
 import { termsOf, type WorkRecord } from "../model/work.ts";
 import { offer, unlockDevice } from "../model/work-changes.ts";
 import { assignmentOf } from "../model/work-views.ts";
-import type { Explain } from "../requests/failures.ts";
+import type { ErrorHandler } from "../requests/error-handler.ts";
 import { DuplicateKey } from "../storage/entity-store.ts";
 import { AbsentFallback } from "./absent-fallback.ts";
 import { Claim } from "./claim.ts";
@@ -16,8 +16,8 @@ import { ParkedClaims } from "./parked-claims.ts";
 import { type Demand, TaskQueue } from "./queue.ts";
 
 /**
- * Brings claims and queued tasks together. Between events, no parked claim could run any queued task: so a new task
- * needs a look at the claims only if it opens a line, and a claim needs another look only if its device or host changes.
+ * Matches claims with queued tasks. Invariant: between events, no parked claim can run any queued task. So a new task
+ * is checked against the claims only if it starts a group, and a claim again only if its device or host changes.
  */
 export class Scheduler {
   readonly queue = new TaskQueue();
@@ -27,10 +27,10 @@ export class Scheduler {
   /** For each device whose offer is being written, the claims that wait for the outcome. */
   readonly #offering = new Map<string, Claim[]>();
 
-  /** The actors of hosts must have subscribed to the stores before this does. */
-  constructor(tasks: OpenTasks, hosts: HostStore, devices: DeviceStore, explain: Explain) {
+  /** ConnectedHosts must be listening to the stores already: see `startControlPlane`. */
+  constructor(tasks: OpenTasks, hosts: HostStore, devices: DeviceStore, handleError: ErrorHandler) {
     this.#tasks = tasks;
-    this.#absentFallback = new AbsentFallback(devices, explain, (demand) => this.#wakeClaimsFor(demand));
+    this.#absentFallback = new AbsentFallback(devices, handleError, (demand) => this.#wakeClaimsFor(demand));
     tasks.onChange((task) => (task.state === "queued" ? this.#enqueue(task) : this.queue.remove(task._id)));
     devices.onChange(({ _id }) => this.#wake(_id));
     hosts.onChange(({ _id }) => {
@@ -38,7 +38,7 @@ export class Scheduler {
     });
   }
 
-  /** Every idle device has one waiting, so this keeps no suspended function alive. */
+  /** Not `async`: every idle device has a claim waiting, and each suspended function would take memory. */
   claim(actor: HostActor, deviceId: string, waitMs: number): Promise<Assignment | null> {
     actor.devices.get(deviceId);
     const holder = this.#tasks.holderOf(deviceId);
@@ -85,7 +85,7 @@ export class Scheduler {
     }
   }
 
-  /** Takes a claim one step on. It never waits, so no task can arrive unseen between the look and the parking. */
+  /** Synchronous, so that no task can arrive between checking the queue and parking the claim. */
   #advance(claim: Claim): void {
     const { actor, deviceId } = claim;
     const device = actor.devices.get(deviceId);
@@ -103,13 +103,13 @@ export class Scheduler {
       this.#parked.remove(deviceId)?.answer(null);
       const taskId = this.queue.take(deviceId, actions, (demand) => this.#accepts(claim, demand));
       if (taskId) void this.#offer(taskId, claim);
-      else if (claim.patient) this.#park(claim, device);
+      else if (claim.mayWait) this.#park(claim, device);
       else claim.answer(null);
     }
   }
 
   #park(claim: Claim, device: DeviceRecord): void {
-    claim.onPatienceEnd(this.#giveUp);
+    claim.onTimeout(this.#giveUp);
     this.#parked.park(claim, claim.deviceId, device.host_id, device.tags);
   }
 
@@ -117,7 +117,7 @@ export class Scheduler {
     if (this.#parked.ofDevice(claim.deviceId) === claim) this.#wake(claim.deviceId);
   };
 
-  /** Holds a device's claims back while its offer is written, and then takes them on. */
+  /** Holds a device's claims back while its offer is written, and then advances them. */
   async #offer(taskId: string, claim: Claim): Promise<void> {
     const { actor, deviceId } = claim;
     const claims = [claim];
@@ -139,6 +139,6 @@ export class Scheduler {
   async #learnOfHolder(error: unknown, deviceId: string): Promise<void> {
     if (!(error instanceof DuplicateKey)) throw error;
     const holder = await this.#tasks.store.collection.findOne({ held_devices: deviceId });
-    if (holder) this.#tasks.follow(holder);
+    if (holder) this.#tasks.observe(holder);
   }
 }

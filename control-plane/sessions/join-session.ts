@@ -3,18 +3,18 @@ import type { Logger } from "pino";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { ResultOf } from "../../schemas/operations/index.ts";
-import type { Peer, Session } from "../../schemas/protocol/gateway.ts";
-import type { Enrollment } from "../hosts/enrollment.ts";
+import type { MqttConnection, MqttSession } from "../../schemas/protocol/gateway.ts";
+import type { HostEnrollment } from "../hosts/enrollment.ts";
 import type { HostRecord } from "../model/host.ts";
-import type { Explain } from "../requests/failures.ts";
+import type { ErrorHandler } from "../requests/error-handler.ts";
 import type { FreshnessGate } from "../requests/freshness-gate.ts";
-import { Mailbox, type MailboxKind } from "../requests/mailbox.ts";
+import { Mailbox, type MailboxOptions } from "../requests/mailbox.ts";
 import { routesFor } from "../requests/routes.ts";
 
 const PENALTY_MS = 1000;
 const ADDRESSES_REMEMBERED = 10_000;
 
-interface Applicant {
+interface JoiningClient {
   address: string;
   /** On the monotonic clock. Until then this connection's requests are refused unread. */
   penalisedUntil: number;
@@ -33,12 +33,12 @@ function tooManyFailures(): MusterError {
  * connection. Only failures count, and a new connection always gets its try, so neighbours of a noisy machine can join.
  */
 export function joinSessions(
-  enrollment: Enrollment,
-  gate: FreshnessGate,
-  explain: Explain,
+  enrollment: HostEnrollment,
+  freshness: FreshnessGate,
+  handleError: ErrorHandler,
   log: Logger,
-): (peer: Peer) => Session {
-  /** For each address, when its allowance of failures will be whole again. */
+): (connection: MqttConnection) => MqttSession {
+  /** For each address, when its budget of failures will be full again. */
   const restoredAt = new LRUCache<string, number>({ max: ADDRESSES_REMEMBERED });
 
   function allowFailure(address: string): boolean {
@@ -50,9 +50,9 @@ export function joinSessions(
     return true;
   }
 
-  async function attempt(applicant: Applicant, join: () => Promise<HostRecord>): Promise<ResultOf<"join", "enroll">> {
-    const { address } = applicant;
-    if (performance.now() < applicant.penalisedUntil) throw tooManyFailures();
+  async function attempt(client: JoiningClient, join: () => Promise<HostRecord>): Promise<ResultOf<"join", "enroll">> {
+    const { address } = client;
+    if (performance.now() < client.penalisedUntil) throw tooManyFailures();
     try {
       const host = await join();
       log.info({ host_id: host._id, state: host.state.admission, address }, "A host joined");
@@ -63,33 +63,25 @@ export function joinSessions(
         log.warn({ code: error.code, address }, "A join was refused");
         throw error;
       }
-      applicant.penalisedUntil = performance.now() + PENALTY_MS;
+      client.penalisedUntil = performance.now() + PENALTY_MS;
       throw error.code === "rate_limited" ? error : tooManyFailures();
     }
   }
 
-  const kind: MailboxKind<Applicant> = {
-    explain,
-    gate,
+  const mailboxOptions: MailboxOptions<JoiningClient> = {
+    handleError,
+    freshness,
     maxBytes: limits.joinMailboxBytes,
     callers: "host",
-    routes: routesFor<"join", Applicant>(
+    routes: routesFor<"join", JoiningClient>(
       "join",
       {
-        enroll: (request, applicant) =>
-          attempt(applicant, () => enrollment.enroll(request, request.token, applicant.address)),
-        register: (request, applicant) => attempt(applicant, () => enrollment.register(request, applicant.address)),
+        enroll: (request, client) => attempt(client, () => enrollment.enroll(request, request.token, client.address)),
+        register: (request, client) => attempt(client, () => enrollment.register(request, client.address)),
       },
       ["enroll", "register"],
     ),
   };
 
-  return (peer) => {
-    const mailbox = new Mailbox(kind, peer, { address: peer.address, penalisedUntil: 0 });
-    return {
-      receive: (operation, payload) => mailbox.receive(operation, payload),
-      finish: () => mailbox.finish(),
-      close: () => {},
-    };
-  };
+  return (connection) => new Mailbox(mailboxOptions, connection, { address: connection.address, penalisedUntil: 0 });
 }

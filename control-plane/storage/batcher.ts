@@ -2,7 +2,7 @@ import { MongoNetworkTimeoutError } from "mongodb";
 import { isOutage } from "./outages.ts";
 
 const MOST_PER_BATCH = 1000;
-const WORTH_ANOTHER_LANE = 200;
+const MIN_CONCURRENT_BATCH = 200;
 /** The driver waits for ever on a socket that closes just as it is written to, which would block every later batch. */
 const BATCH_TIMEOUT_MS = 12_000;
 
@@ -13,13 +13,13 @@ interface Waiting<Input, Output> {
 }
 
 /**
- * Group commit: whatever arrives while one batch is in flight becomes the next. There is no timer, so a lone request
- * is not delayed. `run` returns one output or error for each input, in order. With more `lanes`, a large backlog starts another
- * batch at once, so that this process prepares one while the database works on the other.
+ * Group commit: whatever arrives while one batch is in flight becomes the next. There is no timer, so a lone request is
+ * not delayed. `run` returns one output or error for each input, in order. With `concurrency` above 1, a large backlog
+ * starts another batch at once, so that this process prepares one while the database works on the other.
  */
 export function batched<Input, Output>(
   run: (inputs: Input[], signal: AbortSignal) => Promise<(Output | Error)[]>,
-  lanes = 1,
+  concurrency = 1,
 ): (input: Input) => Promise<Output> {
   const waiting: Waiting<Input, Output>[] = [];
   let running = 0;
@@ -27,7 +27,7 @@ export function batched<Input, Output>(
 
   async function drain(): Promise<void> {
     starting = false;
-    while (waiting.length >= (running > 1 ? WORTH_ANOTHER_LANE : 1)) {
+    while (waiting.length >= (running > 1 ? MIN_CONCURRENT_BATCH : 1)) {
       const batch = waiting.splice(0, MOST_PER_BATCH);
       const overdue = new AbortController();
       const timer = setTimeout(
@@ -58,7 +58,7 @@ export function batched<Input, Output>(
   return (input) =>
     new Promise((resolve, reject) => {
       waiting.push({ input, resolve, reject });
-      if (starting || running === lanes || (running > 0 && waiting.length < WORTH_ANOTHER_LANE)) return;
+      if (starting || running === concurrency || (running > 0 && waiting.length < MIN_CONCURRENT_BATCH)) return;
       running++;
       starting = true;
       setImmediate(drain);

@@ -18,7 +18,7 @@ import { isOutage, reportUnlessOutage } from "./outages.ts";
 
 const OLDEST_MONGODB = 8;
 const TIMEOUT_MS = 8000;
-export const PATIENT_TIMEOUT_MS = 600_000;
+export const LONG_RUNNING_TIMEOUT_MS = 600_000;
 const DUPLICATE_KEY = 11000;
 const CONVERSION_FAILED = 241;
 
@@ -84,28 +84,28 @@ export async function refuseUnfitMongo(db: Db): Promise<void> {
 
 /** MongoDB, set up so that an acknowledged write is journaled on a majority, and no operation waits for ever. */
 export class Database {
-  /** The same database on other connections, for work that takes as long as its data is large. */
-  readonly patient: Db;
+  /** The same database on separate connections with a long timeout, for work that grows with the data. */
+  readonly longRunning: Db;
   /** How many group commits an outage has failed. */
   failures = 0;
   /** Whether other servers may be using it too. That takes a replica set, whose change streams they follow. */
   shared = false;
   /** Names this run of this server. */
   readonly serverId = newId("s");
-  /** Stands for this server's machine and data folder, from one run to the next. */
-  readonly place: string;
+  /** Identifies this server's machine and data folder across restarts. It is stored as `place`. */
+  readonly installationId: string;
   #stamps = 0;
   readonly #client: MongoClient;
-  readonly #patientClient: MongoClient;
+  readonly #longRunningClient: MongoClient;
   readonly #db: Db;
   /** Joins the next group commit, which spans collections so that they share one journal flush. */
   readonly #submit = batched<AnyClientBulkWriteModel<Document>, WriteOutcome>((...batch) => this.#commit(...batch), 2);
 
-  /** `place` tells this server from any other: its machine and its data folder. */
-  static async open(uri: string, place: string): Promise<Database> {
+  /** `installation` tells this server from any other: its machine and its data folder. */
+  static async open(uri: string, installation: string): Promise<Database> {
     let database: Database | undefined;
     try {
-      database = new Database(uri, place);
+      database = new Database(uri, installation);
       await database.#check();
       return database;
     } catch (cause) {
@@ -117,24 +117,24 @@ export class Database {
     }
   }
 
-  private constructor(uri: string, place: string) {
+  private constructor(uri: string, installation: string) {
     const name = databaseNameIn(uri);
-    this.place = digestOf(place);
-    const appName = serverAppName(name, this.place);
+    this.installationId = digestOf(installation);
+    const appName = serverAppName(name, this.installationId);
     this.#client = clientFor(uri, appName, TIMEOUT_MS);
-    this.#patientClient = clientFor(uri, appName, PATIENT_TIMEOUT_MS);
+    this.#longRunningClient = clientFor(uri, appName, LONG_RUNNING_TIMEOUT_MS);
     this.#db = this.#client.db(name);
-    this.patient = this.#patientClient.db(this.#db.databaseName);
+    this.longRunning = this.#longRunningClient.db(this.#db.databaseName);
   }
 
   /** The collection, with its indexes in place. */
   async collection<Doc extends Document>(name: string, indexes: IndexDescription[]): Promise<Collection<Doc>> {
     const collection = this.#db.collection<Doc>(name);
-    if (indexes.length > 0) await this.patient.collection(name).createIndexes(indexes);
+    if (indexes.length > 0) await this.longRunning.collection(name).createIndexes(indexes);
     return collection;
   }
 
-  /** Marks a write as this server's own, which keeps it out of its change stream. A stream shows only values that differ. */
+  /** Marks a write as this server's, so its change stream skips it. The counter puts the field in every diff. */
   stamped(fields: Document): Document {
     return this.shared ? { ...fields, writer: `${this.serverId} ${this.#stamps++}` } : fields;
   }
@@ -157,7 +157,7 @@ export class Database {
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.#client.close(), this.#patientClient.close()]);
+    await Promise.all([this.#client.close(), this.#longRunningClient.close()]);
   }
 
   async #commit(models: AnyClientBulkWriteModel<Document>[], signal: AbortSignal): Promise<(WriteOutcome | Error)[]> {
@@ -180,8 +180,8 @@ export class Database {
     return outcomesOf(models, result, refusals);
   }
 
-  async #refuseCompany(): Promise<void> {
-    const [other] = await connectedServers(this.#db, this.place);
+  async #refuseSecondServer(): Promise<void> {
+    const [other] = await connectedServers(this.#db, this.installationId);
     if (!other) return;
     throw new Problem(
       `Another Muster server${other.client ? `, at ${other.client},` : ""} is using the database ${this.#db.databaseName}, ` +
@@ -192,7 +192,7 @@ export class Database {
   async #check(): Promise<void> {
     await refuseUnfitMongo(this.#db);
     this.shared = (await this.#db.command({ hello: 1 })).setName !== undefined;
-    if (!this.shared) await this.#refuseCompany();
-    await migrate(this.patient, this.place);
+    if (!this.shared) await this.#refuseSecondServer();
+    await migrate(this.longRunning, this.installationId);
   }
 }

@@ -8,7 +8,7 @@ import { KeyedQueue } from "./keyed-queue.ts";
 import { isOutage, reportUnlessOutage } from "./outages.ts";
 import { findPage, lookupAll, lookupOne, type PageRequest } from "./queries.ts";
 
-const SETTLE_DOUBTS_MS = 500;
+const CONFIRM_RETRY_MS = 500;
 
 /** Thrown by `update` when a unique index refuses the change. */
 export class DuplicateKey extends Error {}
@@ -16,7 +16,7 @@ export class DuplicateKey extends Error {}
 /** A collection may hold bare markers beside its entities; only entities have a state. */
 const IS_ENTITY = { state: { $exists: true } };
 
-/** A write is checked against the revision, but a refusal or a "nothing to do" from a stale copy would stand. */
+/** A stale copy is safe only for a write, which checks the revision. A refusal or a no-op would go unchecked. */
 function wouldWrite<Doc>(decide: (doc: Doc) => unknown, doc: Doc): boolean {
   try {
     return decide(doc) !== undefined;
@@ -26,7 +26,7 @@ function wouldWrite<Doc>(decide: (doc: Doc) => unknown, doc: Doc): boolean {
   }
 }
 
-/** The later of two copies, or neither if that would leave a caller who brought a history without one. */
+/** The newer of two copies. Undefined if the newer lacks the history that the caller's copy has. */
 function later<Doc extends Entity>(known: Doc | undefined, previous: Doc | undefined): Doc | undefined {
   if (!known || !previous || previous.revision <= known.revision) return known;
   return lacksHistory(previous) && !lacksHistory(known) ? undefined : previous;
@@ -42,9 +42,9 @@ export class EntityStore<Doc extends Entity> {
   readonly #refreshing = new Map<string, Promise<unknown>>();
   readonly #listeners: ((doc: Doc) => void)[] = [];
   /** Entities whose last write failed in a way that leaves open whether it was stored. */
-  readonly #doubts = new Set<string>();
+  readonly #unconfirmed = new Set<string>();
   #needsHistory: (id: string) => boolean = () => false;
-  #doubtTimer: NodeJS.Timeout | undefined;
+  #confirmTimer: NodeJS.Timeout | undefined;
   #closed = false;
 
   /** The collection's name is the noun's plural. */
@@ -63,13 +63,13 @@ export class EntityStore<Doc extends Entity> {
     this.find = lookupOne(collection, "_id", IS_ENTITY as Filter<Doc>);
   }
 
-  /** The listener gets each entity once a change to it is stored, in the order of its revisions. It cannot fail the write. */
+  /** Listeners get each stored change synchronously, in the order of their registration. They cannot fail the write. */
   onChange(listener: (doc: Doc) => void): void {
     this.#listeners.push(listener);
   }
 
-  /** A change to an abridged entity is announced abridged, unless this asks for the whole, which costs a read. */
-  announceWhole(needed: (id: string) => boolean): void {
+  /** Listeners get a change to a copy without history as it is, unless `needed` asks for the history, at one read. */
+  includeHistoryFor(needed: (id: string) => boolean): void {
     this.#needsHistory = needed;
   }
 
@@ -90,7 +90,7 @@ export class EntityStore<Doc extends Entity> {
     return findPage(this.collection, [IS_ENTITY as Filter<Doc>, ...conditions], request);
   }
 
-  /** Whether another server may have changed an entity without this one having heard yet. */
+  /** Whether other servers write too, so that cached copies may be stale. */
   get shared(): boolean {
     return this.#database.shared;
   }
@@ -101,10 +101,10 @@ export class EntityStore<Doc extends Entity> {
       this.#database.insert(this.collection, this.#database.stamped(doc)).then(
         (outcome) => {
           if (outcome !== "written") return undefined;
-          this.#announce(doc);
+          this.#notify(doc);
           return doc;
         },
-        (error: unknown) => this.#doubt(doc._id, error),
+        (error: unknown) => this.#failUnconfirmed(doc._id, error),
       ),
     );
     return inserted !== undefined;
@@ -113,15 +113,15 @@ export class EntityStore<Doc extends Entity> {
   /**
    * Asks `decide` for a change, stores it, and returns the entity as it then is. If another write got in first,
    * `decide` is asked again. Updates of one entity run in the order of the calls. `known` saves the first read, and
-   * must be the last version that `onChange` gave. If it is abridged, the result may be too.
+   * must be the last version that `onChange` gave. If it lacks its history, the result may too.
    */
   update(id: string, decide: (doc: Doc) => Change<Doc> | undefined, known?: Doc): Promise<Doc> {
     return this.#queue.run(id, async (previous) => {
       const latest = later(known, previous);
-      const usable = latest && !this.#doubts.has(id) && (!this.shared || wouldWrite(decide, latest));
+      const usable = latest && !this.#unconfirmed.has(id) && (!this.shared || wouldWrite(decide, latest));
       for (let doc = usable ? latest : await this.get(id); ; doc = await this.get(id)) {
-        // An empty change settles a doubt: it raises the revision, so the lost write can no longer land.
-        const change = decide(doc) ?? (this.#doubts.has(id) ? ({} as Change<Doc>) : undefined);
+        // An empty change fences off an unconfirmed write: it raises the revision, so that write can no longer apply.
+        const change = decide(doc) ?? (this.#unconfirmed.has(id) ? ({} as Change<Doc>) : undefined);
         if (!change) return doc;
         const changed = await this.#write(doc, change);
         if (changed) return changed;
@@ -129,7 +129,7 @@ export class EntityStore<Doc extends Entity> {
     });
   }
 
-  /** Announces an entity as it is now, since another server has changed it. Calls that wait share one read. */
+  /** Reads an entity that another server changed, and notifies the listeners. Queued calls share one read. */
   refresh(id: string): Promise<unknown> {
     const waiting = this.#refreshing.get(id);
     if (waiting) return waiting;
@@ -138,53 +138,53 @@ export class EntityStore<Doc extends Entity> {
       started = true;
       this.#refreshing.delete(id);
       const doc = await this.find(id);
-      if (doc) this.#announce(doc);
+      if (doc) this.#notify(doc);
       return doc;
     });
     if (!started) this.#refreshing.set(id, refreshed);
     return refreshed;
   }
 
-  /** One change for all that match. It is announced only by way of a change stream, if there is one. */
+  /** One change for all that match. Listeners learn of it only through the change stream, if there is one. */
   async updateAll(filter: Document, change: Document): Promise<void> {
     // A stream may show the whole document, and its last writer must not take this change for its own.
-    await this.#whole.updateMany(filter, toMongoUpdate({ ...change, writer: undefined }));
+    await this.#longRunning.updateMany(filter, toMongoUpdate({ ...change, writer: undefined }));
   }
 
   async removeAll(filter: Document): Promise<void> {
-    await this.#whole.deleteMany(filter);
+    await this.#longRunning.deleteMany(filter);
   }
 
   close(): void {
     this.#closed = true;
-    clearTimeout(this.#doubtTimer);
+    clearTimeout(this.#confirmTimer);
   }
 
-  get #whole(): Collection {
-    return this.#database.patient.collection(this.collection.collectionName);
+  get #longRunning(): Collection {
+    return this.#database.longRunning.collection(this.collection.collectionName);
   }
 
   #write(doc: Doc, change: Change<Doc>): Promise<Doc | undefined> {
     const { _id } = doc;
-    const doubt = (error: unknown): never => this.#doubt(_id, error);
+    const fail = (error: unknown): never => this.#failUnconfirmed(_id, error);
     const conclude = (outcome: WriteOutcome): Doc | undefined | Promise<Doc | undefined> => {
       if (outcome === "duplicate") throw new DuplicateKey();
       if (outcome === "stale") return undefined;
       const changed = applied(doc, change);
-      const announce = (version: Doc): Doc => {
+      const notify = (version: Doc): Doc => {
         // A newly elected primary can answer a read with what was there before the write.
-        if (version.revision < changed.revision) this.#announceLater(_id);
+        if (version.revision < changed.revision) this.#markUnconfirmed(_id);
         else {
-          this.#doubts.delete(_id);
-          this.#announce(version);
+          this.#unconfirmed.delete(_id);
+          this.#notify(version);
         }
         return changed;
       };
       const mustRead = outcome === "written if present" || (lacksHistory(changed) && this.#wantsHistory(_id));
-      return mustRead ? this.find(_id).then((stored) => stored && announce(stored), doubt) : announce(changed);
+      return mustRead ? this.find(_id).then((stored) => stored && notify(stored), fail) : notify(changed);
     };
     const update = toMongoUpdate(this.#database.stamped(change), doc);
-    return this.#database.update(this.collection, _id, update).then(conclude, doubt);
+    return this.#database.update(this.collection, _id, update).then(conclude, fail);
   }
 
   #wantsHistory(id: string): boolean {
@@ -196,42 +196,42 @@ export class EntityStore<Doc extends Entity> {
     }
   }
 
-  #announce(doc: Doc): void {
+  #notify(doc: Doc): void {
     notifyAll(this.#listeners, doc);
   }
 
   /** Listeners must still learn of a write that was stored but not acknowledged, such as a revocation. */
-  #doubt(id: string, error: unknown): never {
-    this.#announceLater(id);
+  #failUnconfirmed(id: string, error: unknown): never {
+    this.#markUnconfirmed(id);
     throw error;
   }
 
-  #announceLater(id: string): void {
-    this.#doubts.add(id);
-    this.#settleDoubtsSoon();
+  #markUnconfirmed(id: string): void {
+    this.#unconfirmed.add(id);
+    this.#scheduleConfirmation();
   }
 
-  /** Only an outage leaves the doubt for another round. After a bug, listeners get whatever can be read. */
-  async #settle(id: string): Promise<void> {
+  /** After an outage the write stays unconfirmed, to be tried again. After a bug, listeners get what can be read. */
+  async #confirm(id: string): Promise<void> {
     try {
       await this.update(id, () => undefined);
     } catch (error) {
       if (isOutage(error)) return;
-      this.#doubts.delete(id);
+      this.#unconfirmed.delete(id);
       if (error instanceof MusterError) return;
       reportUnlessOutage(error);
       await this.refresh(id).catch((unread: unknown) =>
-        isOutage(unread) ? this.#doubts.add(id) : reportUnlessOutage(unread),
+        isOutage(unread) ? this.#unconfirmed.add(id) : reportUnlessOutage(unread),
       );
     }
   }
 
-  #settleDoubtsSoon(): void {
+  #scheduleConfirmation(): void {
     if (this.#closed) return;
-    this.#doubtTimer ??= setTimeout(async () => {
-      await Promise.all([...this.#doubts].map((id) => this.#settle(id)));
-      this.#doubtTimer = undefined;
-      if (this.#doubts.size > 0) this.#settleDoubtsSoon();
-    }, SETTLE_DOUBTS_MS);
+    this.#confirmTimer ??= setTimeout(async () => {
+      await Promise.all([...this.#unconfirmed].map((id) => this.#confirm(id)));
+      this.#confirmTimer = undefined;
+      if (this.#unconfirmed.size > 0) this.#scheduleConfirmation();
+    }, CONFIRM_RETRY_MS);
   }
 }

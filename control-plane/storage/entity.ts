@@ -8,12 +8,15 @@ export interface Entity extends Identified {
   created_at: Date;
   revision: number;
   history: HistoryEntry[];
-  /** Where servers share the database, the mark of the last write. */
+  /** On a replica set: which server wrote it last. See `Database.stamped`. */
   writer?: string;
 }
 
 /** Fields to replace, where `undefined` removes one. `history` holds only the new entries. */
 export type Change<Doc extends Entity> = Partial<Fields<Doc>> & { history?: HistoryEntry[] };
+
+/** Decides a change from the stored version. Undefined means that there is nothing to do. */
+export type Decide<Doc extends Entity> = (doc: Doc) => Change<Doc> | undefined;
 
 /** Each member of a union keeps its own fields. */
 type Fields<Doc> = Doc extends Entity ? Omit<Doc, "_id" | "revision" | "history"> : never;

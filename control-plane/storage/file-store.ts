@@ -13,11 +13,6 @@ const CHUNK_BYTES = 4 * 1024 * 1024;
 /** Chunks with no file after this long are from an upload that a crash cut short. */
 const ABANDONED_AFTER_MS = 7 * 86_400_000;
 
-interface FileDigest {
-  sha256: string;
-  size: number;
-}
-
 /**
  * Files in GridFS, named by their SHA-256. Each belongs to the key or host that uploaded it, and no two owners share
  * a copy: knowing a hash neither gets a file nor tells whether someone else has it.
@@ -36,7 +31,7 @@ export class FileStore {
   }
 
   /** Transfers have connections of their own, so that they never hold up a heartbeat or a lease. */
-  private constructor({ patient: db }: Database) {
+  private constructor({ longRunning: db }: Database) {
     this.#bucket = new GridFSBucket(db, { chunkSizeBytes: CHUNK_BYTES });
     this.#files = db.collection("fs.files");
     this.#chunks = db.collection("fs.chunks");
@@ -51,7 +46,7 @@ export class FileStore {
     return matchedCount > 0;
   }
 
-  async requireAll(owner: string, files: FileDigest[]): Promise<void> {
+  async requireAll(owner: string, files: { sha256: string; size: number }[]): Promise<void> {
     for (const { sha256, size } of files) {
       if (await this.keep(owner, sha256, size)) continue;
       throw new MusterError(
@@ -61,8 +56,8 @@ export class FileStore {
     }
   }
 
-  /** Stores a stream. The file comes to exist only if all of it arrived and has the digest that it is named by. */
-  async put(owner: string, sha256: string, body: AsyncIterable<Buffer>): Promise<number> {
+  /** Stores a stream. The file appears only if all of it arrived and its SHA-256 matches. */
+  async put(owner: string, sha256: string, body: AsyncIterable<Buffer>): Promise<void> {
     const upload = this.#bucket.openUploadStream(sha256, { metadata: { owner, used_at: new Date() } });
     const hash = createHash("sha256");
     let size = 0;
@@ -85,7 +80,6 @@ export class FileStore {
     try {
       for await (const chunk of verified()) await write(chunk);
       await finished(upload.end());
-      return size;
     } catch (error) {
       // The last write may have been stored though it failed, and a file must never be left without its chunks.
       await this.#files.deleteOne({ _id: upload.id });

@@ -25,15 +25,15 @@ export function metaOf(db: Db): Collection<FormatRecord> {
 }
 
 /** How a server names itself to MongoDB, where the others can see it. Format 1's servers name no format. */
-export function serverAppName(databaseName: string, place: string): string {
-  return `muster ${databaseName} ${place} format-${FORMAT_VERSION}`;
+export function serverAppName(databaseName: string, installationId: string): string {
+  return `muster ${databaseName} ${installationId} format-${FORMAT_VERSION}`;
 }
 
-/** The other servers that are connected to this database. This place's earlier runs are over, whatever lingers of them. */
+/** The other servers that are connected to this database. Leftover connections of this installation are ignored. */
 export async function connectedServers(
   db: Db,
-  ownPlace: string,
-): Promise<{ place: string; format: number; client?: string }[]> {
+  ownInstallationId: string,
+): Promise<{ installationId: string; format: number; client?: string }[]> {
   const prefix = `muster ${db.databaseName} `;
   const stages = [
     { $currentOp: { idleConnections: true } },
@@ -43,10 +43,10 @@ export async function connectedServers(
   const found = await db.client.db("admin").aggregate(stages, { readConcern: "local" }).toArray();
   return found
     .map(({ _id, client }) => {
-      const [place = "", format = 1] = (_id as string).slice(prefix.length).split(" format-");
-      return { place, format: Number(format), client: client ?? undefined };
+      const [installationId = "", format = 1] = (_id as string).slice(prefix.length).split(" format-");
+      return { installationId, format: Number(format), client: client ?? undefined };
     })
-    .filter(({ place }) => place !== ownPlace);
+    .filter(({ installationId }) => installationId !== ownInstallationId);
 }
 
 /** The oldest format that any document may be in. Throws if this Muster cannot read the database. */
@@ -60,24 +60,23 @@ export function readableFormat({ databaseName }: Db, record: FormatRecord | null
   );
 }
 
-/** A server shows by its connections, unless it logs in as another user. On a replica set its record shows it too. */
-async function refuseOlderServers(db: Db, ownPlace: string): Promise<void> {
+/** A server is visible by its connections, unless it logs in as another user, and on a replica set by its record. */
+async function refuseOlderServers(db: Db, ownInstallationId: string): Promise<void> {
   const records = (): Promise<Document[]> => db.collection("servers").find().toArray();
   const before = await records();
   if (before.length > 0) await sleep(REPORT_MS);
-  const [after, connected] = await Promise.all([records(), connectedServers(db, ownPlace)]);
-  const isCurrent = (place: string): boolean =>
-    connected.some((each) => each.place === place && each.format >= FORMAT_VERSION);
+  const [after, connected] = await Promise.all([records(), connectedServers(db, ownInstallationId)]);
+  const isCurrent = (id: string): boolean =>
+    connected.some((each) => each.installationId === id && each.format >= FORMAT_VERSION);
   const reporting = after.filter(
     ({ _id, beat }) => !before.some((record) => record._id === _id && record.beat === beat),
   );
-  const places = new Set([...connected, ...reporting].map(({ place }) => place).filter((place) => !isCurrent(place)));
-  const names = [...places].map(
-    (place) =>
-      after.find((record) => record.place === place)?.urls[0] ??
-      connected.find((each) => each.place === place)?.client ??
-      "this machine",
-  );
+  const ids = new Set([...connected.map((each) => each.installationId), ...reporting.map((record) => record.place)]);
+  const nameOf = (id: string): string =>
+    after.find((record) => record.place === id)?.urls[0] ??
+    connected.find((each) => each.installationId === id)?.client ??
+    "this machine";
+  const names = [...ids].filter((id) => !isCurrent(id)).map(nameOf);
   if (names.length === 0) return;
   throw new Problem(
     `The database ${db.databaseName} must be migrated to format ${FORMAT_VERSION}, and an older Muster server is using it: ` +
@@ -112,19 +111,19 @@ async function run(db: Db, { droppedIndexes, documents }: Migration): Promise<vo
  * Brings the database to today's format. The new version is stored first, which keeps older servers out, and
  * `migrating_from` is removed last, so a start that is killed at any point is finished by the next.
  */
-export async function migrate(db: Db, ownPlace: string): Promise<void> {
+export async function migrate(db: Db, ownInstallationId: string): Promise<void> {
   const meta = metaOf(db);
   const first = { $setOnInsert: { version: FORMAT_VERSION } };
   const record = await meta.findOneAndUpdate(FORMAT_ID, first, { upsert: true, returnDocument: "after" });
   const from = readableFormat(db, record);
   if (from === FORMAT_VERSION) return;
-  await refuseOlderServers(db, ownPlace);
+  await refuseOlderServers(db, ownInstallationId);
   await meta.updateOne(
     { ...FORMAT_ID, version: { $lt: FORMAT_VERSION } },
     { $set: { version: FORMAT_VERSION, migrating_from: from } },
   );
-  // One may have started between that look and that write.
-  await refuseOlderServers(db, ownPlace);
+  // An older server may have started between the first check and the write.
+  await refuseOlderServers(db, ownInstallationId);
   for (const migration of migrations) if (migration.format > from) await run(db, migration);
   await meta.updateOne({ ...FORMAT_ID, version: FORMAT_VERSION }, { $unset: { migrating_from: true } });
 }

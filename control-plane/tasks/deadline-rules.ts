@@ -24,7 +24,7 @@ interface Rule {
   /** Identifies the deadline while it applies. When this changes the timer starts again. */
   stamp(task: WorkRecord): number | undefined;
   ms(task: WorkRecord): number;
-  /** Where `ms` reads the wall clock: the whole span, for a running server, whose clock may differ from the writer's. */
+  /** The full duration. A running server uses it in place of `ms`, since the writer's wall clock may differ. */
   spanMs?(task: WorkRecord): number | undefined;
   afterInterruptionMs(task: WorkRecord): number;
   /** Where only one host can meet the deadline, so that only the absence of that host's server postpones it. */
@@ -109,14 +109,14 @@ function stampOf(rule: Rule, task: WorkRecord | undefined): number | undefined {
 
 /** Keeps a timer for each of each task's deadlines. One that fires changes the task only if the deadline still stands. */
 export function enforceDeadlines(tasks: OpenTasks, deadlines: Deadlines): void {
-  function arm(key: string, rule: Rule, task: WorkRecord, stamp: number, belated: boolean): void {
+  function arm(key: string, rule: Rule, task: WorkRecord, stamp: number, setWhileInterrupted: boolean): void {
     const { _id: id } = task;
     const spanMs = rule.spanMs?.(task);
     deadlines.set(key, {
       stamp,
       ms: tasks.loaded && spanMs !== undefined ? spanMs : Math.min(rule.ms(task), spanMs ?? Infinity),
       afterInterruptionMs: rule.afterInterruptionMs(task),
-      belated,
+      setWhileInterrupted,
       hostId: rule.hostId?.(task),
       expire: (stillDue) =>
         tasks.update(id, (stored) => (stillDue() && stampOf(rule, stored) === stamp ? rule.expire(stored) : undefined)),
@@ -124,14 +124,14 @@ export function enforceDeadlines(tasks: OpenTasks, deadlines: Deadlines): void {
   }
 
   tasks.onChange((task, before) => {
-    // A change that is learnt of only by reading was made before a restart or an outage, and nobody was told of it.
-    const belated = !tasks.loaded || task.revision > (before?.revision ?? 0) + 1;
+    // A change found only by reading was made before a restart or an outage, so its holder was never notified.
+    const setWhileInterrupted = !tasks.loaded || task.revision > (before?.revision ?? 0) + 1;
     for (const rule of rules) {
       const stamp = stampOf(rule, task);
       if (stamp === stampOf(rule, before)) continue;
       const key = `${task._id} ${rule.name}`;
       if (stamp === undefined) deadlines.clear(key);
-      else arm(key, rule, task, stamp, belated);
+      else arm(key, rule, task, stamp, setWhileInterrupted);
     }
   });
 }

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Explain } from "../requests/failures.ts";
+import type { ErrorHandler } from "../requests/error-handler.ts";
 import type { Database } from "../storage/database.ts";
 import type { OverdueEntry, OverdueStore } from "./overdue-store.ts";
 
@@ -7,7 +7,7 @@ const TICK_MS = 200;
 /** A tick that takes longer than this means that the server or its database stood still. */
 const STALL_MS = 2000;
 const SAVE_EVERY_MS = 1000;
-/** Beyond `afterInterruptionMs`, the longest that a server serves with a deadline overdue. It covers an eviction. */
+/** The most serving time by which a deadline is postponed beyond `afterInterruptionMs`. It outlasts an eviction. */
 const CAP_MS = 30_000;
 
 export interface Deadline {
@@ -15,35 +15,35 @@ export interface Deadline {
   stamp: number;
   /** How long from now. */
   ms: number;
-  /** How long it is from the end of an interruption, at the least. */
+  /** The least time that its holder gets after an interruption ends. */
   afterInterruptionMs: number;
   /** It was set during an interruption that has only now ended. */
-  belated: boolean;
-  /** The only host that can meet it. With none, whoever can may be on any server. */
+  setWhileInterrupted: boolean;
+  /** The only host that can meet it. If undefined, the holder is a client, which may be on any server. */
   hostId: string | undefined;
   /** Called until it resolves. It may wait behind a renewal that then fails, so it asks `stillDue` before it acts. */
   expire(stillDue: () => boolean): Promise<unknown>;
 }
 
-/** What is known of some servers. Times are on the monotonic clock. */
-export interface Presence {
-  /** The last moment at which one of them was failing its clients. */
+/** The availability of a set of servers. Times are on the monotonic clock. */
+export interface Availability {
+  /** The last moment at which one of them was not serving its clients. */
   absentAt: number;
   /** Each that still has clients has reported since this moment. */
-  heardAt: number;
+  reportedAt: number;
 }
 
-/** The other servers that share the database. */
-export interface Peers {
-  /** False while this server's own change stream lags, and so it can tell nothing. */
+/** The availability of the other servers that a host uses. cluster/host-locations.ts implements it. */
+export interface HostAvailability {
+  /** False while this server's own change stream lags, so that the answers may be out of date. */
   readonly current: boolean;
   /** Starts noting which servers a host uses. */
   track(hostId: string): void;
   /** Of the servers that a host has used since a moment, or with no host of all servers. */
-  presence(hostId: string | undefined, since: number): Presence;
+  availability(hostId: string | undefined, since: number): Availability;
 }
 
-interface Armed extends Omit<Deadline, "ms" | "belated"> {
+interface Armed extends Omit<Deadline, "ms" | "setWhileInterrupted"> {
   setAt: number;
   dueAt: number;
   /** The last moment at which this server itself was not serving. */
@@ -54,25 +54,30 @@ interface Armed extends Omit<Deadline, "ms" | "belated"> {
 }
 
 /**
- * Timers that blame nobody for a server's absence. They run on the monotonic clock, and fire only while this server
- * serves. One is postponed by this server's interruptions, and by the absence of a server that its holder may be using.
- * The total is capped in time served, so one outage may last any time, but no series of them keeps a deadline for ever.
+ * Timers that do not count a server's downtime against a host or client. They use the monotonic clock, and fire only
+ * while this server serves. Each is postponed by this server's interruptions and by the absence of a server that its
+ * holder may be using. The total is capped in serving time, so one outage may last any time, but a series may not.
  */
 export class Deadlines {
   readonly #armed = new Map<string, Armed>();
   readonly #database: Database;
   readonly #overdue: OverdueStore;
-  readonly #peers: Peers | undefined;
-  readonly #explain: Explain;
+  readonly #hosts: HostAvailability | undefined;
+  readonly #handleError: ErrorHandler;
   #failuresSeen = 0;
   #savedAt = -Infinity;
   #stopped = false;
 
-  constructor(database: Database, overdue: OverdueStore, peers: Peers | undefined, explain: Explain) {
+  constructor(
+    database: Database,
+    overdue: OverdueStore,
+    hosts: HostAvailability | undefined,
+    handleError: ErrorHandler,
+  ) {
     this.#database = database;
     this.#overdue = overdue;
-    this.#peers = peers;
-    this.#explain = explain;
+    this.#hosts = hosts;
+    this.#handleError = handleError;
   }
 
   /** Call it once clients can connect. Until then, the server counts as interrupted. */
@@ -83,15 +88,15 @@ export class Deadlines {
     void this.#run();
   }
 
-  set(key: string, { ms, belated, ...deadline }: Deadline): void {
+  set(key: string, { ms, setWhileInterrupted, ...deadline }: Deadline): void {
     const now = performance.now();
-    if (deadline.hostId) this.#peers?.track(deadline.hostId);
+    if (deadline.hostId) this.#hosts?.track(deadline.hostId);
     this.#armed.set(key, {
       ...deadline,
       setAt: now,
       dueAt: now + ms,
-      interruptedAt: belated ? now : -Infinity,
-      overdueMs: belated ? this.#overdue.inheritedMs(`${key} ${deadline.stamp}`) : 0,
+      interruptedAt: setWhileInterrupted ? now : -Infinity,
+      overdueMs: setWhileInterrupted ? this.#overdue.inheritedMs(`${key} ${deadline.stamp}`) : 0,
       expiring: false,
     });
   }
@@ -119,13 +124,13 @@ export class Deadlines {
     }
   }
 
-  /** Whether a renewal could be stored now. While time counts towards a cap, a write has to prove it. */
+  /** Whether a renewal could be stored now. While a deadline is postponed, only a successful write proves that. */
   async #probe(postponed: OverdueEntry[]): Promise<boolean> {
     const mustSave = postponed.length > 0 && performance.now() - this.#savedAt > SAVE_EVERY_MS;
     const answered = await (mustSave ? this.#save(postponed) : this.#database.reachable());
     const noneFailed = this.#database.failures === this.#failuresSeen;
     this.#failuresSeen = this.#database.failures;
-    return answered && noneFailed && (this.#peers?.current ?? true);
+    return answered && noneFailed && (this.#hosts?.current ?? true);
   }
 
   async #save(postponed: OverdueEntry[]): Promise<boolean> {
@@ -134,7 +139,7 @@ export class Deadlines {
       this.#savedAt = performance.now();
       return true;
     } catch (error) {
-      if (!this.#stopped) this.#explain(error);
+      if (!this.#stopped) this.#handleError(error);
       return false;
     }
   }
@@ -154,10 +159,10 @@ export class Deadlines {
   }
 
   #mustWait({ hostId, setAt, dueAt, interruptedAt, afterInterruptionMs }: Armed, now: number): boolean {
-    const { absentAt = -Infinity, heardAt = Infinity } = this.#peers?.presence(hostId, setAt) ?? {};
+    const { absentAt = -Infinity, reportedAt = Infinity } = this.#hosts?.availability(hostId, setAt) ?? {};
     const lastInterruption = Math.max(interruptedAt, absentAt > setAt ? absentAt : -Infinity);
     // A server that has just died looks like any other, until it fails to report.
-    return Math.max(dueAt, lastInterruption + afterInterruptionMs) > Math.min(now, heardAt);
+    return Math.max(dueAt, lastInterruption + afterInterruptionMs) > Math.min(now, reportedAt);
   }
 
   async #fire(key: string, armed: Armed): Promise<void> {
@@ -166,7 +171,7 @@ export class Deadlines {
     const stillDue = (): boolean => this.#database.failures === failures;
     // After an outage it stays armed, and a later tick tries again.
     const settled = await armed.expire(stillDue).then(stillDue, (error: unknown) => {
-      return !this.#stopped && this.#explain(error).code !== "unavailable";
+      return !this.#stopped && this.#handleError(error).code !== "unavailable";
     });
     if (settled && this.#armed.get(key) === armed) this.#armed.delete(key);
     armed.expiring = false;

@@ -2,7 +2,7 @@ import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
 import type { DeviceStore } from "../model/device.ts";
 import type { HostStore } from "../model/host.ts";
 import { taskIndexes, type WorkRecord } from "../model/work.ts";
-import type { Explain } from "../requests/failures.ts";
+import type { ErrorHandler } from "../requests/error-handler.ts";
 import { OpenTasks } from "../scheduling/open-tasks.ts";
 import { Scheduler } from "../scheduling/scheduler.ts";
 import type { Database } from "../storage/database.ts";
@@ -10,7 +10,7 @@ import { EntityStore } from "../storage/entity-store.ts";
 import { FileStore } from "../storage/file-store.ts";
 import { sendCancellations } from "./cancellations.ts";
 import { enforceDeadlines } from "./deadline-rules.ts";
-import { Deadlines, type Peers } from "./deadlines.ts";
+import { Deadlines, type HostAvailability } from "./deadlines.ts";
 import { type LogChunk, Logs } from "./logs.ts";
 import { OverdueStore } from "./overdue-store.ts";
 import { type Retention, startSweeping } from "./retention.ts";
@@ -26,19 +26,19 @@ export interface TaskServices {
   stop(): void;
 }
 
-interface Surroundings {
+interface TaskOptions {
   database: Database;
   hosts: HostStore;
   devices: DeviceStore;
   connectedHosts: ConnectedHosts;
   retention: Retention;
-  explain: Explain;
-  peers: Peers | undefined;
+  handleError: ErrorHandler;
+  hostLocations: HostAvailability | undefined;
 }
 
-/** Everything that tasks need, taken up from where the database left off. */
-export async function startTasks(options: Surroundings): Promise<TaskServices> {
-  const { database, hosts, devices, connectedHosts, retention, explain, peers } = options;
+/** Creates the task cache, scheduler, logs, files and deadlines, and loads the open tasks from the database. */
+export async function startTasks(options: TaskOptions): Promise<TaskServices> {
+  const { database, hosts, devices, connectedHosts, retention, handleError, hostLocations } = options;
   const [store, logCollection, files, overdue] = await Promise.all([
     EntityStore.open<WorkRecord>(database, "task", taskIndexes),
     database.collection<LogChunk>("logs", []),
@@ -46,14 +46,14 @@ export async function startTasks(options: Surroundings): Promise<TaskServices> {
     OverdueStore.open(database),
   ]);
   const tasks = new OpenTasks(store);
-  const scheduler = new Scheduler(tasks, hosts, devices, explain);
+  const scheduler = new Scheduler(tasks, hosts, devices, handleError);
   const logs = new Logs(database, logCollection, tasks, retention.filesMs);
 
-  const deadlines = new Deadlines(database, overdue, peers, explain);
+  const deadlines = new Deadlines(database, overdue, hostLocations, handleError);
   enforceDeadlines(tasks, deadlines);
   await tasks.load();
 
-  const stopSweeping = startSweeping(tasks, logs, files, retention, explain);
+  const stopSweeping = startSweeping(tasks, logs, files, retention, handleError);
   const stopCancellations = sendCancellations(tasks, connectedHosts);
 
   function stop(): void {

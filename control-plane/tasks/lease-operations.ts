@@ -6,17 +6,12 @@ import type { HostRecord } from "../model/host.ts";
 import { reservationResult } from "../model/reservation-changes.ts";
 import { reportUpload } from "../model/upload-changes.ts";
 import { acceptsUploads, isReservation, isRunning, type Lease, termsOf, type WorkRecord } from "../model/work.ts";
-import type { WorkChange } from "../model/work-changes.ts";
-import { andThen, finish, type HostResult, keepLate, renew, withdraw } from "../model/work-changes.ts";
+import { andThen, finish, type HostResult, recordLateResult, renew, withdraw } from "../model/work-changes.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { canRun } from "../scheduling/eligibility.ts";
 import { demandOf } from "../scheduling/queue.ts";
+import type { Decide } from "../storage/entity.ts";
 import type { TaskServices } from "./index.ts";
-
-interface LeaseRequest {
-  task_id: string;
-  lease_id: string;
-}
 
 /** To a host, another host's lease looks exactly like one that does not exist. */
 function noSuchLease(): MusterError {
@@ -27,29 +22,29 @@ function leaseLost(): MusterError {
   return new MusterError("lease_lost", "This lease has ended.");
 }
 
-/** Where a host's lease stands: whether it is the current one, and its place among the attempts, or -1. */
-function standing(task: WorkRecord, leaseId: string, { host }: HostActor): { current: boolean; index: number } {
+/** Whether a host's lease is the task's current one, and the index of its attempt, or -1. Throws if it is neither. */
+function locateLease(task: WorkRecord, leaseId: string, { host }: HostActor): { current: boolean; index: number } {
   const isIt = (lease?: Lease): boolean => lease?.lease_id === leaseId && lease.host_id === host._id;
   const found = { current: isIt(task.lease), index: task.attempts.findIndex(isIt) };
   if (found.current || found.index >= 0) return found;
   throw task.withdrawn?.some(isIt) ? leaseLost() : noSuchLease();
 }
 
-function hideAbsence(error: unknown): never {
+function asNoSuchLease(error: unknown): never {
   throw error instanceof MusterError && error.code === "not_found" ? noSuchLease() : error;
 }
 
 /** What a host does with tasks. */
 export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices }: TaskServices) {
-  function update({ task_id }: LeaseRequest, decide: (task: WorkRecord) => WorkChange): Promise<WorkRecord> {
-    return tasks.update(task_id, decide).catch(hideAbsence);
+  function update(task_id: string, decide: Decide<WorkRecord>): Promise<WorkRecord> {
+    return tasks.update(task_id, decide).catch(asNoSuchLease);
   }
 
   /**
-   * The host and device of an offer, from the database: memory may lag behind another server's drain or quarantine.
-   * One that is stored after this read withdraws the offer before it is answered (see offers.ts).
+   * The host and device of an offer, from the database: memory may lag behind another server's drain or quarantine. A
+   * change stored after this read withdraws the offer before it is answered (see offer-withdrawal.ts).
    */
-  async function readOffered({ task_id, lease_id }: LeaseRequest): Promise<[HostRecord, DeviceRecord] | undefined> {
+  async function readOffered(task_id: string, lease_id: string): Promise<[HostRecord, DeviceRecord] | undefined> {
     const cached = tasks.cached(task_id);
     const task = cached?.lease?.lease_id === lease_id ? cached : await tasks.store.find(task_id);
     if (task?.state !== "offered" || task.lease?.lease_id !== lease_id) return undefined;
@@ -60,10 +55,10 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
     claim: ({ device_id, wait_ms }, actor) =>
       scheduler.claim(actor, device_id, wait_ms).then((assignment) => ({ assignment })),
 
-    renew: async (request, actor) => {
-      const stored = tasks.store.shared ? await readOffered(request) : undefined;
-      const renewed = await update(request, (task) => {
-        if (!standing(task, request.lease_id, actor).current) throw leaseLost();
+    renew: async ({ task_id, lease_id }, actor) => {
+      const stored = tasks.store.shared ? await readOffered(task_id, lease_id) : undefined;
+      const renewed = await update(task_id, (task) => {
+        if (!locateLease(task, lease_id, actor).current) throw leaseLost();
         // A run inside a reservation has its device already, whatever state that is in.
         if (isRunning(task) || termsOf(task).reservation) return renew(task);
         const [host, device] = stored ?? [actor.host, actor.devices.get((task.lease as Lease).device_id)];
@@ -75,8 +70,8 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
     },
 
     log: async ({ task_id, lease_id, offset, parts }, actor) => {
-      const task = await tasks.get(task_id).catch(hideAbsence);
-      const { index } = standing(task, lease_id, actor);
+      const task = await tasks.get(task_id).catch(asNoSuchLease);
+      const { index } = locateLease(task, lease_id, actor);
       const attempt = task.attempts[index];
       if (!attempt) throw new MusterError("conflict", "The attempt has not started. Renew the lease first.");
       if (!acceptsUploads(attempt)) throw leaseLost();
@@ -84,28 +79,29 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
     },
 
     result: async ({ task_id, lease_id, exit_code, output, uploading, upload_error, ...rest }, actor) => {
-      const request = { task_id, lease_id };
       const result: HostResult = { exit_code: exit_code ?? undefined, output: JSON.stringify(output), ...rest };
       const upload = { uploading, upload_error, files: result.files };
       if (result.files?.length && !uploading) await files.requireAll(actor.host._id, result.files);
       let fresh = false;
-      const settled = await update(request, (task) => {
-        const { current, index } = standing(task, lease_id, actor);
+      const stored = await update(task_id, (task) => {
+        const { current, index } = locateLease(task, lease_id, actor);
         const earlier = task.attempts[index];
         fresh = current;
         if (earlier?.answered || earlier?.late) return earlier.uploading && reportUpload(task, index, upload);
         const verdict = isReservation(task) ? reservationResult(task, result) : result;
         // A host may run the action without taking up the offer first. What happened is recorded all the same.
         const start = current && task.state === "offered" ? renew(task) : undefined;
-        const end = current ? andThen(task, start, (next) => finish(next, verdict)) : keepLate(task, index, result);
+        const end = current
+          ? andThen(task, start, (next) => finish(next, verdict))
+          : recordLateResult(task, index, result);
         if (!uploading && !upload_error) return end;
-        return andThen(task, end, (next) => reportUpload(next, standing(next, lease_id, actor).index, upload));
+        return andThen(task, end, (next) => reportUpload(next, locateLease(next, lease_id, actor).index, upload));
       });
-      const attempt = settled.attempts[standing(settled, lease_id, actor).index];
+      const attempt = stored.attempts[locateLease(stored, lease_id, actor).index];
       if (!attempt?.answered) throw leaseLost();
-      if (fresh && !termsOf(settled).reservation)
+      if (fresh && !termsOf(stored).reservation)
         await recordAttempt(devices, actor.devices.get(attempt.device_id), attempt.cause);
-      return { state: attempt.answered, cancel: settled.uploads_cancelled };
+      return { state: attempt.answered, cancel: stored.uploads_cancelled };
     },
   } satisfies Partial<Handlers<"host", HostActor>>;
 }

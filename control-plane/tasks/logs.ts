@@ -99,7 +99,7 @@ export class Logs {
     });
   }
 
-  /** What follows the cursor. With nothing new, it waits for output, a change of the task's state or uploads, or the time to pass. */
+  /** The log after the cursor. With nothing new, it waits for output, a change of state or uploads, or the timeout. */
   async read(taskId: string, cursor: string, waitMs: number): Promise<LogPage> {
     let wake = (): void => {};
     const woken = new Promise<void>((resolve) => {

@@ -1,7 +1,7 @@
 import type { Document } from "mongodb";
 import { isFinal, type Task, type Waiting } from "../../schemas/entities/task.ts";
 import { selectorConditions } from "../model/labels.ts";
-import { inView, type Operator, owns, requireOwner, sees } from "../model/operator.ts";
+import { canSee, type Operator, owns, requireOwner, visibleTo } from "../model/operator.ts";
 import { viewPage } from "../model/search.ts";
 import { cancelUploads } from "../model/upload-changes.ts";
 import { RUNNING_STATES, shownState, type WorkRecord } from "../model/work.ts";
@@ -9,28 +9,28 @@ import { andThen, fromNow, requestStop } from "../model/work-changes.ts";
 import { taskView, wholeTaskView } from "../model/work-views.ts";
 import type { Handlers } from "../requests/routes.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
-import { explainWaiting } from "../scheduling/waiting.ts";
+import { explainWaiting } from "../scheduling/waiting-reasons.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
 import { poolsFor, type SubmissionServices, submit } from "./submission.ts";
 
 export async function resolveTask(tasks: OpenTasks, reference: string, operator: Operator): Promise<WorkRecord> {
-  const { items } = await tasks.store.page([idPrefix(reference), ...inView(operator)], { limit: 20 });
+  const { items } = await tasks.store.page([idPrefix(reference), ...visibleTo(operator)], { limit: 20 });
   return onlyMatch("task", reference, items);
 }
 
-/** Adds why each queued task waits. Tasks with the same wish share one look at the devices. */
-function explained({ hosts, devices }: SubmissionServices, views: Task[]): Promise<Task[]> {
+/** Adds why each queued task waits. Tasks with the same target share one query. */
+function withWaitingReasons({ hosts, devices }: SubmissionServices, views: Task[]): Promise<Task[]> {
   const reasons = new Map<string, Promise<Waiting>>();
   return Promise.all(
     views.map(async (view) => {
       if (view.state !== "queued") return view;
-      const wish = {
+      const target = {
         action: view.action,
         device_id: view.device_id ?? undefined,
         selector: view.selector ?? undefined,
       };
-      const key = JSON.stringify(wish);
-      if (!reasons.has(key)) reasons.set(key, explainWaiting(hosts, devices, wish));
+      const key = JSON.stringify(target);
+      if (!reasons.has(key)) reasons.set(key, explainWaiting(hosts, devices, target));
       return { ...view, waiting: await reasons.get(key) };
     }),
   );
@@ -38,7 +38,8 @@ function explained({ hosts, devices }: SubmissionServices, views: Task[]): Promi
 
 /** As much of a task as this operator may read. */
 export async function describeTask(services: SubmissionServices, task: WorkRecord, operator: Operator): Promise<Task> {
-  const view = (await explained(services, [owns(operator, task) ? wholeTaskView(task) : taskView(task)]))[0] as Task;
+  const shown = owns(operator, task) ? wholeTaskView(task) : taskView(task);
+  const [view] = (await withWaitingReasons(services, [shown])) as [Task];
   const { reservations } = services;
   if (view.waiting && reservations) view.waiting = await reservations.nameHolders(task, view.waiting, operator);
   return view;
@@ -48,7 +49,7 @@ export async function describeTask(services: SubmissionServices, task: WorkRecor
 export function operatorTaskOperations(services: SubmissionServices) {
   const { tasks, hosts, devices, files, logs } = services;
   const visible = (id: string, operator: Operator): Promise<WorkRecord> =>
-    tasks.store.get(id, (task) => sees(operator, task));
+    tasks.store.get(id, (task) => canSee(operator, task));
 
   async function checkOwner(id: string, operator: Operator): Promise<void> {
     const cached = tasks.cached(id);
@@ -57,21 +58,22 @@ export function operatorTaskOperations(services: SubmissionServices) {
 
   return {
     "tasks/submit": async (request, operator) => wholeTaskView(await submit(services, request, operator)),
-    "tasks/explain": async (wish, operator) => {
-      await poolsFor(devices, wish, operator);
-      return explainWaiting(hosts, devices, { ...wish, selector: wish.selector ?? (wish.device_id ? undefined : "") });
+    "tasks/explain": async (target, operator) => {
+      await poolsFor(devices, target, operator);
+      const selector = target.selector ?? (target.device_id ? undefined : "");
+      return explainWaiting(hosts, devices, { ...target, selector });
     },
     "tasks/get": async ({ task_id }, operator) => describeTask(services, await visible(task_id, operator), operator),
     "tasks/resolve": async ({ reference }, operator) =>
       describeTask(services, await resolveTask(tasks, reference, operator), operator),
     "tasks/list": async ({ selector, host_id, device_id, states, ...paging }, operator) => {
-      const conditions: Document[] = [...selectorConditions(selector), ...inView(operator)];
+      const conditions: Document[] = [...selectorConditions(selector), ...visibleTo(operator)];
       if (host_id) conditions.push({ "attempts.host_id": host_id });
       if (device_id) conditions.push({ "attempts.device_id": device_id });
       if (states)
         conditions.push({ state: { $in: states.flatMap((state) => (state === "running" ? RUNNING_STATES : state)) } });
       const page = viewPage(await tasks.store.page(conditions, { ...paging, newestFirst: true }), taskView);
-      return { ...page, items: await explained(services, page.items) };
+      return { ...page, items: await withWaitingReasons(services, page.items) };
     },
     "tasks/cancel": async ({ task_id }, operator) => {
       await checkOwner(task_id, operator);

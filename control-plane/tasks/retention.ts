@@ -1,5 +1,5 @@
 import { OPEN, termsOf } from "../model/work.ts";
-import type { Explain } from "../requests/failures.ts";
+import type { ErrorHandler } from "../requests/error-handler.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
 import type { FileStore } from "../storage/file-store.ts";
 import { firstOrderedId } from "../storage/ids.ts";
@@ -47,13 +47,13 @@ export function startSweeping(
   logs: Logs,
   files: FileStore,
   retention: Retention,
-  explain: Explain,
+  handleError: ErrorHandler,
 ): () => void {
   const everyMs = Math.min(SWEEP_EVERY_MS, retention.filesMs, retention.tasksMs ?? Infinity);
   let stopped = false;
   let timer = setTimeout(run, Math.min(60_000, everyMs)).unref();
   async function run(): Promise<void> {
-    await sweep(tasks, logs, files, retention).catch((error: unknown) => stopped || explain(error));
+    await sweep(tasks, logs, files, retention).catch((error: unknown) => stopped || handleError(error));
     if (!stopped) timer = setTimeout(run, everyMs).unref();
   }
   return () => {

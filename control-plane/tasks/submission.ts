@@ -4,14 +4,14 @@ import { MusterError } from "../../schemas/errors.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import { DEFAULT_POOL } from "../../schemas/selector.ts";
 import type { DeviceStore } from "../model/device.ts";
-import { layered, selfAssigned } from "../model/labels.ts";
-import { type Operator, sees } from "../model/operator.ts";
+import { mergeLabels, selfAssigned } from "../model/labels.ts";
+import { canSee, type Operator } from "../model/operator.ts";
 import { reservationLifecycle } from "../model/reservation-machine.ts";
 import { taskLifecycle } from "../model/task-machine.ts";
 import { type ReservationRecord, requirementsOf, type WorkRecord } from "../model/work.ts";
 import { fromNow } from "../model/work-changes.ts";
 import type { TaskTarget } from "../scheduling/queue.ts";
-import { explainWaiting } from "../scheduling/waiting.ts";
+import { explainWaiting } from "../scheduling/waiting-reasons.ts";
 import { digestOf, newOrderedId } from "../storage/ids.ts";
 import type { TaskServices } from "./index.ts";
 
@@ -42,7 +42,7 @@ export async function poolsFor(
   operator: Operator,
 ): Promise<string[]> {
   if (device_id)
-    return [(await devices.get(device_id, (device) => sees(operator, device))).labels.pool ?? DEFAULT_POOL];
+    return [(await devices.get(device_id, (device) => canSee(operator, device))).labels.pool ?? DEFAULT_POOL];
   const named = requirementsOf({ selector }).find(
     ({ key, negated, values }) => key === "pool" && !negated && values,
   )?.values;
@@ -65,11 +65,11 @@ function newTask(id: string, request: Submission, pools: string[], operator: Ope
   return {
     _id: id,
     ...terms,
-    // A device that leaves a confined key's pool leaves that key's queued tasks behind.
+    // Pins the pool, so that the task cannot run if the device moves out of the confined key's pools.
     ...(operator.pools && request.device_id && { selector: `pool="${pools[0]?.replace(/["\\]/g, "\\$&")}"` }),
     ...ownFields,
     labels: selfAssigned(labels),
-    tags: [...new Set(pools.flatMap((pool) => layered(selfAssigned(labels), { pool }).tags))],
+    tags: [...new Set(pools.flatMap((pool) => mergeLabels(selfAssigned(labels), { pool }).tags))],
     submitter: keyId,
     request_digest: request.idempotency_key && requestDigest(request),
     start_by: start_within_ms === undefined ? undefined : fromNow(start_within_ms),
@@ -94,10 +94,10 @@ export async function submit(
     tasks.refuseIfFull();
     const reserved = request.reservation && (await reservations?.admitRun(request, operator));
     const inside = reserved && { device_id: reserved, selector: undefined };
-    const wish = inside ? { ...request, ...inside } : request;
-    const pools = await poolsFor(devices, wish, operator);
+    const target = inside ? { ...request, ...inside } : request;
+    const pools = await poolsFor(devices, target, operator);
     await files.requireAll(operator.keyId, Object.values(request.files));
-    const waiting = request.require_match ? await explainWaiting(hosts, devices, wish) : undefined;
+    const waiting = request.require_match ? await explainWaiting(hosts, devices, target) : undefined;
     if (waiting?.reason === "no_match") throw new MusterError("not_found", waiting.message);
     const task = Object.assign(newTask(id, request, pools, operator), inside);
     if (await tasks.store.insert(task)) return task;

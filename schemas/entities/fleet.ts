@@ -5,7 +5,7 @@ const labels = z.record(z.string(), z.string());
 
 export const historyEntry = z.object({
   at: time,
-  event: z.string().describe("What the state machine was told."),
+  event: z.string().describe("The state machine's event."),
   from: z.string().nullable().describe("The state left; null at creation."),
   to: z.string(),
   cause: z.string(),
@@ -26,10 +26,10 @@ export const host = z.object({
   labels,
   state: hostState,
   online: z.boolean(),
-  last_seen_at: time.nullable().describe("When presence last changed; null if the host has never connected."),
+  last_seen_at: time.nullable().describe("When it last went online or offline; null if the host has never connected."),
   hostname: z.string().nullable().describe("As the host reported it when it joined."),
   hardware_serial: z.string().nullable().describe("As the host reported it when it joined."),
-  address: z.string().describe("Where the host last connected from."),
+  address: z.string().describe("The address that the host last connected from."),
   conflict: z
     .object({ address: z.string(), at: time })
     .nullable()
@@ -37,7 +37,7 @@ export const host = z.object({
   rotation_requested: z.boolean(),
   agent_version: z.string().nullable().describe("As the host last reported it."),
   config_digest: z.string().nullable().describe("The SHA-256 of the config that is in force; null with no file."),
-  config_error: z.string().nullable().describe("Why the config's file as it is now is not in force."),
+  config_error: z.string().nullable().describe("Why the current config file could not be loaded."),
   ...tracked,
 });
 
@@ -63,7 +63,7 @@ export const token = z.object({
   token_id: id,
   state: z.enum(["unused", "used", "expired", "cancelled"]),
   labels,
-  recovers: id.nullable().describe("The host whose identity a recovery token hands over."),
+  recovers: id.nullable().describe("For a recovery token: the host whose identity it transfers."),
   used_by: id.nullable(),
   created_at: time,
   created_by: z.string(),

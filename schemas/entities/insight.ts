@@ -35,8 +35,8 @@ export const inspection = z.object({
   task: task.optional(),
   machine: machineKind.describe("Its state machine. A reservation is a task with a machine of its own."),
   states: z.array(z.string()).describe("The current state of each region."),
-  accepts: z.array(z.string()).describe("The events that would move it now."),
-  diagnosis: z.array(z.string()).describe("What stands in its way, and what would help. Empty if nothing does."),
+  accepts: z.array(z.string()).describe("The events that would change its state now."),
+  diagnosis: z.array(z.string()).describe("What blocks it, and how to fix that. Empty if nothing does."),
   timeline: z.array(timelineEntry).describe("Oldest first."),
   names: z.record(z.string(), z.string()).describe("The names of the keys, hosts and devices in the timeline, by id."),
 });

@@ -17,8 +17,8 @@ export const reservation = z.object({
   holder: z.object({ key_id: id, name: z.string() }),
   started_at: time.nullable(),
   ends_at: time.nullable().describe("Null until it is held, and if it lasts as long as its client."),
-  exit_code: z.int().optional().describe("What its holder released it with."),
-  waiting: waiting.optional().describe("Why it is not held yet, naming those who are in the way."),
+  exit_code: z.int().optional().describe("The exit code that its holder gave on release."),
+  waiting: waiting.optional().describe("Why it is not held yet, and who holds the matching devices."),
   summary: z.string().describe("Who holds what until when, or how it ended."),
 });
 

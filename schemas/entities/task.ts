@@ -96,7 +96,7 @@ export const task = z.object({
   device_id: id.nullable().describe("The device that was asked for, if one was."),
   holds: id
     .nullable()
-    .describe("The device that it holds now. A task that has ended holds it if its host has yet to report that."),
+    .describe("The device that it holds now. An ended task keeps it until its host reports a result."),
   reservation: id.optional().describe("The reservation that it runs inside."),
   hold_until: time.optional().describe("For a reservation with a fixed time: when it ends."),
   priority: z.int(),
@@ -137,7 +137,7 @@ export const assignment = z.object({
 });
 
 export const logPart = z.object({
-  stream: z.enum(["stdout", "stderr", "muster"]).describe("`muster` is for remarks by the agent or the server."),
+  stream: z.enum(["stdout", "stderr", "muster"]).describe("`muster` is for messages from the agent or the server."),
   data: z.base64(),
 });
 

@@ -38,7 +38,7 @@ export const accessOperations = {
     result: key,
   },
   "keys/revoke": {
-    summary: "End a key for good, and close its connections and dashboards. A key cannot revoke itself.",
+    summary: "Revoke a key permanently, and close its connections and dashboards. A key cannot revoke itself.",
     role: "admin",
     audited: true,
     request: z.object({ key_id: id }),
@@ -59,7 +59,7 @@ export const accessOperations = {
     result: z.object({}),
   },
   "audit/list": {
-    summary: "List what keys have done, newest first.",
+    summary: "List the audit log, newest first.",
     role: "admin",
     request: pageRequest.extend({ by: id.optional(), target: id.optional() }),
     result: page(auditEntry),

@@ -22,7 +22,7 @@ const ttlSeconds = z
   .default(DAY_SECONDS);
 const tokenTerms = z.object({
   ttl_seconds: ttlSeconds,
-  labels: labels.optional().describe("Stamped on the host, which cannot override them."),
+  labels: labels.optional().describe("Set on the host, which cannot override them."),
 });
 const issuedToken = z.object({ token_id: id, token: z.string(), join: z.string(), expires_at: time });
 
@@ -39,7 +39,7 @@ const labelChange = {
 const oneHost = z.object({ host_id: id });
 const oneDevice = z.object({ device_id: id });
 
-/** An admin's change to one host or device. It is audited, and answered with the entity as it then is. */
+/** An admin's change to one entity. It is audited, and answered with the entity as it then is. */
 function adminChange<Request extends z.ZodObject, Result extends z.ZodObject>(
   summary: string,
   request: Request,
@@ -102,13 +102,7 @@ export const controllerOperations = {
     request: reference,
     result: token,
   },
-  "tokens/cancel": {
-    summary: "End a token that is not used.",
-    role: "admin",
-    audited: true,
-    request: z.object({ token_id: id }),
-    result: token,
-  },
+  "tokens/cancel": adminChange("Cancel an unused token.", z.object({ token_id: id }), token),
   "hosts/list": {
     summary: "List hosts.",
     role: "viewer",
@@ -128,9 +122,9 @@ export const controllerOperations = {
     host,
   ),
   "hosts/approve": adminChange("Admit a pending host.", oneHost, host),
-  "hosts/drain": adminChange("Give a host no new work. What runs is finished.", oneHost, host),
+  "hosts/drain": adminChange("Give a host no new work. Running tasks finish.", oneHost, host),
   "hosts/resume": adminChange("Give a draining host work again.", oneHost, host),
-  "hosts/revoke": adminChange("Cut a host off for good. Its records are kept.", oneHost, host),
+  "hosts/revoke": adminChange("Revoke a host permanently. Its records are kept.", oneHost, host),
   "hosts/rotate": adminChange("Ask a host to replace its secret, now or when it next connects.", oneHost, host),
   "devices/list": {
     summary: "List devices.",

@@ -40,7 +40,7 @@ export const hostOperations = {
     result: z.object({ state: deviceState }),
   },
   "server/info": {
-    summary: "Say where files are served: on this port, at the address of this connection.",
+    summary: "Get the HTTP port for file transfers. Its address is that of this connection.",
     request: z.object({}),
     result: z.object({ http_port: z.int() }),
   },
@@ -58,18 +58,18 @@ export const hostOperations = {
       servers: z
         .array(serverAddress)
         .optional()
-        .describe("Where several servers share the fleet: all of them, in the first reply and whenever they change."),
+        .describe("In a cluster: all the servers. Sent in the first reply and whenever they change."),
       rotate: z.literal(true).optional().describe("An operator has asked the host to rotate its secret."),
     }),
   },
   describe: {
-    summary: "Say what the host runs, at each connection and whenever that changes. What is left out is cleared.",
+    summary: "Report the agent's version and config, on connecting and on each change. Omitted fields are cleared.",
     request: z.object({
       agent_version: printable(1, 64),
       config_digest: sha256.optional().describe("Of the config that is in force."),
       config_error: printable(1, 512)
         .optional()
-        .describe("Why the file as it is now is not in force. Viewers read this, so it must not quote the file."),
+        .describe("Why the current config file could not be loaded. Viewers read this, so it must not quote the file."),
     }),
     result: z.object({}),
   },
@@ -84,7 +84,7 @@ export const hostOperations = {
 
 /** What the server pushes on a host's `event` topic. A client ignores types that it does not know. */
 export type HostEvent =
-  /** Send a heartbeat now: the server is probing for a twin, or the reply has news. */
+  /** Send a heartbeat now: the server suspects a duplicate host, or the reply has changed. */
   | { type: "probe" }
   /** Stop this attempt now, and report it. The next `renew` says the same. */
   | { type: "cancel"; task_id: string; lease_id: string }

@@ -11,13 +11,13 @@ export const insightOperations = {
     result: fleetStatus,
   },
   "fleet/inspect": {
-    summary: "Explain a host, device or task: its state, what would move it, what is in its way, and its timeline.",
+    summary: "Explain a host, device or task: its state, the events that it accepts, what blocks it, and its timeline.",
     role: "viewer",
     request: z.object({ reference: z.string().min(1).max(512).describe("An id, the start of one, or a name.") }),
     result: inspection,
   },
   "fleet/machines": {
-    summary: "Give the state machines that the server runs.",
+    summary: "List the state machines that the server runs.",
     role: "viewer",
     request: z.object({}),
     result: z.object({ items: z.array(statechart) }),

@@ -9,7 +9,7 @@ import { leaseSpan, oneLease, oneTask, selector, span, waitMs } from "./tasks.ts
 export const hostReservationOperations = {
   "reservations/claim": {
     summary:
-      "Ask for the next run inside a reservation, to treat like any assignment. The first call grants the reservation.",
+      "Ask for the next task inside a reservation, as an ordinary assignment. The first call grants the reservation.",
     request: oneLease.extend({ wait_ms: waitMs }),
     result: z.object({ assignment: assignment.nullable() }),
   },
@@ -69,12 +69,12 @@ export const controllerReservationOperations = {
     audited: true,
     request: oneTask.extend({
       take_back: z.boolean().default(false).describe("For an admin: end another key's."),
-      exit_code: z.int().optional().describe("Of the holder's work. With any but 0, the reservation's task fails."),
+      exit_code: z.int().optional().describe("The holder's exit code. If it is not 0, the reservation's task fails."),
     }),
     result: reservation,
   },
   "streams/locate": {
-    summary: "Say where to open a WebSocket for the console or the forwarded port of a running task of the caller's.",
+    summary: "List the addresses for a WebSocket to the console or forwarded port of the caller's running task.",
     role: "runner",
     request: oneTask,
     result: z.object({

@@ -33,7 +33,7 @@ export const hostTaskOperations = {
     result: z.object({ assignment: assignment.nullable() }),
   },
   renew: {
-    summary: "Take up an offer, or extend a lease. Time the lease from when the request was sent.",
+    summary: "Accept an offer, or extend a lease. Time the lease from when the request was sent.",
     request: oneLease,
     result: z.object({ lease_ms: z.int(), cancel: z.boolean() }),
   },
@@ -60,12 +60,14 @@ export const hostTaskOperations = {
       files: z.array(outputFile).max(limits.outputFiles).optional(),
       uploading: uploadProgress
         .optional()
-        .describe("The log or files are still to come. Repeat it within each `lease_ms`, and last without this field."),
+        .describe(
+          "Uploads are still running. Repeat the request within each `lease_ms`, and finally without this field.",
+        ),
       upload_error: printable(1, 1024).optional().describe("Why a file could not be stored."),
     }),
     result: z.object({
       state: taskState,
-      cancel: z.literal(true).optional().describe("The task was cancelled since, so its uploads should give way."),
+      cancel: z.literal(true).optional().describe("The task has since been cancelled, so stop uploading."),
     }),
   },
 } as const satisfies Operations;
@@ -112,7 +114,7 @@ export const controllerTaskOperations = {
     result: page(task),
   },
   "tasks/explain": {
-    summary: "Say what a task would wait for, without submitting it. `busy` means only for its turn.",
+    summary: "Explain why a task would wait, without submitting it. `busy` means that it only has to queue.",
     role: "viewer",
     request: z.object({ action: identifier, device_id: id.optional(), selector: selector.optional() }),
     result: waiting,
@@ -132,13 +134,13 @@ export const controllerTaskOperations = {
     result: task,
   },
   "tasks/keepalive": {
-    summary: "Say that the client of a task with `client_lease_ms` is still there.",
+    summary: "Renew the client's lease on a task that has `client_lease_ms`.",
     role: "runner",
     request: oneTask,
     result: z.object({ state: taskState }),
   },
   "tasks/logs": {
-    summary: "Read on in a task's log. With nothing new, it waits for output or for the task to change.",
+    summary: "Read a task's log from a cursor. With nothing new, it waits for output or for the task to change.",
     role: "runner",
     request: oneTask.extend({
       cursor: z

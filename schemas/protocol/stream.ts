@@ -3,7 +3,7 @@ import type { ErrorCode } from "../errors.ts";
 import { id, printable } from "../fields.ts";
 import { limits } from "../limits.ts";
 
-const consoleWish = z.object({
+const consoleRequest = z.object({
   type: z.literal("console"),
   port: printable(1, 64).optional(),
   /** The same on every connection of one viewer, so that no input is applied twice. */
@@ -11,11 +11,11 @@ const consoleWish = z.object({
   /** The first byte of output that is wanted. Without it: whatever comes next. */
   offset: z.int().min(0).optional(),
 });
-const streamWish = z.discriminatedUnion("type", [consoleWish, z.object({ type: z.literal("forward") })]);
+const streamRequest = z.discriminatedUnion("type", [consoleRequest, z.object({ type: z.literal("forward") })]);
 
 /** The first message: a holder's, or that of a host that was told to dial. A server that passes one on sets `hopped`. */
 export const streamHello = z.union([
-  z.object({ key_id: id, secret: z.string(), task_id: id, open: streamWish, hopped: z.boolean().optional() }),
+  z.object({ key_id: id, secret: z.string(), task_id: id, open: streamRequest, hopped: z.boolean().optional() }),
   z.object({ ticket: z.string() }),
 ]);
 
@@ -41,8 +41,8 @@ export const consoleCommand = z.discriminatedUnion("type", [
 export const markRequest = z.object({ type: z.literal("mark"), id: z.int() });
 
 export type MarkRequest = z.infer<typeof markRequest>;
-export type StreamRequest = z.infer<typeof streamWish>;
-export type ConsoleRequest = z.infer<typeof consoleWish>;
+export type StreamRequest = z.infer<typeof streamRequest>;
+export type ConsoleRequest = z.infer<typeof consoleRequest>;
 export type StreamHello = z.infer<typeof streamHello>;
 export type SerialSettings = z.infer<typeof serialSettings>;
 export type Lines = z.infer<typeof lines>;

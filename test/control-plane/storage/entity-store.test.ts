@@ -80,7 +80,7 @@ test.serial("a change to an abridged entity keeps its stored history, and is ann
   const [watched, unwatched] = await times(2, () => stored({ history: entries(3) }));
   const announced = new Map();
   store.onChange((doc) => announced.set(doc._id, doc));
-  store.announceWhole((id) => id === watched._id);
+  store.includeHistoryFor((id) => id === watched._id);
   for (const { _id } of [watched, unwatched]) {
     const [known] = await store.lookupWithoutHistory("_id")(_id);
     await store.update(_id, () => ({ history: entries(1) }), known);
@@ -129,7 +129,7 @@ test.serial("a change is still announced if the read that fetches its history la
   lagging.find = async (id) => answers.pop() ?? store.find(id);
   const announced = [];
   lagging.onChange(({ note }) => announced.push(note));
-  lagging.announceWhole(() => true);
+  lagging.includeHistoryFor(() => true);
   await lagging.update(before._id, () => ({ note: 1 }), known);
   await until(() => announced.length > 0);
   t.deepEqual(announced, [1]);
@@ -191,7 +191,7 @@ test.serial("a write that MongoDB will always refuse is not repeated, and listen
   logBugsWith((report) => bugs.push(report));
   own.onChange(({ note }) => heard.push(note));
   const { _id } = await stored({ note: "before" });
-  const allowOnly = (validator) => database.patient.command({ collMod: "hosts", validator });
+  const allowOnly = (validator) => database.longRunning.command({ collMod: "hosts", validator });
   await allowOnly({ _id: { $ne: _id } });
   t.teardown(() => allowOnly({}));
   await t.throwsAsync(own.update(_id, () => ({ note: "after" })));

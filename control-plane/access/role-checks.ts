@@ -12,7 +12,7 @@ export function requireRole({ role, keyId }: Operator, needed: Role, what: strin
   throw new MusterError("forbidden", `${what} needs the role ${needed}, and key ${keyId} is a ${role}. Ask an admin.`);
 }
 
-/** The controllers' routes for every transport, each behind the role and the audit that its definition names. */
+/** The controllers' routes for every transport, each with the role check and auditing that its definition asks for. */
 export function guardedRoutes(handlers: Handlers<"controller", Operator>, audit: Audit): Routes<Operator> {
   const routes = routesFor("controller", handlers);
   for (const [name, route] of routes) {
@@ -24,7 +24,7 @@ export function guardedRoutes(handlers: Handlers<"controller", Operator>, audit:
         return handle(request, operator);
       };
       if (!audited) return act();
-      // An attempt beyond a key's role is noted too, but not its details, with which any key could fill the disk.
+      // A forbidden attempt is audited too, but without its details, with which any key could fill the disk.
       const fields = request as Document;
       return audit.record(name, roleCovers(operator.role, role) ? fields : onlyTargets(fields), operator, act);
     };

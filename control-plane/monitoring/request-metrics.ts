@@ -3,15 +3,14 @@ import { isFinal } from "../../schemas/entities/task.ts";
 import { ConnectionRefused } from "../../schemas/errors.ts";
 import type { Gateway } from "../../schemas/protocol/gateway.ts";
 import type { Scope } from "../../schemas/protocol/topics.ts";
-import { codeOf } from "../requests/failures.ts";
-import type { Routes } from "../requests/routes.ts";
-import { onlyWaits } from "../requests/routes.ts";
+import { codeOf } from "../requests/error-handler.ts";
+import { isLongPoll, type Routes } from "../requests/routes.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
 
 const REQUEST_SECONDS = [0.002, 0.01, 0.05, 0.25, 1, 5];
 
 /** Counts what the server does. Every label comes from a fixed list, so a larger fleet makes no more series. */
-export class Traffic {
+export class RequestMetrics {
   readonly registry = new Registry();
   /** A request adds one to a plain number. Labels are looked up only when Prometheus asks. */
   readonly #tallies: { labels: { scope: Scope; operation: string }; count: number }[] = [];
@@ -71,7 +70,7 @@ export class Traffic {
           if (!(outcome instanceof Promise)) return outcome;
           const start = performance.now();
           const timed = (): void => this.#durations.observe(labels, (performance.now() - start) / 1000);
-          outcome.then(onlyWaits(request) ? undefined : timed, failed);
+          outcome.then(isLongPoll(request) ? undefined : timed, failed);
           return outcome;
         } catch (error) {
           failed(error);
@@ -84,9 +83,9 @@ export class Traffic {
 
   meterGateway(gateway: Gateway): Gateway {
     return {
-      open: (principal, peer) => {
+      open: (principal, connection) => {
         const count = (outcome: string): void => this.#logins.inc({ scope: principal.kind, outcome });
-        const session = gateway.open(principal, peer);
+        const session = gateway.open(principal, connection);
         session.then(
           () => count("accepted"),
           (error: unknown) => count(error instanceof ConnectionRefused ? error.reason : codeOf(error)),

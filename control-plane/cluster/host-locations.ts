@@ -1,7 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { HostRecord, HostStore } from "../model/host.ts";
-import type { Explain } from "../requests/failures.ts";
-import type { Peers, Presence } from "../tasks/deadlines.ts";
+import type { ErrorHandler } from "../requests/error-handler.ts";
+import type { Availability, HostAvailability } from "../tasks/deadlines.ts";
 import type { Membership } from "./membership.ts";
 
 const HOSTS_TRACKED = 200_000;
@@ -14,22 +14,22 @@ interface Location {
   former: { serverId: string; leftAt: number }[];
 }
 
-/** Tells deadlines whether a host's own servers have been absent. It remembers where the hosts with leases connect. */
-export class ClusterPeers implements Peers {
-  readonly #roll: Membership;
+/** Tracks which servers the hosts with leases connect to, so that a deadline waits only for its own host's servers. */
+export class HostLocations implements HostAvailability {
+  readonly #membership: Membership;
   readonly #findHost: (id: string) => Promise<HostRecord[]>;
-  readonly #explain: Explain;
+  readonly #handleError: ErrorHandler;
   readonly #locations = new LRUCache<string, Location>({ maxSize: HOSTS_TRACKED, sizeCalculation: () => 1 });
 
-  constructor(roll: Membership, hosts: HostStore, explain: Explain) {
-    this.#roll = roll;
+  constructor(membership: Membership, hosts: HostStore, handleError: ErrorHandler) {
+    this.#membership = membership;
     this.#findHost = hosts.lookupWithoutHistory("_id");
-    this.#explain = explain;
-    hosts.onChange((host) => this.#follow(host));
+    this.#handleError = handleError;
+    hosts.onChange((host) => this.#observe(host));
   }
 
   get current(): boolean {
-    return this.#roll.current;
+    return this.#membership.current;
   }
 
   track(hostId: string): Location {
@@ -38,21 +38,21 @@ export class ClusterPeers implements Peers {
     const location: Location = { serverId: undefined, revision: 0, former: [] };
     this.#locations.set(hostId, location);
     this.#findHost(hostId).then(
-      ([host]) => host && this.#follow(host),
+      ([host]) => host && this.#observe(host),
       (error: unknown) => {
         this.#locations.delete(hostId);
-        this.#explain(error);
+        this.#handleError(error);
       },
     );
     return location;
   }
 
-  presence(hostId: string | undefined, since: number): Presence {
+  availability(hostId: string | undefined, since: number): Availability {
     const location = hostId === undefined ? undefined : this.track(hostId);
-    if (!location?.serverId) return this.#roll.presence();
-    // A host that has just fled a server has yet to renew its leases on the next.
+    if (!location?.serverId) return this.#membership.availability();
+    // A host that has just failed over has yet to renew its leases on the new server.
     const left = location.former.filter(({ leftAt }) => leftAt > since).map(({ serverId }) => serverId);
-    return this.#roll.presence([location.serverId, ...left]);
+    return this.#membership.availability([location.serverId, ...left]);
   }
 
   /** Call it when changes to hosts may have been missed. */
@@ -60,7 +60,7 @@ export class ClusterPeers implements Peers {
     this.#locations.clear();
   }
 
-  #follow({ _id, revision, server_id }: HostRecord): void {
+  #observe({ _id, revision, server_id }: HostRecord): void {
     const location = this.#locations.peek(_id);
     if (!location || revision <= location.revision) return;
     const { serverId, former } = location;

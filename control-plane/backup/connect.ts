@@ -2,12 +2,14 @@ import { type Db, type MongoClient, MongoError } from "mongodb";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { startPrivateMongod } from "../mongod/index.ts";
 import type { MongodSettings } from "../mongod/settings.ts";
-import { clientFor, databaseNameIn, PATIENT_TIMEOUT_MS, refuseUnfitMongo } from "../storage/database.ts";
+import { clientFor, databaseNameIn, LONG_RUNNING_TIMEOUT_MS, refuseUnfitMongo } from "../storage/database.ts";
 
 /** Where a fleet is kept, or is to be: a server's `--data-dir` and `--mongodb-uri`. */
-export interface Place extends Required<MongodSettings> {
+export interface StorageLocation extends Required<MongodSettings> {
   mongodbUri?: string | undefined;
 }
+
+export type DatabaseJob<Result> = (db: Db) => Promise<Result>;
 
 /** How many documents each collection has. */
 export type Counts = Record<string, number>;
@@ -17,12 +19,12 @@ export async function collectionNames(db: Db): Promise<string[]> {
   return collections.map(({ name }) => name).filter((name) => !name.startsWith("system."));
 }
 
-/** Connects as no server, and writes nothing by doing so. */
-export async function withDatabase<Result>(uri: string, work: (db: Db) => Promise<Result>): Promise<Result> {
+/** Connects without registering as a server, and without writing anything. */
+export async function withDatabase<Result>(uri: string, work: DatabaseJob<Result>): Promise<Result> {
   let client: MongoClient | undefined;
   let db: Db | undefined;
   try {
-    client = clientFor(uri, "muster-backup", PATIENT_TIMEOUT_MS);
+    client = clientFor(uri, "muster-backup", LONG_RUNNING_TIMEOUT_MS);
     db = client.db(databaseNameIn(uri));
     await refuseUnfitMongo(db);
     return await work(db);
@@ -37,7 +39,7 @@ export async function withDatabase<Result>(uri: string, work: (db: Db) => Promis
 }
 
 /** Runs the private mongod for as long as the work takes. The caller holds the folder's lock. */
-export async function withPrivateDatabase<Result>(place: Place, work: (db: Db) => Promise<Result>): Promise<Result> {
-  const mongod = await startPrivateMongod(place);
+export async function withPrivateDatabase<T>(location: StorageLocation, work: DatabaseJob<T>): Promise<T> {
+  const mongod = await startPrivateMongod(location);
   return withDatabase(mongod.uri, work).finally(mongod.stop);
 }

@@ -7,16 +7,15 @@ import type { HostRecord, HostStore } from "../model/host.ts";
 import { requirementConditions } from "../model/labels.ts";
 import { unreportedAttempt, type WorkRecord } from "../model/work.ts";
 import { runnableActions } from "./eligibility.ts";
-import type { TaskTarget } from "./queue.ts";
-import { type Demand, demandOf } from "./queue.ts";
+import { type Demand, demandOf, type TaskTarget } from "./queue.ts";
 
-/** Most often the first few devices settle it. */
+/** The first few devices usually give the answer. */
 const FIRST_PAGE = 16;
 const LATER_PAGES = 1000;
 
 type Reason = Waiting["reason"];
 
-/** In order: the reason that is nearest to running comes first, and speaks for the task. */
+/** Ordered by how close the task is to running. The first reason that applies to any matching device is reported. */
 const explanations: Record<Reason, (action: string) => string> = {
   busy: () => "Every device that matches is busy. The task starts when its turn comes.",
   host_draining: () => "The devices that match are on draining hosts. See `muster hosts resume`.",
@@ -31,9 +30,9 @@ const explanations: Record<Reason, (action: string) => string> = {
         "this in its config: `actions: [{ name: reserve, builtin: reserve }]`."
       : `No enrolled device both matches and has the action ${action}. See \`muster devices list\`.`,
 };
-const nearness = Object.keys(explanations) as Reason[];
+const reasonsByRank = Object.keys(explanations) as Reason[];
 
-/** Says what occupies a device, for a task that has ended without word from its host. */
+/** Says what occupies a device, for a task that ended with no result from its host. */
 export function describeUnreported(task: WorkRecord): string | undefined {
   const attempt = unreportedAttempt(task);
   if (!attempt) return undefined;
@@ -66,12 +65,12 @@ export async function hasHealthyMatch(devices: DeviceStore, demand: Demand): Pro
   return (await devices.page([...matching(demand), healthy] as Document[], { limit: 1 })).items.length > 0;
 }
 
-/** Why a task with this wish has not started. It is worked out when asked, so it is never stale. */
-export async function explainWaiting(hosts: HostStore, devices: DeviceStore, wish: TaskTarget): Promise<Waiting> {
-  const demand = demandOf(wish);
+/** Why a task with this target has not started. It is computed on request, so it is never stale. */
+export async function explainWaiting(hosts: HostStore, devices: DeviceStore, target: TaskTarget): Promise<Waiting> {
+  const demand = demandOf(target);
   const conditions = matching(demand);
   let reason: Reason = "no_match";
-  async function look(among: Document, enough: (seen: DeviceRecord[]) => boolean): Promise<void> {
+  async function scan(among: Document, enough: (seen: DeviceRecord[]) => boolean): Promise<void> {
     const pages = pagesOf((cursor) =>
       devices.page([...conditions, among], { limit: cursor ? LATER_PAGES : FIRST_PAGE, cursor }),
     );
@@ -79,17 +78,17 @@ export async function explainWaiting(hosts: HostStore, devices: DeviceStore, wis
       const reasons = await Promise.all(
         page.map(async (device) => reasonFor(demand, await hosts.get(device.host_id), device)),
       );
-      reason = nearness.find((candidate) => candidate === reason || reasons.includes(candidate)) as Reason;
+      reason = reasonsByRank.find((candidate) => candidate === reason || reasons.includes(candidate)) as Reason;
       if (reason === "busy" || enough(page)) return;
     }
   }
   const foundFit = (): boolean => reason === "busy";
-  await look(ATTACHED, foundFit);
-  // An offline device can run nothing but a recovery action, so otherwise a few of them speak for all.
-  const recovers = ({ recovery_actions }: DeviceRecord): boolean => recovery_actions.includes(wish.action);
+  await scan(ATTACHED, foundFit);
+  // An offline device can run only recovery actions, so for any other action a sample of them is enough.
+  const recovers = ({ recovery_actions }: DeviceRecord): boolean => recovery_actions.includes(target.action);
   if (!foundFit() && !(await hasHealthyMatch(devices, demand)))
-    await look({ "state.presence": "offline" }, (seen) => reason !== "no_match" && !seen.some(recovers));
-  if (reason === "no_match" && wish.device_id && (await devices.find(wish.device_id))?.removed)
+    await scan({ "state.presence": "offline" }, (seen) => reason !== "no_match" && !seen.some(recovers));
+  if (reason === "no_match" && target.device_id && (await devices.find(target.device_id))?.removed)
     return { reason, message: REMOVED_FROM_CONFIG };
-  return { reason, message: explanations[reason](wish.action) };
+  return { reason, message: explanations[reason](target.action) };
 }

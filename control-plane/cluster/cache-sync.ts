@@ -3,37 +3,37 @@ import type { OpenConnections } from "../access/open-connections.ts";
 import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
 import type { FleetPublisher } from "../sessions/fleet-publisher.ts";
 import type { TaskServices } from "../tasks/index.ts";
-import type { FeedReader } from "./change-feed.ts";
+import type { ChangeSubscriber } from "./change-feed.ts";
+import type { HostLocations } from "./host-locations.ts";
 import type { Membership } from "./membership.ts";
-import type { ClusterPeers } from "./peers.ts";
 
 export interface CachingParts {
   work: TaskServices;
   connectedHosts: ConnectedHosts;
   keys: Keys;
   connections: OpenConnections;
-  fleet: FleetPublisher;
+  publisher: FleetPublisher;
 }
 
 /**
  * Keeps this server's memory in step with the other servers' writes. They reach `onChange` listeners just like local
  * writes, so the actors, the scheduler and the fleet topics need not know where a change was made.
  */
-export function cacheSync(roll: Membership, peers: ClusterPeers, parts: CachingParts): FeedReader {
-  const { work, connectedHosts, keys, connections, fleet } = parts;
+export function cacheSync(membership: Membership, hostLocations: HostLocations, parts: CachingParts): ChangeSubscriber {
+  const { work, connectedHosts, keys, connections, publisher } = parts;
   const { hosts, devices, tasks, logs } = work;
 
-  // Tasks wait for the news that came before them, or one could go to a device that was quarantined before it was sent.
-  let fleetRead: Promise<unknown> = Promise.resolve();
+  // A task waits for earlier host and device changes, or it could be offered to a device that was quarantined first.
+  let earlierReads: Promise<unknown> = Promise.resolve();
   function beforeTasks(read: Promise<unknown>): Promise<unknown> {
-    fleetRead = Promise.allSettled([fleetRead, read]).then(() => {});
+    earlierReads = Promise.allSettled([earlierReads, read]).then(() => {});
     return read;
   }
 
-  const handlers: FeedReader["handlers"] = {
-    servers: (change) => roll.hear(change),
+  const handlers: ChangeSubscriber["handlers"] = {
+    servers: (change) => membership.applyChange(change),
     hosts({ id, revokes }) {
-      // This cannot wait for the read: the roll takes the stream's progress to mean that revocations have bitten.
+      // This cannot wait for the read: once the stream has advanced, membership assumes that revocations are in force.
       if (revokes) {
         connectedHosts.actorOf(id)?.close("the host was revoked");
         connections.closeAll(id);
@@ -41,26 +41,26 @@ export function cacheSync(roll: Membership, peers: ClusterPeers, parts: CachingP
       return beforeTasks(hosts.refresh(id));
     },
     devices: ({ id }) => beforeTasks(devices.refresh(id)),
-    tasks: ({ id, removed }) => !removed && fleetRead.then(() => tasks.store.refresh(id)),
+    tasks: ({ id, removed }) => !removed && earlierReads.then(() => tasks.store.refresh(id)),
     logs: ({ id, removed }) => !removed && logs.wakeReaders(id.split(":")[0] as string),
     keys: ({ id, removed, revokes }) => (removed || revokes) && connections.closeAll(id),
-    logins: ({ id, removed }) => removed && keys.cutSession(id),
+    logins: ({ id, removed }) => removed && keys.closeSession(id),
   };
 
   async function catchUp(): Promise<void> {
-    peers.forget();
+    hostLocations.forget();
     const owners = connections.keys();
-    // Who has been revoked comes first, so that nothing below is offered to them.
+    // Revocations are loaded first, so that nothing below is sent to a revoked host or key.
     await Promise.all([
-      roll.load(),
+      membership.load(),
       connectedHosts.reload(),
-      keys.cutIfEnded(owners),
+      keys.closeIfRevoked(owners),
       ...owners.filter((id) => id.startsWith("h_")).map((id) => hosts.refresh(id)),
     ]);
     await tasks.reload();
     for (const { _id } of tasks.values()) logs.wakeReaders(_id);
-    fleet.resend();
+    publisher.resend();
   }
 
-  return { handlers, catchUp, answered: () => roll.answers++ };
+  return { handlers, catchUp, answered: () => membership.responseCount++ };
 }

@@ -5,7 +5,7 @@ import type { Handlers } from "../requests/routes.ts";
 import type { HostActor } from "./actor.ts";
 
 /** What a connected host can ask about itself and its devices. */
-export function hostOperations(devices: DeviceStore) {
+export function agentOperations(devices: DeviceStore) {
   return {
     heartbeat: (request, actor) => actor.heartbeat(request),
     describe: (request, actor) => actor.describe(request).then(() => ({})),

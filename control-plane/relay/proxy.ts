@@ -12,8 +12,8 @@ export function hostnamesOf({ urls }: ServerAddress): string[] {
   return urls.map((url) => new URL(url).hostname);
 }
 
-/** Opens a holder's stream at the server that has its host, for a holder that cannot go there itself, as a browser. */
-export async function hopTo(server: ServerAddress, ca: string, hello: StreamHello): Promise<WebSocket> {
+/** Proxies a stream to the host's server, for a holder such as a browser. The hello's `hopped` prevents a loop. */
+export async function proxyTo(server: ServerAddress, ca: string, hello: StreamHello): Promise<WebSocket> {
   for (const hostname of hostnamesOf(server)) {
     const socket = new WebSocket(`wss://${hostname}:${server.http_port}${STREAM_PATH}`, {
       ca,

@@ -16,7 +16,7 @@ export function sameLayers(one: HostLabelLayers, other: HostLabelLayers): boolea
 
 /**
  * Devices store their host's labels beside their own, so that one index answers any selector. A host whose labels
- * change stays marked until its devices have followed, so a crash in between is made good at the next start.
+ * change keeps `relabelling` until its devices are updated, so the next start finishes the job after a crash.
  */
 export class LabelInheritance {
   readonly #hosts: HostStore;
@@ -30,23 +30,25 @@ export class LabelInheritance {
     this.#findDevices = devices.lookupWithoutHistory("host_id");
   }
 
-  /** Runs work that reads the host's labels and writes a device's, so that it cannot cross a change of them. */
+  /** Runs work that reads the host's labels and writes a device's, serialized with changes to the host's labels. */
   withHost<Result>(hostId: string, work: (host: HostRecord) => Promise<Result>): Promise<Result> {
     return this.#queue.run(hostId, async () => work(await this.#hosts.get(hostId)));
   }
 
   /** Updates the devices of a marked host, and returns the host as it then is. */
-  async passOn(changed: HostRecord): Promise<HostRecord> {
+  async propagate(changed: HostRecord): Promise<HostRecord> {
     if (changed.relabelling === undefined) return changed;
     return this.withHost(changed._id, async (first) => {
       for (let host = first; ; ) {
         const used = host;
         const devices = await this.#findDevices(host._id);
-        const follow = (device: DeviceRecord): Change<DeviceRecord> | undefined => inherit(used, device);
+        const relabel = (device: DeviceRecord): Change<DeviceRecord> | undefined => inherit(used, device);
         const unmark = (now: HostRecord): Change<HostRecord> | undefined =>
           now.relabelling !== undefined && sameLayers(now, used) ? { relabelling: undefined } : undefined;
         // A copy that calls for a write may be stale, since the write checks its revision.
-        await Promise.all(devices.map((device) => this.#devices.update(device._id, follow, follow(device) && device)));
+        await Promise.all(
+          devices.map((device) => this.#devices.update(device._id, relabel, relabel(device) && device)),
+        );
         host = await this.#hosts.update(host._id, unmark, unmark(host) && host);
         // If another server has changed the labels meanwhile, this pass may have overwritten its own.
         if (sameLayers(host, used)) return host;
@@ -56,6 +58,6 @@ export class LabelInheritance {
 
   async finishInterrupted(): Promise<void> {
     const marked = await this.#hosts.collection.find({ relabelling: { $exists: true } }).toArray();
-    await Promise.all(marked.map((host) => this.passOn(host)));
+    await Promise.all(marked.map((host) => this.propagate(host)));
   }
 }

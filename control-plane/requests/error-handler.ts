@@ -7,14 +7,14 @@ const OUTAGE_LOG_INTERVAL_MS = 10_000;
 const HOST_RETRY_AFTER_BUG_MS = 5000;
 
 /** Turns whatever a handler threw into what the caller is told, and logs the failures that are the server's own. */
-export type Explain = (error: unknown) => MusterError;
+export type ErrorHandler = (error: unknown) => MusterError;
 
 export function codeOf(error: unknown): ErrorCode {
   if (error instanceof MusterError) return error.code;
   return isOutage(error) ? "unavailable" : "internal";
 }
 
-/** An agent takes a code that it does not know for a refusal, and then exits or drops its result. So it gets a flag. */
+/** An agent exits or drops its result on an unknown code, so `internal` reaches a host as `unavailable` plus a flag. */
 export function toWire(error: MusterError, recipient: "host" | "controller"): WireError {
   const { code, message, retryAfterMs } = error;
   if (code === "internal" && recipient === "host") {
@@ -23,7 +23,7 @@ export function toWire(error: MusterError, recipient: "host" | "controller"): Wi
   return { code, message, retry_after_ms: retryAfterMs, try_elsewhere: error instanceof NotServing || undefined };
 }
 
-export function explainFailures(log: Logger): Explain {
+export function createErrorHandler(log: Logger): ErrorHandler {
   let outageLoggedAt = -Infinity;
   return (error) => {
     if (error instanceof MusterError) return error;

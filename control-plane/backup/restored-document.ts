@@ -2,10 +2,9 @@ import { BSON, type Document } from "mongodb";
 import { limits } from "../../schemas/limits.ts";
 import type { DeviceRecord } from "../model/device.ts";
 import { loseHost } from "../model/device-changes.ts";
-import { type HostRecord, moveHost } from "../model/host.ts";
+import { type HostRecord, stepHost } from "../model/host.ts";
 import { abandonUploads } from "../model/upload-changes.ts";
-import type { WorkRecord } from "../model/work.ts";
-import { isRunning } from "../model/work.ts";
+import { isRunning, type WorkRecord } from "../model/work.ts";
 import { andThen, lose, requestStop } from "../model/work-changes.ts";
 import type { Change, Entity } from "../storage/entity.ts";
 import { upgradeDocument } from "../storage/migrations.ts";
@@ -23,11 +22,13 @@ function cancel(task: WorkRecord): Change<WorkRecord> | undefined {
 }
 
 function disconnect(host: HostRecord, backedUpAt: Date): Change<HostRecord> | undefined {
-  const change = moveHost(host, "disconnect", RESTORED);
+  const change = stepHost(host, "disconnect", RESTORED);
   return change && { ...change, last_seen_at: backedUpAt, conflict: undefined };
 }
 
 type Decide = (entity: never, backedUpAt: Date) => Change<Entity> | undefined;
+
+type Converted = { doc: Document; changed: boolean };
 
 const decisions = new Map<string, Decide>([
   ["tasks", cancel],
@@ -36,7 +37,7 @@ const decisions = new Map<string, Decide>([
 ]);
 
 /** A document as it is to be restored: in today's format, a task ended, and a host or device offline. */
-export function settle(collection: string, bson: Uint8Array, manifest: Manifest): { doc: Document; changed: boolean } {
+export function restoredDocument(collection: string, bson: Uint8Array, manifest: Manifest): Converted {
   const decide = decisions.get(collection);
   // Without promotion, each number keeps its type.
   const stored = BSON.deserialize(bson, { promoteValues: decide !== undefined });

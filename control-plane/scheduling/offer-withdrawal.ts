@@ -6,7 +6,7 @@ import type { OpenTasks } from "./open-tasks.ts";
 export type WithdrawOffers = (hostOrDeviceId: string) => Promise<unknown>;
 
 /**
- * For an operator's change to what a host or device may run: call it once that is stored, and answer after it. Each
+ * Withdraws the open offers to a host or device. Call it after storing an operator's change, and before replying. Each
  * earlier offer has then either started or been withdrawn, and each later one is checked against the change.
  */
 export function offerWithdrawal(tasks: OpenTasks): WithdrawOffers {

@@ -1,19 +1,19 @@
 import type { Duplex } from "node:stream";
 import { generate } from "mqtt-packet";
 import { limits } from "../schemas/limits.ts";
-import type { Peer, Session } from "../schemas/protocol/gateway.ts";
+import type { MqttConnection, MqttSession } from "../schemas/protocol/gateway.ts";
 import { FLEET_ROOT, filterMatches, type Principal, scopePrefix } from "../schemas/protocol/topics.ts";
 import { PacketGuard } from "./packet-guard.ts";
 
-const FAREWELL_MS = 1000;
+const CLOSE_GRACE_MS = 1000;
 export const SERVER_STOPPED = "the server stopped";
 
 function uncork(socket: Duplex): void {
   socket.uncork();
 }
 
-/** One client's connection: who it is bound to, what it has subscribed to, and the way to write to it. */
-export class Link implements Peer {
+/** One client's connection: its principal, its subscriptions and its socket. */
+export class BrokerConnection implements MqttConnection {
   readonly address: string;
   scope = "";
   closed = false;
@@ -24,7 +24,7 @@ export class Link implements Peer {
   #readsFleet = false;
   #finished = false;
   #unsentBytes: number = limits.joinMailboxBytes;
-  #session: Session | undefined;
+  #session: MqttSession | undefined;
 
   /** Aedes must already be reading the socket, so that listening for data here does not start it flowing. */
   constructor(socket: Duplex, address: string, onVerified: () => void) {
@@ -39,9 +39,9 @@ export class Link implements Peer {
   }
 
   /** Ties the connection to its verified principal, for as long as it lasts. */
-  bind(principal: Principal, session: Session): void {
+  bind(principal: Principal, session: MqttSession): void {
     if (this.closed) {
-      session.close("the connection closed");
+      session.close?.("the connection closed");
       return;
     }
     this.scope = scopePrefix(principal.kind, principal.clientId);
@@ -110,13 +110,13 @@ export class Link implements Peer {
     });
   }
 
-  /** Answers what was accepted, and closes once the peer has had the chance to read it all. */
+  /** Replies to the accepted requests, and closes once the client has had time to read the replies. */
   async finish(): Promise<void> {
     await this.#session?.finish();
     if (this.#session) {
       this.#finished = true;
       await new Promise((resolve) => {
-        setTimeout(resolve, FAREWELL_MS).unref();
+        setTimeout(resolve, CLOSE_GRACE_MS).unref();
         this.#socket.once("close", resolve).end();
       });
     }
@@ -129,7 +129,7 @@ export class Link implements Peer {
     this.#socket.destroy();
     const session = this.#session;
     this.#session = undefined;
-    session?.close(this.#finished ? SERVER_STOPPED : reason);
+    session?.close?.(this.#finished ? SERVER_STOPPED : reason);
   }
 
   #dropIfBehind(): boolean {
