@@ -4,31 +4,26 @@ import { MusterError } from "../../schemas/errors.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import { DEFAULT_POOL } from "../../schemas/selector.ts";
 import type { DeviceStore } from "../model/device.ts";
-import type { HostStore } from "../model/host.ts";
-import { layered, selfAssigned } from "../model/labels.ts";
-import { type Operator, sees } from "../model/operator.ts";
+import { mergeLabels, selfAssigned } from "../model/labels.ts";
+import { canSee, type Operator } from "../model/operator.ts";
 import { reservationLifecycle } from "../model/reservation-machine.ts";
 import { taskLifecycle } from "../model/task-machine.ts";
 import { type ReservationRecord, requirementsOf, type WorkRecord } from "../model/work.ts";
 import { fromNow } from "../model/work-changes.ts";
-import type { OpenTasks } from "../scheduling/open-tasks.ts";
-import { explainWaiting, type TaskTarget } from "../scheduling/waiting.ts";
-import type { FileStore } from "../storage/file-store.ts";
+import type { TaskTarget } from "../scheduling/queue.ts";
+import { explainWaiting } from "../scheduling/waiting-reasons.ts";
 import { digestOf, newOrderedId } from "../storage/ids.ts";
+import type { TaskServices } from "./index.ts";
 
 type Submission = ValidRequest<"controller", "tasks/submit"> &
   Pick<ReservationRecord, "hold_ms" | "outlives_client" | "runs_command">;
 
-/** Resolves with the device of the reservation that the request names, if the operator may run it there. */
-type AdmitRun = (request: Submission, operator: Operator) => Promise<string>;
-
-export interface SubmissionServices {
-  tasks: OpenTasks;
-  hosts: HostStore;
-  devices: DeviceStore;
-  files: FileStore;
-  admitRun?: AdmitRun;
-  nameHolders?: (task: WorkRecord, waiting: Waiting, operator: Operator) => Promise<Waiting>;
+export interface SubmissionServices extends TaskServices {
+  /** Implemented by reservations/views.ts. */
+  reservations?: {
+    admitRun(request: Submission, operator: Operator): Promise<string>;
+    nameHolders(task: WorkRecord, waiting: Waiting, operator: Operator): Promise<Waiting>;
+  };
 }
 
 /** Two requests that differ only in the order of their keys are the same request. */
@@ -47,7 +42,7 @@ export async function poolsFor(
   operator: Operator,
 ): Promise<string[]> {
   if (device_id)
-    return [(await devices.get(device_id, (device) => sees(operator, device))).labels.pool ?? DEFAULT_POOL];
+    return [(await devices.get(device_id, (device) => canSee(operator, device))).labels.pool ?? DEFAULT_POOL];
   const named = requirementsOf({ selector }).find(
     ({ key, negated, values }) => key === "pool" && !negated && values,
   )?.values;
@@ -70,11 +65,11 @@ function newTask(id: string, request: Submission, pools: string[], operator: Ope
   return {
     _id: id,
     ...terms,
-    // A device that leaves a confined key's pool leaves that key's queued tasks behind.
+    // Pins the pool, so that the task cannot run if the device moves out of the confined key's pools.
     ...(operator.pools && request.device_id && { selector: `pool="${pools[0]?.replace(/["\\]/g, "\\$&")}"` }),
     ...ownFields,
     labels: selfAssigned(labels),
-    tags: [...new Set(pools.flatMap((pool) => layered(selfAssigned(labels), { pool }).tags))],
+    tags: [...new Set(pools.flatMap((pool) => mergeLabels(selfAssigned(labels), { pool }).tags))],
     submitter: keyId,
     request_digest: request.idempotency_key && requestDigest(request),
     start_by: start_within_ms === undefined ? undefined : fromNow(start_within_ms),
@@ -87,7 +82,7 @@ function newTask(id: string, request: Submission, pools: string[], operator: Ope
 
 /** Stores a task, or finds the one that an earlier copy of the same request made. */
 export async function submit(
-  { tasks, hosts, devices, files, admitRun }: SubmissionServices,
+  { tasks, hosts, devices, files, reservations }: SubmissionServices,
   request: Submission,
   operator: Operator,
 ): Promise<WorkRecord> {
@@ -97,11 +92,12 @@ export async function submit(
   let refusal: MusterError | undefined;
   try {
     tasks.refuseIfFull();
-    const inside = request.reservation && { device_id: await admitRun?.(request, operator), selector: undefined };
-    const wish = inside ? { ...request, ...inside } : request;
-    const pools = await poolsFor(devices, wish, operator);
+    const reserved = request.reservation && (await reservations?.admitRun(request, operator));
+    const inside = reserved && { device_id: reserved, selector: undefined };
+    const target = inside ? { ...request, ...inside } : request;
+    const pools = await poolsFor(devices, target, operator);
     await files.requireAll(operator.keyId, Object.values(request.files));
-    const waiting = request.require_match ? await explainWaiting(hosts, devices, wish) : undefined;
+    const waiting = request.require_match ? await explainWaiting(hosts, devices, target) : undefined;
     if (waiting?.reason === "no_match") throw new MusterError("not_found", waiting.message);
     const task = Object.assign(newTask(id, request, pools, operator), inside);
     if (await tasks.store.insert(task)) return task;

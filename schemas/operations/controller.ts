@@ -22,7 +22,7 @@ const ttlSeconds = z
   .default(DAY_SECONDS);
 const tokenTerms = z.object({
   ttl_seconds: ttlSeconds,
-  labels: labels.optional().describe("Stamped on the host, which cannot override them."),
+  labels: labels.optional().describe("Set on the host, which cannot override them."),
 });
 const issuedToken = z.object({ token_id: id, token: z.string(), join: z.string(), expires_at: time });
 
@@ -38,6 +38,15 @@ const labelChange = {
 };
 const oneHost = z.object({ host_id: id });
 const oneDevice = z.object({ device_id: id });
+
+/** An admin's change to one entity. It is audited, and answered with the entity as it then is. */
+function adminChange<Request extends z.ZodObject, Result extends z.ZodObject>(
+  summary: string,
+  request: Request,
+  result: Result,
+): { summary: string; role: "admin"; audited: true; request: Request; result: Result } {
+  return { summary, role: "admin", audited: true, request, result };
+}
 
 export const controllerOperations = {
   "server/info": {
@@ -93,13 +102,7 @@ export const controllerOperations = {
     request: reference,
     result: token,
   },
-  "tokens/cancel": {
-    summary: "End a token that is not used.",
-    role: "admin",
-    audited: true,
-    request: z.object({ token_id: id }),
-    result: token,
-  },
+  "tokens/cancel": adminChange("Cancel an unused token.", z.object({ token_id: id }), token),
   "hosts/list": {
     summary: "List hosts.",
     role: "viewer",
@@ -113,42 +116,16 @@ export const controllerOperations = {
     request: reference,
     result: host,
   },
-  "hosts/label": {
-    summary: "Set or remove an operator's labels on a host. Its devices inherit them.",
-    role: "admin",
-    audited: true,
-    request: oneHost.extend(labelChange),
-    result: host,
-  },
-  "hosts/approve": { summary: "Admit a pending host.", role: "admin", audited: true, request: oneHost, result: host },
-  "hosts/drain": {
-    summary: "Give a host no new work. What runs is finished.",
-    role: "admin",
-    audited: true,
-    request: oneHost,
-    result: host,
-  },
-  "hosts/resume": {
-    summary: "Give a draining host work again.",
-    role: "admin",
-    audited: true,
-    request: oneHost,
-    result: host,
-  },
-  "hosts/revoke": {
-    summary: "Cut a host off for good. Its records are kept.",
-    role: "admin",
-    audited: true,
-    request: oneHost,
-    result: host,
-  },
-  "hosts/rotate": {
-    summary: "Ask a host to replace its secret, now or when it next connects.",
-    role: "admin",
-    audited: true,
-    request: oneHost,
-    result: host,
-  },
+  "hosts/label": adminChange(
+    "Set or remove an operator's labels on a host. Its devices inherit them.",
+    oneHost.extend(labelChange),
+    host,
+  ),
+  "hosts/approve": adminChange("Admit a pending host.", oneHost, host),
+  "hosts/drain": adminChange("Give a host no new work. Running tasks finish.", oneHost, host),
+  "hosts/resume": adminChange("Give a draining host work again.", oneHost, host),
+  "hosts/revoke": adminChange("Revoke a host permanently. Its records are kept.", oneHost, host),
+  "hosts/rotate": adminChange("Ask a host to replace its secret, now or when it next connects.", oneHost, host),
   "devices/list": {
     summary: "List devices.",
     role: "viewer",
@@ -162,41 +139,19 @@ export const controllerOperations = {
     request: z.object({ reference: z.string().min(1).max(512) }),
     result: device,
   },
-  "devices/label": {
-    summary: "Set or remove an operator's labels on a device. They outlast re-enrollment.",
-    role: "admin",
-    audited: true,
-    request: oneDevice.extend(labelChange),
-    result: device,
-  },
-  "devices/quarantine": {
-    summary: "Give a device no work but recovery actions, until an operator releases it.",
-    role: "admin",
-    audited: true,
-    request: oneDevice.extend({ reason: printable(1, 512).optional() }),
-    result: device,
-  },
-  "devices/release": {
-    summary: "End a device's quarantine.",
-    role: "admin",
-    audited: true,
-    request: oneDevice,
-    result: device,
-  },
-  "devices/retire": {
-    summary: "Take a device out of the fleet. Its records are kept.",
-    role: "admin",
-    audited: true,
-    request: oneDevice,
-    result: device,
-  },
-  "devices/restore": {
-    summary: "Bring a retired device back.",
-    role: "admin",
-    audited: true,
-    request: oneDevice,
-    result: device,
-  },
+  "devices/label": adminChange(
+    "Set or remove an operator's labels on a device. They outlast re-enrollment.",
+    oneDevice.extend(labelChange),
+    device,
+  ),
+  "devices/quarantine": adminChange(
+    "Give a device no work but recovery actions, until an operator releases it.",
+    oneDevice.extend({ reason: printable(1, 512).optional() }),
+    device,
+  ),
+  "devices/release": adminChange("End a device's quarantine.", oneDevice, device),
+  "devices/retire": adminChange("Take a device out of the fleet. Its records are kept.", oneDevice, device),
+  "devices/restore": adminChange("Bring a retired device back.", oneDevice, device),
   ...controllerTaskOperations,
   ...controllerReservationOperations,
   ...accessOperations,

@@ -1,11 +1,10 @@
 import { BSON, type Document } from "mongodb";
 import { limits } from "../../schemas/limits.ts";
 import type { DeviceRecord } from "../model/device.ts";
-import { deviceLifecycle } from "../model/device-machine.ts";
-import { type HostRecord, moveHost } from "../model/host.ts";
+import { loseHost } from "../model/device-changes.ts";
+import { type HostRecord, stepHost } from "../model/host.ts";
 import { abandonUploads } from "../model/upload-changes.ts";
-import type { WorkRecord } from "../model/work.ts";
-import { isRunning } from "../model/work.ts";
+import { isRunning, type WorkRecord } from "../model/work.ts";
 import { andThen, lose, requestStop } from "../model/work-changes.ts";
 import type { Change, Entity } from "../storage/entity.ts";
 import { upgradeDocument } from "../storage/migrations.ts";
@@ -22,26 +21,23 @@ function cancel(task: WorkRecord): Change<WorkRecord> | undefined {
   return change && { ...change, history: (change.history ?? []).map((entry) => ({ ...entry, ...RESTORED })) };
 }
 
-function loseHost(device: DeviceRecord): Change<DeviceRecord> | undefined {
-  const step = deviceLifecycle.step(device.state, { type: "lose_host" }, RESTORED);
-  return step && { ...step, fault: undefined };
-}
-
 function disconnect(host: HostRecord, backedUpAt: Date): Change<HostRecord> | undefined {
-  const change = moveHost(host, "disconnect", RESTORED);
+  const change = stepHost(host, "disconnect", RESTORED);
   return change && { ...change, last_seen_at: backedUpAt, conflict: undefined };
 }
 
 type Decide = (entity: never, backedUpAt: Date) => Change<Entity> | undefined;
 
+type Converted = { doc: Document; changed: boolean };
+
 const decisions = new Map<string, Decide>([
   ["tasks", cancel],
-  ["devices", loseHost],
+  ["devices", (device: DeviceRecord) => loseHost(device, RESTORED)],
   ["hosts", disconnect],
 ]);
 
 /** A document as it is to be restored: in today's format, a task ended, and a host or device offline. */
-export function settle(collection: string, bson: Uint8Array, manifest: Manifest): { doc: Document; changed: boolean } {
+export function restoredDocument(collection: string, bson: Uint8Array, manifest: Manifest): Converted {
   const decide = decisions.get(collection);
   // Without promotion, each number keeps its type.
   const stored = BSON.deserialize(bson, { promoteValues: decide !== undefined });

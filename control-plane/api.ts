@@ -1,0 +1,128 @@
+import type { Logger } from "pino";
+import type { Gateway } from "../schemas/protocol/gateway.ts";
+import { formatJoinString } from "../schemas/protocol/join-string.ts";
+import type { Audit } from "./access/audit.ts";
+import { keyOperations } from "./access/key-operations.ts";
+import type { Keys } from "./access/keys.ts";
+import { guardedRoutes } from "./access/role-checks.ts";
+import { tokenOperations } from "./access/token-operations.ts";
+import type { Tokens } from "./access/tokens.ts";
+import type { Cluster, Endpoints } from "./cluster/index.ts";
+import type { DataFolder } from "./data-folder.ts";
+import type { LabelInheritance } from "./devices/label-inheritance.ts";
+import { operatorDeviceOperations } from "./devices/operations.ts";
+import type { HostActor } from "./hosts/actor.ts";
+import { agentOperations } from "./hosts/agent-operations.ts";
+import type { HostEnrollment, RegistrationMode } from "./hosts/enrollment.ts";
+import { operatorHostOperations } from "./hosts/operations.ts";
+import { type HttpApp, httpApp } from "./http/app.ts";
+import { dashboardRoutes } from "./http/dashboard.ts";
+import { fileRoutes } from "./http/files.ts";
+import { operationRoutes } from "./http/operations.ts";
+import type { Operator } from "./model/operator.ts";
+import { metricsRoutes } from "./monitoring/metrics.ts";
+import { insightOperations } from "./monitoring/operations.ts";
+import { RequestMetrics } from "./monitoring/request-metrics.ts";
+import type { Relay } from "./relay/relay.ts";
+import { type Routes, routesFor } from "./requests/routes.ts";
+import { endReservationsOf, reservationOperations } from "./reservations/operations.ts";
+import type { Runs } from "./reservations/runs.ts";
+import type { ReservationViews } from "./reservations/views.ts";
+import { offerWithdrawal } from "./scheduling/offer-withdrawal.ts";
+import { type AuthenticatorParts, authenticateHttp, mqttGateway } from "./sessions/authenticator.ts";
+import { joinSessions } from "./sessions/join-session.ts";
+import type { Database } from "./storage/database.ts";
+import type { TaskServices } from "./tasks/index.ts";
+import { leaseOperations } from "./tasks/lease-operations.ts";
+import { operatorTaskOperations } from "./tasks/operations.ts";
+
+export interface ApiOptions {
+  database: Database;
+  folder: DataFolder;
+  registration: RegistrationMode;
+  endpoints: Endpoints;
+  log: Logger;
+}
+
+interface ApiParts extends ApiOptions {
+  cluster: Cluster;
+  work: TaskServices;
+  inheritance: LabelInheritance;
+  enrollment: HostEnrollment;
+  tokens: Tokens;
+  audit: Audit;
+  views: ReservationViews;
+  runs: Runs;
+  relay: Relay;
+}
+
+function routesForHosts({ work, runs, endpoints }: ApiParts): Routes<HostActor> {
+  return routesFor<"host", HostActor>(
+    "host",
+    {
+      "server/info": () => ({ http_port: endpoints().httpPort }),
+      ...agentOperations(work.devices),
+      ...leaseOperations(work),
+      "reservations/claim": async (request, actor) => ({ assignment: await runs.claim(request, actor) }),
+    },
+    ["heartbeat", "rotate"],
+  );
+}
+
+function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
+  const { folder, registration, endpoints, cluster, work, inheritance, tokens, audit, views, runs, relay } = parts;
+  const { certificate: ca, fingerprint } = folder.authority;
+  const { hosts, devices } = work;
+  const joinString = (token?: string): string => formatJoinString({ urls: cluster.urls(), fingerprint, token });
+  const withdrawOffers = offerWithdrawal(work.tasks);
+  return guardedRoutes(
+    {
+      "server/info": () => ({
+        urls: cluster.urls(),
+        servers: cluster.servers(),
+        join: joinString(),
+        registration,
+        http_port: endpoints().httpPort,
+        time: new Date().toISOString(),
+      }),
+      ...tokenOperations(tokens, hosts, joinString),
+      ...keyOperations(
+        keys,
+        () => ({ ...endpoints(), urls: cluster.urls(), ca }),
+        (keyId, by) => endReservationsOf(work, keyId, by),
+      ),
+      "audit/list": (request) => audit.list(request),
+      ...operatorHostOperations(hosts, inheritance, withdrawOffers),
+      ...operatorDeviceOperations(hosts, devices, inheritance, withdrawOffers),
+      ...operatorTaskOperations({ ...work, reservations: views }),
+      ...reservationOperations(work, views, runs.watchers),
+      "streams/locate": async ({ task_id }, operator) => ({
+        places: [...(await relay.locate(task_id, operator)), { host: null, http_port: endpoints().httpPort }],
+      }),
+      ...insightOperations({ ...work, keys, audit, tokens }),
+    },
+    audit,
+  );
+}
+
+/** Gives every operation its handler, and serves them over MQTT and HTTP. */
+export function createApi(authenticator: AuthenticatorParts, parts: ApiParts): { gateway: Gateway; http: HttpApp } {
+  const { keys, freshness, handleError } = authenticator;
+  const { database, work, enrollment, log } = parts;
+  const requestMetrics = new RequestMetrics(work.tasks);
+  const hostRoutes = requestMetrics.meterRoutes("host", routesForHosts(parts));
+  const controllerRoutes = requestMetrics.meterRoutes("controller", routesForControllers(keys, parts));
+  const openJoin = joinSessions(enrollment, freshness, handleError, log);
+  const gateway = requestMetrics.meterGateway(mqttGateway(authenticator, { openJoin, hostRoutes, controllerRoutes }));
+  const http = httpApp({
+    authenticate: (...request) => authenticateHttp(authenticator, ...request),
+    databaseReachable: () => database.reachable(),
+    freshness,
+    handleError,
+  })
+    .route("/", metricsRoutes({ database, work, keys, requestMetrics }))
+    .route("/", operationRoutes(controllerRoutes, keys, freshness))
+    .route("/", dashboardRoutes())
+    .route("/", fileRoutes(work.tasks, work.files));
+  return { gateway, http };
+}

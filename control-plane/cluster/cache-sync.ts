@@ -1,0 +1,66 @@
+import type { Keys } from "../access/keys.ts";
+import type { OpenConnections } from "../access/open-connections.ts";
+import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
+import type { FleetPublisher } from "../sessions/fleet-publisher.ts";
+import type { TaskServices } from "../tasks/index.ts";
+import type { ChangeSubscriber } from "./change-feed.ts";
+import type { HostLocations } from "./host-locations.ts";
+import type { Membership } from "./membership.ts";
+
+export interface CachingParts {
+  work: TaskServices;
+  connectedHosts: ConnectedHosts;
+  keys: Keys;
+  connections: OpenConnections;
+  publisher: FleetPublisher;
+}
+
+/**
+ * Keeps this server's memory in step with the other servers' writes. They reach `onChange` listeners just like local
+ * writes, so the actors, the scheduler and the fleet topics need not know where a change was made.
+ */
+export function cacheSync(membership: Membership, hostLocations: HostLocations, parts: CachingParts): ChangeSubscriber {
+  const { work, connectedHosts, keys, connections, publisher } = parts;
+  const { hosts, devices, tasks, logs } = work;
+
+  // A task waits for earlier host and device changes, or it could be offered to a device that was quarantined first.
+  let earlierReads: Promise<unknown> = Promise.resolve();
+  function beforeTasks(read: Promise<unknown>): Promise<unknown> {
+    earlierReads = Promise.allSettled([earlierReads, read]).then(() => {});
+    return read;
+  }
+
+  const handlers: ChangeSubscriber["handlers"] = {
+    servers: (change) => membership.applyChange(change),
+    hosts({ id, revokes }) {
+      // This cannot wait for the read: once the stream has advanced, membership assumes that revocations are in force.
+      if (revokes) {
+        connectedHosts.actorOf(id)?.close("the host was revoked");
+        connections.closeAll(id);
+      }
+      return beforeTasks(hosts.refresh(id));
+    },
+    devices: ({ id }) => beforeTasks(devices.refresh(id)),
+    tasks: ({ id, removed }) => !removed && earlierReads.then(() => tasks.store.refresh(id)),
+    logs: ({ id, removed }) => !removed && logs.wakeReaders(id.split(":")[0] as string),
+    keys: ({ id, removed, revokes }) => (removed || revokes) && connections.closeAll(id),
+    logins: ({ id, removed }) => removed && keys.closeSession(id),
+  };
+
+  async function catchUp(): Promise<void> {
+    hostLocations.forget();
+    const owners = connections.keys();
+    // Revocations are loaded first, so that nothing below is sent to a revoked host or key.
+    await Promise.all([
+      membership.load(),
+      connectedHosts.reload(),
+      keys.closeIfRevoked(owners),
+      ...owners.filter((id) => id.startsWith("h_")).map((id) => hosts.refresh(id)),
+    ]);
+    await tasks.reload();
+    for (const { _id } of tasks.values()) logs.wakeReaders(_id);
+    publisher.resend();
+  }
+
+  return { handlers, catchUp, answered: () => membership.responseCount++ };
+}
