@@ -69,7 +69,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const work = await startTasks({ database, hosts, devices, connectedHosts, hostLocations, retention, handleError });
   const connections = new OpenConnections(hosts);
   const [keys, tokens, audit] = await Promise.all([
-    Keys.open(database, { connections, localAdmin: folder.localAdmin }),
+    Keys.open(database, { connections, freshness, localAdmin: folder.localAdmin }),
     Tokens.open(database, hosts.collection),
     Audit.open(database, work.tasks.store),
   ]);

@@ -4,6 +4,7 @@ import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import type { Operator } from "../model/operator.ts";
+import type { FreshnessGate } from "../requests/freshness-gate.ts";
 import type { Database } from "../storage/database.ts";
 import { digestOf, newId, newSecret, sameDigest } from "../storage/ids.ts";
 import { lookupOne } from "../storage/queries.ts";
@@ -48,6 +49,7 @@ interface Parts {
   keys: Collection<KeyRecord>;
   logins: Collection<LoginRecord>;
   connections: OpenConnections;
+  freshness: FreshnessGate;
   /** The credential in the server's data folder, as it is now. Whoever can write there is an admin. */
   localAdmin(): Promise<KeyCredential | undefined>;
 }
@@ -175,9 +177,11 @@ export class Keys {
     try {
       await this.#parts.logins.deleteOne({ _id: credentialId });
     } finally {
-      // The delay lets the reply out first.
+      // The reply goes out first, and a server that lags holds it back.
       const close = (): unknown => this.#loggingOut.delete(credentialId) && this.closeSession(credentialId);
-      setTimeout(close, LOGOUT_REPLY_MS).unref();
+      void this.#parts.freshness
+        .waitUntilFresh(performance.now() + LOGOUT_REPLY_MS)
+        .then(() => setTimeout(close, LOGOUT_REPLY_MS).unref());
     }
   }
 

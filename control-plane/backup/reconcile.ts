@@ -18,7 +18,12 @@ async function inBatches<Item>(items: AsyncIterable<Item>, write: (batch: Item[]
 }
 
 /** A unique value can move to a newer document while the backup is read, and so appear twice. The newer keeps it. */
-async function leaveToNewest(collection: Collection, field: string, within: string[] = []): Promise<void> {
+async function leaveToNewest(
+  collection: Collection,
+  field: string,
+  within: string[] = [],
+  dependents: string[] = [],
+): Promise<void> {
   const holders = collection.aggregate<{ ids: Document["_id"][] }>([
     { $match: { [field]: { $exists: true } } },
     { $unwind: `$${field}` },
@@ -30,7 +35,7 @@ async function leaveToNewest(collection: Collection, field: string, within: stri
     { $project: { ids: "$all.id" } },
   ]);
   for await (const { ids } of holders) {
-    await collection.updateMany({ _id: { $in: ids.slice(1) } }, { $unset: { [field]: true } });
+    await collection.updateMany({ _id: { $in: ids.slice(1) } }, [{ $unset: [field, ...dependents] }]);
   }
 }
 
@@ -74,7 +79,7 @@ async function dropRemovedFiles(db: Db): Promise<void> {
 export async function reconcile(db: Db): Promise<void> {
   await leaveToNewest(db.collection("hosts"), "instance_id");
   await leaveToNewest(db.collection("tasks"), "idempotency_key", ["submitter"]);
-  await leaveToNewest(db.collection("tasks"), "held_devices");
+  await leaveToNewest(db.collection("tasks"), "held_devices", [], ["stop"]);
   await Promise.all([
     db.collection("hosts").createIndexes(hostIndexes),
     db.collection("tasks").createIndexes(taskIndexes),

@@ -15,6 +15,21 @@ import type { HttpCaller, HttpEnvironment } from "./app.ts";
 
 type HttpContext = Context<HttpEnvironment>;
 
+const PROGRESS_MS = 5000;
+
+/**
+ * Sends `102 Processing` while a body keeps arriving. On a slow link the sender's last byte can wait in buffers for
+ * minutes, and without this it could not tell that from a stall. Returns the way to stop.
+ */
+function reportProgress({ env: { incoming, outgoing } }: HttpContext): () => void {
+  let received = incoming.socket.bytesRead;
+  const timer = setInterval(() => {
+    if (incoming.socket.bytesRead > received) outgoing.writeProcessing();
+    received = incoming.socket.bytesRead;
+  }, PROGRESS_MS);
+  return () => clearInterval(timer);
+}
+
 function noSuchFile(): MusterError {
   return new MusterError("not_found", "There is no such file in a task that is yours.");
 }
@@ -49,10 +64,14 @@ export function fileRoutes(tasks: OpenTasks, files: FileStore): Hono<HttpEnviron
     }
     if (!(await files.keep(owner, sha256))) {
       if (incoming.headers.expect) outgoing.writeContinue();
+      const stopReporting = incoming.headers.expect ? reportProgress(context) : undefined;
       // The request stays open on a failure, so that the reason can still be sent.
-      await files.put(owner, sha256, incoming.iterator({ destroyOnReturn: false })).catch((error: unknown) => {
-        throw incoming.readableAborted ? new MusterError("invalid_request", "The upload broke off.") : error;
-      });
+      await files
+        .put(owner, sha256, incoming.iterator({ destroyOnReturn: false }))
+        .catch((error: unknown) => {
+          throw incoming.readableAborted ? new MusterError("invalid_request", "The upload broke off.") : error;
+        })
+        .finally(stopReporting);
     }
     return context.json({ sha256 });
   }

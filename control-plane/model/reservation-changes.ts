@@ -1,7 +1,7 @@
 import type { Change } from "../storage/entity.ts";
 import { reservationLifecycle } from "./reservation-machine.ts";
 import type { Lease, ReservationRecord } from "./work.ts";
-import { fromNow, type HostResult, requestStop, type WorkChange } from "./work-changes.ts";
+import { finish, fromNow, type HostResult, requestStop, type WorkChange } from "./work-changes.ts";
 
 const CAUSES = { released: "Its holder released it.", expired: "Its time ran out." };
 
@@ -31,14 +31,21 @@ export function endHold(
   return stop && reservation.state === "held" ? { ...stop, hold_ended: how, holder_exit_code: exitCode } : stop;
 }
 
-/** A host reports `cancelled` for any reservation that it was told to end. This maps that after release or expiry. */
-export function reservationResult(reservation: ReservationRecord, result: HostResult): HostResult {
+/** The verdict on a reservation that was released or expired, which its host reports as `cancelled`. */
+function plannedResult(reservation: ReservationRecord, result: HostResult): HostResult {
   const { hold_ended, holder_exit_code: exit_code, runs_command } = reservation;
-  if (!hold_ended || result.outcome !== "cancelled") return result;
-  const failed = { ...result, outcome: "failed" } as const;
-  if (hold_ended === "expired" && runs_command)
-    return { ...failed, cause: "timeout", message: "The reservation ran out of time before its command ended." };
-  if (exit_code)
-    return { ...failed, cause: "action", exit_code, message: `The holder's command exited with ${exit_code}.` };
-  return { ...result, outcome: "succeeded", exit_code, message: undefined };
+  const failed = { ...result, outcome: "failed", exit_code } as const;
+  if (exit_code) return { ...failed, cause: "action", message: `The holder's command exited with ${exit_code}.` };
+  if (runs_command && exit_code === undefined) {
+    return hold_ended === "expired"
+      ? { ...failed, cause: "timeout", message: "The reservation ran out of time before its command ended." }
+      : { ...result, message: "The reservation was released before its command ended." };
+  }
+  return result.cause === "lab" ? failed : { ...result, outcome: "succeeded", exit_code, message: undefined };
+}
+
+export function finishReservation(reservation: ReservationRecord, result: HostResult): WorkChange {
+  if (!reservation.hold_ended || result.outcome !== "cancelled") return finish(reservation, result);
+  // The order to stop was no cancellation, so it must not decide the cause.
+  return finish({ ...reservation, stop: undefined }, plannedResult(reservation, result));
 }

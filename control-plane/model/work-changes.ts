@@ -67,10 +67,11 @@ export function withdraw(task: WorkRecord, cause: string): WorkChange {
 }
 
 /** The first renewal starts the attempt, and each later one extends its lease. */
-export function renew(task: WorkRecord): WorkChange {
+export function renew(task: WorkRecord, hostEnforcesTimeout = false): WorkChange {
   const lease = task.lease as Lease;
   const lease_expires_at = fromNow(task.lease_ms);
-  if (isRunning(task)) return { lease_expires_at, stop: task.stop && { ...task.stop, delivered: true } };
+  const stop = task.stop && !hostEnforcesTimeout && { stop: { ...task.stop, delivered: true as const } };
+  if (isRunning(task)) return { lease_expires_at, ...stop };
   const attempts = task.attempts.concat({ started_at: new Date(), ...lease });
   const why = { cause: `attempt ${attempts.length} on ${lease.device_id}`, by: lease.host_id };
   return advance(task, { type: "start" }, why, { lease_expires_at, attempts, start_by: undefined });

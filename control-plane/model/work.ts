@@ -64,7 +64,7 @@ interface Work extends Entity, Labelled {
   lease_expires_at?: Date;
   /** Recently withdrawn offers, so that their hosts get `lease_lost` and not `not_found`. */
   withdrawn?: Lease[];
-  /** Why the host was told to stop, until it has reported. `delivered`: it has renewed since, so it knows. */
+  /** Why the host was told to stop, until it has reported. `delivered`: it knows, and has a short time left. */
   stop?: { cause: StopCause; delivered?: true };
   /** While an attempt is uploading: when its host counts as gone, unless it reports again. */
   upload_expires_at?: Date;

@@ -3,7 +3,7 @@ import type { HostActor } from "../hosts/actor.ts";
 import type { DeviceRecord } from "../model/device.ts";
 import { recordAttempt } from "../model/device-changes.ts";
 import type { HostRecord } from "../model/host.ts";
-import { reservationResult } from "../model/reservation-changes.ts";
+import { finishReservation } from "../model/reservation-changes.ts";
 import { reportUpload } from "../model/upload-changes.ts";
 import { acceptsUploads, isReservation, isRunning, type Lease, termsOf, type WorkRecord } from "../model/work.ts";
 import { andThen, finish, type HostResult, recordLateResult, renew, withdraw } from "../model/work-changes.ts";
@@ -55,12 +55,12 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
     claim: ({ device_id, wait_ms }, actor) =>
       scheduler.claim(actor, device_id, wait_ms).then((assignment) => ({ assignment })),
 
-    renew: async ({ task_id, lease_id }, actor) => {
+    renew: async ({ task_id, lease_id, enforces_timeout }, actor) => {
       const stored = tasks.store.shared ? await readOffered(task_id, lease_id) : undefined;
       const renewed = await update(task_id, (task) => {
         if (!locateLease(task, lease_id, actor).current) throw leaseLost();
         // A run inside a reservation has its device already, whatever state that is in.
-        if (isRunning(task) || termsOf(task).reservation) return renew(task);
+        if (isRunning(task) || termsOf(task).reservation) return renew(task, enforces_timeout);
         const [host, device] = stored ?? [actor.host, actor.devices.get((task.lease as Lease).device_id)];
         const stillFit = canRun(host, device, demandOf(task));
         return stillFit ? renew(task) : withdraw(task, "The device or its host can no longer take it.");
@@ -88,11 +88,12 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
         const earlier = task.attempts[index];
         fresh = current;
         if (earlier?.answered || earlier?.late) return earlier.uploading && reportUpload(task, index, upload);
-        const verdict = isReservation(task) ? reservationResult(task, result) : result;
         // A host may run the action without taking up the offer first. What happened is recorded all the same.
         const start = current && task.state === "offered" ? renew(task) : undefined;
         const end = current
-          ? andThen(task, start, (next) => finish(next, verdict))
+          ? andThen(task, start, (next) =>
+              isReservation(next) ? finishReservation(next, result) : finish(next, result),
+            )
           : recordLateResult(task, index, result);
         if (!uploading && !upload_error) return end;
         return andThen(task, end, (next) => reportUpload(next, locateLease(next, lease_id, actor).index, upload));

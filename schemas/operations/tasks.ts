@@ -34,7 +34,12 @@ export const hostTaskOperations = {
   },
   renew: {
     summary: "Accept an offer, or extend a lease. Time the lease from when the request was sent.",
-    request: oneLease,
+    request: oneLease.extend({
+      enforces_timeout: z
+        .boolean()
+        .optional()
+        .describe("The host stops the action at its time limit, so the server waits for its cleanup and its result."),
+    }),
     result: z.object({ lease_ms: z.int(), cancel: z.boolean() }),
   },
   log: {
@@ -53,7 +58,9 @@ export const hostTaskOperations = {
       "Report how an attempt ended, which frees its device. A repeat changes no outcome, and is answered like the first.",
     request: oneLease.extend({
       outcome: reportedOutcome,
-      cause: reportedCause.optional().describe("For a failure; `action` by default."),
+      cause: reportedCause
+        .optional()
+        .describe("For a failure; `action` by default. With `cancelled`, `lab` means that the cleanup failed."),
       exit_code: z.int().nullish(),
       message: printable(1, 1024).optional(),
       output: jsonValue(limits.outputBytes).optional(),
