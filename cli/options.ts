@@ -14,6 +14,13 @@ export function setting(flags: string, description: string): Option {
   return option.env(variable);
 }
 
+/** An action whose code is imported only when its command runs. It gets the command's arguments, then its flags. */
+export function lazy<Args extends unknown[]>(
+  load: () => Promise<(...args: Args) => Promise<void>>,
+): (...args: Args) => Promise<void> {
+  return async (...args) => (await load())(...args);
+}
+
 export function wholeNumber(min: number, max: number): (text: string) => number {
   return (text) => {
     if (/^-?\d+$/.test(text.trim()) && Number(text) >= min && Number(text) <= max) return Number(text);

@@ -5,7 +5,6 @@ import { isRetryable, NotServing, Problem } from "../schemas/errors.ts";
 import { limits } from "../schemas/limits.ts";
 import { controllerOperations } from "../schemas/operations/controller.ts";
 import type { Operation } from "../schemas/operations/define.ts";
-import type { OperationName, RequestOf, ResultOf } from "../schemas/operations/index.ts";
 import type { Page } from "../schemas/operations/paging.ts";
 import type { FleetKind } from "../schemas/protocol/topics.ts";
 import { settled } from "../system/bugs.ts";
@@ -17,6 +16,7 @@ import { type LogOptions, type Output, readLog } from "./tasks/logs.ts";
 import type { Reservation, ReservationTerms, ReserveOptions } from "./tasks/reservation.ts";
 import { type Job, type RunOptions, runJob } from "./tasks/run.ts";
 import { type FleetEvent, type WatchOptions, watchFleet } from "./tasks/watch.ts";
+import type { ControllerApi, ControllerOperation, Request, Result } from "./transport/controller-api.ts";
 import { dial, type Line } from "./transport/dial.ts";
 import { type RetryOptions, retrying } from "./transport/retry.ts";
 import { ServerList } from "./transport/server-list.ts";
@@ -27,14 +27,11 @@ const MOST_MOVES = 3;
 /** A request that was turned away is always safe to repeat. This is long enough for most elections in MongoDB. */
 const TURNED_AWAY_MS = 12_000;
 
-export type ControllerOperation = OperationName<"controller">;
-export type Request<N extends ControllerOperation> = RequestOf<"controller", N>;
-export type Result<N extends ControllerOperation> = ResultOf<"controller", N>;
 type ListOperation = Extract<ControllerOperation, `${string}/list`>;
 type ItemOf<N extends ListOperation> = Result<N> extends Page<infer Item> ? Item : never;
 
 /** A typed client for a controller's operations. If its connection is lost, the next request opens another. */
-export class Controller {
+export class Controller implements ControllerApi {
   readonly profile: Profile;
   readonly #closing = new AbortController();
   readonly #servers: ServerList;

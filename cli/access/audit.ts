@@ -1,9 +1,15 @@
 import type { AuditEntry } from "../../schemas/entities/access.ts";
 import { limits } from "../../schemas/limits.ts";
+import type { RemoteFlags } from "../remote/flags.ts";
 import { collect, withController } from "../remote/session.ts";
 import { type Columns, printList } from "../remote/tables.ts";
 import { remark } from "../terminal.ts";
-import type { AuditFlags } from "./command.ts";
+
+interface AuditFlags extends RemoteFlags {
+  by?: string;
+  target?: string;
+  limit: number;
+}
 
 function columns(keyNames: Map<string, string>): Columns<AuditEntry> {
   return {

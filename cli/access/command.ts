@@ -1,24 +1,6 @@
 import { type Command, Option } from "commander";
-import type { Role } from "../../schemas/entities/access.ts";
-import { defaultDataDir, repeated, setting, wholeNumber } from "../options.ts";
-import { type RemoteFlags, remoteCommand, type WebSocketFlags, webSocketOption } from "../remote/flags.ts";
-
-export interface KeyCreateFlags extends RemoteFlags, WebSocketFlags {
-  role: Role;
-  pool?: string[];
-}
-
-export interface RecoverFlags {
-  dataDir: string;
-  listen?: string;
-  port?: number;
-}
-
-export interface AuditFlags extends RemoteFlags {
-  by?: string;
-  target?: string;
-  limit: number;
-}
+import { defaultDataDir, lazy, repeated, setting, wholeNumber } from "../options.ts";
+import { remoteCommand, webSocketOption } from "../remote/flags.ts";
 
 export function addAccessCommands(program: Command): void {
   const keys = program.command("keys").alias("key").description("Make and manage the keys of people and CI jobs.");
@@ -28,14 +10,14 @@ export function addAccessCommands(program: Command): void {
     .addOption(new Option("--role <role>", "what it may do").choices(["viewer", "runner", "admin"]).default("viewer"))
     .option("--pool <pool>", "confine it to this pool; may be repeated", repeated)
     .addOption(webSocketOption())
-    .action(async (name: string, flags: KeyCreateFlags) => (await actions()).create(name, flags));
+    .action(lazy(async () => (await actions()).create));
 
   remoteCommand(keys, "list", "List keys. Their secrets are not stored, so they cannot be shown.")
     .option("--all", "include revoked keys")
-    .action(async (flags: RemoteFlags & { all?: boolean }) => (await actions()).list(flags));
+    .action(lazy(async () => (await actions()).list));
 
   remoteCommand(keys, "revoke <keys...>", "End keys for good, by name or id, and close their connections.").action(
-    async (references: string[], flags: RemoteFlags) => (await actions()).revoke(references, flags),
+    lazy(async () => (await actions()).revoke),
   );
 
   keys
@@ -48,11 +30,11 @@ export function addAccessCommands(program: Command): void {
         wholeNumber(1, 65_535),
       ),
     )
-    .action(async (flags: RecoverFlags) => (await import("./recover.ts")).recover(flags));
+    .action(lazy(async () => (await import("./recover.ts")).recover));
 
   remoteCommand(program, "audit", "List what keys have done, newest first.")
     .option("--by <key>", "only what this key did, by name or id")
     .option("--target <id>", "only what was done to the host, device, task, token or key with this id")
     .option("--limit <number>", "how many entries", wholeNumber(1, 1_000_000), 50)
-    .action(async (flags: AuditFlags) => (await import("./audit.ts")).audit(flags));
+    .action(lazy(async () => (await import("./audit.ts")).audit));
 }

@@ -1,12 +1,16 @@
 import { formatProfile } from "../../client/profile.ts";
-import type { Key } from "../../schemas/entities/access.ts";
-import type { RemoteFlags } from "../remote/flags.ts";
+import type { Key, Role } from "../../schemas/entities/access.ts";
+import type { RemoteFlags, WebSocketFlags } from "../remote/flags.ts";
 import { outsideUrls } from "../remote/outside-urls.ts";
 import { collect, withController } from "../remote/session.ts";
 import { byName, type Columns, printList, relativeTime } from "../remote/tables.ts";
 import { runBulk } from "../remote/targets.ts";
 import { print, printJson, remark } from "../terminal.ts";
-import type { KeyCreateFlags } from "./command.ts";
+
+interface KeyCreateFlags extends RemoteFlags, WebSocketFlags {
+  role: Role;
+  pool?: string[];
+}
 
 const columns: Columns<Key> = {
   KEY: ({ key_id }) => key_id,

@@ -11,7 +11,12 @@ import { shellWord } from "../invocation.ts";
 import { collect, withController } from "../remote/session.ts";
 import { workOutAddresses } from "../server/addresses.ts";
 import { print, remark } from "../terminal.ts";
-import type { RecoverFlags } from "./command.ts";
+
+interface RecoverFlags {
+  dataDir: string;
+  listen?: string;
+  port?: number;
+}
 
 const CERTIFICATE_BYTES = 64 * 1024;
 

@@ -1,25 +1,5 @@
 import type { Command, Option } from "commander";
-import type { Labels } from "../../schemas/fields.ts";
-import { defaultStateDir, keyValue, setting } from "../options.ts";
-import { addScanCommand } from "./scan-command.ts";
-
-export interface AgentFlags {
-  stateDir: string;
-  join?: string;
-  config?: string;
-  name?: string;
-  label?: Labels;
-  simulated?: boolean;
-  sameHost?: boolean;
-}
-
-export type DoctorFlags = Pick<AgentFlags, "stateDir" | "join" | "config"> & { json?: boolean };
-
-export type InstallFlags = Pick<AgentFlags, "join" | "name" | "label" | "simulated"> & {
-  joinFile?: string;
-  root?: string;
-  print?: boolean;
-};
+import { defaultStateDir, keyValue, lazy, setting } from "../options.ts";
 
 const stateDir = (): Option =>
   setting("--state-dir <folder>", "where the agent keeps its identity").default(defaultStateDir);
@@ -54,13 +34,13 @@ export function addAgentCommand(program: Command): void {
     .addOption(simulated())
     .addOption(setting("--same-host", "confirm that this is the same host, though its hardware has changed"))
     .hook("preSubcommand", handDownFlags)
-    .action(async (flags: AgentFlags) => (await import("./run.ts")).run(flags));
+    .action(lazy(async () => (await import("./run.ts")).run));
 
   agent
     .command("reset")
     .description("Set this machine's identity aside, so that it next joins as a new host.")
     .addOption(stateDir())
-    .action(async (flags: Pick<AgentFlags, "stateDir">) => (await import("./reset.ts")).reset(flags.stateDir));
+    .action(lazy(async () => (await import("./reset.ts")).reset));
 
   agent
     .command("doctor")
@@ -69,7 +49,7 @@ export function addAgentCommand(program: Command): void {
     .addOption(join())
     .addOption(config())
     .addOption(setting("--json", "print the findings as JSON"))
-    .action(async (flags: DoctorFlags) => (await import("./doctor.ts")).doctor(flags));
+    .action(lazy(async () => (await import("./doctor.ts")).doctor));
 
   agent
     .command("install")
@@ -81,15 +61,19 @@ export function addAgentCommand(program: Command): void {
     .addOption(simulated())
     .addOption(setting("--root <folder>", "install in the system that is mounted here, and start nothing"))
     .addOption(setting("--print", "print the unit, the user and the udev rule, and change nothing"))
-    .action(async (flags: InstallFlags) => (await import("./install.ts")).install(flags));
+    .action(lazy(async () => (await import("./install.ts")).install));
 
   agent
     .command("take-join <folders...>")
     .description("Move a muster-join.txt from these folders into the state folder. The service does so at each start.")
     .addOption(stateDir())
-    .action(async (folders: string[], flags: Pick<AgentFlags, "stateDir">) =>
-      (await import("./install-join.ts")).takeJoin(folders, flags.stateDir),
-    );
+    .action(lazy(async () => (await import("./install-join.ts")).takeJoin));
 
-  addScanCommand(agent);
+  agent
+    .command("scan")
+    .description("Show what is attached, and the identity that each device gets. It needs no server.")
+    .addOption(stateDir())
+    .addOption(config())
+    .addOption(setting("--json", "print the findings as JSON"))
+    .action(lazy(async () => (await import("./scan.ts")).scan));
 }

@@ -1,7 +1,7 @@
 import { examineHost } from "../../agent/doctor.ts";
 import { FAILURE_EXIT_CODE } from "../exit-codes.ts";
 import { inertLines, print, printJson } from "../terminal.ts";
-import type { DoctorFlags } from "./command.ts";
+import type { DoctorFlags } from "./flags.ts";
 
 export async function doctor({ stateDir, join, config, json }: DoctorFlags): Promise<void> {
   const findings = await examineHost({ stateDir, join, configFile: config });

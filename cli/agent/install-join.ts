@@ -52,7 +52,7 @@ async function joinFilesIn(folder: string): Promise<string[]> {
  * Moves the join files in these folders into the state folder, with no network. One may name the server and another
  * hold the token. They are deleted only once that is on disk, so this can be cut short and run again.
  */
-export async function takeJoin(folders: string[], stateDir: string): Promise<void> {
+export async function takeJoin(folders: string[], { stateDir }: { stateDir: string }): Promise<void> {
   const paths = (await Promise.all(folders.map(joinFilesIn))).flat();
   if (paths.length === 0) return;
   const files = await Promise.all(paths.map(readJoinFile));

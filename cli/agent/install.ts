@@ -9,7 +9,7 @@ import { formatJoinString, type JoinDetails, parseJoinString } from "../../schem
 import { writeDurably } from "../../system/durable-file.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { print, remark } from "../terminal.ts";
-import type { InstallFlags } from "./command.ts";
+import type { InstallFlags } from "./flags.ts";
 import { JOIN_FILE, readJoinFile } from "./install-join.ts";
 import { awaitJoin, requireSystemWideMuster, runTool, startService, UNIT } from "./install-service.ts";
 

@@ -2,7 +2,7 @@ import { resetIdentity } from "../../agent/identity/reset.ts";
 import { inert, print } from "../terminal.ts";
 import { asOwnerOf } from "./install-owner.ts";
 
-export async function reset(stateDir: string): Promise<void> {
+export async function reset({ stateDir }: { stateDir: string }): Promise<void> {
   const { hostId, backup, urls } = await asOwnerOf(stateDir, () => resetIdentity(stateDir));
   const lines = [
     "This machine now has no identity.",

@@ -3,7 +3,7 @@ import { keepInspectorClosed } from "../../system/inspector.ts";
 import { stopSignal } from "../lifetime.ts";
 import { createLogger } from "../logger.ts";
 import { inert, print } from "../terminal.ts";
-import type { AgentFlags } from "./command.ts";
+import type { AgentFlags } from "./flags.ts";
 
 function announce({ host_id: hostId, state }: OnlineHost): void {
   const next = state === "pending" ? ` It gets no work until an operator runs: muster hosts approve ${hostId}` : "";

@@ -1,6 +1,6 @@
 import { type ReportedDevice, reportScan } from "../../agent/discovery/scan-report.ts";
 import { inert, inertLines, print, printJson } from "../terminal.ts";
-import type { ScanFlags } from "./scan-command.ts";
+import type { AgentFlags } from "./flags.ts";
 
 function printDevice({ name, status, device_id, identity, why, ports, labels, fault }: ReportedDevice): void {
   const rows = {
@@ -17,7 +17,11 @@ function printDevice({ name, status, device_id, identity, why, ports, labels, fa
   print();
 }
 
-export async function scan({ stateDir, config, json }: ScanFlags): Promise<void> {
+export async function scan({
+  stateDir,
+  config,
+  json,
+}: Pick<AgentFlags, "stateDir" | "config"> & { json?: boolean }): Promise<void> {
   const report = await reportScan(stateDir, config);
   if (json) return printJson(report);
   for (const device of report.devices) printDevice(device);

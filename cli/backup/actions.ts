@@ -7,7 +7,11 @@ import { musterCommand, shellWord } from "../invocation.ts";
 import { stopSignal } from "../lifetime.ts";
 import { cacheDir } from "../options.ts";
 import { print, remark } from "../terminal.ts";
-import type { PlaceFlags } from "./command.ts";
+
+interface PlaceFlags {
+  dataDir: string;
+  mongodbUri?: string;
+}
 
 function counted(count: number | undefined, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;

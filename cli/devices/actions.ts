@@ -6,8 +6,15 @@ import { collect, settleAll, withController } from "../remote/session.ts";
 import { byName, type Columns, formatLabels, printDetails, printList } from "../remote/tables.ts";
 import { type BulkAction, runBulk, splitLabelArguments } from "../remote/targets.ts";
 import { printJson } from "../terminal.ts";
-import type { DeviceChange, DeviceChangeFlags, DeviceListFlags } from "./command.ts";
 import { describeDevicePresence } from "./present.ts";
+
+interface DeviceListFlags extends RemoteFlags {
+  selector?: string;
+  host?: string;
+  all?: boolean;
+}
+
+export type DeviceChange = "quarantine" | "release" | "retire" | "restore";
 
 function columns(hostNames?: Map<string, string>): Columns<Device> {
   return {
@@ -89,7 +96,7 @@ function bulkAction(verb: string, apply: BulkAction<Device>["apply"]): BulkActio
 export function change(
   verb: DeviceChange,
   references: string[],
-  { reason, ...flags }: DeviceChangeFlags,
+  { reason, ...flags }: TargetFlags & { reason?: string },
 ): Promise<void> {
   const action = bulkAction(verb, (controller, device_id) =>
     controller.request(`devices/${verb}`, { device_id, reason }),

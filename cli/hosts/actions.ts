@@ -4,7 +4,13 @@ import { collect, withController } from "../remote/session.ts";
 import { byName, type Columns, formatLabels, printDetails, printList, relativeTime } from "../remote/tables.ts";
 import { type BulkAction, runBulk, splitLabelArguments } from "../remote/targets.ts";
 import { printJson } from "../terminal.ts";
-import type { HostChange, HostListFlags } from "./command.ts";
+
+interface HostListFlags extends RemoteFlags {
+  selector?: string;
+  state?: Host["state"];
+}
+
+export type HostChange = "approve" | "drain" | "resume" | "revoke" | "rotate";
 
 function describePresence({ online, last_seen_at, conflict }: Host): string {
   const presence = online ? "online" : `offline${last_seen_at ? `, seen ${relativeTime(last_seen_at)}` : ""}`;

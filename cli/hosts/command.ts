@@ -1,21 +1,15 @@
 import { type Command, Option } from "commander";
-import type { HostState } from "../../schemas/entities/fleet.ts";
-import { type RemoteFlags, remoteCommand, type TargetFlags, targetedCommand } from "../remote/flags.ts";
+import { lazy } from "../options.ts";
+import { remoteCommand, type TargetFlags, targetedCommand } from "../remote/flags.ts";
+import type { HostChange } from "./actions.ts";
 
-export interface HostListFlags extends RemoteFlags {
-  selector?: string;
-  state?: HostState;
-}
-
-const changes = {
+const changes: Record<HostChange, string> = {
   approve: "Admit pending hosts. A pending host is named by its id, never by a name that it chose.",
   drain: "Give hosts no new work. What is running is finished.",
   resume: "Give draining hosts work again.",
   revoke: "Cut hosts off for good. Their records are kept.",
   rotate: "Have hosts replace their secrets, now or when they next connect.",
 };
-
-export type HostChange = keyof typeof changes;
 
 export function addHostsCommand(program: Command): void {
   const hosts = program.command("hosts").alias("host").description("See and manage the fleet's machines.");
@@ -26,14 +20,14 @@ export function addHostsCommand(program: Command): void {
     .addOption(
       new Option("--state <state>", "only those in this state").choices(["pending", "active", "draining", "revoked"]),
     )
-    .action(async (flags: HostListFlags) => (await actions()).list(flags));
+    .action(lazy(async () => (await actions()).list));
 
   remoteCommand(hosts, "show <host>", "Show a host, by name, id or the start of its id.").action(
-    async (reference: string, flags: RemoteFlags) => (await actions()).show(reference, flags),
+    lazy(async () => (await actions()).show),
   );
 
   targetedCommand(hosts, "label <hosts-and-labels...>", "Set labels as key=value, or remove them as key-.").action(
-    async (words: string[], flags: TargetFlags) => (await actions()).label(words, flags),
+    lazy(async () => (await actions()).label),
   );
 
   for (const [verb, description] of Object.entries(changes)) {

@@ -1,9 +1,14 @@
 import { mermaidOf } from "../../schemas/api-docs/diagram.ts";
 import type { Inspection, Statechart } from "../../schemas/entities/insight.ts";
+import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/session.ts";
 import { describeMove, printTable } from "../remote/tables.ts";
 import { inert, print, printJson } from "../terminal.ts";
-import type { InspectFlags } from "./command.ts";
+
+interface InspectFlags extends RemoteFlags {
+  mermaid?: boolean;
+  stately?: boolean;
+}
 
 function explain({ kind, id, host, device, task, states, accepts, diagnosis, timeline, names }: Inspection): void {
   print(inert(`The ${kind} ${id} (${(host ?? device)?.name ?? task?.action}) is ${states.join(" and ")}.`));

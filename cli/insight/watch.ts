@@ -4,9 +4,14 @@ import type { FleetKind } from "../../schemas/protocol/topics.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
 import { ignoring, isAbort, isSystemError } from "../../system/bugs.ts";
 import { stopSignal } from "../lifetime.ts";
+import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/session.ts";
 import { inert, remark } from "../terminal.ts";
-import type { WatchFlags } from "./command.ts";
+
+interface WatchFlags extends RemoteFlags {
+  selector?: string;
+  existing?: boolean;
+}
 
 type Change = Exclude<FleetEvent, { kind: "synced" }>;
 

@@ -32,6 +32,10 @@ export function webSocketOption(): Option {
   return new Option("--websocket [address]", description).argParser(outsideAddress);
 }
 
+export function reservationOption(): Option {
+  return setting("--reservation <id>", "work inside this reservation");
+}
+
 /** A subcommand that talks to a server. */
 export function remoteCommand(parent: Command, nameAndArguments: string, description: string): Command {
   return parent

@@ -1,44 +1,8 @@
 import { type Command, Option } from "commander";
-import type { Labels } from "../../schemas/fields.ts";
-import { duration, keyValue, setting, wholeNumber } from "../options.ts";
-import { type RemoteFlags, remoteCommand } from "../remote/flags.ts";
-
-export interface QueueFlags extends RemoteFlags {
-  priority?: number;
-  startWithin?: number;
-  lease?: number;
-  wait?: boolean;
-  /** Which serial port. */
-  uart?: string;
-  share?: boolean;
-}
-
-export interface ReserveFlags extends QueueFlags {
-  for?: number;
-  label?: Labels;
-}
-
-export interface ConsoleFlags extends QueueFlags {
-  reservation?: string;
-  baud?: number;
-  replay: boolean;
-  log?: string;
-  until?: string;
-  serve?: string;
-}
-
-export interface ForwardFlags extends RemoteFlags {
-  reservation?: string;
-  port: number;
-  bind?: string;
-  share?: boolean;
-}
+import { duration, keyValue, lazy, wholeNumber } from "../options.ts";
+import { remoteCommand, reservationOption } from "../remote/flags.ts";
 
 const TARGET = "\nThe target is a selector, such as board=esp32, or a device's name or id";
-
-export function reservationOption(): Option {
-  return setting("--reservation <id>", "work inside this reservation");
-}
 
 function shareOption(port: string): Option {
   return new Option("--share", `let anyone who can reach ${port} use it, not only this user`);
@@ -59,9 +23,7 @@ export function addReservationCommands(program: Command): void {
     .option("--label <key=value>", "a label to find the reservation by; may be repeated", keyValue)
     .addOption(shareOption("MUSTER_SERIAL_URL"))
     .addHelpText("after", `${TARGET}.\nA command follows --. It gets MUSTER_RESERVATION and MUSTER_SERIAL_URL.`)
-    .action(async (target: string, command: string[], flags: ReserveFlags) =>
-      (await import("./reserve.ts")).reserve(target, command, flags),
-    );
+    .action(lazy(async () => (await import("./reserve.ts")).reserve));
 
   queueCommand(program, "console [target]", "Open a device's serial console. Ctrl-] opens its menu.")
     .addOption(reservationOption())
@@ -74,32 +36,26 @@ export function addReservationCommands(program: Command): void {
     .option("--serve <url>", "offer the port to other programs, at rfc2217://127.0.0.1:PORT or socket://127.0.0.1:PORT")
     .addOption(shareOption("the port of --serve"))
     .addHelpText("after", `${TARGET}, or a reservation's id.`)
-    .action(async (target: string | undefined, flags: ConsoleFlags) =>
-      (await import("../console/console.ts")).openConsole(target, flags),
-    );
+    .action(lazy(async () => (await import("./console/console.ts")).openConsole));
 
   remoteCommand(program, "forward [task]", "Reach the port that a running action declares, such as a GDB server's.")
     .addOption(reservationOption())
     .option("--port <number>", "the port to listen on here; 0 is any that is free", wholeNumber(0, 65_535), 0)
     .option("--bind <address>", "the address to listen on here (default: 127.0.0.1); beyond loopback it needs --share")
     .addOption(shareOption("the port"))
-    .action(async (task: string | undefined, flags: ForwardFlags) =>
-      (await import("./forward.ts")).forward(task, flags),
-    );
+    .action(lazy(async () => (await import("./forward.ts")).forward));
 
   const reservations = program.command("reservations").alias("reservation").description("See and end reservations.");
   const actions = (): Promise<typeof import("./actions.ts")> => import("./actions.ts");
   remoteCommand(reservations, "list", "List who holds what, until when, and who is waiting.").action(
-    async (flags: RemoteFlags) => (await actions()).list(flags),
+    lazy(async () => (await actions()).list),
   );
   remoteCommand(reservations, "extend [target]", "Keep a reservation longer. Name it, or its device.")
     .addOption(reservationOption())
     .requiredOption("--for <time>", "until at least this long from now", duration)
-    .action(async (target: string | undefined, flags: RemoteFlags & { for: number }) =>
-      (await actions()).extend(target, flags),
-    );
+    .action(lazy(async () => (await actions()).extend));
   remoteCommand(reservations, "release [target]", "End a reservation. Name it, or its device.")
     .addOption(reservationOption())
     .option("--take-back", "as an admin, end a reservation of another key")
-    .action(async (target: string | undefined, flags: RemoteFlags) => (await actions()).release(target, flags));
+    .action(lazy(async () => (await actions()).release));
 }

@@ -5,9 +5,16 @@ import { MusterError, messageOf } from "../../schemas/errors.ts";
 import { ignoring, isAbortOf } from "../../system/bugs.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { stopSignal } from "../lifetime.ts";
+import type { RemoteFlags } from "../remote/flags.ts";
 import { print, printJson, remark } from "../terminal.ts";
-import type { ForwardFlags } from "./command.ts";
 import { exitWith, resolveTaskId } from "./holding.ts";
+
+interface ForwardFlags extends RemoteFlags {
+  reservation?: string;
+  port: number;
+  bind?: string;
+  share?: boolean;
+}
 
 const LOOK_MS = 500;
 

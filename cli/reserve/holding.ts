@@ -6,7 +6,16 @@ import { collect, withController } from "../remote/session.ts";
 import { CANCELLED_EXIT_CODE, LAB_FAULT_EXIT_CODE } from "../run/outcome.ts";
 import { inOwnPool } from "../run/run.ts";
 import { remark } from "../terminal.ts";
-import type { QueueFlags } from "./command.ts";
+
+export interface QueueFlags extends RemoteFlags {
+  priority?: number;
+  startWithin?: number;
+  lease?: number;
+  wait?: boolean;
+  /** Which serial port. */
+  uart?: string;
+  share?: boolean;
+}
 
 const RECORD_EXIT_MS = 15_000;
 

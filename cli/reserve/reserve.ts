@@ -6,12 +6,18 @@ import type { Reservation } from "../../client/index.ts";
 import { localProfilePath } from "../../client/profile.ts";
 import { CLIENT_LEASE_MS } from "../../client/tasks/run.ts";
 import { messageOf } from "../../schemas/errors.ts";
+import type { Labels } from "../../schemas/fields.ts";
 import { musterCommand } from "../invocation.ts";
 import { stopSignal } from "../lifetime.ts";
 import { LAB_FAULT_EXIT_CODE } from "../run/outcome.ts";
 import { print, printJson, remark } from "../terminal.ts";
-import type { ReserveFlags } from "./command.ts";
+import type { QueueFlags } from "./holding.ts";
 import { exitWith, giveUp, placeOf, queueFor, whileHeld } from "./holding.ts";
+
+interface ReserveFlags extends QueueFlags {
+  for?: number;
+  label?: Labels;
+}
 
 /** What a shell gives for a command that it cannot run. */
 const NOT_FOUND = 127;

@@ -9,7 +9,7 @@ import { DEFAULT_POOL, withinPool } from "../../schemas/selector.ts";
 import { collect } from "../remote/session.ts";
 import { byName, printTable } from "../remote/tables.ts";
 import { inert, print, remark } from "../terminal.ts";
-import type { RunFlags } from "./command.ts";
+import type { RunFlags } from "./flags.ts";
 import { CANCELLED_EXIT_CODE, describeFailure, exitCodeOf, LAB_FAULT_EXIT_CODE, saving } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
 import { transferFeedback } from "./progress.ts";

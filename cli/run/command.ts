@@ -1,30 +1,7 @@
 import { type Command, Option } from "commander";
-import type { Labels } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
-import { duration, keyValue, wholeNumber } from "../options.ts";
-import { type RemoteFlags, remoteCommand } from "../remote/flags.ts";
-import { reservationOption } from "../reserve/command.ts";
-
-export interface RunFlags extends RemoteFlags {
-  on?: string;
-  device?: string;
-  reservation?: string;
-  param?: Labels;
-  file?: Labels;
-  label?: Labels;
-  out?: string;
-  priority?: number;
-  attempts?: number;
-  timeout?: number;
-  startWithin?: number;
-  lease?: number;
-  key?: string;
-  wait?: boolean;
-  detach?: boolean;
-  all?: boolean;
-  parallel?: number;
-  maxFailures?: number;
-}
+import { duration, keyValue, lazy, wholeNumber } from "../options.ts";
+import { remoteCommand, reservationOption } from "../remote/flags.ts";
 
 const EXIT_CODES = `
 Exit code: the action's own; 124 if it timed out; 125 for a fault of the lab or of Muster, such as no
@@ -51,7 +28,5 @@ export function addRunCommand(program: Command): void {
     .option("--parallel <number>", "with --all: how many at once (default: 8)", wholeNumber(1, 1000))
     .option("--max-failures <number>", "with --all: start no more after this many have failed", wholeNumber(1, 1e9))
     .addHelpText("after", EXIT_CODES)
-    .action(async (action: string, argv: string[], flags: RunFlags) =>
-      (await import("./run.ts")).run(action, argv, flags),
-    );
+    .action(lazy(async () => (await import("./run.ts")).run));
 }

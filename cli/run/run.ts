@@ -9,7 +9,7 @@ import { stopSignal } from "../lifetime.ts";
 import { withController } from "../remote/session.ts";
 import { inert, print, printJson, remark } from "../terminal.ts";
 import { runOnAll } from "./all.ts";
-import type { RunFlags } from "./command.ts";
+import type { RunFlags } from "./flags.ts";
 import { CANCELLED_EXIT_CODE, describeFailure, exitCodeOf, LAB_FAULT_EXIT_CODE, saving } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
 import { transferFeedback } from "./progress.ts";

@@ -1,27 +1,5 @@
 import type { Command } from "commander";
-import { defaultDataDir, duration, repeated, setting, wholeNumber } from "../options.ts";
-
-export interface ServerFlags {
-  dataDir: string;
-  listen: string;
-  port: number;
-  httpPort: number;
-  advertise?: string[];
-  mongodbUri?: string;
-  registration: "approve" | "open" | "closed";
-  heartbeatSeconds: number;
-  tokensFile?: string;
-  tokensTtl?: number;
-  keepFiles?: number;
-  keepTasks?: number;
-  httpsCert?: string;
-  httpsKey?: string;
-}
-
-export interface UpFlags extends ServerFlags {
-  config?: string;
-  simulated?: boolean;
-}
+import { defaultDataDir, duration, lazy, repeated, setting, wholeNumber } from "../options.ts";
 
 function withServerFlags(command: Command): Command {
   const port = wholeNumber(0, 65_535);
@@ -55,9 +33,9 @@ export function addServerCommands(program: Command): void {
   withServerFlags(program.command("up").description("Run a server, and an agent for this machine."))
     .addOption(setting("--config <file>", "the YAML file that describes this machine's devices"))
     .addOption(setting("--simulated", "add two simulated boards"))
-    .action(async (flags: UpFlags) => (await import("./up.ts")).up(flags));
+    .action(lazy(async () => (await import("./up.ts")).up));
 
-  withServerFlags(program.command("server").description("Run a server.")).action(async (flags: ServerFlags) =>
-    (await import("./serve.ts")).serve(flags),
+  withServerFlags(program.command("server").description("Run a server.")).action(
+    lazy(async () => (await import("./serve.ts")).serve),
   );
 }

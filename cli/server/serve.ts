@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { stopSignal } from "../lifetime.ts";
 import { createLogger } from "../logger.ts";
-import type { ServerFlags } from "./command.ts";
+import type { ServerFlags } from "./flags.ts";
 import { withServer } from "./start.ts";
 
 export function serve(flags: ServerFlags): Promise<void> {

@@ -21,7 +21,7 @@ import { cacheDir } from "../../system/user-folders.ts";
 import { print, remark } from "../terminal.ts";
 import { readTokenFile } from "../tokens/token-file.ts";
 import { type Addresses, workOutAddresses } from "./addresses.ts";
-import type { ServerFlags } from "./command.ts";
+import type { ServerFlags } from "./flags.ts";
 
 const DAY_MS = 86_400_000;
 /** The longest that a stopping server waits for its clients. */

@@ -9,7 +9,7 @@ import { createLogger } from "../logger.ts";
 import { collect, withController } from "../remote/session.ts";
 import { printTable } from "../remote/tables.ts";
 import { inert, print } from "../terminal.ts";
-import type { UpFlags } from "./command.ts";
+import type { UpFlags } from "./flags.ts";
 import { type RunningServer, withServer } from "./start.ts";
 
 const LOCAL_TOKEN_SECONDS = 600;

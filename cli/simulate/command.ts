@@ -1,13 +1,6 @@
 import { type Command, Option } from "commander";
-import { wholeNumber } from "../options.ts";
-import { type RemoteFlags, remoteCommand } from "../remote/flags.ts";
-
-export interface SimulateFlags extends RemoteFlags {
-  hosts: number;
-  devices: number;
-  keep?: boolean;
-  remove?: boolean;
-}
+import { lazy, wholeNumber } from "../options.ts";
+import { remoteCommand } from "../remote/flags.ts";
 
 export function addSimulateCommand(program: Command): void {
   const remove = new Option("--remove", "only delete every simulated host, from this or any earlier run");
@@ -16,5 +9,5 @@ export function addSimulateCommand(program: Command): void {
     .option("--devices <number>", "how many devices on each", wholeNumber(0, 16), 4)
     .option("--keep", "leave the hosts in the fleet afterwards, offline")
     .addOption(remove.conflicts(["hosts", "devices", "keep"]))
-    .action(async (flags: SimulateFlags) => (await import("./simulate.ts")).simulate(flags));
+    .action(lazy(async () => (await import("./simulate.ts")).simulate));
 }

@@ -7,11 +7,18 @@ import { messageOf, Problem } from "../../schemas/errors.ts";
 import { SIMULATED_ACTION, SIMULATED_POOL } from "../../schemas/simulation.ts";
 import { ignoring, isAbortOf, isProblem, reportUnless } from "../../system/bugs.ts";
 import { stopSignal } from "../lifetime.ts";
+import type { RemoteFlags } from "../remote/flags.ts";
 import { chunks, withController } from "../remote/session.ts";
 import { print, printJson, remark } from "../terminal.ts";
-import type { SimulateFlags } from "./command.ts";
 import { type PlannedHost, planHost } from "./fleet-plan.ts";
 import { SimulatedHost, type Stage } from "./host.ts";
+
+interface SimulateFlags extends RemoteFlags {
+  hosts: number;
+  devices: number;
+  keep?: boolean;
+  remove?: boolean;
+}
 
 const HOSTS_PER_JOIN = 25;
 const JOINS_AT_ONCE = 16;

@@ -9,7 +9,14 @@ import { describeFailure } from "../run/outcome.ts";
 import { outputPrinter } from "../run/output.ts";
 import { transferFeedback } from "../run/progress.ts";
 import { inert, print, printJson, remark } from "../terminal.ts";
-import type { TaskListFlags } from "./command.ts";
+
+interface TaskListFlags extends RemoteFlags {
+  selector?: string;
+  host?: string;
+  device?: string;
+  state?: Task["state"][];
+  limit: number;
+}
 
 function describeState({ state, stopping, cause, waiting, attempts }: Task): string {
   const uploading = attempts.some((attempt) => attempt.uploading) ? "uploading" : undefined;

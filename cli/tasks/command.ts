@@ -1,15 +1,7 @@
 import { type Command, Option } from "commander";
 import type { TaskState } from "../../schemas/entities/task.ts";
-import { wholeNumber } from "../options.ts";
-import { type RemoteFlags, remoteCommand } from "../remote/flags.ts";
-
-export interface TaskListFlags extends RemoteFlags {
-  selector?: string;
-  host?: string;
-  device?: string;
-  state?: TaskState[];
-  limit: number;
-}
+import { lazy, wholeNumber } from "../options.ts";
+import { remoteCommand } from "../remote/flags.ts";
 
 export function addTasksCommand(program: Command): void {
   const tasks = program.command("tasks").alias("task").description("See and manage work.");
@@ -22,25 +14,21 @@ export function addTasksCommand(program: Command): void {
     .option("--device <device>", "only those that have run on this device")
     .addOption(new Option("--state <states...>", "only those in these states").choices(states))
     .option("--limit <number>", "how many to show", wholeNumber(1, 1e9), 50)
-    .action(async (flags: TaskListFlags) => (await actions()).list(flags));
+    .action(lazy(async () => (await actions()).list));
 
   remoteCommand(tasks, "show <task>", "Show a task, by id or the start of it.").action(
-    async (reference: string, flags: RemoteFlags) => (await actions()).show(reference, flags),
+    lazy(async () => (await actions()).show),
   );
 
   remoteCommand(tasks, "logs <task>", "Print a task's output.")
     .option("-f, --follow", "go on until the task ends")
-    .action(async (reference: string, flags: RemoteFlags & { follow?: boolean }) =>
-      (await actions()).logs(reference, flags),
-    );
+    .action(lazy(async () => (await actions()).logs));
 
   remoteCommand(tasks, "download <task>", "Save the files that a task produced.")
     .requiredOption("--out <folder>", "where to save them")
-    .action(async (reference: string, flags: RemoteFlags & { out: string }) =>
-      (await actions()).download(reference, flags),
-    );
+    .action(lazy(async () => (await actions()).download));
 
   remoteCommand(tasks, "cancel <tasks...>", "End tasks. One that runs is stopped, and its device is freed.").action(
-    async (references: string[], flags: RemoteFlags) => (await actions()).cancel(references, flags),
+    lazy(async () => (await actions()).cancel),
   );
 }

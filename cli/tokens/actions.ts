@@ -1,5 +1,6 @@
 import type { Controller, Request, Result, Token } from "../../client/index.ts";
 import { Problem } from "../../schemas/errors.ts";
+import type { Labels } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
 import { shellWord } from "../invocation.ts";
 import type { RemoteFlags, WebSocketFlags } from "../remote/flags.ts";
@@ -8,8 +9,17 @@ import { chunks, collect, withController } from "../remote/session.ts";
 import { type Columns, formatLabels, printList, relativeTime } from "../remote/tables.ts";
 import { runBulk } from "../remote/targets.ts";
 import { print, printJson, remark } from "../terminal.ts";
-import type { TokenCreateFlags, TokenListFlags, TokenTermsFlags } from "./command.ts";
 import { readTokenFile } from "./token-file.ts";
+
+interface TokenTermsFlags extends RemoteFlags {
+  ttl?: number;
+  label?: Labels;
+}
+
+interface TokenCreateFlags extends TokenTermsFlags, WebSocketFlags {
+  count?: number;
+  recover?: string;
+}
 
 /** Small enough that a request fits in a packet even with many labels on each line. */
 const TOKENS_PER_IMPORT = 250;
@@ -89,7 +99,7 @@ export function joinString(flags: RemoteFlags & WebSocketFlags): Promise<void> {
   });
 }
 
-export function list(flags: TokenListFlags): Promise<void> {
+export function list(flags: RemoteFlags & { state?: Token["state"] }): Promise<void> {
   return withController(flags, async (controller) => {
     const tokens = (await collect(controller.list("tokens/list")))
       .filter(({ state }) => flags.state === undefined || state === flags.state)

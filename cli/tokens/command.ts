@@ -1,22 +1,6 @@
 import { type Command, Option } from "commander";
-import type { Token } from "../../schemas/entities/fleet.ts";
-import type { Labels } from "../../schemas/fields.ts";
-import { duration, keyValue, wholeNumber } from "../options.ts";
-import { type RemoteFlags, remoteCommand, type WebSocketFlags, webSocketOption } from "../remote/flags.ts";
-
-export interface TokenTermsFlags extends RemoteFlags {
-  ttl?: number;
-  label?: Labels;
-}
-
-export interface TokenCreateFlags extends TokenTermsFlags, WebSocketFlags {
-  count?: number;
-  recover?: string;
-}
-
-export interface TokenListFlags extends RemoteFlags {
-  state?: Token["state"];
-}
+import { duration, keyValue, lazy, wholeNumber } from "../options.ts";
+import { remoteCommand, webSocketOption } from "../remote/flags.ts";
 
 function withTerms(command: Command): Command {
   return command
@@ -32,23 +16,23 @@ export function addTokenCommand(program: Command): void {
     .option("--count <number>", "make this many, and print one join string a line", wholeNumber(1, 100_000))
     .addOption(new Option("--recover <host>", "give a reimaged machine this host's id and devices").conflicts("count"))
     .addOption(webSocketOption())
-    .action(async (flags: TokenCreateFlags) => (await actions()).create(flags));
+    .action(lazy(async () => (await actions()).create));
 
   withTerms(remoteCommand(token, "import <file>", "Accept tokens that were made elsewhere, one a line.")).action(
-    async (file: string, flags: TokenTermsFlags) => (await actions()).importFile(file, flags),
+    lazy(async () => (await actions()).importFile),
   );
 
   remoteCommand(token, "join-string", "Print the join string with no token, to register with or to add /TOKEN to.")
     .addOption(webSocketOption())
-    .action(async (flags: RemoteFlags & WebSocketFlags) => (await actions()).joinString(flags));
+    .action(lazy(async () => (await actions()).joinString));
 
   remoteCommand(token, "list", "List tokens. Their secrets are not stored, so they cannot be shown.")
     .addOption(
       new Option("--state <state>", "only those in this state").choices(["unused", "used", "expired", "cancelled"]),
     )
-    .action(async (flags: TokenListFlags) => (await actions()).list(flags));
+    .action(lazy(async () => (await actions()).list));
 
   remoteCommand(token, "cancel <tokens...>", "End unused tokens, by id or the start of it.").action(
-    async (references: string[], flags: RemoteFlags) => (await actions()).cancel(references, flags),
+    lazy(async () => (await actions()).cancel),
   );
 }

@@ -1,7 +1,7 @@
 import { createServer, isIPv6, type Socket } from "node:net";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { listen } from "../../system/listen.ts";
-import type { Controller } from "../controller.ts";
+import type { ControllerApi } from "../transport/controller-api.ts";
 import { addressToBind, requireSameUser } from "./local-access.ts";
 import { openStream } from "./open-stream.ts";
 import { ComPort } from "./rfc2217/com-port.ts";
@@ -124,7 +124,7 @@ export function serveConsole(
 
 /** Carries each connection to the port that the task's action declared. */
 export function forwardPort(
-  controller: Controller,
+  controller: ControllerApi,
   taskId: string,
   { host = LOOPBACK, port = 0, onNotice, share }: ForwardOptions,
 ): Promise<LocalPort> {

@@ -1,13 +1,13 @@
 import type { WebSocket } from "ws";
 import { MusterError } from "../../schemas/errors.ts";
 import type { StreamMessage, StreamRequest } from "../../schemas/protocol/stream.ts";
-import type { Controller } from "../controller.ts";
+import type { ControllerApi } from "../transport/controller-api.ts";
 import { openStreamSocket, readMessage } from "./stream-socket.ts";
 
 export type Ready = Extract<StreamMessage, { type: "ready" }>;
 
 /** Any of the places will do, since a server passes a stream on. */
-async function reach(controller: Controller, task_id: string, open: StreamRequest): Promise<WebSocket> {
+async function reach(controller: ControllerApi, task_id: string, open: StreamRequest): Promise<WebSocket> {
   const { places } = await controller.request("streams/locate", { task_id });
   const { ca, key_id, secret } = controller.profile;
   let failure: unknown;
@@ -27,7 +27,7 @@ async function reach(controller: Controller, task_id: string, open: StreamReques
  * message is handed out, which a promise could not ensure.
  */
 export async function openStream(
-  controller: Controller,
+  controller: ControllerApi,
   task_id: string,
   open: StreamRequest,
   onReady: (socket: WebSocket, ready: Ready) => void,

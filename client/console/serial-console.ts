@@ -16,7 +16,7 @@ import {
 } from "../../schemas/protocol/stream.ts";
 import { STAMP_BYTES } from "../../schemas/protocol/stream-constants.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
-import type { Controller } from "../controller.ts";
+import type { ControllerApi } from "../transport/controller-api.ts";
 import { RETRY_FOR_MS, retrying } from "../transport/retry.ts";
 import { Expecter } from "./expect.ts";
 import { openStream, type Ready } from "./open-stream.ts";
@@ -51,7 +51,7 @@ export interface ConsoleOptions {
 
 /** A reserved device's serial port. It rides out outages with no gap or repeat, and fails when the reservation ends. */
 export class SerialConsole extends Duplex {
-  readonly #controller: Controller;
+  readonly #controller: ControllerApi;
   readonly #taskId: string;
   readonly #options: ConsoleOptions;
   readonly #viewer = randomBytes(12).toString("hex");
@@ -68,13 +68,13 @@ export class SerialConsole extends Duplex {
   #warnedOfOldAgent = false;
 
   /** Use a reservation's `console`. */
-  static async open(controller: Controller, taskId: string, options: ConsoleOptions): Promise<SerialConsole> {
+  static async open(controller: ControllerApi, taskId: string, options: ConsoleOptions): Promise<SerialConsole> {
     const serial = new SerialConsole(controller, taskId, options);
     await serial.#connect(RETRY_FOR_MS);
     return serial;
   }
 
-  private constructor(controller: Controller, taskId: string, options: ConsoleOptions) {
+  private constructor(controller: ControllerApi, taskId: string, options: ConsoleOptions) {
     super({ highWaterMark: limits.streamFrameBytes });
     this.#controller = controller;
     this.#taskId = taskId;

@@ -1,19 +1,31 @@
 import { lstat, mkdir, mkdtemp, rmdir, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type InputFile, inputFile, type OutputFile, relativePath, type Task } from "../../schemas/entities/task.ts";
+import {
+  type InputFile,
+  inputFile,
+  type OutputFile,
+  relativePath,
+  type Task,
+  type UploadProgress,
+} from "../../schemas/entities/task.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { taskFilePath, uploadPath } from "../../schemas/protocol/http.ts";
 import { portableName, transferName } from "../../system/file-names.ts";
-import type { Controller } from "../controller.ts";
-import type { LogOptions } from "../tasks/logs.ts";
+import type { ControllerApi } from "../transport/controller-api.ts";
 import { RETRY_FOR_MS, type RetryOptions, retrying } from "../transport/retry.ts";
-import { digestFile, downloadFile, type FileDigest, uploadFile } from "./transfer.ts";
+import { digestFile, downloadFile, type FileDigest, type FileServer, uploadFile } from "./transfer.ts";
 
 const UPLOAD_POLL_MS = 500;
 
-export interface FileOptions extends RetryOptions, Pick<LogOptions, "onUploading"> {
+export interface FileApi extends ControllerApi {
+  fileServer(): Promise<FileServer>;
+}
+
+export interface FileOptions extends RetryOptions {
+  /** Called about once a second while an attempt has ended and its host is still sending its log and files. */
+  onUploading?: ((progress: UploadProgress, state: Task["state"]) => unknown) | undefined;
   onProgress?: ((progress: { name: string; bytes: number; size: number }) => void) | undefined;
 }
 
@@ -29,7 +41,7 @@ async function digestInput(path: string): Promise<FileDigest> {
   }
 }
 
-export async function uploadInput(controller: Controller, path: string, options: FileOptions = {}): Promise<InputFile> {
+export async function uploadInput(controller: FileApi, path: string, options: FileOptions = {}): Promise<InputFile> {
   const { sha256, size } = await digestInput(path);
   const name = basename(path);
   const onProgress = (bytes: number): void => options.onProgress?.({ name, bytes, size });
@@ -75,7 +87,7 @@ export function outputsOf({ attempts }: Task): OutputFile[] {
 }
 
 /** The task once its host has sent all that it is going to. */
-async function afterUploads(controller: Controller, task: Task, options: FileOptions): Promise<Task> {
+async function afterUploads(controller: FileApi, task: Task, options: FileOptions): Promise<Task> {
   const { signal, onRetry, onUploading } = options;
   let now = task;
   for (let last = now.attempts.at(-1); last?.uploading; last = now.attempts.at(-1)) {
@@ -88,7 +100,7 @@ async function afterUploads(controller: Controller, task: Task, options: FileOpt
 
 /** Saves the files that were stored, and then rejects if some were not. */
 export async function downloadOutputs(
-  controller: Controller,
+  controller: FileApi,
   given: Task,
   folder: string,
   options: FileOptions = {},

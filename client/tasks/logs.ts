@@ -1,5 +1,6 @@
-import type { LogPart, TaskState, UploadProgress } from "../../schemas/entities/task.ts";
-import type { Controller } from "../controller.ts";
+import type { LogPart, TaskState } from "../../schemas/entities/task.ts";
+import type { FileOptions } from "../files/task-files.ts";
+import type { ControllerApi } from "../transport/controller-api.ts";
 import type { RetryOptions } from "../transport/retry.ts";
 
 const WAIT_MS = 20_000;
@@ -11,17 +12,15 @@ export interface Output {
   data: Buffer;
 }
 
-export interface LogOptions extends Omit<RetryOptions, "retryMs"> {
+export interface LogOptions extends Omit<RetryOptions, "retryMs">, Pick<FileOptions, "onUploading"> {
   follow?: boolean | undefined;
   /** Gets the task's state each time the server is asked: when it changes, and now and then meanwhile. */
   onState?: (state: TaskState) => unknown;
-  /** Called about once a second while an attempt has ended and its host is still sending its log and files. */
-  onUploading?: ((progress: UploadProgress, state: TaskState) => unknown) | undefined;
 }
 
 /** The cursor makes this exact across reconnects, and nothing is fetched before the reader is ready for it. */
 export async function* readLog(
-  controller: Controller,
+  controller: ControllerApi,
   taskId: string,
   { follow, onState, onUploading, ...retry }: LogOptions = {},
 ): AsyncGenerator<Output> {

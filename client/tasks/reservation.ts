@@ -6,9 +6,10 @@ import { MusterError } from "../../schemas/errors.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
 import { type LocalPort, type ServeOptions, serveConsole } from "../console/local-port.ts";
 import { type ConsoleOptions, SerialConsole } from "../console/serial-console.ts";
-import type { Controller, Request } from "../controller.ts";
+import type { FileApi } from "../files/task-files.ts";
+import type { Request } from "../transport/controller-api.ts";
 import { RETRY_FOR_MS, type RetryOptions } from "../transport/retry.ts";
-import { CLIENT_LEASE_MS, type Job, keepAlive, type RunOptions } from "./run.ts";
+import { CLIENT_LEASE_MS, type Job, keepAlive, type RunOptions, runJob } from "./run.ts";
 
 const WAIT_MS = 20_000;
 /** A reservation that is about to be held is not worth an explanation. */
@@ -29,7 +30,7 @@ export interface ReserveOptions extends Pick<RetryOptions, "onRetry"> {
 }
 
 function leaving(
-  controller: Controller,
+  controller: FileApi,
   task_id: string,
   while_state: ReservationState,
   wait_ms: number,
@@ -51,12 +52,12 @@ export class Reservation {
   readonly id: string;
   /** As the server last described it. */
   info: ReservationInfo;
-  readonly #controller: Controller;
+  readonly #controller: FileApi;
   readonly #consoles = new Set<SerialConsole>();
   readonly #undo: (() => void)[];
 
   /** Use a controller's `reserve` or `reservation`. */
-  constructor(controller: Controller, info: ReservationInfo, ...undo: (() => void)[]) {
+  constructor(controller: FileApi, info: ReservationInfo, ...undo: (() => void)[]) {
     this.#controller = controller;
     this.id = info.task_id;
     this.info = info;
@@ -81,7 +82,7 @@ export class Reservation {
 
   /** Runs one of the device's actions inside the reservation. Resolves with the task, however it ended. */
   run(job: Omit<Job, "reservation">, options?: RunOptions): Promise<Task> {
-    return this.#controller.run({ ...job, reservation: this.id }, options);
+    return runJob(this.#controller, { ...job, reservation: this.id }, options);
   }
 
   /** Keeps it until at least this long from now. */
@@ -120,7 +121,7 @@ export class Reservation {
 
 /** Waits for a turn on a device. It rejects at once if no enrolled device could ever do, unless `require_match` is false. */
 export async function reserve(
-  controller: Controller,
+  controller: FileApi,
   terms: ReservationTerms,
   options: ReserveOptions = {},
 ): Promise<Reservation> {

@@ -1,10 +1,12 @@
 import { randomUUID } from "node:crypto";
 import type { InputFile, Task, TaskState, Waiting } from "../../schemas/entities/task.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
-import type { Controller, Request } from "../controller.ts";
-import type { FileOptions } from "../files/task-files.ts";
+import type { FileApi, FileOptions } from "../files/task-files.ts";
+import { uploadInput } from "../files/task-files.ts";
+import type { Request } from "../transport/controller-api.ts";
 import { RETRY_FOR_MS } from "../transport/retry.ts";
-import type { LogOptions, Output } from "./logs.ts";
+import type { Output } from "./logs.ts";
+import { readLog } from "./logs.ts";
 
 export const CLIENT_LEASE_MS = 45_000;
 
@@ -13,7 +15,7 @@ export interface Job extends Omit<Request<"tasks/submit">, "files"> {
   files?: Record<string, string | InputFile>;
 }
 
-export interface RunOptions extends Pick<FileOptions, "onProgress" | "onRetry">, Pick<LogOptions, "onUploading"> {
+export interface RunOptions extends Pick<FileOptions, "onProgress" | "onRetry" | "onUploading"> {
   /** Cancels the task. `run` still waits for it to end. */
   signal?: AbortSignal | undefined;
   onSubmitted?: (task: Task) => void;
@@ -24,19 +26,19 @@ export interface RunOptions extends Pick<FileOptions, "onProgress" | "onRetry">,
 }
 
 export async function uploadAll(
-  controller: Controller,
+  controller: FileApi,
   files: Job["files"] = {},
   options?: FileOptions,
 ): Promise<Record<string, InputFile>> {
   const uploaded: [string, InputFile][] = [];
   for (const [name, file] of Object.entries(files)) {
-    uploaded.push([name, typeof file === "string" ? await controller.upload(file, options) : file]);
+    uploaded.push([name, typeof file === "string" ? await uploadInput(controller, file, options) : file]);
   }
   return Object.fromEntries(uploaded);
 }
 
 /** Uploads a job's files and submits it exactly once, however often the request has to be sent. */
-export async function submitJob(controller: Controller, job: Job, options: FileOptions = {}): Promise<Task> {
+export async function submitJob(controller: FileApi, job: Job, options: FileOptions = {}): Promise<Task> {
   const files = await uploadAll(controller, job.files, options);
   options.signal?.throwIfAborted();
   const fields = { ...job, files, idempotency_key: job.idempotency_key ?? randomUUID() };
@@ -44,7 +46,7 @@ export async function submitJob(controller: Controller, job: Job, options: FileO
 }
 
 /** Renews a task's client lease until the function that this returns is called. */
-export function keepAlive(controller: Controller, taskId: string, leaseMs: number, atOnce = false): () => void {
+export function keepAlive(controller: FileApi, taskId: string, leaseMs: number, atOnce = false): () => void {
   // One that fails is made good by the next, and the server allows for its own outages.
   const renew = (): void => void controller.request("tasks/keepalive", { task_id: taskId }).catch(ignoring(isProblem));
   if (atOnce) renew();
@@ -52,7 +54,7 @@ export function keepAlive(controller: Controller, taskId: string, leaseMs: numbe
   return () => clearInterval(timer);
 }
 
-export async function runJob(controller: Controller, job: Job, options: RunOptions = {}): Promise<Task> {
+export async function runJob(controller: FileApi, job: Job, options: RunOptions = {}): Promise<Task> {
   const { signal, onRetry, onProgress, onSubmitted, onWaiting, onOutput, onUploading } = options;
   const leaseMs = job.client_lease_ms ?? CLIENT_LEASE_MS;
   const submitted = await submitJob(controller, { ...job, client_lease_ms: leaseMs }, { signal, onRetry, onProgress });
@@ -78,7 +80,7 @@ export async function runJob(controller: Controller, job: Job, options: RunOptio
   try {
     if (signal?.aborted) cancel();
     onSubmitted?.(submitted);
-    for await (const output of controller.logs(task_id, { follow: true, onState, onUploading, onRetry }))
+    for await (const output of readLog(controller, task_id, { follow: true, onState, onUploading, onRetry }))
       await onOutput?.(output);
     return await controller.request("tasks/get", { task_id }, forEver);
   } finally {

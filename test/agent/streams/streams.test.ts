@@ -4,7 +4,7 @@ import fc from "fast-check";
 import { PortRecorder } from "../../../agent/streams/port-recorder.ts";
 import { usesSerial } from "../../../agent/streams/port-use.ts";
 import { ReplayBuffer } from "../../../agent/streams/replay-buffer.ts";
-import { Keyboard } from "../../../cli/console/keyboard.ts";
+import { Keyboard } from "../../../cli/reserve/console/keyboard.ts";
 import { sequenceOf } from "../../../client/console/rfc2217/line-sequence.ts";
 import { encode, IAC, LONGEST_SUBNEGOTIATION, TelnetParser } from "../../../client/console/rfc2217/telnet.ts";
 import { ESP32_BOOTLOADER } from "../../../schemas/protocol/stream-constants.ts";

@@ -1,20 +1,29 @@
 import { once } from "node:events";
 import { PassThrough, type Readable } from "node:stream";
-import { addressToBind } from "../../client/console/local-access.ts";
-import { parseServeUrl } from "../../client/console/local-port.ts";
-import { linePattern } from "../../client/console/pattern.ts";
-import type { Controller, Notice, Reservation, SerialConsole } from "../../client/index.ts";
-import { messageOf } from "../../schemas/errors.ts";
-import { withoutStaleQueries } from "../../schemas/protocol/stale-queries.ts";
-import { ignoring, isAbortOf } from "../../system/bugs.ts";
-import { UsageProblem } from "../exit-codes.ts";
-import { stopSignal } from "../lifetime.ts";
-import type { ConsoleFlags } from "../reserve/command.ts";
-import { exitWith, findReservation, giveUp, holdersOf, isTaskId, placeOf, queueFor } from "../reserve/holding.ts";
-import { CANCELLED_EXIT_CODE } from "../run/outcome.ts";
-import { inert, print } from "../terminal.ts";
+import { addressToBind } from "../../../client/console/local-access.ts";
+import { parseServeUrl } from "../../../client/console/local-port.ts";
+import { linePattern } from "../../../client/console/pattern.ts";
+import type { Controller, Notice, Reservation, SerialConsole } from "../../../client/index.ts";
+import { messageOf } from "../../../schemas/errors.ts";
+import { withoutStaleQueries } from "../../../schemas/protocol/stale-queries.ts";
+import { ignoring, isAbortOf } from "../../../system/bugs.ts";
+import { UsageProblem } from "../../exit-codes.ts";
+import { stopSignal } from "../../lifetime.ts";
+import { CANCELLED_EXIT_CODE } from "../../run/outcome.ts";
+import { inert, print } from "../../terminal.ts";
+import type { QueueFlags } from "../holding.ts";
+import { exitWith, findReservation, giveUp, holdersOf, isTaskId, placeOf, queueFor } from "../holding.ts";
 import { Keyboard } from "./keyboard.ts";
 import { LogFile } from "./log-file.ts";
+
+interface ConsoleFlags extends QueueFlags {
+  reservation?: string;
+  baud?: number;
+  replay: boolean;
+  log?: string;
+  until?: string;
+  serve?: string;
+}
 
 interface Session {
   reservation: Reservation;

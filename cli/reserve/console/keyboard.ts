@@ -1,7 +1,7 @@
-import type { SerialConsole } from "../../client/index.ts";
-import { messageOf } from "../../schemas/errors.ts";
-import type { PortStatus } from "../../schemas/protocol/stream.ts";
-import { BREAK_PULSE, ESP32_BOOTLOADER, RESET_PULSE } from "../../schemas/protocol/stream-constants.ts";
+import type { SerialConsole } from "../../../client/index.ts";
+import { messageOf } from "../../../schemas/errors.ts";
+import type { PortStatus } from "../../../schemas/protocol/stream.ts";
+import { BREAK_PULSE, ESP32_BOOTLOADER, RESET_PULSE } from "../../../schemas/protocol/stream-constants.ts";
 
 /** Ctrl-], as in telnet. */
 const ESCAPE = 0x1d;

@@ -1,5 +1,5 @@
 import { appendFileSync, closeSync, openSync } from "node:fs";
-import { messageOf, Problem } from "../../schemas/errors.ts";
+import { messageOf, Problem } from "../../../schemas/errors.ts";
 
 const NEWLINE = 0x0a;
 
