@@ -1,6 +1,6 @@
 import stringWidth from "fast-string-width";
+import { markdownTable } from "markdown-table";
 import ms from "ms";
-import textTable from "text-table";
 import type { HistoryEntry } from "../../schemas/entities/fleet.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { formatTerm } from "../../schemas/selector.ts";
@@ -9,14 +9,18 @@ import type { RemoteFlags } from "./flags.ts";
 
 export type Columns<Row> = Record<string, (row: Row) => string | null | undefined>;
 
-function printRows(rows: string[][], write: (text: string) => void = print): void {
-  const cells = rows.map((row) => row.map(inert));
-  write(textTable(cells, { stringLength: stringWidth }));
+/** Aligns cells in columns, two spaces apart. `align` has "l" or "r" for each column. */
+export function alignColumns(rows: string[][], align?: string[]): string {
+  // The library writes Markdown, whose rule and bars are removed here. A NUL ends each cell, so a `|` in one is kept.
+  const cells = rows.map((row) => row.map((cell) => `${inert(cell)}\0`));
+  const markdown = markdownTable(cells, { align, stringLength: stringWidth, padding: false, delimiterStart: false });
+  const lines = markdown.split("\n").toSpliced(1, 1);
+  return lines.map((line) => line.replace(/\0( *)\|/g, "$1  ").trimEnd()).join("\n");
 }
 
 export function printTable<Row>(rows: Row[], columns: Columns<Row>, write: (text: string) => void = print): void {
   const cells = Object.values(columns);
-  printRows([Object.keys(columns), ...rows.map((row) => cells.map((cell) => cell(row) || "-"))], write);
+  write(alignColumns([Object.keys(columns), ...rows.map((row) => cells.map((cell) => cell(row) || "-"))]));
 }
 
 /** A JSON array for scripts, a table for people. `none` is said when there is nothing to show. */
@@ -28,7 +32,7 @@ export function printList<Row>({ json }: RemoteFlags, rows: Row[], columns: Colu
 
 /** One thing's facts, a line each, and then its history. Facts with no value are left out. */
 export function printDetails(facts: Record<string, string | null | undefined>, history: HistoryEntry[]): void {
-  printRows(Object.entries(facts).flatMap(([name, value]) => (value ? [[name, value]] : [])));
+  print(alignColumns(Object.entries(facts).flatMap(([name, value]) => (value ? [[name, value]] : []))));
   print();
   printTable(history, {
     TIME: ({ at }) => at,

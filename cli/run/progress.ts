@@ -1,13 +1,20 @@
-import ProgressBar from "progress";
 import type { FileOptions } from "../../client/index.ts";
 import { inert, remark } from "../terminal.ts";
 
 const MIB = 1024 * 1024;
+const BAR_WIDTH = 30;
 const UPLOAD_REMARK_MS = 5000;
 
-/** Progress bars for large files on a terminal, a line now and then on a host's uploads, and a word on outages. */
+function progressBar(name: string, bytes: number, size: number): string {
+  const caption = `${Math.floor((100 * bytes) / size)}% of ${Math.round(size / MIB)} MiB ${inert(name).slice(-30)}`;
+  const width = Math.max(0, Math.min(BAR_WIDTH, (process.stderr.columns || 80) - caption.length - 4));
+  return `[${"=".repeat(Math.round((width * bytes) / size)).padEnd(width, "-")}] ${caption}`;
+}
+
+/** Reports transfers: a bar for each large file on a terminal, a periodic line while a host uploads, and outages. */
 export function transferFeedback(prefix = ""): Required<Pick<FileOptions, "onProgress" | "onRetry" | "onUploading">> {
-  let bar: ProgressBar | undefined;
+  /** The unfinished bar that is on the screen, if any. */
+  let shownBar = "";
   let uploadToldAt = -Infinity;
   return {
     onUploading({ sent_bytes, total_bytes }) {
@@ -18,12 +25,13 @@ export function transferFeedback(prefix = ""): Required<Pick<FileOptions, "onPro
     },
     onProgress({ name, bytes, size }) {
       if (size < MIB || !process.stderr.isTTY) return;
-      if (!bar || bar.complete) bar = new ProgressBar("[:bar] :percent of :mib MiB :name", { total: size, width: 30 });
-      bar.tick(bytes - bar.curr, { name: inert(name).slice(-30), mib: Math.round(size / MIB) });
+      const bar = progressBar(name, bytes, size);
+      if (bar !== shownBar) process.stderr.write(`\r${bar}\x1b[K${bytes < size ? "" : "\n"}`);
+      shownBar = bytes < size ? bar : "";
     },
     onRetry(error) {
-      if (bar && !bar.complete) bar.terminate();
-      bar = undefined;
+      if (shownBar) process.stderr.write("\n");
+      shownBar = "";
       remark(`muster: ${error.message} Still trying.`);
     },
   };

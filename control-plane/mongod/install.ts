@@ -77,6 +77,7 @@ function sources(version: string, scratch: string, prefix: string): Source[] {
         fileURLToPath(import.meta.resolve("./download.js")),
         version,
         join(prefix, "bin"),
+        scratch,
       ],
     },
   ];

@@ -1,7 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import type { Profiler } from "node:inspector";
 import { join } from "node:path";
-import table from "text-table";
+import { alignColumns } from "../../../cli/remote/tables.ts";
 
 const TOP_FUNCTIONS = 30;
 
@@ -51,5 +51,5 @@ export function topFunctions(path: string): string {
     .sort(([, one], [, other]) => other - one)
     .slice(0, TOP_FUNCTIONS)
     .map(([label, micros]) => [`${((100 * micros) / total).toFixed(1)}%`, `${(micros / 1000).toFixed(0)} ms`, label]);
-  return `${path}: ${(total / 1000).toFixed(0)} ms\n${table(rows, { align: ["r", "r", "l"] })}`;
+  return `${path}: ${(total / 1000).toFixed(0)} ms\n${alignColumns(rows, ["r", "r", "l"])}`;
 }

@@ -1,4 +1,4 @@
-import table from "text-table";
+import { alignColumns } from "../../../cli/remote/tables.ts";
 import type { Comparison, Row } from "./bench.ts";
 import { type Figure, totalCpu } from "./meter.ts";
 
@@ -55,6 +55,6 @@ export function formatRow(row: Row): string {
 export function formatTable(rows: Row[], markdown: boolean): string {
   const headings = [...HEADINGS, ...VERDICT_HEADINGS];
   const lines = rows.flatMap(linesOf);
-  if (!markdown) return table([headings, ...lines]);
+  if (!markdown) return alignColumns([headings, ...lines]);
   return [headings, headings.map(() => "---"), ...lines].map((cells) => `| ${cells.join(" | ")} |`).join("\n");
 }
