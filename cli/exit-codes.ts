@@ -1,10 +1,14 @@
-import { ConnectionRefused, HostRefused, MusterError, Problem } from "../schemas/errors.ts";
+import { HostRefused, isRetryable, MusterError, Problem } from "../schemas/errors.ts";
+import { remark } from "./terminal.ts";
 
 export const FAILURE_EXIT_CODE = 1;
 export const USAGE_EXIT_CODE = 2;
 export const UNAVAILABLE_EXIT_CODE = 3;
 /** The agent's unit lists this as a reason not to restart it. */
 export const HOST_REFUSED_EXIT_CODE = 4;
+/** A fault of the lab or of Muster. After a crash, Node's own 1 would read as a failed test. */
+export const LAB_FAULT_EXIT_CODE = 125;
+export const CANCELLED_EXIT_CODE = 130;
 
 /** The command was written wrongly, in a way that the flag parser cannot see. */
 export class UsageProblem extends Problem {}
@@ -13,8 +17,13 @@ export class UsageProblem extends Problem {}
 export function exitCodeFor(problem: unknown): number {
   if (problem instanceof UsageProblem) return USAGE_EXIT_CODE;
   if (problem instanceof HostRefused) return HOST_REFUSED_EXIT_CODE;
-  const unavailable =
-    (problem instanceof MusterError && problem.code === "unavailable") ||
-    (problem instanceof ConnectionRefused && problem.reason === "unavailable");
-  return unavailable ? UNAVAILABLE_EXIT_CODE : FAILURE_EXIT_CODE;
+  const rateLimited = problem instanceof MusterError && problem.code === "rate_limited";
+  return isRetryable(problem) && !rateLimited ? UNAVAILABLE_EXIT_CODE : FAILURE_EXIT_CODE;
+}
+
+/** Prints why a command that uses a device failed, and returns its exit code. Rethrows bugs and usage errors. */
+export function reportLabFault(error: unknown): number {
+  if (!(error instanceof Problem) || error instanceof UsageProblem) throw error;
+  remark(`muster: ${error.message}`);
+  return LAB_FAULT_EXIT_CODE;
 }

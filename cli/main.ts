@@ -9,7 +9,7 @@ import { addApiCommand } from "./api/command.ts";
 import { addBackupCommands } from "./backup/command.ts";
 import { addCompletionCommands } from "./completion/command.ts";
 import { addDevicesCommand } from "./devices/command.ts";
-import { exitCodeFor, USAGE_EXIT_CODE } from "./exit-codes.ts";
+import { exitCodeFor, LAB_FAULT_EXIT_CODE, USAGE_EXIT_CODE } from "./exit-codes.ts";
 import { addHostsCommand } from "./hosts/command.ts";
 import { addInsightCommands } from "./insight/command.ts";
 import { addReservationCommands } from "./reserve/command.ts";
@@ -20,16 +20,13 @@ import { addTasksCommand } from "./tasks/command.ts";
 import { inertLines, remark } from "./terminal.ts";
 import { addTokenCommand } from "./tokens/command.ts";
 
-/** As for a lab fault. Node's own 1 would read as a failed test after `muster run`. */
-const BUG_EXIT_CODE = 125;
-
 logBugsWith(({ message, stack }) =>
   process.stderr.write(inertLines(`muster: ${message}\n${stack ? `${stack}\n` : ""}`)),
 );
 // Unhandled rejections come here too. Memory may be wrong after either, and a new process rebuilds it from what is stored.
 process.on("uncaughtException", (error) => {
   reportBug(error);
-  process.exit(BUG_EXIT_CODE);
+  process.exit(LAB_FAULT_EXIT_CODE);
 });
 
 // Command files only declare flags. Each action imports what it runs, so that a command loads no other's code.

@@ -11,6 +11,11 @@ export function remark(line: string): void {
   process.stderr.write(`${inertLines(line)}\n`);
 }
 
+/** Such as "1 file" or "2 files". */
+export function counted(count: number | undefined, noun: string): string {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
+
 export function printJson(value: unknown): void {
   print(inertLines(JSON.stringify(value, null, 2)));
 }

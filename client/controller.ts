@@ -8,6 +8,7 @@ import type { Operation } from "../schemas/operations/define.ts";
 import type { Page } from "../schemas/operations/paging.ts";
 import type { FleetKind } from "../schemas/protocol/topics.ts";
 import { settled } from "../system/bugs.ts";
+import { pagesOf } from "../system/pages.ts";
 import type { ForwardOptions, LocalPort } from "./console/local-port.ts";
 import { downloadOutputs, type FileOptions, uploadInput } from "./files/task-files.ts";
 import type { FileServer } from "./files/transfer.ts";
@@ -90,12 +91,7 @@ export class Controller implements ControllerApi {
   ): AsyncGenerator<ItemOf<N>> {
     const fetchPage = (cursor?: string): Promise<Page<ItemOf<N>>> =>
       this.request(operation, { ...fields, limit: limits.pageItems, cursor } as Request<N>) as Promise<Page<ItemOf<N>>>;
-    let page = await fetchPage();
-    yield* page.items;
-    while (page.cursor) {
-      page = await fetchPage(page.cursor);
-      yield* page.items;
-    }
+    for await (const items of pagesOf(fetchPage)) yield* items;
   }
 
   /** Follows fleet topics on a connection of its own, until the loop is left, the signal aborts or `close` is called. */

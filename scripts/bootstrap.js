@@ -12,8 +12,10 @@ const compiled = () => outside(BUNDLE, filesIn("dist"));
 
 unlessCurrent(install, ["package-lock.json"], () => ["node_modules/.package-lock.json"]);
 unlessCurrent(build, sources, compiled);
-unlessCurrent(bundle, [BUNDLER, "package-lock.json", ...[DASHBOARD, "schemas"].flatMap(filesIn)], () =>
-  filesIn(BUNDLE),
+unlessCurrent(
+  bundle,
+  [BUNDLER, "package-lock.json", ...[DASHBOARD, "schemas", "system", "client"].flatMap(filesIn)],
+  () => filesIn(BUNDLE),
 );
 
 function install() {

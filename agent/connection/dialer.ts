@@ -1,12 +1,13 @@
 import { EventEmitter } from "node:events";
 import type { TLSSocket } from "node:tls";
 import { Connection } from "../../client/transport/connection.ts";
+import { logInToAny } from "../../client/transport/failover.ts";
 import { FailoverMonitor } from "../../client/transport/failover-monitor.ts";
 import { firstAnswer } from "../../client/transport/first-answer.ts";
-import { fetchPinnedCa, firstHandshake, WrongServer } from "../../client/transport/pinning.ts";
+import { fetchPinnedCa, WrongServer } from "../../client/transport/pinning.ts";
 import { ServerList } from "../../client/transport/server-list.ts";
 import type { ServerAddress } from "../../schemas/entities/fleet.ts";
-import { ConnectionRefused, MusterError, messageOf, Problem } from "../../schemas/errors.ts";
+import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
 import { withSecret } from "../identity/secrets.ts";
 import type { IdentityStore } from "../identity/store.ts";
@@ -22,12 +23,6 @@ export interface Link {
   connection: Connection<"host">;
   /** What the server pushes. */
   events: EventEmitter<{ event: [HostEvent] }>;
-}
-
-/** Whether the fault lies with one address, so that another may do better. */
-function isLocalToAddress(error: unknown): boolean {
-  if (error instanceof ConnectionRefused) return error.reason === "unavailable";
-  return error instanceof WrongServer || (error instanceof MusterError && error.code === "unavailable");
 }
 
 function noneReached(urls: string[], failures: Map<string, unknown>): Error {
@@ -107,24 +102,17 @@ export class Dialer {
     return found.answer;
   }
 
-  async #anyAddress<T>(
+  async #anyAddress<T extends { url: string }>(
     ca: string,
     signal: AbortSignal,
-    attempt: (url: string, socket: TLSSocket) => Promise<T>,
+    logIn: (url: string, socket: TLSSocket) => Promise<T>,
   ): Promise<T> {
     const urls = this.#servers.inOrder();
     const failures = new Map<string, unknown>();
-    for (;;) {
-      const found = await firstHandshake(urls, failures, ca, { ...PACE, signal });
-      if (!found) break;
-      try {
-        const result = await attempt(found.url, found.socket);
-        this.#servers.prefer(found.url);
-        return result;
-      } catch (error) {
-        if (!isLocalToAddress(error)) throw error;
-        failures.set(found.url, error);
-      }
+    const connected = await logInToAny(urls, failures, { ...PACE, ca, signal, logIn });
+    if (connected) {
+      this.#servers.prefer(connected.url);
+      return connected;
     }
     signal.throwIfAborted();
     throw noneReached(urls, failures);

@@ -3,6 +3,7 @@ import {
   ConnectionRefused,
   type ErrorCode,
   HostRefused,
+  isRetryable,
   MusterError,
   messageOf,
   Problem,
@@ -26,10 +27,12 @@ function isRevocation(error: unknown): boolean {
   return error instanceof MusterError && error.code === "revoked";
 }
 
-/** Whether another attempt could succeed with nothing changed on this machine. A server's bug must not end the agent. */
+/** Wider than `isRetryable`: an unattended agent also outlasts a server's bug, a wrong server and a refused login. */
 export function isWorthRetrying(error: unknown): boolean {
-  if (error instanceof MusterError) return ["unavailable", "rate_limited", "internal"].includes(error.code);
-  return error instanceof WrongServer || (error instanceof ConnectionRefused && !isRevocation(error));
+  if (error instanceof ConnectionRefused) return !isRevocation(error);
+  return (
+    isRetryable(error) || error instanceof WrongServer || (error instanceof MusterError && error.code === "internal")
+  );
 }
 
 /** Whether the server turned down this request to join, as opposed to the host or the moment. */

@@ -1,5 +1,5 @@
+import { firstPages } from "../../client/first-pages.ts";
 import type { AuditEntry } from "../../schemas/entities/access.ts";
-import { limits } from "../../schemas/limits.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { collect, withController } from "../remote/session.ts";
 import { type Columns, printList } from "../remote/tables.ts";
@@ -26,17 +26,10 @@ function columns(keyNames: Map<string, string>): Columns<AuditEntry> {
 export function audit({ by: reference, target, limit, ...flags }: AuditFlags): Promise<void> {
   return withController(flags, async (controller) => {
     const by = reference === undefined ? undefined : (await controller.request("keys/resolve", { reference })).key_id;
-    const entries: AuditEntry[] = [];
-    let cursor: string | null = null;
-    do {
-      const search = { by, target, limit: Math.min(limits.pageItems, limit - entries.length) };
-      const page: { items: AuditEntry[]; cursor: string | null } = await controller.request("audit/list", {
-        ...search,
-        cursor,
-      });
-      entries.push(...page.items);
-      cursor = page.cursor;
-    } while (cursor && entries.length < limit);
+    const { items: entries, cursor } = await firstPages(
+      (cursor, limit) => controller.request("audit/list", { by, target, limit, cursor }),
+      { maxItems: limit },
+    );
     const keys = flags.json ? [] : await collect(controller.list("keys/list"));
     printList(flags, entries, columns(new Map(keys.map(({ key_id, name }) => [key_id, name]))), "No entry matches.");
     if (cursor) remark("There are older entries too. Raise --limit to see them.");

@@ -6,15 +6,11 @@ import { Problem } from "../../schemas/errors.ts";
 import { musterCommand, shellWord } from "../invocation.ts";
 import { stopSignal } from "../lifetime.ts";
 import { cacheDir } from "../options.ts";
-import { print, remark } from "../terminal.ts";
+import { counted, print, remark } from "../terminal.ts";
 
 interface PlaceFlags {
   dataDir: string;
   mongodbUri?: string;
-}
-
-function counted(count: number | undefined, noun: string): string {
-  return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 function at<Result>(flags: PlaceFlags, ifStopped: string, work: (place: Place) => Promise<Result>): Promise<Result> {

@@ -5,7 +5,7 @@ import type { Labels } from "../../schemas/fields.ts";
 import { ignoring, isAbort } from "../../system/bugs.ts";
 import { exitCodeFor, UsageProblem } from "../exit-codes.ts";
 import { readLines } from "../line-file.ts";
-import { printJson, remark } from "../terminal.ts";
+import { counted, printJson, remark } from "../terminal.ts";
 import type { TargetFlags } from "./flags.ts";
 import { settleAll, withController } from "./session.ts";
 import { type Columns, printTable } from "./tables.ts";
@@ -38,7 +38,7 @@ export function splitLabelArguments(words: string[]): { references: string[]; se
 
 /** A selector can match more than its author expects, so its matches are shown before anything is changed. */
 async function confirm<Entity>({ verb, noun, columns }: BulkAction<Entity>, matches: Entity[]): Promise<void> {
-  const what = `${verb} ${matches.length} ${noun}${matches.length === 1 ? "" : "s"}`;
+  const what = `${verb} ${counted(matches.length, noun)}`;
   if (!process.stdin.isTTY) throw new UsageProblem(`This would ${what}. Add --yes to go ahead.`);
   printTable(matches, columns, remark);
   const terminal = createInterface({ input: process.stdin, output: process.stderr });

@@ -1,9 +1,8 @@
 import type { Controller, Reservation, ReservationInfo, ReservationTerms } from "../../client/index.ts";
-import { MusterError, Problem } from "../../schemas/errors.ts";
-import { UsageProblem } from "../exit-codes.ts";
+import { MusterError } from "../../schemas/errors.ts";
+import { CANCELLED_EXIT_CODE, reportLabFault, UsageProblem } from "../exit-codes.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { collect, withController } from "../remote/session.ts";
-import { CANCELLED_EXIT_CODE, LAB_FAULT_EXIT_CODE } from "../run/outcome.ts";
 import { inOwnPool } from "../run/run.ts";
 import { remark } from "../terminal.ts";
 
@@ -79,12 +78,7 @@ export async function exitWith(
   try {
     process.exitCode = await withController(flags, work);
   } catch (error) {
-    if (error === signal.reason) process.exitCode = CANCELLED_EXIT_CODE;
-    else if (!(error instanceof Problem) || error instanceof UsageProblem) throw error;
-    else {
-      remark(`muster: ${error.message}`);
-      process.exitCode = LAB_FAULT_EXIT_CODE;
-    }
+    process.exitCode = error === signal.reason ? CANCELLED_EXIT_CODE : reportLabFault(error);
   }
 }
 

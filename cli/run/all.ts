@@ -6,11 +6,12 @@ import { uploadAll } from "../../client/tasks/run.ts";
 import { RETRY_FOR_MS } from "../../client/transport/retry.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { DEFAULT_POOL, withinPool } from "../../schemas/selector.ts";
+import { CANCELLED_EXIT_CODE, LAB_FAULT_EXIT_CODE } from "../exit-codes.ts";
 import { collect } from "../remote/session.ts";
 import { byName, printTable } from "../remote/tables.ts";
-import { inert, print, remark } from "../terminal.ts";
+import { counted, inert, print, remark } from "../terminal.ts";
 import type { RunFlags } from "./flags.ts";
-import { CANCELLED_EXIT_CODE, describeFailure, exitCodeOf, LAB_FAULT_EXIT_CODE, saving } from "./outcome.ts";
+import { describeFailure, exitCodeOf, saving } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
 import { transferFeedback } from "./progress.ts";
 
@@ -113,7 +114,7 @@ export async function runOnAll(
     return verdictOf(task);
   }
 
-  remark(`muster: Running on ${devices.length} ${devices.length === 1 ? "device" : "devices"}.`);
+  remark(`muster: Running on ${counted(devices.length, "device")}.`);
   const rows = await pLimit(flags.parallel ?? DEFAULT_PARALLEL).map(devices, async (device): Promise<Row> => {
     const verdict = await runOn(device).catch((error: unknown): Verdict => {
       if (!(error instanceof Problem) && !signal.aborted) throw error;

@@ -1,9 +1,8 @@
 import { failureCauses, type Task } from "../../schemas/entities/task.ts";
 import { Problem } from "../../schemas/errors.ts";
+import { CANCELLED_EXIT_CODE, LAB_FAULT_EXIT_CODE } from "../exit-codes.ts";
 import { inert, remark } from "../terminal.ts";
 
-export const LAB_FAULT_EXIT_CODE = 125;
-export const CANCELLED_EXIT_CODE = 130;
 const TIMEOUT_EXIT_CODE = 124;
 const REJECTED_EXIT_CODE = 126;
 

@@ -2,15 +2,15 @@ import { mkdir } from "node:fs/promises";
 import { outputsOf } from "../../client/files/task-files.ts";
 import type { Controller, Job } from "../../client/index.ts";
 import { submitJob } from "../../client/tasks/run.ts";
-import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
+import { MusterError, messageOf } from "../../schemas/errors.ts";
 import { parseSelector, withinPool } from "../../schemas/selector.ts";
-import { UsageProblem } from "../exit-codes.ts";
+import { CANCELLED_EXIT_CODE, reportLabFault, UsageProblem } from "../exit-codes.ts";
 import { stopSignal } from "../lifetime.ts";
 import { withController } from "../remote/session.ts";
-import { inert, print, printJson, remark } from "../terminal.ts";
+import { counted, inert, print, printJson, remark } from "../terminal.ts";
 import { runOnAll } from "./all.ts";
 import type { RunFlags } from "./flags.ts";
-import { CANCELLED_EXIT_CODE, describeFailure, exitCodeOf, LAB_FAULT_EXIT_CODE, saving } from "./outcome.ts";
+import { describeFailure, exitCodeOf, saving } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
 import { transferFeedback } from "./progress.ts";
 
@@ -71,8 +71,7 @@ async function runOnOne(controller: Controller, job: Job, flags: RunFlags, signa
   if (count > 0 && flags.out !== undefined) {
     // A cancelled task's files are still worth having.
     const download = controller.download(task, flags.out, { ...feedback, signal: signal.aborted ? undefined : signal });
-    if (await saving(task, download))
-      remark(`muster: Saved ${count} ${count === 1 ? "file" : "files"} in ${flags.out}`);
+    if (await saving(task, download)) remark(`muster: Saved ${counted(count, "file")} in ${flags.out}`);
   } else if (count > 0) remark(`muster: To get its files: muster tasks download ${task.task_id} --out FOLDER`);
   return exitCodeOf(task);
 }
@@ -118,11 +117,6 @@ export async function run(action: string, argv: string[], flags: RunFlags): Prom
       return runOnOne(controller, { ...job, ...target }, flags, signal);
     });
   } catch (error) {
-    if (signal.aborted) process.exitCode = CANCELLED_EXIT_CODE;
-    else if (!(error instanceof Problem) || error instanceof UsageProblem) throw error;
-    else {
-      remark(`muster: ${error.message}`);
-      process.exitCode = LAB_FAULT_EXIT_CODE;
-    }
+    process.exitCode = signal.aborted ? CANCELLED_EXIT_CODE : reportLabFault(error);
   }
 }

@@ -1,6 +1,6 @@
 import { outputsOf } from "../../client/files/task-files.ts";
+import { firstPages } from "../../client/first-pages.ts";
 import type { Attempt, Task } from "../../client/index.ts";
-import { limits } from "../../schemas/limits.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/session.ts";
 import { type Columns, formatLabels, printDetails, printList, relativeTime } from "../remote/tables.ts";
@@ -45,18 +45,10 @@ export function list({ selector, host, device, state: states, limit, ...flags }:
     const onDevice =
       device === undefined ? undefined : await controller.request("devices/resolve", { reference: device });
     const search = { selector, states, host_id: onHost?.host_id, device_id: onDevice?.device_id };
-    const tasks: Task[] = [];
-    let cursor: string | null = null;
-    do {
-      const wanted = Math.min(limits.pageItems, limit - tasks.length);
-      const page: { items: Task[]; cursor: string | null } = await controller.request("tasks/list", {
-        ...search,
-        limit: wanted,
-        cursor,
-      });
-      tasks.push(...page.items);
-      cursor = page.cursor;
-    } while (cursor && tasks.length < limit);
+    const { items: tasks, cursor } = await firstPages(
+      (cursor, limit) => controller.request("tasks/list", { ...search, limit, cursor }),
+      { maxItems: limit },
+    );
     printList(flags, tasks, columns, "There are no such tasks. Start one with `muster run`.");
     if (cursor) remark("There are older tasks too. Raise --limit to see them.");
   });

@@ -1,4 +1,4 @@
-import { randomBytes } from "node:crypto";
+import { setMaxListeners } from "node:events";
 import { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { WebSocket } from "ws";
@@ -14,13 +14,14 @@ import {
   type PortStatus,
   type SerialSettings,
 } from "../../schemas/protocol/stream.ts";
-import { STAMP_BYTES } from "../../schemas/protocol/stream-constants.ts";
+import { unlessAborted } from "../../system/async.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
 import type { ControllerApi } from "../transport/controller-api.ts";
 import { RETRY_FOR_MS, retrying } from "../transport/retry.ts";
+import { ConsoleClient } from "./console-client.ts";
 import { Expecter } from "./expect.ts";
+import type { Done, Input } from "./input-queue.ts";
 import { openStream, type Ready } from "./open-stream.ts";
-import { type Done, Outbox } from "./outbox.ts";
 import { readMessage } from "./stream-socket.ts";
 
 const EXPECT_MS = 10_000;
@@ -54,16 +55,18 @@ export class SerialConsole extends Duplex {
   readonly #controller: ControllerApi;
   readonly #taskId: string;
   readonly #options: ConsoleOptions;
-  readonly #viewer = randomBytes(12).toString("hex");
-  readonly #outbox = new Outbox();
+  readonly #client = new ConsoleClient<Buffer>({
+    output: (data, at, replayed) => this.#onOutput(data, at, replayed),
+    gap: (bytes) => this.#onGap(bytes),
+    port: (state) => this.#notify({ type: "port", ...state }),
+    done: ({ error }) => error && this.#notify({ type: "input_lost", message: error }),
+    mark: (id, mark) => this.#expecter.takeMark(id, mark),
+  });
   readonly #expecter = new Expecter((id) => this.#askForMark(id));
   readonly #closing = new AbortController();
   /** Each command is written as an empty buffer, which keeps its place among the bytes. */
-  readonly #commands = new WeakMap<Buffer, Parameters<Outbox["add"]>[0]>();
-  readonly #waiting = new Set<(error: Error) => void>();
+  readonly #commands = new WeakMap<Buffer, Input>();
   #socket: WebSocket | undefined;
-  #offset: number | undefined;
-  #live = 0;
   #hostHasMarks = false;
   #warnedOfOldAgent = false;
 
@@ -79,7 +82,8 @@ export class SerialConsole extends Duplex {
     this.#controller = controller;
     this.#taskId = taskId;
     this.#options = options;
-    this.#offset = options.replay === false ? undefined : 0;
+    if (options.replay === false) this.#client.offset = undefined;
+    setMaxListeners(0, this.#closing.signal);
     // A failure also reaches whoever calls a method, so it need not end a process that does not listen for it.
     this.on("error", ignoring(isLibraryError));
   }
@@ -121,25 +125,24 @@ export class SerialConsole extends Duplex {
 
   override _write(data: Buffer, _encoding: string, done: () => void): void {
     const command = this.#commands.get(data);
-    if (command) this.#outbox.add(command);
+    if (command) this.#client.input.add(command);
     // The writer may reuse its buffer before the host has confirmed it.
     for (let at = 0; at < data.length; at += limits.streamFrameBytes) {
-      this.#outbox.add({ content: Buffer.from(data.subarray(at, at + limits.streamFrameBytes)) });
+      this.#client.input.add({ content: Buffer.from(data.subarray(at, at + limits.streamFrameBytes)) });
     }
-    this.#outbox.whenSent(done);
+    this.#client.input.whenSent(done);
   }
 
   /** `finish` means that all input has gone to the port. Output goes on. */
   override _final(done: () => void): void {
-    if (this.#outbox.empty) done();
-    else this.#outbox.add({ content: JSON.stringify({ type: "status" }), onDone: () => done() });
+    if (this.#client.input.empty) done();
+    else this.#client.input.add({ content: JSON.stringify({ type: "status" }), onDone: () => done() });
   }
 
   override _destroy(error: Error | null, done: (error: Error | null) => void): void {
-    this.#closing.abort();
+    this.#closing.abort(this.#whyClosed);
     this.#socket?.resume();
     this.#socket?.close();
-    for (const reject of this.#waiting) reject(this.#whyClosed);
     this.#expecter.fail(this.#whyClosed);
     done(error);
   }
@@ -148,25 +151,17 @@ export class SerialConsole extends Duplex {
     return this.errored ?? new Problem("The console is closed.");
   }
 
-  #untilClosed<T>(work: (resolve: (value: T) => void, reject: (error: Error) => void) => void): Promise<T> {
-    let fail = (_: Error): void => {};
-    return new Promise<T>((resolve, reject) => {
-      if (this.destroyed) throw this.#whyClosed;
-      fail = reject;
-      this.#waiting.add(reject);
-      work(resolve, reject);
-    }).finally(() => this.#waiting.delete(fail));
-  }
-
   async #command(command: ConsoleCommand): Promise<PortStatus> {
     const fault = consoleCommand.safeParse(command).error;
     if (fault) throw new MusterError("invalid_request", describeFaults(fault));
     if (this.writableEnded) throw new Problem("The console's input has been ended, so it takes no more commands.");
-    const done = await this.#untilClosed<Done | undefined>((onDone) => {
+    if (this.destroyed) throw this.#whyClosed;
+    const acknowledged = new Promise<Done | undefined>((onDone) => {
       const marker = Buffer.alloc(0);
       this.#commands.set(marker, { content: JSON.stringify(command), onDone });
       this.write(marker);
     });
+    const done = await unlessAborted(acknowledged, this.#closing.signal);
     if (done?.error) throw new Problem(done.error);
     return done?.status ?? this.status();
   }
@@ -183,40 +178,31 @@ export class SerialConsole extends Duplex {
 
   #connect(retryMs: number): Promise<void> {
     const attempt = (): Promise<void> => {
-      const wish = { type: "console", port: this.#options.port, viewer: this.#viewer, offset: this.#offset } as const;
-      return openStream(this.#controller, this.#taskId, wish, (socket, ready) => this.#adopt(socket, ready));
+      const request = this.#client.request(this.#options.port);
+      return openStream(this.#controller, this.#taskId, request, (socket, ready) => this.#attach(socket, ready));
     };
     return retrying(attempt, { retryMs, signal: this.#closing.signal });
   }
 
-  #adopt(socket: WebSocket, { offset, received, live = 0, marks = false }: Ready): void {
-    if (this.#offset === undefined) this.#expecter.addGap(offset);
-    this.#hostHasMarks = marks;
+  #attach(socket: WebSocket, ready: Ready): void {
+    if (this.#client.offset === undefined) this.#expecter.addGap(ready.offset);
+    this.#hostHasMarks = ready.marks ?? false;
     this.#socket = socket;
-    this.#offset = offset;
-    this.#live = live;
-    let reason: Error = new MusterError("unavailable", "The connection to the server was lost.");
     socket.on("message", (data: Buffer, binary) => {
       if (this.destroyed) return;
-      if (binary) return this.#takeOutput(socket, data);
-      const message = readMessage(data);
-      if (message.type === "port") this.#notify(message);
-      else if (message.type === "gap") this.#skip(message.bytes);
-      else if (message.type === "mark") this.#expecter.takeMark(message.id, message);
-      else if (message.type === "end") reason = new MusterError(message.code, message.message);
-      else if (message.type === "done" && this.#outbox.confirm(message) && message.error) {
-        this.#notify({ type: "input_lost", message: message.error });
-      }
+      if (binary) this.#client.receiveOutput(data);
+      else this.#client.receiveMessage(readMessage(data));
     });
-    socket.once("close", () => void this.#reconnect(reason));
+    socket.once("close", () => void this.#reconnect());
     if (this.destroyed) socket.close();
-    else if (!this.#outbox.resume(socket, received)) this.destroy(new Problem("The host has lost track of the input."));
-    else this.#expecter.reconnected();
+    else if (this.#client.connected(socket, ready)) this.#expecter.reconnected();
+    else this.destroy(new Problem("The host has lost track of the input."));
   }
 
-  async #reconnect(reason: Error): Promise<void> {
+  async #reconnect(): Promise<void> {
+    const reason =
+      this.#client.disconnected() ?? new MusterError("unavailable", "The connection to the server was lost.");
     this.#socket = undefined;
-    this.#outbox.pause();
     if (this.destroyed) return;
     try {
       if (!isRetryable(reason)) throw reason;
@@ -229,18 +215,14 @@ export class SerialConsole extends Duplex {
     }
   }
 
-  #takeOutput(socket: WebSocket, frame: Buffer): void {
-    const data = frame.subarray(STAMP_BYTES);
-    if (data.length === 0) return;
-    this.#offset = (this.#offset as number) + data.length;
-    this.#options.onOutput?.(data, new Date(frame.readDoubleBE()), this.#offset <= this.#live);
+  #onOutput(data: Buffer, at: Date, replayed: boolean): void {
+    this.#options.onOutput?.(data, at, replayed);
     this.#expecter.add(data, this.readableFlowing === true);
     // Receipts come on the same socket, so a caller that only writes must not be stalled by output that it ignores.
-    if (!this.push(data) && this.readableLength > limits.consoleReplayBytes) socket.pause();
+    if (!this.push(data) && this.readableLength > limits.consoleReplayBytes) this.#socket?.pause();
   }
 
-  #skip(bytes: number): void {
-    this.#offset = (this.#offset as number) + bytes;
+  #onGap(bytes: number): void {
     this.#expecter.addGap(bytes);
     const message = `${bytes} bytes of output were lost here: the host keeps only the last ${limits.consoleReplayBytes}.`;
     this.#notify({ type: "gap", bytes, message });

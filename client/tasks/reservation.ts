@@ -3,6 +3,7 @@ import { once } from "node:events";
 import type { Reservation as ReservationInfo, ReservationState } from "../../schemas/entities/reservation.ts";
 import type { Task, Waiting } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
+import { unlessAborted } from "../../system/async.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
 import { type LocalPort, type ServeOptions, serveConsole } from "../console/local-port.ts";
 import { type ConsoleOptions, SerialConsole } from "../console/serial-console.ts";
@@ -37,14 +38,9 @@ function leaving(
   { signal, onRetry }: ReserveOptions,
 ): Promise<ReservationInfo> {
   signal?.throwIfAborted();
-  return new Promise((resolve, reject) => {
-    const abort = (): void => reject(signal?.reason);
-    signal?.addEventListener("abort", abort);
-    controller
-      .request("reservations/get", { task_id, while_state, wait_ms }, { retryMs: Infinity, signal, onRetry })
-      .then(resolve, reject)
-      .finally(() => signal?.removeEventListener("abort", abort));
-  });
+  const fields = { task_id, while_state, wait_ms };
+  const reply = controller.request("reservations/get", fields, { retryMs: Infinity, signal, onRetry });
+  return signal ? unlessAborted(reply, signal) : reply;
 }
 
 /** The sole use of one device. */

@@ -1,7 +1,7 @@
 import { finalStates, isFinal, type Task } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import type { Page } from "../../schemas/operations/paging.ts";
+import { pagesOf } from "../../system/pages.ts";
 import type { Connection } from "../transport/connection.ts";
 
 /** Tasks are not stored in quite the order of their times. No write is late by this much. */
@@ -62,16 +62,13 @@ export class WatchedTasks {
 
   async *#endedAndCreatedSince(link: Link, since: number): AsyncGenerator<Task> {
     const search = { states: [...finalStates], limit: limits.pageItems };
-    let cursor: string | null = null;
-    do {
-      const page: Page<Task> = await link.request("tasks/list", { ...search, cursor });
-      for (const task of page.items) {
+    for await (const tasks of pagesOf((cursor) => link.request("tasks/list", { ...search, cursor }))) {
+      for (const task of tasks) {
         if (Date.parse(task.created_at) < since) return;
         const followed = this.#unfinished.has(task.task_id) && !this.#unconfirmed.has(task.task_id);
         if (!followed && Date.parse(task.ended_at as string) >= (this.#began as number)) yield task;
       }
-      cursor = page.cursor;
-    } while (cursor);
+    }
   }
 
   /** A task that the server no longer keeps is forgotten. */

@@ -1,13 +1,14 @@
+import type { TLSSocket } from "node:tls";
 import type { Profile } from "../../schemas/entities/profile.ts";
-import { ConnectionRefused, isRetryable, MusterError } from "../../schemas/errors.ts";
+import { isRetryable, MusterError } from "../../schemas/errors.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
+import { logInToAny } from "./failover.ts";
 import { FailoverMonitor } from "./failover-monitor.ts";
-import { firstHandshake } from "./pinning.ts";
 import type { ServerList } from "./server-list.ts";
 
 const CONNECT_TIMEOUT_MS = 10_000;
-const HEAD_START_MS = 1000;
+const TIMING = { headStartMs: 1000, timeoutMs: CONNECT_TIMEOUT_MS };
 /** How often a server is asked for the list of servers, which also shows whether it still serves. */
 const CHECK_MS = 3000;
 /** Controllers are few, and a request is waiting, so each look for a server that serves may ask several. */
@@ -37,21 +38,15 @@ export async function dial(
 ): Promise<Line> {
   const urls = servers.inOrder();
   const failures = new Map<string, unknown>();
-  const pace = { headStartMs: HEAD_START_MS, timeoutMs: CONNECT_TIMEOUT_MS, signal: options.signal };
   const login = { ca, credential: { id: key_id, secret }, connectTimeoutMs: CONNECT_TIMEOUT_MS, ...options };
-  for (;;) {
-    const found = await firstHandshake(urls, failures, ca, pace);
-    if (!found) break;
-    try {
-      const connection = await Connection.open({ ...found, ...login, scope: "controller" });
-      servers.prefer(found.url);
-      keepInformed(connection, servers);
-      return { connection, lookout: new FailoverMonitor(connection, servers, ca, PROBES) };
-    } catch (error) {
-      if (!isProblem(error) || (error instanceof ConnectionRefused && !isRetryable(error))) throw error;
-      failures.set(found.url, error);
-    }
+  async function logIn(url: string, socket: TLSSocket): Promise<Line> {
+    const connection = await Connection.open({ url, socket, ...login, scope: "controller" });
+    servers.prefer(url);
+    keepInformed(connection, servers);
+    return { connection, lookout: new FailoverMonitor(connection, servers, ca, PROBES) };
   }
+  const connected = await logInToAny(urls, failures, { ...TIMING, ca, logIn, signal: options.signal });
+  if (connected) return connected;
   const errors = urls.flatMap((url) => failures.get(url) ?? []);
   throw (
     errors.find(isRetryable) ?? errors[0] ?? new MusterError("unavailable", "The attempt to connect was abandoned.")

@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { ignoring, isAbort, isProblem, reportBug, reportUnless } from "../../system/bugs.ts";
+import type { TLSSocket } from "node:tls";
+import { ignoring, isAbort, isProblem, reportBug } from "../../system/bugs.ts";
 import { Connection } from "./connection.ts";
-import { firstHandshake } from "./pinning.ts";
+import { logInToAny } from "./failover.ts";
 import type { ServerList } from "./server-list.ts";
 
 const FIRST_PAUSE_MS = 1000;
@@ -9,6 +10,7 @@ const LONGEST_PAUSE_MS = 60_000;
 /** An overloaded server answers now and then, so only this long without trouble makes the looks frequent again. */
 const CALM_MS = 60_000;
 const PATIENCE_MS = 3000;
+const TIMING = { headStartMs: 1000, timeoutMs: PATIENCE_MS };
 /** When the whole database returns, its servers notice at about this distance from each other. */
 const RECOVERY_SPREAD_MS = 500;
 
@@ -92,21 +94,17 @@ export class FailoverMonitor {
     const urls = [...others, ...(trouble === "refused" ? [url] : [])];
     const { signal } = this.#ended;
     const ca = this.#ca;
-    const failures = new Map<string, unknown>();
-    for (let probes = 0; probes < this.#probes; probes++) {
-      const found = await firstHandshake(urls, failures, ca, { headStartMs: 1000, timeoutMs: PATIENCE_MS, signal });
-      if (!found) break;
+    const logIn = async (url: string, socket: TLSSocket): Promise<string> => {
       try {
-        const probe = await Connection.open({ ...found, ca, scope: "join", connectTimeoutMs: PATIENCE_MS, signal });
+        const probe = await Connection.open({ url, socket, ca, scope: "join", connectTimeoutMs: PATIENCE_MS, signal });
         await probe.close();
-        return found.url;
+        return url;
       } catch (error) {
-        reportUnless(error, isProblem);
-        failures.set(found.url, error);
-        this.#refusedIn.set(found.url, this.#rounds);
+        this.#refusedIn.set(url, this.#rounds);
+        throw error;
       }
-    }
-    return undefined;
+    };
+    return logInToAny(urls, new Map(), { ...TIMING, ca, logIn, maxLogins: this.#probes, signal });
   }
 
   async #ask(): Promise<void> {

@@ -1,12 +1,15 @@
-export interface Race<Answer> {
-  /** It must give up when the signal aborts. */
-  reach(url: string, signal: AbortSignal): Promise<Answer>;
-  /** Gets an answer that came second. */
-  discard?(answer: Answer): void;
-  /** How long an address has to itself before the next is tried beside it. */
+export interface RaceTiming {
+  /** How long one address is tried alone before the next is tried in parallel. */
   headStartMs: number;
   timeoutMs: number;
   signal?: AbortSignal | undefined;
+}
+
+interface Race<Answer> extends RaceTiming {
+  /** Must give up when the signal aborts. */
+  reach(url: string, signal: AbortSignal): Promise<Answer>;
+  /** Disposes of an answer that lost the race. */
+  discard?(answer: Answer): void;
 }
 
 /**

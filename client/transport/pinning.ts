@@ -12,7 +12,6 @@ import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import { portOf } from "../../schemas/protocol/http.ts";
 import { SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/trust.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
-import { firstAnswer, type Race } from "./first-answer.ts";
 
 /** Something answered at the server's address, but it is not the server that was pinned. No secret was sent. */
 export class WrongServer extends Problem {
@@ -51,19 +50,6 @@ let trusted: { ca: string; secureContext: SecureContext } | undefined;
 export function connectPinned(url: string, ca: string, signal: AbortSignal): Promise<TLSSocket> {
   if (trusted?.ca !== ca) trusted = { ca, secureContext: createSecureContext({ ca, ecdhCurve: TLS_CURVES }) };
   return handshake(url, { secureContext: trusted.secureContext }, signal);
-}
-
-/** `connectPinned` to whichever address answers first. Only that one is then logged in to, so a host is never its own twin. */
-export async function firstHandshake(
-  urls: string[],
-  failures: Map<string, unknown>,
-  ca: string,
-  pace: Omit<Race<TLSSocket>, "reach" | "discard">,
-): Promise<{ url: string; socket: TLSSocket } | undefined> {
-  const reach = async (url: string, signal: AbortSignal): Promise<TLSSocket> =>
-    (await connectPinned(url, ca, signal)).on("error", ignoring(isLibraryError));
-  const first = await firstAnswer(urls, failures, { ...pace, reach, discard: (socket) => socket.destroy() });
-  return first && { url: first.url, socket: first.answer };
 }
 
 /**

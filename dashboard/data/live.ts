@@ -1,4 +1,5 @@
 import { useEffect, useState } from "preact/hooks";
+import { firstPages } from "../../client/first-pages.ts";
 import { isRetryable } from "../../schemas/errors.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import { follow, staleness } from "./feed.ts";
@@ -63,18 +64,10 @@ export interface LivePages<Item> extends Live<Item[]> {
 }
 
 /** `useLive` for a list that the server gives newest first, a page at a time. */
-export function useLivePages<Item>(load: (cursor: string | null) => Promise<Page<Item>>, key: string): LivePages<Item> {
+export function useLivePages<Item>(load: (cursor?: string) => Promise<Page<Item>>, key: string): LivePages<Item> {
   const [wanted, setWanted] = useState({ key, pages: 1 });
   const pages = wanted.key === key ? wanted.pages : 1;
-  const { value, error } = useLive(async () => {
-    const all = await load(null);
-    for (let page = 1; page < pages && all.cursor; page++) {
-      const { items, cursor } = await load(all.cursor);
-      all.items.push(...items);
-      all.cursor = cursor;
-    }
-    return all;
-  }, `${pages} ${key}`);
+  const { value, error } = useLive(() => firstPages(load, { maxPages: pages }), `${pages} ${key}`);
   return {
     value: value?.items,
     error,

@@ -7,9 +7,8 @@ import type { Controller, Notice, Reservation, SerialConsole } from "../../../cl
 import { messageOf } from "../../../schemas/errors.ts";
 import { withoutStaleQueries } from "../../../schemas/protocol/stale-queries.ts";
 import { ignoring, isAbortOf } from "../../../system/bugs.ts";
-import { UsageProblem } from "../../exit-codes.ts";
+import { CANCELLED_EXIT_CODE, UsageProblem } from "../../exit-codes.ts";
 import { stopSignal } from "../../lifetime.ts";
-import { CANCELLED_EXIT_CODE } from "../../run/outcome.ts";
 import { inert, print } from "../../terminal.ts";
 import type { QueueFlags } from "../holding.ts";
 import { exitWith, findReservation, giveUp, holdersOf, isTaskId, placeOf, queueFor } from "../holding.ts";

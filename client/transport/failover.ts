@@ -1,0 +1,37 @@
+import type { TLSSocket } from "node:tls";
+import { isRetryable } from "../../schemas/errors.ts";
+import { ignoring, isLibraryError } from "../../system/bugs.ts";
+import { firstAnswer, type RaceTiming } from "./first-answer.ts";
+import { connectPinned, WrongServer } from "./pinning.ts";
+
+interface Failover<Result> extends RaceTiming {
+  ca: string;
+  /** Gets a pinned connection on which nothing has been sent. */
+  logIn(url: string, socket: TLSSocket): Promise<Result>;
+  maxLogins?: number;
+}
+
+/**
+ * Logs in at the first address that accepts. Handshakes race, but logins go one at a time, so that a host is never
+ * taken for a duplicate of itself. Resolves with undefined, and each address's error in `failures`, if none accepts.
+ * Rejects on an error that another address would not cure, such as a bad credential.
+ */
+export async function logInToAny<Result>(
+  urls: string[],
+  failures: Map<string, unknown>,
+  { ca, logIn, maxLogins = Infinity, ...timing }: Failover<Result>,
+): Promise<Result | undefined> {
+  const reach = async (url: string, signal: AbortSignal): Promise<TLSSocket> =>
+    (await connectPinned(url, ca, signal)).on("error", ignoring(isLibraryError));
+  for (let logins = 0; logins < maxLogins; logins++) {
+    const first = await firstAnswer(urls, failures, { ...timing, reach, discard: (socket) => socket.destroy() });
+    if (!first) break;
+    try {
+      return await logIn(first.url, first.answer);
+    } catch (error) {
+      if (!isRetryable(error) && !(error instanceof WrongServer)) throw error;
+      failures.set(first.url, error);
+    }
+  }
+  return undefined;
+}
