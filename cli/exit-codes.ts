@@ -1,4 +1,4 @@
-import { HostRefused, isRetryable, MusterError, Problem } from "../schemas/errors.ts";
+import { HostRefused, isRetryable, MusterError, messageOf, Problem } from "../schemas/errors.ts";
 import { remark } from "./terminal.ts";
 
 export const FAILURE_EXIT_CODE = 1;
@@ -12,6 +12,15 @@ export const CANCELLED_EXIT_CODE = 130;
 
 /** The command was written wrongly, in a way that the flag parser cannot see. */
 export class UsageProblem extends Problem {}
+
+/** Runs `read`, and reports its failure as a usage error of this flag. */
+export async function checkFlag<T>(flag: string, read: () => T | Promise<T>): Promise<T> {
+  try {
+    return await read();
+  } catch (error) {
+    throw new UsageProblem(`${flag}: ${messageOf(error)}`);
+  }
+}
 
 /** Tells a script whether trying again later could help. */
 export function exitCodeFor(problem: unknown): number {

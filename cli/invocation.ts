@@ -2,8 +2,6 @@ import { existsSync, realpathSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { shellWord } from "../schemas/text.ts";
 
-export { shellWord };
-
 /** How to run this very program from a fresh shell: `muster` if that leads here, otherwise by its whole path. */
 export function musterCommand(): string {
   const script = realpathSync(process.argv[1] as string);

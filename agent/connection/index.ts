@@ -1,7 +1,8 @@
 import type { Logger } from "pino";
-import { createActor } from "xstate";
+import { createActor, toPromise } from "xstate";
 import { backoffMs } from "../../client/transport/backoff.ts";
 import type { HostState } from "../../schemas/entities/fleet.ts";
+import { onAbort } from "../../system/async.ts";
 import type { IdentityStore } from "../identity/store.ts";
 import type { DeviceReporter } from "./device-reporter.ts";
 import { Dialer, type Link } from "./dialer.ts";
@@ -67,20 +68,13 @@ function effectsOf({ store, roster, log, onOnline, onSynced }: ConnectionParts):
 }
 
 /** Joins if need be, then keeps the host connected. Resolves once aborted; rejects when retrying cannot help. */
-export function stayConnected(parts: ConnectionParts, signal: AbortSignal): Promise<void> {
-  if (signal.aborted) return Promise.resolve();
+export async function stayConnected(parts: ConnectionParts, signal: AbortSignal): Promise<void> {
+  if (signal.aborted) return;
   const actor = createActor(connectionMachine, { input: effectsOf(parts) });
-  const stop = (): void => void actor.stop();
-  signal.addEventListener("abort", stop);
-  return new Promise<void>((resolve, reject) => {
-    actor.subscribe({
-      error: reject,
-      complete() {
-        const { output } = actor.getSnapshot();
-        if (output) reject(explainEnd(output.error, parts.store));
-        else resolve();
-      },
-    });
-    actor.start();
-  }).finally(() => signal.removeEventListener("abort", stop));
+  const stopListening = onAbort(signal, () => actor.stop());
+  const ended = toPromise(actor).finally(stopListening);
+  actor.start();
+  // A machine that was stopped has no output.
+  const output = await ended;
+  if (output) throw explainEnd(output.error, parts.store);
 }

@@ -43,16 +43,5 @@ export function list({ all, ...flags }: RemoteFlags & { all?: boolean }): Promis
 }
 
 export function revoke(references: string[], flags: RemoteFlags): Promise<void> {
-  return runBulk<Key>(
-    {
-      verb: "revoke",
-      noun: "key",
-      columns,
-      idOf: ({ key_id }) => key_id,
-      resolve: (controller, reference) => controller.request("keys/resolve", { reference }),
-      apply: (controller, key_id) => controller.request("keys/revoke", { key_id }),
-    },
-    references,
-    flags,
-  );
+  return runBulk({ operation: "keys/revoke", columns }, references, flags);
 }

@@ -4,7 +4,7 @@ import { ignoring, isProblem } from "../../system/bugs.ts";
 import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
 import { collect, settleAll, withController } from "../remote/session.ts";
 import { byName, type Columns, formatLabels, printDetails, printList } from "../remote/tables.ts";
-import { type BulkAction, runBulk, splitLabelArguments } from "../remote/targets.ts";
+import { runBulk, splitLabelArguments } from "../remote/targets.ts";
 import { printJson } from "../terminal.ts";
 import { describeDevicePresence } from "./present.ts";
 
@@ -14,6 +14,7 @@ interface DeviceListFlags extends RemoteFlags {
   all?: boolean;
 }
 
+type DeviceChangeFlags = TargetFlags & { reason?: string };
 export type DeviceChange = "quarantine" | "release" | "retire" | "restore";
 
 function columns(hostNames?: Map<string, string>): Columns<Device> {
@@ -45,12 +46,8 @@ export function list({ selector, host, all, ...flags }: DeviceListFlags): Promis
     const found = await collect(controller.list("devices/list", { selector, host_id: owner?.host_id }));
     const devices = byName(found.filter(({ state }) => all || state !== "retired"));
     const hostNames = flags.json ? undefined : await namesOfHosts(controller, devices);
-    printList(
-      flags,
-      devices,
-      columns(hostNames),
-      selector || host ? "No device matches." : "There are no devices yet.",
-    );
+    const none = selector || host ? "No device matches." : "There are no devices yet.";
+    printList(flags, devices, columns(hostNames), none);
   });
 }
 
@@ -78,36 +75,18 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
   });
 }
 
-function bulkAction(verb: string, apply: BulkAction<Device>["apply"]): BulkAction<Device> {
-  return {
-    verb,
-    noun: "device",
-    columns: columns(),
-    idOf: ({ device_id }) => device_id,
-    resolve: (controller, reference) => controller.request("devices/resolve", { reference }),
-    async select(controller, selector) {
-      const devices = await collect(controller.list("devices/list", { selector }));
-      return byName(devices.filter(({ state }) => (state === "retired") === (verb === "restore")));
-    },
-    apply,
-  };
+async function select(controller: Controller, selector: string, retired = false): Promise<Device[]> {
+  const devices = await collect(controller.list("devices/list", { selector }));
+  return byName(devices.filter(({ state }) => (state === "retired") === retired));
 }
 
-export function change(
-  verb: DeviceChange,
-  references: string[],
-  { reason, ...flags }: TargetFlags & { reason?: string },
-): Promise<void> {
-  const action = bulkAction(verb, (controller, device_id) =>
-    controller.request(`devices/${verb}`, { device_id, reason }),
-  );
-  return runBulk(action, references, flags);
+export function change(verb: DeviceChange, references: string[], flags: DeviceChangeFlags): Promise<void> {
+  const matching: typeof select = (controller, selector) => select(controller, selector, verb === "restore");
+  const fields = { reason: flags.reason };
+  return runBulk({ operation: `devices/${verb}`, fields, columns: columns(), select: matching }, references, flags);
 }
 
 export function label(words: string[], flags: TargetFlags): Promise<void> {
-  const { references, ...edit } = splitLabelArguments(words);
-  const action = bulkAction("label", (controller, device_id) =>
-    controller.request("devices/label", { device_id, ...edit }),
-  );
-  return runBulk(action, references, flags);
+  const { references, ...fields } = splitLabelArguments(words);
+  return runBulk({ operation: "devices/label", fields, columns: columns(), select }, references, flags);
 }

@@ -1,8 +1,8 @@
-import type { Host } from "../../client/index.ts";
+import type { Controller, Host } from "../../client/index.ts";
 import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
 import { collect, withController } from "../remote/session.ts";
 import { byName, type Columns, formatLabels, printDetails, printList, relativeTime } from "../remote/tables.ts";
-import { type BulkAction, runBulk, splitLabelArguments } from "../remote/targets.ts";
+import { runBulk, splitLabelArguments } from "../remote/targets.ts";
 import { printJson } from "../terminal.ts";
 
 interface HostListFlags extends RemoteFlags {
@@ -70,29 +70,18 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
   });
 }
 
-function bulkAction(verb: string, apply: BulkAction<Host>["apply"]): BulkAction<Host> {
-  return {
-    verb,
-    noun: "host",
-    columns: verb === "approve" ? pendingColumns : columns,
-    idOf: ({ host_id }) => host_id,
-    resolve: (controller, reference) => controller.request("hosts/resolve", { reference }),
-    async select(controller, selector) {
-      const state = verb === "approve" ? "pending" : undefined;
-      const hosts = await collect(controller.list("hosts/list", { selector, state }));
-      return byName(hosts.filter((host) => host.state !== "revoked"));
-    },
-    apply,
-  };
+async function select(controller: Controller, selector: string, state?: Host["state"]): Promise<Host[]> {
+  const hosts = await collect(controller.list("hosts/list", { selector, state }));
+  return byName(hosts.filter((host) => host.state !== "revoked"));
 }
 
 export function change(verb: HostChange, references: string[], flags: TargetFlags): Promise<void> {
-  const action = bulkAction(verb, (controller, host_id) => controller.request(`hosts/${verb}`, { host_id }));
-  return runBulk(action, references, flags);
+  if (verb !== "approve") return runBulk({ operation: `hosts/${verb}`, columns, select }, references, flags);
+  const pending: typeof select = (controller, selector) => select(controller, selector, "pending");
+  return runBulk({ operation: "hosts/approve", columns: pendingColumns, select: pending }, references, flags);
 }
 
 export function label(words: string[], flags: TargetFlags): Promise<void> {
-  const { references, ...edit } = splitLabelArguments(words);
-  const action = bulkAction("label", (controller, host_id) => controller.request("hosts/label", { host_id, ...edit }));
-  return runBulk(action, references, flags);
+  const { references, ...fields } = splitLabelArguments(words);
+  return runBulk({ operation: "hosts/label", fields, columns, select }, references, flags);
 }

@@ -2,7 +2,7 @@ import { mermaidOf } from "../../schemas/api-docs/diagram.ts";
 import type { Inspection, Statechart } from "../../schemas/entities/insight.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/session.ts";
-import { describeMove, printTable } from "../remote/tables.ts";
+import { historyColumns, printTable } from "../remote/tables.ts";
 import { inert, print, printJson } from "../terminal.ts";
 
 interface InspectFlags extends RemoteFlags {
@@ -16,15 +16,14 @@ function explain({ kind, id, host, device, task, states, accepts, diagnosis, tim
   print(accepts.length > 0 ? `Events that would move it: ${accepts.join(", ")}.\n` : "No event can move it.\n");
   // A name is anybody's to choose, so it never stands without the id.
   const named = (who: string): string => (who !== id && names[who] ? `${who} (${names[who]})` : who);
+  const { TIME, ...otherColumns } = historyColumns;
   printTable(timeline, {
-    TIME: ({ at }) => at,
+    TIME,
     ...(timeline.some(({ subject }) => subject !== id) && {
       OF: ({ subject }) => (subject === id ? "" : named(subject)),
     }),
-    EVENT: ({ event }) => event,
-    STATE: describeMove,
+    ...otherColumns,
     BY: ({ by }) => named(by),
-    CAUSE: ({ cause }) => cause,
   });
 }
 

@@ -9,6 +9,14 @@ import type { RemoteFlags } from "./flags.ts";
 
 export type Columns<Row> = Record<string, (row: Row) => string | null | undefined>;
 
+export const historyColumns = {
+  TIME: ({ at }) => at,
+  EVENT: ({ event }) => event,
+  STATE: ({ from, to }) => (from && from !== to ? `${from} -> ${to}` : to),
+  BY: ({ by }) => by,
+  CAUSE: ({ cause }) => cause,
+} satisfies Columns<HistoryEntry>;
+
 /** Aligns cells in columns, two spaces apart. `align` has "l" or "r" for each column. */
 export function alignColumns(rows: string[][], align?: string[]): string {
   // The library writes Markdown, whose rule and bars are removed here. A NUL ends each cell, so a `|` in one is kept.
@@ -34,17 +42,7 @@ export function printList<Row>({ json }: RemoteFlags, rows: Row[], columns: Colu
 export function printDetails(facts: Record<string, string | null | undefined>, history: HistoryEntry[]): void {
   print(alignColumns(Object.entries(facts).flatMap(([name, value]) => (value ? [[name, value]] : []))));
   print();
-  printTable(history, {
-    TIME: ({ at }) => at,
-    EVENT: ({ event }) => event,
-    STATE: describeMove,
-    BY: ({ by }) => by,
-    CAUSE: ({ cause }) => cause,
-  });
-}
-
-export function describeMove({ from, to }: HistoryEntry): string {
-  return from && from !== to ? `${from} -> ${to}` : to;
+  printTable(history, historyColumns);
 }
 
 export function formatLabels(labels: Labels): string {

@@ -1,5 +1,5 @@
 import { createInterface } from "node:readline/promises";
-import type { Controller } from "../../client/index.ts";
+import type { Controller, ControllerOperation, Request, Result } from "../../client/index.ts";
 import { isRetryable, messageOf, Problem } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { ignoring, isAbort } from "../../system/bugs.ts";
@@ -12,15 +12,19 @@ import { type Columns, printTable } from "./tables.ts";
 
 const MOST_PROBLEMS_SHOWN = 10;
 
-/** One change, for any number of hosts or devices. */
-export interface BulkAction<Entity> {
-  verb: string;
-  noun: string;
-  columns: Columns<Entity>;
-  idOf(entity: Entity): string;
-  resolve(controller: Controller, reference: string): Promise<Entity>;
-  select?(controller: Controller, selector: string): Promise<Entity[]>;
-  apply(controller: Controller, id: string): Promise<Entity>;
+type Operation = Extract<ControllerOperation, `${"host" | "device" | "task" | "token" | "key"}s/${string}`>;
+
+/** One operation, for any number of entities. `hosts/drain` finds each with `hosts/resolve`, and sends its `host_id`. */
+interface BulkAction<N extends Operation> {
+  operation: N;
+  /** The request's fields, other than the id. */
+  fields?: Partial<Request<N>>;
+  columns: Columns<Result<N>>;
+  select?(controller: Controller, selector: string): Promise<Result<N>[]>;
+}
+
+function nounAndVerb(operation: Operation): [noun: string, verb: string] {
+  return operation.split("s/") as [string, string];
 }
 
 /** Splits `lab-1 site=berlin rack-` into what to label, what to set and what to remove. */
@@ -37,7 +41,11 @@ export function splitLabelArguments(words: string[]): { references: string[]; se
 }
 
 /** A selector can match more than its author expects, so its matches are shown before anything is changed. */
-async function confirm<Entity>({ verb, noun, columns }: BulkAction<Entity>, matches: Entity[]): Promise<void> {
+async function confirm<N extends Operation>(
+  { operation, columns }: BulkAction<N>,
+  matches: Result<N>[],
+): Promise<void> {
+  const [noun, verb] = nounAndVerb(operation);
   const what = `${verb} ${counted(matches.length, noun)}`;
   if (!process.stdin.isTTY) throw new UsageProblem(`This would ${what}. Add --yes to go ahead.`);
   printTable(matches, columns, remark);
@@ -47,21 +55,24 @@ async function confirm<Entity>({ verb, noun, columns }: BulkAction<Entity>, matc
   if (!/^y(es)?$/i.test(answer.trim())) throw new Problem("Nothing was changed.");
 }
 
-async function findTargets<Entity>(
+async function findTargets<N extends Operation>(
   controller: Controller,
-  action: BulkAction<Entity>,
+  action: BulkAction<N>,
   references: string[],
   { selector, yes }: TargetFlags,
-): Promise<Entity[]> {
+): Promise<Result<N>[]> {
+  const [noun, verb] = nounAndVerb(action.operation);
   if (selector !== undefined && action.select) {
     const matches = await action.select(controller, selector);
-    if (matches.length === 0) throw new Problem(`No ${action.noun} to ${action.verb} matches ${selector}.`);
+    if (matches.length === 0) throw new Problem(`No ${noun} to ${verb} matches ${selector}.`);
     if (!yes) await confirm(action, matches);
     return matches;
   }
-  const outcomes = await settleAll(references, (reference) => action.resolve(controller, reference));
+  const outcomes = await settleAll(references, (reference) =>
+    controller.request(`${noun}s/resolve` as N, { reference } as Request<N>),
+  );
   const problems = outcomes.flatMap((outcome) => (outcome.status === "rejected" ? [outcome.reason as Error] : []));
-  if (problems.length === 0) return outcomes.map((outcome) => (outcome as PromiseFulfilledResult<Entity>).value);
+  if (problems.length === 0) return outcomes.map((outcome) => (outcome as PromiseFulfilledResult<Result<N>>).value);
   if (references.length === 1) throw problems[0];
   const outage = problems.find(isRetryable);
   if (outage) throw outage;
@@ -78,19 +89,28 @@ async function readNames(path: string, noun: string): Promise<string[]> {
 }
 
 /** Finds every target before it changes any. With `--json`, one named target prints an object and all else an array. */
-export async function runBulk<Entity>(action: BulkAction<Entity>, named: string[], flags: TargetFlags): Promise<void> {
+export async function runBulk<N extends Operation>(
+  action: BulkAction<N>,
+  named: string[],
+  flags: TargetFlags,
+): Promise<void> {
+  const [noun, verb] = nounAndVerb(action.operation);
   const ways = [named.length > 0, flags.selector !== undefined, flags.file !== undefined].filter(Boolean);
   if (ways.length !== 1)
-    throw new UsageProblem(`Say which to ${action.verb} in one way: by name or id, --selector or --file.`);
+    throw new UsageProblem(`Say which to ${verb} in one way: by name or id, --selector or --file.`);
   // An empty selector matches everything, and is most often a shell variable that was not set.
   if (flags.selector?.trim() === "") throw new UsageProblem("The selector is empty. To match everything, use `pool`.");
-  const references = flags.file === undefined ? named : await readNames(flags.file, action.noun);
+  const references = flags.file === undefined ? named : await readNames(flags.file, noun);
 
   await withController(flags, async (controller) => {
     const targets = await findTargets(controller, action, references, flags);
-    const ids = [...new Set(targets.map(action.idOf))];
-    const changed: Entity[] = [];
-    for (const [index, outcome] of (await settleAll(ids, (id) => action.apply(controller, id))).entries()) {
+    const idField = `${noun}_id`;
+    const ids = [...new Set(targets.map((target) => target[idField as keyof Result<N>]))];
+    const outcomes = await settleAll(ids, (id) =>
+      controller.request(action.operation, { ...action.fields, [idField]: id } as Request<N>),
+    );
+    const changed: Result<N>[] = [];
+    for (const [index, outcome] of outcomes.entries()) {
       if (outcome.status === "fulfilled") changed.push(outcome.value);
       else if (ids.length === 1) throw outcome.reason;
       else {

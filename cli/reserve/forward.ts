@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { addressToBind } from "../../client/console/local-access.ts";
 import type { Controller } from "../../client/index.ts";
-import { MusterError, messageOf } from "../../schemas/errors.ts";
+import { MusterError } from "../../schemas/errors.ts";
 import { ignoring, isAbortOf } from "../../system/bugs.ts";
-import { UsageProblem } from "../exit-codes.ts";
+import { checkFlag, UsageProblem } from "../exit-codes.ts";
 import { stopSignal } from "../lifetime.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { print, printJson, remark } from "../terminal.ts";
@@ -37,22 +37,14 @@ export async function forward(reference: string | undefined, flags: ForwardFlags
   const signal = stopSignal();
   const target = reference ?? flags.reservation;
   if (!target) throw new UsageProblem("Name a running task or a reservation, or set MUSTER_RESERVATION.");
-  if (flags.bind !== undefined) {
-    await addressToBind(flags.bind, flags.share).catch((error: unknown) => {
-      throw new UsageProblem(`--bind: ${messageOf(error)}`);
-    });
-  }
+  const { bind: host, port, share } = flags;
+  if (host !== undefined) await checkFlag("--bind", () => addressToBind(host, share));
   return exitWith(flags, signal, async (controller) => {
     const taskId = await resolveTaskId(controller, target);
     await running(controller, taskId, signal);
     signal.throwIfAborted();
     const onNotice = (message: string): void => remark(`muster: ${message}`);
-    const local = await controller.forward(taskId, {
-      host: flags.bind,
-      port: flags.port,
-      share: flags.share,
-      onNotice,
-    });
+    const local = await controller.forward(taskId, { host, port, share, onNotice });
     try {
       if (flags.json) printJson({ url: local.url, port: local.port });
       else print(local.url.replace("tcp://", ""));

@@ -1,9 +1,10 @@
 import { resolve } from "node:path";
 import { hasIdentity, type OnlineHost, runAgent } from "../../agent/index.ts";
 import { formatJoinString } from "../../schemas/protocol/join-string.ts";
+import { shellWord } from "../../schemas/text.ts";
 import { describeDevicePresence } from "../devices/present.ts";
 import { dashboardLink } from "../insight/dashboard.ts";
-import { musterCommand, shellWord } from "../invocation.ts";
+import { musterCommand } from "../invocation.ts";
 import { stopSignal } from "../lifetime.ts";
 import { createLogger } from "../logger.ts";
 import { collect, withController } from "../remote/session.ts";

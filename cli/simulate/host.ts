@@ -27,16 +27,18 @@ export interface Stage {
   signal: AbortSignal;
 }
 
-type Link = Connection<"host">;
-
-async function perform(link: Link, { task_id, lease_id, params }: Assignment, deviceName?: string): Promise<void> {
+async function perform(
+  connection: Connection<"host">,
+  { task_id, lease_id, params }: Assignment,
+  deviceName?: string,
+): Promise<void> {
   const lease = { task_id, lease_id };
-  await link.request("renew", lease);
+  await connection.request("renew", lease);
   await sleep(TEST_MS);
   const passed = params.fail === undefined;
   const data = Buffer.from(`Simulated test on ${deviceName}: ${passed ? "PASS" : "FAIL"}\n`).toString("base64");
-  await link.request("log", { ...lease, offset: 0, parts: [{ stream: "stdout", data }] });
-  await link.request("result", { ...lease, outcome: passed ? "succeeded" : "failed", exit_code: passed ? 0 : 1 });
+  await connection.request("log", { ...lease, offset: 0, parts: [{ stream: "stdout", data }] });
+  await connection.request("result", { ...lease, outcome: passed ? "succeeded" : "failed", exit_code: passed ? 0 : 1 });
 }
 
 /** A host that speaks the real protocol on a real connection, with no disk and no hardware behind it. */
@@ -45,7 +47,7 @@ export class SimulatedHost {
   readonly #plan: PlannedHost;
   readonly #hostId: string;
   #deviceIds: string[] = [];
-  #link: Link | undefined;
+  #connection: Connection<"host"> | undefined;
   #nextBeat: NodeJS.Timeout | undefined;
 
   constructor(stage: Stage, plan: PlannedHost, hostId: string) {
@@ -56,22 +58,22 @@ export class SimulatedHost {
 
   /** Connects, and plays its part. From then on it comes back after each outage, until it is revoked or stopped. */
   async start(): Promise<void> {
-    const link = await this.#stage.arrivals(() => this.#connect());
+    const connection = await this.#stage.arrivals(() => this.#connect());
     const quarantined = this.#deviceIds.filter((_, index) => this.#plan.devices[index]?.part === "quarantined");
     const failure = { healthy: false, message: "Simulated: the health check failed." };
-    await Promise.all(quarantined.map((device_id) => link.request("devices/health", { device_id, ...failure })));
-    if (this.#plan.part === "offline") await link.close();
+    await Promise.all(quarantined.map((device_id) => connection.request("devices/health", { device_id, ...failure })));
+    if (this.#plan.part === "offline") await connection.close();
     else void this.#stayOnline();
   }
 
   async stop(): Promise<void> {
-    await this.#link?.close();
+    await this.#connection?.close();
   }
 
-  async #connect(): Promise<Link> {
+  async #connect(): Promise<Connection<"host">> {
     const { url, ca, signal } = this.#stage;
     signal.throwIfAborted();
-    const link: Link = await Connection.open({
+    const connection = await Connection.open({
       url,
       ca,
       scope: "host",
@@ -80,24 +82,24 @@ export class SimulatedHost {
       onMessage: (_topic, event) => (event as HostEvent).type === "probe" && this.#beatAfter(0),
       signal,
     });
-    this.#link = link;
+    this.#connection = connection;
     try {
-      const enrolled = this.#plan.devices.map(({ description }) => link.request("devices/enroll", description));
+      const enrolled = this.#plan.devices.map(({ description }) => connection.request("devices/enroll", description));
       this.#deviceIds = (await Promise.all(enrolled)).map(({ device_id }) => device_id);
       await this.#beat();
       signal.throwIfAborted();
     } catch (error) {
-      await link.close();
+      await connection.close();
       throw error;
     }
-    for (const index of this.#deviceIds.keys()) void this.#work(link, index);
-    return link;
+    for (const index of this.#deviceIds.keys()) void this.#work(connection, index);
+    return connection;
   }
 
   async #stayOnline(): Promise<void> {
     const { signal, arrivals } = this.#stage;
     for (let failures = 0; !signal.aborted; failures++) {
-      await this.#link?.closed;
+      await this.#connection?.closed;
       await sleep(backoffMs(failures), undefined, { ref: false });
       try {
         await arrivals(() => this.#connect());
@@ -113,29 +115,29 @@ export class SimulatedHost {
       device_id: this.#deviceIds[index] as string,
       ...STATUSES[part],
     }));
-    this.#beatAfter((await (this.#link as Link).request("heartbeat", { devices })).heartbeat_ms);
+    this.#beatAfter((await (this.#connection as Connection<"host">).request("heartbeat", { devices })).heartbeat_ms);
   }
 
   #beatAfter(ms: number): void {
-    const link = this.#link;
+    const connection = this.#connection;
     clearTimeout(this.#nextBeat);
     const hangUp = (error: unknown): unknown => {
       reportUnless(error, isProblem);
-      return link?.close();
+      return connection?.close();
     };
-    this.#nextBeat = setTimeout(() => link?.open && this.#beat().catch(hangUp), ms).unref();
+    this.#nextBeat = setTimeout(() => connection?.open && this.#beat().catch(hangUp), ms).unref();
   }
 
-  async #work(link: Link, index: number): Promise<void> {
+  async #work(connection: Connection<"host">, index: number): Promise<void> {
     const claim = { device_id: this.#deviceIds[index] as string, wait_ms: limits.longestWaitMs };
-    for (let failures = 0; link.open; ) {
+    for (let failures = 0; connection.open; ) {
       try {
-        const { assignment } = await link.request("claim", claim, 2 * claim.wait_ms);
-        if (assignment) await perform(link, assignment, this.#plan.devices[index]?.description.name);
+        const { assignment } = await connection.request("claim", claim, 2 * claim.wait_ms);
+        if (assignment) await perform(connection, assignment, this.#plan.devices[index]?.description.name);
         failures = 0;
       } catch (error) {
         if (!(error instanceof MusterError)) throw error;
-        if (link.open) await sleep(backoffMs(failures++), undefined, { ref: false });
+        if (connection.open) await sleep(backoffMs(failures++), undefined, { ref: false });
       }
     }
   }

@@ -110,16 +110,5 @@ export function download(reference: string, flags: RemoteFlags & { out: string }
 }
 
 export function cancel(references: string[], flags: RemoteFlags): Promise<void> {
-  return runBulk<Task>(
-    {
-      verb: "cancel",
-      noun: "task",
-      columns,
-      idOf: ({ task_id }) => task_id,
-      resolve: (controller, reference) => controller.request("tasks/resolve", { reference }),
-      apply: (controller, task_id) => controller.request("tasks/cancel", { task_id }),
-    },
-    references,
-    flags,
-  );
+  return runBulk({ operation: "tasks/cancel", columns }, references, flags);
 }

@@ -2,7 +2,7 @@ import type { Controller, Request, Result, Token } from "../../client/index.ts";
 import { Problem } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
-import { shellWord } from "../invocation.ts";
+import { shellWord } from "../../schemas/text.ts";
 import type { RemoteFlags, WebSocketFlags } from "../remote/flags.ts";
 import { joinStringsFor } from "../remote/outside-urls.ts";
 import { chunks, collect, withController } from "../remote/session.ts";
@@ -109,16 +109,5 @@ export function list(flags: RemoteFlags & { state?: Token["state"] }): Promise<v
 }
 
 export function cancel(references: string[], flags: RemoteFlags): Promise<void> {
-  return runBulk<Token>(
-    {
-      verb: "cancel",
-      noun: "token",
-      columns,
-      idOf: ({ token_id }) => token_id,
-      resolve: (controller, reference) => controller.request("tokens/resolve", { reference }),
-      apply: (controller, token_id) => controller.request("tokens/cancel", { token_id }),
-    },
-    references,
-    flags,
-  );
+  return runBulk({ operation: "tokens/cancel", columns }, references, flags);
 }

@@ -8,8 +8,6 @@ import type { Connection } from "../transport/connection.ts";
 const OVERLAP_MS = 60_000;
 const FETCHES_AT_ONCE = 500;
 
-type Link = Connection<"controller">;
-
 /**
  * What a watch has seen of tasks. A snapshot holds only unfinished ones, so this finds those that ended during a gap.
  * All its times are the server's.
@@ -27,10 +25,10 @@ export class WatchedTasks {
   #live = false;
 
   /** Call it before subscribing. */
-  async connected(link: Link): Promise<void> {
+  async connected(connection: Connection<"controller">): Promise<void> {
     this.#live = false;
     this.#unconfirmed = new Set(this.#unfinished);
-    this.#connectedAt = Date.parse((await link.request("server/info", {})).time);
+    this.#connectedAt = Date.parse((await connection.request("server/info", {})).time);
     this.#began ??= this.#connectedAt;
   }
 
@@ -48,21 +46,23 @@ export class WatchedTasks {
   }
 
   /** Call it when the snapshot is complete. If it fails, the next connection takes up what is left. */
-  async *missed(link: Link): AsyncGenerator<Task> {
+  async *missed(connection: Connection<"controller">): AsyncGenerator<Task> {
     const gap = this.#horizon ?? (this.#began === this.#connectedAt ? undefined : this.#began);
-    if (gap !== undefined) yield* this.#endedAndCreatedSince(link, gap - OVERLAP_MS);
+    if (gap !== undefined) yield* this.#endedAndCreatedSince(connection, gap - OVERLAP_MS);
     const ids = [...this.#unconfirmed];
     for (let start = 0; start < ids.length; start += FETCHES_AT_ONCE) {
-      const tasks = await Promise.all(ids.slice(start, start + FETCHES_AT_ONCE).map((id) => this.#fetch(link, id)));
+      const tasks = await Promise.all(
+        ids.slice(start, start + FETCHES_AT_ONCE).map((id) => this.#fetch(connection, id)),
+      );
       yield* tasks.filter((task) => task !== undefined).filter(({ state }) => isFinal(state));
     }
     this.#advance(this.#connectedAt);
     this.#live = true;
   }
 
-  async *#endedAndCreatedSince(link: Link, since: number): AsyncGenerator<Task> {
+  async *#endedAndCreatedSince(connection: Connection<"controller">, since: number): AsyncGenerator<Task> {
     const search = { states: [...finalStates], limit: limits.pageItems };
-    for await (const tasks of pagesOf((cursor) => link.request("tasks/list", { ...search, cursor }))) {
+    for await (const tasks of pagesOf((cursor) => connection.request("tasks/list", { ...search, cursor }))) {
       for (const task of tasks) {
         if (Date.parse(task.created_at) < since) return;
         const followed = this.#unfinished.has(task.task_id) && !this.#unconfirmed.has(task.task_id);
@@ -72,9 +72,9 @@ export class WatchedTasks {
   }
 
   /** A task that the server no longer keeps is forgotten. */
-  async #fetch(link: Link, task_id: string): Promise<Task | undefined> {
+  async #fetch(connection: Connection<"controller">, task_id: string): Promise<Task | undefined> {
     try {
-      return await link.request("tasks/get", { task_id });
+      return await connection.request("tasks/get", { task_id });
     } catch (error) {
       if (!(error instanceof MusterError && error.code === "not_found")) throw error;
       this.#unfinished.delete(task_id);

@@ -7,6 +7,7 @@ import { limits } from "../../schemas/limits.ts";
 import type { OperationName, RequestOf, ResultOf } from "../../schemas/operations/index.ts";
 import { fromWire, type Reply, type RequestId } from "../../schemas/protocol/envelope.ts";
 import { type Scope, scopePrefix } from "../../schemas/protocol/topics.ts";
+import { never, withTimeLimit } from "../../system/async.ts";
 import { connectPinned } from "./pinning.ts";
 
 const CONNECT_TIMEOUT_MS = 30_000;
@@ -76,23 +77,17 @@ export class Connection<S extends Scope> {
   #ending: Error | undefined;
 
   /** Rejects with ConnectionRefused, WrongServer, or a MusterError whose code is `unavailable`. */
-  static async open<S extends Scope>(options: ConnectionOptions<S>): Promise<Connection<S>> {
-    const abandon = new AbortController();
-    const abort = (): void => abandon.abort();
-    const deadline = setTimeout(abort, options.connectTimeoutMs ?? CONNECT_TIMEOUT_MS);
-    if (options.signal?.aborted) abort();
-    options.signal?.addEventListener("abort", abort);
-    try {
-      const connection = new Connection(await openStream(options, abandon.signal), options);
-      abandon.signal.onabort = () => connection.#end(`The server at ${options.url} did not answer in time.`);
+  static open<S extends Scope>(options: ConnectionOptions<S>): Promise<Connection<S>> {
+    const { url, scope, connectTimeoutMs = CONNECT_TIMEOUT_MS, signal: cancel = never() } = options;
+    const timedOut = (): Error => new MusterError("unavailable", `The server at ${url} did not answer in time.`);
+    return withTimeLimit(connectTimeoutMs, timedOut, cancel, async (signal) => {
+      const connection = new Connection(await openStream(options, signal), options);
+      signal.onabort = () => connection.#end(timedOut());
       await connection.#unlessClosed(new Promise((resolve) => connection.#client.once("connect", resolve)));
-      const channels = options.scope === "host" ? ["reply", "event"] : ["reply"];
+      const channels = scope === "host" ? ["reply", "event"] : ["reply"];
       await connection.subscribe(channels.map((channel) => connection.#prefix + channel));
       return connection;
-    } finally {
-      clearTimeout(deadline);
-      options.signal?.removeEventListener("abort", abort);
-    }
+    });
   }
 
   private constructor(socket: Duplex, options: ConnectionOptions<S>) {

@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import type { Device } from "../../schemas/entities/fleet.ts";
 import type { Reservation } from "../../schemas/entities/reservation.ts";
-import { MusterError } from "../../schemas/errors.ts";
+import { ignoring, isProblem } from "../../system/bugs.ts";
 import { call } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
 import { notifyFailure } from "../data/notices.ts";
@@ -17,11 +17,6 @@ const WAITING_LEASE_MS = 150_000;
 const KEEPALIVE_MS = 20_000;
 
 type Terminal = typeof import("./terminal.tsx").ConsoleTerminal;
-
-/** The next keepalive makes up for one that was lost, and the panel shows a reservation that has ended. */
-function ignoreRefusal(error: unknown): void {
-  if (!(error instanceof MusterError)) throw error;
-}
 
 /** xterm.js is fetched only by those who open a console. */
 function LazyTerminal({ taskId }: { taskId: string }): VNode | null {
@@ -68,10 +63,10 @@ export function ConsolePanel({ device: { device_id, name } }: { device: Device }
 
   useEffect(() => {
     if (!waitingId) return;
-    const timer = setInterval(() => call("tasks/keepalive", { task_id: waitingId }).catch(ignoreRefusal), KEEPALIVE_MS);
-    return () => {
-      clearInterval(timer);
-    };
+    // The next keepalive makes up for one that was lost, and the panel shows a reservation that has ended.
+    const renew = (): unknown => call("tasks/keepalive", { task_id: waitingId }).catch(ignoring(isProblem));
+    const timer = setInterval(renew, KEEPALIVE_MS);
+    return () => clearInterval(timer);
   }, [waitingId]);
 
   async function reserve(): Promise<void> {

@@ -1,14 +1,10 @@
 import { signal } from "@preact/signals";
+import type { ControllerOperation, Request, Result } from "../../client/transport/controller-api.ts";
 import type { DashboardSession } from "../../schemas/entities/access.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import type { OperationName, RequestOf, ResultOf } from "../../schemas/operations/index.ts";
 import type { WireError } from "../../schemas/protocol/envelope.ts";
 import { formatBearer, operationPath } from "../../schemas/protocol/http.ts";
 import { ignoring, isAbort, isSyntaxError, reportUnless } from "../../system/bugs.ts";
-
-export type Operation = OperationName<"controller">;
-export type Fields<Name extends Operation> = RequestOf<"controller", Name>;
-export type Result<Name extends Operation> = ResultOf<"controller", Name>;
 
 const STORAGE_KEY = "muster.session";
 const ANSWER_MS = 20_000;
@@ -81,9 +77,9 @@ export async function authorized(path: string, init: RequestInit = {}): Promise<
   }
 }
 
-export async function call<Name extends Operation>(
+export async function call<Name extends ControllerOperation>(
   operation: Name,
-  fields: Fields<Name>,
+  fields: Request<Name>,
   cancel?: AbortSignal,
 ): Promise<Result<Name>> {
   const signal = AbortSignal.any([AbortSignal.timeout(ANSWER_MS), ...(cancel ? [cancel] : [])]);

@@ -1,7 +1,8 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
+import type { Result } from "../../client/transport/controller-api.ts";
 import { shellWord } from "../../schemas/text.ts";
-import { call, type Result } from "../data/api.ts";
+import { call } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
 import { pageOf } from "../data/router.ts";
 import { hasRole } from "../data/session.ts";

@@ -1,8 +1,8 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
-import { shellWord } from "../../cli/invocation.ts";
 import { parseJoinString } from "../../schemas/protocol/join-string.ts";
+import { shellWord } from "../../schemas/text.ts";
 import { finished, MAIN, runMuster, spawnProgram, tempDir } from "../support/process.ts";
 import {
   board,

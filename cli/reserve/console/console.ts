@@ -4,10 +4,9 @@ import { addressToBind } from "../../../client/console/local-access.ts";
 import { parseServeUrl } from "../../../client/console/local-port.ts";
 import { linePattern } from "../../../client/console/pattern.ts";
 import type { Controller, Notice, Reservation, SerialConsole } from "../../../client/index.ts";
-import { messageOf } from "../../../schemas/errors.ts";
 import { withoutStaleQueries } from "../../../schemas/protocol/stale-queries.ts";
 import { ignoring, isAbortOf } from "../../../system/bugs.ts";
-import { CANCELLED_EXIT_CODE, UsageProblem } from "../../exit-codes.ts";
+import { CANCELLED_EXIT_CODE, checkFlag, UsageProblem } from "../../exit-codes.ts";
 import { stopSignal } from "../../lifetime.ts";
 import { inert, print } from "../../terminal.ts";
 import type { QueueFlags } from "../holding.ts";
@@ -134,21 +133,13 @@ async function attend({ reservation, flags, log, until, signal }: Session): Prom
   }
 }
 
-async function checked<T>(flag: string, read: () => T | Promise<T>): Promise<T> {
-  try {
-    return await read();
-  } catch (error) {
-    throw new UsageProblem(`${flag}: ${messageOf(error)}`);
-  }
-}
-
 export async function openConsole(target: string | undefined, flags: ConsoleFlags): Promise<void> {
   // A mistake in these should stop the command before the wait for a device, not after it.
   const { serve, log: logPath, until: pattern } = flags;
-  if (serve !== undefined) await checked("--serve", () => addressToBind(parseServeUrl(serve).host, flags.share));
+  if (serve !== undefined) await checkFlag("--serve", () => addressToBind(parseServeUrl(serve).host, flags.share));
   else if (flags.share) throw new UsageProblem("--share is about the port of --serve. Give both, or neither.");
-  const until = pattern === undefined ? undefined : await checked("--until", () => linePattern(pattern));
-  const log = logPath === undefined ? undefined : await checked("--log", () => new LogFile(logPath));
+  const until = pattern === undefined ? undefined : await checkFlag("--until", () => linePattern(pattern));
+  const log = logPath === undefined ? undefined : await checkFlag("--log", () => new LogFile(logPath));
   const signal = stopSignal();
   await exitWith(flags, signal, async (controller) => {
     const { reservation, own } = await obtain(controller, target, flags, signal);
