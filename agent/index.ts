@@ -33,7 +33,7 @@ export async function runAgent(options: AgentOptions): Promise<void> {
       const hangUp = new AbortController();
       const stopListening = onAbort(signal, () => void work.stop().finally(() => hangUp.abort()));
       try {
-        await stayConnected({ store, roster, log, onOnline, onSynced: work.synced }, hangUp.signal);
+        await stayConnected({ store, devices: roster, log, onOnline, onSynced: work.synced }, hangUp.signal);
       } finally {
         stopListening();
         await work.stop();

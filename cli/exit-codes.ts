@@ -22,7 +22,7 @@ export async function checkFlag<T>(flag: string, read: () => T | Promise<T>): Pr
   }
 }
 
-/** Tells a script whether trying again later could help. */
+/** The exit code tells a script whether trying again later could help. */
 export function exitCodeFor(problem: unknown): number {
   if (problem instanceof UsageProblem) return USAGE_EXIT_CODE;
   if (problem instanceof HostRefused) return HOST_REFUSED_EXIT_CODE;

@@ -2,16 +2,16 @@ import { readTextFile } from "../system/text-file.ts";
 
 const LINE_FILE_BYTES = 32 * 1024 * 1024;
 
-export interface Line {
+export interface NumberedLine {
   number: number;
   text: string;
 }
 
 /**
- * The lines of a list that a person keeps, trimmed, without blank lines and `#` comments. Within a line a comment's `#`
+ * The lines of a hand-written list, trimmed, without blank lines and `#` comments. Within a line a comment's `#`
  * stands between spaces, so that `rack #3` is never cut down to `rack`, which may be another host.
  */
-export async function readLines(path: string, what: string): Promise<Line[]> {
+export async function readLines(path: string, what: string): Promise<NumberedLine[]> {
   const content = await readTextFile(path, what, LINE_FILE_BYTES);
   return content
     .split(/\r\n|\r|\n/)

@@ -18,15 +18,15 @@ import type { Reservation, ReservationTerms, ReserveOptions } from "./tasks/rese
 import { type Job, type RunOptions, runJob } from "./tasks/run.ts";
 import { type FleetEvent, type WatchOptions, watchFleet } from "./tasks/watch.ts";
 import type { ControllerApi, ControllerOperation, Request, Result } from "./transport/controller-api.ts";
-import { dial, type Line } from "./transport/dial.ts";
+import { dial, type MonitoredConnection } from "./transport/dial.ts";
 import { type RetryOptions, retrying } from "./transport/retry.ts";
 import { ServerList } from "./transport/server-list.ts";
 
 const REPLY_MS = 30_000;
-/** How often one request follows the connection to another server. */
-const MOST_MOVES = 3;
-/** A request that was turned away is always safe to repeat. This is long enough for most elections in MongoDB. */
-const TURNED_AWAY_MS = 12_000;
+/** How many times one request fails over to another server. */
+const MAX_FAILOVERS = 3;
+/** A request refused with NotServing had no effect, so it is always repeated. This covers most MongoDB elections. */
+const NOT_SERVING_RETRY_MS = 12_000;
 
 type ListOperation = Extract<ControllerOperation, `${string}/list`>;
 type ItemOf<N extends ListOperation> = Result<N> extends Page<infer Item> ? Item : never;
@@ -36,20 +36,20 @@ export class Controller implements ControllerApi {
   readonly profile: Profile;
   readonly #closing = new AbortController();
   readonly #servers: ServerList;
-  #line: Line;
-  #dialling: Promise<Line> | undefined;
+  #current: MonitoredConnection;
+  #dialling: Promise<MonitoredConnection> | undefined;
 
   /** Use `connect`. */
-  constructor(profile: Profile, servers: ServerList, line: Line) {
+  constructor(profile: Profile, servers: ServerList, first: MonitoredConnection) {
     this.profile = profile;
     this.#servers = servers;
-    this.#line = line;
+    this.#current = first;
     setMaxListeners(0, this.#closing.signal);
   }
 
   /** The server that this client was last connected to. */
   get url(): string {
-    return this.#line.connection.url;
+    return this.#current.connection.url;
   }
 
   /** Aborts when `close` is called. */
@@ -64,24 +64,24 @@ export class Controller implements ControllerApi {
     options: RetryOptions = {},
   ): Promise<Result<N>> {
     const replyMs = REPLY_MS + ((fields as { wait_ms?: number }).wait_ms ?? 0);
-    let inDoubt = false;
+    let mayHaveRun = false;
     const repeatable = (): boolean =>
-      !inDoubt || !(controllerOperations[operation] as Operation).unrepeatable?.(fields);
+      !mayHaveRun || !(controllerOperations[operation] as Operation).unrepeatable?.(fields);
     const attempt = async (): Promise<Result<N>> => {
-      for (let moves = 0; ; moves++) {
-        const { connection, lookout } = this.#line.connection.open ? this.#line : await this.#redial();
+      for (let failovers = 0; ; failovers++) {
+        const { connection, monitor } = this.#current.connection.open ? this.#current : await this.#redial();
         try {
           return await connection.request(operation, fields, replyMs);
         } catch (error) {
-          if (error instanceof NotServing) await lookout.firstLook;
-          else inDoubt = true;
-          const moved = !connection.open && (this.#servers.several || !inDoubt) && !this.closing.aborted;
-          if (!moved || !isRetryable(error) || !repeatable() || moves === MOST_MOVES) throw error;
+          if (error instanceof NotServing) await monitor.firstProbe;
+          else mayHaveRun = true;
+          const failedOver = !connection.open && (this.#servers.several || !mayHaveRun) && !this.closing.aborted;
+          if (!failedOver || !isRetryable(error) || !repeatable() || failovers === MAX_FAILOVERS) throw error;
         }
       }
     };
     if (options.retryMs) return retrying(attempt, options, repeatable);
-    return retrying(attempt, { ...options, retryMs: TURNED_AWAY_MS }, (error) => error instanceof NotServing);
+    return retrying(attempt, { ...options, retryMs: NOT_SERVING_RETRY_MS }, (error) => error instanceof NotServing);
   }
 
   /** Every item of a list, fetched a page at a time. */
@@ -116,7 +116,7 @@ export class Controller implements ControllerApi {
     return new Reservation(this, await this.request("reservations/get", { task_id: taskId }));
   }
 
-  /** Listens on a local port that leads to the one which a running action declared. Name its task or reservation. */
+  /** Forwards a local port to the port that a running action declared. Takes the id of its task or reservation. */
   async forward(taskId: string, options: ForwardOptions = {}): Promise<LocalPort> {
     return (await import("./console/local-port.ts")).forwardPort(this, taskId, options);
   }
@@ -140,20 +140,20 @@ export class Controller implements ControllerApi {
   async fileServer(): Promise<FileServer> {
     const { http_port } = await this.request("server/info", {});
     const { ca, key_id: id, secret } = this.profile;
-    const { url, abandoned } = this.#line.connection;
+    const { url, abandoned } = this.#current.connection;
     return { url, httpPort: http_port, ca, credential: { id, secret }, abandoned };
   }
 
   async close(): Promise<void> {
     this.#closing.abort();
     await settled(this.#dialling);
-    await this.#line.connection.close();
+    await this.#current.connection.close();
   }
 
-  #redial(): Promise<Line> {
+  #redial(): Promise<MonitoredConnection> {
     if (this.#closing.signal.aborted) throw new Problem("This client is closed. Call connect() for another.");
     this.#dialling ??= dial(this.profile, this.#servers, { signal: this.#closing.signal })
-      .then((line) => (this.#line = line))
+      .then((current) => (this.#current = current))
       .finally(() => (this.#dialling = undefined));
     return this.#dialling;
   }

@@ -2,13 +2,13 @@ import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Key } from "../schemas/entities/access.ts";
 import type { FleetStatus } from "../schemas/entities/insight.ts";
-import { answering, call, session } from "./data/api.ts";
+import { call, serverReachable, session } from "./data/api.ts";
 import { follow, refreshAll } from "./data/feed.ts";
 import { useLive } from "./data/live.ts";
-import { dismiss, notices } from "./data/notices.ts";
-import { href, placeScroll, route } from "./data/router.ts";
+import { href, restoreScroll, route } from "./data/router.ts";
 import { hasRole, self, signingIn, signOut } from "./data/session.ts";
 import { deviceTable, hostTable } from "./data/tables.ts";
+import { dismiss, toasts } from "./data/toasts.ts";
 import { Inspected } from "./entity/page.tsx";
 import { AuditPage } from "./pages/audit.tsx";
 import { DevicePage } from "./pages/device.tsx";
@@ -48,7 +48,7 @@ function Page({ status }: { status: FleetStatus | undefined }): VNode {
   );
 }
 
-/** Whether changes are arriving. A break also has every page ask again, which finds a revoked key out at once. */
+/** Whether changes are arriving. A disconnect also reloads every page's data, which detects a revoked key. */
 function useConnection(): "connecting" | "live" | "reconnecting" {
   const [state, setState] = useState<ReturnType<typeof useConnection>>("connecting");
   useEffect(() => {
@@ -58,7 +58,7 @@ function useConnection(): "connecting" | "live" | "reconnecting" {
     }
     return follow([], { opened: () => become("live"), closed: () => become("reconnecting") });
   }, []);
-  return answering.value ? state : "reconnecting";
+  return serverReachable.value ? state : "reconnecting";
 }
 
 function Tool({ name, icon, onClick }: { name: string; icon: IconName; onClick(): unknown }): VNode {
@@ -96,7 +96,7 @@ function Shell(): VNode {
   useLayoutEffect(() => {
     if (arrived.current) main.current?.focus({ preventScroll: true });
     arrived.current = true;
-    placeScroll();
+    restoreScroll();
     refreshAll();
   }, [current, id]);
   const concerns = status?.attention.reduce((sum, { count }) => sum + count, 0) ?? 0;
@@ -152,16 +152,16 @@ function Shell(): VNode {
   );
 }
 
-function Notices(): VNode {
+function Toasts(): VNode {
   return (
     <div class="notices" aria-live="polite">
-      {notices.value.map((notice) => (
-        <div key={notice} class={notice.tone}>
-          <Icon name={notice.tone === "good" ? "check" : "alert"} />
+      {toasts.value.map((toast) => (
+        <div key={toast} class={toast.tone}>
+          <Icon name={toast.tone === "good" ? "check" : "alert"} />
           <p>
-            <Prose text={notice.text} />
+            <Prose text={toast.text} />
           </p>
-          <Tool name="Dismiss" icon="close" onClick={() => dismiss(notice)} />
+          <Tool name="Dismiss" icon="close" onClick={() => dismiss(toast)} />
         </div>
       ))}
     </div>
@@ -178,7 +178,7 @@ export function App(): VNode {
   return (
     <>
       {session.value ? <Shell key={session.value.key_id} /> : <SignInPage />}
-      <Notices />
+      <Toasts />
     </>
   );
 }

@@ -14,9 +14,9 @@ export interface DeviceReporter {
   enroll(connection: Connection<"host">): Promise<void>;
   /** The status of every enrolled device, for a heartbeat. */
   statuses(): DeviceStatuses;
-  /** The config that is in force, and why the file is not, if so. */
+  /** The config in force, and the error if the file could not be loaded. */
   configStatus(): ConfigStatus;
-  /** Calls the listener whenever `enroll` has work or a status would differ. Returns the way to stop listening. */
+  /** Calls the listener whenever `enroll` has work or a status would differ. Returns a function that removes it. */
   onChange(listener: () => void): () => void;
   stop(): Promise<void>;
 }

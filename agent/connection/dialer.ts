@@ -12,16 +12,16 @@ import type { HostEvent } from "../../schemas/operations/host.ts";
 import { withSecret } from "../identity/secrets.ts";
 import type { IdentityStore } from "../identity/store.ts";
 
-/** Well above the server's probe for a twin. */
+/** Well above the time that the server spends checking for a duplicate host. */
 const ADDRESS_TIMEOUT_MS = 15_000;
-/** The head start is long enough that a crowd of hosts does not double a busy server's handshakes. */
-const PACE = { headStartMs: 2000, timeoutMs: ADDRESS_TIMEOUT_MS };
+/** The head start is long enough that many hosts reconnecting at once do not double a busy server's handshakes. */
+const TIMING = { headStartMs: 2000, timeoutMs: ADDRESS_TIMEOUT_MS };
 
-/** One connection as this host. It is never reopened: whatever works over it is started anew with the next. */
-export interface Link {
+/** One connection as this host. It is never reopened: work that uses it starts again on the next one. */
+export interface ConnectedServer {
   url: string;
   connection: Connection<"host">;
-  /** What the server pushes. */
+  /** The events that the server pushes. */
   events: EventEmitter<{ event: [HostEvent] }>;
 }
 
@@ -33,7 +33,7 @@ function noneReached(urls: string[], failures: Map<string, unknown>): Error {
     : new MusterError("unavailable", message);
 }
 
-/** Reaches a server: the one that last worked, or else any, at random, so that hosts spread over them. */
+/** Connects to the server that last worked, or else to a random one, so that hosts spread over the servers. */
 export class Dialer {
   readonly #store: IdentityStore;
   readonly #servers: ServerList;
@@ -49,20 +49,20 @@ export class Dialer {
     void this.#store.remember({ server: { ...this.#store.current.server, learnt_urls: this.#servers.learnt } });
   }
 
-  /** Pins the server first, if that is still to do. */
+  /** Fetches and pins the server's CA first, if none is pinned yet. */
   async asJoiner(signal: AbortSignal): Promise<Connection<"join">> {
     const ca = await this.#ca(signal);
-    return this.#anyAddress(ca, signal, (url, socket) =>
+    return this.#connectToAny(ca, signal, (url, socket) =>
       Connection.open({ url, socket, ca, scope: "join", connectTimeoutMs: ADDRESS_TIMEOUT_MS, signal }),
     );
   }
 
-  async asHost(signal: AbortSignal): Promise<Link> {
+  async asHost(signal: AbortSignal): Promise<ConnectedServer> {
     const ca = await this.#ca(signal);
     const id = this.#store.current.host_id;
     if (!id) throw new Error("A host connects only after it has joined.");
-    const events: Link["events"] = new EventEmitter();
-    return this.#anyAddress(ca, signal, async (url, socket) => {
+    const events: ConnectedServer["events"] = new EventEmitter();
+    return this.#connectToAny(ca, signal, async (url, socket) => {
       const connection = await withSecret(this.#store, (secret) =>
         Connection.open({
           url,
@@ -88,13 +88,13 @@ export class Dialer {
     if (server.ca) return server.ca;
     const urls = this.#servers.inOrder();
     const failures = new Map<string, unknown>();
-    const reach = (url: string, abandon: AbortSignal): Promise<string> =>
-      fetchPinnedCa(url, server.fingerprint, abandon);
-    const found = await firstAnswer(urls, failures, { ...PACE, reach, signal });
+    const reach = (url: string, attempt: AbortSignal): Promise<string> =>
+      fetchPinnedCa(url, server.fingerprint, attempt);
+    const found = await firstAnswer(urls, failures, { ...TIMING, reach, signal });
     if (!found) {
       signal.throwIfAborted();
       const error = noneReached(urls, failures);
-      // A join string that fits none of its own addresses will not improve with time.
+      // A join string whose fingerprint matches at none of its addresses is wrong, so retrying cannot help.
       throw error instanceof WrongServer ? new Problem(error.message) : error;
     }
     this.#servers.prefer(found.url);
@@ -102,14 +102,14 @@ export class Dialer {
     return found.answer;
   }
 
-  async #anyAddress<T extends { url: string }>(
+  async #connectToAny<T extends { url: string }>(
     ca: string,
     signal: AbortSignal,
     logIn: (url: string, socket: TLSSocket) => Promise<T>,
   ): Promise<T> {
     const urls = this.#servers.inOrder();
     const failures = new Map<string, unknown>();
-    const connected = await logInToAny(urls, failures, { ...PACE, ca, signal, logIn });
+    const connected = await logInToAny(urls, failures, { ...TIMING, ca, signal, logIn });
     if (connected) {
       this.#servers.prefer(connected.url);
       return connected;

@@ -27,7 +27,7 @@ function isRevocation(error: unknown): boolean {
   return error instanceof MusterError && error.code === "revoked";
 }
 
-/** Wider than `isRetryable`: an unattended agent also outlasts a server's bug, a wrong server and a refused login. */
+/** Wider than `isRetryable`: an unattended agent also retries after a server's bug, a wrong server and a refused login. */
 export function isWorthRetrying(error: unknown): boolean {
   if (error instanceof ConnectionRefused) return !isRevocation(error);
   return (
@@ -35,13 +35,13 @@ export function isWorthRetrying(error: unknown): boolean {
   );
 }
 
-/** Whether the server turned down this request to join, as opposed to the host or the moment. */
+/** Whether the server refused this request to join, as opposed to a revoked host or a temporary failure. */
 export function isJoinRefusal(error: unknown): boolean {
   return error instanceof MusterError && !isWorthRetrying(error) && !isRevocation(error);
 }
 
 /** What to tell the operator about a failure that the agent will retry. */
-export function explainSetback(error: unknown, { current, stateDir }: IdentityStore): string {
+export function explainRetry(error: unknown, { current, stateDir }: IdentityStore): string {
   const hostId = current.host_id;
   const reason = error instanceof ConnectionRefused ? error.reason : undefined;
   if (reason === "twin") {
@@ -61,7 +61,7 @@ export function explainSetback(error: unknown, { current, stateDir }: IdentitySt
 }
 
 /** The error that the agent ends with. */
-export function explainEnd(error: unknown, { current, stateDir }: IdentityStore): unknown {
+export function explainFatal(error: unknown, { current, stateDir }: IdentityStore): unknown {
   const hostId = current.host_id;
   if (isRevocation(error)) {
     return new HostRefused(

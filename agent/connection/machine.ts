@@ -1,58 +1,58 @@
 import { assign, fromCallback, fromPromise, setup } from "xstate";
 import { MusterError } from "../../schemas/errors.ts";
-import type { Link } from "./dialer.ts";
+import type { ConnectedServer } from "./dialer.ts";
 import { isWorthRetrying } from "./failures.ts";
 
-/** All that the machine does to the world, and how long it waits. */
-export interface ConnectionInput {
+/** The machine's side effects and its backoff, which tests replace. */
+export interface ConnectionEffects {
   needsJoin(): boolean;
   join(signal: AbortSignal): Promise<void>;
-  connect(signal: AbortSignal): Promise<Link>;
-  /** Starts all the work that needs a link, and returns the way to stop it. */
-  serve(link: Link, report: (event: LinkEvent) => void): () => void;
-  reportSetback(error: unknown): void;
+  connect(signal: AbortSignal): Promise<ConnectedServer>;
+  /** Starts all the work that needs a connection, and returns a function that stops it. */
+  serve(server: ConnectedServer, report: (event: ConnectionEvent) => void): () => void;
+  reportFailure(error: unknown): void;
   backoffMs(failures: number): number;
 }
 
-export type LinkEvent =
+export type ConnectionEvent =
   /** The server has this host's devices and a heartbeat. */
   { type: "synced" } | { type: "lost"; error: unknown };
 
 interface Context {
-  effects: ConnectionInput;
-  /** In a row, since the host was last online. */
+  effects: ConnectionEffects;
+  /** Consecutive failures since the host was last online. */
   failures: number;
   error?: unknown;
-  link?: Link;
+  server?: ConnectedServer;
 }
 
 const failed = { target: "failed", actions: { type: "recordFailure" } } as const;
 
-/** The agent's connection, from first join to revocation. Its output is the error that it could not go on after. */
+/** The agent's connection, from first join to revocation. Its output is the error that ended it. */
 export const connectionMachine = setup({
-  types: {} as { input: ConnectionInput; context: Context; events: LinkEvent; output: { error: unknown } },
+  types: {} as { input: ConnectionEffects; context: Context; events: ConnectionEvent; output: { error: unknown } },
   actors: {
     join: fromPromise<void, Context>(({ input, signal }) => input.effects.join(signal)),
-    connect: fromPromise<Link, Context>(({ input, signal }) => input.effects.connect(signal)),
-    serve: fromCallback<LinkEvent, Context>(({ input: { effects, link }, sendBack }) =>
-      effects.serve(link as Link, sendBack),
+    connect: fromPromise<ConnectedServer, Context>(({ input, signal }) => input.effects.connect(signal)),
+    serve: fromCallback<ConnectionEvent, Context>(({ input: { effects, server }, sendBack }) =>
+      effects.serve(server as ConnectedServer, sendBack),
     ),
   },
   actions: {
     recordFailure: assign(({ context, event }) => ({
       error: "error" in event ? event.error : undefined,
       failures: context.failures + 1,
-      link: undefined,
+      server: undefined,
     })),
     forgetFailures: assign({ failures: 0, error: undefined }),
-    reportSetback: ({ context }) => context.effects.reportSetback(context.error),
+    reportFailure: ({ context }) => context.effects.reportFailure(context.error),
   },
   guards: {
     needsJoin: ({ context }) => context.effects.needsJoin(),
     worthRetrying: ({ context }) => isWorthRetrying(context.error),
   },
   delays: {
-    // The jitter comes on top of a wait that the server asks for, so that a refused crowd does not return as one.
+    // Jitter is added to any wait that the server asks for, so that refused hosts do not all return at once.
     backoff: ({ context: { effects, error, failures } }) =>
       ((error instanceof MusterError && error.retryAfterMs) || 0) + effects.backoffMs(failures - 1),
   },
@@ -68,7 +68,7 @@ export const connectionMachine = setup({
       invoke: {
         src: "connect",
         input: ({ context }) => context,
-        onDone: { target: "connected", actions: assign({ link: ({ event }) => event.output }) },
+        onDone: { target: "connected", actions: assign({ server: ({ event }) => event.output }) },
         onError: failed,
       },
     },
@@ -79,7 +79,7 @@ export const connectionMachine = setup({
       states: { syncing: { on: { synced: "online" } }, online: { entry: "forgetFailures" } },
     },
     failed: { always: [{ guard: "worthRetrying", target: "waiting" }, { target: "ended" }] },
-    waiting: { entry: "reportSetback", after: { backoff: "starting" } },
+    waiting: { entry: "reportFailure", after: { backoff: "starting" } },
     ended: { type: "final" },
   },
 });

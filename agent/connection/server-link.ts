@@ -5,13 +5,13 @@ import type { HostEvent } from "../../schemas/operations/host.ts";
 import type { OperationName, RequestOf, ResultOf } from "../../schemas/operations/index.ts";
 import { unlessAborted } from "../../system/async.ts";
 import { reportBug } from "../../system/bugs.ts";
-import type { Link } from "./dialer.ts";
+import type { ConnectedServer } from "./dialer.ts";
 import { isWorthRetrying } from "./failures.ts";
 
 /** The pauses between these double from a second, so a request that meets a bug is given up after over two minutes. */
 const TRIES_AFTER_BUG = 8;
 
-/** The server hit a bug at every try. This is no refusal, so whatever was to be sent should be kept. */
+/** The server hit a bug at every try. It did not refuse, so whatever was to be sent should be kept. */
 export class ServerBug extends Problem {
   override name = "ServerBug";
 }
@@ -20,22 +20,22 @@ export function hasCode(error: unknown, ...codes: MusterError["code"][]): boolea
   return error instanceof MusterError && codes.includes(error.code);
 }
 
-function giveUp(): ServerBug {
+function reportServerBug(): ServerBug {
   const error = new ServerBug(`The server hit a bug at each of ${TRIES_AFTER_BUG} tries of a request. See its log.`);
   reportBug(error);
   return error;
 }
 
-export interface Persistence {
+export interface PersistOptions {
   signal: AbortSignal;
   longestPauseMs?: number;
-  /** Hears of each failure on a link that is still open. It may throw, to give up. */
-  onSetback?(error: unknown, failures: number): void;
+  /** Called for each failure on a connection that is still open. It may throw, to give up. */
+  onFailure?(error: unknown, failures: number): void;
 }
 
-/** The server as work sees it: whichever link is up, through every outage. */
+/** How tasks and streams reach the server: it uses the current connection, and waits out each outage. */
 export class ServerLink extends EventEmitter<{ linked: []; event: [HostEvent] }> {
-  #link: Link | undefined;
+  #server: ConnectedServer | undefined;
 
   constructor() {
     super();
@@ -44,13 +44,13 @@ export class ServerLink extends EventEmitter<{ linked: []; event: [HostEvent] }>
   }
 
   get online(): boolean {
-    return this.#link?.connection.open ?? false;
+    return this.#server?.connection.open ?? false;
   }
 
-  attach(link: Link): void {
-    if (link === this.#link) return;
-    this.#link = link;
-    link.events.on("event", (event) => this.emit("event", event));
+  attach(server: ConnectedServer): void {
+    if (server === this.#server) return;
+    this.#server = server;
+    server.events.on("event", (event) => this.emit("event", event));
     this.emit("linked");
   }
 
@@ -58,25 +58,25 @@ export class ServerLink extends EventEmitter<{ linked: []; event: [HostEvent] }>
    * Repeats the work until the server answers or refuses it. Rejects with the signal's reason once that aborts, and with
    * ServerBug if repeating is no use.
    */
-  async persist<T>(work: (link: Link) => Promise<T>, persistence: Persistence): Promise<T> {
-    const { signal, longestPauseMs = Infinity, onSetback } = persistence;
+  async persist<T>(work: (server: ConnectedServer) => Promise<T>, options: PersistOptions): Promise<T> {
+    const { signal, longestPauseMs = Infinity, onFailure: onSetback } = options;
     for (let failures = 0, bugs = 0; ; ) {
-      while (!this.online) await this.#nextLink(signal);
+      while (!this.online) await this.#nextConnection(signal);
       signal.throwIfAborted();
-      const link = this.#link as Link;
+      const server = this.#server as ConnectedServer;
       try {
-        return await unlessAborted(work(link), signal);
+        return await unlessAborted(work(server), signal);
       } catch (error) {
         signal.throwIfAborted();
-        if (!link.connection.open) continue;
+        if (!server.connection.open) continue;
         if (!isWorthRetrying(error) && !hasCode(error, "revoked")) throw error;
         onSetback?.(error, failures + 1);
-        let asked = (error instanceof MusterError && error.retryAfterMs) || 0;
+        let delayMs = (error instanceof MusterError && error.retryAfterMs) || 0;
         if (hasCode(error, "internal")) {
-          asked = 1000 * 2 ** bugs;
-          if (++bugs === TRIES_AFTER_BUG) throw giveUp();
+          delayMs = 1000 * 2 ** bugs;
+          if (++bugs === TRIES_AFTER_BUG) throw reportServerBug();
         }
-        await unlessAborted(this.#rest(Math.min(asked + backoffMs(failures++), longestPauseMs)), signal);
+        await unlessAborted(this.#pause(Math.min(delayMs + backoffMs(failures++), longestPauseMs)), signal);
       }
     }
   }
@@ -90,8 +90,8 @@ export class ServerLink extends EventEmitter<{ linked: []; event: [HostEvent] }>
     return this.persist(({ connection }) => connection.request(operation, fields, timeoutMs), { signal });
   }
 
-  /** A new link cuts the pause short. */
-  #rest(ms: number): Promise<void> {
+  /** A new connection cuts the pause short. */
+  #pause(ms: number): Promise<void> {
     return new Promise((resolve) => {
       const wake = (): void => {
         clearTimeout(timer);
@@ -103,7 +103,7 @@ export class ServerLink extends EventEmitter<{ linked: []; event: [HostEvent] }>
     });
   }
 
-  async #nextLink(signal: AbortSignal): Promise<void> {
+  async #nextConnection(signal: AbortSignal): Promise<void> {
     await once(this, "linked", { signal }).catch(() => signal.throwIfAborted());
   }
 }

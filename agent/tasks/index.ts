@@ -5,7 +5,7 @@ import { dirname, join, resolve } from "node:path";
 import type { Logger } from "pino";
 import { messageOf } from "../../schemas/errors.ts";
 import { within } from "../../system/async.ts";
-import type { Link } from "../connection/dialer.ts";
+import type { ConnectedServer } from "../connection/dialer.ts";
 import { ServerLink } from "../connection/server-link.ts";
 import type { Devices } from "../devices/index.ts";
 import type { IdentityStore } from "../identity/store.ts";
@@ -32,7 +32,7 @@ export interface WorkOptions {
 
 export interface Work {
   /** Called for each heartbeat that the server accepts, once it has this host's devices. */
-  synced(link: Link): void;
+  synced(link: ConnectedServer): void;
   /** Ends every action and cleans up after it. A result that cannot be delivered soon stays on disk. */
   stop(): Promise<void>;
 }

@@ -2,7 +2,7 @@ import type { LogPart } from "../../schemas/entities/task.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { isAbortOf, isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
-import type { Link } from "../connection/dialer.ts";
+import type { ConnectedServer } from "../connection/dialer.ts";
 import { hasCode } from "../connection/server-link.ts";
 import { FRAME_BYTES, type Frame, type Place, type Spool, type Stream } from "../workspace/spool.ts";
 import type { LeaseTerms } from "./lease.ts";
@@ -85,7 +85,7 @@ export class LogShipper {
     }
   }
 
-  async #send({ connection }: Link): Promise<{ offset: number; capped: boolean }> {
+  async #send({ connection }: ConnectedServer): Promise<{ offset: number; capped: boolean }> {
     const { task_id, lease_id } = this.#terms;
     const size = this.#batchBytes;
     const frames = this.#spool.read(this.#place, size);

@@ -163,7 +163,7 @@ export class Transfers {
       },
       {
         signal,
-        onSetback: (error, failures) => {
+        onFailure: (error, failures) => {
           if (hurried?.() && (this.#mentioned || failures >= FAILURES_TO_MENTION)) throw error;
           if (this.#mentioned || failures < FAILURES_TO_MENTION) return;
           this.#mentioned = true;

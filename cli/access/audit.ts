@@ -1,7 +1,7 @@
 import { firstPages } from "../../client/first-pages.ts";
 import type { AuditEntry } from "../../schemas/entities/access.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
-import { collect, withController } from "../remote/session.ts";
+import { collect, withController } from "../remote/requests.ts";
 import { type Columns, printList } from "../remote/tables.ts";
 import { remark } from "../terminal.ts";
 

@@ -1,10 +1,10 @@
 import { formatProfile } from "../../client/profile.ts";
 import type { Key, Role } from "../../schemas/entities/access.ts";
+import { runBulk } from "../remote/bulk.ts";
+import { externalUrls } from "../remote/external-urls.ts";
 import type { RemoteFlags, WebSocketFlags } from "../remote/flags.ts";
-import { outsideUrls } from "../remote/outside-urls.ts";
-import { collect, withController } from "../remote/session.ts";
+import { collect, withController } from "../remote/requests.ts";
 import { byName, type Columns, printList, relativeTime } from "../remote/tables.ts";
-import { runBulk } from "../remote/targets.ts";
 import { print, printJson, remark } from "../terminal.ts";
 
 interface KeyCreateFlags extends RemoteFlags, WebSocketFlags {
@@ -23,7 +23,7 @@ const columns: Columns<Key> = {
 
 export function create(name: string, flags: KeyCreateFlags): Promise<void> {
   return withController(flags, async (controller) => {
-    const urls = await outsideUrls(controller, flags);
+    const urls = await externalUrls(controller, flags);
     const pools = flags.pool?.flatMap((list) => list.split(",").map((pool) => pool.trim()));
     const made = await controller.request("keys/create", { name, role: flags.role, pools });
     const { key } = made;

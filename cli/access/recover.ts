@@ -8,7 +8,7 @@ import { shellWord } from "../../schemas/text.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { readTextFile } from "../../system/text-file.ts";
-import { collect, withController } from "../remote/session.ts";
+import { collect, withController } from "../remote/requests.ts";
 import { workOutAddresses } from "../server/addresses.ts";
 import { print, remark } from "../terminal.ts";
 
@@ -20,7 +20,7 @@ interface RecoverFlags {
 
 const CERTIFICATE_BYTES = 64 * 1024;
 
-async function whereToConnect({ listen, port }: RecoverFlags, path: string): Promise<string[]> {
+async function serverUrls({ listen, port }: RecoverFlags, path: string): Promise<string[]> {
   const old =
     listen === undefined && port === undefined ? await loadProfile(path).catch(ignoring(isProblem)) : undefined;
   return old?.urls ?? [workOutAddresses(listen ?? "127.0.0.1").localUrl("mqtts", port ?? 8883)];
@@ -42,7 +42,7 @@ export async function recover(flags: RecoverFlags): Promise<void> {
   const path = resolve(flags.dataDir, "admin.json");
   const caPath = resolve(flags.dataDir, "ca.pem");
   const ca = await readTextFile(caPath, "the server's CA", CERTIFICATE_BYTES);
-  const profile = { urls: await whereToConnect(flags, path), ca, ...newKeyCredential() };
+  const profile = { urls: await serverUrls(flags, path), ca, ...newKeyCredential() };
   await save(path, profile, caPath);
   print(`The new admin key, ${profile.key_id}, is in ${path}.`);
   const [keys, { servers }] = await withController({ profile: path }, (controller) =>

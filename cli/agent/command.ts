@@ -10,7 +10,7 @@ const label = (): Option =>
   setting("--label <key=value>", "a label that the host joins with; may be repeated").argParser(keyValue);
 const simulated = (): Option => setting("--simulated", "add two simulated boards");
 
-/** Commander gives `agent` each flag that it knows, even after a subcommand's name. This passes them on. */
+/** Commander gives `agent` each flag that it knows, even after a subcommand's name. This passes them to it. */
 function handDownFlags(agent: Command, subcommand: Command): void {
   for (const option of agent.options) {
     const key = option.attributeName();
@@ -67,7 +67,7 @@ export function addAgentCommand(program: Command): void {
     .command("take-join <folders...>")
     .description("Move a muster-join.txt from these folders into the state folder. The service does so at each start.")
     .addOption(stateDir())
-    .action(lazy(async () => (await import("./install-join.ts")).takeJoin));
+    .action(lazy(async () => (await import("./join-file.ts")).takeJoin));
 
   agent
     .command("scan")

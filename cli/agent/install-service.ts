@@ -55,7 +55,7 @@ export async function startService(): Promise<void> {
   await runTool("systemctl", ["restart", UNIT]);
 }
 
-/** Says what became of the join, once the service has started and so has had its turn at the join file. */
+/** Waits for the join, and describes its result. The service must have started, and so have read the join file. */
 export async function awaitJoin(stateDir: string, joinFile: string): Promise<string> {
   if (existsSync(joinFile)) throw new Problem(`The agent did not take ${joinFile}. ${SEE_LOG}`);
   for (const deadline = performance.now() + JOIN_WAIT_MS; performance.now() < deadline; await sleep(250)) {

@@ -10,8 +10,8 @@ import { writeDurably } from "../../system/durable-file.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { print, remark } from "../terminal.ts";
 import type { InstallFlags } from "./flags.ts";
-import { JOIN_FILE, readJoinFile } from "./install-join.ts";
 import { awaitJoin, requireSystemWideMuster, runTool, startService, UNIT } from "./install-service.ts";
+import { JOIN_FILE, readJoinFile } from "./join-file.ts";
 
 const UNIT_PATH = `/etc/systemd/system/${UNIT}`;
 const BOOT_LINK = `/etc/systemd/system/multi-user.target.wants/${UNIT}`;
@@ -20,7 +20,7 @@ const JOIN_PATH = `/etc/muster/${JOIN_FILE}`;
 const STATE_DIR = "/var/lib/muster-agent";
 const FIRST_CONFIG = "# This host's devices and actions. The agent reloads this file when it is saved.\nactions: []\n";
 
-function shipped(path: string): Promise<string> {
+function readDeployFile(path: string): Promise<string> {
   const packageFolder = dirname(createRequire(import.meta.url).resolve("muster/package.json"));
   return readFile(join(packageFolder, "deploy", path), "utf8");
 }
@@ -38,11 +38,11 @@ async function systemFiles(flags: InstallFlags): Promise<Record<string, string>>
     ...Object.entries(labels).map(([key, value]) => `--label=${key}=${value}`),
     ...(flags.simulated ? ["--simulated"] : []),
   ];
-  const unit = await shipped(`systemd/${UNIT}`);
+  const unit = await readDeployFile(`systemd/${UNIT}`);
   return {
     [UNIT_PATH]: unit.replace(/^ExecStart=.*/m, (line) => [line, ...words.map(unitWord)].join(" ")),
-    "/etc/sysusers.d/muster-agent.conf": await shipped("systemd/muster-agent.sysusers"),
-    "/etc/udev/rules.d/70-muster.rules": await shipped("udev/70-muster.rules"),
+    "/etc/sysusers.d/muster-agent.conf": await readDeployFile("systemd/muster-agent.sysusers"),
+    "/etc/udev/rules.d/70-muster.rules": await readDeployFile("udev/70-muster.rules"),
   };
 }
 
@@ -54,7 +54,7 @@ async function joinGiven({ join: text, joinFile }: InstallFlags): Promise<JoinDe
   throw new Problem(`${joinFile} holds a token alone. Give the whole join string, which also names the server.`);
 }
 
-async function put(path: string, content: string, mode: number): Promise<void> {
+async function writeAndReport(path: string, content: string, mode: number): Promise<void> {
   await mkdir(dirname(path), { recursive: true });
   await writeDurably(path, content, mode);
   print(`Wrote ${path}`);
@@ -63,9 +63,9 @@ async function put(path: string, content: string, mode: number): Promise<void> {
 async function writeFiles(root: string, files: Record<string, string>, joining?: JoinDetails): Promise<void> {
   // The agent's user must be able to read its config, whatever the caller's umask.
   process.umask(0o022);
-  for (const [path, content] of Object.entries(files)) await put(join(root, path), content, 0o644);
-  if (!existsSync(join(root, CONFIG_PATH))) await put(join(root, CONFIG_PATH), FIRST_CONFIG, 0o644);
-  if (joining) await put(join(root, JOIN_PATH), `${formatJoinString(joining)}\n`, 0o600);
+  for (const [path, content] of Object.entries(files)) await writeAndReport(join(root, path), content, 0o644);
+  if (!existsSync(join(root, CONFIG_PATH))) await writeAndReport(join(root, CONFIG_PATH), FIRST_CONFIG, 0o644);
+  if (joining) await writeAndReport(join(root, JOIN_PATH), `${formatJoinString(joining)}\n`, 0o600);
   const link = join(root, BOOT_LINK);
   await mkdir(dirname(link), { recursive: true });
   await rm(link, { force: true });

@@ -1,6 +1,6 @@
 import { resetIdentity } from "../../agent/identity/reset.ts";
 import { inert, print } from "../terminal.ts";
-import { asOwnerOf } from "./install-owner.ts";
+import { asOwnerOf } from "./as-owner.ts";
 
 export async function reset({ stateDir }: { stateDir: string }): Promise<void> {
   const { hostId, backup, urls } = await asOwnerOf(stateDir, () => resetIdentity(stateDir));

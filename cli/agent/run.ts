@@ -1,7 +1,7 @@
 import { type OnlineHost, runAgent } from "../../agent/index.ts";
 import { keepInspectorClosed } from "../../system/inspector.ts";
-import { stopSignal } from "../lifetime.ts";
 import { createLogger } from "../logger.ts";
+import { stopSignal } from "../stop-signal.ts";
 import { inert, print } from "../terminal.ts";
 import type { AgentFlags } from "./flags.ts";
 

@@ -4,32 +4,36 @@ import type { Place } from "../../control-plane/backup/place.ts";
 import { restore } from "../../control-plane/backup/restore.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { shellWord } from "../../schemas/text.ts";
-import { musterCommand } from "../invocation.ts";
-import { stopSignal } from "../lifetime.ts";
+import { musterCommand } from "../muster-command.ts";
 import { cacheDir } from "../options.ts";
+import { stopSignal } from "../stop-signal.ts";
 import { counted, print, remark } from "../terminal.ts";
 
-interface PlaceFlags {
+interface StorageFlags {
   dataDir: string;
   mongodbUri?: string;
 }
 
-function at<Result>(flags: PlaceFlags, ifStopped: string, work: (place: Place) => Promise<Result>): Promise<Result> {
+function withStorage<Result>(
+  flags: StorageFlags,
+  ifStopped: string,
+  work: (storage: Place) => Promise<Result>,
+): Promise<Result> {
   const signal = stopSignal();
-  const place = { dataDir: resolve(flags.dataDir), mongodbUri: flags.mongodbUri, cacheDir, report: remark, signal };
-  return work(place).catch((error: unknown) => Promise.reject(signal.aborted ? new Problem(ifStopped) : error));
+  const storage = { dataDir: resolve(flags.dataDir), mongodbUri: flags.mongodbUri, cacheDir, report: remark, signal };
+  return work(storage).catch((error: unknown) => Promise.reject(signal.aborted ? new Problem(ifStopped) : error));
 }
 
-export async function backUpTo(file: string, flags: PlaceFlags): Promise<void> {
-  const counts = await at(flags, "Stopped. No backup was written.", (place) => backUp(file, place));
+export async function backUpTo(file: string, flags: StorageFlags): Promise<void> {
+  const counts = await withStorage(flags, "Stopped. No backup was written.", (storage) => backUp(file, storage));
   const [devices, tasks] = [counted(counts.devices, "device"), counted(counts.tasks, "task")];
   print(`Saved the fleet in ${file}, with ${devices}, ${tasks} and ${counted(counts["fs.files"], "file")}.`);
   print("It holds the CA's key and an admin's secret. Keep it private, and away from this machine.");
 }
 
-export async function restoreFrom(file: string, flags: PlaceFlags): Promise<void> {
+export async function restoreFrom(file: string, flags: StorageFlags): Promise<void> {
   const ifStopped = "Stopped before the restore had finished. Run the same command again.";
-  const { backedUpAt, cancelled } = await at(flags, ifStopped, (place) => restore(file, place));
+  const { backedUpAt, cancelled } = await withStorage(flags, ifStopped, (storage) => restore(file, storage));
   const what = cancelled
     ? `${counted(cancelled.tasks, "unfinished task")} and ${counted(cancelled.tokens, "unspent token")}`
     : "the unfinished tasks and unspent tokens";

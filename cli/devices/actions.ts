@@ -1,12 +1,12 @@
 import type { Controller, Device, Host } from "../../client/index.ts";
 import { limits } from "../../schemas/limits.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
+import { runBulk, splitLabelArguments } from "../remote/bulk.ts";
 import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
-import { collect, settleAll, withController } from "../remote/session.ts";
+import { collect, settleAll, withController } from "../remote/requests.ts";
 import { byName, type Columns, formatLabels, printDetails, printList } from "../remote/tables.ts";
-import { runBulk, splitLabelArguments } from "../remote/targets.ts";
 import { printJson } from "../terminal.ts";
-import { describeDevicePresence } from "./present.ts";
+import { describeDevicePresence } from "./presence.ts";
 
 interface DeviceListFlags extends RemoteFlags {
   selector?: string;
@@ -29,7 +29,7 @@ function columns(hostNames?: Map<string, string>): Columns<Device> {
   };
 }
 
-/** A pending host is left to its id, since its name is only its own claim. */
+/** A pending host is shown by its id, since nobody has checked the name that it chose. */
 async function namesOfHosts(controller: Controller, devices: Device[]): Promise<Map<string, string>> {
   const ids = [...new Set(devices.map(({ host_id }) => host_id))];
   const oneByOne = async (): Promise<Host[]> =>

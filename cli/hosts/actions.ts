@@ -1,8 +1,8 @@
 import type { Controller, Host } from "../../client/index.ts";
+import { runBulk, splitLabelArguments } from "../remote/bulk.ts";
 import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
-import { collect, withController } from "../remote/session.ts";
+import { collect, withController } from "../remote/requests.ts";
 import { byName, type Columns, formatLabels, printDetails, printList, relativeTime } from "../remote/tables.ts";
-import { runBulk, splitLabelArguments } from "../remote/targets.ts";
 import { printJson } from "../terminal.ts";
 
 interface HostListFlags extends RemoteFlags {

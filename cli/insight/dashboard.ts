@@ -1,7 +1,7 @@
 import type { Controller } from "../../client/index.ts";
 import { httpAuthority, isLoopback } from "../../schemas/protocol/http.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
-import { withController } from "../remote/session.ts";
+import { withController } from "../remote/requests.ts";
 import { relativeTime } from "../remote/tables.ts";
 import { print, printJson, remark } from "../terminal.ts";
 
@@ -15,7 +15,7 @@ export async function dashboardLink(controller: Controller): Promise<{ url: stri
   return { url: `${scheme}://${httpAuthority(url, httpPort)}${path}`, expires_at };
 }
 
-function someoneIsAtTheScreen(): boolean {
+function hasLocalDisplay(): boolean {
   const { DISPLAY, WAYLAND_DISPLAY, SSH_CONNECTION } = process.env;
   const display = process.platform === "linux" ? DISPLAY || WAYLAND_DISPLAY : !SSH_CONNECTION;
   return Boolean(process.stdout.isTTY && display);
@@ -26,7 +26,7 @@ export async function dashboard(flags: RemoteFlags & { open: boolean }): Promise
   if (flags.json) return printJson(link);
   remark(`This link logs one browser in with your key's rights. It expires ${relativeTime(link.expires_at)}.`);
   print(link.url);
-  if (!flags.open || !someoneIsAtTheScreen()) return;
+  if (!flags.open || !hasLocalDisplay()) return;
   const { default: open } = await import("open");
   await open(link.url).catch(() => remark("No browser would start. Open the link yourself."));
 }

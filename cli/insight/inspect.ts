@@ -1,7 +1,7 @@
 import { mermaidOf } from "../../schemas/api-docs/diagram.ts";
 import type { Inspection, Statechart } from "../../schemas/entities/insight.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
-import { withController } from "../remote/session.ts";
+import { withController } from "../remote/requests.ts";
 import { historyColumns, printTable } from "../remote/tables.ts";
 import { inert, print, printJson } from "../terminal.ts";
 
@@ -14,7 +14,7 @@ function explain({ kind, id, host, device, task, states, accepts, diagnosis, tim
   print(inert(`The ${kind} ${id} (${(host ?? device)?.name ?? task?.action}) is ${states.join(" and ")}.`));
   for (const finding of diagnosis) print(inert(`  ${finding}`));
   print(accepts.length > 0 ? `Events that would move it: ${accepts.join(", ")}.\n` : "No event can move it.\n");
-  // A name is anybody's to choose, so it never stands without the id.
+  // Anybody can choose any name, so the id is always shown too.
   const named = (who: string): string => (who !== id && names[who] ? `${who} (${names[who]})` : who);
   const { TIME, ...otherColumns } = historyColumns;
   printTable(timeline, {

@@ -1,6 +1,6 @@
 import type { Concern } from "../../schemas/entities/insight.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
-import { withController } from "../remote/session.ts";
+import { withController } from "../remote/requests.ts";
 import { inert, print, printJson } from "../terminal.ts";
 
 const HEADINGS: Record<Concern["concern"], string> = {

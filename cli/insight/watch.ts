@@ -3,9 +3,9 @@ import type { FleetEvent } from "../../client/index.ts";
 import type { FleetKind } from "../../schemas/protocol/topics.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
 import { ignoring, isAbort, isSystemError } from "../../system/bugs.ts";
-import { stopSignal } from "../lifetime.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
-import { withController } from "../remote/session.ts";
+import { withController } from "../remote/requests.ts";
+import { stopSignal } from "../stop-signal.ts";
 import { inert, remark } from "../terminal.ts";
 
 interface WatchFlags extends RemoteFlags {
@@ -22,11 +22,11 @@ function summarise({ kind, entity }: Change): { id: string; name: string; state:
   return { id: entity.device_id, name: entity.name, state: entity.fault ? `${state}, fault` : state };
 }
 
-/** Tells news from repeats: those after a reconnect, and changes that a line would not show, such as a renewed lease. */
-class Lines {
+/** Formats changes, and drops repeats: those after a reconnect, and changes that a line would not show, such as a renewed lease. */
+class ChangeLines {
   readonly #last = new Map<string, string>();
 
-  newsOf(change: Change): string | undefined {
+  lineIfNew(change: Change): string | undefined {
     const { id, name, state } = summarise(change);
     const step = change.entity.history.at(-1);
     const line = `${step?.at}  ${id}  ${name}  ${state}  (${step?.event}: ${step?.cause})`;
@@ -39,12 +39,12 @@ class Lines {
 
 export function watch(kinds: FleetKind[], flags: WatchFlags): Promise<void> {
   const selector = parseSelector(flags.selector ?? "");
-  const readerLeft = new AbortController();
-  process.stdout.once("error", () => readerLeft.abort());
-  const signal = AbortSignal.any([stopSignal(), readerLeft.signal]);
+  const stdoutClosed = new AbortController();
+  process.stdout.once("error", () => stdoutClosed.abort());
+  const signal = AbortSignal.any([stopSignal(), stdoutClosed.signal]);
   const onRetry = (error: Error): void => remark(`muster: ${error.message} Trying again.`);
   return withController(flags, async (controller) => {
-    const lines = new Lines();
+    const lines = new ChangeLines();
     let synced = false;
     for await (const event of controller.watch(kinds.length > 0 ? kinds : ["hosts", "devices", "tasks"], {
       signal,
@@ -54,10 +54,10 @@ export function watch(kinds: FleetKind[], flags: WatchFlags): Promise<void> {
         remark(synced ? "muster: Up to date again." : "muster: Watching. Press Ctrl-C to stop.");
         synced = true;
       } else if (selectorMatches(selector, event.entity.labels)) {
-        const line = lines.newsOf(event);
+        const line = lines.lineIfNew(event);
         if (!line || !(synced || flags.existing)) continue;
-        const room = process.stdout.write(`${inert(flags.json ? JSON.stringify(event) : line)}\n`);
-        if (!room) await once(process.stdout, "drain", { signal }).catch(ignoring(isAbort, isSystemError));
+        const flushed = process.stdout.write(`${inert(flags.json ? JSON.stringify(event) : line)}\n`);
+        if (!flushed) await once(process.stdout, "drain", { signal }).catch(ignoring(isAbort, isSystemError));
       }
     }
   });

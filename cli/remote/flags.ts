@@ -14,11 +14,11 @@ export interface TargetFlags extends RemoteFlags {
 }
 
 export interface WebSocketFlags {
-  /** What differs from the server's advertised names and its HTTP port. */
+  /** Overrides the server's advertised names or its HTTP port. */
   websocket?: true | { host?: string; port?: number };
 }
 
-function outsideAddress(text: string): { host?: string; port?: number } {
+function externalAddress(text: string): { host?: string; port?: number } {
   const port = wholeNumber(1, 65_535);
   if (/^\d+$/.test(text)) return { port: port(text) };
   const [, host, digits] = /^([\w.-]+|\[[0-9a-f:.]+\]):(\d+)$/i.exec(text) ?? [];
@@ -29,7 +29,7 @@ function outsideAddress(text: string): { host?: string; port?: number } {
 export function webSocketOption(): Option {
   const description =
     "for a network that passes only HTTPS: use the HTTP port, or a PORT or NAME:PORT that leads to it";
-  return new Option("--websocket [address]", description).argParser(outsideAddress);
+  return new Option("--websocket [address]", description).argParser(externalAddress);
 }
 
 export function reservationOption(): Option {

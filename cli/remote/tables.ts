@@ -31,14 +31,14 @@ export function printTable<Row>(rows: Row[], columns: Columns<Row>, write: (text
   write(alignColumns([Object.keys(columns), ...rows.map((row) => cells.map((cell) => cell(row) || "-"))]));
 }
 
-/** A JSON array for scripts, a table for people. `none` is said when there is nothing to show. */
+/** A JSON array for scripts, a table for people. `none` is printed when there is nothing to show. */
 export function printList<Row>({ json }: RemoteFlags, rows: Row[], columns: Columns<Row>, none: string): void {
   if (json) printJson(rows);
   else if (rows.length === 0) remark(none);
   else printTable(rows, columns);
 }
 
-/** One thing's facts, a line each, and then its history. Facts with no value are left out. */
+/** An entity's fields, a line each, and then its history. Fields with no value are left out. */
 export function printDetails(facts: Record<string, string | null | undefined>, history: HistoryEntry[]): void {
   print(alignColumns(Object.entries(facts).flatMap(([name, value]) => (value ? [[name, value]] : []))));
   print();

@@ -1,9 +1,9 @@
 import type { ReservationInfo } from "../../client/index.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
-import { withController } from "../remote/session.ts";
+import { withController } from "../remote/requests.ts";
 import { type Columns, printList, relativeTime } from "../remote/tables.ts";
 import { inert, print, printJson } from "../terminal.ts";
-import { findReservation, holdersOf } from "./holding.ts";
+import { findReservation, listReservations } from "./reservations.ts";
 
 type Flags = RemoteFlags & { reservation?: string };
 
@@ -22,7 +22,7 @@ function show(info: ReservationInfo, { json }: RemoteFlags): void {
 
 export function list(flags: RemoteFlags): Promise<void> {
   return withController(flags, async (controller) =>
-    printList(flags, await holdersOf(controller, {}), columns, "No device is reserved."),
+    printList(flags, await listReservations(controller, {}), columns, "No device is reserved."),
   );
 }
 

@@ -4,10 +4,10 @@ import type { Controller } from "../../client/index.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { ignoring, isAbortOf } from "../../system/bugs.ts";
 import { checkFlag, UsageProblem } from "../exit-codes.ts";
-import { stopSignal } from "../lifetime.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
+import { stopSignal } from "../stop-signal.ts";
 import { print, printJson, remark } from "../terminal.ts";
-import { exitWith, resolveTaskId } from "./holding.ts";
+import { resolveTaskId, runForExitCode } from "./reservations.ts";
 
 interface ForwardFlags extends RemoteFlags {
   reservation?: string;
@@ -16,19 +16,19 @@ interface ForwardFlags extends RemoteFlags {
   share?: boolean;
 }
 
-const LOOK_MS = 500;
+const POLL_MS = 500;
 
 /** Waits for the task to start. Rejects if it is another key's, or has ended. */
-async function running(controller: Controller, task_id: string, signal: AbortSignal): Promise<void> {
-  for (let told = false; !signal.aborted; told = true) {
+async function waitUntilRunning(controller: Controller, task_id: string, signal: AbortSignal): Promise<void> {
+  for (let reported = false; !signal.aborted; reported = true) {
     try {
       await controller.request("streams/locate", { task_id }, { retryMs: Infinity, signal });
       return;
     } catch (error) {
       if (signal.aborted) return;
       if (!(error instanceof MusterError && error.code === "conflict")) throw error;
-      if (!told) remark(`muster: ${error.message}`);
-      await sleep(LOOK_MS);
+      if (!reported) remark(`muster: ${error.message}`);
+      await sleep(POLL_MS);
     }
   }
 }
@@ -39,9 +39,9 @@ export async function forward(reference: string | undefined, flags: ForwardFlags
   if (!target) throw new UsageProblem("Name a running task or a reservation, or set MUSTER_RESERVATION.");
   const { bind: host, port, share } = flags;
   if (host !== undefined) await checkFlag("--bind", () => addressToBind(host, share));
-  return exitWith(flags, signal, async (controller) => {
+  return runForExitCode(flags, signal, async (controller) => {
     const taskId = await resolveTaskId(controller, target);
-    await running(controller, taskId, signal);
+    await waitUntilRunning(controller, taskId, signal);
     signal.throwIfAborted();
     const onNotice = (message: string): void => remark(`muster: ${message}`);
     const local = await controller.forward(taskId, { host, port, share, onNotice });
@@ -49,8 +49,8 @@ export async function forward(reference: string | undefined, flags: ForwardFlags
       if (flags.json) printJson({ url: local.url, port: local.port });
       else print(local.url.replace("tcp://", ""));
       remark(`muster: Forwarding to ${taskId} until it ends, or Ctrl-C.`);
-      while (await sleep(4 * LOOK_MS, true, { signal }).catch(ignoring(isAbortOf(signal))))
-        await running(controller, taskId, signal);
+      while (await sleep(4 * POLL_MS, true, { signal }).catch(ignoring(isAbortOf(signal))))
+        await waitUntilRunning(controller, taskId, signal);
       return 0;
     } finally {
       local.close();

@@ -8,11 +8,11 @@ import { CLIENT_LEASE_MS } from "../../client/tasks/run.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { LAB_FAULT_EXIT_CODE } from "../exit-codes.ts";
-import { musterCommand } from "../invocation.ts";
-import { stopSignal } from "../lifetime.ts";
+import { musterCommand } from "../muster-command.ts";
+import { stopSignal } from "../stop-signal.ts";
 import { print, printJson, remark } from "../terminal.ts";
-import type { QueueFlags } from "./holding.ts";
-import { exitWith, giveUp, placeOf, queueFor, whileHeld } from "./holding.ts";
+import type { QueueFlags } from "./reservations.ts";
+import { releaseOrWarn, resolveTarget, runForExitCode, waitForDevice, whileHeld } from "./reservations.ts";
 
 interface ReserveFlags extends QueueFlags {
   for?: number;
@@ -24,7 +24,7 @@ const NOT_FOUND = 127;
 const KILL_AFTER_MS = 10_000;
 
 /** A command that loses its device is stopped: whatever it went on to report would not be about the board. */
-async function runHolding(
+async function runCommand(
   reservation: Reservation,
   [program, ...args]: string[],
   flags: ReserveFlags,
@@ -40,9 +40,9 @@ async function runHolding(
   };
   const child = spawn(program as string, args, { stdio: "inherit", env });
   // A terminal sends Ctrl-C to the command by itself.
-  const passed: NodeJS.Signals[] = process.stdin.isTTY ? ["SIGTERM"] : ["SIGTERM", "SIGINT", "SIGHUP"];
-  for (const name of passed) process.on(name, () => child.kill(name));
-  const over = new AbortController();
+  const forwarded: NodeJS.Signals[] = process.stdin.isTTY ? ["SIGTERM"] : ["SIGTERM", "SIGINT", "SIGHUP"];
+  for (const name of forwarded) process.on(name, () => child.kill(name));
+  const finished = new AbortController();
   const exited = once(child, "exit")
     .then(
       ([code, name]) => (code as number | null) ?? 128 + constants.signals[name as NodeJS.Signals],
@@ -51,9 +51,9 @@ async function runHolding(
         return NOT_FOUND;
       },
     )
-    .finally(() => over.abort());
+    .finally(() => finished.abort());
   try {
-    await whileHeld(reservation, over.signal);
+    await whileHeld(reservation, finished.signal);
     return await exited;
   } catch (error) {
     child.kill();
@@ -65,24 +65,24 @@ async function runHolding(
 
 export function reserve(target: string, command: string[], flags: ReserveFlags): Promise<void> {
   const signal = stopSignal();
-  return exitWith(flags, signal, async (controller) => {
+  return runForExitCode(flags, signal, async (controller) => {
     const outlives = flags.for !== undefined && command.length === 0;
     const lease = { [outlives ? "waiting_lease_ms" : "client_lease_ms"]: flags.lease ?? CLIENT_LEASE_MS };
     const terms = {
-      ...(await placeOf(controller, target)),
+      ...(await resolveTarget(controller, target)),
       ...lease,
       for_ms: flags.for,
       labels: flags.label,
       runs_command: command.length > 0 || undefined,
     };
-    const reservation = await queueFor(controller, terms, flags, signal);
+    const reservation = await waitForDevice(controller, terms, flags, signal);
     const { id, info } = reservation;
     remark(`muster: ${info.summary}`);
-    // A command that never gets to end by itself has failed as a fault of the lab does.
+    // A command that is cut short is recorded as a lab fault.
     let exitCode = command.length > 0 ? LAB_FAULT_EXIT_CODE : undefined;
     try {
       if (command.length > 0) {
-        exitCode = await runHolding(reservation, command, flags);
+        exitCode = await runCommand(reservation, command, flags);
         return exitCode;
       }
       if (flags.json) printJson(info);
@@ -91,7 +91,7 @@ export function reserve(target: string, command: string[], flags: ReserveFlags):
       if (!outlives) await whileHeld(reservation, signal);
       return 0;
     } finally {
-      if (!outlives) await giveUp(reservation, exitCode);
+      if (!outlives) await releaseOrWarn(reservation, exitCode);
     }
   });
 }

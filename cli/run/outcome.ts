@@ -18,7 +18,7 @@ export function exitCodeOf({ state, cause, attempts }: Task): number {
 }
 
 /** Waits for a download. If that fails, a task that had failed already keeps its own exit code. */
-export async function saving(task: Task, download: Promise<unknown>): Promise<boolean> {
+export async function awaitDownload(task: Task, download: Promise<unknown>): Promise<boolean> {
   try {
     await download;
     return true;
@@ -29,7 +29,7 @@ export async function saving(task: Task, download: Promise<unknown>): Promise<bo
   }
 }
 
-/** What went wrong with a task, in the host's words too if it gave any. Empty if nothing did. */
+/** What went wrong with a task, with the host's message if it gave one. Empty if nothing did. */
 export function describeFailure({ task_id, cause, attempts, holds, stopping }: Task): string {
   const last = attempts.at(-1);
   if (!cause) return last?.upload_error ?? "";

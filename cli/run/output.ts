@@ -10,15 +10,15 @@ const HARMLESS = new RegExp(`([\\n\\r\\t\\b]|${ESCAPE}\\[[0-9;]{0,32}[mK])`);
 const UNFINISHED_SEQUENCE = new RegExp(`${ESCAPE}(\\[[0-9;]{0,32})?$`);
 const LONGEST_LINE = 64 * 1024;
 
-function tamed(text: string): string {
+function sanitize(text: string): string {
   return text
     .split(HARMLESS)
     .map((piece, index) => (index % 2 === 1 ? piece : inert(piece)))
     .join("");
 }
 
-/** One of a task's streams on its way to one of ours. A pipe or file gets the bytes as they are, if they need no prefix. */
-class Channel {
+/** Copies one of a task's streams to stdout or stderr. A pipe or file gets the raw bytes, unless there is a prefix. */
+class StreamPrinter {
   readonly #target: NodeJS.WriteStream;
   readonly #prefix: string;
   readonly #decoder = new StringDecoder();
@@ -53,7 +53,7 @@ class Channel {
 
   #render(text: string): string {
     if (text === "") return "";
-    const safe = this.#target.isTTY ? tamed(text) : text;
+    const safe = this.#target.isTTY ? sanitize(text) : text;
     this.#coloured ||= this.#target.isTTY === true && safe.includes(ESCAPE);
     if (!this.#prefix) return safe;
     const lines = safe.replace(/\r?\n$/, "").split(/\r?\n|\r/);
@@ -68,15 +68,15 @@ export interface OutputPrinter {
 
 /** Prints a task's output. With `keepStdout` all of it goes to standard error, which leaves room for JSON. */
 export function outputPrinter({ prefix = "", keepStdout = false } = {}): OutputPrinter {
-  const channels = {
-    stdout: new Channel(keepStdout ? process.stderr : process.stdout, prefix),
-    stderr: new Channel(process.stderr, prefix),
-    muster: new Channel(process.stderr, prefix),
+  const printers = {
+    stdout: new StreamPrinter(keepStdout ? process.stderr : process.stdout, prefix),
+    stderr: new StreamPrinter(process.stderr, prefix),
+    muster: new StreamPrinter(process.stderr, prefix),
   };
   return {
-    write: ({ stream, data }) => channels[stream].write(data),
+    write: ({ stream, data }) => printers[stream].write(data),
     end() {
-      for (const channel of Object.values(channels)) channel.end();
+      for (const printer of Object.values(printers)) printer.end();
     },
   };
 }

@@ -12,14 +12,14 @@ function progressBar(name: string, bytes: number, size: number): string {
 }
 
 /** Reports transfers: a bar for each large file on a terminal, a periodic line while a host uploads, and outages. */
-export function transferFeedback(prefix = ""): Required<Pick<FileOptions, "onProgress" | "onRetry" | "onUploading">> {
+export function transferReporter(prefix = ""): Required<Pick<FileOptions, "onProgress" | "onRetry" | "onUploading">> {
   /** The unfinished bar that is on the screen, if any. */
   let shownBar = "";
-  let uploadToldAt = -Infinity;
+  let uploadReportedAt = -Infinity;
   return {
     onUploading({ sent_bytes, total_bytes }) {
-      if (performance.now() - uploadToldAt < UPLOAD_REMARK_MS) return;
-      uploadToldAt = performance.now();
+      if (performance.now() - uploadReportedAt < UPLOAD_REMARK_MS) return;
+      uploadReportedAt = performance.now();
       const [sent, total] = [sent_bytes, total_bytes].map((bytes) => (bytes / MIB).toFixed(1));
       remark(`muster: ${prefix}The action has ended. Its host is sending the log and files: ${sent} of ${total} MiB.`);
     },

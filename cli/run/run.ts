@@ -5,14 +5,14 @@ import { submitJob } from "../../client/tasks/run.ts";
 import { MusterError, messageOf } from "../../schemas/errors.ts";
 import { parseSelector, withinPool } from "../../schemas/selector.ts";
 import { CANCELLED_EXIT_CODE, reportLabFault, UsageProblem } from "../exit-codes.ts";
-import { stopSignal } from "../lifetime.ts";
-import { withController } from "../remote/session.ts";
+import { withController } from "../remote/requests.ts";
+import { stopSignal } from "../stop-signal.ts";
 import { counted, inert, print, printJson, remark } from "../terminal.ts";
-import { runOnAll } from "./all.ts";
 import type { RunFlags } from "./flags.ts";
-import { describeFailure, exitCodeOf, saving } from "./outcome.ts";
+import { awaitDownload, describeFailure, exitCodeOf } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
-import { transferFeedback } from "./progress.ts";
+import { transferReporter } from "./progress.ts";
+import { runOnAll } from "./run-on-all.ts";
 
 function jobOf(action: string, argv: string[], flags: RunFlags): Job {
   return {
@@ -46,16 +46,16 @@ export function cancelSignal(): AbortSignal {
 }
 
 async function runOnOne(controller: Controller, job: Job, flags: RunFlags, signal: AbortSignal): Promise<number> {
-  const feedback = transferFeedback();
+  const reporter = transferReporter();
   if (flags.detach) {
-    const task = await submitJob(controller, job, { ...feedback, signal });
+    const task = await submitJob(controller, job, { ...reporter, signal });
     if (flags.json) printJson(task);
     else print(task.task_id);
     return 0;
   }
   const printer = outputPrinter({ keepStdout: flags.json });
   const task = await controller.run(job, {
-    ...feedback,
+    ...reporter,
     signal,
     onSubmitted: ({ task_id }) => remark(`muster: Submitted ${task_id}.`),
     onWaiting: ({ message }) => remark(`muster: Waiting. ${message}`),
@@ -70,8 +70,8 @@ async function runOnOne(controller: Controller, job: Job, flags: RunFlags, signa
   const count = outputsOf(task).length;
   if (count > 0 && flags.out !== undefined) {
     // A cancelled task's files are still worth having.
-    const download = controller.download(task, flags.out, { ...feedback, signal: signal.aborted ? undefined : signal });
-    if (await saving(task, download)) remark(`muster: Saved ${counted(count, "file")} in ${flags.out}`);
+    const download = controller.download(task, flags.out, { ...reporter, signal: signal.aborted ? undefined : signal });
+    if (await awaitDownload(task, download)) remark(`muster: Saved ${counted(count, "file")} in ${flags.out}`);
   } else if (count > 0) remark(`muster: To get its files: muster tasks download ${task.task_id} --out FOLDER`);
   return exitCodeOf(task);
 }

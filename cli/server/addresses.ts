@@ -19,9 +19,9 @@ export interface Addresses {
   /** Whether only this machine can reach the server. */
   loopback: boolean;
   certificateNames: string[];
-  /** What other machines are told. */
+  /** The URLs that other machines are given. */
   advertisedUrls(port: number): string[];
-  /** The way in from this machine, whatever is advertised. */
+  /** The URL to use on this machine, whatever is advertised. */
   localUrl(scheme: string, port: number): string;
 }
 

@@ -1,6 +1,6 @@
 import { once } from "node:events";
-import { stopSignal } from "../lifetime.ts";
 import { createLogger } from "../logger.ts";
+import { stopSignal } from "../stop-signal.ts";
 import type { ServerFlags } from "./flags.ts";
 import { withServer } from "./start.ts";
 

@@ -11,28 +11,28 @@ const MACHINES = [
 const BOARDS = ["esp32-s3", "nrf52840", "stm32f4", "rp2350", "pixel-8", "imx8", "samd21"];
 const HOSTS_PER_RACK = 8;
 
-export type HostPart = "working" | "pending" | "draining" | "offline";
-export type DevicePart = "working" | "unplugged" | "faulty" | "quarantined";
+export type HostCondition = "working" | "pending" | "draining" | "offline";
+export type DeviceCondition = "working" | "unplugged" | "faulty" | "quarantined";
 
 export interface PlannedDevice {
-  part: DevicePart;
+  condition: DeviceCondition;
   description: RequestOf<"host", "devices/enroll">;
 }
 
 export interface PlannedHost {
-  part: HostPart;
-  application: RequestOf<"join", "register">;
+  condition: HostCondition;
+  registration: RequestOf<"join", "register">;
   devices: PlannedDevice[];
 }
 
 /** Pending hosts are limited on the server, and real ones need the room. */
-function hostPart(index: number): HostPart {
+function hostCondition(index: number): HostCondition {
   if (index % 25 === 7 && index < 500) return "pending";
   if (index % 40 === 9) return "draining";
   return index % 30 === 5 ? "offline" : "working";
 }
 
-function devicePart(serial: number): DevicePart {
+function deviceCondition(serial: number): DeviceCondition {
   if (serial % 23 === 11) return "unplugged";
   if (serial % 97 === 14) return "faulty";
   return serial % 89 === 17 ? "quarantined" : "working";
@@ -45,7 +45,7 @@ function pick<Item>(items: Item[], index: number): Item {
 function planDevice(serial: number, port: number): PlannedDevice {
   const board = pick(BOARDS, serial);
   return {
-    part: devicePart(serial),
+    condition: deviceCondition(serial),
     description: {
       local_ref: `simulated:port-${port}`,
       name: `${board}-${serial + 1}`,
@@ -56,21 +56,21 @@ function planDevice(serial: number, port: number): PlannedDevice {
   };
 }
 
-/** Who the simulation's host of this number is. Names, labels and states depend on the number alone. */
+/** Describes one simulated host. Its names, labels and states depend only on its index. */
 export function planHost(run: string, index: number, deviceCount: number): PlannedHost {
   const site = pick(SITES, index);
   const { model, arch } = pick(MACHINES, index);
-  const place = Math.floor(index / SITES.length);
-  const name = `sim-${site}-${model}-${String(place + 1).padStart(2, "0")}`;
+  const indexInSite = Math.floor(index / SITES.length);
+  const name = `sim-${site}-${model}-${String(indexInSite + 1).padStart(2, "0")}`;
   return {
-    part: hostPart(index),
-    application: {
+    condition: hostCondition(index),
+    registration: {
       instance_id: `${simulatedInstancePrefix(run)}${randomBytes(12).toString("hex")}`,
       secret: randomBytes(32).toString("base64url"),
       name,
       hostname: name,
       hardware_serial: `SIMULATED-${index + 1}`,
-      labels: { site, arch, rack: `r${Math.floor(place / HOSTS_PER_RACK) + 1}` },
+      labels: { site, arch, rack: `r${Math.floor(indexInSite / HOSTS_PER_RACK) + 1}` },
     },
     devices: Array.from({ length: deviceCount }, (_, port) => planDevice(index * deviceCount + port, port + 1)),
   };

@@ -7,27 +7,27 @@ import { isRetryable, MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
 import { isAbortOf, isProblem, reportUnless } from "../../system/bugs.ts";
-import type { DevicePart, PlannedHost } from "./fleet-plan.ts";
+import type { DeviceCondition, PlannedHost } from "./fleet-plan.ts";
 
 const STATUSES = {
   working: { status: "ready" },
   quarantined: { status: "ready" },
   unplugged: { status: "absent" },
   faulty: { status: "fault", fault: "Simulated: the port does not open." },
-} as const satisfies Record<DevicePart, object>;
+} as const satisfies Record<DeviceCondition, object>;
 
 /** Shorter than the shortest lease, so one renewal is enough. */
 const TEST_MS = 300;
 
-export interface Stage {
+export interface Simulation {
   url: string;
   ca: string;
   /** Bounds how many hosts connect at once, at the start and after an outage. */
-  arrivals: LimitFunction;
+  connectLimit: LimitFunction;
   signal: AbortSignal;
 }
 
-async function perform(
+async function runTask(
   connection: Connection<"host">,
   { task_id, lease_id, params }: Assignment,
   deviceName?: string,
@@ -43,26 +43,26 @@ async function perform(
 
 /** A host that speaks the real protocol on a real connection, with no disk and no hardware behind it. */
 export class SimulatedHost {
-  readonly #stage: Stage;
+  readonly #simulation: Simulation;
   readonly #plan: PlannedHost;
   readonly #hostId: string;
   #deviceIds: string[] = [];
   #connection: Connection<"host"> | undefined;
   #nextBeat: NodeJS.Timeout | undefined;
 
-  constructor(stage: Stage, plan: PlannedHost, hostId: string) {
-    this.#stage = stage;
+  constructor(simulation: Simulation, plan: PlannedHost, hostId: string) {
+    this.#simulation = simulation;
     this.#plan = plan;
     this.#hostId = hostId;
   }
 
-  /** Connects, and plays its part. From then on it comes back after each outage, until it is revoked or stopped. */
+  /** Connects, and takes on its planned condition. It then reconnects after each outage, until it is revoked or stopped. */
   async start(): Promise<void> {
-    const connection = await this.#stage.arrivals(() => this.#connect());
-    const quarantined = this.#deviceIds.filter((_, index) => this.#plan.devices[index]?.part === "quarantined");
+    const connection = await this.#simulation.connectLimit(() => this.#connect());
+    const quarantined = this.#deviceIds.filter((_, index) => this.#plan.devices[index]?.condition === "quarantined");
     const failure = { healthy: false, message: "Simulated: the health check failed." };
     await Promise.all(quarantined.map((device_id) => connection.request("devices/health", { device_id, ...failure })));
-    if (this.#plan.part === "offline") await connection.close();
+    if (this.#plan.condition === "offline") await connection.close();
     else void this.#stayOnline();
   }
 
@@ -71,13 +71,13 @@ export class SimulatedHost {
   }
 
   async #connect(): Promise<Connection<"host">> {
-    const { url, ca, signal } = this.#stage;
+    const { url, ca, signal } = this.#simulation;
     signal.throwIfAborted();
     const connection = await Connection.open({
       url,
       ca,
       scope: "host",
-      credential: { id: this.#hostId, secret: this.#plan.application.secret },
+      credential: { id: this.#hostId, secret: this.#plan.registration.secret },
       keepaliveSeconds: 0,
       onMessage: (_topic, event) => (event as HostEvent).type === "probe" && this.#beatAfter(0),
       signal,
@@ -92,17 +92,17 @@ export class SimulatedHost {
       await connection.close();
       throw error;
     }
-    for (const index of this.#deviceIds.keys()) void this.#work(connection, index);
+    for (const index of this.#deviceIds.keys()) void this.#claimTasks(connection, index);
     return connection;
   }
 
   async #stayOnline(): Promise<void> {
-    const { signal, arrivals } = this.#stage;
+    const { signal, connectLimit } = this.#simulation;
     for (let failures = 0; !signal.aborted; failures++) {
       await this.#connection?.closed;
       await sleep(backoffMs(failures), undefined, { ref: false });
       try {
-        await arrivals(() => this.#connect());
+        await connectLimit(() => this.#connect());
         failures = 0;
       } catch (error) {
         if (!isRetryable(error)) return reportUnless(error, isProblem, isAbortOf(signal));
@@ -111,9 +111,9 @@ export class SimulatedHost {
   }
 
   async #beat(): Promise<void> {
-    const devices = this.#plan.devices.map(({ part }, index) => ({
+    const devices = this.#plan.devices.map(({ condition }, index) => ({
       device_id: this.#deviceIds[index] as string,
-      ...STATUSES[part],
+      ...STATUSES[condition],
     }));
     this.#beatAfter((await (this.#connection as Connection<"host">).request("heartbeat", { devices })).heartbeat_ms);
   }
@@ -121,19 +121,19 @@ export class SimulatedHost {
   #beatAfter(ms: number): void {
     const connection = this.#connection;
     clearTimeout(this.#nextBeat);
-    const hangUp = (error: unknown): unknown => {
+    const disconnect = (error: unknown): unknown => {
       reportUnless(error, isProblem);
       return connection?.close();
     };
-    this.#nextBeat = setTimeout(() => connection?.open && this.#beat().catch(hangUp), ms).unref();
+    this.#nextBeat = setTimeout(() => connection?.open && this.#beat().catch(disconnect), ms).unref();
   }
 
-  async #work(connection: Connection<"host">, index: number): Promise<void> {
+  async #claimTasks(connection: Connection<"host">, index: number): Promise<void> {
     const claim = { device_id: this.#deviceIds[index] as string, wait_ms: limits.longestWaitMs };
     for (let failures = 0; connection.open; ) {
       try {
         const { assignment } = await connection.request("claim", claim, 2 * claim.wait_ms);
-        if (assignment) await perform(connection, assignment, this.#plan.devices[index]?.description.name);
+        if (assignment) await runTask(connection, assignment, this.#plan.devices[index]?.description.name);
         failures = 0;
       } catch (error) {
         if (!(error instanceof MusterError)) throw error;

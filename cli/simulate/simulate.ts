@@ -6,12 +6,12 @@ import { Connection } from "../../client/transport/connection.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { SIMULATED_ACTION, SIMULATED_POOL } from "../../schemas/simulation.ts";
 import { ignoring, isAbortOf, isProblem, reportUnless } from "../../system/bugs.ts";
-import { stopSignal } from "../lifetime.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
-import { chunks, withController } from "../remote/session.ts";
+import { chunks, withController } from "../remote/requests.ts";
+import { stopSignal } from "../stop-signal.ts";
 import { print, printJson, remark } from "../terminal.ts";
 import { type PlannedHost, planHost } from "./fleet-plan.ts";
-import { SimulatedHost, type Stage } from "./host.ts";
+import { SimulatedHost, type Simulation } from "./host.ts";
 
 interface SimulateFlags extends RemoteFlags {
   hosts: number;
@@ -22,50 +22,55 @@ interface SimulateFlags extends RemoteFlags {
 
 const HOSTS_PER_JOIN = 25;
 const JOINS_AT_ONCE = 16;
-const ARRIVALS_AT_ONCE = 200;
+const CONNECTS_AT_ONCE = 200;
 const TOKEN_SECONDS = 600;
 const PROGRESS_EVERY = 1000;
 const LABELS = { pool: SIMULATED_POOL };
 
 /** Resolves with the hosts' ids. Each is in the simulation's pool before it has a device. */
-async function join(controller: Controller, stage: Stage, plans: PlannedHost[], mayPend: boolean): Promise<string[]> {
-  const registers = ({ part }: PlannedHost): boolean => mayPend && part === "pending";
+async function join(
+  controller: Controller,
+  simulation: Simulation,
+  plans: PlannedHost[],
+  allowPending: boolean,
+): Promise<string[]> {
+  const registers = ({ condition }: PlannedHost): boolean => allowPending && condition === "pending";
   const count = plans.filter((plan) => !registers(plan)).length;
   const terms = { count, labels: LABELS, ttl_seconds: TOKEN_SECONDS };
   const tokens = count > 0 ? (await controller.request("tokens/create-many", terms)).items : [];
-  const joiner = await Connection.open({ url: stage.url, ca: stage.ca, scope: "join" });
+  const joiner = await Connection.open({ url: simulation.url, ca: simulation.ca, scope: "join" });
   const admit = async (plan: PlannedHost): Promise<string> => {
     const { host_id } = await (registers(plan)
-      ? joiner.request("register", plan.application)
-      : joiner.request("enroll", { ...plan.application, token: tokens.pop()?.token as string }));
+      ? joiner.request("register", plan.registration)
+      : joiner.request("enroll", { ...plan.registration, token: tokens.pop()?.token as string }));
     if (registers(plan)) await controller.request("hosts/label", { host_id, set: LABELS });
-    if (plan.part === "draining") await controller.request("hosts/drain", { host_id });
+    if (plan.condition === "draining") await controller.request("hosts/drain", { host_id });
     return host_id;
   };
   return Promise.all(plans.map(admit)).finally(() => joiner.close());
 }
 
-/** Adds each host to `started` as it comes. After a failure it starts no more, and lets those under way settle. */
-async function raise(
+/** Adds each host to `started` as it comes. After a failure it starts no more, and waits for those in progress. */
+async function startHosts(
   controller: Controller,
-  stage: Stage,
+  simulation: Simulation,
   plans: PlannedHost[],
   started: SimulatedHost[],
 ): Promise<void> {
   const { registration } = await controller.request("server/info", {});
   const failures: unknown[] = [];
-  const note = (error: unknown): void => {
-    if (failures.push(error) > 1) reportUnless(error, isProblem, isAbortOf(stage.signal));
+  const recordFailure = (error: unknown): void => {
+    if (failures.push(error) > 1) reportUnless(error, isProblem, isAbortOf(simulation.signal));
   };
   await pLimit(JOINS_AT_ONCE).map(chunks(plans, HOSTS_PER_JOIN), async (batch) => {
-    if (stage.signal.aborted || failures.length > 0) return;
-    const ids = (await join(controller, stage, batch, registration === "approve").catch(note)) ?? [];
-    const hosts = ids.map((id, index) => new SimulatedHost(stage, batch[index] as PlannedHost, id));
-    await Promise.all(hosts.map((host) => host.start().catch(note)));
+    if (simulation.signal.aborted || failures.length > 0) return;
+    const ids = (await join(controller, simulation, batch, registration === "approve").catch(recordFailure)) ?? [];
+    const hosts = ids.map((id, index) => new SimulatedHost(simulation, batch[index] as PlannedHost, id));
+    await Promise.all(hosts.map((host) => host.start().catch(recordFailure)));
     if (started.push(...hosts) % PROGRESS_EVERY === 0)
       remark(`${started.length} of ${plans.length} hosts have joined.`);
   });
-  if (failures.length === 0 || stage.signal.aborted) return;
+  if (failures.length === 0 || simulation.signal.aborted) return;
   if (!messageOf(failures[0]).includes("EMFILE")) throw failures[0];
   throw new Problem("Each host needs an open file, and this process may have no more. Raise `ulimit -n`.");
 }
@@ -107,7 +112,7 @@ export function simulate(flags: SimulateFlags): Promise<void> {
       if (!flags.keep) await remove(controller, flags, run);
     };
     try {
-      await raise(controller, { url, ca, signal, arrivals: pLimit(ARRIVALS_AT_ONCE) }, plans, started);
+      await startHosts(controller, { url, ca, signal, connectLimit: pLimit(CONNECTS_AT_ONCE) }, plans, started);
     } catch (error) {
       await cleanUp().catch(ignoring(isProblem));
       throw error;

@@ -1,13 +1,13 @@
 import { outputsOf } from "../../client/files/task-files.ts";
 import { firstPages } from "../../client/first-pages.ts";
 import type { Attempt, Task } from "../../client/index.ts";
+import { runBulk } from "../remote/bulk.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
-import { withController } from "../remote/session.ts";
+import { withController } from "../remote/requests.ts";
 import { type Columns, formatLabels, printDetails, printList, relativeTime } from "../remote/tables.ts";
-import { runBulk } from "../remote/targets.ts";
 import { describeFailure } from "../run/outcome.ts";
 import { outputPrinter } from "../run/output.ts";
-import { transferFeedback } from "../run/progress.ts";
+import { transferReporter } from "../run/progress.ts";
 import { inert, print, printJson, remark } from "../terminal.ts";
 
 interface TaskListFlags extends RemoteFlags {
@@ -87,7 +87,7 @@ export function logs(reference: string, { follow, ...flags }: RemoteFlags & { fo
   return withController(flags, async (controller) => {
     const { task_id } = await controller.request("tasks/resolve", { reference });
     const printer = outputPrinter();
-    const { onRetry, onUploading } = transferFeedback();
+    const { onRetry, onUploading } = transferReporter();
     for await (const output of controller.logs(task_id, { follow, onRetry, onUploading })) {
       if (flags.json) print(JSON.stringify({ stream: output.stream, data: output.data.toString("base64") }));
       else await printer.write(output);
@@ -102,7 +102,7 @@ export function download(reference: string, flags: RemoteFlags & { out: string }
     const task = await controller.request("tasks/resolve", { reference });
     // A log is as private as the files are, so this refuses those who would otherwise just see none.
     if (!task.params) await controller.request("tasks/logs", { task_id: task.task_id });
-    const saved = await controller.download(task, flags.out, transferFeedback());
+    const saved = await controller.download(task, flags.out, transferReporter());
     if (flags.json) printJson(saved);
     else if (saved.length === 0) remark(`${task.task_id} is ${task.state}, and has no files.`);
     else for (const path of saved) print(inert(path));

@@ -3,11 +3,11 @@ import { Problem } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
 import { shellWord } from "../../schemas/text.ts";
+import { runBulk } from "../remote/bulk.ts";
+import { joinStringRewriter } from "../remote/external-urls.ts";
 import type { RemoteFlags, WebSocketFlags } from "../remote/flags.ts";
-import { joinStringsFor } from "../remote/outside-urls.ts";
-import { chunks, collect, withController } from "../remote/session.ts";
+import { chunks, collect, withController } from "../remote/requests.ts";
 import { type Columns, formatLabels, printList, relativeTime } from "../remote/tables.ts";
-import { runBulk } from "../remote/targets.ts";
 import { print, printJson, remark } from "../terminal.ts";
 import { readTokenFile } from "./token-file.ts";
 
@@ -41,12 +41,12 @@ function termsOf({ ttl, label }: TokenTermsFlags): Request<"tokens/create"> {
 /** Prints each batch as it comes, so that a failure halfway loses no token that was made. */
 async function createMany(controller: Controller, count: number, flags: TokenCreateFlags): Promise<void> {
   const made: Result<"tokens/create">[] = [];
-  const address = await joinStringsFor(controller, flags);
+  const rewrite = await joinStringRewriter(controller, flags);
   try {
     while (made.length < count) {
       const batch = Math.min(limits.tokensPerRequest, count - made.length);
       const { items } = await controller.request("tokens/create-many", { ...termsOf(flags), count: batch });
-      for (const item of items) item.join = address(item.join);
+      for (const item of items) item.join = rewrite(item.join);
       made.push(...items);
       if (!flags.json) print(items.map(({ join }) => join).join("\n"));
     }
@@ -60,9 +60,9 @@ export function create(flags: TokenCreateFlags): Promise<void> {
     if (flags.count) return createMany(controller, flags.count, flags);
     const reference = flags.recover;
     const host = reference === undefined ? undefined : await controller.request("hosts/resolve", { reference });
-    const address = await joinStringsFor(controller, flags);
+    const rewrite = await joinStringRewriter(controller, flags);
     const made = await controller.request("tokens/create", { ...termsOf(flags), recovers: host?.host_id });
-    made.join = address(made.join);
+    made.join = rewrite(made.join);
     if (flags.json) return printJson(made);
     const machine = host ? `the machine that takes over ${host.host_id}` : "the machine that is to join";
     remark(`Token ${made.token_id} works once, expires ${relativeTime(made.expires_at)}, and is not shown again.`);
@@ -92,8 +92,8 @@ export async function importFile(path: string, flags: TokenTermsFlags): Promise<
 
 export function joinString(flags: RemoteFlags & WebSocketFlags): Promise<void> {
   return withController(flags, async (controller) => {
-    const address = await joinStringsFor(controller, flags);
-    const join = address((await controller.request("server/info", {})).join);
+    const rewrite = await joinStringRewriter(controller, flags);
+    const join = rewrite((await controller.request("server/info", {})).join);
     if (flags.json) printJson({ join });
     else print(join);
   });

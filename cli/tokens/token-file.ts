@@ -1,7 +1,7 @@
 import { Problem } from "../../schemas/errors.ts";
 import { describeFaults, type Labels, labels } from "../../schemas/fields.ts";
 import { configuredToken } from "../../schemas/operations/controller.ts";
-import { type Line, readLines } from "../line-file.ts";
+import { type NumberedLine, readLines } from "../line-file.ts";
 
 const FORM = "Write one token a line, with any labels after it: TOKEN site=berlin pool=ci";
 /** Spreadsheets put commas, semicolons or tabs between cells, and may quote each. */
@@ -25,7 +25,7 @@ function isHeading(text: string, first: boolean): boolean {
   return words && (first || /token/i.test(text));
 }
 
-export function parseTokenLine(path: string, { number, text }: Line, first: boolean): ConfiguredToken {
+export function parseTokenLine(path: string, { number, text }: NumberedLine, first: boolean): ConfiguredToken {
   const refuse = (reason: string): never => {
     throw new Problem(`${path}, line ${number}: ${reason}. ${FORM}`);
   };

@@ -5,9 +5,9 @@ import { OutputMatcher } from "./output-matcher.ts";
 import { type Pattern, patternOf } from "./pattern.ts";
 
 const WINDOW_BYTES = 64 * 1024;
-/** What is kept of output that another reader takes, and that may never be searched. */
-const PASSING_BYTES = 1024 * 1024;
-/** How long past its time a wait may go on for the mark, so that a short one still sees the output that is here. */
+/** How much output is kept while another reader consumes the stream, since it may never be searched. */
+const SHARED_OUTPUT_BYTES = 1024 * 1024;
+/** How long past its timeout a wait allows for the mark, so that a short wait still searches the output so far. */
 const MARK_GRACE_MS = 2000;
 
 interface Wait {
@@ -22,8 +22,8 @@ interface Wait {
 }
 
 /**
- * A console's `expect`. Each wait first asks the host where the last action began. Whoever ran that action, and however
- * much older output is still on its way, the answer is later than the action and so cannot be stale.
+ * A console's `expect`. Each wait first asks the host for the mark: the offset at which the last action began. So it
+ * never matches older output, whoever ran that action and however much of that output is still on its way.
  */
 export class Expecter {
   readonly #matcher = new OutputMatcher(WINDOW_BYTES);
@@ -31,7 +31,7 @@ export class Expecter {
   #wait: Wait | undefined;
   #waits = 0;
 
-  /** `askForMark` leads to `takeMark`. It does nothing while there is no connection. */
+  /** The answer to `askForMark` must be passed to `takeMark`. It does nothing while there is no connection. */
   constructor(askForMark: (id: number) => void) {
     this.#askForMark = askForMark;
   }
@@ -60,7 +60,7 @@ export class Expecter {
     }).finally(() => clearTimeout(timer));
   }
 
-  /** A question that went with the last connection is asked again. */
+  /** Repeats a request for the mark that was lost with the last connection. */
   reconnected(): void {
     if (this.#wait && !this.#wait.mark) this.#askForMark(this.#wait.id);
   }
@@ -70,14 +70,13 @@ export class Expecter {
     if (wait?.id !== id) return;
     wait.mark = mark;
     this.#matcher.skipTo(mark.offset);
-    this.#look();
+    this.#search();
     if (this.#wait === wait && wait.overdue) wait.timeOut();
   }
 
-  /** `passing` says that another reader takes the output. */
-  add(data: Buffer, passing: boolean): void {
-    this.#matcher.add(data, passing && !this.#wait ? PASSING_BYTES : limits.consoleReplayBytes);
-    this.#look();
+  add(data: Buffer, hasOtherReader: boolean): void {
+    this.#matcher.add(data, hasOtherReader && !this.#wait ? SHARED_OUTPUT_BYTES : limits.consoleReplayBytes);
+    this.#search();
   }
 
   addGap(bytes: number): void {
@@ -89,7 +88,7 @@ export class Expecter {
     this.#wait = undefined;
   }
 
-  #look(): void {
+  #search(): void {
     const match = this.#wait?.mark && this.#matcher.take(this.#wait.pattern);
     if (!match) return;
     this.#wait?.resolve(match);
@@ -100,6 +99,6 @@ export class Expecter {
     if (!mark) return "The host did not answer, so nothing was searched. Check the connection to it.";
     const since = mark.action ? ` since the action ${mark.action} began` : "";
     const missed = mark.took_port ? " That action had the port, and may have read some of it." : "";
-    return `The last output${since} was ${JSON.stringify(this.#matcher.lastWords)}.${missed}`;
+    return `The last output${since} was ${JSON.stringify(this.#matcher.recentText)}.${missed}`;
   }
 }

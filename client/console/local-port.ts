@@ -24,7 +24,7 @@ export interface LocalPort {
 export interface ServeOptions extends Pick<ConsoleOptions, "port"> {
   /** Lets in whoever can reach the port, and allows an address beyond loopback. By default only this user gets in. */
   share?: boolean | undefined;
-  /** Hears why a client was refused or dropped, and of what cannot be said to a client, such as lost bytes. */
+  /** Told why a client was refused or dropped, and of what a client cannot be told, such as lost bytes. */
   onNotice?: ((message: string) => void) | undefined;
 }
 
@@ -91,7 +91,7 @@ export function serveConsole(
   url: string,
   { port, onNotice, share }: ServeOptions,
 ): Promise<LocalPort> {
-  const place = { ...parseServeUrl(url), flag: "--serve" };
+  const address = { ...parseServeUrl(url), flag: "--serve" };
   async function accept(tcp: Socket): Promise<void> {
     const serial = await open({
       port,
@@ -99,7 +99,7 @@ export function serveConsole(
       onNotice: ({ type, message }) => {
         if (type !== "gap" && type !== "input_lost") return;
         onNotice?.(message);
-        // The client has no way to be told, and must not take what follows for the rest.
+        // The client has no way to be told, and must not mistake the later output for a continuation.
         if (type === "gap") tcp.destroy();
       },
     });
@@ -108,18 +108,18 @@ export function serveConsole(
       if (HTTP_REQUEST.test(first.toString("latin1")))
         serial.destroy(new Problem("A client that speaks HTTP was dropped."));
     });
-    const comPort = place.scheme === "rfc2217" ? new ComPort(tcp, serial, (fault) => onNotice?.(fault)) : undefined;
+    const comPort = address.scheme === "rfc2217" ? new ComPort(tcp, serial, (fault) => onNotice?.(fault)) : undefined;
     if (!comPort) tcp.pipe(serial, { end: false }).pipe(tcp);
-    const leave = (): void => {
+    const onClientGone = (): void => {
       if (serial.writableEnded) return;
       comPort?.finish();
       serial.unpipe().resume();
       serial.end(() => serial.destroy());
     };
-    tcp.on("end", leave).on("close", leave).resume();
+    tcp.on("end", onClientGone).on("close", onClientGone).resume();
     serial.on("error", (error) => onNotice?.(error.message)).on("close", () => tcp.destroySoon());
   }
-  return listenLocally(place, accept, { onNotice, share });
+  return listenLocally(address, accept, { onNotice, share });
 }
 
 /** Carries each connection to the port that the task's action declared. */

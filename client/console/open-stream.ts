@@ -6,12 +6,12 @@ import { openStreamSocket, readMessage } from "./stream-socket.ts";
 
 export type Ready = Extract<StreamMessage, { type: "ready" }>;
 
-/** Any of the places will do, since a server passes a stream on. */
-async function reach(controller: ControllerApi, task_id: string, open: StreamRequest): Promise<WebSocket> {
-  const { places } = await controller.request("streams/locate", { task_id });
+/** Any of the listed servers will do, since one relays a stream to the server that has the host. */
+async function connectToAnyServer(controller: ControllerApi, task_id: string, open: StreamRequest): Promise<WebSocket> {
+  const { places: servers } = await controller.request("streams/locate", { task_id });
   const { ca, key_id, secret } = controller.profile;
   let failure: unknown;
-  for (const { host, http_port: httpPort } of places) {
+  for (const { host, http_port: httpPort } of servers) {
     try {
       const server = { host: host ?? new URL(controller.url).hostname, httpPort, ca };
       return await openStreamSocket(server, { key_id, secret, task_id, open });
@@ -23,7 +23,7 @@ async function reach(controller: ControllerApi, task_id: string, open: StreamReq
 }
 
 /**
- * Connects to a task's host, through the server that the fleet names for it. `onReady` is called before any later
+ * Connects to a task's host, through a server that `streams/locate` names. `onReady` is called before any later
  * message is handed out, which a promise could not ensure.
  */
 export async function openStream(
@@ -32,7 +32,7 @@ export async function openStream(
   open: StreamRequest,
   onReady: (socket: WebSocket, ready: Ready) => void,
 ): Promise<void> {
-  const socket = await reach(controller, task_id, open);
+  const socket = await connectToAnyServer(controller, task_id, open);
   await new Promise<void>((resolve, reject) => {
     socket.once("close", () => reject(new MusterError("unavailable", "The server closed the connection.")));
     socket.once("message", (data: Buffer) => {

@@ -2,13 +2,13 @@ import type { Pattern } from "./pattern.ts";
 import { TerminalText } from "./terminal-text.ts";
 
 const LF = 0x0a;
-const LAST_WORDS = 300;
-/** Stands before text whose start was cut off, so that `^` does not fit there. */
+const RECENT_TEXT_LENGTH = 300;
+/** Stands before text whose start was cut off, so that `^` does not match there. */
 const CUT = "\0";
 
 export type Search = (regexp: RegExp, text: string) => RegExpExecArray | null;
 
-/** Finds patterns in a port's output, each after the last. The output is decoded only if someone looks. */
+/** Finds patterns in a port's output, each after the last. The output is decoded only when it is searched. */
 export class OutputMatcher {
   readonly #windowBytes: number;
   readonly #search: Search;
@@ -32,8 +32,8 @@ export class OutputMatcher {
     return this.#position;
   }
 
-  get lastWords(): string {
-    return this.#terminal.text.slice(-LAST_WORDS);
+  get recentText(): string {
+    return this.#terminal.text.slice(-RECENT_TEXT_LENGTH);
   }
 
   /** Of output that has not been searched, at least the last `keepBytes` are kept. */
@@ -46,7 +46,7 @@ export class OutputMatcher {
     this.#cut = true;
   }
 
-  /** So many bytes will never be added. No match reaches across them. */
+  /** Skips bytes that were lost. No match reaches across them. */
   addGap(bytes: number): void {
     this.#end += bytes;
     this.skipTo(this.#end);
@@ -87,7 +87,7 @@ export class OutputMatcher {
     return null;
   }
 
-  /** A backlog is decoded a window at a time. Each ends with a line if it can, so that `$` fits no half of one. */
+  /** A backlog is decoded a window at a time. Each ends with a line if it can, so that `$` cannot match mid-line. */
   #decodeMore(): void {
     let [count, bytes] = [0, 0];
     while (count < this.#pending.length && bytes <= this.#windowBytes) bytes += this.#pending[count++]?.length ?? 0;

@@ -2,7 +2,7 @@
 export interface Pattern {
   /** Global, so that a search can begin at `lastIndex`. */
   regexp: RegExp;
-  /** It names a control character that a terminal does not show, so it can only be meant for the output as it came. */
+  /** It names a control character that a terminal does not show, so it can only be meant for the raw output. */
   raw: boolean;
 }
 
@@ -40,7 +40,7 @@ function forLineEnds(token: string, index: number, tokens: string[]): string {
   return [CR, LF].includes(codeOf(following)) ? "(?:)" : "\\n";
 }
 
-/** Text stands for itself. */
+/** A string is matched literally. */
 export function patternOf(wanted: string | RegExp): Pattern {
   const { source, flags } = typeof wanted === "string" ? new RegExp(wanted.replace(/[^\w\s]/g, "\\$&")) : wanted;
   const tokens: string[] = source.match(TOKENS) ?? [];
@@ -49,7 +49,7 @@ export function patternOf(wanted: string | RegExp): Pattern {
   return { regexp: new RegExp(adapted, `${flags.replace(/[gy]/g, "")}g`), raw };
 }
 
-/** A regular expression given as text, in which `^` and `$` fit lines. It throws a SyntaxError for a bad one. */
+/** A regular expression given as text, in which `^` and `$` match at each line. It throws a SyntaxError for a bad one. */
 export function linePattern(source: string): RegExp {
   return new RegExp(source, "m");
 }

@@ -30,7 +30,7 @@ const RECONNECT_MS = 100;
 const NO_MARKS =
   "The host's agent is too old to say where an action began, so a pattern may match output from before it. Upgrade the agent.";
 
-/** What happens to a console beside its bytes. `message` says it in words. */
+/** An event on a console, other than output. `message` describes it for a person. */
 export type Notice = { message: string } & (
   | { type: "gap"; bytes: number }
   | { type: "port"; state: PortState["state"] }
@@ -126,7 +126,7 @@ export class SerialConsole extends Duplex {
   override _write(data: Buffer, _encoding: string, done: () => void): void {
     const command = this.#commands.get(data);
     if (command) this.#client.input.add(command);
-    // The writer may reuse its buffer before the host has confirmed it.
+    // The writer may reuse its buffer before the host has acknowledged it.
     for (let at = 0; at < data.length; at += limits.streamFrameBytes) {
       this.#client.input.add({ content: Buffer.from(data.subarray(at, at + limits.streamFrameBytes)) });
     }
@@ -218,7 +218,7 @@ export class SerialConsole extends Duplex {
   #onOutput(data: Buffer, at: Date, replayed: boolean): void {
     this.#options.onOutput?.(data, at, replayed);
     this.#expecter.add(data, this.readableFlowing === true);
-    // Receipts come on the same socket, so a caller that only writes must not be stalled by output that it ignores.
+    // Acknowledgements come on the same socket, so a caller that only writes must not be stalled by output that it ignores.
     if (!this.push(data) && this.readableLength > limits.consoleReplayBytes) this.#socket?.pause();
   }
 

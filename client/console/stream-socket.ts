@@ -46,7 +46,7 @@ export function tell(socket: WebSocket, message: StreamMessage): void {
   socket.send(JSON.stringify(message));
 }
 
-/** A text message. What is not one reads as the end. */
+/** Parses a text message. A malformed one is returned as an `end` message. */
 export function readMessage(data: Buffer): StreamMessage {
   try {
     const message = JSON.parse(data.toString()) as StreamMessage | null;

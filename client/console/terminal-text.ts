@@ -35,7 +35,7 @@ export class TerminalText {
   #cursor = 0;
   #discardedTo = 0;
   /** A CR has ended the line, so the next LF adds nothing. */
-  #returned = false;
+  #afterCarriageReturn = false;
   #state: "text" | "escape" | "csi" | "string" = "text";
   #sequence = "";
 
@@ -105,8 +105,8 @@ export class TerminalText {
     else if (character === "\b") this.#moveTo(this.#cursor - 1);
     else if (character === "\r") this.#leaveLine();
     else if (character === "\n" || character === "\v" || character === "\f") {
-      if (!this.#returned) this.#endLine();
-      this.#returned = false;
+      if (!this.#afterCarriageReturn) this.#endLine();
+      this.#afterCarriageReturn = false;
     }
   }
 
@@ -119,13 +119,13 @@ export class TerminalText {
       if (this.#sequence.length > LONGEST_SEQUENCE) this.#state = "text";
     } else {
       this.#state = "text";
-      if (state === "csi") this.#obey(character, before);
+      if (state === "csi") this.#applySequence(character, before);
       else if (before === "" && "DEMc".includes(character)) this.#leaveLine();
     }
   }
 
   /** Of the control sequences, only those that move the cursor or edit its line change the text. */
-  #obey(command: string, parameters: string): void {
+  #applySequence(command: string, parameters: string): void {
     if (!/^[\d;]*$/.test(parameters)) return;
     const value = Number.parseInt(parameters, 10) || 0;
     const count = value || 1;
@@ -145,14 +145,14 @@ export class TerminalText {
     const end = this.#offset;
     while (this.#line.length < this.#cursor) this.#line.push({ character: " ", end });
     this.#line[this.#cursor++] = { character, end };
-    this.#returned = false;
+    this.#afterCarriageReturn = false;
     if (this.#cursor < 2 * EDITABLE_CELLS) return;
     this.#settleCells(this.#line.splice(0, EDITABLE_CELLS));
     this.#cursor -= EDITABLE_CELLS;
   }
 
   #leaveLine(): void {
-    this.#returned ||= this.#line.length > 0;
+    this.#afterCarriageReturn ||= this.#line.length > 0;
     if (this.#line.length > 0) this.#endLine();
     this.#cursor = 0;
   }
@@ -163,7 +163,7 @@ export class TerminalText {
     [this.#line, this.#cursor] = [[], 0];
   }
 
-  /** An edit can make a cell newer than those after it, so the offsets are levelled to keep them in order. */
+  /** An edit can make a cell newer than those after it, so each offset is raised to at least the one before. */
   #settleCells(cells: Cell[]): void {
     for (const { character, end } of cells) this.#settle(character, Math.max(end, this.#settledEnds.at(-1) ?? 0));
   }

@@ -31,10 +31,10 @@ export interface FileOptions extends RetryOptions {
 
 async function digestInput(path: string): Promise<FileDigest> {
   try {
-    const facts = await stat(path);
+    const stats = await stat(path);
     // A pipe could not be read a second time, for the upload.
-    if (!facts.isFile()) throw new Error("it is not a regular file; send a folder as an archive");
-    if (facts.size > limits.fileBytes) throw new Error(`it is over the limit of ${limits.fileBytes} bytes`);
+    if (!stats.isFile()) throw new Error("it is not a regular file; send a folder as an archive");
+    if (stats.size > limits.fileBytes) throw new Error(`it is over the limit of ${limits.fileBytes} bytes`);
     return await digestFile(path);
   } catch (cause) {
     throw new Problem(`Cannot send ${path} (${messageOf(cause)}). Check the path.`, { cause });
@@ -54,7 +54,7 @@ export async function uploadInput(controller: FileApi, path: string, options: Fi
 }
 
 /** Windows refuses some names, and so does a FAT disk or a Windows share under Linux. */
-async function storesAnyName(folder: string): Promise<boolean> {
+async function acceptsAnyName(folder: string): Promise<boolean> {
   if (process.platform === "win32") return false;
   try {
     await rmdir(await mkdtemp(join(folder, ".muster-:?-")));
@@ -66,11 +66,11 @@ async function storesAnyName(folder: string): Promise<boolean> {
 }
 
 /** Makes the folders of a path that a host chose, and returns where the file goes. It is always inside `folder`. */
-async function placeInside(folder: string, path: string): Promise<string> {
+async function safePathIn(folder: string, path: string): Promise<string> {
   if (!relativePath.safeParse(path).success) throw new Error("the name could lead out of the folder");
   await mkdir(folder, { recursive: true });
   const portable = path.split("/").map(portableName);
-  const parts = portable.join("/") === path || (await storesAnyName(folder)) ? path.split("/") : portable;
+  const parts = portable.join("/") === path || (await acceptsAnyName(folder)) ? path.split("/") : portable;
   let parent = folder;
   for (const part of parts.slice(0, -1)) {
     parent = join(parent, part);
@@ -86,16 +86,16 @@ export function outputsOf({ attempts }: Task): OutputFile[] {
   return last?.files ?? last?.late?.files ?? [];
 }
 
-/** The task once its host has sent all that it is going to. */
+/** Waits until the host has finished uploading, and returns the task as it is then. */
 async function afterUploads(controller: FileApi, task: Task, options: FileOptions): Promise<Task> {
   const { signal, onRetry, onUploading } = options;
-  let now = task;
-  for (let last = now.attempts.at(-1); last?.uploading; last = now.attempts.at(-1)) {
-    onUploading?.(last.uploading, now.state);
+  let current = task;
+  for (let last = current.attempts.at(-1); last?.uploading; last = current.attempts.at(-1)) {
+    onUploading?.(last.uploading, current.state);
     await sleep(UPLOAD_POLL_MS, undefined, { signal });
-    now = await controller.request("tasks/get", { task_id: task.task_id }, { retryMs: Infinity, signal, onRetry });
+    current = await controller.request("tasks/get", { task_id: task.task_id }, { retryMs: Infinity, signal, onRetry });
   }
-  return now;
+  return current;
 }
 
 /** Saves the files that were stored, and then rejects if some were not. */
@@ -109,7 +109,7 @@ export async function downloadOutputs(
   const saved: string[] = [];
   for (const file of outputsOf(task)) {
     const { path: name, sha256, size } = file;
-    const target = await placeInside(folder, name).catch((cause: unknown) => {
+    const target = await safePathIn(folder, name).catch((cause: unknown) => {
       const advice = `Choose another folder, with \`muster tasks download ${task.task_id} --out FOLDER\`.`;
       throw new Problem(`Cannot save ${name} in ${folder} (${messageOf(cause)}). ${advice}`, { cause });
     });

@@ -16,14 +16,14 @@ const CONNECT_TIMEOUT_MS = 30_000;
 const STALL_TIMEOUT_MS = 60_000;
 const READ_BYTES = 1024 * 1024;
 
-/** A server's HTTP port, and who to be there. It is always reached over TLS that trusts `ca` alone. */
+/** A server's HTTP port, and the credential for it. It is always reached over TLS that trusts `ca` alone. */
 export interface FileServer {
   /** The server's MQTT URL, which gives the host, and for a WebSocket the port too. */
   url: string;
   httpPort: number;
   ca: string;
   credential: Credential;
-  /** Aborts when this server has been given up. A transfer then breaks off, as if the link were lost. */
+  /** Aborts on failover to another server. A transfer then fails, as if the connection were lost. */
   abandoned?: AbortSignal;
 }
 
@@ -59,8 +59,8 @@ async function openRequest(
 ): Promise<ClientRequest> {
   const signal = AbortSignal.any([cancelled ?? [], server.abandoned ?? []].flat());
   const url = `https://${httpAuthority(server.url, server.httpPort)}`;
-  const patience = AbortSignal.timeout(CONNECT_TIMEOUT_MS);
-  const socket = await connectPinned(url, server.ca, AbortSignal.any([signal, patience]));
+  const timeout = AbortSignal.timeout(CONNECT_TIMEOUT_MS);
+  const socket = await connectPinned(url, server.ca, AbortSignal.any([signal, timeout]));
   const headers = { authorization: formatBearer(server.credential), host: new URL(url).host };
   const outgoing = request({ createConnection: () => socket, method, path, headers, signal });
   return outgoing.setTimeout(STALL_TIMEOUT_MS, () => outgoing.destroy(new Error("the transfer stalled")));
@@ -73,7 +73,7 @@ async function successfulResponse(outgoing: ClientRequest): Promise<IncomingMess
   throw fromWire(error);
 }
 
-/** A fault of this machine's disk is for its user to mend. Anything else may pass if the transfer is tried again. */
+/** A local disk error is for the user to fix. Any other becomes `unavailable`, so that the transfer is retried. */
 function explain(error: unknown, file: PathLike, signal?: AbortSignal): unknown {
   if (error instanceof Problem || signal?.aborted) return error;
   const { code = "", syscall, path } = error as NodeJS.ErrnoException;
@@ -140,7 +140,7 @@ export async function downloadFile(
   expected: FileDigest,
   { onProgress, signal }: TransferOptions = {},
 ): Promise<void> {
-  const draft = join(dirname(file), `.muster-${randomUUID()}`);
+  const partial = join(dirname(file), `.muster-${randomUUID()}`);
   const hash = createHash("sha256");
   let outgoing: ClientRequest | undefined;
   try {
@@ -151,13 +151,13 @@ export async function downloadFile(
     });
     const response = await successfulResponse(outgoing);
     outgoing.on("error", (error) => response.destroy(error));
-    await pipeline(response, meter, createWriteStream(draft, { flags: "wx", highWaterMark: READ_BYTES }));
+    await pipeline(response, meter, createWriteStream(partial, { flags: "wx", highWaterMark: READ_BYTES }));
     if (hash.digest("hex") !== expected.sha256) {
       throw new Problem(`What arrived for ${file} does not match its SHA-256, and was discarded. Upload it again.`);
     }
-    await rename(draft, file);
+    await rename(partial, file);
   } catch (error) {
-    await rm(draft, { force: true }).catch(ignoring(isSystemError));
+    await rm(partial, { force: true }).catch(ignoring(isSystemError));
     throw explain(error, file, signal);
   } finally {
     outgoing?.on("error", ignoring(isLibraryError)).destroy();

@@ -4,7 +4,7 @@ import type { ControllerApi } from "../transport/controller-api.ts";
 import type { RetryOptions } from "../transport/retry.ts";
 
 const WAIT_MS = 20_000;
-/** A task that is about to start is not worth an explanation. */
+/** Most tasks start within this time. Only those that do not are reported as waiting. */
 const FIRST_WAIT_MS = 500;
 
 export interface Output {

@@ -13,7 +13,7 @@ import { RETRY_FOR_MS, type RetryOptions } from "../transport/retry.ts";
 import { CLIENT_LEASE_MS, type Job, keepAlive, type RunOptions, runJob } from "./run.ts";
 
 const WAIT_MS = 20_000;
-/** A reservation that is about to be held is not worth an explanation. */
+/** Most reservations are granted within this time. Only those that are not are reported as waiting. */
 const FIRST_WAIT_MS = 500;
 /** How long a release waits for what has been written to reach the port. */
 const FLUSH_MS = 2000;
@@ -30,7 +30,7 @@ export interface ReserveOptions extends Pick<RetryOptions, "onRetry"> {
   onWaiting?: ((waiting: Waiting) => void) | undefined;
 }
 
-function leaving(
+function pollWhile(
   controller: FileApi,
   task_id: string,
   while_state: ReservationState,
@@ -50,17 +50,17 @@ export class Reservation {
   info: ReservationInfo;
   readonly #controller: FileApi;
   readonly #consoles = new Set<SerialConsole>();
-  readonly #undo: (() => void)[];
+  readonly #cleanups: (() => void)[];
 
   /** Use a controller's `reserve` or `reservation`. */
-  constructor(controller: FileApi, info: ReservationInfo, ...undo: (() => void)[]) {
+  constructor(controller: FileApi, info: ReservationInfo, ...cleanups: (() => void)[]) {
     this.#controller = controller;
     this.id = info.task_id;
     this.info = info;
     const { closing } = controller;
     const detach = (): void => void this.detach();
     closing.addEventListener("abort", detach);
-    this.#undo = [...undo, () => closing.removeEventListener("abort", detach)];
+    this.#cleanups = [...cleanups, () => closing.removeEventListener("abort", detach)];
   }
 
   async console(options: ConsoleOptions = {}): Promise<SerialConsole> {
@@ -72,7 +72,7 @@ export class Reservation {
   /** Offers the console on a local port, as `rfc2217://` or `socket://`, until the reservation is released. */
   async serve(url = "rfc2217://", options: ServeOptions = {}): Promise<LocalPort> {
     const local = await serveConsole((each) => this.console(each), url, options);
-    this.#undo.push(local.close);
+    this.#cleanups.push(local.close);
     return local;
   }
 
@@ -89,14 +89,14 @@ export class Reservation {
 
   /** Resolves once it is no longer held, for whatever reason. `summary` says which. */
   async ended(options: Omit<ReserveOptions, "onWaiting"> = {}): Promise<ReservationInfo> {
-    do this.info = await leaving(this.#controller, this.id, "held", WAIT_MS, options);
+    do this.info = await pollWhile(this.#controller, this.id, "held", WAIT_MS, options);
     while (this.info.state === "held");
     return this.info;
   }
 
   /** Closes its consoles and local ports, once their input has been sent, and stops renewing it. It is not released. */
   async detach(): Promise<void> {
-    for (const undo of this.#undo.splice(0)) undo();
+    for (const cleanUp of this.#cleanups.splice(0)) cleanUp();
     const flush = async (serial: SerialConsole): Promise<void> => {
       const closed = once(serial, "close", { signal: AbortSignal.timeout(FLUSH_MS) });
       // A local port's client has just been dropped, and its console is closing by itself.
@@ -107,7 +107,7 @@ export class Reservation {
     await Promise.all([...this.#consoles].map(flush));
   }
 
-  /** Gives the device up. Any `exitCode` but 0 records the work as failed. Calling it again does no more. */
+  /** Frees the device. Any `exitCode` but 0 records the work as failed. Calling it again does no more. */
   async release({ retryMs = RETRY_FOR_MS, exitCode }: { retryMs?: number; exitCode?: number } = {}): Promise<void> {
     await this.detach();
     const fields = { task_id: this.id, exit_code: exitCode };
@@ -115,7 +115,7 @@ export class Reservation {
   }
 }
 
-/** Waits for a turn on a device. It rejects at once if no enrolled device could ever do, unless `require_match` is false. */
+/** Waits for a device. It rejects at once if no enrolled device could ever match, unless `require_match` is false. */
 export async function reserve(
   controller: FileApi,
   terms: ReservationTerms,
@@ -127,7 +127,7 @@ export async function reserve(
     require_match: terms.require_match ?? true,
     idempotency_key: terms.idempotency_key ?? randomUUID(),
     client_lease_ms: leaseMs,
-    // One that is to outlive its client must still not be granted to a client that has gone.
+    // A reservation that is to outlive its client must still not be granted to a client that has gone.
     waiting_lease_ms: leaseMs ? undefined : (terms.waiting_lease_ms ?? CLIENT_LEASE_MS),
   };
   let info = await controller.request("reservations/create", fields, { ...options, retryMs: RETRY_FOR_MS });
@@ -135,13 +135,13 @@ export async function reserve(
   const stopKeepingAlive = keepAlive(controller, task_id, leaseMs ?? (fields.waiting_lease_ms as number));
   let waiting = info.waiting;
   try {
-    for (let told: string | undefined; info.state === "waiting"; ) {
-      info = await leaving(controller, task_id, "waiting", told ? WAIT_MS : FIRST_WAIT_MS, options);
+    for (let reported: string | undefined; info.state === "waiting"; ) {
+      info = await pollWhile(controller, task_id, "waiting", reported ? WAIT_MS : FIRST_WAIT_MS, options);
       waiting = info.waiting ?? waiting;
-      if (info.waiting && info.waiting.message !== told) options.onWaiting?.(info.waiting);
-      told = info.waiting?.message;
+      if (info.waiting && info.waiting.message !== reported) options.onWaiting?.(info.waiting);
+      reported = info.waiting?.message;
     }
-    // Why it waited explains the end only of one that never got a device.
+    // The reason for waiting is part of the error only if it never got a device.
     const why = info.started_at ? "" : (waiting?.message ?? "");
     if (info.state !== "held") throw new MusterError("conflict", `${info.summary} ${why}`.trim());
   } catch (error) {

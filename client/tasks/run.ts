@@ -47,7 +47,7 @@ export async function submitJob(controller: FileApi, job: Job, options: FileOpti
 
 /** Renews a task's client lease until the function that this returns is called. */
 export function keepAlive(controller: FileApi, taskId: string, leaseMs: number, atOnce = false): () => void {
-  // One that fails is made good by the next, and the server allows for its own outages.
+  // The next renewal makes up for a failed one, and the server extends leases after its own outages.
   const renew = (): void => void controller.request("tasks/keepalive", { task_id: taskId }).catch(ignoring(isProblem));
   if (atOnce) renew();
   const timer = setInterval(renew, leaseMs / 4);
@@ -59,22 +59,22 @@ export async function runJob(controller: FileApi, job: Job, options: RunOptions 
   const leaseMs = job.client_lease_ms ?? CLIENT_LEASE_MS;
   const submitted = await submitJob(controller, { ...job, client_lease_ms: leaseMs }, { signal, onRetry, onProgress });
   const { task_id } = submitted;
-  const forEver = { retryMs: Infinity, onRetry };
-  const over = new AbortController();
+  const retryForever = { retryMs: Infinity, onRetry };
+  const finished = new AbortController();
   const cancel = (): void =>
     void controller
-      .request("tasks/cancel", { task_id }, { retryMs: Infinity, signal: over.signal })
+      .request("tasks/cancel", { task_id }, { retryMs: Infinity, signal: finished.signal })
       .catch(ignoring(isProblem));
 
   let reason: Waiting["reason"] | undefined;
   async function onState(state: TaskState): Promise<void> {
     if (state !== "queued" || !onWaiting) return;
-    const { waiting } = await controller.request("tasks/get", { task_id }, forEver);
+    const { waiting } = await controller.request("tasks/get", { task_id }, retryForever);
     if (waiting && waiting.reason !== reason) onWaiting(waiting);
     reason = waiting?.reason;
   }
 
-  // A key can find a task whose last client died a while ago, and whose lease is nearly over.
+  // An idempotency key can find a task whose last client died a while ago, and whose lease is nearly over.
   const stopKeepingAlive = keepAlive(controller, task_id, leaseMs, job.idempotency_key !== undefined);
   signal?.addEventListener("abort", cancel);
   try {
@@ -82,9 +82,9 @@ export async function runJob(controller: FileApi, job: Job, options: RunOptions 
     onSubmitted?.(submitted);
     for await (const output of readLog(controller, task_id, { follow: true, onState, onUploading, onRetry }))
       await onOutput?.(output);
-    return await controller.request("tasks/get", { task_id }, forEver);
+    return await controller.request("tasks/get", { task_id }, retryForever);
   } finally {
-    over.abort();
+    finished.abort();
     stopKeepingAlive();
     signal?.removeEventListener("abort", cancel);
   }

@@ -11,7 +11,7 @@ import type { ServerList } from "../transport/server-list.ts";
 import { WatchedTasks } from "./watched-tasks.ts";
 
 /** A reader that falls this far behind is disconnected, and starts again from the current state once it catches up. */
-const MOST_UNREAD_EVENTS = 200_000;
+const MAX_UNREAD_EVENTS = 200_000;
 
 export type FleetEvent<Kind extends FleetKind = FleetKind> =
   | { [K in Kind]: { kind: K; entity: FleetEntities[K] } }[Kind]
@@ -22,7 +22,7 @@ export interface WatchOptions {
   /** Only the entity with this id. */
   id?: string;
   signal?: AbortSignal;
-  /** Hears of each outage, once. */
+  /** Called once for each outage. */
   onRetry?: (error: Error) => void;
 }
 
@@ -31,7 +31,7 @@ async function* eventsOfConnection(
   profile: Profile,
   servers: ServerList,
   filters: string[],
-  ledger: WatchedTasks | undefined,
+  watched: WatchedTasks | undefined,
   signal: AbortSignal | undefined,
 ): AsyncGenerator<FleetEvent> {
   let unread: FleetEvent[] = [];
@@ -39,7 +39,7 @@ async function* eventsOfConnection(
   const disconnect = (): void => void connection.close();
   const onMessage = (topic: string, entity: unknown): void => {
     unread.push((topic === FLEET_SYNCED ? { kind: "synced" } : { kind: fleetKindOf(topic), entity }) as FleetEvent);
-    if (unread.length > MOST_UNREAD_EVENTS) disconnect();
+    if (unread.length > MAX_UNREAD_EVENTS) disconnect();
     wake();
   };
   const { connection } = await dial(profile, servers, { onMessage, signal });
@@ -47,18 +47,18 @@ async function* eventsOfConnection(
   signal?.addEventListener("abort", disconnect);
   try {
     if (signal?.aborted) return;
-    await ledger?.connected(connection);
+    await watched?.connected(connection);
     await connection.subscribe(filters);
     while (connection.open || unread.length > 0) {
       if (unread.length === 0) await new Promise<void>((resolve) => (wake = resolve));
       const events = unread;
       unread = [];
       for (const event of events) {
-        if (event.kind === "synced" && ledger) {
-          for await (const entity of ledger.missed(connection))
-            if (ledger.note(entity)) yield { kind: "tasks", entity };
+        if (event.kind === "synced" && watched) {
+          for await (const entity of watched.missed(connection))
+            if (watched.record(entity)) yield { kind: "tasks", entity };
         }
-        if (event.kind !== "tasks" || !ledger || ledger.note(event.entity)) yield event;
+        if (event.kind !== "tasks" || !watched || watched.record(event.entity)) yield event;
       }
     }
     throw await connection.closed;
@@ -79,10 +79,10 @@ export async function* watchFleet<Kind extends FleetKind>(
   if (fault) throw new MusterError("invalid_request", `id: ${describeFaults(fault)}`);
   const filters = [...kinds.map((kind) => fleetTopic(kind, id ?? "+")), FLEET_SYNCED];
   // The snapshot of one task holds it even once it has ended.
-  const ledger = id === undefined && kinds.includes("tasks" as Kind) ? new WatchedTasks() : undefined;
+  const watched = id === undefined && kinds.includes("tasks" as Kind) ? new WatchedTasks() : undefined;
   for (let failures = 0; !signal?.aborted; failures++) {
     try {
-      for await (const event of eventsOfConnection(profile, servers, filters, ledger, signal)) {
+      for await (const event of eventsOfConnection(profile, servers, filters, watched, signal)) {
         if (signal?.aborted) return;
         if (event.kind === "synced") failures = 0;
         yield event as FleetEvent<Kind>;

@@ -21,7 +21,7 @@ export class WatchedTasks {
   #began: number | undefined;
   #connectedAt = 0;
   /** Every task created before this has been seen, or had ended before the watch began. Unset until the first sync. */
-  #horizon: number | undefined;
+  #completeUpTo: number | undefined;
   #live = false;
 
   /** Call it before subscribing. */
@@ -32,8 +32,8 @@ export class WatchedTasks {
     this.#began ??= this.#connectedAt;
   }
 
-  /** False for what the catching up has overtaken: a version no newer than an end that was delivered. */
-  note({ task_id, state, created_at, revision }: Task): boolean {
+  /** Returns false for a stale revision: one that is no newer than a final state already delivered. */
+  record({ task_id, state, created_at, revision }: Task): boolean {
     if (revision <= (this.#ended.get(task_id)?.revision ?? 0)) return false;
     const created = Date.parse(created_at);
     this.#unconfirmed.delete(task_id);
@@ -47,7 +47,7 @@ export class WatchedTasks {
 
   /** Call it when the snapshot is complete. If it fails, the next connection takes up what is left. */
   async *missed(connection: Connection<"controller">): AsyncGenerator<Task> {
-    const gap = this.#horizon ?? (this.#began === this.#connectedAt ? undefined : this.#began);
+    const gap = this.#completeUpTo ?? (this.#began === this.#connectedAt ? undefined : this.#began);
     if (gap !== undefined) yield* this.#endedAndCreatedSince(connection, gap - OVERLAP_MS);
     const ids = [...this.#unconfirmed];
     for (let start = 0; start < ids.length; start += FETCHES_AT_ONCE) {
@@ -82,10 +82,10 @@ export class WatchedTasks {
     }
   }
 
-  /** Moves in steps, so that forgetting costs little for each task. */
+  /** Advances in steps, so that `#ended` is not pruned for every task. */
   #advance(time: number): void {
-    if (this.#horizon !== undefined && time < this.#horizon + OVERLAP_MS / 4) return;
-    this.#horizon = time;
+    if (this.#completeUpTo !== undefined && time < this.#completeUpTo + OVERLAP_MS / 4) return;
+    this.#completeUpTo = time;
     for (const [id, { created }] of this.#ended) if (created < time - OVERLAP_MS) this.#ended.delete(id);
   }
 }

@@ -20,21 +20,21 @@ export interface ConnectionOptions<S extends Scope> {
   url: string;
   /** The only CA to trust, as PEM. */
   ca: string;
-  /** A connection to `url` that is already pinned. If it has been used up, another is made. */
+  /** A connection to `url` that is already pinned. If it has been closed, another is made. */
   socket?: TLSSocket;
   scope: S;
   /** The host's or key's id, and its secret. A joining host has none. */
   credential?: { id: string; secret: string };
   /** Gets every message but replies: a host's events, and whatever `subscribe` asked for. */
   onMessage?: (topic: string, message: unknown) => void;
-  /** MQTT's keepalive. Zero suits a caller whose own regular requests show that the link is alive. */
+  /** MQTT's keepalive. Zero suits a caller whose own regular requests show that the connection is alive. */
   keepaliveSeconds?: number;
   connectTimeoutMs?: number;
   /** Abandons the attempt to connect. */
   signal?: AbortSignal;
 }
 
-interface Waiter {
+interface PendingRequest {
   resolve(result: unknown): void;
   reject(error: Error): void;
   timer: NodeJS.Timeout;
@@ -62,19 +62,19 @@ export class Connection<S extends Scope> {
   /** Resolves with the reason once the connection has ended. It never rejects. */
   readonly closed: Promise<Error>;
   readonly url: string;
-  /** Set while the latest news of the server is that it turned a request away, or left one unanswered. */
-  trouble: "refused" | "silent" | undefined;
-  onTrouble: (() => void) | undefined;
+  /** Set when a request is refused with NotServing or times out, and cleared by the next success. */
+  failure: "refused" | "silent" | undefined;
+  onFailure: (() => void) | undefined;
   readonly #abandoned = new AbortController();
   readonly #client: MqttClient;
   readonly #socket: Duplex;
   readonly #prefix: string;
   readonly #maxPayloadBytes: number;
-  readonly #waiters = new Map<RequestId | null, Waiter>();
+  readonly #pending = new Map<RequestId | null, PendingRequest>();
   #requests = 0;
   /** The next heartbeat takes this id again: one that repeats the last, byte for byte, costs the server least. */
   #answeredBeat: string | undefined;
-  #ending: Error | undefined;
+  #endReason: Error | undefined;
 
   /** Rejects with ConnectionRefused, WrongServer, or a MusterError whose code is `unavailable`. */
   static open<S extends Scope>(options: ConnectionOptions<S>): Promise<Connection<S>> {
@@ -125,10 +125,10 @@ export class Connection<S extends Scope> {
   }
 
   get open(): boolean {
-    return this.#ending === undefined;
+    return this.#endReason === undefined;
   }
 
-  /** Aborts if the server is given up for another. Whatever else is under way with it should then start again. */
+  /** Aborts on failover to another server. Other work with this one, such as a transfer, should then start again. */
   get abandoned(): AbortSignal {
     return this.#abandoned.signal;
   }
@@ -137,14 +137,14 @@ export class Connection<S extends Scope> {
     this.#abandoned.abort(this.#end(reason));
   }
 
-  /** Rejects with the server's MusterError, or with `unavailable` if the link is lost or the time is up. */
+  /** Rejects with the server's MusterError, or with `unavailable` if the connection is lost or the time is up. */
   request<N extends OperationName<S>>(
     operation: N,
     fields: RequestOf<S, N>,
     timeoutMs = REQUEST_TIMEOUT_MS,
   ): Promise<ResultOf<S, N>> {
     return new Promise((resolve, reject) => {
-      if (this.#ending) throw this.#ending;
+      if (this.#endReason) throw this.#endReason;
       const isBeat = operation === "heartbeat";
       const requestId =
         (isBeat && this.#answeredBeat) || `${isBeat ? BEAT_ID_PREFIX : ""}${(++this.#requests).toString(36)}`;
@@ -154,11 +154,11 @@ export class Connection<S extends Scope> {
         throw new MusterError("invalid_request", `A request can be at most ${this.#maxPayloadBytes} bytes. Send less.`);
       }
       const timer = setTimeout(() => {
-        this.#waiters.delete(requestId);
-        this.#noteTrouble("silent");
+        this.#pending.delete(requestId);
+        this.#recordFailure("silent");
         reject(new MusterError("unavailable", `The server did not answer ${operation} within ${timeoutMs} ms.`));
       }, timeoutMs);
-      this.#waiters.set(requestId, { resolve: resolve as Waiter["resolve"], reject, timer });
+      this.#pending.set(requestId, { resolve: resolve as PendingRequest["resolve"], reject, timer });
       this.#client.publish(this.#prefix + operation, payload);
     });
   }
@@ -179,39 +179,39 @@ export class Connection<S extends Scope> {
   }
 
   #settle(reply: Reply): void {
-    const waiter = this.#waiters.get(reply.request_id);
-    if (!waiter && reply.request_id !== null) return;
-    this.#waiters.delete(reply.request_id);
-    clearTimeout(waiter?.timer);
+    const pending = this.#pending.get(reply.request_id);
+    if (!pending && reply.request_id !== null) return;
+    this.#pending.delete(reply.request_id);
+    clearTimeout(pending?.timer);
     if (reply.ok) {
-      this.trouble = undefined;
+      this.failure = undefined;
       if (`${reply.request_id}`.startsWith(BEAT_ID_PREFIX)) this.#answeredBeat = `${reply.request_id}`;
-      waiter?.resolve(reply.result);
+      pending?.resolve(reply.result);
       return;
     }
     const error = fromWire(reply.error);
-    if (waiter) {
-      if (error instanceof NotServing) this.#noteTrouble("refused");
-      waiter.reject(error);
+    if (pending) {
+      if (error instanceof NotServing) this.#recordFailure("refused");
+      pending.reject(error);
     } else if (error instanceof NotServing || error.code === "internal") this.#end(error);
   }
 
-  #noteTrouble(trouble: "refused" | "silent"): void {
-    this.trouble = trouble;
-    this.onTrouble?.();
+  #recordFailure(failure: "refused" | "silent"): void {
+    this.failure = failure;
+    this.onFailure?.();
   }
 
-  /** The first reason stands. */
+  /** Ends the connection. Only the first reason is kept. */
   #end(reason: Error | string): Error {
-    if (this.#ending) return this.#ending;
-    this.#ending = typeof reason === "string" ? new MusterError("unavailable", reason) : reason;
+    if (this.#endReason) return this.#endReason;
+    this.#endReason = typeof reason === "string" ? new MusterError("unavailable", reason) : reason;
     this.#client.end(true);
     this.#socket.destroy();
-    for (const { reject, timer } of this.#waiters.values()) {
+    for (const { reject, timer } of this.#pending.values()) {
       clearTimeout(timer);
-      reject(this.#ending);
+      reject(this.#endReason);
     }
-    this.#waiters.clear();
-    return this.#ending;
+    this.#pending.clear();
+    return this.#endReason;
   }
 }

@@ -11,15 +11,15 @@ const CONNECT_TIMEOUT_MS = 10_000;
 const TIMING = { headStartMs: 1000, timeoutMs: CONNECT_TIMEOUT_MS };
 /** How often a server is asked for the list of servers, which also shows whether it still serves. */
 const CHECK_MS = 3000;
-/** Controllers are few, and a request is waiting, so each look for a server that serves may ask several. */
+/** Controllers are few, and a request is waiting, so each failover round may probe several servers. */
 const PROBES = 4;
 
-export interface Line {
+export interface MonitoredConnection {
   connection: Connection<"controller">;
-  lookout: FailoverMonitor;
+  monitor: FailoverMonitor;
 }
 
-function keepInformed(connection: Connection<"controller">, servers: ServerList): void {
+function pollServerList(connection: Connection<"controller">, servers: ServerList): void {
   const check = (): void =>
     void connection
       .request("server/info", {}, CHECK_MS)
@@ -30,20 +30,20 @@ function keepInformed(connection: Connection<"controller">, servers: ServerList)
   check();
 }
 
-/** Connects as a controller to the first server that will have it. The connection ends if it is better off elsewhere. */
+/** Connects as a controller to the first server that accepts. The monitor closes the connection to fail over. */
 export async function dial(
   { ca, key_id, secret }: Profile,
   servers: ServerList,
   options: Pick<ConnectionOptions<"controller">, "onMessage" | "signal"> = {},
-): Promise<Line> {
+): Promise<MonitoredConnection> {
   const urls = servers.inOrder();
   const failures = new Map<string, unknown>();
   const login = { ca, credential: { id: key_id, secret }, connectTimeoutMs: CONNECT_TIMEOUT_MS, ...options };
-  async function logIn(url: string, socket: TLSSocket): Promise<Line> {
+  async function logIn(url: string, socket: TLSSocket): Promise<MonitoredConnection> {
     const connection = await Connection.open({ url, socket, ...login, scope: "controller" });
     servers.prefer(url);
-    keepInformed(connection, servers);
-    return { connection, lookout: new FailoverMonitor(connection, servers, ca, PROBES) };
+    pollServerList(connection, servers);
+    return { connection, monitor: new FailoverMonitor(connection, servers, ca, PROBES) };
   }
   const connected = await logInToAny(urls, failures, { ...TIMING, ca, logIn, signal: options.signal });
   if (connected) return connected;

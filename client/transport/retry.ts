@@ -10,7 +10,7 @@ export interface RetryOptions {
   retryMs?: number;
   /** Ends the retries. */
   signal?: AbortSignal | undefined;
-  /** Hears of the first failure that is going to be retried. */
+  /** Called with the first failure that is going to be retried. */
   onRetry?: ((error: Error) => void) | undefined;
 }
 

@@ -1,39 +1,39 @@
 import type { ServerAddress } from "../../schemas/entities/fleet.ts";
 import { webSocketUrl } from "../../schemas/protocol/http.ts";
 
-const MOST_LIVE = 32;
+const MAX_LIVE = 32;
 /** Addresses that are no longer listed are kept for a while, since their servers may only be restarting. */
-const MOST_FORMER = 8;
+const MAX_FORMER = 8;
 
 function shuffled<Item>(items: Item[]): Item[] {
-  const drawn = items.map((item) => ({ item, lot: Math.random() }));
-  return drawn.sort((one, other) => one.lot - other.lot).map(({ item }) => item);
+  const keyed = items.map((item) => ({ item, key: Math.random() }));
+  return keyed.sort((one, other) => one.key - other.key).map(({ item }) => item);
 }
 
 /** Where the servers are: the addresses that a client was given, which it never forgets, and those it has learnt. */
 export class ServerList {
   /** Newest first. */
   learnt: string[];
-  /** Whether the last news was of more than one server. */
+  /** Whether the last list had more than one server. */
   several = false;
   readonly #given: string[];
-  readonly #arrange: (urls: string[]) => string[];
-  /** The addresses of each live server, beginning with the one that told. */
+  readonly #order: (urls: string[]) => string[];
+  /** The addresses of each live server, beginning with the one that sent the list. */
   #live: string[][] = [];
   /** For each address that was dialled, all the addresses of the server behind it. */
-  readonly #behind = new Map<string, string[]>();
+  readonly #aliases = new Map<string, string[]>();
   #preferred: string[] = [];
 
   /** With `spread`, equally good addresses are tried in random order. */
   constructor(given: string[], { learnt = [], spread = false }: { learnt?: string[]; spread?: boolean } = {}) {
     this.#given = given;
     this.learnt = learnt;
-    this.#arrange = spread ? shuffled : (urls) => urls;
+    this.#order = spread ? shuffled : (urls) => urls;
   }
 
   /**
    * Returns whether `learnt` has changed in more than its order. Where several connections share this list, they may be
-   * on different servers, so each says `via` which address it heard.
+   * on different servers, so each gives the address that it dialled as `via`.
    */
   learn(servers: ServerAddress[], via?: string): boolean {
     const byWebSocket = this.#given.every((url) => url.startsWith("wss:"));
@@ -44,10 +44,10 @@ export class ServerList {
         .map((url) => (byWebSocket ? webSocketUrl(`${new URL(url).hostname}:${http_port}`) : url))
         .filter((url) => URL.canParse(url)),
     );
-    if (via) this.#behind.set(via, this.#live[0] ?? []);
-    const live = [...new Set(this.#live.flat())].sort().slice(0, MOST_LIVE);
+    if (via) this.#aliases.set(via, this.#live[0] ?? []);
+    const live = [...new Set(this.#live.flat())].sort().slice(0, MAX_LIVE);
     const before = this.learnt;
-    this.learnt = [...live, ...before.filter((url) => !live.includes(url)).slice(0, MOST_FORMER)];
+    this.learnt = [...live, ...before.filter((url) => !live.includes(url)).slice(0, MAX_FORMER)];
     return this.learnt.length !== before.length || this.learnt.some((url) => !before.includes(url));
   }
 
@@ -61,13 +61,13 @@ export class ServerList {
     const live = this.#live.length > 0 ? this.#live.flat() : this.learnt;
     const all = [...new Set([...this.#given, ...this.learnt])];
     const best = direct ? all.filter((url) => live.includes(url)) : this.#given;
-    return [...new Set([...this.#preferred, ...this.#arrange(best), ...this.#arrange(all)])];
+    return [...new Set([...this.#preferred, ...this.#order(best), ...this.#order(all)])];
   }
 
   /** The addresses that are not known to lead to the server in use, in random order. */
   besides(url: string): string[] {
-    const told = this.#behind.size > 0 ? this.#behind.get(url) : this.#live[0];
-    const same = [url, ...(told ?? [])];
+    const aliases = this.#aliases.size > 0 ? this.#aliases.get(url) : this.#live[0];
+    const same = [url, ...(aliases ?? [])];
     return shuffled(this.inOrder().filter((other) => !same.includes(other)));
   }
 }

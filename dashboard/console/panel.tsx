@@ -5,8 +5,8 @@ import type { Reservation } from "../../schemas/entities/reservation.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
 import { call } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
-import { notifyFailure } from "../data/notices.ts";
 import { hasRole, self } from "../data/session.ts";
+import { notifyFailure } from "../data/toasts.ts";
 import { Action, ConfirmedAction } from "../ui/action.tsx";
 import { Panel } from "../ui/layout.tsx";
 import { Prose } from "../ui/text.tsx";
@@ -52,12 +52,12 @@ export function ConsolePanel({ device: { device_id, name } }: { device: Device }
   /** The last reservation of this key that the page has seen. Its screen stays up after it has ended. */
   const [ownId, setOwnId] = useState<string | undefined>(undefined);
   const { value } = useLive(async () => {
-    const holding = (await call("reservations/list", { device_id })).items.find(({ state }) => state === "held");
+    const held = (await call("reservations/list", { device_id })).items.find(({ state }) => state === "held");
     const own = ownId === undefined ? undefined : await call("reservations/get", { task_id: ownId });
-    if (holding && holding.holder.key_id === self.value?.key_id && own?.state !== "waiting") setOwnId(holding.task_id);
-    return { holding, own };
+    if (held && held.holder.key_id === self.value?.key_id && own?.state !== "waiting") setOwnId(held.task_id);
+    return { held, own };
   }, `${device_id} ${ownId}`);
-  const { holding, own } = value ?? {};
+  const { held, own } = value ?? {};
   const active = own?.state === "waiting" || own?.state === "held" ? own : undefined;
   const waitingId = active?.state === "waiting" && active.task_id;
 
@@ -76,8 +76,10 @@ export function ConsolePanel({ device: { device_id, name } }: { device: Device }
     setOwnId(task_id);
   }
 
-  const shown = active ?? holding;
-  const words = [own !== active && own?.summary, active?.waiting?.message ?? shown?.summary].filter(Boolean).join(" ");
+  const shown = active ?? held;
+  const summary = [own !== active && own?.summary, active?.waiting?.message ?? shown?.summary]
+    .filter(Boolean)
+    .join(" ");
   return (
     <Panel
       title="Console"
@@ -91,7 +93,7 @@ export function ConsolePanel({ device: { device_id, name } }: { device: Device }
       <p class="console-holder">
         <Prose
           text={
-            words.replace(/ \(k_\w+\)/g, "") ||
+            summary.replace(/ \(k_\w+\)/g, "") ||
             "Nobody has reserved this device. Its holder gets its serial console here."
           }
         />

@@ -35,7 +35,7 @@ export function openScreen(parent: HTMLElement): { terminal: Terminal; close(): 
     fontSize: 13,
     scrollback: 10_000,
     theme: { foreground: color, background: "#17181c" },
-    // A link in a board's output is the board's word, not the dashboard's.
+    // Links in a board's output are untrusted, so they do nothing.
     linkHandler: { activate() {} },
   });
   const fit = new FitAddon();

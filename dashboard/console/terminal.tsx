@@ -4,8 +4,8 @@ import { withoutStaleQueries } from "../../schemas/protocol/stale-queries.ts";
 import type { LineStep, PortStatus } from "../../schemas/protocol/stream.ts";
 import { BREAK_PULSE, ESP32_BOOTLOADER, RESET_PULSE } from "../../schemas/protocol/stream-constants.ts";
 import { inert } from "../../schemas/text.ts";
-import { notify } from "../data/notices.ts";
-import { ConsoleLink } from "./link.ts";
+import { notify } from "../data/toasts.ts";
+import { ConsoleConnection } from "./connection.ts";
 import { openScreen } from "./screen.ts";
 
 const BAUD_RATES = [9600, 19_200, 38_400, 57_600, 74_880, 115_200, 230_400, 460_800, 921_600, 1_500_000];
@@ -14,7 +14,7 @@ const PULSES = { Break: BREAK_PULSE, Reset: RESET_PULSE, "ESP32 bootloader": ESP
 /** The console of a reservation that this session's key holds. */
 export function ConsoleTerminal({ taskId }: { taskId: string }): VNode {
   const screen = useRef<HTMLDivElement>(null);
-  const link = useRef<ConsoleLink | undefined>(undefined);
+  const connection = useRef<ConsoleConnection | undefined>(undefined);
   const [port, setPort] = useState("");
   const [state, setState] = useState("Connecting.");
   const [status, setStatus] = useState<PortStatus | undefined>(undefined);
@@ -22,14 +22,14 @@ export function ConsoleTerminal({ taskId }: { taskId: string }): VNode {
   useEffect(() => {
     const { terminal, close } = openScreen(screen.current as HTMLElement);
     const filter = withoutStaleQueries();
-    const opened = new ConsoleLink(taskId, port || undefined, {
+    const opened = new ConsoleConnection(taskId, port || undefined, {
       output: (data, replayed) => terminal.write(filter(data, replayed)),
       loss: (text) => terminal.write(`\r\n\x1b[7m ${inert(text)} \x1b[27m\r\n`),
       failure: (text) => notify(text, "bad"),
       state: setState,
       status: setStatus,
     });
-    link.current = opened;
+    connection.current = opened;
     terminal.onData((keys) => opened.send(new TextEncoder().encode(keys)));
     return () => {
       opened.close();
@@ -37,7 +37,7 @@ export function ConsoleTerminal({ taskId }: { taskId: string }): VNode {
     };
   }, [taskId, port]);
 
-  const drive = (...steps: LineStep[]): void => link.current?.send({ type: "lines", steps });
+  const drive = (...steps: LineStep[]): void => connection.current?.send({ type: "lines", steps });
   const baud = status?.settings.baud;
   return (
     <>
@@ -46,7 +46,7 @@ export function ConsoleTerminal({ taskId }: { taskId: string }): VNode {
           aria-label="Baud rate"
           value={baud}
           onChange={({ currentTarget }) =>
-            link.current?.send({ type: "configure", settings: { baud: Number(currentTarget.value) } })
+            connection.current?.send({ type: "configure", settings: { baud: Number(currentTarget.value) } })
           }
         >
           {[...new Set([...BAUD_RATES, baud ?? []].flat())].map((rate) => (

@@ -23,7 +23,7 @@ export const session = signal(storedSession());
 /** Why there is no session, for the sign-in page. */
 export const signedOutBecause = signal<string | undefined>(undefined);
 /** False from a request that got no answer until one that does. */
-export const answering = signal(true);
+export const serverReachable = signal(true);
 
 addEventListener("storage", () => {
   const stored = storedSession();
@@ -52,22 +52,22 @@ function unreachable(): MusterError {
 }
 
 /** Rejects with MusterError unless the response is a success. */
-export async function exchange(path: string, init: RequestInit): Promise<Response> {
+export async function fetchOrThrow(path: string, init: RequestInit): Promise<Response> {
   const response = await fetch(path, init).catch(ignoring(isFetchFailure));
   if (!response && init.signal?.reason?.name === "AbortError") throw init.signal.reason;
-  answering.value = response !== undefined && response.status < 502;
+  serverReachable.value = response !== undefined && response.status < 502;
   if (response?.ok) return response;
   const error: WireError | undefined = (await response?.json().catch(ignoring(isFetchFailure, isSyntaxError)))?.error;
   throw error ? new MusterError(error.code, error.message) : unreachable();
 }
 
-/** `exchange`, as the session. A refusal of the credential ends the session. */
-export async function authorized(path: string, init: RequestInit = {}): Promise<Response> {
+/** `fetchOrThrow` with the session's credential. A refusal of the credential ends the session. */
+export async function fetchAuthorized(path: string, init: RequestInit = {}): Promise<Response> {
   const used = session.peek();
   if (!used) throw new MusterError("invalid_token", "You are signed out.");
   try {
     const authorization = formatBearer({ id: used.key_id, secret: used.secret });
-    return await exchange(path, { ...init, headers: { authorization } });
+    return await fetchOrThrow(path, { ...init, headers: { authorization } });
   } catch (error) {
     if (error instanceof MusterError && session.peek() === used) {
       if (error.code === "revoked") endSession("The key behind this session has been revoked.");
@@ -83,6 +83,10 @@ export async function call<Name extends ControllerOperation>(
   cancel?: AbortSignal,
 ): Promise<Result<Name>> {
   const signal = AbortSignal.any([AbortSignal.timeout(ANSWER_MS), ...(cancel ? [cancel] : [])]);
-  const response = await authorized(operationPath(operation), { method: "POST", body: JSON.stringify(fields), signal });
+  const response = await fetchAuthorized(operationPath(operation), {
+    method: "POST",
+    body: JSON.stringify(fields),
+    signal,
+  });
   return response.json().catch(() => Promise.reject(unreachable()));
 }

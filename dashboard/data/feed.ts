@@ -20,10 +20,10 @@ export interface Follower<Entity> {
 }
 
 /** Rises whenever what the page shows may be out of date: after an action, or a break in the connection. */
-export const staleness = signal(0);
+export const refreshCount = signal(0);
 
 export function refreshAll(): void {
-  staleness.value++;
+  refreshCount.value++;
 }
 
 /**

@@ -1,7 +1,7 @@
 import type { InputFile } from "../../schemas/entities/task.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { taskFilePath, uploadPath } from "../../schemas/protocol/http.ts";
-import { authorized, call } from "./api.ts";
+import { call, fetchAuthorized } from "./api.ts";
 
 const SLICE_BYTES = 4 * 1024 * 1024;
 const KEEP_LINK_MS = 60_000;
@@ -30,7 +30,7 @@ export async function upload(file: File, report: (step: string) => void, signal:
   const sha256 = await digest(file, report, signal);
   if (!(await call("files/keep", { sha256 }, signal)).stored) {
     report(`Uploading ${file.name}`);
-    await authorized(uploadPath(sha256), { method: "PUT", body: file, signal });
+    await fetchAuthorized(uploadPath(sha256), { method: "PUT", body: file, signal });
   }
   return { sha256, size: file.size, filename: file.name };
 }
@@ -43,7 +43,7 @@ export function save(parts: BlobPart[], name: string): void {
 }
 
 export async function download(taskId: string, sha256: string, name: string): Promise<void> {
-  const response = await authorized(taskFilePath(taskId, sha256));
+  const response = await fetchAuthorized(taskFilePath(taskId, sha256));
   const broken = new Problem(`${name} did not arrive whole. Try again, or use the terminal if it is very large.`);
   save([await response.blob().catch(() => Promise.reject(broken))], name);
 }

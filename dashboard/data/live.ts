@@ -2,12 +2,12 @@ import { useEffect, useState } from "preact/hooks";
 import { firstPages } from "../../client/first-pages.ts";
 import { isRetryable } from "../../schemas/errors.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
-import { follow, staleness } from "./feed.ts";
+import { follow, refreshCount } from "./feed.ts";
 
 const EVERY_MS = 2000;
-const LEAST_PAUSE_MS = 100;
-/** A page rests this many times as long as its question took, so open tabs cannot keep a slow server busy. */
-const REST_FACTOR = 4;
+const MIN_PAUSE_MS = 100;
+/** A page pauses this many times as long as its request took, so open tabs cannot keep a slow server busy. */
+const PAUSE_FACTOR = 4;
 
 export interface Live<Value> {
   value?: Value;
@@ -20,18 +20,18 @@ export function sleep(ms: number): Promise<void> {
 
 /**
  * Keeps an answer current while the tab is visible. It asks again when `key` changes, when `topic` carries a change,
- * after an action, and every two seconds. While the server is away the last answer stays.
+ * after an action, and every two seconds. During an outage the last answer stays.
  */
 export function useLive<Value>(load: () => Promise<Value>, key: string, topic?: string): Live<Value> {
   const [live, setLive] = useState<Live<Value>>({});
   useEffect(() => {
     let active = true;
     let wake = (): void => {};
-    const nudge = (): void => wake();
+    const refresh = (): void => wake();
 
-    async function keepAsking(): Promise<void> {
+    async function poll(): Promise<void> {
       while (active) {
-        const nudged = new Promise<void>((resolve) => (wake = resolve));
+        const refreshed = new Promise<void>((resolve) => (wake = resolve));
         const began = performance.now();
         try {
           const value = await load();
@@ -39,20 +39,20 @@ export function useLive<Value>(load: () => Promise<Value>, key: string, topic?: 
         } catch (error) {
           if (active) setLive((last) => (isRetryable(error) ? last : { error }));
         }
-        const rest = Math.min(10 * EVERY_MS, REST_FACTOR * (performance.now() - began));
-        await sleep(LEAST_PAUSE_MS);
-        await Promise.race([nudged, ...(document.hidden ? [] : [sleep(Math.max(EVERY_MS, rest))])]);
+        const pauseMs = Math.min(10 * EVERY_MS, PAUSE_FACTOR * (performance.now() - began));
+        await sleep(MIN_PAUSE_MS);
+        await Promise.race([refreshed, ...(document.hidden ? [] : [sleep(Math.max(EVERY_MS, pauseMs))])]);
       }
     }
 
-    const stops = [staleness.subscribe(nudge), topic ? follow([topic], { entity: nudge }) : undefined];
-    document.addEventListener("visibilitychange", nudge);
-    void keepAsking();
+    const stops = [refreshCount.subscribe(refresh), topic ? follow([topic], { entity: refresh }) : undefined];
+    document.addEventListener("visibilitychange", refresh);
+    void poll();
     return () => {
       active = false;
       for (const stop of stops) stop?.();
-      document.removeEventListener("visibilitychange", nudge);
-      nudge();
+      document.removeEventListener("visibilitychange", refresh);
+      refresh();
     };
   }, [key, topic]);
   return live;

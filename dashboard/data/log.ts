@@ -41,23 +41,23 @@ function fromBase64(data: string): Uint8Array<ArrayBuffer> {
   return bytes;
 }
 
-export interface Line {
+export interface LogLine {
   number: number;
   stream: LogPart["stream"];
   raw: string;
 }
 
 /** What a line comes to: no colours, and of a progress bar that redraws itself only the last drawing. */
-export function plainText({ raw }: Line): string {
+export function plainText({ raw }: LogLine): string {
   const drawings = raw.replace(TERMINAL_SEQUENCE, "").split("\r");
   return (drawings.findLast(Boolean) ?? "").replaceAll("\t", "    ");
 }
 
 /** The last lines of a log. A character or a line may be split across chunks, and streams may interleave. */
 export class LogTail {
-  lines: Line[] = [];
+  lines: LogLine[] = [];
   #count = 0;
-  readonly #streams = new Map<string, { decoder: TextDecoder; open?: Line }>();
+  readonly #streams = new Map<string, { decoder: TextDecoder; open?: LogLine }>();
 
   add({ stream, bytes }: Chunk): void {
     const state = this.#streams.get(stream) ?? { decoder: new TextDecoder() };
@@ -73,7 +73,7 @@ export class LogTail {
     this.lines = this.lines.slice(-KEPT_LINES);
   }
 
-  #newLine(stream: Line["stream"]): Line {
+  #newLine(stream: LogLine["stream"]): LogLine {
     const line = { number: ++this.#count, stream, raw: "" };
     this.lines.push(line);
     return line;

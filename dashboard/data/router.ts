@@ -16,7 +16,7 @@ addEventListener("hashchange", () => {
 });
 
 /** Starts a page at its top, or where it was left if Back or Forward led to it. */
-export function placeScroll(): void {
+export function restoreScroll(): void {
   scrollTo(0, (returned && scrolledTo.get(address.value)) || 0);
 }
 

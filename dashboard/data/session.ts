@@ -4,9 +4,9 @@ import type { Task } from "../../schemas/entities/task.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { LOGIN_PATH } from "../../schemas/protocol/http.ts";
 import { isProblem, reportUnless } from "../../system/bugs.ts";
-import { beginSession, call, endSession, exchange, session } from "./api.ts";
-import { notify } from "./notices.ts";
+import { beginSession, call, endSession, fetchOrThrow, session } from "./api.ts";
 import { replaceAddress } from "./router.ts";
+import { notify } from "./toasts.ts";
 
 /** The key that the session acts as. */
 export const self = signal<Key | undefined>(undefined);
@@ -18,7 +18,7 @@ async function redeemLoginLink(): Promise<void> {
   replaceAddress("#/");
   signingIn.value = true;
   try {
-    const response = await exchange(LOGIN_PATH, { method: "POST", body: JSON.stringify({ code }) });
+    const response = await fetchOrThrow(LOGIN_PATH, { method: "POST", body: JSON.stringify({ code }) });
     beginSession(await response.json());
   } catch (error) {
     if (session.value) notify(`You are still signed in as before. ${messageOf(error)}`, "bad");

@@ -15,7 +15,7 @@ export type Indexed<Row> = Row & {
   order: string;
   /** What a search looks in, in lower case. */
   text: string;
-  /** The connection that last told of it. */
+  /** The number of the connection that last reported it. */
   connection: number;
 };
 
@@ -35,13 +35,13 @@ function sortable(name: string): string {
 export class FleetTable<Entity, Row extends { labels: Record<string, string> }> {
   /** Sorted. */
   readonly rows = signal<Indexed<Row>[]>([]);
-  /** This connection's snapshot is whole. */
+  /** This connection's snapshot is complete. */
   readonly synced = signal(false);
   readonly #kind: FleetKind;
   readonly #shape: Shape<Entity, Row>;
   readonly #byId = new Map<string, Indexed<Row>>();
   #sorted: Indexed<Row>[] = [];
-  #disordered = false;
+  #needsSort = false;
   #connection = 0;
   #counted = 0;
   #batch: ReturnType<typeof setTimeout> | undefined;
@@ -70,7 +70,7 @@ export class FleetTable<Entity, Row extends { labels: Record<string, string> }> 
     });
   }
 
-  /** No topic tells of what is deleted or leaves a key's pools, so a fall in the server's count brings a new snapshot. */
+  /** No topic reports what is deleted or leaves a key's pools, so a fall in the server's count fetches a new snapshot. */
   noteCount(count: number): void {
     if (count < this.#counted && this.#unfollow) {
       this.#unfollow();
@@ -108,7 +108,7 @@ export class FleetTable<Entity, Row extends { labels: Record<string, string> }> 
     const { names, others } = this.#shape.words(row);
     const order = [...names.map(sortable), row.id].join("\0");
     const labels = Object.entries(row.labels).map(([key, value]) => `${key}=${value}`);
-    this.#disordered ||= order !== row.order;
+    this.#needsSort ||= order !== row.order;
     row.order = order;
     row.text = [row.id, names.join("/"), ...others, ...labels].join(" ").toLowerCase();
   }
@@ -122,8 +122,8 @@ export class FleetTable<Entity, Row extends { labels: Record<string, string> }> 
   #publish(): void {
     clearTimeout(this.#batch);
     this.#batch = undefined;
-    if (this.#disordered) this.#sorted.sort((one, other) => (one.order < other.order ? -1 : 1));
-    this.#disordered = false;
+    if (this.#needsSort) this.#sorted.sort((one, other) => (one.order < other.order ? -1 : 1));
+    this.#needsSort = false;
     this.rows.value = [...this.#sorted];
   }
 }

@@ -15,7 +15,7 @@ import { parseLabels } from "./labels.ts";
 
 const LOOPBACK = /^muster:\/\/(127\.[\d.]+|localhost|\[::1\]):\d+\//;
 
-function Arrival({ tokenId }: { tokenId: string }): VNode {
+function JoinStatus({ tokenId }: { tokenId: string }): VNode {
   const { value } = useLive(async () => {
     const { state, used_by: host_id } = await call("tokens/resolve", { reference: tokenId });
     if (!host_id) return { state };
@@ -67,7 +67,7 @@ function AddHost(): VNode {
               <code>--listen 0.0.0.0</code>.
             </p>
           )}
-          <Arrival tokenId={token.token_id} />
+          <JoinStatus tokenId={token.token_id} />
         </>
       ) : (
         <>

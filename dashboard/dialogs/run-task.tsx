@@ -51,7 +51,7 @@ function readPairs<Value extends string | File>(form: FormData, noun: string): R
 }
 
 /** Says, before anything is submitted, whether a device could take the task. */
-function Forecast({ action, target }: { action: string; target: Target }): VNode | null {
+function MatchPreview({ action, target }: { action: string; target: Target }): VNode | null {
   const { value } = useLive(() => call("tasks/explain", { action, ...target }), JSON.stringify([action, target]));
   if (!value) return null;
   return (
@@ -62,7 +62,7 @@ function Forecast({ action, target }: { action: string; target: Target }): VNode
 }
 
 /** The pool that a selector means if it names none. A key that is confined to several has to name one. */
-function usualPool(): string | undefined {
+function defaultPool(): string | undefined {
   const [pool, ...others] = self.value?.pools ?? [DEFAULT_POOL];
   return others.length > 0 ? undefined : pool;
 }
@@ -74,7 +74,7 @@ function RunTask({ device }: { device?: Device }): VNode {
   const closed = useMemo(() => new AbortController(), []);
   useEffect(() => () => closed.abort(), []);
   const last = useRef({ request: "", key: "" });
-  const pool = usualPool();
+  const pool = defaultPool();
   const selector = pool === undefined || readSelector(typed).error ? typed : withinPool(typed, pool);
   const target: Target = device ? { device_id: device.device_id } : { selector };
   const { value: actions = [] } = useLive(async () => {
@@ -158,7 +158,11 @@ function RunTask({ device }: { device?: Device }): VNode {
           </Field>
         </div>
       </details>
-      {step ? <p class="note busy">{step}</p> : action.trim() && <Forecast action={action.trim()} target={target} />}
+      {step ? (
+        <p class="note busy">{step}</p>
+      ) : (
+        action.trim() && <MatchPreview action={action.trim()} target={target} />
+      )}
     </Dialog>
   );
 }

@@ -1,8 +1,8 @@
 import type { VNode } from "preact";
 import type { Labels } from "../../schemas/fields.ts";
 import { refreshAll } from "../data/feed.ts";
-import { notifyFailure } from "../data/notices.ts";
 import { hasRole } from "../data/session.ts";
+import { notifyFailure } from "../data/toasts.ts";
 import { parseLabels } from "../dialogs/labels.ts";
 import { Action } from "../ui/action.tsx";
 import { Icon } from "../ui/icons.tsx";

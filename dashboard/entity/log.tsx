@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { save } from "../data/files.ts";
-import { KEPT_LINES, type Line, LogTail, plainText, readLog } from "../data/log.ts";
+import { KEPT_LINES, type LogLine, LogTail, plainText, readLog } from "../data/log.ts";
 import { Action } from "../ui/action.tsx";
 import { formatNumber } from "../ui/format.ts";
 import { Icon } from "../ui/icons.tsx";
@@ -16,7 +16,7 @@ async function saveWholeLog(taskId: string): Promise<void> {
   save(parts, `${taskId}.log`);
 }
 
-function useLog(taskId: string): { lines: Line[]; done?: boolean; error?: unknown } {
+function useLog(taskId: string): { lines: LogLine[]; done?: boolean; error?: unknown } {
   const [log, setLog] = useState<ReturnType<typeof useLog>>({ lines: [] });
   useEffect(() => {
     const leaving = new AbortController();

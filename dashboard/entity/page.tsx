@@ -48,7 +48,7 @@ export interface Verdict {
   findings: string[];
 }
 
-/** The server's diagnosis if it has one, and otherwise the good news. */
+/** The server's diagnosis if it has one, and otherwise the `allClear` text. */
 export function verdictOf({ diagnosis }: Inspection, allClear: string): Verdict {
   return diagnosis.length > 0
     ? { tone: "warn", title: "Why is it stuck?", findings: diagnosis }

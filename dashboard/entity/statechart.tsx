@@ -3,7 +3,7 @@ import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { HistoryEntry } from "../../schemas/entities/fleet.ts";
 import type { Inspection, MachineKind } from "../../schemas/entities/insight.ts";
 import { Problem } from "../../schemas/errors.ts";
-import { answering, call } from "../data/api.ts";
+import { call, serverReachable } from "../data/api.ts";
 import { Failure, Loading, Panel } from "../ui/layout.tsx";
 import { toneOf } from "../ui/states.tsx";
 import { Ago } from "../ui/text.tsx";
@@ -24,11 +24,11 @@ async function loadChart(kind: MachineKind): Promise<Chart> {
   return chart;
 }
 
-/** The moves of the last event that moved anything. One event can move several regions. */
-function lastMoves({ id, timeline }: Inspection): HistoryEntry[] {
-  const moves = timeline.filter(({ subject, from, to }) => subject === id && from !== null && from !== to);
-  const last = moves.at(-1);
-  return moves.filter(({ at, event }) => at === last?.at && event === last.event);
+/** The transitions of the last event that changed a state. One event can change several regions. */
+function lastTransitions({ id, timeline }: Inspection): HistoryEntry[] {
+  const transitions = timeline.filter(({ subject, from, to }) => subject === id && from !== null && from !== to);
+  const last = transitions.at(-1);
+  return transitions.filter(({ at, event }) => at === last?.at && event === last.event);
 }
 
 function corner({ x, y, width, height }: Box, inset = 0): Box {
@@ -39,14 +39,14 @@ interface RegionProps {
   region: Chart[number];
   current: string[];
   accepts: string[];
-  moves: HistoryEntry[];
+  transitions: HistoryEntry[];
 }
 
-function RegionChart({ region, current, accepts, moves }: RegionProps): VNode {
+function RegionChart({ region, current, accepts, transitions }: RegionProps): VNode {
   const { name, initial, width, height, states, arrows } = region;
   const state = states.find(({ name }) => current.includes(name))?.name;
   const looks = arrows.map((arrow) => {
-    const taken = moves.find(({ from, to }) => from === arrow.from && to === arrow.to)?.event;
+    const taken = transitions.find(({ from, to }) => from === arrow.from && to === arrow.to)?.event;
     const open = arrow.from === state && arrow.lines.some(({ event }) => accepts.includes(event));
     return { ...arrow, taken, look: taken ? "lit" : open ? "open" : "idle" };
   });
@@ -104,7 +104,7 @@ function RegionChart({ region, current, accepts, moves }: RegionProps): VNode {
   );
 }
 
-/** The machine that the server runs for this kind, with where this one stands and how it got there. */
+/** The machine that the server runs for this kind, with this entity's current state and last transitions. */
 export function StatechartPanel({ inspection }: { inspection: Inspection }): VNode {
   const { machine: kind, states, accepts } = inspection;
   const [{ chart, error }, setLoaded] = useState<{ chart?: Chart; error?: unknown }>({ chart: charts.get(kind) });
@@ -114,11 +114,11 @@ export function StatechartPanel({ inspection }: { inspection: Inspection }): VNo
       (chart) => setLoaded({ chart }),
       (error: unknown) => setLoaded({ error }),
     );
-  }, [answering.value]);
-  const moves = lastMoves(inspection);
-  const last = moves[0] && (
+  }, [serverReachable.value]);
+  const transitions = lastTransitions(inspection);
+  const last = transitions[0] && (
     <span class="faint">
-      Last transition <code class="lit">{moves[0].event}</code> <Ago time={moves[0].at} />
+      Last transition <code class="lit">{transitions[0].event}</code> <Ago time={transitions[0].at} />
     </span>
   );
   return (
@@ -127,7 +127,7 @@ export function StatechartPanel({ inspection }: { inspection: Inspection }): VNo
         <Failure error={error} />
         {!chart && !error && <Loading />}
         {chart?.map((region) => (
-          <RegionChart key={region.name} region={region} current={states} accepts={accepts} moves={moves} />
+          <RegionChart key={region.name} region={region} current={states} accepts={accepts} transitions={transitions} />
         ))}
       </div>
     </Panel>

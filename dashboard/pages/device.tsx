@@ -5,15 +5,15 @@ import { ConsolePanel } from "../console/panel.tsx";
 import { call } from "../data/api.ts";
 import { href } from "../data/router.ts";
 import { RunTaskButton } from "../dialogs/run-task.tsx";
+import { type EventButton, EventButtons } from "../entity/event-buttons.tsx";
 import { LabelsPanel } from "../entity/labels.tsx";
-import { type Move, Moves } from "../entity/moves.tsx";
 import { EntityPage, outOfService, type Verdict, verdictOf } from "../entity/page.tsx";
 import { Field } from "../ui/dialog.tsx";
 import { DataFacts, Facts, Panel } from "../ui/layout.tsx";
 import { Badge, Presence } from "../ui/states.tsx";
 import { Ago, Ref } from "../ui/text.tsx";
 
-function movesOf({ device_id }: Device): Record<string, Move> {
+function buttonsFor({ device_id }: Device): Record<string, EventButton> {
   return {
     quarantine: {
       run: (form) => call("devices/quarantine", { device_id, reason: String(form?.get("reason")).trim() || undefined }),
@@ -64,7 +64,7 @@ export function DevicePage({ inspection }: { inspection: Inspection }): VNode {
       actions={
         <>
           {state !== "retired" && actions.length > 0 && <RunTaskButton device={device} primary />}
-          <Moves name={name} accepts={inspection.accepts} moves={movesOf(device)} />
+          <EventButtons name={name} accepts={inspection.accepts} buttons={buttonsFor(device)} />
         </>
       }
       wide={state !== "retired" && actions.includes("reserve") && <ConsolePanel key={device_id} device={device} />}

@@ -4,8 +4,8 @@ import type { Inspection } from "../../schemas/entities/insight.ts";
 import { call } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
 import { href, pageOf } from "../data/router.ts";
+import { type EventButton, EventButtons } from "../entity/event-buttons.tsx";
 import { LabelsPanel } from "../entity/labels.tsx";
-import { type Move, Moves } from "../entity/moves.tsx";
 import { EntityPage, outOfService, verdictOf } from "../entity/page.tsx";
 import { Facts, Panel } from "../ui/layout.tsx";
 import { Badge, Presence } from "../ui/states.tsx";
@@ -17,7 +17,7 @@ function identityOf({ address, hostname, hardware_serial }: Host): Record<string
   return { Address: address, Hostname: hostname, Serial: hardware_serial };
 }
 
-function movesOf(host: Host): Record<string, Move> {
+function buttonsFor(host: Host): Record<string, EventButton> {
   const { host_id } = host;
   return {
     approve: {
@@ -82,7 +82,7 @@ export function HostPage({ inspection }: { inspection: Inspection }): VNode {
           {host.conflict && <Badge state="identity conflict" tone="bad" />}
         </>
       }
-      actions={<Moves name={name} accepts={inspection.accepts} moves={movesOf(host)} />}
+      actions={<EventButtons name={name} accepts={inspection.accepts} buttons={buttonsFor(host)} />}
       verdict={revoked ? outOfService(verdict) : verdict}
     >
       <HostDevices host_id={host_id} />

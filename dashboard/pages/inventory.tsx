@@ -24,7 +24,7 @@ function hostName(id = ""): Names {
   return host ? { [id]: host.name } : {};
 }
 
-function troubleOf(row: HostRow | DeviceRow): string | undefined {
+function problemOf(row: HostRow | DeviceRow): string | undefined {
   if ("conflict" in row) return row.conflict ? "conflict" : undefined;
   return row.fault ? "fault" : undefined;
 }
@@ -38,7 +38,7 @@ function Inventory<Row extends HostRow | DeviceRow>({ kind, table, columns, hint
   const rows = all.filter(
     (row) =>
       selector &&
-      (!state || row.state === state || troubleOf(row) === state) &&
+      (!state || row.state === state || problemOf(row) === state) &&
       (!presence || row.online === (presence === "online")) &&
       (!host || ("host_id" in row ? row.host_id : row.id) === host) &&
       found(row.text) &&
@@ -65,8 +65,8 @@ function Inventory<Row extends HostRow | DeviceRow>({ kind, table, columns, hint
   );
 }
 
-function standing(row: HostRow | DeviceRow): VNode {
-  const trouble = troubleOf(row);
+function stateCell(row: HostRow | DeviceRow): VNode {
+  const trouble = problemOf(row);
   return (
     <div class="label-line">
       {toneOf(row.state) !== "good" ? (
@@ -81,7 +81,7 @@ function standing(row: HostRow | DeviceRow): VNode {
 
 const hostColumns: Column<Indexed<HostRow>>[] = [
   { title: "Host", cell: ({ id, name }) => <RowTitle href={pageOf(id)} name={name} detail={id} /> },
-  { title: "State", width: "15%", cell: standing },
+  { title: "State", width: "15%", cell: stateCell },
   { title: "Labels", width: "33%", minor: true, cell: ({ labels }) => <LabelLine labels={labels} section="hosts" /> },
   { title: "Address", width: "14%", minor: true, cell: ({ address }) => <span class="mono">{address}</span> },
   {
@@ -99,7 +99,7 @@ const hostColumns: Column<Indexed<HostRow>>[] = [
 const deviceColumns: Column<Indexed<DeviceRow>>[] = [
   { title: "Device", cell: ({ id, name }) => <RowTitle href={pageOf(id)} name={name} detail={id} /> },
   { title: "Host", width: "17%", minor: true, cell: ({ host_id }) => <Ref id={host_id} names={hostName(host_id)} /> },
-  { title: "State", width: "15%", cell: standing },
+  { title: "State", width: "15%", cell: stateCell },
   { title: "Labels", width: "35%", minor: true, cell: ({ labels }) => <LabelLine labels={labels} section="devices" /> },
   { title: "Presence", width: "12%", cell: ({ online }) => <Presence online={online} /> },
 ];

@@ -1,7 +1,7 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useState } from "preact/hooks";
 import { refreshAll } from "../data/feed.ts";
-import { notify, notifyFailure } from "../data/notices.ts";
+import { notify, notifyFailure } from "../data/toasts.ts";
 import { closeDialog, Dialog, openDialog } from "./dialog.tsx";
 
 interface Props {

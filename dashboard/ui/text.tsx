@@ -2,9 +2,9 @@ import { signal } from "@preact/signals";
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { formatTerm } from "../../schemas/selector.ts";
-import { notifyFailure } from "../data/notices.ts";
 import { href, pageOf } from "../data/router.ts";
 import { self } from "../data/session.ts";
+import { notifyFailure } from "../data/toasts.ts";
 import { formatAgo, formatTime } from "./format.ts";
 import { Icon } from "./icons.tsx";
 

@@ -7,10 +7,18 @@ import type { Controller, Notice, Reservation, SerialConsole } from "../../../cl
 import { withoutStaleQueries } from "../../../schemas/protocol/stale-queries.ts";
 import { ignoring, isAbortOf } from "../../../system/bugs.ts";
 import { CANCELLED_EXIT_CODE, checkFlag, UsageProblem } from "../../exit-codes.ts";
-import { stopSignal } from "../../lifetime.ts";
+import { stopSignal } from "../../stop-signal.ts";
 import { inert, print } from "../../terminal.ts";
-import type { QueueFlags } from "../holding.ts";
-import { exitWith, findReservation, giveUp, holdersOf, isTaskId, placeOf, queueFor } from "../holding.ts";
+import type { QueueFlags } from "../reservations.ts";
+import {
+  findReservation,
+  isTaskId,
+  listReservations,
+  releaseOrWarn,
+  resolveTarget,
+  runForExitCode,
+  waitForDevice,
+} from "../reservations.ts";
 import { Keyboard } from "./keyboard.ts";
 import { LogFile } from "./log-file.ts";
 
@@ -23,7 +31,7 @@ interface ConsoleFlags extends QueueFlags {
   serve?: string;
 }
 
-interface Session {
+interface ConsoleRun {
   reservation: Reservation;
   flags: ConsoleFlags;
   log: LogFile | undefined;
@@ -31,8 +39,8 @@ interface Session {
   signal: AbortSignal;
 }
 
-/** Uses a reservation that was named, or that was inherited and holds the target. Otherwise it queues for its own. */
-async function obtain(
+/** Uses a reservation that was named, or MUSTER_RESERVATION if that holds the target. Otherwise it makes one. */
+async function findOrReserve(
   controller: Controller,
   target: string | undefined,
   flags: ConsoleFlags,
@@ -42,17 +50,18 @@ async function obtain(
     const id = await findReservation(controller, target, flags.reservation);
     return { reservation: await controller.reservation(id), own: false };
   }
-  const place = await placeOf(controller, target);
+  const device = await resolveTarget(controller, target);
   const { reservation: inherited } = flags;
-  const held = inherited && (await holdersOf(controller, place)).find(({ task_id }) => task_id.startsWith(inherited));
+  const held =
+    inherited && (await listReservations(controller, device)).find(({ task_id }) => task_id.startsWith(inherited));
   if (held) return { reservation: await controller.reservation(held.task_id), own: false };
   return {
-    reservation: await queueFor(controller, { ...place, client_lease_ms: flags.lease }, flags, signal),
+    reservation: await waitForDevice(controller, { ...device, client_lease_ms: flags.lease }, flags, signal),
     own: true,
   };
 }
 
-/** Joins the console to this process's streams. A pipe's bytes pass as they are; only a terminal has the menu. */
+/** Connects the console to standard input and output. A pipe's bytes pass as they are; only a terminal has the menu. */
 function attachStreams(
   serial: SerialConsole,
   output: Readable,
@@ -75,17 +84,17 @@ function attachStreams(
 }
 
 /** Resolves with the exit code when the user leaves, and rejects if the console ends by itself. */
-async function attend({ reservation, flags, log, until, signal }: Session): Promise<number> {
-  const left = new AbortController();
+async function runConsole({ reservation, flags, log, until, signal }: ConsoleRun): Promise<number> {
+  const exited = new AbortController();
   const screen = process.stdout.isTTY && !flags.serve ? new PassThrough() : undefined;
   const filter = withoutStaleQueries();
   let midLine = false;
   let portState = "open";
   function record(write: (file: LogFile) => void): void {
     try {
-      if (log && !left.signal.aborted) write(log);
+      if (log && !exited.signal.aborted) write(log);
     } catch (error) {
-      left.abort(error);
+      exited.abort(error);
     }
   }
   function say(text: string): void {
@@ -93,9 +102,9 @@ async function attend({ reservation, flags, log, until, signal }: Session): Prom
     midLine = false;
   }
   function onNotice(notice: Notice): void {
-    const noNews = notice.type === "port" && notice.state === "open" && portState === "open";
+    const unchanged = notice.type === "port" && notice.state === "open" && portState === "open";
     if (notice.type === "port") portState = notice.state;
-    if (noNews) return;
+    if (unchanged) return;
     say(notice.message);
     record((file) => file.remark(inert(notice.message)));
   }
@@ -107,7 +116,7 @@ async function attend({ reservation, flags, log, until, signal }: Session): Prom
 
   const serial = await reservation.console({ port: flags.uart, replay: flags.replay, onNotice, onOutput });
   if (flags.baud) await serial.configure({ baud: flags.baud });
-  const quit = (): void => left.abort(null);
+  const quit = (): void => exited.abort(null);
   let detach = (): void => {};
   try {
     say(`Connected to ${reservation.info.device_name}, in ${reservation.id}.`);
@@ -120,10 +129,10 @@ async function attend({ reservation, flags, log, until, signal }: Session): Prom
       matched = true;
       setImmediate(quit);
     };
-    if (until) serial.expect(until, { timeoutMs: Infinity }).then(found, (error: unknown) => left.abort(error));
-    const over = AbortSignal.any([left.signal, signal]);
-    if (!serial.destroyed) await once(serial, "close", { signal: over }).catch(ignoring(isAbortOf(over)));
-    const failure = serial.errored ?? left.signal.reason;
+    if (until) serial.expect(until, { timeoutMs: Infinity }).then(found, (error: unknown) => exited.abort(error));
+    const stopped = AbortSignal.any([exited.signal, signal]);
+    if (!serial.destroyed) await once(serial, "close", { signal: stopped }).catch(ignoring(isAbortOf(stopped)));
+    const failure = serial.errored ?? exited.signal.reason;
     if (failure) throw failure;
     // A script takes a success to mean that the pattern appeared, so leaving for any other reason is none.
     return until && !matched ? CANCELLED_EXIT_CODE : 0;
@@ -141,12 +150,12 @@ export async function openConsole(target: string | undefined, flags: ConsoleFlag
   const until = pattern === undefined ? undefined : await checkFlag("--until", () => linePattern(pattern));
   const log = logPath === undefined ? undefined : await checkFlag("--log", () => new LogFile(logPath));
   const signal = stopSignal();
-  await exitWith(flags, signal, async (controller) => {
-    const { reservation, own } = await obtain(controller, target, flags, signal);
+  await runForExitCode(flags, signal, async (controller) => {
+    const { reservation, own } = await findOrReserve(controller, target, flags, signal);
     try {
-      return await attend({ reservation, flags, log, until, signal });
+      return await runConsole({ reservation, flags, log, until, signal });
     } finally {
-      await (own ? giveUp(reservation) : reservation.detach());
+      await (own ? releaseOrWarn(reservation) : reservation.detach());
     }
   }).finally(() => log?.close());
 }

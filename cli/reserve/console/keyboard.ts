@@ -24,7 +24,7 @@ interface Terminal {
   quit(): void;
 }
 
-/** Passes keys to the board, but for the escape key and what follows it. */
+/** Passes keys to the board, except the escape key and what follows it. */
 export class Keyboard {
   readonly #serial: SerialConsole;
   readonly #terminal: Terminal;

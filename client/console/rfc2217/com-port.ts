@@ -25,11 +25,11 @@ const LINES = ["break", "dtr", "rts"] as const;
 const ASK_INBOUND_FLOW = 13;
 const SIGNAL_BITS = { cts: 0x10, dsr: 0x20, dcd: 0x80 };
 
-/** Changes of the lines are gathered until they pause for this long, or have gone on for that long. */
+/** Changes of the lines are gathered until they pause for `quietMs`, or have gone on for `longestMs`. */
 const GATHER = { quietMs: 300, longestMs: 2000 };
 const SIGNALS_EVERY_MS = 500;
 /** Well above what the board's output can leave unread, so a client that only writes is not held up by that. */
-const MOST_UNREAD_BYTES = 4 * limits.streamWindowBytes;
+const MAX_UNREAD_BYTES = 4 * limits.streamWindowBytes;
 
 /** Serves a console to one client as an RFC 2217 port. */
 export class ComPort {
@@ -37,9 +37,9 @@ export class ComPort {
   readonly #serial: SerialConsole;
   readonly #onFault: (message: string) => void;
   readonly #parser = new TelnetParser();
-  /** The agreeing verbs that have been sent, each with its option. */
+  /** The WILL and DO messages that have been sent, each with its option. */
   readonly #agreed = new Set<string>();
-  /** Those of them that this side began with, until the client has answered. */
+  /** Those of them that this side sent unprompted, until the client has answered. */
   readonly #asked = new Set<string>();
   #changes: LineChange[] = [];
   #gathering: NodeJS.Timeout | undefined;
@@ -56,22 +56,22 @@ export class ComPort {
     for (const key of this.#agreed) this.#asked.add(key);
     tcp.on("data", (chunk: Buffer) => {
       for (const event of this.#parser.parse(chunk)) this.#handle(event);
-      this.#catchUp();
+      this.#applyBackpressure();
     });
     serial.on("data", (data: Buffer) => !tcp.writable || tcp.write(escapeData(data)) || serial.pause());
     tcp.on("drain", () => this.#suspended || serial.resume());
   }
 
-  /** A client's last act is often a reset. */
+  /** Sends the line changes that are still gathered, since a client often resets the board just before it leaves. */
   finish(): void {
     clearTimeout(this.#polling);
     this.#sendChanges(false);
   }
 
   /** Reads no more from the client until what it has sent is on its way, nor while it leaves its replies unread. */
-  #catchUp(): void {
+  #applyBackpressure(): void {
     const tcp = this.#tcp.pause();
-    const resume = (): unknown => (tcp.writableLength > MOST_UNREAD_BYTES ? tcp.once("drain", resume) : tcp.resume());
+    const resume = (): unknown => (tcp.writableLength > MAX_UNREAD_BYTES ? tcp.once("drain", resume) : tcp.resume());
     if (!this.#serial.writableEnded) this.#serial.write("", resume);
   }
 
@@ -118,12 +118,12 @@ export class ComPort {
       const reply = Buffer.alloc(4);
       reply.writeUInt32BE((await this.#set("baud", value.readUInt32BE() || undefined)).baud);
       this.#reply(command, reply);
-    } else await this.#housekeeping(command, value);
+    } else await this.#otherCommand(command, value);
   }
 
-  async #housekeeping(command: number, value: Buffer): Promise<void> {
+  async #otherCommand(command: number, value: Buffer): Promise<void> {
     if (command === SIGNATURE && value.length === 0) this.#reply(command, Buffer.from("Muster"));
-    if (command === MODEM_STATE) this.#tellSignals(await this.#serial.status(), true);
+    if (command === MODEM_STATE) this.#sendSignals(await this.#serial.status(), true);
     if (command === MODEM_MASK) this.#modemMask = value[0] ?? 0;
     if (command === SUSPEND || command === RESUME) {
       this.#suspended = command === SUSPEND;
@@ -171,14 +171,14 @@ export class ComPort {
   #poll(): void {
     this.#serial.status().then(
       (status) => {
-        this.#tellSignals(status, false);
+        this.#sendSignals(status, false);
         this.#polling = setTimeout(() => this.#poll(), SIGNALS_EVERY_MS).unref();
       },
       (error: unknown) => this.#fault(error),
     );
   }
 
-  #tellSignals({ signals }: PortStatus, asked: boolean): void {
+  #sendSignals({ signals }: PortStatus, asked: boolean): void {
     const state = Object.entries(SIGNAL_BITS).reduce(
       (bits, [name, bit]) => (signals?.[name as keyof typeof SIGNAL_BITS] ? bits | bit : bits),
       0,

@@ -15,7 +15,7 @@ export interface LineChange {
  *
  * With one exception. An ESP32 enters its bootloader if DTR goes on and RTS off at once: in between, with both on, its
  * reset circuit lets the chip start with the boot pin high. esptool asks for the two back to back, and pyserial's sleep
- * would part them. So that pair becomes one step.
+ * would separate them. So that pair becomes one step.
  */
 export function sequenceOf(changes: LineChange[], end: number): LineStep[] {
   const steps: LineStep[] = [];

@@ -21,7 +21,7 @@ async function simulate(failures: Error[]) {
       seen.report = report;
       return () => seen.serving--;
     },
-    reportSetback() {},
+    reportFailure() {},
     backoffMs: (count) => 100 * 2 ** count,
   };
   const actor = createActor(connectionMachine, { input, clock }).start();

@@ -19,7 +19,7 @@ function watched(t) {
     syncBuiltinESMExports();
   });
   const looks = [];
-  const connection = { open: true, closed: new Promise(() => {}), request: async () => {}, trouble: undefined };
+  const connection = { open: true, closed: new Promise(() => {}), request: async () => {}, failure: undefined };
   const servers = {
     several: true,
     besides() {
@@ -29,9 +29,9 @@ function watched(t) {
   };
   const lookout = new FailoverMonitor(connection, servers, "");
   async function pass(ms, trouble?) {
-    connection.trouble = trouble;
+    connection.failure = trouble;
     for (const end = now + ms; now < end; ) {
-      if (trouble) connection.onTrouble();
+      if (trouble) connection.onFailure();
       now += STEP_MS;
       mock.timers.tick(STEP_MS);
       await new Promise(setImmediate);
@@ -55,7 +55,7 @@ test.serial("a request does not wait for a look that is not yet due", async (t) 
   const { lookout, looks, pass, flap } = watched(t);
   while (looks.length < 6) await flap(1);
   await pass(STEP_MS, "silent");
-  t.is(await Promise.race([lookout.firstLook.then(() => "over"), new Promise(setImmediate)]), "over");
+  t.is(await Promise.race([lookout.firstProbe.then(() => "over"), new Promise(setImmediate)]), "over");
   t.is(looks.length, 6);
 });
 

@@ -19,11 +19,11 @@ const refusalOf = (link, fields) => until(async () => (await link.ask("heartbeat
 async function looksToPass(cutOff, probes) {
   let looks = 0;
   let chosen: string;
-  const connection = { open: true, trouble: "silent", closed: new Promise(() => {}), request: async () => {} };
+  const connection = { open: true, failure: "silent", closed: new Promise(() => {}), request: async () => {} };
   connection.abandon = () => (connection.open = false);
   const servers = { several: true, besides: () => ++looks && [cutOff.url, sound.url], prefer: (url) => (chosen = url) };
   new FailoverMonitor(connection, servers, sound.ca, probes);
-  connection.onTrouble();
+  connection.onFailure();
   await until(() => !connection.open);
   return chosen === sound.url && looks;
 }

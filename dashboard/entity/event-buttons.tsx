@@ -4,7 +4,7 @@ import { Action, ConfirmedAction } from "../ui/action.tsx";
 import { capitalize } from "../ui/format.ts";
 
 /** How an admin sends one event to an entity's machine. */
-export interface Move {
+export interface EventButton {
   /** It gets the question's form, if there is a question. */
   run(form?: FormData): Promise<unknown>;
   done: string;
@@ -18,24 +18,24 @@ interface Props {
   /** The events that the machine would accept now. */
   accepts: string[];
   /** By event, in the order of their buttons. */
-  moves: Record<string, Move>;
+  buttons: Record<string, EventButton>;
 }
 
-/** A button for each move that can be made now. They are keyed by place, so Drain keeps the focus as it becomes Resume. */
-export function Moves({ name, accepts, moves }: Props): VNode | null {
+/** A button for each event that is accepted now. They are keyed by index, so Drain keeps the focus as it becomes Resume. */
+export function EventButtons({ name, accepts, buttons }: Props): VNode | null {
   if (!hasRole("admin")) return null;
-  const buttons = Object.entries(moves)
+  const shown = Object.entries(buttons)
     .filter(([event]) => accepts.includes(event))
-    .map(([event, { question, run, done, look }], place) =>
+    .map(([event, { question, run, done, look }], index) =>
       question ? (
-        <ConfirmedAction key={place} verb={capitalize(event)} name={name} run={run} done={done} look={look}>
+        <ConfirmedAction key={index} verb={capitalize(event)} name={name} run={run} done={done} look={look}>
           {question}
         </ConfirmedAction>
       ) : (
-        <Action key={place} run={run} done={done} class={look}>
+        <Action key={index} run={run} done={done} class={look}>
           {capitalize(event)}
         </Action>
       ),
     );
-  return <>{buttons}</>;
+  return <>{shown}</>;
 }

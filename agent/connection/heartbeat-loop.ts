@@ -6,29 +6,29 @@ import { version } from "../../system/version.ts";
 import { rotateSecret } from "../identity/secrets.ts";
 import type { IdentityStore } from "../identity/store.ts";
 import type { ConfigStatus, DeviceReporter } from "./device-reporter.ts";
-import type { Link } from "./dialer.ts";
+import type { ConnectedServer } from "./dialer.ts";
 import { isWorthRetrying } from "./failures.ts";
 
-/** The pace until the server has named its own. */
+/** The heartbeat interval until the server has given its own. */
 const FIRST_INTERVAL_MS = 1000;
-/** A link is dead when a heartbeat has had no reply for two intervals, but never sooner than this. */
-const LEAST_PATIENCE_MS = 10_000;
+/** A connection is dead when a heartbeat has had no reply for two intervals, but never sooner than this. */
+const MIN_TIMEOUT_MS = 10_000;
 
-export interface SessionOptions {
-  link: Link;
-  roster: DeviceReporter;
+export interface HeartbeatOptions {
+  server: ConnectedServer;
+  devices: DeviceReporter;
   store: IdentityStore;
   log: Logger;
   /** Called for each heartbeat that is accepted once the devices are enrolled. */
   onSynced(state: HostState): void;
   onServers(servers: ServerAddress[]): void;
-  /** The link is of no more use. The owner stops the session. */
+  /** The connection is unusable. The owner then calls `stop`. */
   onLost(error: unknown): void;
 }
 
-/** What a host owes the server on one connection: its devices, its heartbeats and, when asked, a new secret. */
-export class Session {
-  readonly #options: SessionOptions;
+/** Keeps one connection current: enrolls devices, sends heartbeats and, when asked, rotates the host's secret. */
+export class HeartbeatLoop {
+  readonly #options: HeartbeatOptions;
   readonly #stopListening: () => void;
   #intervalMs = FIRST_INTERVAL_MS;
   #nextBeat: NodeJS.Timeout | undefined;
@@ -39,14 +39,14 @@ export class Session {
   #rotating = false;
   #rotationFailed = false;
 
-  constructor(options: SessionOptions) {
-    const { link, roster, onLost } = options;
+  constructor(options: HeartbeatOptions) {
+    const { server, devices, onLost } = options;
     this.#options = options;
-    void link.connection.closed.then(onLost);
-    link.events.on("event", (event) => {
+    void server.connection.closed.then(onLost);
+    server.events.on("event", (event) => {
       if (event?.type === "probe") void this.#beat();
     });
-    this.#stopListening = roster.onChange(() => void this.#sync());
+    this.#stopListening = devices.onChange(() => void this.#sync());
     this.#scheduleBeat();
     void this.#sync();
   }
@@ -54,19 +54,19 @@ export class Session {
   stop(): void {
     this.#stopListening();
     clearTimeout(this.#nextBeat);
-    void this.#options.link.connection.close();
+    void this.#options.server.connection.close();
   }
 
   /** Enrolls what has changed and reports it. Changes that come meanwhile share one more round. */
   async #sync(): Promise<void> {
-    const { link, roster } = this.#options;
+    const { server, devices } = this.#options;
     this.#syncDue = true;
     if (this.#syncing) return;
     this.#syncing = true;
     try {
-      while (this.#syncDue && link.connection.open) {
+      while (this.#syncDue && server.connection.open) {
         this.#syncDue = false;
-        await Promise.all([roster.enroll(link.connection), this.#describe()]);
+        await Promise.all([devices.enroll(server.connection), this.#describe()]);
         this.#devicesEnrolled = true;
         await this.#beat();
       }
@@ -80,18 +80,18 @@ export class Session {
 
   /** Sends the agent's version and its config's status, once for each change. Never rejects. */
   async #describe(): Promise<void> {
-    const { link, roster, log } = this.#options;
-    const status = roster.configStatus();
+    const { server, devices, log } = this.#options;
+    const status = devices.configStatus();
     if (status === this.#described) return;
     this.#described = status;
-    await link.connection.request("describe", { agent_version: version, ...status }).catch((error: unknown) => {
+    await server.connection.request("describe", { agent_version: version, ...status }).catch((error: unknown) => {
       if (isWorthRetrying(error)) this.#described = undefined;
       else if (!(error instanceof Problem)) reportBug(error);
       else log.warn(`The server did not take this agent's version. ${messageOf(error)}`);
     });
   }
 
-  /** Heartbeats keep their pace whatever else is waiting for a reply. Each tick also retries what has failed. */
+  /** Heartbeats go out on time, whatever else is waiting for a reply. Each tick also retries what has failed. */
   #scheduleBeat(): void {
     clearTimeout(this.#nextBeat);
     this.#nextBeat = setTimeout(() => {
@@ -103,28 +103,28 @@ export class Session {
 
   /** Never rejects. */
   async #beat(): Promise<void> {
-    const { link, roster, store, onSynced, onLost } = this.#options;
-    if (!link.connection.open) return;
+    const { server, devices, store, onSynced, onLost } = this.#options;
+    if (!server.connection.open) return;
     this.#scheduleBeat();
-    const complete = this.#devicesEnrolled;
-    const patienceMs = Math.max(LEAST_PATIENCE_MS, 2 * this.#intervalMs);
-    // The request's own timeout would look like an `unavailable` reply, which shows that the link works.
+    const enrolled = this.#devicesEnrolled;
+    const timeoutMs = Math.max(MIN_TIMEOUT_MS, 2 * this.#intervalMs);
+    // The request's own timeout would look like an `unavailable` reply, which shows that the connection works.
     const watchdog = setTimeout(
-      () => onLost(new MusterError("unavailable", `The server at ${link.url} has stopped answering.`)),
-      patienceMs,
+      () => onLost(new MusterError("unavailable", `The server at ${server.url} has stopped answering.`)),
+      timeoutMs,
     );
     try {
-      const reply = await link.connection.request("heartbeat", { devices: roster.statuses() }, 2 * patienceMs);
-      if (reply.heartbeat_ms !== this.#intervalMs && link.connection.open) {
+      const reply = await server.connection.request("heartbeat", { devices: devices.statuses() }, 2 * timeoutMs);
+      if (reply.heartbeat_ms !== this.#intervalMs && server.connection.open) {
         this.#intervalMs = reply.heartbeat_ms;
         this.#scheduleBeat();
       }
       if (reply.servers) this.#options.onServers(reply.servers);
       if (reply.rotate || store.current.next_secret) void this.#rotate();
-      if (complete) onSynced(reply.state);
+      if (enrolled) onSynced(reply.state);
     } catch (error) {
       // Until the devices are enrolled, the ids from an earlier connection may well be unknown.
-      const staleIds = !complete && error instanceof MusterError && error.code === "not_found";
+      const staleIds = !enrolled && error instanceof MusterError && error.code === "not_found";
       if (!isWorthRetrying(error) && !staleIds) onLost(asReasonToReconnect(error));
     } finally {
       clearTimeout(watchdog);
@@ -133,11 +133,11 @@ export class Session {
 
   /** After a failure, the next heartbeat's reply brings another try. */
   async #rotate(): Promise<void> {
-    const { link, store, log, onLost } = this.#options;
+    const { server, store, log, onLost } = this.#options;
     if (this.#rotating) return;
     this.#rotating = true;
     try {
-      await rotateSecret(store, link.connection);
+      await rotateSecret(store, server.connection);
       this.#rotationFailed = false;
       log.info("Rotated this host's secret.");
     } catch (error) {
@@ -150,7 +150,7 @@ export class Session {
   }
 }
 
-/** A new connection enrolls every device again, and its CONNACK says whether the host is still welcome. */
+/** A new connection enrolls every device again, and its CONNACK says whether the host is still accepted. */
 function asReasonToReconnect(error: unknown): unknown {
   if (!(error instanceof MusterError)) return error;
   return new MusterError("unavailable", `The server refused a heartbeat (${error.code}). ${error.message}`);

@@ -7,13 +7,13 @@ import { RETRY_FOR_MS } from "../../client/transport/retry.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { DEFAULT_POOL, withinPool } from "../../schemas/selector.ts";
 import { CANCELLED_EXIT_CODE, LAB_FAULT_EXIT_CODE } from "../exit-codes.ts";
-import { collect } from "../remote/session.ts";
+import { collect } from "../remote/requests.ts";
 import { byName, printTable } from "../remote/tables.ts";
 import { counted, inert, print, remark } from "../terminal.ts";
 import type { RunFlags } from "./flags.ts";
-import { describeFailure, exitCodeOf, saving } from "./outcome.ts";
+import { awaitDownload, describeFailure, exitCodeOf } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
-import { transferFeedback } from "./progress.ts";
+import { transferReporter } from "./progress.ts";
 
 const DEFAULT_PARALLEL = 8;
 
@@ -30,17 +30,17 @@ interface Row {
   task_id?: string;
 }
 
-type Verdict = Omit<Row, "device_id" | "name" | "host_id">;
+type Outcome = Omit<Row, "device_id" | "name" | "host_id">;
 
-function skipped(cause: string, message: string): Verdict {
+function skipped(cause: string, message: string): Outcome {
   return { state: "skipped", cause, exit_code: LAB_FAULT_EXIT_CODE, message };
 }
 
-function unavailable({ reason }: Waiting): Verdict {
+function unavailable({ reason }: Waiting): Outcome {
   return skipped(reason, reason === "no_match" ? "It does not have this action." : `It cannot take work: ${reason}.`);
 }
 
-function verdictOf(task: Task): Verdict {
+function outcomeOf(task: Task): Outcome {
   const { state, cause, task_id } = task;
   return { state, cause, exit_code: exitCodeOf(task), message: describeFailure(task), task_id };
 }
@@ -51,8 +51,8 @@ async function matchesOf(controller: Controller, selector: string): Promise<Devi
     collect(controller.list("devices/list", { selector: inPool })),
     collect(controller.list("hosts/list", { state: "revoked" })),
   ]);
-  const gone = new Set(revoked.map(({ host_id }) => host_id));
-  const matches = devices.filter(({ state, host_id }) => state !== "retired" && !gone.has(host_id));
+  const revokedIds = new Set(revoked.map(({ host_id }) => host_id));
+  const matches = devices.filter(({ state, host_id }) => state !== "retired" && !revokedIds.has(host_id));
   if (matches.length === 0) throw new Problem(`No enrolled device matches ${selector}. See \`muster devices list\`.`);
   return byName(matches);
 }
@@ -79,49 +79,49 @@ export async function runOnAll(
   signal: AbortSignal,
 ): Promise<number> {
   const devices = await matchesOf(controller, selector);
-  const feedback = transferFeedback();
-  const files = await uploadAll(controller, job.files, { ...feedback, signal });
+  const reporter = transferReporter();
+  const files = await uploadAll(controller, job.files, { ...reporter, signal });
   setMaxListeners(0, signal, process.stdout, process.stderr);
   let failures = 0;
 
-  async function runOn({ device_id, name }: Device): Promise<Verdict> {
+  async function runOn({ device_id, name }: Device): Promise<Outcome> {
     if (signal.aborted) return skipped("cancelled", "The command was cancelled.");
     if (failures >= (flags.maxFailures ?? Infinity)) return skipped("max_failures", "Too many others had failed.");
-    const hopeless = ({ reason }: Waiting): boolean => reason === "no_match" || (reason !== "busy" && !flags.wait);
-    const outlook = await controller.request(
+    const shouldSkip = ({ reason }: Waiting): boolean => reason === "no_match" || (reason !== "busy" && !flags.wait);
+    const waiting = await controller.request(
       "tasks/explain",
       { action: job.action, device_id },
       { retryMs: RETRY_FOR_MS },
     );
-    if (hopeless(outlook)) return unavailable(outlook);
+    if (shouldSkip(waiting)) return unavailable(waiting);
 
-    const giveUp = new AbortController();
+    const skip = new AbortController();
     const printer = outputPrinter({ prefix: `${inert(name)} ${device_id.slice(0, 6)} | `, keepStdout: flags.json });
     const idempotency_key = job.idempotency_key && `${job.idempotency_key} ${device_id}`;
     const task = await controller.run(
       { ...job, files, device_id, idempotency_key },
       {
-        signal: AbortSignal.any([signal, giveUp.signal]),
+        signal: AbortSignal.any([signal, skip.signal]),
         onWaiting: (waiting) =>
-          hopeless(waiting) ? giveUp.abort(waiting) : remark(`muster: Waiting for ${inert(name)}: ${waiting.reason}.`),
+          shouldSkip(waiting) ? skip.abort(waiting) : remark(`muster: Waiting for ${inert(name)}: ${waiting.reason}.`),
         onOutput: printer.write,
-        onUploading: transferFeedback(`${inert(name)}: `).onUploading,
+        onUploading: transferReporter(`${inert(name)}: `).onUploading,
       },
     );
     printer.end();
-    if (giveUp.signal.aborted && task.attempts.length === 0) return unavailable(giveUp.signal.reason);
-    if (flags.out !== undefined) await saving(task, controller.download(task, join(flags.out, device_id)));
-    return verdictOf(task);
+    if (skip.signal.aborted && task.attempts.length === 0) return unavailable(skip.signal.reason);
+    if (flags.out !== undefined) await awaitDownload(task, controller.download(task, join(flags.out, device_id)));
+    return outcomeOf(task);
   }
 
   remark(`muster: Running on ${counted(devices.length, "device")}.`);
   const rows = await pLimit(flags.parallel ?? DEFAULT_PARALLEL).map(devices, async (device): Promise<Row> => {
-    const verdict = await runOn(device).catch((error: unknown): Verdict => {
+    const outcome = await runOn(device).catch((error: unknown): Outcome => {
       if (!(error instanceof Problem) && !signal.aborted) throw error;
       return { state: "error", cause: null, exit_code: LAB_FAULT_EXIT_CODE, message: (error as Error).message };
     });
-    if (verdict.exit_code !== 0 && verdict.state !== "skipped") failures++;
-    const row = { device_id: device.device_id, name: device.name, host_id: device.host_id, ...verdict };
+    if (outcome.exit_code !== 0 && outcome.state !== "skipped") failures++;
+    const row = { device_id: device.device_id, name: device.name, host_id: device.host_id, ...outcome };
     if (flags.json) print(inert(JSON.stringify(row)));
     return row;
   });

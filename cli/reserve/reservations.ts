@@ -2,7 +2,7 @@ import type { Controller, Reservation, ReservationInfo, ReservationTerms } from 
 import { MusterError } from "../../schemas/errors.ts";
 import { CANCELLED_EXIT_CODE, reportLabFault, UsageProblem } from "../exit-codes.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
-import { collect, withController } from "../remote/session.ts";
+import { collect, withController } from "../remote/requests.ts";
 import { inOwnPool } from "../run/run.ts";
 import { remark } from "../terminal.ts";
 
@@ -18,13 +18,13 @@ export interface QueueFlags extends RemoteFlags {
 
 const RECORD_EXIT_MS = 15_000;
 
-type Place = Pick<ReservationTerms, "selector" | "device_id">;
+type DeviceTarget = Pick<ReservationTerms, "selector" | "device_id">;
 
 export function isTaskId(target: string): boolean {
   return /^t_[0-9a-z]+$/.test(target);
 }
 
-export async function placeOf(controller: Controller, target: string): Promise<Place> {
+export async function resolveTarget(controller: Controller, target: string): Promise<DeviceTarget> {
   // An empty target is most often a shell variable that was not set.
   if (!target.trim()) throw new UsageProblem("Say which device, with a selector or a name.");
   if (/[=!(,]/.test(target)) return { selector: await inOwnPool(controller, target) };
@@ -35,16 +35,16 @@ export async function resolveTaskId(controller: Controller, reference: string): 
   return (await controller.request("tasks/resolve", { reference })).task_id;
 }
 
-export function holdersOf(controller: Controller, place: Place): Promise<ReservationInfo[]> {
-  return collect(controller.list("reservations/list", place));
+export function listReservations(controller: Controller, target: DeviceTarget): Promise<ReservationInfo[]> {
+  return collect(controller.list("reservations/list", target));
 }
 
-/** The reservation that a target names or that holds it, or with no target, the one in MUSTER_RESERVATION. */
+/** The id of the reservation that the target names, or that holds that device. The default is MUSTER_RESERVATION. */
 export async function findReservation(controller: Controller, target?: string, inherited?: string): Promise<string> {
   const reference = target ?? inherited;
   if (reference === undefined) throw new UsageProblem("Name a reservation or a device, or set MUSTER_RESERVATION.");
   if (target === undefined || isTaskId(target)) return resolveTaskId(controller, reference);
-  const [first, ...others] = await holdersOf(controller, await placeOf(controller, target));
+  const [first, ...others] = await listReservations(controller, await resolveTarget(controller, target));
   if (first && others.length === 0) return first.task_id;
   const fault = first
     ? `${others.length + 1} reservations hold ${target}. Name one.`
@@ -52,7 +52,7 @@ export async function findReservation(controller: Controller, target?: string, i
   throw new MusterError(first ? "conflict" : "not_found", `${fault} See \`muster reservations list\`.`);
 }
 
-export function queueFor(
+export function waitForDevice(
   controller: Controller,
   terms: Partial<ReservationTerms>,
   flags: QueueFlags,
@@ -70,7 +70,7 @@ export function queueFor(
 }
 
 /** Runs a command that holds a device. Like `muster run`, it exits with 125 for a fault of the lab or of Muster. */
-export async function exitWith(
+export async function runForExitCode(
   flags: RemoteFlags,
   signal: AbortSignal,
   work: (controller: Controller) => Promise<number>,
@@ -90,8 +90,8 @@ export async function whileHeld(reservation: Reservation, signal: AbortSignal): 
   if (info) throw new MusterError("lease_lost", info.summary);
 }
 
-/** If the server stays out of reach, the reservation ends with its lease or its time. An exit code is worth a wait. */
-export async function giveUp(reservation: Reservation, exitCode?: number): Promise<void> {
+/** If the server stays out of reach, the reservation ends with its lease or its time. Only an exit code is retried. */
+export async function releaseOrWarn(reservation: Reservation, exitCode?: number): Promise<void> {
   await reservation
     .release({ retryMs: exitCode === undefined ? 0 : RECORD_EXIT_MS, exitCode })
     .catch((error: Error) => {

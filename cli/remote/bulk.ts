@@ -7,10 +7,10 @@ import { exitCodeFor, UsageProblem } from "../exit-codes.ts";
 import { readLines } from "../line-file.ts";
 import { counted, printJson, remark } from "../terminal.ts";
 import type { TargetFlags } from "./flags.ts";
-import { settleAll, withController } from "./session.ts";
+import { settleAll, withController } from "./requests.ts";
 import { type Columns, printTable } from "./tables.ts";
 
-const MOST_PROBLEMS_SHOWN = 10;
+const MAX_PROBLEMS_SHOWN = 10;
 
 type Operation = Extract<ControllerOperation, `${"host" | "device" | "task" | "token" | "key"}s/${string}`>;
 
@@ -76,7 +76,7 @@ async function findTargets<N extends Operation>(
   if (references.length === 1) throw problems[0];
   const outage = problems.find(isRetryable);
   if (outage) throw outage;
-  for (const problem of problems.slice(0, MOST_PROBLEMS_SHOWN)) remark(`muster: ${problem.message}`);
+  for (const problem of problems.slice(0, MAX_PROBLEMS_SHOWN)) remark(`muster: ${problem.message}`);
   throw new Problem(`${problems.length} of ${references.length} could not be found, so nothing was changed.`);
 }
 

@@ -3,16 +3,19 @@ import { webSocketUrl } from "../../schemas/protocol/http.ts";
 import { formatJoinString, parseJoinString } from "../../schemas/protocol/join-string.ts";
 import type { WebSocketFlags } from "./flags.ts";
 
-/** The URLs to hand to another machine: those that the server advertises, or with `--websocket` their like on HTTPS. */
-export async function outsideUrls(controller: Controller, { websocket }: WebSocketFlags): Promise<string[]> {
+/** The URLs to hand to another machine: those that the server advertises, or with `--websocket` their `wss:` forms. */
+export async function externalUrls(controller: Controller, { websocket }: WebSocketFlags): Promise<string[]> {
   const { urls, http_port } = await controller.request("server/info", {});
   if (!websocket) return urls;
   const { host, port = http_port } = websocket === true ? {} : websocket;
   return [...new Set(urls.map((url) => webSocketUrl(`${host ?? new URL(url).hostname}:${port}`)))];
 }
 
-/** Returns the way to point the server's join strings at `outsideUrls`. */
-export async function joinStringsFor(controller: Controller, flags: WebSocketFlags): Promise<(join: string) => string> {
-  const urls = flags.websocket && (await outsideUrls(controller, flags));
+/** Returns a function that points the server's join strings at `externalUrls`. */
+export async function joinStringRewriter(
+  controller: Controller,
+  flags: WebSocketFlags,
+): Promise<(join: string) => string> {
+  const urls = flags.websocket && (await externalUrls(controller, flags));
   return (join) => (urls ? formatJoinString({ ...parseJoinString(join), urls }) : join);
 }

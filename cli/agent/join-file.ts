@@ -10,7 +10,7 @@ import { readLines } from "../line-file.ts";
 import { createLogger } from "../logger.ts";
 import { inert, print, remark } from "../terminal.ts";
 import { parseTokenLine } from "../tokens/token-file.ts";
-import { asOwnerOf } from "./install-owner.ts";
+import { asOwnerOf } from "./as-owner.ts";
 
 export const JOIN_FILE = "muster-join.txt";
 

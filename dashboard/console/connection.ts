@@ -7,28 +7,28 @@ import { session } from "../data/api.ts";
 
 const RECONNECT_MS = 1000;
 
-export interface LinkEvents {
+export interface ConsoleListener {
   /** It is `replayed` if the host read it before this connection. */
   output(data: Uint8Array, replayed: boolean): void;
-  /** How things stand. It is empty while all is well. */
+  /** The state of the connection or the port, as text. It is empty while all is well. */
   state(text: string): void;
-  /** Something is missing at this place in the output. */
+  /** Output or input was lost at this point. */
   loss(text: string): void;
   status(status: PortStatus): void;
   failure(text: string): void;
 }
 
 /** A console over this server's WebSocket. After an outage the output goes on from the byte where it stopped. */
-export class ConsoleLink {
+export class ConsoleConnection {
   readonly #taskId: string;
   readonly #port: string | undefined;
-  readonly #events: LinkEvents;
+  readonly #events: ConsoleListener;
   readonly #client: ConsoleClient<Uint8Array>;
   #socket: WebSocket | undefined;
   #ready = false;
   #retry: ReturnType<typeof setTimeout> | undefined;
 
-  constructor(taskId: string, port: string | undefined, events: LinkEvents) {
+  constructor(taskId: string, port: string | undefined, events: ConsoleListener) {
     this.#taskId = taskId;
     this.#port = port;
     this.#events = events;

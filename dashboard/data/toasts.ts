@@ -1,0 +1,26 @@
+import { signal } from "@preact/signals";
+import { messageOf } from "../../schemas/errors.ts";
+
+const SHOWN_MS = { good: 4000, bad: 15_000 };
+const MAX_SHOWN = 3;
+
+export interface Toast {
+  text: string;
+  tone: keyof typeof SHOWN_MS;
+}
+
+export const toasts = signal<Toast[]>([]);
+
+export function dismiss(toast: Toast): void {
+  toasts.value = toasts.value.filter((other) => other !== toast);
+}
+
+export function notify(text: string, tone: Toast["tone"] = "good"): void {
+  const toast = { text, tone };
+  toasts.value = [...toasts.value, toast].slice(-MAX_SHOWN);
+  setTimeout(() => dismiss(toast), SHOWN_MS[tone]);
+}
+
+export function notifyFailure(error: unknown): void {
+  notify(messageOf(error), "bad");
+}
