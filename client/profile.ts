@@ -12,7 +12,7 @@ const LINE_PREFIX = "musterprofile_";
 /** A profile or a secret, or a damaged piece of one, where a path was expected. */
 const SECRET_LOOKING = /muster(profile|key)_|^\s*\{|[\w-]{64}/;
 
-/** A profile as one word, for a variable. The secret comes first, so a copy that has lost its start does not hold it. */
+/** A profile as one word, for a variable. The secret comes first, so a copy that has lost its start lacks it. */
 export function formatProfile({ secret, key_id, urls, ca }: Profile): string {
   return LINE_PREFIX + Buffer.from(JSON.stringify({ secret, key_id, urls, ca })).toString("base64url");
 }

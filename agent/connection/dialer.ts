@@ -1,7 +1,6 @@
 import { EventEmitter } from "node:events";
-import type { TLSSocket } from "node:tls";
 import { Connection } from "../../client/transport/connection.ts";
-import { logInToAny } from "../../client/transport/failover.ts";
+import { type Endpoint, logInToAny } from "../../client/transport/failover.ts";
 import { FailoverMonitor } from "../../client/transport/failover-monitor.ts";
 import { firstAnswer } from "../../client/transport/first-answer.ts";
 import { fetchPinnedCa, WrongServer } from "../../client/transport/pinning.ts";
@@ -49,40 +48,27 @@ export class Dialer {
     void this.#store.remember({ server: { ...this.#store.current.server, learnt_urls: this.#servers.learnt } });
   }
 
-  /** Fetches and pins the server's CA first, if none is pinned yet. */
-  async asJoiner(signal: AbortSignal): Promise<Connection<"join">> {
-    const ca = await this.#ca(signal);
-    return this.#connectToAny(ca, signal, (url, socket) =>
-      Connection.open({ url, socket, ca, scope: "join", connectTimeoutMs: ADDRESS_TIMEOUT_MS, signal }),
-    );
+  asJoiner(signal: AbortSignal): Promise<Connection<"join">> {
+    return this.#connectToAny(signal, (endpoint) => Connection.open({ ...endpoint, scope: "join" }));
   }
 
   async asHost(signal: AbortSignal): Promise<ConnectedServer> {
-    const ca = await this.#ca(signal);
     const id = this.#store.current.host_id;
     if (!id) throw new Error("A host connects only after it has joined.");
     const events: ConnectedServer["events"] = new EventEmitter();
-    return this.#connectToAny(ca, signal, async (url, socket) => {
+    const onMessage = (_topic: string, event: unknown): boolean => events.emit("event", event as HostEvent);
+    return this.#connectToAny(signal, async (endpoint) => {
       const connection = await withSecret(this.#store, (secret) =>
-        Connection.open({
-          url,
-          socket,
-          ca,
-          scope: "host",
-          credential: { id, secret },
-          onMessage: (_topic, event) => events.emit("event", event as HostEvent),
-          keepaliveSeconds: 0,
-          connectTimeoutMs: ADDRESS_TIMEOUT_MS,
-          signal,
-        }),
+        Connection.open({ ...endpoint, scope: "host", credential: { id, secret }, onMessage, keepaliveSeconds: 0 }),
       );
       // The agent may have been stopped while a rotated secret was being saved.
       if (signal.aborted) await connection.close();
-      new FailoverMonitor(connection, this.#servers, ca);
-      return { url, connection, events };
+      new FailoverMonitor(connection, this.#servers, endpoint.ca);
+      return { url: endpoint.url, connection, events };
     });
   }
 
+  /** The pinned CA. The first call fetches it, by the fingerprint in the join string. */
   async #ca(signal: AbortSignal): Promise<string> {
     const { server } = this.#store.current;
     if (server.ca) return server.ca;
@@ -102,11 +88,8 @@ export class Dialer {
     return found.answer;
   }
 
-  async #connectToAny<T extends { url: string }>(
-    ca: string,
-    signal: AbortSignal,
-    logIn: (url: string, socket: TLSSocket) => Promise<T>,
-  ): Promise<T> {
+  async #connectToAny<T extends { url: string }>(signal: AbortSignal, logIn: (to: Endpoint) => Promise<T>): Promise<T> {
+    const ca = await this.#ca(signal);
     const urls = this.#servers.inOrder();
     const failures = new Map<string, unknown>();
     const connected = await logInToAny(urls, failures, { ...TIMING, ca, signal, logIn });

@@ -27,7 +27,7 @@ function isRevocation(error: unknown): boolean {
   return error instanceof MusterError && error.code === "revoked";
 }
 
-/** Wider than `isRetryable`: an unattended agent also retries after a server's bug, a wrong server and a refused login. */
+/** Wider than `isRetryable`: the agent also retries after a server's bug, a wrong server and a refused login. */
 export function isWorthRetrying(error: unknown): boolean {
   if (error instanceof ConnectionRefused) return !isRevocation(error);
   return (

@@ -14,11 +14,7 @@ interface StorageFlags {
   mongodbUri?: string;
 }
 
-function withStorage<Result>(
-  flags: StorageFlags,
-  ifStopped: string,
-  work: (storage: Place) => Promise<Result>,
-): Promise<Result> {
+function withStorage<T>(flags: StorageFlags, ifStopped: string, work: (_: Place) => Promise<T>): Promise<T> {
   const signal = stopSignal();
   const storage = { dataDir: resolve(flags.dataDir), mongodbUri: flags.mongodbUri, cacheDir, report: remark, signal };
   return work(storage).catch((error: unknown) => Promise.reject(signal.aborted ? new Problem(ifStopped) : error));

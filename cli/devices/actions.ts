@@ -4,9 +4,15 @@ import { ignoring, isProblem } from "../../system/bugs.ts";
 import { runBulk, splitLabelArguments } from "../remote/bulk.ts";
 import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
 import { collect, settleAll, withController } from "../remote/requests.ts";
-import { byName, type Columns, formatLabels, printDetails, printList } from "../remote/tables.ts";
+import {
+  byName,
+  type Columns,
+  describeDevicePresence,
+  formatLabels,
+  printDetails,
+  printList,
+} from "../remote/tables.ts";
 import { printJson } from "../terminal.ts";
-import { describeDevicePresence } from "./presence.ts";
 
 interface DeviceListFlags extends RemoteFlags {
   selector?: string;

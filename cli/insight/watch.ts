@@ -22,7 +22,7 @@ function summarise({ kind, entity }: Change): { id: string; name: string; state:
   return { id: entity.device_id, name: entity.name, state: entity.fault ? `${state}, fault` : state };
 }
 
-/** Formats changes, and drops repeats: those after a reconnect, and changes that a line would not show, such as a renewed lease. */
+/** Formats changes, and drops repeats: after a reconnect, or for a change that no line shows, such as a renewal. */
 class ChangeLines {
   readonly #last = new Map<string, string>();
 

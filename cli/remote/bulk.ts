@@ -14,7 +14,7 @@ const MAX_PROBLEMS_SHOWN = 10;
 
 type Operation = Extract<ControllerOperation, `${"host" | "device" | "task" | "token" | "key"}s/${string}`>;
 
-/** One operation, for any number of entities. `hosts/drain` finds each with `hosts/resolve`, and sends its `host_id`. */
+/** One operation on many entities. `hosts/drain` finds each with `hosts/resolve`, and sends its `host_id`. */
 interface BulkAction<N extends Operation> {
   operation: N;
   /** The request's fields, other than the id. */

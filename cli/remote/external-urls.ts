@@ -12,10 +12,7 @@ export async function externalUrls(controller: Controller, { websocket }: WebSoc
 }
 
 /** Returns a function that points the server's join strings at `externalUrls`. */
-export async function joinStringRewriter(
-  controller: Controller,
-  flags: WebSocketFlags,
-): Promise<(join: string) => string> {
+export async function joinRewriter(controller: Controller, flags: WebSocketFlags): Promise<(join: string) => string> {
   const urls = flags.websocket && (await externalUrls(controller, flags));
   return (join) => (urls ? formatJoinString({ ...parseJoinString(join), urls }) : join);
 }

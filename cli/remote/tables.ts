@@ -1,7 +1,7 @@
 import stringWidth from "fast-string-width";
 import { markdownTable } from "markdown-table";
 import ms from "ms";
-import type { HistoryEntry } from "../../schemas/entities/fleet.ts";
+import type { Device, HistoryEntry } from "../../schemas/entities/fleet.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { formatTerm } from "../../schemas/selector.ts";
 import { inert, print, printJson, remark } from "../terminal.ts";
@@ -43,6 +43,11 @@ export function printDetails(facts: Record<string, string | null | undefined>, h
   print(alignColumns(Object.entries(facts).flatMap(([name, value]) => (value ? [[name, value]] : []))));
   print();
   printTable(history, historyColumns);
+}
+
+export function describeDevicePresence({ online, fault }: Device): string {
+  if (fault) return "fault";
+  return online ? "online" : "offline";
 }
 
 export function formatLabels(labels: Labels): string {

@@ -11,8 +11,14 @@ import { LAB_FAULT_EXIT_CODE } from "../exit-codes.ts";
 import { musterCommand } from "../muster-command.ts";
 import { stopSignal } from "../stop-signal.ts";
 import { print, printJson, remark } from "../terminal.ts";
-import type { QueueFlags } from "./reservations.ts";
-import { releaseOrWarn, resolveTarget, runForExitCode, waitForDevice, whileHeld } from "./reservations.ts";
+import {
+  type QueueFlags,
+  releaseOrWarn,
+  resolveTarget,
+  runForExitCode,
+  waitForDevice,
+  whileHeld,
+} from "./reservations.ts";
 
 interface ReserveFlags extends QueueFlags {
   for?: number;

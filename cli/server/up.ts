@@ -2,12 +2,11 @@ import { resolve } from "node:path";
 import { hasIdentity, type OnlineHost, runAgent } from "../../agent/index.ts";
 import { formatJoinString } from "../../schemas/protocol/join-string.ts";
 import { shellWord } from "../../schemas/text.ts";
-import { describeDevicePresence } from "../devices/presence.ts";
 import { dashboardLink } from "../insight/dashboard.ts";
 import { createLogger } from "../logger.ts";
 import { musterCommand } from "../muster-command.ts";
 import { collect, withController } from "../remote/requests.ts";
-import { printTable } from "../remote/tables.ts";
+import { describeDevicePresence, printTable } from "../remote/tables.ts";
 import { stopSignal } from "../stop-signal.ts";
 import { inert, print } from "../terminal.ts";
 import type { UpFlags } from "./flags.ts";
@@ -15,10 +14,9 @@ import { type RunningServer, withServer } from "./start.ts";
 
 const LOCAL_TOKEN_SECONDS = 600;
 
-function localToken({ dataDir }: UpFlags): Promise<string> {
-  return withController({ dataDir }, async (controller) => {
-    return (await controller.request("tokens/create", { ttl_seconds: LOCAL_TOKEN_SECONDS })).token;
-  });
+async function localToken({ dataDir }: UpFlags): Promise<string> {
+  const fields = { ttl_seconds: LOCAL_TOKEN_SECONDS };
+  return (await withController({ dataDir }, (controller) => controller.request("tokens/create", fields))).token;
 }
 
 /** Each command names the program and the profile in full, since a fresh shell has neither on its path. */

@@ -56,7 +56,7 @@ export class SimulatedHost {
     this.#hostId = hostId;
   }
 
-  /** Connects, and takes on its planned condition. It then reconnects after each outage, until it is revoked or stopped. */
+  /** Connects, and takes on its planned condition. It reconnects after each outage, until revoked or stopped. */
   async start(): Promise<void> {
     const connection = await this.#simulation.connectLimit(() => this.#connect());
     const quarantined = this.#deviceIds.filter((_, index) => this.#plan.devices[index]?.condition === "quarantined");

@@ -4,7 +4,7 @@ import type { Labels } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
 import { shellWord } from "../../schemas/text.ts";
 import { runBulk } from "../remote/bulk.ts";
-import { joinStringRewriter } from "../remote/external-urls.ts";
+import { joinRewriter } from "../remote/external-urls.ts";
 import type { RemoteFlags, WebSocketFlags } from "../remote/flags.ts";
 import { chunks, collect, withController } from "../remote/requests.ts";
 import { type Columns, formatLabels, printList, relativeTime } from "../remote/tables.ts";
@@ -41,7 +41,7 @@ function termsOf({ ttl, label }: TokenTermsFlags): Request<"tokens/create"> {
 /** Prints each batch as it comes, so that a failure halfway loses no token that was made. */
 async function createMany(controller: Controller, count: number, flags: TokenCreateFlags): Promise<void> {
   const made: Result<"tokens/create">[] = [];
-  const rewrite = await joinStringRewriter(controller, flags);
+  const rewrite = await joinRewriter(controller, flags);
   try {
     while (made.length < count) {
       const batch = Math.min(limits.tokensPerRequest, count - made.length);
@@ -60,7 +60,7 @@ export function create(flags: TokenCreateFlags): Promise<void> {
     if (flags.count) return createMany(controller, flags.count, flags);
     const reference = flags.recover;
     const host = reference === undefined ? undefined : await controller.request("hosts/resolve", { reference });
-    const rewrite = await joinStringRewriter(controller, flags);
+    const rewrite = await joinRewriter(controller, flags);
     const made = await controller.request("tokens/create", { ...termsOf(flags), recovers: host?.host_id });
     made.join = rewrite(made.join);
     if (flags.json) return printJson(made);
@@ -92,7 +92,7 @@ export async function importFile(path: string, flags: TokenTermsFlags): Promise<
 
 export function joinString(flags: RemoteFlags & WebSocketFlags): Promise<void> {
   return withController(flags, async (controller) => {
-    const rewrite = await joinStringRewriter(controller, flags);
+    const rewrite = await joinRewriter(controller, flags);
     const join = rewrite((await controller.request("server/info", {})).join);
     if (flags.json) printJson({ join });
     else print(join);

@@ -49,7 +49,7 @@ export function patternOf(wanted: string | RegExp): Pattern {
   return { regexp: new RegExp(adapted, `${flags.replace(/[gy]/g, "")}g`), raw };
 }
 
-/** A regular expression given as text, in which `^` and `$` match at each line. It throws a SyntaxError for a bad one. */
+/** A regular expression given as text, in which `^` and `$` match at each line. A bad one throws SyntaxError. */
 export function linePattern(source: string): RegExp {
   return new RegExp(source, "m");
 }

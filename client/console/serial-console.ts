@@ -46,7 +46,7 @@ export interface ConsoleOptions {
   replay?: boolean | undefined;
   /** Without it, lost bytes make the stream fail. */
   onNotice?: ((notice: Notice) => void) | undefined;
-  /** Gets the output as it arrives, in order with the notices, when the host read it, and if that was before this connection. */
+  /** Called in order with `onNotice`. The host read the bytes `at` that time: if `replayed`, before this connection. */
   onOutput?: ((data: Buffer, at: Date, replayed: boolean) => void) | undefined;
 }
 
@@ -218,7 +218,7 @@ export class SerialConsole extends Duplex {
   #onOutput(data: Buffer, at: Date, replayed: boolean): void {
     this.#options.onOutput?.(data, at, replayed);
     this.#expecter.add(data, this.readableFlowing === true);
-    // Acknowledgements come on the same socket, so a caller that only writes must not be stalled by output that it ignores.
+    // Acknowledgements share the socket, so a caller that only writes must not be stalled by unread output.
     if (!this.push(data) && this.readableLength > limits.consoleReplayBytes) this.#socket?.pause();
   }
 

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import type { Reservation as ReservationInfo, ReservationState } from "../../schemas/entities/reservation.ts";
 import type { Task, Waiting } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import { unlessAborted } from "../../system/async.ts";
+import { onAbort, unlessAborted } from "../../system/async.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
 import { type LocalPort, type ServeOptions, serveConsole } from "../console/local-port.ts";
 import { type ConsoleOptions, SerialConsole } from "../console/serial-console.ts";
@@ -57,10 +57,8 @@ export class Reservation {
     this.#controller = controller;
     this.id = info.task_id;
     this.info = info;
-    const { closing } = controller;
-    const detach = (): void => void this.detach();
-    closing.addEventListener("abort", detach);
-    this.#cleanups = [...cleanups, () => closing.removeEventListener("abort", detach)];
+    this.#cleanups = cleanups;
+    cleanups.push(onAbort(controller.closing, () => void this.detach()));
   }
 
   async console(options: ConsoleOptions = {}): Promise<SerialConsole> {

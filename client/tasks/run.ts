@@ -1,12 +1,10 @@
 import { randomUUID } from "node:crypto";
 import type { InputFile, Task, TaskState, Waiting } from "../../schemas/entities/task.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
-import type { FileApi, FileOptions } from "../files/task-files.ts";
-import { uploadInput } from "../files/task-files.ts";
+import { type FileApi, type FileOptions, uploadInput } from "../files/task-files.ts";
 import type { Request } from "../transport/controller-api.ts";
 import { RETRY_FOR_MS } from "../transport/retry.ts";
-import type { Output } from "./logs.ts";
-import { readLog } from "./logs.ts";
+import { type Output, readLog } from "./logs.ts";
 
 export const CLIENT_LEASE_MS = 45_000;
 

@@ -1,14 +1,12 @@
-import type { TLSSocket } from "node:tls";
 import type { Profile } from "../../schemas/entities/profile.ts";
 import { isRetryable, MusterError } from "../../schemas/errors.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
-import { logInToAny } from "./failover.ts";
+import { type Endpoint, logInToAny } from "./failover.ts";
 import { FailoverMonitor } from "./failover-monitor.ts";
 import type { ServerList } from "./server-list.ts";
 
-const CONNECT_TIMEOUT_MS = 10_000;
-const TIMING = { headStartMs: 1000, timeoutMs: CONNECT_TIMEOUT_MS };
+const TIMING = { headStartMs: 1000, timeoutMs: 10_000 };
 /** How often a server is asked for the list of servers, which also shows whether it still serves. */
 const CHECK_MS = 3000;
 /** Controllers are few, and a request is waiting, so each failover round may probe several servers. */
@@ -38,10 +36,10 @@ export async function dial(
 ): Promise<MonitoredConnection> {
   const urls = servers.inOrder();
   const failures = new Map<string, unknown>();
-  const login = { ca, credential: { id: key_id, secret }, connectTimeoutMs: CONNECT_TIMEOUT_MS, ...options };
-  async function logIn(url: string, socket: TLSSocket): Promise<MonitoredConnection> {
-    const connection = await Connection.open({ url, socket, ...login, scope: "controller" });
-    servers.prefer(url);
+  async function logIn(endpoint: Endpoint): Promise<MonitoredConnection> {
+    const credential = { id: key_id, secret };
+    const connection = await Connection.open({ ...endpoint, ...options, credential, scope: "controller" });
+    servers.prefer(endpoint.url);
     pollServerList(connection, servers);
     return { connection, monitor: new FailoverMonitor(connection, servers, ca, PROBES) };
   }

@@ -1,8 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { TLSSocket } from "node:tls";
 import { ignoring, isAbort, isProblem, reportBug } from "../../system/bugs.ts";
 import { Connection } from "./connection.ts";
-import { logInToAny } from "./failover.ts";
+import { type Endpoint, logInToAny } from "./failover.ts";
 import type { ServerList } from "./server-list.ts";
 
 const FIRST_PAUSE_MS = 1000;
@@ -92,26 +91,18 @@ export class FailoverMonitor {
     const refusedIn = (other: string): number => this.#refusedIn.get(other) ?? -1;
     const others = this.#servers.besides(url).sort((one, other) => refusedIn(one) - refusedIn(other));
     const urls = [...others, ...(failure === "refused" ? [url] : [])];
-    const { signal } = this.#ended;
-    const ca = this.#ca;
-    const logIn = async (url: string, socket: TLSSocket): Promise<string> => {
+    const logIn = async (endpoint: Endpoint): Promise<string> => {
       try {
-        const probe = await Connection.open({
-          url,
-          socket,
-          ca,
-          scope: "join",
-          connectTimeoutMs: PROBE_TIMEOUT_MS,
-          signal,
-        });
+        const probe = await Connection.open({ ...endpoint, scope: "join" });
         await probe.close();
-        return url;
+        return endpoint.url;
       } catch (error) {
-        this.#refusedIn.set(url, this.#rounds);
+        this.#refusedIn.set(endpoint.url, this.#rounds);
         throw error;
       }
     };
-    return logInToAny(urls, new Map(), { ...TIMING, ca, logIn, maxLogins: this.#probes, signal });
+    const { signal } = this.#ended;
+    return logInToAny(urls, new Map(), { ...TIMING, ca: this.#ca, logIn, maxLogins: this.#probes, signal });
   }
 
   async #recheck(): Promise<void> {

@@ -1,13 +1,16 @@
 import type { TLSSocket } from "node:tls";
 import { isRetryable } from "../../schemas/errors.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
+import type { ConnectionOptions } from "./connection.ts";
 import { firstAnswer, type RaceTiming } from "./first-answer.ts";
 import { connectPinned, WrongServer } from "./pinning.ts";
 
+/** The options of `Connection.open` that every login shares. Nothing has been sent on the socket yet. */
+export type Endpoint = Pick<ConnectionOptions<"join">, "url" | "socket" | "ca" | "connectTimeoutMs" | "signal">;
+
 interface Failover<Result> extends RaceTiming {
   ca: string;
-  /** Gets a pinned connection on which nothing has been sent. */
-  logIn(url: string, socket: TLSSocket): Promise<Result>;
+  logIn(endpoint: Endpoint): Promise<Result>;
   maxLogins?: number;
 }
 
@@ -26,11 +29,12 @@ export async function logInToAny<Result>(
   for (let logins = 0; logins < maxLogins; logins++) {
     const first = await firstAnswer(urls, failures, { ...timing, reach, discard: (socket) => socket.destroy() });
     if (!first) break;
+    const { url, answer: socket } = first;
     try {
-      return await logIn(first.url, first.answer);
+      return await logIn({ url, socket, ca, connectTimeoutMs: timing.timeoutMs, signal: timing.signal });
     } catch (error) {
       if (!isRetryable(error) && !(error instanceof WrongServer)) throw error;
-      failures.set(first.url, error);
+      failures.set(url, error);
     }
   }
   return undefined;

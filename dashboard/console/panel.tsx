@@ -77,9 +77,7 @@ export function ConsolePanel({ device: { device_id, name } }: { device: Device }
   }
 
   const shown = active ?? held;
-  const summary = [own !== active && own?.summary, active?.waiting?.message ?? shown?.summary]
-    .filter(Boolean)
-    .join(" ");
+  const text = [own !== active && own?.summary, active?.waiting?.message ?? shown?.summary].filter(Boolean).join(" ");
   return (
     <Panel
       title="Console"
@@ -93,7 +91,7 @@ export function ConsolePanel({ device: { device_id, name } }: { device: Device }
       <p class="console-holder">
         <Prose
           text={
-            summary.replace(/ \(k_\w+\)/g, "") ||
+            text.replace(/ \(k_\w+\)/g, "") ||
             "Nobody has reserved this device. Its holder gets its serial console here."
           }
         />

@@ -83,10 +83,7 @@ export async function call<Name extends ControllerOperation>(
   cancel?: AbortSignal,
 ): Promise<Result<Name>> {
   const signal = AbortSignal.any([AbortSignal.timeout(ANSWER_MS), ...(cancel ? [cancel] : [])]);
-  const response = await fetchAuthorized(operationPath(operation), {
-    method: "POST",
-    body: JSON.stringify(fields),
-    signal,
-  });
+  const body = JSON.stringify(fields);
+  const response = await fetchAuthorized(operationPath(operation), { method: "POST", body, signal });
   return response.json().catch(() => Promise.reject(unreachable()));
 }

@@ -2,6 +2,7 @@ import { useEffect, useState } from "preact/hooks";
 import { firstPages } from "../../client/first-pages.ts";
 import { isRetryable } from "../../schemas/errors.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
+import { never, pause } from "../../system/async.ts";
 import { follow, refreshCount } from "./feed.ts";
 
 const EVERY_MS = 2000;
@@ -12,10 +13,6 @@ const PAUSE_FACTOR = 4;
 export interface Live<Value> {
   value?: Value;
   error?: unknown;
-}
-
-export function sleep(ms: number): Promise<void> {
-  return new Promise((resolve) => setTimeout(resolve, ms));
 }
 
 /**
@@ -40,8 +37,8 @@ export function useLive<Value>(load: () => Promise<Value>, key: string, topic?: 
           if (active) setLive((last) => (isRetryable(error) ? last : { error }));
         }
         const pauseMs = Math.min(10 * EVERY_MS, PAUSE_FACTOR * (performance.now() - began));
-        await sleep(MIN_PAUSE_MS);
-        await Promise.race([refreshed, ...(document.hidden ? [] : [sleep(Math.max(EVERY_MS, pauseMs))])]);
+        await pause(MIN_PAUSE_MS, never());
+        await Promise.race([refreshed, ...(document.hidden ? [] : [pause(Math.max(EVERY_MS, pauseMs), never())])]);
       }
     }
 

@@ -1,7 +1,7 @@
 import type { LogPart } from "../../schemas/entities/task.ts";
 import { isRetryable } from "../../schemas/errors.ts";
+import { never, pause } from "../../system/async.ts";
 import { call } from "./api.ts";
-import { sleep } from "./live.ts";
 
 const WAIT_MS = 10_000;
 const RETRY_MS = 1000;
@@ -29,7 +29,7 @@ export async function* readLog(task_id: string, following: boolean, signal?: Abo
       cursor = page.cursor;
     } catch (error) {
       if (!following || !isRetryable(error)) throw error;
-      await sleep(RETRY_MS);
+      await pause(RETRY_MS, never());
     }
   }
 }

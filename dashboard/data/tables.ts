@@ -70,7 +70,7 @@ export class FleetTable<Entity, Row extends { labels: Record<string, string> }> 
     });
   }
 
-  /** No topic reports what is deleted or leaves a key's pools, so a fall in the server's count fetches a new snapshot. */
+  /** No topic reports what is deleted or leaves a key's pools, so a lower count fetches a new snapshot. */
   noteCount(count: number): void {
     if (count < this.#counted && this.#unfollow) {
       this.#unfollow();

@@ -51,7 +51,7 @@ function readPairs<Value extends string | File>(form: FormData, noun: string): R
 }
 
 /** Says, before anything is submitted, whether a device could take the task. */
-function MatchPreview({ action, target }: { action: string; target: Target }): VNode | null {
+function Preview({ action, target }: { action: string; target: Target }): VNode | null {
   const { value } = useLive(() => call("tasks/explain", { action, ...target }), JSON.stringify([action, target]));
   if (!value) return null;
   return (
@@ -158,11 +158,7 @@ function RunTask({ device }: { device?: Device }): VNode {
           </Field>
         </div>
       </details>
-      {step ? (
-        <p class="note busy">{step}</p>
-      ) : (
-        action.trim() && <MatchPreview action={action.trim()} target={target} />
-      )}
+      {step ? <p class="note busy">{step}</p> : action.trim() && <Preview action={action.trim()} target={target} />}
     </Dialog>
   );
 }

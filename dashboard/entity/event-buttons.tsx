@@ -21,7 +21,7 @@ interface Props {
   buttons: Record<string, EventButton>;
 }
 
-/** A button for each event that is accepted now. They are keyed by index, so Drain keeps the focus as it becomes Resume. */
+/** A button for each event accepted now. Keys are indexes, so Drain keeps the focus as it becomes Resume. */
 export function EventButtons({ name, accepts, buttons }: Props): VNode | null {
   if (!hasRole("admin")) return null;
   const shown = Object.entries(buttons)

@@ -9,11 +9,11 @@ import { ignoring, isAbortOf } from "../../../system/bugs.ts";
 import { CANCELLED_EXIT_CODE, checkFlag, UsageProblem } from "../../exit-codes.ts";
 import { stopSignal } from "../../stop-signal.ts";
 import { inert, print } from "../../terminal.ts";
-import type { QueueFlags } from "../reservations.ts";
 import {
   findReservation,
   isTaskId,
   listReservations,
+  type QueueFlags,
   releaseOrWarn,
   resolveTarget,
   runForExitCode,
@@ -55,10 +55,8 @@ async function findOrReserve(
   const held =
     inherited && (await listReservations(controller, device)).find(({ task_id }) => task_id.startsWith(inherited));
   if (held) return { reservation: await controller.reservation(held.task_id), own: false };
-  return {
-    reservation: await waitForDevice(controller, { ...device, client_lease_ms: flags.lease }, flags, signal),
-    own: true,
-  };
+  const reservation = await waitForDevice(controller, { ...device, client_lease_ms: flags.lease }, flags, signal);
+  return { reservation, own: true };
 }
 
 /** Connects the console to standard input and output. A pipe's bytes pass as they are; only a terminal has the menu. */
