@@ -12,7 +12,6 @@ import { connectPinned } from "./pinning.ts";
 
 const CONNECT_TIMEOUT_MS = 30_000;
 const REQUEST_TIMEOUT_MS = 30_000;
-const BEAT_ID_PREFIX = "_";
 /** Room for the topic and the packet's header. */
 const PACKET_OVERHEAD_BYTES = 512;
 
@@ -72,8 +71,6 @@ export class Connection<S extends Scope> {
   readonly #maxPayloadBytes: number;
   readonly #pending = new Map<RequestId | null, PendingRequest>();
   #requests = 0;
-  /** The next heartbeat takes this id again: one that repeats the last, byte for byte, costs the server least. */
-  #answeredBeat: string | undefined;
   #endReason: Error | undefined;
 
   /** Rejects with ConnectionRefused, WrongServer, or a MusterError whose code is `unavailable`. */
@@ -145,10 +142,7 @@ export class Connection<S extends Scope> {
   ): Promise<ResultOf<S, N>> {
     return new Promise((resolve, reject) => {
       if (this.#endReason) throw this.#endReason;
-      const isBeat = operation === "heartbeat";
-      const requestId =
-        (isBeat && this.#answeredBeat) || `${isBeat ? BEAT_ID_PREFIX : ""}${(++this.#requests).toString(36)}`;
-      if (isBeat) this.#answeredBeat = undefined;
+      const requestId = (++this.#requests).toString(36);
       const payload = Buffer.from(JSON.stringify({ ...fields, request_id: requestId }));
       if (payload.length > this.#maxPayloadBytes) {
         throw new MusterError("invalid_request", `A request can be at most ${this.#maxPayloadBytes} bytes. Send less.`);
@@ -185,7 +179,6 @@ export class Connection<S extends Scope> {
     clearTimeout(pending?.timer);
     if (reply.ok) {
       this.failure = undefined;
-      if (`${reply.request_id}`.startsWith(BEAT_ID_PREFIX)) this.#answeredBeat = `${reply.request_id}`;
       pending?.resolve(reply.result);
       return;
     }
