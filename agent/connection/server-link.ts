@@ -61,7 +61,7 @@ export class ServerLink extends EventEmitter<{ linked: []; event: [HostEvent] }>
   async persist<T>(work: (server: ConnectedServer) => Promise<T>, options: PersistOptions): Promise<T> {
     const { signal, longestPauseMs = Infinity, onFailure: onSetback } = options;
     for (let failures = 0, bugs = 0; ; ) {
-      while (!this.online) await this.#nextConnection(signal);
+      while (!this.online) await once(this, "linked", { signal }).catch(() => signal.throwIfAborted());
       signal.throwIfAborted();
       const server = this.#server as ConnectedServer;
       try {
@@ -101,9 +101,5 @@ export class ServerLink extends EventEmitter<{ linked: []; event: [HostEvent] }>
       const timer = setTimeout(wake, ms).unref();
       this.on("linked", wake);
     });
-  }
-
-  async #nextConnection(signal: AbortSignal): Promise<void> {
-    await once(this, "linked", { signal }).catch(() => signal.throwIfAborted());
   }
 }

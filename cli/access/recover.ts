@@ -10,13 +10,10 @@ import { writeDurably } from "../../system/durable-file.ts";
 import { readTextFile } from "../../system/text-file.ts";
 import { collect, withController } from "../remote/requests.ts";
 import { workOutAddresses } from "../server/addresses.ts";
+import type { ServerFlags } from "../server/flags.ts";
 import { print, remark } from "../terminal.ts";
 
-interface RecoverFlags {
-  dataDir: string;
-  listen?: string;
-  port?: number;
-}
+type RecoverFlags = Pick<ServerFlags, "dataDir"> & Partial<Pick<ServerFlags, "listen" | "port">>;
 
 const CERTIFICATE_BYTES = 64 * 1024;
 

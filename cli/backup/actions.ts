@@ -6,13 +6,11 @@ import { Problem } from "../../schemas/errors.ts";
 import { shellWord } from "../../schemas/text.ts";
 import { musterCommand } from "../muster-command.ts";
 import { cacheDir } from "../options.ts";
+import type { ServerFlags } from "../server/flags.ts";
 import { stopSignal } from "../stop-signal.ts";
 import { counted, print, remark } from "../terminal.ts";
 
-interface StorageFlags {
-  dataDir: string;
-  mongodbUri?: string;
-}
+type StorageFlags = Pick<ServerFlags, "dataDir" | "mongodbUri">;
 
 function withStorage<T>(flags: StorageFlags, ifStopped: string, work: (_: Place) => Promise<T>): Promise<T> {
   const signal = stopSignal();

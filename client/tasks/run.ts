@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { InputFile, Task, TaskState, Waiting } from "../../schemas/entities/task.ts";
+import { onAbort } from "../../system/async.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
 import { type FileApi, type FileOptions, uploadInput } from "../files/task-files.ts";
 import type { Request } from "../transport/controller-api.ts";
@@ -74,9 +75,8 @@ export async function runJob(controller: FileApi, job: Job, options: RunOptions 
 
   // An idempotency key can find a task whose last client died a while ago, and whose lease is nearly over.
   const stopKeepingAlive = keepAlive(controller, task_id, leaseMs, job.idempotency_key !== undefined);
-  signal?.addEventListener("abort", cancel);
+  const stopListening = signal && onAbort(signal, cancel);
   try {
-    if (signal?.aborted) cancel();
     onSubmitted?.(submitted);
     for await (const output of readLog(controller, task_id, { follow: true, onState, onUploading, onRetry }))
       await onOutput?.(output);
@@ -84,6 +84,6 @@ export async function runJob(controller: FileApi, job: Job, options: RunOptions 
   } finally {
     finished.abort();
     stopKeepingAlive();
-    signal?.removeEventListener("abort", cancel);
+    stopListening?.();
   }
 }
