@@ -5,10 +5,10 @@ import { isRetryable, NotServing, Problem } from "../schemas/errors.ts";
 import { limits } from "../schemas/limits.ts";
 import { controllerOperations } from "../schemas/operations/controller.ts";
 import type { Operation } from "../schemas/operations/define.ts";
-import type { OperationName, RequestOf, ResultOf } from "../schemas/operations/index.ts";
 import type { Page } from "../schemas/operations/paging.ts";
 import type { FleetKind } from "../schemas/protocol/topics.ts";
 import { settled } from "../system/bugs.ts";
+import { pagesOf } from "../system/pages.ts";
 import type { ForwardOptions, LocalPort } from "./console/local-port.ts";
 import { downloadOutputs, type FileOptions, uploadInput } from "./files/task-files.ts";
 import type { FileServer } from "./files/transfer.ts";
@@ -17,41 +17,39 @@ import { type LogOptions, type Output, readLog } from "./tasks/logs.ts";
 import type { Reservation, ReservationTerms, ReserveOptions } from "./tasks/reservation.ts";
 import { type Job, type RunOptions, runJob } from "./tasks/run.ts";
 import { type FleetEvent, type WatchOptions, watchFleet } from "./tasks/watch.ts";
-import { dial, type Line } from "./transport/dial.ts";
+import type { ControllerApi, ControllerOperation, Request, Result } from "./transport/controller-api.ts";
+import { dial, type MonitoredConnection } from "./transport/dial.ts";
 import { type RetryOptions, retrying } from "./transport/retry.ts";
 import { ServerList } from "./transport/server-list.ts";
 
 const REPLY_MS = 30_000;
-/** How often one request follows the connection to another server. */
-const MOST_MOVES = 3;
-/** A request that was turned away is always safe to repeat. This is long enough for most elections in MongoDB. */
-const TURNED_AWAY_MS = 12_000;
+/** How many times one request fails over to another server. */
+const MAX_FAILOVERS = 3;
+/** A request refused with NotServing had no effect, so it is always repeated. This covers most MongoDB elections. */
+const NOT_SERVING_RETRY_MS = 12_000;
 
-export type ControllerOperation = OperationName<"controller">;
-export type Request<N extends ControllerOperation> = RequestOf<"controller", N>;
-export type Result<N extends ControllerOperation> = ResultOf<"controller", N>;
 type ListOperation = Extract<ControllerOperation, `${string}/list`>;
 type ItemOf<N extends ListOperation> = Result<N> extends Page<infer Item> ? Item : never;
 
 /** A typed client for a controller's operations. If its connection is lost, the next request opens another. */
-export class Controller {
+export class Controller implements ControllerApi {
   readonly profile: Profile;
   readonly #closing = new AbortController();
   readonly #servers: ServerList;
-  #line: Line;
-  #dialling: Promise<Line> | undefined;
+  #current: MonitoredConnection;
+  #dialling: Promise<MonitoredConnection> | undefined;
 
   /** Use `connect`. */
-  constructor(profile: Profile, servers: ServerList, line: Line) {
+  constructor(profile: Profile, servers: ServerList, first: MonitoredConnection) {
     this.profile = profile;
     this.#servers = servers;
-    this.#line = line;
+    this.#current = first;
     setMaxListeners(0, this.#closing.signal);
   }
 
   /** The server that this client was last connected to. */
   get url(): string {
-    return this.#line.connection.url;
+    return this.#current.connection.url;
   }
 
   /** Aborts when `close` is called. */
@@ -66,24 +64,24 @@ export class Controller {
     options: RetryOptions = {},
   ): Promise<Result<N>> {
     const replyMs = REPLY_MS + ((fields as { wait_ms?: number }).wait_ms ?? 0);
-    let inDoubt = false;
+    let mayHaveRun = false;
     const repeatable = (): boolean =>
-      !inDoubt || !(controllerOperations[operation] as Operation).unrepeatable?.(fields);
+      !mayHaveRun || !(controllerOperations[operation] as Operation).unrepeatable?.(fields);
     const attempt = async (): Promise<Result<N>> => {
-      for (let moves = 0; ; moves++) {
-        const { connection, lookout } = this.#line.connection.open ? this.#line : await this.#redial();
+      for (let failovers = 0; ; failovers++) {
+        const { connection, monitor } = this.#current.connection.open ? this.#current : await this.#redial();
         try {
           return await connection.request(operation, fields, replyMs);
         } catch (error) {
-          if (error instanceof NotServing) await lookout.firstLook;
-          else inDoubt = true;
-          const moved = !connection.open && (this.#servers.several || !inDoubt) && !this.closing.aborted;
-          if (!moved || !isRetryable(error) || !repeatable() || moves === MOST_MOVES) throw error;
+          if (error instanceof NotServing) await monitor.firstProbe;
+          else mayHaveRun = true;
+          const failedOver = !connection.open && (this.#servers.several || !mayHaveRun) && !this.closing.aborted;
+          if (!failedOver || !isRetryable(error) || !repeatable() || failovers === MAX_FAILOVERS) throw error;
         }
       }
     };
     if (options.retryMs) return retrying(attempt, options, repeatable);
-    return retrying(attempt, { ...options, retryMs: TURNED_AWAY_MS }, (error) => error instanceof NotServing);
+    return retrying(attempt, { ...options, retryMs: NOT_SERVING_RETRY_MS }, (error) => error instanceof NotServing);
   }
 
   /** Every item of a list, fetched a page at a time. */
@@ -93,12 +91,7 @@ export class Controller {
   ): AsyncGenerator<ItemOf<N>> {
     const fetchPage = (cursor?: string): Promise<Page<ItemOf<N>>> =>
       this.request(operation, { ...fields, limit: limits.pageItems, cursor } as Request<N>) as Promise<Page<ItemOf<N>>>;
-    let page = await fetchPage();
-    yield* page.items;
-    while (page.cursor) {
-      page = await fetchPage(page.cursor);
-      yield* page.items;
-    }
+    for await (const items of pagesOf(fetchPage)) yield* items;
   }
 
   /** Follows fleet topics on a connection of its own, until the loop is left, the signal aborts or `close` is called. */
@@ -123,7 +116,7 @@ export class Controller {
     return new Reservation(this, await this.request("reservations/get", { task_id: taskId }));
   }
 
-  /** Listens on a local port that leads to the one which a running action declared. Name its task or reservation. */
+  /** Forwards a local port to the port that a running action declared. Takes the id of its task or reservation. */
   async forward(taskId: string, options: ForwardOptions = {}): Promise<LocalPort> {
     return (await import("./console/local-port.ts")).forwardPort(this, taskId, options);
   }
@@ -147,20 +140,20 @@ export class Controller {
   async fileServer(): Promise<FileServer> {
     const { http_port } = await this.request("server/info", {});
     const { ca, key_id: id, secret } = this.profile;
-    const { url, abandoned } = this.#line.connection;
+    const { url, abandoned } = this.#current.connection;
     return { url, httpPort: http_port, ca, credential: { id, secret }, abandoned };
   }
 
   async close(): Promise<void> {
     this.#closing.abort();
     await settled(this.#dialling);
-    await this.#line.connection.close();
+    await this.#current.connection.close();
   }
 
-  #redial(): Promise<Line> {
+  #redial(): Promise<MonitoredConnection> {
     if (this.#closing.signal.aborted) throw new Problem("This client is closed. Call connect() for another.");
     this.#dialling ??= dial(this.profile, this.#servers, { signal: this.#closing.signal })
-      .then((line) => (this.#line = line))
+      .then((current) => (this.#current = current))
       .finally(() => (this.#dialling = undefined));
     return this.#dialling;
   }

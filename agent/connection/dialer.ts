@@ -1,33 +1,27 @@
 import { EventEmitter } from "node:events";
-import type { TLSSocket } from "node:tls";
 import { Connection } from "../../client/transport/connection.ts";
+import { type Endpoint, logInToAny } from "../../client/transport/failover.ts";
 import { FailoverMonitor } from "../../client/transport/failover-monitor.ts";
 import { firstAnswer } from "../../client/transport/first-answer.ts";
-import { fetchPinnedCa, firstHandshake, WrongServer } from "../../client/transport/pinning.ts";
+import { fetchPinnedCa, WrongServer } from "../../client/transport/pinning.ts";
 import { ServerList } from "../../client/transport/server-list.ts";
 import type { ServerAddress } from "../../schemas/entities/fleet.ts";
-import { ConnectionRefused, MusterError, messageOf, Problem } from "../../schemas/errors.ts";
+import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
 import { withSecret } from "../identity/secrets.ts";
 import type { IdentityStore } from "../identity/store.ts";
 
-/** Well above the server's probe for a twin. */
+/** Well above the time that the server spends checking for a duplicate host. */
 const ADDRESS_TIMEOUT_MS = 15_000;
-/** The head start is long enough that a crowd of hosts does not double a busy server's handshakes. */
-const PACE = { headStartMs: 2000, timeoutMs: ADDRESS_TIMEOUT_MS };
+/** The head start is long enough that many hosts reconnecting at once do not double a busy server's handshakes. */
+const TIMING = { headStartMs: 2000, timeoutMs: ADDRESS_TIMEOUT_MS };
 
-/** One connection as this host. It is never reopened: whatever works over it is started anew with the next. */
-export interface Link {
+/** One connection as this host. It is never reopened: work that uses it starts again on the next one. */
+export interface ConnectedServer {
   url: string;
   connection: Connection<"host">;
-  /** What the server pushes. */
+  /** The events that the server pushes. */
   events: EventEmitter<{ event: [HostEvent] }>;
-}
-
-/** Whether the fault lies with one address, so that another may do better. */
-function isLocalToAddress(error: unknown): boolean {
-  if (error instanceof ConnectionRefused) return error.reason === "unavailable";
-  return error instanceof WrongServer || (error instanceof MusterError && error.code === "unavailable");
 }
 
 function noneReached(urls: string[], failures: Map<string, unknown>): Error {
@@ -38,7 +32,7 @@ function noneReached(urls: string[], failures: Map<string, unknown>): Error {
     : new MusterError("unavailable", message);
 }
 
-/** Reaches a server: the one that last worked, or else any, at random, so that hosts spread over them. */
+/** Connects to the server that last worked, or else to a random one, so that hosts spread over the servers. */
 export class Dialer {
   readonly #store: IdentityStore;
   readonly #servers: ServerList;
@@ -54,52 +48,39 @@ export class Dialer {
     void this.#store.remember({ server: { ...this.#store.current.server, learnt_urls: this.#servers.learnt } });
   }
 
-  /** Pins the server first, if that is still to do. */
-  async asJoiner(signal: AbortSignal): Promise<Connection<"join">> {
-    const ca = await this.#ca(signal);
-    return this.#anyAddress(ca, signal, (url, socket) =>
-      Connection.open({ url, socket, ca, scope: "join", connectTimeoutMs: ADDRESS_TIMEOUT_MS, signal }),
-    );
+  asJoiner(signal: AbortSignal): Promise<Connection<"join">> {
+    return this.#connectToAny(signal, (endpoint) => Connection.open({ ...endpoint, scope: "join" }));
   }
 
-  async asHost(signal: AbortSignal): Promise<Link> {
-    const ca = await this.#ca(signal);
+  async asHost(signal: AbortSignal): Promise<ConnectedServer> {
     const id = this.#store.current.host_id;
     if (!id) throw new Error("A host connects only after it has joined.");
-    const events: Link["events"] = new EventEmitter();
-    return this.#anyAddress(ca, signal, async (url, socket) => {
+    const events: ConnectedServer["events"] = new EventEmitter();
+    const onMessage = (_topic: string, event: unknown): boolean => events.emit("event", event as HostEvent);
+    return this.#connectToAny(signal, async (endpoint) => {
       const connection = await withSecret(this.#store, (secret) =>
-        Connection.open({
-          url,
-          socket,
-          ca,
-          scope: "host",
-          credential: { id, secret },
-          onMessage: (_topic, event) => events.emit("event", event as HostEvent),
-          keepaliveSeconds: 0,
-          connectTimeoutMs: ADDRESS_TIMEOUT_MS,
-          signal,
-        }),
+        Connection.open({ ...endpoint, scope: "host", credential: { id, secret }, onMessage, keepaliveSeconds: 0 }),
       );
       // The agent may have been stopped while a rotated secret was being saved.
       if (signal.aborted) await connection.close();
-      new FailoverMonitor(connection, this.#servers, ca);
-      return { url, connection, events };
+      new FailoverMonitor(connection, this.#servers, endpoint.ca);
+      return { url: endpoint.url, connection, events };
     });
   }
 
+  /** The pinned CA. The first call fetches it, by the fingerprint in the join string. */
   async #ca(signal: AbortSignal): Promise<string> {
     const { server } = this.#store.current;
     if (server.ca) return server.ca;
     const urls = this.#servers.inOrder();
     const failures = new Map<string, unknown>();
-    const reach = (url: string, abandon: AbortSignal): Promise<string> =>
-      fetchPinnedCa(url, server.fingerprint, abandon);
-    const found = await firstAnswer(urls, failures, { ...PACE, reach, signal });
+    const reach = (url: string, attempt: AbortSignal): Promise<string> =>
+      fetchPinnedCa(url, server.fingerprint, attempt);
+    const found = await firstAnswer(urls, failures, { ...TIMING, reach, signal });
     if (!found) {
       signal.throwIfAborted();
       const error = noneReached(urls, failures);
-      // A join string that fits none of its own addresses will not improve with time.
+      // A join string whose fingerprint matches at none of its addresses is wrong, so retrying cannot help.
       throw error instanceof WrongServer ? new Problem(error.message) : error;
     }
     this.#servers.prefer(found.url);
@@ -107,24 +88,14 @@ export class Dialer {
     return found.answer;
   }
 
-  async #anyAddress<T>(
-    ca: string,
-    signal: AbortSignal,
-    attempt: (url: string, socket: TLSSocket) => Promise<T>,
-  ): Promise<T> {
+  async #connectToAny<T extends { url: string }>(signal: AbortSignal, logIn: (to: Endpoint) => Promise<T>): Promise<T> {
+    const ca = await this.#ca(signal);
     const urls = this.#servers.inOrder();
     const failures = new Map<string, unknown>();
-    for (;;) {
-      const found = await firstHandshake(urls, failures, ca, { ...PACE, signal });
-      if (!found) break;
-      try {
-        const result = await attempt(found.url, found.socket);
-        this.#servers.prefer(found.url);
-        return result;
-      } catch (error) {
-        if (!isLocalToAddress(error)) throw error;
-        failures.set(found.url, error);
-      }
+    const connected = await logInToAny(urls, failures, { ...TIMING, ca, signal, logIn });
+    if (connected) {
+      this.#servers.prefer(connected.url);
+      return connected;
     }
     signal.throwIfAborted();
     throw noneReached(urls, failures);

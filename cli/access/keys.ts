@@ -1,12 +1,16 @@
 import { formatProfile } from "../../client/profile.ts";
-import type { Key } from "../../schemas/entities/access.ts";
-import type { RemoteFlags } from "../remote/flags.ts";
-import { outsideUrls } from "../remote/outside-urls.ts";
-import { collect, withController } from "../remote/session.ts";
+import type { Key, Role } from "../../schemas/entities/access.ts";
+import { runBulk } from "../remote/bulk.ts";
+import { externalUrls } from "../remote/external-urls.ts";
+import type { RemoteFlags, WebSocketFlags } from "../remote/flags.ts";
+import { collect, withController } from "../remote/requests.ts";
 import { byName, type Columns, printList, relativeTime } from "../remote/tables.ts";
-import { runBulk } from "../remote/targets.ts";
 import { print, printJson, remark } from "../terminal.ts";
-import type { KeyCreateFlags } from "./command.ts";
+
+interface KeyCreateFlags extends RemoteFlags, WebSocketFlags {
+  role: Role;
+  pool?: string[];
+}
 
 const columns: Columns<Key> = {
   KEY: ({ key_id }) => key_id,
@@ -19,7 +23,7 @@ const columns: Columns<Key> = {
 
 export function create(name: string, flags: KeyCreateFlags): Promise<void> {
   return withController(flags, async (controller) => {
-    const urls = await outsideUrls(controller, flags);
+    const urls = await externalUrls(controller, flags);
     const pools = flags.pool?.flatMap((list) => list.split(",").map((pool) => pool.trim()));
     const made = await controller.request("keys/create", { name, role: flags.role, pools });
     const { key } = made;
@@ -39,16 +43,5 @@ export function list({ all, ...flags }: RemoteFlags & { all?: boolean }): Promis
 }
 
 export function revoke(references: string[], flags: RemoteFlags): Promise<void> {
-  return runBulk<Key>(
-    {
-      verb: "revoke",
-      noun: "key",
-      columns,
-      idOf: ({ key_id }) => key_id,
-      resolve: (controller, reference) => controller.request("keys/resolve", { reference }),
-      apply: (controller, key_id) => controller.request("keys/revoke", { key_id }),
-    },
-    references,
-    flags,
-  );
+  return runBulk({ operation: "keys/revoke", columns }, references, flags);
 }

@@ -1,15 +1,22 @@
 import { outputsOf } from "../../client/files/task-files.ts";
+import { firstPages } from "../../client/first-pages.ts";
 import type { Attempt, Task } from "../../client/index.ts";
-import { limits } from "../../schemas/limits.ts";
+import { runBulk } from "../remote/bulk.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
-import { withController } from "../remote/session.ts";
+import { withController } from "../remote/requests.ts";
 import { type Columns, formatLabels, printDetails, printList, relativeTime } from "../remote/tables.ts";
-import { runBulk } from "../remote/targets.ts";
 import { describeFailure } from "../run/outcome.ts";
 import { outputPrinter } from "../run/output.ts";
-import { transferFeedback } from "../run/progress.ts";
+import { transferReporter } from "../run/progress.ts";
 import { inert, print, printJson, remark } from "../terminal.ts";
-import type { TaskListFlags } from "./command.ts";
+
+interface TaskListFlags extends RemoteFlags {
+  selector?: string;
+  host?: string;
+  device?: string;
+  state?: Task["state"][];
+  limit: number;
+}
 
 function describeState({ state, stopping, cause, waiting, attempts }: Task): string {
   const uploading = attempts.some((attempt) => attempt.uploading) ? "uploading" : undefined;
@@ -38,18 +45,10 @@ export function list({ selector, host, device, state: states, limit, ...flags }:
     const onDevice =
       device === undefined ? undefined : await controller.request("devices/resolve", { reference: device });
     const search = { selector, states, host_id: onHost?.host_id, device_id: onDevice?.device_id };
-    const tasks: Task[] = [];
-    let cursor: string | null = null;
-    do {
-      const wanted = Math.min(limits.pageItems, limit - tasks.length);
-      const page: { items: Task[]; cursor: string | null } = await controller.request("tasks/list", {
-        ...search,
-        limit: wanted,
-        cursor,
-      });
-      tasks.push(...page.items);
-      cursor = page.cursor;
-    } while (cursor && tasks.length < limit);
+    const { items: tasks, cursor } = await firstPages(
+      (cursor, limit) => controller.request("tasks/list", { ...search, limit, cursor }),
+      { maxItems: limit },
+    );
     printList(flags, tasks, columns, "There are no such tasks. Start one with `muster run`.");
     if (cursor) remark("There are older tasks too. Raise --limit to see them.");
   });
@@ -88,7 +87,7 @@ export function logs(reference: string, { follow, ...flags }: RemoteFlags & { fo
   return withController(flags, async (controller) => {
     const { task_id } = await controller.request("tasks/resolve", { reference });
     const printer = outputPrinter();
-    const { onRetry, onUploading } = transferFeedback();
+    const { onRetry, onUploading } = transferReporter();
     for await (const output of controller.logs(task_id, { follow, onRetry, onUploading })) {
       if (flags.json) print(JSON.stringify({ stream: output.stream, data: output.data.toString("base64") }));
       else await printer.write(output);
@@ -103,7 +102,7 @@ export function download(reference: string, flags: RemoteFlags & { out: string }
     const task = await controller.request("tasks/resolve", { reference });
     // A log is as private as the files are, so this refuses those who would otherwise just see none.
     if (!task.params) await controller.request("tasks/logs", { task_id: task.task_id });
-    const saved = await controller.download(task, flags.out, transferFeedback());
+    const saved = await controller.download(task, flags.out, transferReporter());
     if (flags.json) printJson(saved);
     else if (saved.length === 0) remark(`${task.task_id} is ${task.state}, and has no files.`);
     else for (const path of saved) print(inert(path));
@@ -111,16 +110,5 @@ export function download(reference: string, flags: RemoteFlags & { out: string }
 }
 
 export function cancel(references: string[], flags: RemoteFlags): Promise<void> {
-  return runBulk<Task>(
-    {
-      verb: "cancel",
-      noun: "task",
-      columns,
-      idOf: ({ task_id }) => task_id,
-      resolve: (controller, reference) => controller.request("tasks/resolve", { reference }),
-      apply: (controller, task_id) => controller.request("tasks/cancel", { task_id }),
-    },
-    references,
-    flags,
-  );
+  return runBulk({ operation: "tasks/cancel", columns }, references, flags);
 }

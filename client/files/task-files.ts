@@ -1,35 +1,47 @@
 import { lstat, mkdir, mkdtemp, rmdir, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type InputFile, inputFile, type OutputFile, relativePath, type Task } from "../../schemas/entities/task.ts";
+import {
+  type InputFile,
+  inputFile,
+  type OutputFile,
+  relativePath,
+  type Task,
+  type UploadProgress,
+} from "../../schemas/entities/task.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { taskFilePath, uploadPath } from "../../schemas/protocol/http.ts";
 import { portableName, transferName } from "../../system/file-names.ts";
-import type { Controller } from "../controller.ts";
-import type { LogOptions } from "../tasks/logs.ts";
+import type { ControllerApi } from "../transport/controller-api.ts";
 import { RETRY_FOR_MS, type RetryOptions, retrying } from "../transport/retry.ts";
-import { digestFile, downloadFile, type FileDigest, uploadFile } from "./transfer.ts";
+import { digestFile, downloadFile, type FileDigest, type FileServer, uploadFile } from "./transfer.ts";
 
 const UPLOAD_POLL_MS = 500;
 
-export interface FileOptions extends RetryOptions, Pick<LogOptions, "onUploading"> {
+export interface FileApi extends ControllerApi {
+  fileServer(): Promise<FileServer>;
+}
+
+export interface FileOptions extends RetryOptions {
+  /** Called about once a second while an attempt has ended and its host is still sending its log and files. */
+  onUploading?: ((progress: UploadProgress, state: Task["state"]) => unknown) | undefined;
   onProgress?: ((progress: { name: string; bytes: number; size: number }) => void) | undefined;
 }
 
 async function digestInput(path: string): Promise<FileDigest> {
   try {
-    const facts = await stat(path);
+    const stats = await stat(path);
     // A pipe could not be read a second time, for the upload.
-    if (!facts.isFile()) throw new Error("it is not a regular file; send a folder as an archive");
-    if (facts.size > limits.fileBytes) throw new Error(`it is over the limit of ${limits.fileBytes} bytes`);
+    if (!stats.isFile()) throw new Error("it is not a regular file; send a folder as an archive");
+    if (stats.size > limits.fileBytes) throw new Error(`it is over the limit of ${limits.fileBytes} bytes`);
     return await digestFile(path);
   } catch (cause) {
     throw new Problem(`Cannot send ${path} (${messageOf(cause)}). Check the path.`, { cause });
   }
 }
 
-export async function uploadInput(controller: Controller, path: string, options: FileOptions = {}): Promise<InputFile> {
+export async function uploadInput(controller: FileApi, path: string, options: FileOptions = {}): Promise<InputFile> {
   const { sha256, size } = await digestInput(path);
   const name = basename(path);
   const onProgress = (bytes: number): void => options.onProgress?.({ name, bytes, size });
@@ -42,7 +54,7 @@ export async function uploadInput(controller: Controller, path: string, options:
 }
 
 /** Windows refuses some names, and so does a FAT disk or a Windows share under Linux. */
-async function storesAnyName(folder: string): Promise<boolean> {
+async function acceptsAnyName(folder: string): Promise<boolean> {
   if (process.platform === "win32") return false;
   try {
     await rmdir(await mkdtemp(join(folder, ".muster-:?-")));
@@ -54,11 +66,11 @@ async function storesAnyName(folder: string): Promise<boolean> {
 }
 
 /** Makes the folders of a path that a host chose, and returns where the file goes. It is always inside `folder`. */
-async function placeInside(folder: string, path: string): Promise<string> {
+async function safePathIn(folder: string, path: string): Promise<string> {
   if (!relativePath.safeParse(path).success) throw new Error("the name could lead out of the folder");
   await mkdir(folder, { recursive: true });
   const portable = path.split("/").map(portableName);
-  const parts = portable.join("/") === path || (await storesAnyName(folder)) ? path.split("/") : portable;
+  const parts = portable.join("/") === path || (await acceptsAnyName(folder)) ? path.split("/") : portable;
   let parent = folder;
   for (const part of parts.slice(0, -1)) {
     parent = join(parent, part);
@@ -74,21 +86,21 @@ export function outputsOf({ attempts }: Task): OutputFile[] {
   return last?.files ?? last?.late?.files ?? [];
 }
 
-/** The task once its host has sent all that it is going to. */
-async function afterUploads(controller: Controller, task: Task, options: FileOptions): Promise<Task> {
+/** Waits until the host has finished uploading, and returns the task as it is then. */
+async function afterUploads(controller: FileApi, task: Task, options: FileOptions): Promise<Task> {
   const { signal, onRetry, onUploading } = options;
-  let now = task;
-  for (let last = now.attempts.at(-1); last?.uploading; last = now.attempts.at(-1)) {
-    onUploading?.(last.uploading, now.state);
+  let current = task;
+  for (let last = current.attempts.at(-1); last?.uploading; last = current.attempts.at(-1)) {
+    onUploading?.(last.uploading, current.state);
     await sleep(UPLOAD_POLL_MS, undefined, { signal });
-    now = await controller.request("tasks/get", { task_id: task.task_id }, { retryMs: Infinity, signal, onRetry });
+    current = await controller.request("tasks/get", { task_id: task.task_id }, { retryMs: Infinity, signal, onRetry });
   }
-  return now;
+  return current;
 }
 
 /** Saves the files that were stored, and then rejects if some were not. */
 export async function downloadOutputs(
-  controller: Controller,
+  controller: FileApi,
   given: Task,
   folder: string,
   options: FileOptions = {},
@@ -97,7 +109,7 @@ export async function downloadOutputs(
   const saved: string[] = [];
   for (const file of outputsOf(task)) {
     const { path: name, sha256, size } = file;
-    const target = await placeInside(folder, name).catch((cause: unknown) => {
+    const target = await safePathIn(folder, name).catch((cause: unknown) => {
       const advice = `Choose another folder, with \`muster tasks download ${task.task_id} --out FOLDER\`.`;
       throw new Problem(`Cannot save ${name} in ${folder} (${messageOf(cause)}). ${advice}`, { cause });
     });

@@ -3,15 +3,17 @@ import { once } from "node:events";
 import type { Reservation as ReservationInfo, ReservationState } from "../../schemas/entities/reservation.ts";
 import type { Task, Waiting } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
+import { onAbort, unlessAborted } from "../../system/async.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
 import { type LocalPort, type ServeOptions, serveConsole } from "../console/local-port.ts";
 import { type ConsoleOptions, SerialConsole } from "../console/serial-console.ts";
-import type { Controller, Request } from "../controller.ts";
+import type { FileApi } from "../files/task-files.ts";
+import type { Request } from "../transport/controller-api.ts";
 import { RETRY_FOR_MS, type RetryOptions } from "../transport/retry.ts";
-import { CLIENT_LEASE_MS, type Job, keepAlive, type RunOptions } from "./run.ts";
+import { CLIENT_LEASE_MS, type Job, keepAlive, type RunOptions, runJob } from "./run.ts";
 
 const WAIT_MS = 20_000;
-/** A reservation that is about to be held is not worth an explanation. */
+/** Most reservations are granted within this time. Only those that are not are reported as waiting. */
 const FIRST_WAIT_MS = 500;
 /** How long a release waits for what has been written to reach the port. */
 const FLUSH_MS = 2000;
@@ -28,22 +30,17 @@ export interface ReserveOptions extends Pick<RetryOptions, "onRetry"> {
   onWaiting?: ((waiting: Waiting) => void) | undefined;
 }
 
-function leaving(
-  controller: Controller,
+function pollWhile(
+  controller: FileApi,
   task_id: string,
   while_state: ReservationState,
   wait_ms: number,
   { signal, onRetry }: ReserveOptions,
 ): Promise<ReservationInfo> {
   signal?.throwIfAborted();
-  return new Promise((resolve, reject) => {
-    const abort = (): void => reject(signal?.reason);
-    signal?.addEventListener("abort", abort);
-    controller
-      .request("reservations/get", { task_id, while_state, wait_ms }, { retryMs: Infinity, signal, onRetry })
-      .then(resolve, reject)
-      .finally(() => signal?.removeEventListener("abort", abort));
-  });
+  const fields = { task_id, while_state, wait_ms };
+  const reply = controller.request("reservations/get", fields, { retryMs: Infinity, signal, onRetry });
+  return signal ? unlessAborted(reply, signal) : reply;
 }
 
 /** The sole use of one device. */
@@ -51,19 +48,17 @@ export class Reservation {
   readonly id: string;
   /** As the server last described it. */
   info: ReservationInfo;
-  readonly #controller: Controller;
+  readonly #controller: FileApi;
   readonly #consoles = new Set<SerialConsole>();
-  readonly #undo: (() => void)[];
+  readonly #cleanups: (() => void)[];
 
   /** Use a controller's `reserve` or `reservation`. */
-  constructor(controller: Controller, info: ReservationInfo, ...undo: (() => void)[]) {
+  constructor(controller: FileApi, info: ReservationInfo, ...cleanups: (() => void)[]) {
     this.#controller = controller;
     this.id = info.task_id;
     this.info = info;
-    const { closing } = controller;
-    const detach = (): void => void this.detach();
-    closing.addEventListener("abort", detach);
-    this.#undo = [...undo, () => closing.removeEventListener("abort", detach)];
+    this.#cleanups = cleanups;
+    cleanups.push(onAbort(controller.closing, () => void this.detach()));
   }
 
   async console(options: ConsoleOptions = {}): Promise<SerialConsole> {
@@ -75,13 +70,13 @@ export class Reservation {
   /** Offers the console on a local port, as `rfc2217://` or `socket://`, until the reservation is released. */
   async serve(url = "rfc2217://", options: ServeOptions = {}): Promise<LocalPort> {
     const local = await serveConsole((each) => this.console(each), url, options);
-    this.#undo.push(local.close);
+    this.#cleanups.push(local.close);
     return local;
   }
 
   /** Runs one of the device's actions inside the reservation. Resolves with the task, however it ended. */
   run(job: Omit<Job, "reservation">, options?: RunOptions): Promise<Task> {
-    return this.#controller.run({ ...job, reservation: this.id }, options);
+    return runJob(this.#controller, { ...job, reservation: this.id }, options);
   }
 
   /** Keeps it until at least this long from now. */
@@ -92,14 +87,14 @@ export class Reservation {
 
   /** Resolves once it is no longer held, for whatever reason. `summary` says which. */
   async ended(options: Omit<ReserveOptions, "onWaiting"> = {}): Promise<ReservationInfo> {
-    do this.info = await leaving(this.#controller, this.id, "held", WAIT_MS, options);
+    do this.info = await pollWhile(this.#controller, this.id, "held", WAIT_MS, options);
     while (this.info.state === "held");
     return this.info;
   }
 
   /** Closes its consoles and local ports, once their input has been sent, and stops renewing it. It is not released. */
   async detach(): Promise<void> {
-    for (const undo of this.#undo.splice(0)) undo();
+    for (const cleanUp of this.#cleanups.splice(0)) cleanUp();
     const flush = async (serial: SerialConsole): Promise<void> => {
       const closed = once(serial, "close", { signal: AbortSignal.timeout(FLUSH_MS) });
       // A local port's client has just been dropped, and its console is closing by itself.
@@ -110,7 +105,7 @@ export class Reservation {
     await Promise.all([...this.#consoles].map(flush));
   }
 
-  /** Gives the device up. Any `exitCode` but 0 records the work as failed. Calling it again does no more. */
+  /** Frees the device. Any `exitCode` but 0 records the work as failed. Calling it again does no more. */
   async release({ retryMs = RETRY_FOR_MS, exitCode }: { retryMs?: number; exitCode?: number } = {}): Promise<void> {
     await this.detach();
     const fields = { task_id: this.id, exit_code: exitCode };
@@ -118,9 +113,9 @@ export class Reservation {
   }
 }
 
-/** Waits for a turn on a device. It rejects at once if no enrolled device could ever do, unless `require_match` is false. */
+/** Waits for a device. It rejects at once if no enrolled device could ever match, unless `require_match` is false. */
 export async function reserve(
-  controller: Controller,
+  controller: FileApi,
   terms: ReservationTerms,
   options: ReserveOptions = {},
 ): Promise<Reservation> {
@@ -130,7 +125,7 @@ export async function reserve(
     require_match: terms.require_match ?? true,
     idempotency_key: terms.idempotency_key ?? randomUUID(),
     client_lease_ms: leaseMs,
-    // One that is to outlive its client must still not be granted to a client that has gone.
+    // A reservation that is to outlive its client must still not be granted to a client that has gone.
     waiting_lease_ms: leaseMs ? undefined : (terms.waiting_lease_ms ?? CLIENT_LEASE_MS),
   };
   let info = await controller.request("reservations/create", fields, { ...options, retryMs: RETRY_FOR_MS });
@@ -138,13 +133,13 @@ export async function reserve(
   const stopKeepingAlive = keepAlive(controller, task_id, leaseMs ?? (fields.waiting_lease_ms as number));
   let waiting = info.waiting;
   try {
-    for (let told: string | undefined; info.state === "waiting"; ) {
-      info = await leaving(controller, task_id, "waiting", told ? WAIT_MS : FIRST_WAIT_MS, options);
+    for (let reported: string | undefined; info.state === "waiting"; ) {
+      info = await pollWhile(controller, task_id, "waiting", reported ? WAIT_MS : FIRST_WAIT_MS, options);
       waiting = info.waiting ?? waiting;
-      if (info.waiting && info.waiting.message !== told) options.onWaiting?.(info.waiting);
-      told = info.waiting?.message;
+      if (info.waiting && info.waiting.message !== reported) options.onWaiting?.(info.waiting);
+      reported = info.waiting?.message;
     }
-    // Why it waited explains the end only of one that never got a device.
+    // The reason for waiting is part of the error only if it never got a device.
     const why = info.started_at ? "" : (waiting?.message ?? "");
     if (info.state !== "held") throw new MusterError("conflict", `${info.summary} ${why}`.trim());
   } catch (error) {

@@ -1,14 +1,12 @@
 import { finalStates, isFinal, type Task } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import type { Page } from "../../schemas/operations/paging.ts";
+import { pagesOf } from "../../system/pages.ts";
 import type { Connection } from "../transport/connection.ts";
 
 /** Tasks are not stored in quite the order of their times. No write is late by this much. */
 const OVERLAP_MS = 60_000;
 const FETCHES_AT_ONCE = 500;
-
-type Link = Connection<"controller">;
 
 /**
  * What a watch has seen of tasks. A snapshot holds only unfinished ones, so this finds those that ended during a gap.
@@ -23,19 +21,19 @@ export class WatchedTasks {
   #began: number | undefined;
   #connectedAt = 0;
   /** Every task created before this has been seen, or had ended before the watch began. Unset until the first sync. */
-  #horizon: number | undefined;
+  #completeUpTo: number | undefined;
   #live = false;
 
   /** Call it before subscribing. */
-  async connected(link: Link): Promise<void> {
+  async connected(connection: Connection<"controller">): Promise<void> {
     this.#live = false;
     this.#unconfirmed = new Set(this.#unfinished);
-    this.#connectedAt = Date.parse((await link.request("server/info", {})).time);
+    this.#connectedAt = Date.parse((await connection.request("server/info", {})).time);
     this.#began ??= this.#connectedAt;
   }
 
-  /** False for what the catching up has overtaken: a version no newer than an end that was delivered. */
-  note({ task_id, state, created_at, revision }: Task): boolean {
+  /** Returns false for a stale revision: one that is no newer than a final state already delivered. */
+  record({ task_id, state, created_at, revision }: Task): boolean {
     if (revision <= (this.#ended.get(task_id)?.revision ?? 0)) return false;
     const created = Date.parse(created_at);
     this.#unconfirmed.delete(task_id);
@@ -48,36 +46,35 @@ export class WatchedTasks {
   }
 
   /** Call it when the snapshot is complete. If it fails, the next connection takes up what is left. */
-  async *missed(link: Link): AsyncGenerator<Task> {
-    const gap = this.#horizon ?? (this.#began === this.#connectedAt ? undefined : this.#began);
-    if (gap !== undefined) yield* this.#endedAndCreatedSince(link, gap - OVERLAP_MS);
+  async *missed(connection: Connection<"controller">): AsyncGenerator<Task> {
+    const gap = this.#completeUpTo ?? (this.#began === this.#connectedAt ? undefined : this.#began);
+    if (gap !== undefined) yield* this.#endedAndCreatedSince(connection, gap - OVERLAP_MS);
     const ids = [...this.#unconfirmed];
     for (let start = 0; start < ids.length; start += FETCHES_AT_ONCE) {
-      const tasks = await Promise.all(ids.slice(start, start + FETCHES_AT_ONCE).map((id) => this.#fetch(link, id)));
+      const tasks = await Promise.all(
+        ids.slice(start, start + FETCHES_AT_ONCE).map((id) => this.#fetch(connection, id)),
+      );
       yield* tasks.filter((task) => task !== undefined).filter(({ state }) => isFinal(state));
     }
     this.#advance(this.#connectedAt);
     this.#live = true;
   }
 
-  async *#endedAndCreatedSince(link: Link, since: number): AsyncGenerator<Task> {
+  async *#endedAndCreatedSince(connection: Connection<"controller">, since: number): AsyncGenerator<Task> {
     const search = { states: [...finalStates], limit: limits.pageItems };
-    let cursor: string | null = null;
-    do {
-      const page: Page<Task> = await link.request("tasks/list", { ...search, cursor });
-      for (const task of page.items) {
+    for await (const tasks of pagesOf((cursor) => connection.request("tasks/list", { ...search, cursor }))) {
+      for (const task of tasks) {
         if (Date.parse(task.created_at) < since) return;
         const followed = this.#unfinished.has(task.task_id) && !this.#unconfirmed.has(task.task_id);
         if (!followed && Date.parse(task.ended_at as string) >= (this.#began as number)) yield task;
       }
-      cursor = page.cursor;
-    } while (cursor);
+    }
   }
 
   /** A task that the server no longer keeps is forgotten. */
-  async #fetch(link: Link, task_id: string): Promise<Task | undefined> {
+  async #fetch(connection: Connection<"controller">, task_id: string): Promise<Task | undefined> {
     try {
-      return await link.request("tasks/get", { task_id });
+      return await connection.request("tasks/get", { task_id });
     } catch (error) {
       if (!(error instanceof MusterError && error.code === "not_found")) throw error;
       this.#unfinished.delete(task_id);
@@ -85,10 +82,10 @@ export class WatchedTasks {
     }
   }
 
-  /** Moves in steps, so that forgetting costs little for each task. */
+  /** Advances in steps, so that `#ended` is not pruned for every task. */
   #advance(time: number): void {
-    if (this.#horizon !== undefined && time < this.#horizon + OVERLAP_MS / 4) return;
-    this.#horizon = time;
+    if (this.#completeUpTo !== undefined && time < this.#completeUpTo + OVERLAP_MS / 4) return;
+    this.#completeUpTo = time;
     for (const [id, { created }] of this.#ended) if (created < time - OVERLAP_MS) this.#ended.delete(id);
   }
 }

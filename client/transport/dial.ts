@@ -1,24 +1,23 @@
 import type { Profile } from "../../schemas/entities/profile.ts";
-import { ConnectionRefused, isRetryable, MusterError } from "../../schemas/errors.ts";
+import { isRetryable, MusterError } from "../../schemas/errors.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
+import { type Endpoint, logInToAny } from "./failover.ts";
 import { FailoverMonitor } from "./failover-monitor.ts";
-import { firstHandshake } from "./pinning.ts";
 import type { ServerList } from "./server-list.ts";
 
-const CONNECT_TIMEOUT_MS = 10_000;
-const HEAD_START_MS = 1000;
+const TIMING = { headStartMs: 1000, timeoutMs: 10_000 };
 /** How often a server is asked for the list of servers, which also shows whether it still serves. */
 const CHECK_MS = 3000;
-/** Controllers are few, and a request is waiting, so each look for a server that serves may ask several. */
+/** Controllers are few, and a request is waiting, so each failover round may probe several servers. */
 const PROBES = 4;
 
-export interface Line {
+export interface MonitoredConnection {
   connection: Connection<"controller">;
-  lookout: FailoverMonitor;
+  monitor: FailoverMonitor;
 }
 
-function keepInformed(connection: Connection<"controller">, servers: ServerList): void {
+function pollServerList(connection: Connection<"controller">, servers: ServerList): void {
   const check = (): void =>
     void connection
       .request("server/info", {}, CHECK_MS)
@@ -29,29 +28,23 @@ function keepInformed(connection: Connection<"controller">, servers: ServerList)
   check();
 }
 
-/** Connects as a controller to the first server that will have it. The connection ends if it is better off elsewhere. */
+/** Connects as a controller to the first server that accepts. The monitor closes the connection to fail over. */
 export async function dial(
   { ca, key_id, secret }: Profile,
   servers: ServerList,
   options: Pick<ConnectionOptions<"controller">, "onMessage" | "signal"> = {},
-): Promise<Line> {
+): Promise<MonitoredConnection> {
   const urls = servers.inOrder();
   const failures = new Map<string, unknown>();
-  const pace = { headStartMs: HEAD_START_MS, timeoutMs: CONNECT_TIMEOUT_MS, signal: options.signal };
-  const login = { ca, credential: { id: key_id, secret }, connectTimeoutMs: CONNECT_TIMEOUT_MS, ...options };
-  for (;;) {
-    const found = await firstHandshake(urls, failures, ca, pace);
-    if (!found) break;
-    try {
-      const connection = await Connection.open({ ...found, ...login, scope: "controller" });
-      servers.prefer(found.url);
-      keepInformed(connection, servers);
-      return { connection, lookout: new FailoverMonitor(connection, servers, ca, PROBES) };
-    } catch (error) {
-      if (!isProblem(error) || (error instanceof ConnectionRefused && !isRetryable(error))) throw error;
-      failures.set(found.url, error);
-    }
+  async function logIn(endpoint: Endpoint): Promise<MonitoredConnection> {
+    const credential = { id: key_id, secret };
+    const connection = await Connection.open({ ...endpoint, ...options, credential, scope: "controller" });
+    servers.prefer(endpoint.url);
+    pollServerList(connection, servers);
+    return { connection, monitor: new FailoverMonitor(connection, servers, ca, PROBES) };
   }
+  const connected = await logInToAny(urls, failures, { ...TIMING, ca, logIn, signal: options.signal });
+  if (connected) return connected;
   const errors = urls.flatMap((url) => failures.get(url) ?? []);
   throw (
     errors.find(isRetryable) ?? errors[0] ?? new MusterError("unavailable", "The attempt to connect was abandoned.")

@@ -2,11 +2,11 @@ import type { VNode } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import type { Device } from "../../schemas/entities/fleet.ts";
 import type { Reservation } from "../../schemas/entities/reservation.ts";
-import { MusterError } from "../../schemas/errors.ts";
+import { ignoring, isProblem } from "../../system/bugs.ts";
 import { call } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
-import { notifyFailure } from "../data/notices.ts";
 import { hasRole, self } from "../data/session.ts";
+import { notifyFailure } from "../data/toasts.ts";
 import { Action, ConfirmedAction } from "../ui/action.tsx";
 import { Panel } from "../ui/layout.tsx";
 import { Prose } from "../ui/text.tsx";
@@ -17,11 +17,6 @@ const WAITING_LEASE_MS = 150_000;
 const KEEPALIVE_MS = 20_000;
 
 type Terminal = typeof import("./terminal.tsx").ConsoleTerminal;
-
-/** The next keepalive makes up for one that was lost, and the panel shows a reservation that has ended. */
-function ignoreRefusal(error: unknown): void {
-  if (!(error instanceof MusterError)) throw error;
-}
 
 /** xterm.js is fetched only by those who open a console. */
 function LazyTerminal({ taskId }: { taskId: string }): VNode | null {
@@ -57,21 +52,21 @@ export function ConsolePanel({ device: { device_id, name } }: { device: Device }
   /** The last reservation of this key that the page has seen. Its screen stays up after it has ended. */
   const [ownId, setOwnId] = useState<string | undefined>(undefined);
   const { value } = useLive(async () => {
-    const holding = (await call("reservations/list", { device_id })).items.find(({ state }) => state === "held");
+    const held = (await call("reservations/list", { device_id })).items.find(({ state }) => state === "held");
     const own = ownId === undefined ? undefined : await call("reservations/get", { task_id: ownId });
-    if (holding && holding.holder.key_id === self.value?.key_id && own?.state !== "waiting") setOwnId(holding.task_id);
-    return { holding, own };
+    if (held && held.holder.key_id === self.value?.key_id && own?.state !== "waiting") setOwnId(held.task_id);
+    return { held, own };
   }, `${device_id} ${ownId}`);
-  const { holding, own } = value ?? {};
+  const { held, own } = value ?? {};
   const active = own?.state === "waiting" || own?.state === "held" ? own : undefined;
   const waitingId = active?.state === "waiting" && active.task_id;
 
   useEffect(() => {
     if (!waitingId) return;
-    const timer = setInterval(() => call("tasks/keepalive", { task_id: waitingId }).catch(ignoreRefusal), KEEPALIVE_MS);
-    return () => {
-      clearInterval(timer);
-    };
+    // The next keepalive makes up for one that was lost, and the panel shows a reservation that has ended.
+    const renew = (): unknown => call("tasks/keepalive", { task_id: waitingId }).catch(ignoring(isProblem));
+    const timer = setInterval(renew, KEEPALIVE_MS);
+    return () => clearInterval(timer);
   }, [waitingId]);
 
   async function reserve(): Promise<void> {
@@ -81,8 +76,8 @@ export function ConsolePanel({ device: { device_id, name } }: { device: Device }
     setOwnId(task_id);
   }
 
-  const shown = active ?? holding;
-  const words = [own !== active && own?.summary, active?.waiting?.message ?? shown?.summary].filter(Boolean).join(" ");
+  const shown = active ?? held;
+  const text = [own !== active && own?.summary, active?.waiting?.message ?? shown?.summary].filter(Boolean).join(" ");
   return (
     <Panel
       title="Console"
@@ -96,7 +91,7 @@ export function ConsolePanel({ device: { device_id, name } }: { device: Device }
       <p class="console-holder">
         <Prose
           text={
-            words.replace(/ \(k_\w+\)/g, "") ||
+            text.replace(/ \(k_\w+\)/g, "") ||
             "Nobody has reserved this device. Its holder gets its serial console here."
           }
         />

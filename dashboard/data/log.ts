@@ -1,7 +1,7 @@
 import type { LogPart } from "../../schemas/entities/task.ts";
 import { isRetryable } from "../../schemas/errors.ts";
+import { never, pause } from "../../system/async.ts";
 import { call } from "./api.ts";
-import { sleep } from "./live.ts";
 
 const WAIT_MS = 10_000;
 const RETRY_MS = 1000;
@@ -29,7 +29,7 @@ export async function* readLog(task_id: string, following: boolean, signal?: Abo
       cursor = page.cursor;
     } catch (error) {
       if (!following || !isRetryable(error)) throw error;
-      await sleep(RETRY_MS);
+      await pause(RETRY_MS, never());
     }
   }
 }
@@ -41,23 +41,23 @@ function fromBase64(data: string): Uint8Array<ArrayBuffer> {
   return bytes;
 }
 
-export interface Line {
+export interface LogLine {
   number: number;
   stream: LogPart["stream"];
   raw: string;
 }
 
 /** What a line comes to: no colours, and of a progress bar that redraws itself only the last drawing. */
-export function plainText({ raw }: Line): string {
+export function plainText({ raw }: LogLine): string {
   const drawings = raw.replace(TERMINAL_SEQUENCE, "").split("\r");
   return (drawings.findLast(Boolean) ?? "").replaceAll("\t", "    ");
 }
 
 /** The last lines of a log. A character or a line may be split across chunks, and streams may interleave. */
 export class LogTail {
-  lines: Line[] = [];
+  lines: LogLine[] = [];
   #count = 0;
-  readonly #streams = new Map<string, { decoder: TextDecoder; open?: Line }>();
+  readonly #streams = new Map<string, { decoder: TextDecoder; open?: LogLine }>();
 
   add({ stream, bytes }: Chunk): void {
     const state = this.#streams.get(stream) ?? { decoder: new TextDecoder() };
@@ -73,7 +73,7 @@ export class LogTail {
     this.lines = this.lines.slice(-KEPT_LINES);
   }
 
-  #newLine(stream: Line["stream"]): Line {
+  #newLine(stream: LogLine["stream"]): LogLine {
     const line = { number: ++this.#count, stream, raw: "" };
     this.lines.push(line);
     return line;

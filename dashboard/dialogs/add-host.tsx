@@ -1,7 +1,8 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
+import type { Result } from "../../client/transport/controller-api.ts";
 import { shellWord } from "../../schemas/text.ts";
-import { call, type Result } from "../data/api.ts";
+import { call } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
 import { pageOf } from "../data/router.ts";
 import { hasRole } from "../data/session.ts";
@@ -14,7 +15,7 @@ import { parseLabels } from "./labels.ts";
 
 const LOOPBACK = /^muster:\/\/(127\.[\d.]+|localhost|\[::1\]):\d+\//;
 
-function Arrival({ tokenId }: { tokenId: string }): VNode {
+function JoinStatus({ tokenId }: { tokenId: string }): VNode {
   const { value } = useLive(async () => {
     const { state, used_by: host_id } = await call("tokens/resolve", { reference: tokenId });
     if (!host_id) return { state };
@@ -66,7 +67,7 @@ function AddHost(): VNode {
               <code>--listen 0.0.0.0</code>.
             </p>
           )}
-          <Arrival tokenId={token.token_id} />
+          <JoinStatus tokenId={token.token_id} />
         </>
       ) : (
         <>

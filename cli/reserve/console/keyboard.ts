@@ -1,7 +1,7 @@
-import type { SerialConsole } from "../../client/index.ts";
-import { messageOf } from "../../schemas/errors.ts";
-import type { PortStatus } from "../../schemas/protocol/stream.ts";
-import { BREAK_PULSE, ESP32_BOOTLOADER, RESET_PULSE } from "../../schemas/protocol/stream-constants.ts";
+import type { SerialConsole } from "../../../client/index.ts";
+import { messageOf } from "../../../schemas/errors.ts";
+import type { PortStatus } from "../../../schemas/protocol/stream.ts";
+import { BREAK_PULSE, ESP32_BOOTLOADER, RESET_PULSE } from "../../../schemas/protocol/stream-constants.ts";
 
 /** Ctrl-], as in telnet. */
 const ESCAPE = 0x1d;
@@ -24,7 +24,7 @@ interface Terminal {
   quit(): void;
 }
 
-/** Passes keys to the board, but for the escape key and what follows it. */
+/** Passes keys to the board, except the escape key and what follows it. */
 export class Keyboard {
   readonly #serial: SerialConsole;
   readonly #terminal: Terminal;
