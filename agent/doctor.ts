@@ -28,22 +28,22 @@ export interface DoctorOptions {
   configFile?: string;
 }
 
-async function finding(check: Finding["check"], examine: () => Promise<string>): Promise<Finding> {
+async function finding(check: Finding["check"], run: () => Promise<string>): Promise<Finding> {
   try {
-    return { check, ok: true, message: await examine() };
+    return { check, ok: true, message: await run() };
   } catch (error) {
     return { check, ok: false, message: messageOf(error) };
   }
 }
 
-async function examineClock(): Promise<string> {
+async function checkClock(): Promise<string> {
   const reading = `It reads ${new Date().toISOString()}.`;
   if (Date.now() >= EARLIEST_PLAUSIBLE_TIME) return reading;
   throw new Problem(`${reading} The agent works regardless, but its log's times are wrong. Turn on NTP.`);
 }
 
 /** Only a real write shows a full disk. */
-async function examineFolder(stateDir: string): Promise<string> {
+async function checkFolder(stateDir: string): Promise<string> {
   let nearest = resolve(stateDir);
   while (!existsSync(nearest) && nearest !== dirname(nearest)) nearest = dirname(nearest);
   let scratch: string | undefined;
@@ -58,7 +58,7 @@ async function examineFolder(stateDir: string): Promise<string> {
   return existsSync(stateDir) ? `${stateDir} is writable.` : `${stateDir} can be made.`;
 }
 
-async function examineIdentity({ stateDir, join }: DoctorOptions): Promise<string> {
+async function checkIdentity({ stateDir, join }: DoctorOptions): Promise<string> {
   const identity = await readIdentity(stateDir);
   if (!identity || "reset" in identity) return "There is none yet. The agent makes one when it joins.";
   const path = identityPath(stateDir);
@@ -71,18 +71,18 @@ async function examineIdentity({ stateDir, join }: DoctorOptions): Promise<strin
 }
 
 /** Connects as a joining host would, and asks nothing. A login as the host would look like its twin. */
-async function examineAddress(url: string, server: KnownServer): Promise<string> {
+async function checkAddress(url: string, server: KnownServer): Promise<string> {
   const ca = server.ca ?? (await findCa(url, server.fingerprint));
   const connection = await Connection.open({ url, ca, scope: "join", connectTimeoutMs: 10_000 });
   await connection.close();
   return `${url} answers, with a certificate from the pinned CA.`;
 }
 
-async function examineServer({ stateDir, join }: DoctorOptions): Promise<Finding[]> {
+async function checkServer({ stateDir, join }: DoctorOptions): Promise<Finding[]> {
   const known = (await readIdentity(stateDir).catch(ignoring(isProblem)))?.server;
   const server = join ? serverFrom(parseJoinString(join), known) : known;
   if (!server) throw new Problem("No server is known. Give a join string with --join to check the way to one.");
-  return Promise.all(server.urls.map((url) => finding("server", () => examineAddress(url, server))));
+  return Promise.all(server.urls.map((url) => finding("server", () => checkAddress(url, server))));
 }
 
 function asFailure(check: Finding["check"]): (error: unknown) => Finding[] {
@@ -90,17 +90,17 @@ function asFailure(check: Finding["check"]): (error: unknown) => Finding[] {
 }
 
 /** Looks for what would keep an agent from working. It changes nothing, and is safe beside a running agent. */
-export async function examineHost(options: DoctorOptions): Promise<Finding[]> {
+export async function checkHost(options: DoctorOptions): Promise<Finding[]> {
   const findings = await Promise.all([
-    finding("clock", examineClock),
-    finding("folder", () => examineFolder(options.stateDir)),
-    finding("identity", () => examineIdentity(options)),
+    finding("clock", checkClock),
+    finding("folder", () => checkFolder(options.stateDir)),
+    finding("identity", () => checkIdentity(options)),
     finding("programs", () => checkIsolation(options.configFile)),
     checkPorts(options.configFile).then(
       (ports) => ports.map((port): Finding => ({ check: "ports", ...port })),
       asFailure("ports"),
     ),
-    examineServer(options).catch(asFailure("server")),
+    checkServer(options).catch(asFailure("server")),
   ]);
   return findings.flat();
 }

@@ -26,20 +26,20 @@ export async function runAgent(options: AgentOptions): Promise<void> {
   try {
     // The identity is saved first, so devices.json without identity.json always means that an identity was lost.
     const store = await openIdentity(options);
-    const roster = await startDevices({ stateDir, configFile, simulated, log });
+    const devices = await startDevices({ stateDir, configFile, simulated, log });
     try {
-      const work = await startWork({ store, devices: roster, configFile, dataDir: options.dataDir, log });
+      const work = await startWork({ store, devices, configFile, dataDir: options.dataDir, log });
       // The link outlasts the work, so that an attempt that is cut short can still be reported.
-      const hangUp = new AbortController();
-      const stopListening = onAbort(signal, () => void work.stop().finally(() => hangUp.abort()));
+      const disconnect = new AbortController();
+      const stopListening = onAbort(signal, () => void work.stop().finally(() => disconnect.abort()));
       try {
-        await stayConnected({ store, roster, log, onOnline, onSynced: work.synced }, hangUp.signal);
+        await stayConnected({ store, roster: devices, log, onOnline, onSynced: work.synced }, disconnect.signal);
       } finally {
         stopListening();
         await work.stop();
       }
     } finally {
-      await Promise.all([roster.stop(), store.settled()]);
+      await Promise.all([devices.stop(), store.settled()]);
     }
   } finally {
     lock.release();

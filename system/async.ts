@@ -1,3 +1,5 @@
+import type { LimitFunction } from "p-limit";
+
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** For work that nothing may stop. Each use gets its own, since a shared one would gather every device's listeners. */
@@ -74,30 +76,23 @@ export async function withTimeLimit<T>(
   }
 }
 
-/** Lets users of one thing take turns, in order. */
-export class Turns {
-  #last: Promise<unknown> = Promise.resolve();
-  #queued = 0;
-
-  get idle(): boolean {
-    return this.#queued === 0;
-  }
-
-  /** Resolves with the way to end the turn. */
-  async take(signal: AbortSignal): Promise<() => void> {
-    const earlier = this.#last;
-    let end = (): void => {};
-    const mine = new Promise<void>((resolve) => {
-      end = resolve;
+/** Waits for a slot, for work that does not fit in one callback. Resolves with the function that frees it. */
+export async function acquireSlot(limit: LimitFunction, signal: AbortSignal): Promise<() => void> {
+  let release = (): void => {};
+  const released = new Promise<void>((resolve) => {
+    release = resolve;
+  });
+  const acquired = new Promise<void>((resolve) => {
+    void limit(() => {
+      resolve();
+      return released;
     });
-    this.#queued++;
-    this.#last = Promise.all([earlier, mine.then(() => this.#queued--)]).then(() => {});
-    try {
-      await unlessAborted(earlier, signal);
-      return end;
-    } catch (error) {
-      end();
-      throw error;
-    }
+  });
+  try {
+    await unlessAborted(acquired, signal);
+    return release;
+  } catch (error) {
+    release();
+    throw error;
   }
 }

@@ -1,11 +1,11 @@
 import { mkdirSync, mkdtempSync, renameSync, statSync } from "node:fs";
 import { dirname, isAbsolute, join, resolve } from "node:path";
-import type { DeviceActions } from "../config/actions-of-device.ts";
 import { thisPlatform } from "../discovery/platform.ts";
 import type { Part } from "../discovery/resolve-devices.ts";
-import { entriesOf, ifReachable } from "../process/files.ts";
-import type { Needs } from "../process/sandboxes.ts";
-import type { Template } from "./command.ts";
+import { entriesOf, ifReachable } from "../process/reachable-files.ts";
+import type { SandboxNeeds } from "../process/sandboxes.ts";
+import type { ActionContext } from "./action-context.ts";
+import type { CommandTemplate } from "./build-command.ts";
 
 /** TMPDIR: beside the working folder, so that programs start in a folder with nothing of ours but `in` and `out`. */
 export function tempDirOf(workDir: string): string {
@@ -24,16 +24,13 @@ function replaceFolder(workDir: string): void {
   for (const { name } of entriesOf(old)) ifReachable(() => renameSync(join(old, name), join(workDir, name)));
 }
 
-interface Place {
-  deviceId: string;
-  workDir: string;
-  configDir: string;
-}
-
 /** Only the config's own words count, never a task's: a task must not be able to widen its sandbox. */
-export function needsOf(repertoire: DeviceActions, parts: Part[], { deviceId, workDir, configDir }: Place): Needs {
-  const { actions, before, after, health } = repertoire;
-  const templates: Template[] = [...actions.values(), before ?? {}, after ?? {}, health ?? {}];
+export function needsOf(
+  { device, deviceId, workspace: { workDir }, configDir }: ActionContext,
+  parts: Part[],
+): SandboxNeeds {
+  const { byName, before, after, health } = device.actions;
+  const templates: CommandTemplate[] = [...byName.values(), before ?? {}, after ?? {}, health ?? {}];
   const filled = (word: string): string => word.replaceAll("{config_dir}", configDir);
   const named = templates.flatMap(({ run = [] }) =>
     run.map(filled).flatMap((word, index) => {

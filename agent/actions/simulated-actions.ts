@@ -2,13 +2,12 @@ import { randomBytes } from "node:crypto";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { pause, withTimeLimit } from "../../system/async.ts";
-import { choiceParam } from "../config/actions-params.ts";
-import { flashSimulatedBoard } from "../devices/simulated.ts";
-import type { ActionContext } from "./action-context.ts";
-import type { Dialogue } from "./dialogue.ts";
-import type { Job, Performer } from "./perform.ts";
-import { Failure } from "./result.ts";
-import { openDialogue } from "./serial-action.ts";
+import { choiceParam } from "../config/params.ts";
+import { flashSimulatedBoard } from "../devices/simulated-board.ts";
+import type { ActionArgs, ActionContext, ActionHandler } from "./action-context.ts";
+import { openSerial } from "./serial-action.ts";
+import type { SerialExpect } from "./serial-expect.ts";
+import { Failure } from "./verdict.ts";
 
 /** Slow enough to be seen as live. */
 const FLASH_STEP_MS = 50;
@@ -20,18 +19,18 @@ interface Check {
   passed: boolean;
 }
 
-function say({ workspace }: ActionContext, line: string): void {
+function print({ workspace }: ActionContext, line: string): void {
   workspace.spool.write("stdout", `[simulated] ${line}\n`);
 }
 
-async function flash(bench: ActionContext, { files, signal }: Job): Promise<string> {
+async function flash(context: ActionContext, { files, signal }: ActionArgs): Promise<string> {
   const { digestFile } = await import("../../client/files/transfer.ts");
   const { sha256, size } = await digestFile(files.get("firmware") as string);
-  const { name } = bench.device.placement.blueprint;
-  say(bench, `Flashing ${size} bytes to ${name}. No hardware is involved.`);
+  const { name } = context.device.resolved.spec;
+  print(context, `Flashing ${size} bytes to ${name}. No hardware is involved.`);
   for (const percent of [25, 50, 75, 100]) {
     await pause(FLASH_STEP_MS, signal);
-    say(bench, `Written ${percent}%`);
+    print(context, `Written ${percent}%`);
   }
   flashSimulatedBoard(name, sha256);
   return sha256;
@@ -39,14 +38,14 @@ async function flash(bench: ActionContext, { files, signal }: Job): Promise<stri
 
 /** Boots the board, and hands the work its console and the firmware that its banner names. */
 function reboot<T>(
-  bench: ActionContext,
-  job: Job,
-  work: (board: Dialogue, firmware: string, signal: AbortSignal) => Promise<T>,
+  context: ActionContext,
+  args: ActionArgs,
+  work: (board: SerialExpect, firmware: string, signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
   const silent = (): Error => new Failure("action", "The board did not answer.", 1);
-  return withTimeLimit(REPLY_MS, silent, job.signal, async (signal) => {
-    say(bench, "Rebooting");
-    const board = await openDialogue(bench, signal);
+  return withTimeLimit(REPLY_MS, silent, args.signal, async (signal) => {
+    print(context, "Rebooting");
+    const board = await openSerial(context, signal);
     try {
       const [, firmware = ""] = await board.expect(/firmware: (\w+).*ready\n/s, signal);
       return await work(board, firmware, signal);
@@ -56,18 +55,18 @@ function reboot<T>(
   });
 }
 
-const bootedFirmware = (bench: ActionContext, job: Job): Promise<unknown> =>
-  reboot(bench, job, async (_, firmware) => ({ firmware }));
+const bootedFirmware = (context: ActionContext, args: ActionArgs): Promise<unknown> =>
+  reboot(context, args, async (_, firmware) => ({ firmware }));
 
-async function flashAndTest(bench: ActionContext, job: Job): Promise<unknown> {
-  const suite = job.params.get("suite") as string;
-  const flashed = await flash(bench, job);
+async function flashAndTest(context: ActionContext, args: ActionArgs): Promise<unknown> {
+  const suite = args.params.get("suite") as string;
+  const flashed = await flash(context, args);
   const checks: Check[] = [];
   function check(name: string, passed: boolean): void {
     checks.push({ name, passed });
-    say(bench, `${passed ? "PASS" : "FAIL"} ${name}`);
+    print(context, `${passed ? "PASS" : "FAIL"} ${name}`);
   }
-  await reboot(bench, job, async (board, firmware, signal) => {
+  await reboot(context, args, async (board, firmware, signal) => {
     async function ask(line: string): Promise<string | undefined> {
       await board.send(`${line}\r\n`, signal);
       return (await board.expect(/(.*)\n/, signal))[1];
@@ -81,9 +80,9 @@ async function flashAndTest(bench: ActionContext, job: Job): Promise<unknown> {
   });
   const failed = checks.filter(({ passed }) => !passed).length;
   const summary = { suite, firmware: flashed, passed: checks.length - failed, failed };
-  const report = { simulated: true, board: bench.device.placement.blueprint.name, ...summary, checks };
-  await writeFile(join(bench.workspace.outDir, "report.json"), `${JSON.stringify(report, null, 2)}\n`);
-  say(bench, `Suite ${suite}: ${summary.passed} passed, ${failed} failed`);
+  const report = { simulated: true, board: context.device.resolved.spec.name, ...summary, checks };
+  await writeFile(join(context.workspace.outDir, "report.json"), `${JSON.stringify(report, null, 2)}\n`);
+  print(context, `Suite ${suite}: ${summary.passed} passed, ${failed} failed`);
   if (failed > 0) throw new Failure("action", `${failed} of ${checks.length} checks failed.`, 1);
   return summary;
 }
@@ -92,12 +91,12 @@ async function flashAndTest(bench: ActionContext, job: Job): Promise<unknown> {
 export const simulatedActions = {
   "simulated-flash": {
     files: { firmware: null },
-    perform: (bench, job) => flash(bench, job).then(() => bootedFirmware(bench, job)),
+    run: (context, args) => flash(context, args).then(() => bootedFirmware(context, args)),
   },
   "simulated-flash-and-test": {
     files: { firmware: null },
     params: { suite: { ...choiceParam(Object.keys(ECHO_CHECKS)), default: "smoke" } },
-    perform: flashAndTest,
+    run: flashAndTest,
   },
-  "simulated-power-cycle": { perform: bootedFirmware },
-} satisfies Record<string, Performer>;
+  "simulated-power-cycle": { run: bootedFirmware },
+} satisfies Record<string, ActionHandler>;

@@ -1,11 +1,34 @@
 import { z } from "zod";
 import { boundedMap, labelKey, labelValue, name, printable } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
-import { usbKinds } from "../discovery/usb-device.ts";
-import { workSections } from "./actions.ts";
+import type { SerialSettings } from "../../schemas/protocol/stream.ts";
+import { taskSections } from "./action-schema.ts";
 import { flag, oneOf, scalar, section, textLike, usbId, wholeNumber } from "./scalars.ts";
 
 export const configLimits = { bytes: 1024 * 1024, entries: 1000, labels: 32, parts: 8, portNames: 64 } as const;
+
+export const usbKinds = [
+  "serial",
+  "acm",
+  "probe",
+  "dfu",
+  "adb",
+  "fastboot",
+  "bootrom",
+  "hub",
+  "builtin",
+  "other",
+] as const;
+
+export type UsbKind = (typeof usbKinds)[number];
+
+export const DEFAULT_UART: SerialSettings = {
+  baud: 115_200,
+  data_bits: 8,
+  parity: "none",
+  stop_bits: 1,
+  flow_control: "none",
+};
 
 export const PLACEHOLDER = /\{([^{}]*)\}/g;
 const placeholders = ["serial", "usb_port", "vendor", "product", "port", "host"];
@@ -134,7 +157,7 @@ export const agentConfig = z
     uart: uart.nullish(),
     rules: section(rule, configLimits.entries).describe("Settings for discovered devices. Later rules win."),
     devices: section(device, configLimits.entries).describe("Devices that are in the fleet, attached or not."),
-    ...workSections,
+    ...taskSections,
     isolation: oneOf("landlock", "none").optional().describe("With none, programs can read all that the agent can."),
     sandbox: sandbox.nullish().describe("What programs get beside their folder, their device and the system's tools."),
     shared_daemons: section(

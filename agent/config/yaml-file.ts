@@ -1,7 +1,7 @@
 import { type Document, isAlias, isMap, isNode, isScalar, isSeq, LineCounter, parseDocument } from "yaml";
 import type { z } from "zod";
 import { messageOf } from "../../schemas/errors.ts";
-import { ConfigProblem } from "./status.ts";
+import { ConfigProblem } from "./config-problem.ts";
 
 const FAULTS_SHOWN = 5;
 const shapes: Record<string, string> = { array: "a list", object: "keys with values", record: "keys with values" };

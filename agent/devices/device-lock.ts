@@ -1,9 +1,9 @@
 import type { Duplex } from "node:stream";
 import { Problem } from "../../schemas/errors.ts";
-import type { Action } from "../config/actions-of-device.ts";
+import type { Action } from "../config/device-actions.ts";
 import type { Uart } from "../config/schema.ts";
 import type { Part, Port, ResolvedDevice } from "../discovery/resolve-devices.ts";
-import { openSimulatedPort } from "./simulated.ts";
+import { openSimulatedPort } from "./simulated-board.ts";
 
 interface PortOfPart {
   part: Part;
@@ -25,7 +25,7 @@ export function choosePort(device: string, parts: Part[], name: string | undefin
 }
 
 /** Differs if the port is no longer the same file on the same hardware. */
-function whereIs({ part, port }: PortOfPart): string {
+function locationOf({ part, port }: PortOfPart): string {
   return [port.path, part.usb?.busPath, part.usb?.address].join();
 }
 
@@ -36,7 +36,7 @@ export interface Recording extends Duplex {
 }
 
 /** What the actions inside a reservation need of the consoles that record its ports. */
-export interface Recorder {
+export interface SharedPorts {
   /** Gives up the ports if the action may need them, and marks its beginning in their output. */
   beginAction(action: Action): Promise<void>;
   /** With `sender`, that action begins now, and the port must be open. Otherwise it throws a Problem. */
@@ -46,27 +46,27 @@ export interface Recorder {
 /** The sole use of one device. Meanwhile the device is busy, keeps its config, and is followed into a bootloader. */
 export class DeviceLock {
   /** Set once a reservation takes runs. */
-  recorder: Recorder | undefined;
+  sharedPorts: SharedPorts | undefined;
   readonly #name: string;
-  readonly #look: () => Promise<ResolvedDevice>;
+  readonly #rescan: () => Promise<ResolvedDevice>;
   readonly #free: () => Promise<void>;
-  readonly #streams = new Map<Duplex, { place: string; closed: Promise<unknown> }>();
+  readonly #streams = new Map<Duplex, { location: string; closed: Promise<unknown> }>();
   #released: Promise<void> | undefined;
 
-  constructor(name: string, look: () => Promise<ResolvedDevice>, free: () => Promise<void>) {
+  constructor(name: string, rescan: () => Promise<ResolvedDevice>, free: () => Promise<void>) {
     this.#name = name;
-    this.#look = look;
+    this.#rescan = rescan;
     this.#free = free;
   }
 
   /** The device's parts and ports, from a scan begun after this call. It rejects rather than guess. */
   async resolve(): Promise<Part[]> {
-    const { parts, contested, fault } = await this.#look();
+    const { parts, conflicting, fault } = await this.#rescan();
     if (this.#released) throw new Problem(`${this.#name} has been released.`);
-    if (contested) throw new Problem(`${this.#name} cannot be used. ${fault}`);
+    if (conflicting) throw new Problem(`${this.#name} cannot be used. ${fault}`);
     return parts.map(({ name, present, usb, socket, ports, fault }) => {
-      const doubt = usb?.unreadable ?? (present && !usb && ports.length === 0 ? fault : undefined);
-      if (doubt) throw new Problem(`Cannot tell where ${this.#name} is now: ${doubt}`);
+      const reason = usb?.unreadable ?? (present && !usb && ports.length === 0 ? fault : undefined);
+      if (reason) throw new Problem(`Cannot tell where ${this.#name} is now: ${reason}`);
       return { name, present, usb, socket, ports };
     });
   }
@@ -82,11 +82,11 @@ export class DeviceLock {
       ? await (await import("./serial-port.ts")).openSerialPort(path, { ...uart, ...settings })
       : openSimulatedPort(this.#name);
     const closed = new Promise((resolve) => stream.once("close", resolve));
-    this.#streams.set(stream, { place: whereIs(chosen), closed });
+    this.#streams.set(stream, { location: locationOf(chosen), closed });
     stream.once("close", () => this.#streams.delete(stream));
     try {
       // The tty's name could have passed to another board between the look and the opening.
-      if (whereIs(choosePort(this.#name, await this.resolve(), name)) === whereIs(chosen)) return stream;
+      if (locationOf(choosePort(this.#name, await this.resolve(), name)) === locationOf(chosen)) return stream;
       throw new Problem(`${this.#name} was plugged in again while its port was being opened. Try again.`);
     } catch (error) {
       stream.destroy();
@@ -96,9 +96,9 @@ export class DeviceLock {
   }
 
   /** Closes the ports that have gone. `serialport` misses a hang-up that comes between two reads, and reads for ever. */
-  follow({ parts }: ResolvedDevice): void {
-    const places = portsOf(parts).map(whereIs);
-    for (const [stream, { place }] of this.#streams) if (!places.includes(place)) stream.destroy();
+  closeMissingPorts({ parts }: ResolvedDevice): void {
+    const locations = portsOf(parts).map(locationOf);
+    for (const [stream, { location }] of this.#streams) if (!locations.includes(location)) stream.destroy();
   }
 
   /** Closes every port that is still open, then frees the device. Calling it again does no more. */

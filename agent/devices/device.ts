@@ -2,10 +2,10 @@ import { isDeepStrictEqual } from "node:util";
 import { type Actor, createActor } from "xstate";
 import { Problem } from "../../schemas/errors.ts";
 import { reportBug } from "../../system/bugs.ts";
-import { announce, type DeviceActions, deviceActionsOf } from "../config/actions-of-device.ts";
+import { actionNames, type DeviceActions, deviceActionsOf } from "../config/device-actions.ts";
 import type { AgentConfig } from "../config/schema.ts";
 import { isBootloader } from "../discovery/classify.ts";
-import { type Description, describe } from "../discovery/description.ts";
+import { type Description, describeDevice } from "../discovery/description.ts";
 import type { ResolvedDevice } from "../discovery/resolve-devices.ts";
 import { printableText } from "../discovery/usb-device.ts";
 import { keyOf } from "../discovery/usb-identity.ts";
@@ -14,7 +14,7 @@ import { type DeviceStatus, deviceMachine, statusOf } from "./machine.ts";
 
 const FAULT_LENGTH = 512;
 
-export interface Surroundings {
+export interface DeviceOwner {
   config(): AgentConfig;
   /** Resolves once a scan begun after the call has reached every device. */
   rescan(): Promise<void>;
@@ -26,33 +26,30 @@ export class Device {
   /** Replaced only when it differs, so it can be compared by identity. */
   description: Description;
   /** What the config lets it do now. Work keeps the one that it began with. */
-  repertoire!: DeviceActions;
+  actions!: DeviceActions;
   status: DeviceStatus = { status: "absent" };
-  #placement: ResolvedDevice;
-  #hold: DeviceLock | undefined;
+  /** Its hardware, as of the last scan. */
+  resolved: ResolvedDevice;
+  #lock: DeviceLock | undefined;
   readonly #actor: Actor<typeof deviceMachine> = createActor(deviceMachine).start();
-  readonly #surroundings: Surroundings;
+  readonly #owner: DeviceOwner;
 
-  constructor(placement: ResolvedDevice, surroundings: Surroundings) {
-    this.#placement = placement;
-    this.#surroundings = surroundings;
-    this.description = this.#describe();
+  constructor(resolved: ResolvedDevice, owner: DeviceOwner) {
+    this.resolved = resolved;
+    this.#owner = owner;
+    this.description = this.#describeDevice();
     let wasInUse = false;
     this.#actor.subscribe((snapshot) => {
       // A change of config that waited for the work to end applies now.
-      if (wasInUse && !this.inUse) surroundings.rescan().catch(reportBug);
+      if (wasInUse && !this.inUse) owner.rescan().catch(reportBug);
       wasInUse = this.inUse;
       if (isDeepStrictEqual(statusOf(snapshot), this.status)) return;
       const both = [this.status, statusOf(snapshot)];
       this.status = statusOf(snapshot);
       // The server knows who holds a device, so work is not worth two heartbeats of its own.
       if (both.every(({ status }) => status === "ready" || status === "busy")) return;
-      surroundings.changed(this, "status");
+      owner.changed(this, "status");
     });
-  }
-
-  get placement(): ResolvedDevice {
-    return this.#placement;
   }
 
   /** Whether whatever appears in its socket is taken to be this device. */
@@ -60,51 +57,51 @@ export class Device {
     return this.#actor.getSnapshot().value.use !== "free";
   }
 
-  update(placement: ResolvedDevice): void {
-    this.#placement = placement;
-    this.#hold?.follow(placement);
-    const description = this.#describe();
+  update(resolved: ResolvedDevice): void {
+    this.resolved = resolved;
+    this.#lock?.closeMissingPorts(resolved);
+    const description = this.#describeDevice();
     if (!isDeepStrictEqual(description, this.description)) {
       this.description = description;
-      this.#surroundings.changed(this, "description");
+      this.#owner.changed(this, "description");
     }
     // A scan that could not read the hardware says nothing about it.
-    if (placement.parts.some(({ usb }) => usb?.unreadable)) return;
-    const enumeration = placement.parts.map(({ usb }) => `${usb?.busPath}@${usb?.address}`).join();
-    const fault = placement.fault && printableText(placement.fault, FAULT_LENGTH);
-    this.#actor.send(placement.present ? { type: "seen", enumeration, fault } : { type: "gone" });
+    if (resolved.parts.some(({ usb }) => usb?.unreadable)) return;
+    const enumeration = resolved.parts.map(({ usb }) => `${usb?.busPath}@${usb?.address}`).join();
+    const fault = resolved.fault && printableText(resolved.fault, FAULT_LENGTH);
+    this.#actor.send(resolved.present ? { type: "seen", enumeration, fault } : { type: "gone" });
   }
 
   /** Takes the device, attached or not, so that a power cycle can bring it back. Throws if it is already held. */
   acquire(): DeviceLock {
-    const { name } = this.#placement.blueprint;
+    const { name } = this.resolved.spec;
     if (this.#actor.getSnapshot().status !== "active") throw new Problem(`${name} is no longer a device of this host.`);
-    if (this.#hold) throw new Problem(`${name} is in use. Wait for its work to end.`);
-    if (this.#placement.contested) throw new Problem(`${name} cannot be used. ${this.#placement.fault}`);
-    const look = (): Promise<ResolvedDevice> => this.#surroundings.rescan().then(() => this.#placement);
-    this.#hold = new DeviceLock(name, look, async () => {
+    if (this.#lock) throw new Problem(`${name} is in use. Wait for its work to end.`);
+    if (this.resolved.conflicting) throw new Problem(`${name} cannot be used. ${this.resolved.fault}`);
+    const rescan = (): Promise<ResolvedDevice> => this.#owner.rescan().then(() => this.resolved);
+    this.#lock = new DeviceLock(name, rescan, async () => {
       // The work's last act may have been a reset that no scan has seen yet.
-      const { parts } = await look();
-      const midway = parts.some(
+      const { parts } = await rescan();
+      const rebooting = parts.some(
         ({ record, usb }) => record && (!usb || keyOf(usb) !== keyOf(record) || isBootloader(usb)),
       );
-      this.#hold = undefined;
-      this.#actor.send({ type: "release", midway });
+      this.#lock = undefined;
+      this.#actor.send({ type: "release", rebooting });
     });
     this.#actor.send({ type: "acquire" });
-    return this.#hold;
+    return this.#lock;
   }
 
   async stop(): Promise<void> {
-    await this.#hold?.release();
+    await this.#lock?.release();
     this.#actor.stop();
   }
 
   /** Also renews the repertoire, which follows from the labels. */
-  #describe(): Description {
-    const description = describe(this.#placement);
+  #describeDevice(): Description {
+    const description = describeDevice(this.resolved);
     const simulated = description.driver.type === "simulated";
-    this.repertoire = deviceActionsOf(this.#surroundings.config(), description.labels ?? {}, simulated);
-    return { ...description, ...announce(this.repertoire) };
+    this.actions = deviceActionsOf(this.#owner.config(), description.labels ?? {}, simulated);
+    return { ...description, ...actionNames(this.actions) };
   }
 }

@@ -1,46 +1,31 @@
+import pLimit from "p-limit";
 import type { Logger } from "pino";
 import type { Connection } from "../../client/transport/connection.ts";
 import type { Device as EnrolledDevice } from "../../schemas/entities/fleet.ts";
-import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
+import { isRetryable, MusterError, messageOf } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import { settled } from "../../system/bugs.ts";
+import { isProblem } from "../../system/bugs.ts";
+import { pagesOf } from "../../system/pages.ts";
+import { hasCode } from "../connection/server-link.ts";
 import type { Description } from "../discovery/description.ts";
-import { type KnownUsb, recall } from "../discovery/known-usb.ts";
+import { type KnownUsb, restoreKnownUsb } from "../discovery/known-usb.ts";
 import type { Device } from "./device.ts";
 import type { Inventory } from "./inventory.ts";
 
 const RETRY_MS = 5000;
 
-function isOutage(error: unknown): boolean {
-  return !(error instanceof Problem) || (error instanceof MusterError && error.code === "unavailable");
-}
-
-async function listOwnDevices(connection: Connection<"host">): Promise<EnrolledDevice[]> {
-  const devices: EnrolledDevice[] = [];
-  let cursor: string | null = null;
-  do {
-    const page: { items: EnrolledDevice[]; cursor: string | null } = await connection.request("devices/list", {
-      limit: limits.pageItems,
-      cursor,
-    });
-    devices.push(...page.items);
-    cursor = page.cursor;
-  } while (cursor);
-  return devices;
-}
-
 /** Keeps the server's descriptions in step with the inventory, and knows each device's id. */
-export class Enrollment {
+export class DeviceEnrollment {
   /** By local reference. */
   readonly ids = new Map<string, string>();
   /** Until the server has said what it knows, identities are guesses, and are neither enrolled nor saved. */
-  recalled = false;
+  synced = false;
   #connection: Connection<"host"> | undefined;
   #sent = new WeakSet<Description>();
   #postponed: Description[] = [];
   #retry: NodeJS.Timeout | undefined;
   #lastRefusal = "";
-  #turns: Promise<unknown> = Promise.resolve();
+  readonly #mutex = pLimit(1);
   readonly #inventory: Inventory;
   readonly #cached: KnownUsb[];
   readonly #log: Logger;
@@ -55,9 +40,7 @@ export class Enrollment {
 
   /** Calls take turns, so an older description never overtakes a newer one. */
   enroll(connection: Connection<"host">): Promise<void> {
-    const done = this.#turns.then(() => this.#enrollChanged(connection));
-    this.#turns = settled(done);
-    return done;
+    return this.#mutex(() => this.#enrollChanged(connection));
   }
 
   stop(): void {
@@ -67,25 +50,30 @@ export class Enrollment {
   async #enrollChanged(connection: Connection<"host">): Promise<void> {
     if (connection !== this.#connection) this.#sent = new WeakSet();
     this.#connection = connection;
-    if (!this.recalled) await this.#recall(connection);
-    if (!this.recalled) return;
+    if (!this.synced) await this.#restoreKnownUsb(connection);
+    if (!this.synced) return;
     const due = [...this.#inventory.devices.values()].filter(
-      ({ description, placement }) =>
+      ({ description, resolved }) =>
         !this.#sent.has(description) &&
         // Hardware that came and went before it could be enrolled would only be a ghost in the fleet.
-        (placement.present || placement.blueprint.identity === "config" || this.ids.has(description.local_ref)),
+        (resolved.present || resolved.spec.identity === "config" || this.ids.has(description.local_ref)),
     );
     await Promise.all(due.map((device) => this.#enrollOne(connection, device)));
   }
 
-  async #recall(connection: Connection<"host">): Promise<void> {
+  async #restoreKnownUsb(connection: Connection<"host">): Promise<void> {
     try {
-      const enrolled = await listOwnDevices(connection);
+      const enrolled: EnrolledDevice[] = [];
+      const pages = pagesOf((cursor) =>
+        connection.request("devices/list", { limit: limits.pageItems, cursor: cursor ?? null }),
+      );
+      for await (const page of pages) enrolled.push(...page);
       for (const device of enrolled) this.ids.set(device.local_ref, device.device_id);
-      await this.#inventory.startOver(recall(enrolled, this.#cached));
-      this.recalled = true;
+      await this.#inventory.reidentify(restoreKnownUsb(enrolled, this.#cached));
+      this.synced = true;
     } catch (error) {
-      if (isOutage(error)) throw error;
+      // The connection handles an outage. A rate limit is only postponed, so that heartbeats go on.
+      if (!isProblem(error) || hasCode(error, "unavailable")) throw error;
       this.#postpone(error);
     }
   }
@@ -99,11 +87,11 @@ export class Enrollment {
         this.#onChange();
       }
     } catch (error) {
-      if (isOutage(error)) throw error;
-      if (error instanceof MusterError && (error.code === "rate_limited" || error.code === "internal")) {
+      if (hasCode(error, "rate_limited", "internal")) {
         this.#postponed.push(description);
         this.#postpone(error);
-      } else this.#log.error(`The server refused the device ${description.name}. ${messageOf(error)}`);
+      } else if (isRetryable(error) || !isProblem(error)) throw error;
+      else this.#log.error(`The server refused the device ${description.name}. ${messageOf(error)}`);
     }
     this.#sent.add(description);
   }

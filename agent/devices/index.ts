@@ -6,9 +6,9 @@ import type { ConfigStatus, DeviceReporter } from "../connection/device-reporter
 import { cacheWriter, readCache } from "../discovery/device-cache.ts";
 import { type Platform, thisPlatform } from "../discovery/platform.ts";
 import type { Device } from "./device.ts";
-import { Enrollment } from "./enrollment.ts";
+import { DeviceEnrollment } from "./enrollment.ts";
 import { Inventory } from "./inventory.ts";
-import { simulatedBoards } from "./simulated.ts";
+import { simulatedBoards } from "./simulated-board.ts";
 import { fileStamp, watch } from "./watch.ts";
 
 export interface DeviceOptions {
@@ -45,28 +45,28 @@ export async function startDevices(options: DeviceOptions): Promise<Devices> {
   const writeCache = cacheWriter(stateDir, cached, log);
 
   const listeners = new Set<() => void>();
-  let announcing = false;
+  let notifyScheduled = false;
   /** One scan can change many devices. Listeners hear of it once. */
   function changed(): void {
-    if (announcing) return;
-    announcing = true;
+    if (notifyScheduled) return;
+    notifyScheduled = true;
     setImmediate(() => {
-      announcing = false;
+      notifyScheduled = false;
       notifyAll([save, ...listeners]);
     });
   }
   async function save(): Promise<void> {
-    if (enrollment.recalled) await writeCache({ device_ids: Object.fromEntries(enrollment.ids), usb: inventory.known });
+    if (enrollment.synced) await writeCache({ device_ids: Object.fromEntries(enrollment.ids), usb: inventory.known });
   }
   function byId(): [string, Device][] {
     return [...inventory.devices].flatMap(([localRef, device]): [string, Device][] => {
-      const deviceId = enrollment.recalled && enrollment.ids.get(localRef);
+      const deviceId = enrollment.synced && enrollment.ids.get(localRef);
       return deviceId ? [[deviceId, device]] : [];
     });
   }
 
   const inventory = new Inventory(platform, config, cached.usb, log, changed);
-  const enrollment = new Enrollment(inventory, cached.usb, log, changed);
+  const enrollment = new DeviceEnrollment(inventory, cached.usb, log, changed);
   function onReload(change: ConfigStatus): void {
     configStatus = { ...configStatus, ...change };
     changed();
@@ -79,7 +79,7 @@ export async function startDevices(options: DeviceOptions): Promise<Devices> {
       await save();
     },
     statuses: () =>
-      [...(enrollment.recalled ? enrollment.ids : [])].map(([localRef, device_id]) => ({
+      [...(enrollment.synced ? enrollment.ids : [])].map(([localRef, device_id]) => ({
         device_id,
         ...(inventory.devices.get(localRef)?.status ?? { status: "removed" }),
       })),

@@ -1,25 +1,26 @@
+import pLimit from "p-limit";
 import type { Logger } from "pino";
 import { messageOf, Problem } from "../../schemas/errors.ts";
-import { isLibraryError, reportUnless, settled } from "../../system/bugs.ts";
+import { isLibraryError, reportUnless } from "../../system/bugs.ts";
 import type { AgentConfig } from "../config/schema.ts";
 import type { KnownUsb } from "../discovery/known-usb.ts";
 import { type Platform, scanUsb } from "../discovery/platform.ts";
 import { resolveDevices } from "../discovery/resolve-devices.ts";
 import type { UsbDevice } from "../discovery/usb-device.ts";
-import { Device, type Surroundings } from "./device.ts";
+import { Device, type DeviceOwner } from "./device.ts";
 
 /** The agent's devices, kept in step with the hardware and the config. It knows nothing of the server. */
 export class Inventory {
   /** By local reference. */
   readonly devices = new Map<string, Device>();
   config: AgentConfig;
-  #known: KnownUsb[];
+  known: KnownUsb[];
   #attached: UsbDevice[] = [];
   #failure: string | undefined;
-  #scans: Promise<unknown> = Promise.resolve();
+  readonly #mutex = pLimit(1);
   #nextScan: Promise<void> | undefined;
   readonly #platform: Platform;
-  readonly #surroundings: Surroundings;
+  readonly #owner: DeviceOwner;
   readonly #log: Logger;
   readonly #onChange: () => void;
 
@@ -27,10 +28,10 @@ export class Inventory {
   constructor(platform: Platform, config: AgentConfig, known: KnownUsb[], log: Logger, onChange: () => void) {
     this.#platform = platform;
     this.config = config;
-    this.#known = known;
+    this.known = known;
     this.#log = log;
     this.#onChange = onChange;
-    this.#surroundings = {
+    this.#owner = {
       config: () => this.config,
       rescan: () => this.rescan(),
       changed: ({ description, status }, what) => {
@@ -41,13 +42,9 @@ export class Inventory {
     };
   }
 
-  get known(): KnownUsb[] {
-    return this.#known;
-  }
-
   /** Scans run one at a time, and callers that wait share the next. */
   rescan(): Promise<void> {
-    this.#nextScan ??= this.#enqueue(() => {
+    this.#nextScan ??= this.#mutex(() => {
       this.#nextScan = undefined;
       return this.#scan();
     });
@@ -55,26 +52,20 @@ export class Inventory {
   }
 
   /** Forgets whatever was concluded so far, and identifies the hardware again from these records. */
-  startOver(known: KnownUsb[]): Promise<void> {
-    return this.#enqueue(() => {
-      this.#known = known;
-      return this.#scan({ afresh: true });
+  reidentify(known: KnownUsb[]): Promise<void> {
+    return this.#mutex(() => {
+      this.known = known;
+      return this.#scan({ fromScratch: true });
     });
   }
 
   async stop(): Promise<void> {
-    await this.#scans;
+    await this.#mutex(() => {});
     await Promise.all([...this.devices.values()].map((device) => device.stop()));
   }
 
-  #enqueue(work: () => Promise<void>): Promise<void> {
-    const done = this.#scans.then(work);
-    this.#scans = settled(done);
-    return done;
-  }
-
   /** A failed scan is not an empty one: what was attached is taken to be still there, but unreadable. */
-  async #lookAtUsb(): Promise<void> {
+  async #scanUsb(): Promise<void> {
     try {
       this.#attached = await scanUsb(this.#platform);
       this.#failure = undefined;
@@ -87,24 +78,24 @@ export class Inventory {
     }
   }
 
-  async #scan({ afresh = false } = {}): Promise<void> {
-    await this.#lookAtUsb();
+  async #scan({ fromScratch = false } = {}): Promise<void> {
+    await this.#scanUsb();
     const current = [...this.devices];
-    const { known, placements } = resolveDevices({
+    const { known, resolvedDevices } = resolveDevices({
       config: this.config,
       devices: this.#attached,
       devRoot: this.#platform.devRoot,
-      known: this.#known,
-      earlier: afresh ? undefined : new Map(current.map(([localRef, device]) => [localRef, device.placement])),
+      known: this.known,
+      earlier: fromScratch ? undefined : new Map(current.map(([localRef, device]) => [localRef, device.resolved])),
       inUse: new Set(current.filter(([, device]) => device.inUse).map(([localRef]) => localRef)),
     });
-    this.#known = known;
-    const dropped = current.filter(([localRef]) => !placements.has(localRef));
+    this.known = known;
+    const dropped = current.filter(([localRef]) => !resolvedDevices.has(localRef));
     for (const [localRef] of dropped) this.devices.delete(localRef);
-    for (const [localRef, placement] of placements) {
-      const device = this.devices.get(localRef) ?? new Device(placement, this.#surroundings);
+    for (const [localRef, resolved] of resolvedDevices) {
+      const device = this.devices.get(localRef) ?? new Device(resolved, this.#owner);
       this.devices.set(localRef, device);
-      device.update(placement);
+      device.update(resolved);
     }
     if (dropped.length > 0 || this.devices.size !== current.length) this.#onChange();
     await Promise.all(dropped.map(([, device]) => device.stop()));

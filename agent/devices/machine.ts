@@ -8,8 +8,8 @@ export type DeviceEvent =
   | { type: "seen"; enumeration: string; fault: string | undefined }
   | { type: "gone" }
   | { type: "acquire" }
-  /** `midway`: the work left the board off the bus or in its bootloader, so it may yet come back as something else. */
-  | { type: "release"; midway: boolean };
+  /** `rebooting`: the work left the board off the bus or in its bootloader, so it may yet come back as something else. */
+  | { type: "release"; rebooting: boolean };
 
 interface Context {
   enumeration: string | undefined;
@@ -22,18 +22,20 @@ interface Context {
 export const deviceMachine = setup({
   types: { context: {} as Context, events: {} as DeviceEvent },
   actions: {
-    note: assign(({ event }) => (event.type === "seen" ? { enumeration: event.enumeration, fault: event.fault } : {})),
+    recordScan: assign(({ event }) =>
+      event.type === "seen" ? { enumeration: event.enumeration, fault: event.fault } : {},
+    ),
     countDrop: assign({ drops: ({ context }) => Math.min(context.drops + 1, DROPS_REMEMBERED) }),
     forgetDrops: assign({ drops: 0 }),
   },
   guards: {
     flapping: ({ context }) => context.drops >= 2,
     replugged: ({ context, event }) => event.type === "seen" && event.enumeration !== context.enumeration,
-    midway: ({ event }) => event.type === "release" && event.midway,
+    rebooting: ({ event }) => event.type === "release" && event.rebooting,
   },
   delays: {
-    steady: ({ context }) => (context.drops < DROPS_REMEMBERED ? 1000 : 10_000),
-    calm: 60_000,
+    settle: ({ context }) => (context.drops < DROPS_REMEMBERED ? 1000 : 10_000),
+    dropsExpire: 60_000,
     reboot: 5000,
   },
 }).createMachine({
@@ -45,26 +47,29 @@ export const deviceMachine = setup({
       initial: "absent",
       states: {
         absent: {
-          after: { calm: { actions: "forgetDrops" } },
+          after: { dropsExpire: { actions: "forgetDrops" } },
           on: {
             seen: [
-              { guard: "flapping", target: "settling", actions: "note" },
-              { target: "present", actions: "note" },
+              { guard: "flapping", target: "settling", actions: "recordScan" },
+              { target: "present", actions: "recordScan" },
             ],
           },
         },
         // A device on a loose cable stays offline until it holds still, so the server hears little of it.
         settling: {
-          after: { steady: "present" },
+          after: { settle: "present" },
           on: {
-            seen: [{ guard: "replugged", target: "settling", reenter: true, actions: "note" }, { actions: "note" }],
+            seen: [
+              { guard: "replugged", target: "settling", reenter: true, actions: "recordScan" },
+              { actions: "recordScan" },
+            ],
             gone: "absent",
           },
         },
         present: {
-          after: { calm: { actions: "forgetDrops" } },
+          after: { dropsExpire: { actions: "forgetDrops" } },
           on: {
-            seen: { actions: "note" },
+            seen: { actions: "recordScan" },
             // Resets that work causes say nothing of the cable.
             gone: [{ guard: stateIn({ use: "free" }), target: "absent", actions: "countDrop" }, { target: "absent" }],
           },
@@ -77,7 +82,7 @@ export const deviceMachine = setup({
         free: { on: { acquire: "held" } },
         held: {
           entry: "forgetDrops",
-          on: { release: [{ guard: "midway", target: "rebooting" }, { target: "free" }] },
+          on: { release: [{ guard: "rebooting", target: "rebooting" }, { target: "free" }] },
         },
         rebooting: { after: { reboot: "free" }, on: { acquire: "held" } },
       },

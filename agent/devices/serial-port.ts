@@ -1,9 +1,8 @@
 import { promisify } from "node:util";
 import { SerialPort } from "serialport";
 import { messageOf, Problem } from "../../schemas/errors.ts";
-import type { Uart } from "../config/schema.ts";
+import { DEFAULT_UART, type Uart } from "../config/schema.ts";
 import { accessFault } from "../discovery/port-access.ts";
-import { DEFAULT_UART } from "../discovery/uart.ts";
 
 const UV_READABLE = 1;
 const UV_WRITABLE = 2;

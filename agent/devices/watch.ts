@@ -3,20 +3,20 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { messageOf } from "../../schemas/errors.ts";
 import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
+import { ConfigProblem, summaryOf } from "../config/config-problem.ts";
 import type { LoadedConfig } from "../config/load.ts";
-import { ConfigProblem, summaryOf } from "../config/status.ts";
 import type { ConfigStatus } from "../connection/device-reporter.ts";
 import { listenToUsbEvents, type Platform } from "../discovery/platform.ts";
 import { underDevRoot } from "../discovery/resolve-devices.ts";
 import type { Inventory } from "./inventory.ts";
 
-const GLANCE_MS = 500;
+const POLL_MS = 500;
 /** Lets a driver bind, udev set permissions, or an editor finish writing, before the result is read. */
 const SETTLE_MS = 150;
 /** A scan follows a change for this many glances, since ttys and permissions can arrive late. */
-const FOLLOW_UP_GLANCES = 2;
+const FOLLOW_UP_POLLS = 2;
 /** What no glance shows, such as a port's permissions, is seen this often. */
-const GLANCES_PER_SCAN = 20;
+const POLLS_PER_SCAN = 20;
 
 /** Differs when a file is written, replaced, removed or given other permissions. */
 export function fileStamp(path: string | undefined): string {
@@ -55,7 +55,7 @@ export function watch(options: WatchOptions): () => Promise<void> {
       }).catch((error) => log.warn(`USB events are unavailable (${messageOf(error)}), so devices are only polled.`))
     : undefined;
 
-  function glance(): string {
+  function fingerprint(): string {
     const paths = inventory.config.devices
       .flatMap((device) => [device, ...Object.values(device.parts ?? {})])
       .flatMap(({ path }) => (path ? underDevRoot(path, platform.devRoot) : []));
@@ -85,17 +85,17 @@ export function watch(options: WatchOptions): () => Promise<void> {
 
   async function run(): Promise<void> {
     let seen = "";
-    for (let quiet = 0; !stopped; quiet++) {
-      if (glance() !== seen) {
+    for (let quietPolls = 0; !stopped; quietPolls++) {
+      if (fingerprint() !== seen) {
         await sleep(SETTLE_MS);
-        seen = glance();
-        quiet = 0;
+        seen = fingerprint();
+        quietPolls = 0;
         await reloadConfig();
       }
-      if (quiet <= FOLLOW_UP_GLANCES || quiet % GLANCES_PER_SCAN === 0) await inventory.rescan();
+      if (quietPolls <= FOLLOW_UP_POLLS || quietPolls % POLLS_PER_SCAN === 0) await inventory.rescan();
       if (stopped) return;
       await new Promise<void>((resolve) => {
-        const timer = setTimeout(resolve, GLANCE_MS);
+        const timer = setTimeout(resolve, POLL_MS);
         wake = () => {
           clearTimeout(timer);
           resolve();

@@ -4,9 +4,9 @@ import { scanOnce } from "./scan-once.ts";
 /** Whether the config reads, and this user may use each attached device. An unplugged device is no failure. */
 export async function checkPorts(configFile?: string): Promise<{ ok: boolean; message: string }[]> {
   try {
-    const placements = [...(await scanOnce(configFile)).placements.values()];
-    if (placements.length === 0) return [{ ok: true, message: "No device is attached or configured." }];
-    return placements.map(({ blueprint: { name }, parts, present, fault }) => {
+    const resolvedDevices = [...(await scanOnce(configFile)).resolvedDevices.values()];
+    if (resolvedDevices.length === 0) return [{ ok: true, message: "No device is attached or configured." }];
+    return resolvedDevices.map(({ spec: { name }, parts, present, fault }) => {
       if (fault) return { ok: false, message: `${name}: ${fault}` };
       if (!present) return { ok: true, message: `${name} is not attached, so its ports were not checked.` };
       const paths = parts.flatMap(({ ports }) => ports.flatMap(({ path }) => path ?? []));

@@ -1,4 +1,5 @@
-import type { Look, UsbKind } from "./usb-device.ts";
+import type { UsbKind } from "../config/schema.ts";
+import type { UsbIds } from "./usb-device.ts";
 
 export interface UsbInterface {
   /** Class, subclass and protocol in hexadecimal, such as ff:42:01. */
@@ -7,7 +8,7 @@ export interface UsbInterface {
   driver?: string | undefined;
 }
 
-export interface Evidence {
+export interface UsbTraits {
   vendor: string;
   product: string;
   productName?: string | undefined;
@@ -36,7 +37,7 @@ const PROBES = [
 const FTDI = "0403";
 const MODEM_DRIVERS = ["option", "qcserial", "sierra"];
 
-export function classify({ vendor, product, productName, interfaces, hasTty, builtIn }: Evidence): UsbKind {
+export function classify({ vendor, product, productName, interfaces, hasTty, builtIn }: UsbTraits): UsbKind {
   const ids = `${vendor}:${product}`;
   const has = (code: RegExp): boolean => interfaces.some((each) => code.test(each.code));
   if (has(/^09/)) return "hub";
@@ -56,22 +57,22 @@ export function classify({ vendor, product, productName, interfaces, hasTty, bui
   return hasTty || vendor === FTDI ? "serial" : "other";
 }
 
-export function enrollsByDefault({ kind }: Look): boolean {
+export function enrollsByDefault({ kind }: UsbIds): boolean {
   return kind !== "hub" && kind !== "builtin" && kind !== "other";
 }
 
-export function isBootloader({ kind }: Look): boolean {
+export function isBootloader({ kind }: UsbIds): boolean {
   return kind === "dfu" || kind === "fastboot" || kind === "bootrom";
 }
 
 /** Every RP2040 boot ROM of one revision gives the same serial number. */
-export function isAnonymousRom({ vendor, product }: Look): boolean {
+export function isAnonymousRom({ vendor, product }: UsbIds): boolean {
   return vendor === "2e8a" && product === "0003";
 }
 
 /** What factories leave in place: zeros, 0001 (CP210x), counting digits, and the serial of cloned FT232Rs. */
 const PLACEHOLDER_SERIAL = /^(0*1?|f{4,}|0?1234(5(6(7(8(90?)?)?)?)?)?(ab(cdef)?)?|A50285BI)$/i;
 
-export function hasOwnSerial(look: Look): boolean {
-  return !PLACEHOLDER_SERIAL.test(look.serial ?? "") && !isAnonymousRom(look);
+export function hasOwnSerial(ids: UsbIds): boolean {
+  return !PLACEHOLDER_SERIAL.test(ids.serial ?? "") && !isAnonymousRom(ids);
 }

@@ -5,10 +5,10 @@ import type { ResolvedDevice } from "./resolve-devices.ts";
 export type Description = RequestOf<"host", "devices/enroll">;
 
 /** What the server is told of a device. It holds no tty name or bus number, so a replug leaves it as it was. */
-export function describe({ blueprint, parts }: ResolvedDevice): Description {
-  const { localRef, name, driver, identity, labels } = blueprint;
+export function describeDevice({ spec, parts }: ResolvedDevice): Description {
+  const { localRef, name, driver, identity, labels } = spec;
   const usb = [...new Set(parts.flatMap(({ record }) => record ?? []))];
-  const paths = parts.flatMap((part) => (part.plan.path ? [[part.name, part.plan.path]] : []));
+  const paths = parts.flatMap((part) => (part.spec.path ? [[part.name, part.spec.path]] : []));
   return {
     local_ref: localRef,
     name,

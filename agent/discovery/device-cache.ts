@@ -1,5 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
+import pLimit from "p-limit";
 import type { Logger } from "pino";
 import { z } from "zod";
 import { messageOf, Problem } from "../../schemas/errors.ts";
@@ -8,19 +9,19 @@ import { writeDurably } from "../../system/durable-file.ts";
 import { knownUsb } from "./known-usb.ts";
 
 const VERSION = 1;
-const remembered = z.object({ device_ids: z.record(z.string(), z.string()), usb: z.array(knownUsb) });
+const deviceCache = z.object({ device_ids: z.record(z.string(), z.string()), usb: z.array(knownUsb) });
 
 /** `device_ids` is by local reference. */
-export type Remembered = z.infer<typeof remembered>;
+export type DeviceCache = z.infer<typeof deviceCache>;
 
-const NOTHING: Remembered = { device_ids: {}, usb: [] };
+const EMPTY: DeviceCache = { device_ids: {}, usb: [] };
 
 function cachePath(stateDir: string): string {
   return join(stateDir, "devices.json");
 }
 
 /** A lost or damaged cache reads as an empty one: the server has all that matters. */
-export async function readCache(stateDir: string): Promise<Remembered> {
+export async function readCache(stateDir: string): Promise<DeviceCache> {
   const path = cachePath(stateDir);
   const content: { version?: unknown } | undefined = await readFile(path, "utf8")
     .then(JSON.parse)
@@ -30,22 +31,21 @@ export async function readCache(stateDir: string): Promise<Remembered> {
       `${path} was written by a newer Muster. Upgrade, or delete the file: the server gives the devices their ids back.`,
     );
   }
-  return remembered.safeParse(content).data ?? NOTHING;
+  return deviceCache.safeParse(content).data ?? EMPTY;
 }
 
 /** Returns a function that saves what differs from its last call, one write at a time. It never rejects. */
-export function cacheWriter(stateDir: string, onDisk: Remembered, log: Logger): (now: Remembered) => Promise<void> {
+export function cacheWriter(stateDir: string, onDisk: DeviceCache, log: Logger): (now: DeviceCache) => Promise<void> {
   const path = cachePath(stateDir);
-  const format = (content: Remembered): string => `${JSON.stringify({ version: VERSION, ...content }, null, 2)}\n`;
-  let latest = onDisk === NOTHING ? "" : format(onDisk);
-  let writes = Promise.resolve();
+  const format = (content: DeviceCache): string => `${JSON.stringify({ version: VERSION, ...content }, null, 2)}\n`;
+  let latest = onDisk === EMPTY ? "" : format(onDisk);
+  const mutex = pLimit(1);
   return (now) => {
     const text = format(now);
-    if (text === latest) return writes;
+    const changed = text !== latest;
     latest = text;
-    writes = writes
-      .then(() => (text === latest ? writeDurably(path, text) : undefined))
-      .catch((error) => log.warn(`Cannot save ${path} (${messageOf(error)}). The server keeps the devices' ids.`));
-    return writes;
+    return mutex(() => (changed && text === latest ? writeDurably(path, text) : undefined)).catch((error) =>
+      log.warn(`Cannot save ${path} (${messageOf(error)}). The server keeps the devices' ids.`),
+    );
   };
 }

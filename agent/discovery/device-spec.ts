@@ -1,23 +1,23 @@
 import type { Labels } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
 import { shortHostname } from "../config/load.ts";
-import { matches } from "../config/match.ts";
 import {
   type AgentConfig,
   type DeclaredDevice,
   type DeclaredPart,
+  type Match,
   PLACEHOLDER,
   type Rule,
   type Uart,
 } from "../config/schema.ts";
 import { enrollsByDefault } from "./classify.ts";
 import type { KnownUsb } from "./known-usb.ts";
-import { type Look, printableText } from "./usb-device.ts";
+import { printableText, type UsbIds } from "./usb-device.ts";
 
 /** The name of the only part of a device that lists none. */
 export const MAIN_PART = "main";
 
-export interface PartPlan extends DeclaredPart {
+export interface PartSpec extends DeclaredPart {
   name: string;
   /** For a discovered device, the reference of its hardware. */
   usbRef?: string;
@@ -33,20 +33,30 @@ export interface DeviceSpec {
   driver: "usb" | "serial" | "board" | "simulated";
   identity: "serial" | "port" | "config";
   labels: Labels;
-  parts: PartPlan[];
+  parts: PartSpec[];
 }
 
-export function isExcluded(config: AgentConfig, look: Look, usbPort: string): boolean {
-  return config.exclude.some((match) => matches(match, look, usbPort));
+export function matches(match: Match, ids: UsbIds, usbPort: string): boolean {
+  return (
+    (match.vendor ?? ids.vendor) === ids.vendor &&
+    (match.product ?? ids.product) === ids.product &&
+    (match.serial ?? ids.serial) === ids.serial &&
+    (match.kind ?? ids.kind) === ids.kind &&
+    (match.usb_port === undefined || match.usb_port === usbPort || usbPort.endsWith(`-${match.usb_port}`))
+  );
 }
 
-export function isEnrollable(config: AgentConfig, look: Look, usbPort: string): boolean {
-  const included = enrollsByDefault(look) || config.include.some((match) => matches(match, look, usbPort));
-  return included && !isExcluded(config, look, usbPort);
+export function isExcluded(config: AgentConfig, ids: UsbIds, usbPort: string): boolean {
+  return config.exclude.some((match) => matches(match, ids, usbPort));
 }
 
-export function rulesFor(config: AgentConfig, look: Look, usbPort: string): Rule[] {
-  return config.rules.filter(({ match }) => matches(match, look, usbPort));
+export function isEnrollable(config: AgentConfig, ids: UsbIds, usbPort: string): boolean {
+  const included = enrollsByDefault(ids) || config.include.some((match) => matches(match, ids, usbPort));
+  return included && !isExcluded(config, ids, usbPort);
+}
+
+export function rulesFor(config: AgentConfig, ids: UsbIds, usbPort: string): Rule[] {
+  return config.rules.filter(({ match }) => matches(match, ids, usbPort));
 }
 
 export function usbLabels(record: KnownUsb): Labels {
@@ -55,7 +65,7 @@ export function usbLabels(record: KnownUsb): Labels {
   return Object.fromEntries(facts.filter((fact): fact is [string, string] => fact[1] !== undefined));
 }
 
-export function declaredBlueprint(config: AgentConfig, device: DeclaredDevice): DeviceSpec {
+export function declaredSpec(config: AgentConfig, device: DeclaredDevice): DeviceSpec {
   const { match, path, port, optional, driver } = device;
   const parts: Record<string, DeclaredPart> = device.parts ?? { [MAIN_PART]: { match, path, port, optional } };
   return {
@@ -88,7 +98,7 @@ function nameOf(record: KnownUsb, port: string | undefined, template: string | u
 }
 
 /** The fleet devices that a discovered USB device makes: one, or one for each port if a rule splits it. */
-export function discoveredBlueprints(config: AgentConfig, record: KnownUsb): DeviceSpec[] {
+export function discoveredSpecs(config: AgentConfig, record: KnownUsb): DeviceSpec[] {
   const rules = rulesFor(config, record, record.usb_port);
   const merged = <Key extends "labels" | "uart" | "ports">(key: Key): NonNullable<Rule[Key]> =>
     Object.assign({}, ...rules.map((rule) => rule[key]));

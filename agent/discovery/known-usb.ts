@@ -1,8 +1,8 @@
 import { z } from "zod";
 import type { Device } from "../../schemas/entities/fleet.ts";
-import { usbKinds } from "./usb-device.ts";
+import { usbKinds } from "../config/schema.ts";
 
-const look = z.object({
+const usbIds = z.object({
   vendor: z.string(),
   product: z.string(),
   serial: z.string().optional(),
@@ -13,11 +13,11 @@ const look = z.object({
 export const knownUsb = z.object({
   /** Chosen at first sight and never changed, though the facts that it spells out may be. */
   ref: z.string(),
-  ...look.shape,
+  ...usbIds.shape,
   vendor_name: z.string().optional(),
   product_name: z.string().optional(),
   /** Its bootloader and other firmware, most recently learnt first. */
-  other_looks: z.array(look),
+  other_looks: z.array(usbIds),
   /** The id of every serial port that it has had. */
   ports: z.array(z.string()),
   /** The socket where it was last seen. */
@@ -37,7 +37,7 @@ const metadata = z.object({ usb: z.array(knownUsb) });
  * What to start from, given the server's list of this host's devices. The server decides which devices exist, since
  * the cache may be stale or another host's. The cache adds only what was learnt of them while the server was away.
  */
-export function recall(enrolled: Pick<Device, "driver">[], cached: KnownUsb[]): KnownUsb[] {
+export function restoreKnownUsb(enrolled: Pick<Device, "driver">[], cached: KnownUsb[]): KnownUsb[] {
   const newest = new Map<string, KnownUsb>();
   for (const record of enrolled.flatMap(({ driver }) => metadata.safeParse(driver.metadata).data?.usb ?? [])) {
     if (record.revision > (newest.get(record.ref)?.revision ?? 0)) newest.set(record.ref, record);

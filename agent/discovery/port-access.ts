@@ -1,18 +1,14 @@
 import { accessSync, constants, readFileSync, statSync } from "node:fs";
 import { messageOf } from "../../schemas/errors.ts";
-import { isSystemError, reportUnless } from "../../system/bugs.ts";
+import { isSystemError } from "../../system/bugs.ts";
+import { tryIgnoring } from "../try.ts";
 
 const GROUP_READ_WRITE = 0o060;
 
 /** The name that an account file gives a number, or else the number, which usermod takes too. */
 function nameIn(file: string, id: number): string {
-  try {
-    const entries = readFileSync(file, "utf8").split("\n");
-    return entries.map((entry) => entry.split(":")).find((fields) => fields[2] === String(id))?.[0] ?? String(id);
-  } catch (error) {
-    reportUnless(error, isSystemError);
-    return String(id);
-  }
+  const lines = tryIgnoring(isSystemError, () => readFileSync(file, "utf8").split("\n")) ?? [];
+  return lines.map((line) => line.split(":")).find((fields) => fields[2] === String(id))?.[0] ?? String(id);
 }
 
 function adviceFor(path: string): string {

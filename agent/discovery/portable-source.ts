@@ -1,4 +1,5 @@
-import { isLibraryError, reportUnless } from "../../system/bugs.ts";
+import { isLibraryError } from "../../system/bugs.ts";
+import { tryIgnoring } from "../try.ts";
 import { classify, type UsbInterface } from "./classify.ts";
 import { portId, type UsbDevice, type UsbSource, usbStrings } from "./usb-device.ts";
 
@@ -49,11 +50,7 @@ function hex(value: number, digits: number): string {
 
 /** A device that another driver holds cannot be asked. */
 function ifAllowed<Value>(ask: () => Value | null | undefined): Value | undefined {
-  try {
-    return ask() ?? undefined;
-  } catch (error) {
-    return reportUnless(error, isLibraryError);
-  }
+  return tryIgnoring(isLibraryError, ask) ?? undefined;
 }
 
 function read(device: ListedDevice): Reading {

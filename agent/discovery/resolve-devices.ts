@@ -1,14 +1,15 @@
 import { existsSync, realpathSync } from "node:fs";
-import { isSystemError, reportUnless } from "../../system/bugs.ts";
-import { matches } from "../config/match.ts";
+import { isSystemError } from "../../system/bugs.ts";
 import type { AgentConfig, Match, Uart } from "../config/schema.ts";
+import { tryIgnoring } from "../try.ts";
 import {
   type DeviceSpec,
-  declaredBlueprint,
-  discoveredBlueprints,
+  declaredSpec,
+  discoveredSpecs,
   isEnrollable,
   MAIN_PART,
-  type PartPlan,
+  matches,
+  type PartSpec,
   rulesFor,
 } from "./device-spec.ts";
 import type { KnownUsb } from "./known-usb.ts";
@@ -33,33 +34,33 @@ export interface Part {
   ports: Port[];
 }
 
-export interface PlacedPart extends Part {
-  plan: PartPlan;
+export interface ResolvedPart extends Part {
+  spec: PartSpec;
   /** The hardware that is this part, or last was. */
   record?: KnownUsb | undefined;
   /** What it keeps from other devices: whole USB devices or files, or one port of each. */
   claims: { hardware: string; port?: string | undefined }[];
   fault?: string | undefined;
   /** Work has had this hardware, so no other may stand in for it. */
-  kept?: boolean;
+  pinned?: boolean;
 }
 
 /** A fleet device, laid over what is attached. */
 export interface ResolvedDevice {
-  blueprint: DeviceSpec;
-  parts: PlacedPart[];
+  spec: DeviceSpec;
+  parts: ResolvedPart[];
   present: boolean;
   fault?: string | undefined;
   /** Another device has some of the same hardware. */
-  contested?: boolean;
+  conflicting?: boolean;
 }
 
-export interface Layout extends Identified {
+export interface Resolution extends Identified {
   /** By local reference. */
-  placements: Map<string, ResolvedDevice>;
+  resolvedDevices: Map<string, ResolvedDevice>;
 }
 
-export interface Scene {
+export interface ResolveInput {
   config: AgentConfig;
   devices: UsbDevice[];
   devRoot: string;
@@ -79,20 +80,12 @@ export function underDevRoot(path: string, devRoot: string): string {
   return path.startsWith("/dev/") && !path.startsWith(`${devRoot}/`) ? devRoot + path.slice("/dev".length) : path;
 }
 
-function realPath(path: string): string | undefined {
-  try {
-    return realpathSync.native(path);
-  } catch (error) {
-    return reportUnless(error, isSystemError);
-  }
-}
-
-function portsOf(plan: PartPlan, usb: UsbDevice): Port[] {
-  const names = new Map(Object.entries(plan.portNames ?? {}).map(([name, id]) => [id, name]));
-  const ttys = Object.entries(usb.ttys).filter(([id]) => (plan.port ?? id) === id);
+function portsOf(spec: PartSpec, usb: UsbDevice): Port[] {
+  const names = new Map(Object.entries(spec.portNames ?? {}).map(([name, id]) => [id, name]));
+  const ttys = Object.entries(usb.ttys).filter(([id]) => (spec.port ?? id) === id);
   return ttys.map(([id, path]) => {
-    const name = plan.name === MAIN_PART ? (names.get(id) ?? id) : plan.port ? plan.name : `${plan.name}.${id}`;
-    return { name, path, uart: plan.uart };
+    const name = spec.name === MAIN_PART ? (names.get(id) ?? id) : spec.port ? spec.name : `${spec.name}.${id}`;
+    return { name, path, uart: spec.uart };
   });
 }
 
@@ -104,96 +97,98 @@ function emptySocket({ usb_port }: KnownUsb, { attached, hubs }: Hardware): stri
   return hub && `${hub.busPath}.${number}`;
 }
 
-function placeOnUsb(plan: PartPlan, record: KnownUsb | undefined, hardware: Hardware): PlacedPart {
+function resolveOnUsb(spec: PartSpec, record: KnownUsb | undefined, hardware: Hardware): ResolvedPart {
   const usb = record && hardware.attached.get(record.ref);
-  const claims = record ? [{ hardware: record.ref, port: plan.port }] : [];
+  const claims = record ? [{ hardware: record.ref, port: spec.port }] : [];
   if (!usb) {
     const socket = record && emptySocket(record, hardware);
-    return { name: plan.name, plan, record, claims, present: false, socket, ports: [] };
+    return { name: spec.name, spec, record, claims, present: false, socket, ports: [] };
   }
-  const ports = portsOf(plan, usb);
+  const ports = portsOf(spec, usb);
   const needsNode = ports.length === 0 && ["probe", "dfu", "adb", "fastboot"].includes(usb.kind);
   const files = needsNode ? [usb.node] : ports.map(({ path }) => path);
   const fault =
-    plan.port && ports.length === 0 && keyOf(usb) === keyOf(record)
-      ? `The device in ${usb.usbPort} has no port ${plan.port} now. See its ports with \`muster agent scan\`.`
+    spec.port && ports.length === 0 && keyOf(usb) === keyOf(record)
+      ? `The device in ${usb.usbPort} has no port ${spec.port} now. See its ports with \`muster agent scan\`.`
       : files.map((file) => file && accessFault(file)).find(Boolean);
-  return { name: plan.name, plan, record, claims, present: true, usb, ports, fault };
+  return { name: spec.name, spec, record, claims, present: true, usb, ports, fault };
 }
 
-function placeNowhere(plan: PartPlan, candidates: KnownUsb[], hardware: Hardware): PlacedPart {
+function resolveAmbiguous(spec: PartSpec, candidates: KnownUsb[], hardware: Hardware): ResolvedPart {
   const sockets = candidates.map((record) => record.usb_port).join(", ");
   return {
-    ...placeOnUsb(plan, undefined, hardware),
+    ...resolveOnUsb(spec, undefined, hardware),
     present: true,
-    claims: candidates.map(({ ref }) => ({ hardware: ref, port: plan.port })),
+    claims: candidates.map(({ ref }) => ({ hardware: ref, port: spec.port })),
     fault: `${candidates.length} attached devices fit it. Say which, by a match on serial or usb_port: ${sockets}.`,
   };
 }
 
-function placeByMatch(plan: PartPlan, match: Match, hardware: Hardware): PlacedPart {
+function resolveByMatch(spec: PartSpec, match: Match, hardware: Hardware): ResolvedPart {
   const fitting = hardware.known.filter((record) =>
-    [record, ...record.other_looks, hardware.attached.get(record.ref) ?? record].some((look) =>
-      matches(match, look, record.usb_port),
+    [record, ...record.other_looks, hardware.attached.get(record.ref) ?? record].some((ids) =>
+      matches(match, ids, record.usb_port),
     ),
   );
   const present = fitting.filter(({ ref }) => hardware.attached.has(ref));
-  if (present.length > 1) return placeNowhere(plan, present, hardware);
-  return placeOnUsb(plan, present[0] ?? fitting.sort((a, b) => b.turn - a.turn)[0], hardware);
+  if (present.length > 1) return resolveAmbiguous(spec, present, hardware);
+  return resolveOnUsb(spec, present[0] ?? fitting.sort((a, b) => b.turn - a.turn)[0], hardware);
 }
 
-function placeByPath(plan: PartPlan, given: string, hardware: Hardware, earlier?: KnownUsb): PlacedPart {
+function resolveByPath(spec: PartSpec, given: string, hardware: Hardware, earlier?: KnownUsb): ResolvedPart {
   const path = underDevRoot(given, hardware.devRoot);
-  const real = process.platform === "win32" ? path : realPath(path);
+  const real = process.platform === "win32" ? path : tryIgnoring(isSystemError, () => realpathSync.native(path));
   // A link such as /dev/serial/by-id/... leads to a USB device, which must not be enrolled a second time.
   for (const [ref, usb] of hardware.attached) {
     const port = Object.keys(usb.ttys).find((id) => usb.ttys[id] === real);
     if (!port) continue;
     // Twins have one name in by-id, and it leads to whichever udev saw last.
-    const twins = hardware.known.filter((record) => hardware.attached.has(record.ref) && keyOf(record) === keyOf(usb));
-    if (twins.length > 1 && path.includes("/by-id/")) return placeNowhere(plan, twins, hardware);
-    return placeOnUsb({ ...plan, port }, hardware.records.get(ref), hardware);
+    const duplicates = hardware.known.filter(
+      (record) => hardware.attached.has(record.ref) && keyOf(record) === keyOf(usb),
+    );
+    if (duplicates.length > 1 && path.includes("/by-id/")) return resolveAmbiguous(spec, duplicates, hardware);
+    return resolveOnUsb({ ...spec, port }, hardware.records.get(ref), hardware);
   }
   if (real === undefined) {
     // The link is gone while the board is in its bootloader.
     const now = earlier && hardware.attached.get(earlier.ref);
     const elsewhere = now && keyOf(now) === keyOf(earlier);
-    return placeOnUsb(plan, earlier && !elsewhere ? hardware.records.get(earlier.ref) : undefined, hardware);
+    return resolveOnUsb(spec, earlier && !elsewhere ? hardware.records.get(earlier.ref) : undefined, hardware);
   }
-  const ports = [{ name: plan.name, path, uart: plan.uart }];
+  const ports = [{ name: spec.name, path, uart: spec.uart }];
   const fault = existsSync(`${real}/.`) ? `${path} is a folder, not a serial port.` : accessFault(path);
-  return { name: plan.name, plan, claims: [{ hardware: real }], present: true, ports, fault };
+  return { name: spec.name, spec, claims: [{ hardware: real }], present: true, ports, fault };
 }
 
-function place(
-  blueprint: DeviceSpec,
+function resolveDevice(
+  deviceSpec: DeviceSpec,
   hardware: Hardware,
   earlier: ResolvedDevice | undefined,
   inUse: boolean,
 ): ResolvedDevice {
-  const parts = blueprint.parts.map((plan): PlacedPart => {
-    const before = earlier?.parts.find(({ name }) => name === plan.name);
-    if (plan.usbRef) return placeOnUsb(plan, hardware.records.get(plan.usbRef), hardware);
-    if (plan.path) return placeByPath(plan, plan.path, hardware, before?.record);
+  const parts = deviceSpec.parts.map((spec): ResolvedPart => {
+    const before = earlier?.parts.find(({ name }) => name === spec.name);
+    if (spec.usbRef) return resolveOnUsb(spec, hardware.records.get(spec.usbRef), hardware);
+    if (spec.path) return resolveByPath(spec, spec.path, hardware, before?.record);
     // Work keeps its hardware through a reset, even if something else that fits has been plugged in meanwhile.
-    if (inUse && before?.record && (before.present || before.kept) && !plan.match?.usb_port) {
-      return { ...placeOnUsb(plan, hardware.records.get(before.record.ref), hardware), kept: true };
+    if (inUse && before?.record && (before.present || before.pinned) && !spec.match?.usb_port) {
+      return { ...resolveOnUsb(spec, hardware.records.get(before.record.ref), hardware), pinned: true };
     }
-    if (plan.match) return placeByMatch(plan, plan.match, hardware);
-    return { name: plan.name, plan, claims: [], present: true, ports: [{ name: plan.name, uart: plan.uart }] };
+    if (spec.match) return resolveByMatch(spec, spec.match, hardware);
+    return { name: spec.name, spec, claims: [], present: true, ports: [{ name: spec.name, uart: spec.uart }] };
   });
-  const missing = parts.find((part) => !part.present && !part.plan.optional);
-  const present = !missing || parts.some((part) => part.present && !part.plan.shared);
+  const missing = parts.find((part) => !part.present && !part.spec.optional);
+  const present = !missing || parts.some((part) => part.present && !part.spec.shared);
   const faulty = parts.find((part) => part.fault);
   const fault = missing
     ? `Its part ${missing.name} is not attached. If it comes and goes with the power, mark it optional in the config.`
     : faulty && (faulty.name === MAIN_PART ? faulty.fault : `Part ${faulty.name}: ${faulty.fault}`);
-  return { blueprint, parts, present, fault: present ? fault : undefined };
+  return { spec: deviceSpec, parts, present, fault: present ? fault : undefined };
 }
 
 /** Who has which hardware, so that no two devices can be leased with the same. */
 class Claims {
-  readonly #holders = new Map<string, { owner: ResolvedDevice; part: PlacedPart; port: string | undefined }[]>();
+  readonly #holders = new Map<string, { owner: ResolvedDevice; part: ResolvedPart; port: string | undefined }[]>();
 
   add(owner: ResolvedDevice): void {
     for (const part of owner.parts) {
@@ -203,13 +198,13 @@ class Claims {
     }
   }
 
-  rivalOf(placement: ResolvedDevice): ResolvedDevice | undefined {
-    return placement.parts.flatMap(({ claims, plan }) =>
+  conflictWith(resolved: ResolvedDevice): ResolvedDevice | undefined {
+    return resolved.parts.flatMap(({ claims, spec }) =>
       claims.flatMap(({ hardware, port }) =>
         (this.#holders.get(hardware) ?? []).filter(
           (other) =>
-            other.owner !== placement &&
-            !(plan.shared && other.part.plan.shared) &&
+            other.owner !== resolved &&
+            !(spec.shared && other.part.spec.shared) &&
             (port === undefined || other.port === undefined || port === other.port),
         ),
       ),
@@ -218,9 +213,16 @@ class Claims {
 }
 
 /** Works out which fleet devices there are, and which hardware each has. */
-export function resolveDevices({ config, devices, devRoot, known, earlier, inUse = new Set() }: Scene): Layout {
+export function resolveDevices({
+  config,
+  devices,
+  devRoot,
+  known,
+  earlier,
+  inUse = new Set(),
+}: ResolveInput): Resolution {
   const working = [...inUse].flatMap((localRef) => earlier?.get(localRef) ?? []);
-  const declared = config.devices.map((device) => declaredBlueprint(config, device));
+  const declared = config.devices.map((device) => declaredSpec(config, device));
   const declaredMatches = declared.flatMap(({ parts }) => parts.flatMap(({ match }) => match ?? []));
   const identified = identify(known, devices, {
     wanted: (device) =>
@@ -232,27 +234,27 @@ export function resolveDevices({ config, devices, devRoot, known, earlier, inUse
   const records = new Map(identified.known.map((each) => [each.ref, each]));
   const hardware = { ...identified, devRoot, records, hubs: devices.filter(({ kind }) => kind === "hub") };
 
-  const placements = new Map<string, ResolvedDevice>();
+  const resolvedDevices = new Map<string, ResolvedDevice>();
   const claims = new Claims();
-  const add = (blueprint: DeviceSpec, yields: boolean): void => {
-    const { localRef } = blueprint;
-    if (placements.has(localRef)) return;
-    const placement = place(blueprint, hardware, earlier?.get(localRef), inUse.has(localRef));
-    if (yields && claims.rivalOf(placement)) return;
-    placements.set(localRef, placement);
-    claims.add(placement);
+  const add = (spec: DeviceSpec, skipOnConflict: boolean): void => {
+    const { localRef } = spec;
+    if (resolvedDevices.has(localRef)) return;
+    const resolved = resolveDevice(spec, hardware, earlier?.get(localRef), inUse.has(localRef));
+    if (skipOnConflict && claims.conflictWith(resolved)) return;
+    resolvedDevices.set(localRef, resolved);
+    claims.add(resolved);
   };
-  for (const blueprint of [...working.map((each) => each.blueprint), ...declared]) add(blueprint, false);
-  for (const placement of placements.values()) {
-    const rival = placement.present && claims.rivalOf(placement);
+  for (const spec of [...working.map((each) => each.spec), ...declared]) add(spec, false);
+  for (const resolved of resolvedDevices.values()) {
+    const other = resolved.present && claims.conflictWith(resolved);
     // Work under way gives way only to other work.
-    if (!rival || (inUse.has(placement.blueprint.localRef) && !inUse.has(rival.blueprint.localRef))) continue;
-    placement.contested = true;
-    placement.fault = `It has the same hardware as ${rival.blueprint.name}. Give each its own in the config.`;
+    if (!other || (inUse.has(resolved.spec.localRef) && !inUse.has(other.spec.localRef))) continue;
+    resolved.conflicting = true;
+    resolved.fault = `It has the same hardware as ${other.spec.name}. Give each its own in the config.`;
   }
   for (const record of identified.known) {
     if (!isEnrollable(config, record, record.usb_port)) continue;
-    for (const blueprint of discoveredBlueprints(config, record)) add(blueprint, true);
+    for (const spec of discoveredSpecs(config, record)) add(spec, true);
   }
-  return { ...identified, placements };
+  return { ...identified, resolvedDevices };
 }

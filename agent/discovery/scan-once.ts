@@ -2,10 +2,10 @@ import { loadConfig } from "../config/load.ts";
 import type { AgentConfig } from "../config/schema.ts";
 import type { KnownUsb } from "./known-usb.ts";
 import { scanUsb, thisPlatform } from "./platform.ts";
-import { type Layout, resolveDevices } from "./resolve-devices.ts";
+import { type Resolution, resolveDevices } from "./resolve-devices.ts";
 import type { UsbDevice } from "./usb-device.ts";
 
-export interface Scan extends Layout {
+export interface Scan extends Resolution {
   config: AgentConfig;
   /** Every USB device, enrolled or not. */
   devices: UsbDevice[];

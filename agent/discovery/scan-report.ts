@@ -1,11 +1,11 @@
 import { Document, isMap, isScalar, visit } from "yaml";
 import type { Labels } from "../../schemas/fields.ts";
 import { hasOwnSerial, isAnonymousRom } from "./classify.ts";
-import { describe } from "./description.ts";
+import { describeDevice } from "./description.ts";
 import { readCache } from "./device-cache.ts";
 import { isExcluded, rulesFor } from "./device-spec.ts";
 import type { KnownUsb } from "./known-usb.ts";
-import type { PlacedPart, Port, ResolvedDevice } from "./resolve-devices.ts";
+import type { Port, ResolvedDevice, ResolvedPart } from "./resolve-devices.ts";
 import { type Scan, scanOnce } from "./scan-once.ts";
 import type { UsbDevice } from "./usb-device.ts";
 import { keyOf } from "./usb-identity.ts";
@@ -30,8 +30,8 @@ export interface ScanReport {
   snippet: string;
 }
 
-function whyIdentified({ blueprint, parts: [part] }: ResolvedDevice): string {
-  if (blueprint.identity === "config" || !part?.record) return "The config declares it, so its id follows its name.";
+function whyIdentified({ spec, parts: [part] }: ResolvedDevice): string {
+  if (spec.identity === "config" || !part?.record) return "The config declares it, so its id follows its name.";
   const { record, usb } = part;
   if (usb && keyOf(usb) !== keyOf(record)) return `It is the board last seen in this socket, now as ${keyOf(usb)}.`;
   if (!record.tied) return "Its serial number is its own, so its id follows it to any socket.";
@@ -48,13 +48,13 @@ function whyIgnored({ config }: Scan, device: UsbDevice): string {
   return device.kind === "builtin" ? "built into this computer" : "not a serial port, probe or bootloader";
 }
 
-function snippetFor({ config }: Scan, placements: ResolvedDevice[]): string {
+function snippetFor({ config }: Scan, resolvedDevices: ResolvedDevice[]): string {
   const unnamed = new Map<KnownUsb, { name: string; labels: Labels }>();
-  for (const { blueprint, parts } of placements) {
-    const { record, plan } = parts[0] as PlacedPart;
-    if (!record || !plan.usbRef || rulesFor(config, record, record.usb_port).some(({ name }) => name)) continue;
-    const name = blueprint.name.slice(0, plan.port ? -plan.port.length - 1 : undefined).replace(/[{}]/g, "");
-    unnamed.set(record, { name, labels: { board: blueprint.labels.board ?? "unknown" } });
+  for (const { spec, parts } of resolvedDevices) {
+    const { record, spec: part } = parts[0] as ResolvedPart;
+    if (!record || !part.usbRef || rulesFor(config, record, record.usb_port).some(({ name }) => name)) continue;
+    const name = spec.name.slice(0, part.port ? -part.port.length - 1 : undefined).replace(/[{}]/g, "");
+    unnamed.set(record, { name, labels: { board: spec.labels.board ?? "unknown" } });
   }
   if (unnamed.size === 0) return "";
   const rules = [...unnamed].map(([{ vendor, product, serial, usb_port, tied }, traits]) => ({
@@ -74,23 +74,23 @@ function snippetFor({ config }: Scan, placements: ResolvedDevice[]): string {
 export async function reportScan(stateDir: string, configFile: string | undefined): Promise<ScanReport> {
   const cache = await readCache(stateDir);
   const found = await scanOnce(configFile, cache.usb);
-  const placements = [...found.placements.values()].filter(
-    ({ present, blueprint }) => present || blueprint.identity === "config",
+  const resolvedDevices = [...found.resolvedDevices.values()].filter(
+    ({ present, spec }) => present || spec.identity === "config",
   );
-  const claimed = placements.flatMap(({ parts }) => parts.flatMap(({ claims }) => claims));
+  const claimed = resolvedDevices.flatMap(({ parts }) => parts.flatMap(({ claims }) => claims));
   const used = new Set(claimed.map(({ hardware }) => found.attached.get(hardware)));
   return {
-    devices: placements.map((placement) => {
-      const { blueprint, parts, present, fault = null } = placement;
+    devices: resolvedDevices.map((resolved) => {
+      const { spec, parts, present, fault = null } = resolved;
       return {
-        name: blueprint.name,
-        local_ref: blueprint.localRef,
-        device_id: cache.device_ids[blueprint.localRef] ?? null,
-        identity: blueprint.identity,
-        why: whyIdentified(placement),
+        name: spec.name,
+        local_ref: spec.localRef,
+        device_id: cache.device_ids[spec.localRef] ?? null,
+        identity: spec.identity,
+        why: whyIdentified(resolved),
         status: fault ? "fault" : present ? "ready" : "absent",
         fault,
-        labels: describe(placement).labels ?? {},
+        labels: describeDevice(resolved).labels ?? {},
         ports: parts.flatMap(({ ports }) => ports),
       };
     }),
@@ -103,6 +103,6 @@ export async function reportScan(stateDir: string, configFile: string | undefine
         usb_port: device.usbPort,
         why: whyIgnored(found, device),
       })),
-    snippet: snippetFor(found, placements),
+    snippet: snippetFor(found, resolvedDevices),
   };
 }

@@ -1,22 +1,8 @@
 import { createHash } from "node:crypto";
-
-export const usbKinds = [
-  "serial",
-  "acm",
-  "probe",
-  "dfu",
-  "adb",
-  "fastboot",
-  "bootrom",
-  "hub",
-  "builtin",
-  "other",
-] as const;
-
-export type UsbKind = (typeof usbKinds)[number];
+import type { UsbKind } from "../config/schema.ts";
 
 /** What a USB device says it is. A board has several looks if it has a bootloader, or is given other firmware. */
-export interface Look {
+export interface UsbIds {
   vendor: string;
   product: string;
   /** Printable and bounded: see `printableSerial`. */
@@ -25,7 +11,7 @@ export interface Look {
 }
 
 /** A USB device as it is attached right now. */
-export interface UsbDevice extends Look {
+export interface UsbDevice extends UsbIds {
   /** The serial number exactly as the system gives it, for tools that look for it. */
   rawSerial?: string | undefined;
   vendorName?: string | undefined;

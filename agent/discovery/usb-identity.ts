@@ -1,11 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
 import { hasOwnSerial, isAnonymousRom, isBootloader } from "./classify.ts";
 import type { KnownUsb } from "./known-usb.ts";
-import type { Look, UsbDevice } from "./usb-device.ts";
+import type { UsbDevice, UsbIds } from "./usb-device.ts";
 
-const OTHER_LOOKS_KEPT = 4;
+const OTHER_IDS_KEPT = 4;
 
-export interface Policy {
+export interface IdentityPolicy {
   /** Whether a device never seen before is worth remembering. */
   wanted(device: UsbDevice): boolean;
   /** Whether the config says that such a device's serial number repeats. */
@@ -20,19 +20,19 @@ export interface Identified {
   attached: Map<string, UsbDevice>;
 }
 
-export function keyOf({ vendor, product, serial }: Look): string {
+export function keyOf({ vendor, product, serial }: UsbIds): string {
   return `${vendor}:${product}:${serial ?? ""}`;
 }
 
-function looksOf(record: KnownUsb): Look[] {
+function allIdsOf(record: KnownUsb): UsbIds[] {
   return [record, ...record.other_looks];
 }
 
-function hasLook(record: KnownUsb, look: Look): boolean {
-  return looksOf(record).some((each) => keyOf(each) === keyOf(look));
+function hasIds(record: KnownUsb, ids: UsbIds): boolean {
+  return allIdsOf(record).some((each) => keyOf(each) === keyOf(ids));
 }
 
-function lookOf({ vendor, product, serial, kind }: Look): Look {
+function idsOf({ vendor, product, serial, kind }: UsbIds): UsbIds {
   return { vendor, product, serial, kind };
 }
 
@@ -45,33 +45,33 @@ function index<Item>(items: Item[], keys: (item: Item) => string[]): (key: strin
 }
 
 /** The record after seeing its device. Its usual look stays, unless all that it had shown so far was a bootloader. */
-function learn(record: KnownUsb, device: UsbDevice): KnownUsb {
+function updateRecord(record: KnownUsb, device: UsbDevice): KnownUsb {
   const usual = keyOf(record) === keyOf(device);
   const ports = [...new Set([...record.ports, ...Object.keys(device.ttys)])].sort();
   // A device can be seen before its driver has bound.
   if (usual) return { ...record, ports, kind: record.kind === "other" ? device.kind : record.kind };
   if (isBootloader(record) && !isBootloader(device) && device.kind !== "other") {
-    const others = looksOf(record).filter((look) => keyOf(look) !== keyOf(device));
+    const others = allIdsOf(record).filter((ids) => keyOf(ids) !== keyOf(device));
     const names = { vendor_name: device.vendorName, product_name: device.productName };
     return {
       ...record,
-      ...lookOf(device),
+      ...idsOf(device),
       ...names,
       ports,
-      other_looks: others.slice(0, OTHER_LOOKS_KEPT).map(lookOf),
+      other_looks: others.slice(0, OTHER_IDS_KEPT).map(idsOf),
     };
   }
-  if (hasLook(record, device) || isAnonymousRom(device)) return record;
-  return { ...record, other_looks: [lookOf(device), ...record.other_looks].slice(0, OTHER_LOOKS_KEPT) };
+  if (hasIds(record, device) || isAnonymousRom(device)) return record;
+  return { ...record, other_looks: [idsOf(device), ...record.other_looks].slice(0, OTHER_IDS_KEPT) };
 }
 
-function firstSight(device: UsbDevice, tied: boolean, taken: ReadonlyMap<string, unknown>): KnownUsb {
-  const spelled = `usb:${keyOf(device)}${tied ? `@${device.usbPort}` : ""}`;
-  let ref = spelled;
-  for (let count = 2; taken.has(ref); count++) ref = `${spelled}#${count}`;
+function newRecord(device: UsbDevice, tied: boolean, taken: ReadonlyMap<string, unknown>): KnownUsb {
+  const base = `usb:${keyOf(device)}${tied ? `@${device.usbPort}` : ""}`;
+  let ref = base;
+  for (let count = 2; taken.has(ref); count++) ref = `${base}#${count}`;
   return {
     ref,
-    ...lookOf(device),
+    ...idsOf(device),
     vendor_name: device.vendorName,
     product_name: device.productName,
     other_looks: [],
@@ -84,25 +84,25 @@ function firstSight(device: UsbDevice, tied: boolean, taken: ReadonlyMap<string,
 }
 
 /** Decides which known device each attached one is. No two get the same reference. It changes none of its inputs. */
-export function identify(known: KnownUsb[], devices: UsbDevice[], policy: Policy): Identified {
+export function identify(known: KnownUsb[], devices: UsbDevice[], policy: IdentityPolicy): Identified {
   const lastSeenIn = index(
     known.toSorted((a, b) => b.turn - a.turn),
     (record) => [record.usb_port],
   );
-  const usuallyLike = index(known, (record) => [keyOf(record)]);
-  const sometimesLike = index(known, (record) => record.other_looks.map(keyOf));
-  const attachedLike = index(devices, (device) => [keyOf(device)]);
+  const byUsualIds = index(known, (record) => [keyOf(record)]);
+  const byOtherIds = index(known, (record) => record.other_looks.map(keyOf));
+  const attachedByIds = index(devices, (device) => [keyOf(device)]);
 
   const repeated = new Set(known.filter((record) => record.tied).map(keyOf));
   for (const device of devices) {
-    const twins = attachedLike(keyOf(device)).filter(({ unreadable }) => !unreadable);
-    if (twins.length > 1 || policy.tied(device)) repeated.add(keyOf(device));
+    const duplicates = attachedByIds(keyOf(device)).filter(({ unreadable }) => !unreadable);
+    if (duplicates.length > 1 || policy.tied(device)) repeated.add(keyOf(device));
   }
-  const isUnique = (look: Look): boolean => hasOwnSerial(look) && !repeated.has(keyOf(look));
-  const bySerial = (device: UsbDevice): KnownUsb[] => (isUnique(device) ? usuallyLike(keyOf(device)) : []);
+  const isUnique = (ids: UsbIds): boolean => hasOwnSerial(ids) && !repeated.has(keyOf(ids));
+  const bySerial = (device: UsbDevice): KnownUsb[] => (isUnique(device) ? byUsualIds(keyOf(device)) : []);
 
   /** The ways to recognise a device, surest first. Each is tried on every device before the next is. */
-  const clues: ((device: UsbDevice) => KnownUsb[])[] = [
+  const strategies: ((device: UsbDevice) => KnownUsb[])[] = [
     // Its own serial number, in any socket.
     (device) => (isBootloader(device) ? [] : bySerial(device)),
     // A board in use came back on its socket under other ids. The same ids with another serial are another board.
@@ -111,8 +111,8 @@ export function identify(known: KnownUsb[], devices: UsbDevice[], policy: Policy
         (record) =>
           policy.inUse.has(record.ref) &&
           bySerial(device).every((owner) => owner.usb_port === device.usbPort) &&
-          (hasLook(record, device) ||
-            !looksOf(record).some(({ vendor, product }) => vendor === device.vendor && product === device.product)),
+          (hasIds(record, device) ||
+            !allIdsOf(record).some(({ vendor, product }) => vendor === device.vendor && product === device.product)),
       ),
     // A boot ROM that all chips share is the board last seen in its socket, unless that was an adapter or a phone.
     (device) =>
@@ -120,12 +120,12 @@ export function identify(known: KnownUsb[], devices: UsbDevice[], policy: Policy
         .slice(0, 1)
         .filter(({ kind }) => isAnonymousRom(device) && !["serial", "adb", "fastboot"].includes(kind)),
     // It looks as something in this socket has looked before.
-    (device) => lastSeenIn(device.usbPort).filter((record) => hasLook(record, device)),
+    (device) => lastSeenIn(device.usbPort).filter((record) => hasIds(record, device)),
     bySerial,
     // A board moved with firmware that it was given while in use.
     (device) => {
-      const holders = sometimesLike(keyOf(device));
-      return isUnique(device) && !isBootloader(device) && holders.length === 1 ? holders : [];
+      const owners = byOtherIds(keyOf(device));
+      return isUnique(device) && !isBootloader(device) && owners.length === 1 ? owners : [];
     },
     // It kept its serial number and socket but changed its ids, as a phone does on its way to fastboot.
     (device) =>
@@ -135,28 +135,28 @@ export function identify(known: KnownUsb[], devices: UsbDevice[], policy: Policy
   ];
 
   // Whether a device has moved or has a twin cannot be told while the socket where it was is unreadable.
-  let strangers = devices.filter(
+  let unmatched = devices.filter(
     (device) =>
-      device.unreadable || !isUnique(device) || !attachedLike(keyOf(device)).some(({ unreadable }) => unreadable),
+      device.unreadable || !isUnique(device) || !attachedByIds(keyOf(device)).some(({ unreadable }) => unreadable),
   );
   const attached = new Map<string, UsbDevice>();
-  for (const clue of clues) {
-    strangers = strangers.filter((device) => {
-      const record = clue(device).find(({ ref }) => !attached.has(ref));
+  for (const strategy of strategies) {
+    unmatched = unmatched.filter((device) => {
+      const record = strategy(device).find(({ ref }) => !attached.has(ref));
       if (record) attached.set(record.ref, device);
       return !record;
     });
   }
   const records = new Map(known.map((record) => [record.ref, record]));
-  for (const device of strangers.filter(policy.wanted)) {
-    const record = firstSight(device, !isUnique(device), records);
+  for (const device of unmatched.filter(policy.wanted)) {
+    const record = newRecord(device, !isUnique(device), records);
     records.set(record.ref, record);
     attached.set(record.ref, device);
   }
 
   const updated = [...records.values()].map((record) => {
     const device = attached.get(record.ref);
-    const next = { ...(device ? learn(record, device) : record) };
+    const next = { ...(device ? updateRecord(record, device) : record) };
     next.tied = !isUnique(next);
     if (device) {
       const [last] = lastSeenIn(device.usbPort);

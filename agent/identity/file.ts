@@ -5,21 +5,18 @@ import { dirname, join, resolve } from "node:path";
 import { z } from "zod";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { describeFaults, id, labels, name, opaque, secret } from "../../schemas/fields.ts";
-import { isLibraryError, reportUnless } from "../../system/bugs.ts";
+import { isLibraryError } from "../../system/bugs.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { readTextFile } from "../../system/text-file.ts";
 import { defaultStateDir } from "../../system/user-folders.ts";
+import { tryIgnoring } from "../try.ts";
 
 const FORMAT = 1;
 const MAX_BYTES = 1024 * 1024;
 const digest = z.string().regex(/^[0-9a-f]{64}$/);
 
 function fingerprintOf(pem: string): string | undefined {
-  try {
-    return createHash("sha256").update(new X509Certificate(pem).raw).digest("hex");
-  } catch (error) {
-    return reportUnless(error, isLibraryError);
-  }
+  return tryIgnoring(isLibraryError, () => createHash("sha256").update(new X509Certificate(pem).raw).digest("hex"));
 }
 
 const url = z.url({ protocol: /^(mqtts|wss)$/ });

@@ -1,9 +1,10 @@
 import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { basename, join } from "node:path";
-import { isLibraryError, reportUnless } from "../../system/bugs.ts";
+import { isLibraryError } from "../../system/bugs.ts";
+import { tryIgnoring } from "../try.ts";
 
 /** What tells this machine from others of its model, by source: `dmi_uuid`, `mac:eth0` and so on. */
-export type HardwareMarks = Record<string, string>;
+export type HardwareIds = Record<string, string>;
 
 const MAC = "mac:";
 const SERIAL_FILES = {
@@ -12,7 +13,7 @@ const SERIAL_FILES = {
   board_serial: "sys/class/dmi/id/board_serial",
   dmi_uuid: "sys/class/dmi/id/product_uuid",
 };
-const CONTAINER_SIGNS = [".dockerenv", "run/.containerenv", "run/systemd/container", "run/secrets/kubernetes.io"];
+const CONTAINER_MARKERS = [".dockerenv", "run/.containerenv", "run/systemd/container", "run/secrets/kubernetes.io"];
 /** An adapter on any other bus is pluggable or virtual, and its address says nothing about the machine. */
 const BUILT_IN_BUSES = ["pci", "platform", "sdio"];
 /** What firmware says when its maker set no serial. */
@@ -26,41 +27,31 @@ const PLACEHOLDERS = [
 const rooted = (...path: string[]): string => join(process.env.MUSTER_HARDWARE_ROOT ?? "/", ...path);
 
 /** Most sources are absent on any one machine, and some are for root alone. */
-function ifReadable<T>(read: () => T): T | undefined {
-  try {
-    return read();
-  } catch (error) {
-    return reportUnless(error, isLibraryError);
-  }
-}
-
 function textOf(...path: string[]): string {
-  return ifReadable(() => readFileSync(rooted(...path), "latin1")) ?? "";
+  return tryIgnoring(isLibraryError, () => readFileSync(rooted(...path), "latin1")) ?? "";
 }
 
 function serials(): [string, string][] {
   const found = Object.entries(SERIAL_FILES).map(([source, path]): [string, string] => [source, textOf(path)]);
   found.push(["cpu_serial", /^Serial\s*:(.*)$/m.exec(textOf("proc/cpuinfo"))?.[1] ?? ""]);
-  return found
-    .map(([source, text]): [string, string] => [
-      source,
-      text
-        .replace(/[^ -~]/g, "")
-        .trim()
-        .slice(0, 128),
-    ])
-    .filter(([, serial]) => !PLACEHOLDERS.some((placeholder) => placeholder.test(serial)));
+  return found.flatMap(([source, text]): [string, string][] => {
+    const printable = text.replace(/[^ -~]/g, "");
+    const serial = printable.trim().slice(0, 128);
+    return PLACEHOLDERS.some((placeholder) => placeholder.test(serial)) ? [] : [[source, serial]];
+  });
 }
 
 function permanentMacs(): [string, string][] {
-  return (ifReadable(() => readdirSync(rooted("sys/class/net"))) ?? []).flatMap((adapter): [string, string][] => {
-    const folder = join("sys/class/net", adapter);
-    const bus = basename(ifReadable(() => readlinkSync(rooted(folder, "device/subsystem"))) ?? "");
-    const address = textOf(folder, "address").trim();
-    // Bit 1 of the first byte marks an address that software made up.
-    const burntIn = textOf(folder, "addr_assign_type").trim() === "0" && (Number.parseInt(address, 16) & 2) === 0;
-    return BUILT_IN_BUSES.includes(bus) && burntIn && /[1-9a-f]/.test(address) ? [[MAC + adapter, address]] : [];
-  });
+  return (tryIgnoring(isLibraryError, () => readdirSync(rooted("sys/class/net"))) ?? []).flatMap(
+    (adapter): [string, string][] => {
+      const folder = join("sys/class/net", adapter);
+      const bus = basename(tryIgnoring(isLibraryError, () => readlinkSync(rooted(folder, "device/subsystem"))) ?? "");
+      const address = textOf(folder, "address").trim();
+      // Bit 1 of the first byte marks an address that software made up.
+      const burntIn = textOf(folder, "addr_assign_type").trim() === "0" && (Number.parseInt(address, 16) & 2) === 0;
+      return BUILT_IN_BUSES.includes(bus) && burntIn && /[1-9a-f]/.test(address) ? [[MAC + adapter, address]] : [];
+    },
+  );
 }
 
 /** The serial to show an operator who decides whether to admit this machine. */
@@ -69,18 +60,18 @@ export function hardwareSerial(): string | undefined {
 }
 
 /** Empty in a container, which may rightly be started on any machine, and on systems other than Linux. */
-export function readHardware(): HardwareMarks {
-  if (CONTAINER_SIGNS.some((sign) => existsSync(rooted(sign)))) return {};
+export function readHardware(): HardwareIds {
+  if (CONTAINER_MARKERS.some((marker) => existsSync(rooted(marker)))) return {};
   return Object.fromEntries([...serials(), ...permanentMacs()]);
 }
 
 /** Describes the proof that this is another machine. A mark that only one side has proves nothing. */
-export function hardwareChange(saved: HardwareMarks, now: HardwareMarks): string | undefined {
+export function hardwareChange(saved: HardwareIds, now: HardwareIds): string | undefined {
   const shared = Object.keys(now).filter((source) => source in saved);
   const sharedSerials = shared.filter((source) => !source.startsWith(MAC));
   // Adapters are renamed and replaced, so they count only without a serial, and only if none of them is left.
-  const anyMarkRemains = Object.values(now).some((mark) => Object.values(saved).includes(mark));
-  const witnesses = sharedSerials.length > 0 || anyMarkRemains ? sharedSerials : shared;
-  const changed = witnesses.find((source) => saved[source] !== now[source]);
+  const anyIdRemains = Object.values(now).some((id) => Object.values(saved).includes(id));
+  const compared = sharedSerials.length > 0 || anyIdRemains ? sharedSerials : shared;
+  const changed = compared.find((source) => saved[source] !== now[source]);
   return changed && `${changed} was ${saved[changed]} and is now ${now[changed]}`;
 }

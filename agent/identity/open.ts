@@ -14,7 +14,7 @@ import {
   resetCommand,
   writeIdentity,
 } from "./file.ts";
-import { type HardwareMarks, hardwareChange, readHardware } from "./hardware.ts";
+import { type HardwareIds, hardwareChange, readHardware } from "./hardware.ts";
 import { newSecret, tokenDigest } from "./secrets.ts";
 import { IdentityStore } from "./store.ts";
 
@@ -30,9 +30,9 @@ export interface IdentityOptions {
   log: Logger;
 }
 
-type Description = Pick<Identity, "name" | "labels">;
+type NameAndLabels = Pick<Identity, "name" | "labels">;
 
-export function describedBy({ name, labels }: Description): Description {
+export function describedBy({ name, labels }: NameAndLabels): NameAndLabels {
   const parsed = joinOperations.register.request.pick({ name: true, labels: true }).safeParse({ name, labels });
   if (!parsed.success) throw new Problem(`Correct --name or --label (${describeFaults(parsed.error)}).`);
   return { ...(name && { name }), ...(labels && Object.keys(labels).length > 0 && { labels }) };
@@ -43,7 +43,7 @@ export function serverFrom({ urls, fingerprint }: JoinDetails, known?: KnownServ
   return { ...(known?.fingerprint === fingerprint && known), urls, fingerprint };
 }
 
-export function requireSameHardware(stateDir: string, saved: Identity, hardware: HardwareMarks): void {
+export function requireSameHardware(stateDir: string, saved: Identity, hardware: HardwareIds): void {
   const change = hardwareChange(saved.hardware, hardware);
   if (!change) return;
   throw new Problem(
@@ -64,7 +64,7 @@ export function requireSameServer(stateDir: string, saved: Identity, join: JoinD
 async function resume(
   saved: Identity,
   join: JoinDetails | undefined,
-  description: Description,
+  description: NameAndLabels,
   { stateDir, sameHost, log }: IdentityOptions,
 ): Promise<IdentityStore> {
   const store = new IdentityStore(stateDir, saved, log);

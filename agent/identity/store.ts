@@ -1,6 +1,6 @@
+import pLimit from "p-limit";
 import type { Logger } from "pino";
 import { messageOf } from "../../schemas/errors.ts";
-import { settled } from "../../system/bugs.ts";
 import { type Identity, writeIdentity } from "./file.ts";
 
 /** The identity of a running agent. Changes apply one at a time; a field set to undefined is removed. */
@@ -8,7 +8,7 @@ export class IdentityStore {
   readonly stateDir: string;
   readonly #log: Logger;
   #current: Identity;
-  #writes: Promise<unknown> = Promise.resolve();
+  readonly #mutex = pLimit(1);
 
   constructor(stateDir: string, saved: Identity, log: Logger) {
     this.stateDir = stateDir;
@@ -32,17 +32,15 @@ export class IdentityStore {
 
   /** Resolves once no write is under way. */
   async settled(): Promise<void> {
-    await this.#writes;
+    await this.#mutex(() => {});
   }
 
   #apply(change: Partial<Identity>, onFailure: (error: unknown) => Promise<void>): Promise<void> {
-    const write = this.#writes.then(async () => {
+    return this.#mutex(async () => {
       const next = { ...this.#current, ...change };
       if (JSON.stringify(next) === JSON.stringify(this.#current)) return;
       await writeIdentity(this.stateDir, next).catch(onFailure);
       this.#current = next;
     });
-    this.#writes = settled(write);
-    return write;
   }
 }

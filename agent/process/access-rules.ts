@@ -3,10 +3,11 @@ import { homedir } from "node:os";
 import { join, relative, resolve } from "node:path";
 import { LRUCache } from "lru-cache";
 import type { AgentConfig } from "../config/schema.ts";
+import { tryIgnoringCodes } from "../try.ts";
 import { findExecutable } from "./executable.ts";
-import { entriesOf, ifReachable, isWithin, realPaths } from "./files.ts";
-import type { Rule } from "./landlock.ts";
+import type { AccessRule } from "./landlock.ts";
 import { musterFolders, OWN_NAME, secretFiles } from "./private-paths.ts";
+import { entriesOf, ifReachable, isWithin, realPaths } from "./reachable-files.ts";
 import { SYSTEM, toolPaths } from "./tool-paths.ts";
 
 /** resolv.conf is often a link into /run, and libusb reads udev's database. */
@@ -15,7 +16,7 @@ const SYSTEM_STATE = ["/proc", "/sys", "/run/udev", "/run/systemd/resolve", "/et
 const SYSTEM_SCRATCH = ["/dev/shm", "/run/lock"];
 
 /** What decides the paths that a device's programs get. */
-export interface Policy {
+export interface AccessPolicy {
   sandbox: AgentConfig["sandbox"];
   stateDir: string;
   /** A server's data folder that the agent is told of. */
@@ -36,7 +37,7 @@ export function grantedPaths(paths: string[] | undefined, configDir: string): st
 }
 
 /** Landlock only adds access, so a folder that holds something denied is allowed entry by entry. */
-function allowAround(path: string, access: Rule["access"], denied: string[]): Rule[] {
+function allowAround(path: string, access: AccessRule["access"], denied: string[]): AccessRule[] {
   const inside = denied.filter((each) => isWithin(each, path));
   if (inside.length === 0) return [{ path, access }];
   if (inside.includes(path)) return [];
@@ -46,7 +47,7 @@ function allowAround(path: string, access: Rule["access"], denied: string[]): Ru
 }
 
 /** Allows none of Muster's own files. Others' files in a state or data folder count only if they are asked for. */
-function allow(path: string, access: Rule["access"], folders: string[], denied: string[]): Rule[] {
+function allow(path: string, access: AccessRule["access"], folders: string[], denied: string[]): AccessRule[] {
   const around = folders.filter((folder) => isWithin(path, folder));
   if (around.some((folder) => OWN_NAME.test(relative(folder, path).split("/")[0] as string))) return [];
   if (!folders.includes(path)) return allowAround(path, access, [...folders, ...denied]);
@@ -68,50 +69,46 @@ function switchesInSys(): string[] {
 }
 
 /** adb makes its key at first use, which it could not do in a home folder that it cannot write. */
-function adbKeys(home: string, { searchFolders, programs }: Policy): string[] {
+function adbKeys(home: string, { searchFolders, programs }: AccessPolicy): string[] {
   const folder = join(home, ".android");
   if (findExecutable("adb", searchFolders.join(":")) || programs.some((path) => path.endsWith("/adb"))) {
-    try {
-      ifReachable(() => mkdirSync(folder, { mode: 0o700 }));
-    } catch (error) {
-      if (!/^(EEXIST|EROFS|ENOSPC)$/.test((error as NodeJS.ErrnoException).code ?? "")) throw error;
-    }
+    tryIgnoringCodes(["EEXIST", "EROFS", "ENOSPC"], () => ifReachable(() => mkdirSync(folder, { mode: 0o700 })));
   }
   return realPaths([folder]);
 }
 
-interface Survey {
+interface FoundPaths {
   tools: string[];
   folders: string[];
   secrets: string[];
 }
 
 /** Searching the disk takes longer than a short task, so tasks in quick succession share a search. */
-const surveys = new LRUCache<string, Survey>({ max: 16, ttl: 2000 });
+const recentSearches = new LRUCache<string, FoundPaths>({ max: 16, ttl: 2000 });
 
-function survey(policy: Policy, home: string, roots: string[]): Survey {
+function findPaths(policy: AccessPolicy, home: string, roots: string[]): FoundPaths {
   const { stateDir, dataDir, programs, searchFolders } = policy;
   const key = JSON.stringify([stateDir, programs, searchFolders, roots]);
-  const known = surveys.get(key);
+  const known = recentSearches.get(key);
   if (known) return known;
   const found = {
     tools: toolPaths(searchFolders, programs, home),
     folders: musterFolders(dataDir ? [stateDir, dataDir] : [stateDir], [...roots, "/opt"]),
     secrets: secretFiles(),
   };
-  surveys.set(key, found);
+  recentSearches.set(key, found);
   return found;
 }
 
 /** All that a device's programs may reach, beside their own folders. */
-export function accessRules(policy: Policy): Rule[] {
+export function accessRules(policy: AccessPolicy): AccessRule[] {
   const { sandbox, configDir } = policy;
   const [home = "/"] = realPaths([homedir()]);
   const [read, write] = [grantedPaths(sandbox?.read, configDir), grantedPaths(sandbox?.write, configDir)];
   const beside = realPaths([configDir]);
-  const { tools, folders, secrets } = survey(policy, home, [...new Set([...beside, ...read, ...write])]);
+  const { tools, folders, secrets } = findPaths(policy, home, [...new Set([...beside, ...read, ...write])]);
   const denied = [...secrets, ...policy.deniedDevices].filter((path) => ![...read, ...write].includes(path));
-  const grant = (access: Rule["access"], paths: string[], more: string[] = []): Rule[] =>
+  const grant = (access: AccessRule["access"], paths: string[], more: string[] = []): AccessRule[] =>
     paths.flatMap((path) => allow(path, access, folders, [...denied, ...more]));
   // A config in the home folder, or that folder on PATH, is no reason to give away ~/.ssh.
   const implied = [...beside, ...tools];

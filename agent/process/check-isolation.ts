@@ -4,16 +4,16 @@ import { dirname, join, resolve } from "node:path";
 import { Problem } from "../../schemas/errors.ts";
 import { loadConfig } from "../config/load.ts";
 import { grantedPaths } from "./access-rules.ts";
-import { denialsFor } from "./confine.ts";
 import { landlockVersion, SINCE } from "./landlock.ts";
 import { Sandboxes, type SandboxesOptions } from "./sandboxes.ts";
+import { denialsFor } from "./spawn-confined.ts";
 
 async function runTrial(options: Omit<SandboxesOptions, "stateDir" | "log">): Promise<void> {
   // A state folder of its own, so that it shares no mark with a running agent.
   const folder = realpathSync(mkdtempSync(join(tmpdir(), "muster-doctor-")));
   const sandboxes = new Sandboxes({ ...options, stateDir: folder, log: console });
   const needs = { deviceId: "", ownFolders: [folder], programs: [], searchFolders: [], devicePaths: [] };
-  let said = "";
+  let output = "";
   try {
     const code = await sandboxes
       .of({}, () => needs)
@@ -24,10 +24,11 @@ async function runTrial(options: Omit<SandboxesOptions, "stateDir" | "log">): Pr
         role: "health",
         signal: AbortSignal.timeout(30_000),
         onOutput: (_, data) => {
-          said += data;
+          output += data;
         },
       });
-    if (code !== 0) throw new Problem(`A trial program exited with ${code}. Check /bin/sh and setsid. ${said}`.trim());
+    if (code !== 0)
+      throw new Problem(`A trial program exited with ${code}. Check /bin/sh and setsid. ${output}`.trim());
   } finally {
     await sandboxes.stop();
     rmSync(folder, { recursive: true });

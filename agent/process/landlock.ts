@@ -1,8 +1,8 @@
 import { closeSync, constants, fstatSync, openSync } from "node:fs";
 import { Problem } from "../../schemas/errors.ts";
-import { ifReachable } from "./files.ts";
 import { allocate, cFunction, checked, type Word, wordOf } from "./libc.ts";
 import type { Call } from "./native-thread.ts";
+import { ifReachable } from "./reachable-files.ts";
 
 // From linux/landlock.h. The system calls have the same numbers on every architecture.
 const CREATE_RULESET = 444;
@@ -38,7 +38,7 @@ const RIGHTS = {
 };
 
 /** Access to a real path and all that is under it. */
-export interface Rule {
+export interface AccessRule {
   path: string;
   access: keyof typeof RIGHTS;
 }
@@ -75,7 +75,7 @@ export function landlockVersion(): number {
   }
 }
 
-function addRule(ruleset: number, { path, access }: Rule, handled: number): void {
+function addRule(ruleset: number, { path, access }: AccessRule, handled: number): void {
   // A link put in its place since the path was resolved grants nothing.
   const target = ifReachable(() => openSync(path, O_PATH | constants.O_NOFOLLOW));
   if (target === undefined) return;
@@ -91,7 +91,7 @@ function addRule(ruleset: number, { path, access }: Rule, handled: number): void
 }
 
 /** A descriptor, for the caller to close, that allows these rules and denies all else that this version can. */
-export function createRuleset(version: number, rules: Rule[], anyUnixSocket: boolean): number {
+export function createRuleset(version: number, rules: AccessRule[], anyUnixSocket: boolean): number {
   const handled =
     FIRST_RIGHTS |
     (version >= SINCE.refer ? REFER : 0) |

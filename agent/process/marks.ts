@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
 import { statSync } from "node:fs";
 import { Problem } from "../../schemas/errors.ts";
-import { textOf } from "./files.ts";
 import { allocate, cFunction, checked, WORD_BYTES } from "./libc.ts";
+import { textOf } from "./reachable-files.ts";
 
 export const RLIMIT_LOCKS = 10;
 /** Carries the mark, as "PROGRAM AGENT", where there is no Linux. */
@@ -18,7 +18,7 @@ export type Role = (typeof ROLES)[number];
  * enforced since 2.4, and which is inherited whatever becomes of a process's parent, session and environment. Unlike a
  * cgroup it needs no privilege, and unlike a subreaper it outlasts the agent.
  */
-export interface Mark {
+export interface ProcessMark {
   /** The hard limit: the same for every agent that uses one state folder. */
   agent: number;
   /** The soft limit: a device and a role. */
@@ -46,7 +46,7 @@ export function programMarksOf(deviceId: string): number[] {
 const prlimit = (): ReturnType<typeof cFunction> => cFunction("int prlimit64(int, int, void *, void *)");
 const limits = allocate(16);
 
-export function setMark(pid: number, { agent, program }: Mark): void {
+export function setMark(pid: number, { agent, program }: ProcessMark): void {
   limits.writeBigUInt64LE(BigInt(program), 0);
   limits.writeBigUInt64LE(BigInt(agent), 8);
   try {
@@ -61,12 +61,12 @@ export function setMark(pid: number, { agent, program }: Mark): void {
 }
 
 /** Many times faster than `markOfAny`, but blind to other users' processes. */
-export function markOfOwn(pid: number): Mark | undefined {
+export function markOfOwn(pid: number): ProcessMark | undefined {
   if (prlimit()(pid, RLIMIT_LOCKS, null, limits) !== 0) return undefined;
   return { program: Number(limits.readBigUInt64LE(0)), agent: Number(limits.readBigUInt64LE(8)) };
 }
 
-export function markOfAny(pid: number): Mark | undefined {
+export function markOfAny(pid: number): ProcessMark | undefined {
   const [, program, agent] = /^Max file locks +(\d+) +(\d+)/m.exec(textOf(`/proc/${pid}/limits`)) ?? [];
   return agent ? { program: Number(program), agent: Number(agent) } : undefined;
 }

@@ -1,6 +1,7 @@
 import { closeSync, constants, openSync, readSync } from "node:fs";
 import { Socket, type SocketConstructorOpts } from "node:net";
 import { getSystemErrorName } from "node:util";
+import { tryIgnoringCodes } from "../try.ts";
 import { cFunction } from "./libc.ts";
 
 /** Shared, since each read is copied out at once. */
@@ -43,11 +44,9 @@ export class OutputPipe {
 
   /** Delivers what has been written so far. The pipe's end is no sign of that, as a helper or daemon may keep it open. */
   flush(): void {
-    try {
+    tryIgnoringCodes(["EAGAIN"], () => {
       for (let reads = 0; reads < MOST_READS; reads++) this.#deliver(readSync(this.#reader, CHUNK));
-    } catch (error) {
-      if ((error as NodeJS.ErrnoException).code !== "EAGAIN") throw error;
-    }
+    });
   }
 
   close(): void {

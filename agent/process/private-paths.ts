@@ -1,11 +1,11 @@
-import { accessSync, constants } from "node:fs";
+import { constants } from "node:fs";
 import { join, resolve } from "node:path";
 import { defaultDataDir, defaultStateDir } from "../../system/user-folders.ts";
-import { entriesOf, ifReachable, processIds, realPaths, textOf } from "./files.ts";
+import { canAccess, entriesOf, processIds, realPaths, textOf } from "./reachable-files.ts";
 
 const SEARCH_DEPTH = 4;
 const FOLDERS_SEARCHED = 300;
-const SIGNS = ["ca-key.pem", "server.lock", "agent.lock"];
+const MARKER_FILES = ["ca-key.pem", "server.lock", "agent.lock"];
 const NAMED_FOLDER = /[\0 ]--(?:data|state)-dir[=\0]([^\0]+)|\0--dbpath=([^\0]+)\/mongodb\/data\0/;
 
 /** The names that Muster uses in a state or data folder, with their drafts and copies. */
@@ -34,7 +34,7 @@ function foldersOfRunning(): string[] {
     if (!path) return [];
     const folders = realPaths([`/proc/${pid}/cwd`]).map((cwd) => resolve(cwd, path));
     // Other programs have flags of the same names.
-    return folders.filter((folder) => entriesOf(folder).some(({ name }) => SIGNS.includes(name)));
+    return folders.filter((folder) => entriesOf(folder).some(({ name }) => MARKER_FILES.includes(name)));
   });
 }
 
@@ -44,7 +44,7 @@ function foldersUnder(root: string): string[] {
   const queue = [{ folder: root, depth: 0 }];
   for (const { folder, depth } of queue) {
     const entries = entriesOf(folder);
-    if (entries.some(({ name }) => SIGNS.includes(name))) found.push(folder);
+    if (entries.some(({ name }) => MARKER_FILES.includes(name))) found.push(folder);
     for (const entry of depth < SEARCH_DEPTH ? entries : []) {
       if (!entry.isDirectory() || /^(\.git|node_modules|attempts)$/.test(entry.name)) continue;
       if (queue.length < FOLDERS_SEARCHED) queue.push({ folder: join(folder, entry.name), depth: depth + 1 });
@@ -66,7 +66,7 @@ export function secretFiles(): string[] {
   const hostKeys = entriesOf("/etc/ssh").flatMap(({ name }) => (name.endsWith("_key") ? `/etc/ssh/${name}` : []));
   const profile = process.env.MUSTER_PROFILE?.startsWith("/") ? [process.env.MUSTER_PROFILE] : [];
   const paths = realPaths([...SYSTEM_SECRETS, ...hostKeys, ...profile]);
-  return paths.filter((path) => ifReachable(() => accessSync(path, constants.R_OK) ?? true));
+  return paths.filter((path) => canAccess(path, constants.R_OK));
 }
 
 /** Whether this user can reach a service that starts programs on request, outside any sandbox. */
@@ -79,5 +79,5 @@ export function hasControlSockets(): boolean {
     "/var/lib/incus/unix.socket",
     "/var/snap/lxd/common/lxd/unix.socket",
   ];
-  return user === 0 || paths.some((path) => ifReachable(() => accessSync(path, constants.W_OK) ?? true));
+  return user === 0 || paths.some((path) => canAccess(path, constants.W_OK));
 }

@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { accessSync, closeSync, constants, lstatSync, openSync } from "node:fs";
-import { entriesOf, ifReachable } from "./files.ts";
+import { closeSync, constants, lstatSync, openSync } from "node:fs";
+import { canAccess, entriesOf } from "./reachable-files.ts";
 
 /** Beside block devices: what gives root a way to disks, memory, or the machine's own screen and keyboard. */
 const RAW =
@@ -17,7 +17,7 @@ export function rawDevices(): string[] {
     .filter((entry) => (entry.isBlockDevice() ? !REMOVABLE.test(entry.name) : root && RAW.test(entry.name)))
     .filter((entry) => !entry.isSymbolicLink())
     .map(({ name }) => `/dev/${name}`)
-    .filter((path) => root || ifReachable(() => accessSync(path, constants.R_OK) ?? true));
+    .filter((path) => root || canAccess(path, constants.R_OK));
 }
 
 async function createNamespace(nodes: string[]): Promise<number | undefined> {

@@ -1,11 +1,13 @@
 import { closeSync } from "node:fs";
-import type { Confinement } from "./confine.ts";
+import { unlessAborted } from "../../system/async.ts";
+import { isAbortOf } from "../../system/bugs.ts";
 import { requireExecutable } from "./executable.ts";
-import { type Deadline, Guard } from "./guard.ts";
+import { endProcesses, findProcesses, type MarkedProcess, type Search, untilNone } from "./find-and-kill.ts";
+import { type LeaseDeadline, LeaseGuard } from "./lease-guard.ts";
 import { programMark, type Role } from "./marks.ts";
 import { OutputPipe } from "./pipes.ts";
-import { endProcesses, findProcesses, type MarkedProcess, type Search, untilNone } from "./processes.ts";
 import { type Command, KILLED, Shell } from "./shell.ts";
+import type { Confinement } from "./spawn-confined.ts";
 
 /** How long output may trail a program's exit, as it does through a `tee` in the background. */
 const TRAILING_MS = 250;
@@ -14,7 +16,7 @@ export interface Program extends Command {
   role: Role;
   signal: AbortSignal;
   /** A lease that the program, and all that it starts, must not outlive. */
-  boundTo?: Deadline | undefined;
+  lease?: LeaseDeadline | undefined;
   onOutput(stream: "stdout" | "stderr", data: Buffer): void;
 }
 
@@ -43,7 +45,7 @@ export class Sandbox {
   readonly #started = new Set<number>();
   #onOutput: Program["onOutput"] | undefined;
   #shell: Shell | undefined;
-  #guard: Guard | undefined;
+  #guard: LeaseGuard | undefined;
 
   constructor(options: SandboxOptions) {
     this.#options = options;
@@ -54,15 +56,15 @@ export class Sandbox {
    * is left of it, but for shared daemons, and the helpers of a `before` that exited: those stay until `close`.
    */
   async run(program: Program): Promise<number> {
-    const { role, signal, boundTo } = program;
+    const { role, signal, lease } = program;
     const { agentMark, deviceId, daemons } = this.#options;
     const mark = programMark(deviceId, role);
     requireExecutable(program.argv[0] ?? "", program.env.PATH, program.cwd);
     const shell = await this.#liveShell();
-    if (boundTo) {
-      this.#guard ??= await Guard.start(boundTo, agentMark, daemons);
+    if (lease) {
+      this.#guard ??= await LeaseGuard.start(lease, agentMark, daemons);
       this.#guard.watch(mark);
-      boundTo.checkTime();
+      lease.checkTime();
     }
     signal.throwIfAborted();
     this.#onOutput = program.onOutput;
@@ -78,7 +80,7 @@ export class Sandbox {
       this.#stderr.flush();
     }
     // If the guard has struck, the program's death is the lease's doing and no failure of its own.
-    boundTo?.checkTime();
+    lease?.checkTime();
     if (code === undefined || code === KILLED) signal.throwIfAborted();
     return code as number;
   }
@@ -92,7 +94,7 @@ export class Sandbox {
         if (findProcesses(everything).length > 0) this.#options.onDaemonLeft();
       }
     } finally {
-      this.#guard?.dismiss();
+      this.#guard?.stop();
       this.#stdout.close();
       this.#stderr.close();
       await this.#shell?.close();
@@ -128,22 +130,19 @@ export class Sandbox {
     return { agent, programs, daemons: new RegExp(daemons), shell: this.#shell?.pid, sameUser: !!confine };
   }
 
-  async #end(programs: number[], patienceMs = 0): Promise<void> {
+  async #end(programs: number[], graceMs = 0): Promise<void> {
     if (programs.length === 0) return;
     const { isSurvivor, onSurvivors } = this.#options;
     const search = this.#search(programs);
     const find = (): MarkedProcess[] => findProcesses(search).filter(({ pid }) => !isSurvivor(pid));
-    const survivors = (await untilNone(find, patienceMs)).length > 0 ? await endProcesses(find) : [];
+    const survivors = (await untilNone(find, graceMs)).length > 0 ? await endProcesses(find) : [];
     for (const mark of programs) this.#running.delete(mark);
     if (survivors.length > 0) throw onSurvivors(survivors);
   }
 }
 
 function exitUnlessAborted(exit: Promise<number>, signal: AbortSignal): Promise<number | undefined> {
-  return new Promise((resolve, reject) => {
-    const onAbort = (): void => resolve(undefined);
-    if (signal.aborted) return onAbort();
-    signal.addEventListener("abort", onAbort, { once: true });
-    exit.then(resolve, reject).finally(() => signal.removeEventListener("abort", onAbort));
-  });
+  return unlessAborted(exit, signal).catch((error: unknown) =>
+    isAbortOf(signal)(error) ? undefined : Promise.reject(error),
+  );
 }

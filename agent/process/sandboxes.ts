@@ -1,22 +1,22 @@
 import type { Logger } from "pino";
 import { Problem } from "../../schemas/errors.ts";
 import type { AgentConfig } from "../config/schema.ts";
-import { accessRules, grantedPaths, type Policy } from "./access-rules.ts";
-import type { Confinement } from "./confine.ts";
-import { daemonPattern } from "./daemons.ts";
+import { type AccessPolicy, accessRules, grantedPaths } from "./access-rules.ts";
+import { endProcesses, findProcesses, type MarkedProcess, type Search, sendSignal } from "./find-and-kill.ts";
 import { landlockVersion } from "./landlock.ts";
 import { agentMark, programMarksOf } from "./marks.ts";
-import { endProcesses, findProcesses, type MarkedProcess, type Search, sendSignal } from "./processes.ts";
 import { DeviceMask, rawDevices } from "./raw-devices.ts";
 import { Sandbox } from "./sandbox.ts";
+import { daemonPattern } from "./shared-daemons.ts";
+import type { Confinement } from "./spawn-confined.ts";
 
-export interface SandboxesOptions extends Pick<Policy, "stateDir" | "dataDir" | "configDir"> {
+export interface SandboxesOptions extends Pick<AccessPolicy, "stateDir" | "dataDir" | "configDir"> {
   config(): AgentConfig;
   log: Pick<Logger, "warn">;
 }
 
 /** What one attempt's programs need. */
-export interface Needs extends Pick<Policy, "programs" | "searchFolders" | "devicePaths"> {
+export interface SandboxNeeds extends Pick<AccessPolicy, "programs" | "searchFolders" | "devicePaths"> {
   deviceId: string;
   /** Real paths, which no other attempt gets. */
   ownFolders: string[];
@@ -51,7 +51,7 @@ export class Sandboxes {
   }
 
   /** The workspace's sandbox. A new one keeps the config that is in force now. */
-  of(workspace: object, needs: () => Needs): Sandbox {
+  of(workspace: object, needs: () => SandboxNeeds): Sandbox {
     if (process.platform === "win32") throw new Problem("An agent on Windows cannot run programs. Use Linux or macOS.");
     const sandbox = this.#open.get(workspace) ?? this.#create(needs());
     this.#open.set(workspace, sandbox);
@@ -104,7 +104,7 @@ export class Sandboxes {
     return problem;
   }
 
-  #create(needs: Needs): Sandbox {
+  #create(needs: SandboxNeeds): Sandbox {
     const config = this.#options.config();
     return new Sandbox({
       agentMark: this.#mark,
@@ -117,7 +117,7 @@ export class Sandboxes {
     });
   }
 
-  async #confinement({ sandbox }: AgentConfig, needs: Needs): Promise<Confinement> {
+  async #confinement({ sandbox }: AgentConfig, needs: SandboxNeeds): Promise<Confinement> {
     landlockVersion();
     const { stateDir, dataDir, configDir } = this.#options;
     const granted = grantedPaths([...(sandbox?.read ?? []), ...(sandbox?.write ?? [])], configDir);

@@ -4,11 +4,11 @@ import { closeSync, openSync } from "node:fs";
 import { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { Problem } from "../../schemas/errors.ts";
-import { type Child, type Confinement, spawnConfined } from "./confine.ts";
 import { findExecutable } from "./executable.ts";
 import { cannotIsolate } from "./landlock.ts";
-import { MARK_VARIABLE, type Mark, setMark } from "./marks.ts";
+import { MARK_VARIABLE, type ProcessMark, setMark } from "./marks.ts";
 import { createPipe } from "./pipes.ts";
+import { type Child, type Confinement, spawnConfined } from "./spawn-confined.ts";
 
 const LINUX = process.platform === "linux";
 const ARGV = ["/bin/sh", "-s", "muster-sandbox"];
@@ -101,7 +101,7 @@ export class Shell {
   }
 
   /** Resolves once the program's process exists. `exit` gives its exit code, which is 128 + n for signal n. */
-  async run({ argv, env, cwd }: Command, mark: Mark): Promise<{ exit: Promise<number> }> {
+  async run({ argv, env, cwd }: Command, mark: ProcessMark): Promise<{ exit: Promise<number> }> {
     if (LINUX) setMark(this.pid, mark);
     const variables = LINUX ? env : { ...env, [MARK_VARIABLE]: `${mark.program} ${mark.agent}` };
     // Not arguments of `env`, which other users could see in /proc.

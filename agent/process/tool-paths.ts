@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
 import { interpreterOf } from "./executable.ts";
-import { entriesOf, isWithin, realPaths, textOf } from "./files.ts";
+import { entriesOf, isWithin, realPaths, textOf } from "./reachable-files.ts";
 
 /** Where the system keeps its programs, their libraries and their settings. */
 export const SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /snap /nix/store /gnu/store".split(" ");
@@ -23,7 +23,7 @@ const IN_HOME = [
   "esptool.cfg",
 ];
 const PROGRAM_FOLDER = /^(s?bin|shims|condabin|\.bin)$/;
-const SIGNS_OF_PREFIX = ["lib", "libexec", "share", "versions", "installs", "pyvenv.cfg", ".package-lock.json"];
+const PREFIX_MARKERS = ["lib", "libexec", "share", "versions", "installs", "pyvenv.cfg", ".package-lock.json"];
 
 function isSystem(path: string): boolean {
   return SYSTEM.some((folder) => isWithin(path, folder));
@@ -34,7 +34,7 @@ function installationOf(folder: string, home: string): string {
   const prefix = dirname(folder);
   const holdsMore = isWithin(home, prefix) || prefix === join(home, ".local");
   if (holdsMore || !PROGRAM_FOLDER.test(basename(folder))) return folder;
-  return SIGNS_OF_PREFIX.some((name) => existsSync(join(prefix, name))) ? prefix : folder;
+  return PREFIX_MARKERS.some((name) => existsSync(join(prefix, name))) ? prefix : folder;
 }
 
 /** The real paths, outside the system's, that the tools in these folders and these programs need to read. */

@@ -1,19 +1,20 @@
 import { EventEmitter, once } from "node:events";
 import type { Duplex } from "node:stream";
+import pLimit from "p-limit";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { LineStep, Lines, Mark, PortState, PortStatus, SerialSettings } from "../../schemas/protocol/stream.ts";
-import { never, onAbort, pause, Turns, within } from "../../system/async.ts";
-import { ignoring, isAbortOf, isLibraryError, isSystemError, reportUnless } from "../../system/bugs.ts";
-import type { Uart } from "../config/schema.ts";
+import { onAbort, pause, within } from "../../system/async.ts";
+import { ignoring, isAbortOf, isLibraryError, isSystemError } from "../../system/bugs.ts";
+import { DEFAULT_UART, type Uart } from "../config/schema.ts";
 import type { DeviceLock } from "../devices/device-lock.ts";
-import { DEFAULT_UART } from "../discovery/uart.ts";
+import { tryIgnoring } from "../try.ts";
 import { ReplayBuffer } from "./replay-buffer.ts";
 import { UnreadOutput } from "./unread-output.ts";
 
 /** A port that has just gone, or that an action may bring up, is looked for often, so that its first words are caught. */
-const EAGER = { everyMs: 50, forMs: 15_000 };
-const LOOK_MS = 500;
+const FAST_RETRY = { everyMs: 50, forMs: 15_000 };
+const RETRY_MS = 500;
 /** Flow control may hold output back for ever, and a reset may be what would free it. */
 const DRAIN_MS = 5000;
 
@@ -25,7 +26,7 @@ export interface PortControls {
   drain(): Promise<void>;
 }
 
-type Port = Duplex & { port?: PortControls };
+type OpenPort = Duplex & { port?: PortControls };
 
 /** A pty has no modem lines, and a port can go at any moment. The binding says so with errors that have no code. */
 const ignorePortFault = ignoring(isLibraryError);
@@ -39,59 +40,55 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
   mark: Mark = { offset: 0 };
   /** Where a `serial` action starts to search: at the mark, or after what an earlier one has matched since. */
   unmatched = 0;
-  readonly #hold: Pick<DeviceLock, "open">;
+  readonly #lock: Pick<DeviceLock, "open">;
   readonly #configured: () => Uart | undefined;
-  readonly #turns = new Turns();
-  #chosen: Partial<SerialSettings> = {};
+  readonly #mutex = pLimit(1);
+  #overrides: Partial<SerialSettings> = {};
   /** The system raises both lines when it opens a port. */
   #lines: Lines = { dtr: true, rts: true, break: false };
-  #port: Port | undefined;
+  #port: OpenPort | undefined;
   #unread: UnreadOutput | undefined;
   #undrained = false;
-  #eagerUntil = 0;
-  #following: { stop: AbortController; ended: Promise<void> } | undefined;
+  #fastRetryUntil = 0;
+  #loop: { stop: AbortController; ended: Promise<void> } | undefined;
 
-  constructor(hold: Pick<DeviceLock, "open">, name: string | undefined, configured: () => Uart | undefined) {
+  constructor(lock: Pick<DeviceLock, "open">, name: string | undefined, configured: () => Uart | undefined) {
     super();
     this.setMaxListeners(0);
-    this.#hold = hold;
+    this.#lock = lock;
     this.name = name;
     this.#configured = configured;
   }
 
   get settings(): SerialSettings {
-    return { ...DEFAULT_UART, ...this.#configured(), ...this.#chosen } as SerialSettings;
+    return { ...DEFAULT_UART, ...this.#configured(), ...this.#overrides } as SerialSettings;
   }
 
   /** Resolves after the first try at opening the port. Later tries go on until `stop`. */
   start(): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#mutex(async () => {
       this.#unread?.collect((data) => this.#append(data));
-      await this.#begin();
+      await this.#startLoop();
       this.#unread?.close();
     });
   }
 
   /** Resolves once the port is free for others. Given its tty, what they leave unread is recorded at the next `start`. */
   stop(state: PortState, keptTty?: string): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#mutex(async () => {
       this.#unread?.close();
-      try {
-        this.#unread = keptTty && this.#port ? new UnreadOutput(keptTty) : undefined;
-      } catch (error) {
-        reportUnless(error, isSystemError);
-      }
-      await this.#halt();
-      this.#announce(state);
+      this.#unread = keptTty && this.#port ? tryIgnoring(isSystemError, () => new UnreadOutput(keptTty)) : undefined;
+      await this.#stopLoop();
+      this.#setState(state);
     });
   }
 
   /** Closes the port and opens it again, unless it has been stopped. */
   reopen(): Promise<void> {
-    return this.#inTurn(async () => {
-      if (!this.#following) return;
-      await this.#halt();
-      await this.#begin();
+    return this.#mutex(async () => {
+      if (!this.#loop) return;
+      await this.#stopLoop();
+      await this.#startLoop();
     });
   }
 
@@ -102,7 +99,7 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
   }
 
   expectPort(): void {
-    this.#eagerUntil = performance.now() + EAGER.forMs;
+    this.#fastRetryUntil = performance.now() + FAST_RETRY.forMs;
   }
 
   async opened(signal: AbortSignal): Promise<void> {
@@ -131,22 +128,22 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
 
   /** The settings last for the reservation, through every reopening. */
   async configure(wanted: Partial<SerialSettings>): Promise<void> {
-    const [before, chosenBefore] = [this.settings, this.#chosen];
+    const [before, overridesBefore] = [this.settings, this.#overrides];
     const changed = (Object.keys(wanted) as (keyof SerialSettings)[]).filter((key) => wanted[key] !== before[key]);
     if (changed.length === 0) return;
     await this.#drain();
-    await this.#inTurn(async () => {
-      this.#chosen = { ...chosenBefore, ...wanted };
+    await this.#mutex(async () => {
+      this.#overrides = { ...overridesBefore, ...wanted };
       const controls = this.#port?.port;
       try {
         if (!controls) return;
         if (changed.join() === "baud") return await controls.update({ baudRate: this.settings.baud });
         // `serialport` can change nothing else on an open port.
-        await this.#halt();
-        await this.#begin();
+        await this.#stopLoop();
+        await this.#startLoop();
         if (!this.#port) throw new Problem(this.state.message);
       } catch (error) {
-        this.#chosen = chosenBefore;
+        this.#overrides = overridesBefore;
         throw new Problem(`The port refused the settings. ${messageOf(error)}`);
       }
     });
@@ -181,48 +178,43 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
     if (controls) await within(DRAIN_MS, controls.drain());
   }
 
-  async #inTurn(work: () => Promise<void>): Promise<void> {
-    const endTurn = await this.#turns.take(never());
-    await work().finally(endTurn);
-  }
-
-  #begin(): Promise<void> {
-    if (this.#following) return Promise.resolve();
+  #startLoop(): Promise<void> {
+    if (this.#loop) return Promise.resolve();
     const stop = new AbortController();
     return new Promise((tried) => {
-      this.#following = { stop, ended: this.#follow(stop.signal, tried) };
+      this.#loop = { stop, ended: this.#keepOpen(stop.signal, tried) };
     });
   }
 
-  async #halt(): Promise<void> {
-    this.#following?.stop.abort();
-    await this.#following?.ended;
-    this.#following = undefined;
+  async #stopLoop(): Promise<void> {
+    this.#loop?.stop.abort();
+    await this.#loop?.ended;
+    this.#loop = undefined;
   }
 
-  async #follow(signal: AbortSignal, tried: () => void): Promise<void> {
+  async #keepOpen(signal: AbortSignal, tried: () => void): Promise<void> {
     let gone: PortState | undefined;
     for (this.expectPort(); !signal.aborted; ) {
       try {
-        await this.#record(await this.#hold.open(this.name, this.#chosen), signal, tried);
+        await this.#record(await this.#lock.open(this.name, this.#overrides), signal, tried);
         if (signal.aborted) break;
         this.expectPort();
-        this.#announce({ state: "away", message: "The port has gone. The console goes on when it is back." });
+        this.#setState({ state: "away", message: "The port has gone. The console goes on when it is back." });
         gone = this.state;
       } catch (error) {
         // A board on its way back fails in several ways, which are no news at first.
-        if (this.state !== gone || performance.now() > this.#eagerUntil)
-          this.#announce({ state: "away", message: messageOf(error) });
+        if (this.state !== gone || performance.now() > this.#fastRetryUntil)
+          this.#setState({ state: "away", message: messageOf(error) });
       }
       tried();
-      await pause(performance.now() < this.#eagerUntil ? EAGER.everyMs : LOOK_MS, signal).catch(
+      await pause(performance.now() < this.#fastRetryUntil ? FAST_RETRY.everyMs : RETRY_MS, signal).catch(
         ignoring(isAbortOf(signal)),
       );
     }
     tried();
   }
 
-  async #record(port: Port, signal: AbortSignal, onOpen: () => void): Promise<void> {
+  async #record(port: OpenPort, signal: AbortSignal, onOpen: () => void): Promise<void> {
     const closed = port.closed || new Promise((resolve) => port.once("close", resolve));
     const stopListening = onAbort(signal, () => port.destroy());
     port.on("error", () => port.destroy());
@@ -231,7 +223,7 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
     if (!(dtr && rts)) await port.port?.set({ dtr, rts, brk: false }).catch(ignorePortFault);
     if (!port.destroyed) {
       this.#port = port;
-      this.#announce({ state: "open", message: `The port is open, at ${this.settings.baud} baud.` });
+      this.#setState({ state: "open", message: `The port is open, at ${this.settings.baud} baud.` });
       // It is read whatever the viewers do. A UART that is left unread drops bytes without a trace.
       this.#unread?.close();
       port.on("data", (data: Buffer) => this.#append(data));
@@ -247,7 +239,7 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
     this.emit("change");
   }
 
-  #announce({ state, message }: PortState): void {
+  #setState({ state, message }: PortState): void {
     if (state === this.state.state && message === this.state.message) return;
     this.state = { state, message, offset: this.replay.end };
     this.emit("change");

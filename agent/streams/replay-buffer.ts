@@ -1,8 +1,8 @@
 /** Output that arrives within this long of a mark shares its time. */
-const MARK_MS = 10;
-const MOST_MARKS = 32_768;
+const RESOLUTION_MS = 10;
+const MOST_TIMESTAMPS = 32_768;
 
-interface Mark {
+interface Timestamp {
   offset: number;
   at: number;
 }
@@ -12,7 +12,7 @@ export class ReplayBuffer {
   /** How many bytes there have been. */
   end = 0;
   readonly #ring: Buffer;
-  #marks: Mark[] = [];
+  #timestamps: Timestamp[] = [];
 
   constructor(capacity: number) {
     // The system backs it with memory only as it is written, and nothing is read that was not written.
@@ -25,7 +25,7 @@ export class ReplayBuffer {
   }
 
   append(data: Buffer, at: number): void {
-    if (Math.abs(at - (this.#marks.at(-1)?.at ?? -Infinity)) >= MARK_MS) this.#mark(at);
+    if (Math.abs(at - (this.#timestamps.at(-1)?.at ?? -Infinity)) >= RESOLUTION_MS) this.#addTimestamp(at);
     for (let copied = 0; copied < data.length; ) {
       const count = data.copy(this.#ring, this.end % this.#ring.length, copied);
       copied += count;
@@ -35,26 +35,26 @@ export class ReplayBuffer {
 
   /** Some bytes from an offset between `start` and `end`. They are valid until the next `append`. */
   read(offset: number, most: number): { data: Buffer; at: number } {
-    const index = this.#markAt(offset);
+    const index = this.#timestampAt(offset);
     const position = offset % this.#ring.length;
-    const length = Math.min(most, (this.#marks[index + 1]?.offset ?? this.end) - offset);
-    return { data: this.#ring.subarray(position, position + length), at: (this.#marks[index] as Mark).at };
+    const length = Math.min(most, (this.#timestamps[index + 1]?.offset ?? this.end) - offset);
+    return { data: this.#ring.subarray(position, position + length), at: (this.#timestamps[index] as Timestamp).at };
   }
 
   /** When there are too many marks, the times of older output become coarser. */
-  #mark(at: number): void {
-    if (this.#marks.length >= MOST_MARKS) {
-      const kept = this.#marks.slice(this.#markAt(this.start));
-      this.#marks = kept.filter((_, index) => index % 2 === 0 || index > MOST_MARKS / 2);
+  #addTimestamp(at: number): void {
+    if (this.#timestamps.length >= MOST_TIMESTAMPS) {
+      const kept = this.#timestamps.slice(this.#timestampAt(this.start));
+      this.#timestamps = kept.filter((_, index) => index % 2 === 0 || index > MOST_TIMESTAMPS / 2);
     }
-    this.#marks.push({ offset: this.end, at });
+    this.#timestamps.push({ offset: this.end, at });
   }
 
-  #markAt(offset: number): number {
-    let [low, high] = [0, this.#marks.length - 1];
+  #timestampAt(offset: number): number {
+    let [low, high] = [0, this.#timestamps.length - 1];
     while (low < high) {
       const middle = Math.ceil((low + high) / 2);
-      if ((this.#marks[middle] as Mark).offset <= offset) low = middle;
+      if ((this.#timestamps[middle] as Timestamp).offset <= offset) low = middle;
       else high = middle - 1;
     }
     return low;

@@ -10,47 +10,47 @@ import type { IdentityStore } from "../identity/store.ts";
 /** Longer than the server repeats an order. */
 const TICKET_MEMORY_MS = 30_000;
 
-type Order = Extract<HostEvent, { type: "dial" }>;
+type DialEvent = Extract<HostEvent, { type: "dial" }>;
 
 /** Takes over a connection to the holder. It throws to refuse, and `ended` aborts when the attempt's action is over. */
-export type Answer = (socket: WebSocket, wish: StreamRequest, ended: AbortSignal) => unknown;
+export type StreamHandler = (socket: WebSocket, request: StreamRequest, ended: AbortSignal) => unknown;
 
 /** Dials the server when the holder of a running action is waiting there, and hands the connection to that action. */
 export class StreamDialer {
-  readonly #uplink: ServerLink;
+  readonly #serverLink: ServerLink;
   readonly #store: IdentityStore;
   readonly #log: Logger;
-  readonly #lines = new Map<string, { answer: Answer; ended?: AbortController }>();
+  readonly #actions = new Map<string, { handler: StreamHandler; ended?: AbortController }>();
   readonly #tickets = new Set<string>();
 
-  constructor(uplink: ServerLink, store: IdentityStore, log: Logger) {
-    this.#uplink = uplink;
+  constructor(serverLink: ServerLink, store: IdentityStore, log: Logger) {
+    this.#serverLink = serverLink;
     this.#store = store;
     this.#log = log;
-    uplink.on("event", (event) => event?.type === "dial" && void this.#dial(event));
+    serverLink.on("event", (event) => event?.type === "dial" && void this.#dial(event));
   }
 
   /** Answers for a lease while the work lasts. */
-  async during<T>(leaseId: string, answer: Answer, work: () => Promise<T>): Promise<T> {
-    this.#lines.set(leaseId, { answer });
+  async acceptDuring<T>(leaseId: string, handler: StreamHandler, work: () => Promise<T>): Promise<T> {
+    this.#actions.set(leaseId, { handler });
     try {
       return await work();
     } finally {
-      this.#lines.get(leaseId)?.ended?.abort();
-      this.#lines.delete(leaseId);
+      this.#actions.get(leaseId)?.ended?.abort();
+      this.#actions.delete(leaseId);
     }
   }
 
-  async #dial({ lease_id, ticket, open }: Order): Promise<void> {
-    const line = this.#lines.get(lease_id);
-    if (!line || this.#tickets.has(ticket)) return;
+  async #dial({ lease_id, ticket, open }: DialEvent): Promise<void> {
+    const action = this.#actions.get(lease_id);
+    if (!action || this.#tickets.has(ticket)) return;
     this.#tickets.add(ticket);
     setTimeout(() => this.#tickets.delete(ticket), TICKET_MEMORY_MS).unref();
-    line.ended ??= new AbortController();
-    const ended = AbortSignal.any([line.ended.signal]);
+    action.ended ??= new AbortController();
+    const ended = AbortSignal.any([action.ended.signal]);
     try {
       const { openStreamSocket, tell } = await import("../../client/console/stream-socket.ts");
-      const server = await this.#uplink.persist(
+      const server = await this.#serverLink.persist(
         async ({ url, connection }) => {
           const { http_port: httpPort } = await connection.request("server/info", {});
           return { host: new URL(url).hostname, httpPort, ca: this.#store.current.server.ca as string };
@@ -58,12 +58,12 @@ export class StreamDialer {
         { signal: ended },
       );
       const socket = await openStreamSocket(server, { ticket });
-      const hangUp = (): void => socket.terminate();
-      ended.addEventListener("abort", hangUp);
-      socket.once("close", () => ended.removeEventListener("abort", hangUp));
+      const terminate = (): void => socket.terminate();
+      ended.addEventListener("abort", terminate);
+      socket.once("close", () => ended.removeEventListener("abort", terminate));
       try {
         ended.throwIfAborted();
-        await line.answer(socket, open, ended);
+        await action.handler(socket, open, ended);
       } catch (error) {
         reportUnless(error, isProblem, isAbortOf(ended));
         const code = error instanceof MusterError ? error.code : "unavailable";

@@ -1,7 +1,7 @@
 import { closeSync, constants, existsSync, openSync, readSync } from "node:fs";
 
 /** While a descriptor is open on a port that has gone, the port would come back under another name. */
-const LOOK_MS = 10;
+const POLL_MS = 10;
 const READ_BYTES = 64 * 1024;
 
 /** Keeps a tty open, unlocked and unread, so that the system holds on to whatever an action does not read from it. */
@@ -12,7 +12,7 @@ export class UnreadOutput {
   /** Throws if the tty cannot be opened. */
   constructor(path: string) {
     this.#descriptor = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOCTTY);
-    this.#timer = setInterval(() => existsSync(path) || this.close(), LOOK_MS);
+    this.#timer = setInterval(() => existsSync(path) || this.close(), POLL_MS);
   }
 
   /** Passes on what has gathered, and what follows until `close`. Opening the port again would discard it. */

@@ -1,3 +1,4 @@
+import pLimit from "p-limit";
 import type { WebSocket } from "ws";
 import { readMessage, tell } from "../../client/console/stream-socket.ts";
 import { messageOf } from "../../schemas/errors.ts";
@@ -9,24 +10,24 @@ import { ignoring, isAbortOf } from "../../system/bugs.ts";
 import type { PortRecorder } from "./port-recorder.ts";
 
 /** Bytes are confirmed in batches, so that a keystroke's echo does not wait behind its receipt. */
-const RECEIPT_MS = 25;
+const ACK_MS = 25;
 
 type Done = Extract<StreamMessage, { type: "done" }>;
 
 /** Sends a port's output from an offset on, as fast as the socket takes it. No frame reaches across `live`. */
-function sendOutput(socket: WebSocket, tap: PortRecorder, from: number, live: number): void {
-  const { replay } = tap;
+function sendOutput(socket: WebSocket, recorder: PortRecorder, from: number, live: number): void {
+  const { replay } = recorder;
   let offset = from;
-  let told: PortRecorder["state"] | undefined;
+  let sentState: PortRecorder["state"] | undefined;
   function pump(): void {
     while (socket.readyState === socket.OPEN && socket.bufferedAmount < limits.streamWindowBytes) {
       if (offset < replay.start) {
         tell(socket, { type: "gap", bytes: replay.start - offset });
         offset = replay.start;
       }
-      if (told !== tap.state && offset >= tap.state.offset) {
-        told = tap.state;
-        socket.send(JSON.stringify({ type: "port", state: told.state, message: told.message }), pump);
+      if (sentState !== recorder.state && offset >= recorder.state.offset) {
+        sentState = recorder.state;
+        socket.send(JSON.stringify({ type: "port", state: sentState.state, message: sentState.message }), pump);
       }
       if (offset === replay.end) return;
       const { data, at } = replay.read(
@@ -39,26 +40,26 @@ function sendOutput(socket: WebSocket, tap: PortRecorder, from: number, live: nu
       socket.send(frame, pump);
     }
   }
-  tap.on("change", pump);
-  socket.once("close", () => tap.off("change", pump));
+  recorder.on("change", pump);
+  socket.once("close", () => recorder.off("change", pump));
   pump();
 }
 
 /** One viewer of a port, through all its connections. Its input is carried out in order, and none of it twice. */
 export class Viewer {
-  readonly #tap: PortRecorder;
+  readonly #recorder: PortRecorder;
   readonly #ended: AbortSignal;
   #socket: WebSocket | undefined;
   #dropInput = new AbortController();
   /** How many of its messages have been begun. */
-  #taken = 0;
+  #started = 0;
   #done: Done = { type: "done", count: 0 };
-  #queue: Promise<void> = Promise.resolve();
-  #receipt: NodeJS.Timeout | undefined;
-  #unconfirmedBytes = 0;
+  readonly #queue = pLimit(1);
+  #ackTimer: NodeJS.Timeout | undefined;
+  #unacknowledgedBytes = 0;
 
-  constructor(tap: PortRecorder, ended: AbortSignal) {
-    this.#tap = tap;
+  constructor(recorder: PortRecorder, ended: AbortSignal) {
+    this.#recorder = recorder;
     this.#ended = ended;
   }
 
@@ -77,15 +78,15 @@ export class Viewer {
       if (code === NO_CLOSE_FRAME) dropInput.abort();
       if (this.#socket === socket) this.#socket = undefined;
     });
-    this.#takeInput(socket, AbortSignal.any([dropInput.signal, this.#ended]));
-    const live = this.#tap.replay.end;
+    this.#readInput(socket, AbortSignal.any([dropInput.signal, this.#ended]));
+    const live = this.#recorder.replay.end;
     const offset = Math.min(wanted ?? live, live);
-    tell(socket, { type: "ready", offset, received: this.#taken, live, marks: true });
-    this.#confirm();
-    sendOutput(socket, this.#tap, offset, live);
+    tell(socket, { type: "ready", offset, received: this.#started, live, marks: true });
+    this.#acknowledge();
+    sendOutput(socket, this.#recorder, offset, live);
   }
 
-  #takeInput(socket: WebSocket, signal: AbortSignal): void {
+  #readInput(socket: WebSocket, signal: AbortSignal): void {
     let waitingBytes = 0;
     const refuse = (message: string): void => {
       tell(socket, { type: "end", code: "invalid_request", message });
@@ -94,45 +95,45 @@ export class Viewer {
     socket.on("message", (data: Buffer, binary) => {
       const message: unknown = binary ? undefined : readMessage(data);
       const asked = binary ? undefined : markRequest.safeParse(message).data;
-      if (asked) return tell(socket, { ...asked, ...this.#tap.mark });
+      if (asked) return tell(socket, { ...asked, ...this.#recorder.mark });
       const parsed = binary ? undefined : consoleCommand.safeParse(message);
       const cost = data.length + MESSAGE_COST;
       waitingBytes += cost;
       if (parsed?.error) return refuse(`That is no command (${describeFaults(parsed.error)}).`);
       if (waitingBytes > 2 * limits.streamWindowBytes) return refuse("Too much input is unconfirmed. Wait for `done`.");
-      this.#queue = this.#queue.then(async () => {
-        await this.#carryOut(parsed?.data ?? data, signal);
+      void this.#queue(async () => {
+        await this.#execute(parsed?.data ?? data, signal);
         waitingBytes -= cost;
       });
     });
   }
 
-  async #carryOut(input: Buffer | ConsoleCommand, signal: AbortSignal): Promise<void> {
-    const tap = this.#tap;
+  async #execute(input: Buffer | ConsoleCommand, signal: AbortSignal): Promise<void> {
+    const recorder = this.#recorder;
     const bytes = Buffer.isBuffer(input);
     // Bytes wait for a port that is away.
-    if (bytes) await tap.opened(signal).catch(ignoring(isAbortOf(signal)));
+    if (bytes) await recorder.opened(signal).catch(ignoring(isAbortOf(signal)));
     if (signal.aborted) return;
-    const done: Done = { type: "done", count: ++this.#taken };
+    const done: Done = { type: "done", count: ++this.#started };
     try {
-      if (bytes) await tap.write(input);
+      if (bytes) await recorder.write(input);
       else if (input.type === "configure")
-        await tap.configure(input.settings as Parameters<PortRecorder["configure"]>[0]);
-      else if (input.type === "lines") await tap.drive(input.steps, this.#ended);
+        await recorder.configure(input.settings as Parameters<PortRecorder["configure"]>[0]);
+      else if (input.type === "lines") await recorder.drive(input.steps, this.#ended);
     } catch (error) {
       done.error = messageOf(error);
     }
-    if (bytes) this.#unconfirmedBytes += input.length + MESSAGE_COST;
-    else done.status = await tap.status();
+    if (bytes) this.#unacknowledgedBytes += input.length + MESSAGE_COST;
+    else done.status = await recorder.status();
     this.#done = done;
-    if (!bytes || done.error || this.#unconfirmedBytes >= limits.streamWindowBytes / 4) this.#confirm();
-    else this.#receipt ??= setTimeout(() => this.#confirm(), RECEIPT_MS);
+    if (!bytes || done.error || this.#unacknowledgedBytes >= limits.streamWindowBytes / 4) this.#acknowledge();
+    else this.#ackTimer ??= setTimeout(() => this.#acknowledge(), ACK_MS);
   }
 
-  #confirm(): void {
-    clearTimeout(this.#receipt);
-    this.#receipt = undefined;
-    this.#unconfirmedBytes = 0;
+  #acknowledge(): void {
+    clearTimeout(this.#ackTimer);
+    this.#ackTimer = undefined;
+    this.#unacknowledgedBytes = 0;
     if (this.#socket) tell(this.#socket, this.#done);
   }
 }

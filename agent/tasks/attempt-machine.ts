@@ -1,6 +1,6 @@
 import { assign, fromPromise, setup } from "xstate";
-import { Failure, reportUnexpected, type Verdict, verdictOf } from "../actions/result.ts";
-import type { Entries } from "../workspace/journal.ts";
+import { Failure, reportUnexpected, verdictOf } from "../actions/verdict.ts";
+import type { JournalEntries, Verdict } from "../workspace/journal.ts";
 
 /**
  * The steps of an attempt. One that is told to stop still settles only when its programs are dead, so no state is left
@@ -8,7 +8,7 @@ import type { Entries } from "../workspace/journal.ts";
  */
 export interface Steps {
   /** Resolves with whether the lease is this host's. */
-  takeUp(): Promise<boolean>;
+  acceptOffer(): Promise<boolean>;
   /** Gets the device, checks the parameters and fetches the files. */
   prepare(): Promise<void>;
   /** Gets the device again, for an attempt that an earlier agent began. */
@@ -29,7 +29,7 @@ export interface Steps {
 interface Context {
   steps: Steps;
   /** What an earlier agent left of this attempt. */
-  earlier: Entries | undefined;
+  earlier: JournalEntries | undefined;
   verdict: Verdict;
 }
 
@@ -76,7 +76,7 @@ export const attemptMachine = setup({
     },
     offered: {
       invoke: {
-        ...step("takeUp"),
+        ...step("acceptOffer"),
         onDone: [{ guard: "leased", target: "preparing" }, { target: "settled" }],
         onError: failTo("releasing"),
       },
@@ -102,9 +102,9 @@ export const attemptMachine = setup({
       },
     },
     releasing: { invoke: { ...step("release"), onDone: "reporting", onError: goOnTo("reporting") } },
-    reporting: { invoke: { ...step("report"), onDone: "uploading", onError: goOnTo("shelved") } },
-    uploading: { invoke: { ...step("upload"), onDone: "settled", onError: goOnTo("shelved") } },
+    reporting: { invoke: { ...step("report"), onDone: "uploading", onError: goOnTo("deferred") } },
+    uploading: { invoke: { ...step("upload"), onDone: "settled", onError: goOnTo("deferred") } },
     settled: { type: "final", output: true },
-    shelved: { type: "final", output: false },
+    deferred: { type: "final", output: false },
   },
 });

@@ -1,69 +1,70 @@
-import { backoffMs } from "../../client/transport/backoff.ts";
+import pLimit from "p-limit";
 import type { Assignment } from "../../schemas/entities/task.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import { pause, Turns } from "../../system/async.ts";
+import { acquireSlot } from "../../system/async.ts";
 import { ignoring, isAbortOf, isProblem, reportUnless } from "../../system/bugs.ts";
+import { builtinHandlers, commandHandler } from "../actions/handlers.ts";
 import { hasCode } from "../connection/server-link.ts";
 import type { Device } from "../devices/device.ts";
 import type { AttemptInfo } from "../workspace/journal.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import { finishAttempt, runAttempt } from "./attempt.ts";
+import { CLAIM_TIMEOUT_MS, claimLoop } from "./claim-loop.ts";
 import { untilDiskHasRoom } from "./disk-space.ts";
-import { examine, reportHealth } from "./health.ts";
-import type { DeviceProvider, WorkContext } from "./work-context.ts";
+import { reportHealth, runHealthCheck } from "./health-check.ts";
+import { type AttemptScope, type DeviceGrant, type WorkContext, withoutHooks } from "./work-context.ts";
 
-const CLAIM_TIMEOUT_MS = limits.longestWaitMs + 30_000;
 /** The longest between claims that the server answers at once, with nothing or with `conflict`. */
 const CLAIM_PAUSE_MS = 1000;
-const LEASES_REMEMBERED = 64;
 
-export interface Unfinished {
+export interface UnfinishedAttempt {
   workspace: Workspace;
-  ticket: AttemptInfo;
+  info: AttemptInfo;
 }
 
 /** The work of one device: its claims, its attempts and its health checks, never two of them on it at once. */
 export class DeviceWorker {
-  readonly #site: WorkContext;
+  readonly #work: WorkContext;
   readonly #deviceId: string;
   readonly #find: () => Device | undefined;
-  readonly #turns = new Turns();
-  readonly #leasesSeen: string[] = [];
-  #unfinished: Unfinished[];
+  readonly #mutex = pLimit(1);
+  readonly #seenLeases: string[];
+  #unfinished: UnfinishedAttempt[];
   #working: Promise<void> | undefined;
   #checking: Promise<string | undefined> | undefined;
   #nextCheck: NodeJS.Timeout | undefined;
   #checkDue = true;
   #healthConfig = "";
 
-  constructor(site: WorkContext, deviceId: string, find: () => Device | undefined, unfinished: Unfinished[]) {
-    this.#site = site;
+  constructor(work: WorkContext, deviceId: string, find: () => Device | undefined, unfinished: UnfinishedAttempt[]) {
+    this.#work = work;
     this.#deviceId = deviceId;
     this.#find = find;
     this.#unfinished = unfinished;
+    this.#seenLeases = unfinished.map(({ info }) => info.lease_id);
   }
 
   /** Starts claiming, if there is reason to. The server must have had a heartbeat with this device. */
-  open(device: Device | undefined): void {
-    if (this.#site.stopping.aborted) return;
-    if (this.#unfinished.length > 0 || device?.repertoire.actions.size) {
-      this.#working ??= this.#work().finally(() => {
+  start(device: Device | undefined): void {
+    if (this.#work.stopping.aborted) return;
+    if (this.#unfinished.length > 0 || device?.actions.byName.size) {
+      this.#working ??= this.#serve().finally(() => {
         this.#working = undefined;
       });
     }
-    this.notice(device);
+    this.checkHealthIfDue(device);
   }
 
   /** Checks the device's health if it has appeared, has a new check, or is due for one. */
-  notice(device: Device | undefined): void {
-    const { health, healthIntervalMs } = device?.repertoire ?? {};
+  checkHealthIfDue(device: Device | undefined): void {
+    const { health, healthIntervalMs } = device?.actions ?? {};
     const status = device?.status.status;
     const config = JSON.stringify([health, healthIntervalMs]);
     if (config !== this.#healthConfig || status === "absent" || status === "fault") this.#checkDue = true;
     this.#healthConfig = config;
-    const free = this.#turns.idle && !this.#checking && this.#unfinished.length === 0;
-    if (!health || status !== "ready" || !this.#checkDue || !free || this.#site.stopping.aborted) return;
+    const free = this.#mutex.activeCount === 0 && !this.#checking && this.#unfinished.length === 0;
+    if (!health || status !== "ready" || !this.#checkDue || !free || this.#work.stopping.aborted) return;
     this.#checkDue = false;
     clearTimeout(this.#nextCheck);
     this.#checking = this.#check().finally(() => {
@@ -73,100 +74,95 @@ export class DeviceWorker {
   }
 
   /** Resolves once all its work has ended, after the site has begun stopping. */
-  async closed(): Promise<void> {
+  async stopped(): Promise<void> {
     await Promise.all([this.#working, this.#checking]);
     clearTimeout(this.#nextCheck);
   }
 
   #checkSoon(): void {
     this.#checkDue = true;
-    this.notice(this.#find());
+    this.checkHealthIfDue(this.#find());
   }
 
-  readonly #lend: DeviceProvider = async (signal) => {
-    const checking = this.#checking;
-    const endTurn = await this.#turns.take(signal);
-    try {
-      const unwell = await checking;
-      const device = this.#find();
-      if (!device) throw new Problem("The host no longer has this device.");
-      const hold = device.acquire();
-      return { device, hold, unwell, giveBack: () => hold.release().finally(endTurn) };
-    } catch (error) {
-      endTurn();
-      throw error;
-    }
+  readonly #scope: AttemptScope = {
+    acquire: (signal) => this.#acquire(signal),
+    handlerFor: async (action, context, info) => {
+      if (action.builtin !== "reserve")
+        return action.builtin ? builtinHandlers[action.builtin] : commandHandler(action);
+      // Loaded at first use, since it brings in the WebSocket code.
+      return (await import("./reservation.ts")).reservationHandler(this.#work, this.#scope, context, info);
+    },
   };
 
-  /** Resolves with the fault, once the server knows of it. It never rejects. */
-  async #check(): Promise<string | undefined> {
-    const site = this.#site;
-    const loan = await this.#lend(site.stopping).catch(ignoring(isProblem, isAbortOf(site.stopping)));
-    const hook = loan?.device.repertoire.health;
-    const workspace = site.newWorkspace();
+  async #acquire(signal: AbortSignal, hooks = true): Promise<DeviceGrant> {
+    const checking = this.#checking;
+    const unlock = await acquireSlot(this.#mutex, signal);
     try {
-      if (!loan || !hook) return undefined;
-      const { device, hold } = loan;
-      const env = { MUSTER_DEVICE_ID: this.#deviceId };
-      const fault = await examine(
-        { device, hold, workspace, sandboxes: site.sandboxes, configDir: site.configDir, env },
-        hook,
-        site,
-      );
-      if (fault) site.log.warn(`Device ${device.description.name} is unwell. ${fault}`);
-      // An attempt's own report must not be overtaken by this one, so the turn lasts until the server has it.
-      await reportHealth(site, this.#deviceId, fault);
+      const healthFault = await checking;
+      const device = this.#find();
+      if (!device) throw new Problem("The host no longer has this device.");
+      const lock = device.acquire();
+      const actions = hooks ? device.actions : withoutHooks(device.actions);
+      return { device, lock, actions, healthFault, release: () => lock.release().finally(unlock) };
+    } catch (error) {
+      unlock();
+      throw error;
+    }
+  }
+
+  /** Runs the health check, and resolves with its fault once the server has that. It never rejects. */
+  async #check(): Promise<string | undefined> {
+    const { stopping, sandboxes, configDir, log } = this.#work;
+    const grant = await this.#acquire(stopping).catch(ignoring(isProblem, isAbortOf(stopping)));
+    const workspace = this.#work.newWorkspace();
+    try {
+      if (!grant?.actions.health) return undefined;
+      const { device, lock } = grant;
+      const context = { deviceId: this.#deviceId, device, lock, workspace, sandboxes, configDir, env: {} };
+      const fault = await runHealthCheck(context, grant.actions.health, stopping);
+      if (fault) log.warn(`Device ${device.description.name} is unwell. ${fault}`);
+      // The device stays locked until the server has this report, so that it cannot arrive after a later attempt's.
+      await reportHealth(this.#work, this.#deviceId, fault);
       return fault;
     } catch (error) {
-      return reportUnless(error, isAbortOf(site.stopping));
+      return reportUnless(error, isAbortOf(stopping));
     } finally {
-      site.discard(workspace);
-      await loan?.giveBack();
+      this.#work.discard(workspace);
+      await grant?.release();
     }
   }
 
-  async #work(): Promise<void> {
-    const site = this.#site;
-    for (const { workspace, ticket } of this.#unfinished) {
-      this.#isNew(ticket.lease_id);
-      await finishAttempt(site, this.#lend, workspace, ticket);
+  async #serve(): Promise<void> {
+    for (const { workspace, info } of this.#unfinished) {
+      const acquire: AttemptScope["acquire"] = (signal) => this.#acquire(signal, !info.reservation);
+      await finishAttempt(this.#work, { ...this.#scope, acquire }, workspace, info);
     }
     this.#unfinished = [];
-    for (let idleClaims = 0; !site.stopping.aborted; ) {
-      const device = this.#find();
-      this.notice(device);
-      if (!device?.repertoire.actions.size) return;
-      const askedAt = performance.now();
-      const assignment = await this.#claim();
-      if (assignment && this.#isNew(assignment.lease_id)) {
-        idleClaims = 0;
-        const verdict = await runAttempt(site, this.#lend, assignment);
-        if (verdict?.cause === "lab") await untilDiskHasRoom(site, this.#deviceId);
-        // A board that was brought back should not sit in quarantine until the next check.
-        if (device.repertoire.actions.get(assignment.action)?.recovery) this.#checkDue = true;
-      } else {
-        const waitMs = askedAt + Math.min(CLAIM_PAUSE_MS, backoffMs(idleClaims++)) - performance.now();
-        if (waitMs > 0) await pause(waitMs, site.stopping).catch(ignoring(isAbortOf(site.stopping)));
-      }
+    const assignments = claimLoop({
+      claim: () => this.#claim(),
+      longestPauseMs: CLAIM_PAUSE_MS,
+      signal: this.#work.stopping,
+      seenLeases: this.#seenLeases,
+      shouldContinue: () => {
+        const device = this.#find();
+        this.checkHealthIfDue(device);
+        return Boolean(device?.actions.byName.size);
+      },
+    });
+    for await (const assignment of assignments) {
+      const verdict = await runAttempt(this.#work, this.#scope, assignment);
+      if (verdict?.cause === "lab") await untilDiskHasRoom(this.#work, this.#deviceId);
+      // A board that has been recovered should not stay in quarantine until the next periodic check.
+      if (this.#find()?.actions.byName.get(assignment.action)?.recovery) this.#checkDue = true;
     }
   }
 
-  async #claim(): Promise<Assignment | null> {
-    const { uplink, stopping, log } = this.#site;
-    try {
-      const claim = { device_id: this.#deviceId, wait_ms: limits.longestWaitMs };
-      return (await uplink.request("claim", claim, stopping, CLAIM_TIMEOUT_MS)).assignment;
-    } catch (error) {
-      reportUnless(error, isProblem, isAbortOf(stopping));
+  #claim(): Promise<{ assignment: Assignment | null } | undefined> {
+    const { serverLink, stopping, log } = this.#work;
+    const request = { device_id: this.#deviceId, wait_ms: limits.longestWaitMs };
+    return serverLink.request("claim", request, stopping, CLAIM_TIMEOUT_MS).catch((error: unknown) => {
       if (!stopping.aborted && !hasCode(error, "conflict")) log.debug(`A claim was refused. ${messageOf(error)}`);
-      return null;
-    }
-  }
-
-  /** Notes the lease as seen. */
-  #isNew(leaseId: string): boolean {
-    if (this.#leasesSeen.includes(leaseId)) return false;
-    if (this.#leasesSeen.push(leaseId) > LEASES_REMEMBERED) this.#leasesSeen.shift();
-    return true;
+      return reportUnless(error, isProblem, isAbortOf(stopping));
+    });
   }
 }

@@ -12,7 +12,7 @@ import type { IdentityStore } from "../identity/store.ts";
 import { Sandboxes } from "../process/sandboxes.ts";
 import { StreamDialer } from "../streams/stream-dialer.ts";
 import { Workspace } from "../workspace/workspace.ts";
-import { DeviceWorker, type Unfinished } from "./device-worker.ts";
+import { DeviceWorker, type UnfinishedAttempt } from "./device-worker.ts";
 import { InputCache } from "./input-cache.ts";
 import { endLeftovers } from "./leftovers.ts";
 import { TrafficPriority } from "./traffic-priority.ts";
@@ -20,7 +20,7 @@ import type { WorkContext } from "./work-context.ts";
 
 const DEFAULT_CACHE_MIB = 2048;
 /** How long a stopping agent tries to report. It allows for an action that has to be killed. */
-const FAREWELL_MS = 5000;
+const FINAL_REPORT_MS = 5000;
 
 export interface WorkOptions {
   store: IdentityStore;
@@ -41,15 +41,15 @@ export interface Work {
 export async function startWork({ store, devices, configFile, dataDir, log }: WorkOptions): Promise<Work> {
   const stateDir = realpathSync(store.stateDir);
   const attemptsDir = join(stateDir, "attempts");
-  const [stopping, leaving] = [new AbortController(), new AbortController()];
-  setMaxListeners(0, stopping.signal, leaving.signal);
+  const [stopping, exiting] = [new AbortController(), new AbortController()];
+  setMaxListeners(0, stopping.signal, exiting.signal);
   const background = new Set<Promise<unknown>>();
-  const uplink = new ServerLink();
+  const serverLink = new ServerLink();
   const configDir = configFile ? dirname(resolve(configFile)) : stateDir;
   const sandboxes = new Sandboxes({ stateDir, dataDir, configDir, config: devices.config, log });
-  const site: WorkContext = {
-    uplink,
-    switchboard: new StreamDialer(uplink, store, log),
+  const work: WorkContext = {
+    serverLink,
+    streamDialer: new StreamDialer(serverLink, store, log),
     store,
     cache: new InputCache(join(stateDir, "cache"), () => (devices.config().cache_mib ?? DEFAULT_CACHE_MIB) * 2 ** 20),
     priority: new TrafficPriority(),
@@ -57,55 +57,55 @@ export async function startWork({ store, devices, configFile, dataDir, log }: Wo
     sandboxes,
     configDir,
     stopping: stopping.signal,
-    leaving: leaving.signal,
+    exiting: exiting.signal,
     newWorkspace: () => new Workspace(join(attemptsDir, randomBytes(8).toString("hex"))),
     discard(workspace) {
       const warn = (error: unknown): void => log.warn(`A working folder could not be removed. ${messageOf(error)}`);
-      site.inBackground(workspace.remove().catch(warn));
+      work.inBackground(workspace.remove().catch(warn));
     },
-    inBackground(work) {
-      background.add(work);
-      void work.finally(() => background.delete(work));
+    inBackground(job) {
+      background.add(job);
+      void job.finally(() => background.delete(job));
     },
   };
 
-  const unfinished: Unfinished[] = [];
+  const unfinished: UnfinishedAttempt[] = [];
   for (const workspace of await endLeftovers(attemptsDir, sandboxes, log)) {
-    const { ticket } = workspace.journal.entries;
-    if (ticket) unfinished.push({ workspace, ticket });
-    else site.discard(workspace);
+    const { ticket: info } = workspace.journal.entries;
+    if (info) unfinished.push({ workspace, info });
+    else work.discard(workspace);
   }
 
-  const stations = new Map<string, DeviceWorker>();
-  function stationOf(deviceId: string): DeviceWorker {
-    const own = (): Unfinished[] => unfinished.filter(({ ticket }) => ticket.device_id === deviceId);
-    const station = stations.get(deviceId) ?? new DeviceWorker(site, deviceId, () => devices.get(deviceId), own());
-    stations.set(deviceId, station);
-    return station;
+  const workers = new Map<string, DeviceWorker>();
+  function workerOf(deviceId: string): DeviceWorker {
+    const own = (): UnfinishedAttempt[] => unfinished.filter(({ info }) => info.device_id === deviceId);
+    const worker = workers.get(deviceId) ?? new DeviceWorker(work, deviceId, () => devices.get(deviceId), own());
+    workers.set(deviceId, worker);
+    return worker;
   }
   // A board that appears is checked before the server hears of it, and so before it is offered work.
   const stopListening = devices.onChange(() => {
-    for (const [deviceId, device] of devices.byId()) stations.get(deviceId)?.notice(device);
+    for (const [deviceId, device] of devices.byId()) workers.get(deviceId)?.checkHealthIfDue(device);
   });
 
   return {
     synced(link) {
-      site.uplink.attach(link);
-      for (const { ticket } of unfinished) stationOf(ticket.device_id).open(undefined);
+      work.serverLink.attach(link);
+      for (const { info } of unfinished) workerOf(info.device_id).start(undefined);
       unfinished.length = 0;
       for (const [deviceId, device] of devices.byId()) {
-        if (device.repertoire.actions.size > 0 || device.repertoire.health) stationOf(deviceId).open(device);
+        if (device.actions.byName.size > 0 || device.actions.health) workerOf(deviceId).start(device);
       }
     },
     async stop() {
       stopListening();
       stopping.abort();
-      const closed = Promise.all([...stations.values()].map((station) => station.closed())).then(async () => {
+      const stopped = Promise.all([...workers.values()].map((worker) => worker.stopped())).then(async () => {
         while (background.size > 0) await Promise.all(background);
       });
-      if (site.uplink.online) await within(FAREWELL_MS, closed);
-      leaving.abort();
-      await closed;
+      if (work.serverLink.online) await within(FINAL_REPORT_MS, stopped);
+      exiting.abort();
+      await stopped;
       await sandboxes.stop();
     },
   };

@@ -1,8 +1,9 @@
 import { constants } from "node:fs";
 import { copyFile, mkdir, readdir, rm, stat, utimes } from "node:fs/promises";
 import { join } from "node:path";
+import pLimit, { type LimitFunction } from "p-limit";
 import type { FileDigest } from "../../client/files/transfer.ts";
-import { Turns, unlessAborted } from "../../system/async.ts";
+import { unlessAborted } from "../../system/async.ts";
 import { ignoring, isSystemError, reportUnless } from "../../system/bugs.ts";
 
 const MOST_FILES = 4096;
@@ -14,9 +15,9 @@ const MOST_FILES = 4096;
 export class InputCache {
   readonly #folder: string;
   readonly #roomBytes: () => number;
-  /** Attempts that want one file take turns, so that it is downloaded once. */
-  readonly #turns = new Map<string, Turns>();
-  #storing: Promise<unknown> = Promise.resolve();
+  /** One mutex for each SHA-256, so that a file that several attempts want is downloaded once. */
+  readonly #fileMutexes = new Map<string, LimitFunction>();
+  readonly #storeMutex = pLimit(1);
 
   constructor(folder: string, roomBytes: () => number) {
     this.#folder = folder;
@@ -25,24 +26,20 @@ export class InputCache {
 
   /** Puts the file at `path`. If it is not cached, `download` must put it there, verified. */
   async provide(file: FileDigest, path: string, download: () => Promise<void>, signal: AbortSignal): Promise<void> {
-    const turns = this.#turns.get(file.sha256) ?? new Turns();
-    this.#turns.set(file.sha256, turns);
-    const endTurn = await turns.take(signal);
-    try {
-      if (await unlessAborted(this.#copyOut(file, path), signal)) return;
-      await download();
-      // The attempt has its file, so a cache that cannot be written is no fault of it.
-      this.#storing = this.#storing
-        .then(() => this.#store(file, path))
-        .catch((error: unknown) => {
-          reportUnless(error, isSystemError);
-          return this.#drop(file.sha256);
-        });
-      await unlessAborted(this.#storing, signal);
-    } finally {
-      endTurn();
-      queueMicrotask(() => turns.idle && this.#turns.delete(file.sha256));
-    }
+    const mutex = this.#fileMutexes.get(file.sha256) ?? pLimit(1);
+    this.#fileMutexes.set(file.sha256, mutex);
+    const provided = mutex(async () => {
+      try {
+        signal.throwIfAborted();
+        if (await unlessAborted(this.#copyOut(file, path), signal)) return;
+        await download();
+        const stored = this.#storeMutex(() => this.#store(file, path));
+        await unlessAborted(stored, signal);
+      } finally {
+        if (mutex.pendingCount === 0) this.#fileMutexes.delete(file.sha256);
+      }
+    });
+    await unlessAborted(provided, signal);
   }
 
   async #copyOut({ sha256 }: FileDigest, path: string): Promise<boolean> {
@@ -58,13 +55,19 @@ export class InputCache {
     }
   }
 
+  /** Never rejects: the attempt already has its file, so a cache that cannot be written must not fail it. */
   async #store({ sha256 }: FileDigest, path: string): Promise<void> {
-    const { size } = await stat(path);
-    const fits = size <= this.#roomBytes();
-    await mkdir(this.#folder, { recursive: true, mode: 0o700 });
-    await this.#drop(sha256);
-    await this.#shrinkTo(this.#roomBytes() - (fits ? size : 0));
-    if (fits) await copyFile(path, join(this.#folder, sha256), constants.COPYFILE_FICLONE);
+    try {
+      const { size } = await stat(path);
+      const fits = size <= this.#roomBytes();
+      await mkdir(this.#folder, { recursive: true, mode: 0o700 });
+      await this.#drop(sha256);
+      await this.#shrinkTo(this.#roomBytes() - (fits ? size : 0));
+      if (fits) await copyFile(path, join(this.#folder, sha256), constants.COPYFILE_FICLONE);
+    } catch (error) {
+      reportUnless(error, isSystemError);
+      await this.#drop(sha256);
+    }
   }
 
   async #shrinkTo(roomBytes: number): Promise<void> {

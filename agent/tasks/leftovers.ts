@@ -1,10 +1,27 @@
 import { join } from "node:path";
 import type { Logger } from "pino";
-import { entriesOf } from "../process/files.ts";
-import { endProcesses } from "../process/processes.ts";
+import { endProcesses } from "../process/find-and-kill.ts";
+import { entriesOf, processIds, textOf } from "../process/reachable-files.ts";
 import type { Sandboxes } from "../process/sandboxes.ts";
-import { unmarkedLeftovers } from "../workspace/boot-id.ts";
+import { type GroupRecord, thisBoot } from "../workspace/journal.ts";
 import { Workspace } from "../workspace/workspace.ts";
+
+/** The live members of the groups that Muster 0.1.0, which set no marks, started for an attempt. */
+function unmarkedLeftovers(workDir: string, recorded: GroupRecord): { pid: number }[] {
+  if (process.platform !== "linux") return [];
+  const processes = processIds().flatMap((pid) => {
+    const stat = textOf(`/proc/${pid}/stat`);
+    const [state, , group, ...rest] = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+    if (!state || "ZX".includes(state)) return [];
+    const isLeader = pid === recorded.id && `${thisBoot()} ${rest[16]}` === recorded.stamp;
+    const isOfAttempt = isLeader || textOf(`/proc/${pid}/environ`).split("\0").includes(`MUSTER_WORK_DIR=${workDir}`);
+    return { pid, group, isOfAttempt };
+  });
+  const groups = new Set(processes.filter(({ isOfAttempt }) => isOfAttempt).map(({ group }) => group));
+  // An action may have restarted the agent, which then has the variable too.
+  groups.delete(processes.find(({ pid }) => pid === process.pid)?.group);
+  return processes.filter(({ group }) => groups.has(group));
+}
 
 /** Ends the programs that an earlier agent left running, and resolves with the folders that it left. */
 export async function endLeftovers(attemptsDir: string, sandboxes: Sandboxes, log: Logger): Promise<Workspace[]> {

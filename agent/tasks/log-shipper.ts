@@ -4,7 +4,7 @@ import { limits } from "../../schemas/limits.ts";
 import { isAbortOf, isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
 import type { Link } from "../connection/dialer.ts";
 import { hasCode } from "../connection/server-link.ts";
-import { FRAME_BYTES, type Frame, type Place, type Spool, type Stream } from "../workspace/spool.ts";
+import { type Cursor, FRAME_BYTES, type Frame, type Spool, type Stream } from "../workspace/spool.ts";
 import type { LeaseTerms } from "./lease.ts";
 import type { WorkContext } from "./work-context.ts";
 
@@ -12,7 +12,7 @@ const SMALLEST_BATCH = 2 * FRAME_BYTES;
 const LARGEST_BATCH = 384 * 1024;
 /** Renewals and heartbeats queue behind a batch, so batches are sized to take about this long on the link. */
 const BATCH_MS = 150;
-const START: Place = { position: 0, offset: 0 };
+const START: Cursor = { position: 0, offset: 0 };
 
 function partsOf(frames: Frame[]): LogPart[] {
   const runs: { stream: Stream; chunks: Buffer[] }[] = [];
@@ -32,32 +32,32 @@ export class LogShipper {
   /** Why the server will never get the rest. */
   failure: Problem | undefined;
   readonly #spool: Spool;
-  readonly #site: WorkContext;
+  readonly #work: WorkContext;
   readonly #terms: LeaseTerms;
   /** The frame that holds the first byte that the server lacks. */
-  #place = START;
+  #cursor = START;
   #skipBacklogAt = Infinity;
   #batchBytes = 4 * SMALLEST_BATCH;
   #quickestMs = Infinity;
-  #over = false;
+  #finished = false;
   #sending: Promise<void> | undefined;
 
-  constructor(spool: Spool, site: WorkContext, terms: LeaseTerms) {
+  constructor(spool: Spool, work: WorkContext, terms: LeaseTerms) {
     this.#spool = spool;
-    this.#site = site;
+    this.#work = work;
     this.#terms = terms;
   }
 
   /** Resolves once the server has all that is spooled, or will take no more. It never rejects. */
   async flush(): Promise<void> {
-    while (!this.#over && this.stored < this.#spool.length) {
+    while (!this.#finished && this.stored < this.#spool.length) {
       this.#sending ??= this.#sendBatch();
       await this.#sending;
     }
   }
 
   /** Like `flush`, for a caller that does not wait. */
-  nudge(): void {
+  flushInBackground(): void {
     if (!this.#sending) void this.flush();
   }
 
@@ -67,18 +67,19 @@ export class LogShipper {
   }
 
   async #sendBatch(): Promise<void> {
-    const { uplink, leaving, priority } = this.#site;
+    const { serverLink, exiting, priority } = this.#work;
     try {
-      const batch = uplink.persist((link) => this.#send(link), { signal: leaving });
+      const batch = serverLink.persist((link) => this.#send(link), { signal: exiting });
       const { offset, capped } = await priority.urgent(batch);
-      this.#over = capped;
+      this.#finished = capped;
       this.#seek(offset);
       // Only now is it known that the server has nothing past this place.
-      if (performance.now() >= this.#skipBacklogAt && this.#place.offset === offset) this.#spool.skipFrom(this.#place);
+      if (performance.now() >= this.#skipBacklogAt && this.#cursor.offset === offset)
+        this.#spool.skipFrom(this.#cursor);
     } catch (error) {
-      this.#over = true;
-      reportUnless(error, isProblem, isSystemError, isAbortOf(leaving));
-      if (!leaving.aborted && !hasCode(error, "lease_lost", "not_found"))
+      this.#finished = true;
+      reportUnless(error, isProblem, isSystemError, isAbortOf(exiting));
+      if (!exiting.aborted && !hasCode(error, "lease_lost", "not_found"))
         this.failure = new Problem(`The rest of the log could not be sent. ${messageOf(error)}`);
     } finally {
       this.#sending = undefined;
@@ -88,13 +89,13 @@ export class LogShipper {
   async #send({ connection }: Link): Promise<{ offset: number; capped: boolean }> {
     const { task_id, lease_id } = this.#terms;
     const size = this.#batchBytes;
-    const frames = this.#spool.read(this.#place, size);
-    const bytes = (frames.at(-1)?.next.position ?? 0) - this.#place.position;
+    const frames = this.#spool.read(this.#cursor, size);
+    const bytes = (frames.at(-1)?.next.position ?? 0) - this.#cursor.position;
     if (frames.length === 0) throw new Error("The spool has been damaged.");
     const sentAt = performance.now();
     this.#batchBytes = SMALLEST_BATCH;
     const parts = partsOf(frames);
-    const reply = await connection.request("log", { task_id, lease_id, offset: this.#place.offset, parts });
+    const reply = await connection.request("log", { task_id, lease_id, offset: this.#cursor.offset, parts });
     // Only what exceeds the quickest round trip is time on the wire.
     const tookMs = performance.now() - sentAt;
     this.#quickestMs = Math.min(this.#quickestMs, tookMs);
@@ -105,11 +106,11 @@ export class LogShipper {
 
   #seek(offset: number): void {
     this.stored = offset;
-    if (offset < this.#place.offset) this.#place = START;
-    while (this.#place.offset < offset) {
-      const passed = this.#spool.read(this.#place, LARGEST_BATCH).findLast(({ next }) => next.offset <= offset);
+    if (offset < this.#cursor.offset) this.#cursor = START;
+    while (this.#cursor.offset < offset) {
+      const passed = this.#spool.read(this.#cursor, LARGEST_BATCH).findLast(({ next }) => next.offset <= offset);
       if (!passed) return;
-      this.#place = passed.next;
+      this.#cursor = passed.next;
     }
   }
 }

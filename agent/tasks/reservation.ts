@@ -1,60 +1,51 @@
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import { pause } from "../../system/async.ts";
-import type { ActionContext } from "../actions/action-context.ts";
-import type { Hook } from "../config/actions-of-device.ts";
+import type { ActionContext, ActionHandler } from "../actions/action-context.ts";
 import { usesSerial } from "../streams/port-use.ts";
 import { ReservedPorts } from "../streams/reserved-ports.ts";
 import type { AttemptInfo } from "../workspace/journal.ts";
 import { runAttempt } from "./attempt.ts";
-import type { DeviceProvider, WorkContext } from "./work-context.ts";
+import { CLAIM_TIMEOUT_MS, claimLoop } from "./claim-loop.ts";
+import { type AttemptScope, type WorkContext, withoutHooks } from "./work-context.ts";
 
-const CLAIM_TIMEOUT_MS = limits.longestWaitMs + 30_000;
-/** The least time between claims that bring nothing new. */
 const CLAIM_PAUSE_MS = 250;
 
-/** A device while it is reserved: its consoles, and the runs that take turns on the reservation's own hold. */
-export class Reservation {
-  readonly ports: ReservedPorts;
-  readonly #site: WorkContext;
-  readonly #bench: ActionContext;
-  readonly #ticket: AttemptInfo;
-
-  constructor(site: WorkContext, bench: ActionContext, ticket: AttemptInfo) {
-    this.#site = site;
-    this.#bench = bench;
-    this.#ticket = ticket;
-    this.ports = new ReservedPorts(bench.device, bench.hold);
-  }
-
-  /** Starts recording before a hook that may power the board on, unless the hook needs the port. */
-  async listenBefore(hook: Hook | undefined): Promise<void> {
-    if (!hook || !usesSerial(hook)) await this.ports.take();
-  }
-
-  /** Rejects with the signal's reason once that has aborted, and the run that was inside has been cleaned up. */
-  async serve(signal: AbortSignal): Promise<never> {
-    const { task_id, lease_id } = this.#ticket;
-    const site = { ...this.#site, enclosing: signal };
-    signal.addEventListener("abort", () => void this.ports.close());
-    const { device, hold } = this.#bench;
-    const lend: DeviceProvider = async () => ({ device, hold, giveBack: () => this.ports.take() });
-    hold.recorder = this.ports;
-    await this.ports.take();
-    for (let lastLease: string | undefined; ; ) {
-      signal.throwIfAborted();
-      const claim = { task_id, lease_id, wait_ms: limits.longestWaitMs };
-      const reply = await site.uplink
-        .request("reservations/claim", claim, signal, CLAIM_TIMEOUT_MS)
-        .catch((error: unknown) => {
-          // A refusal means that the reservation is ending, which its own lease is about to say.
-          if (!(error instanceof MusterError) && !signal.aborted) throw error;
+/** The action `reserve`. It serves the device's consoles, and runs its holder's tasks under the reservation's lock. */
+export function reservationHandler(
+  work: WorkContext,
+  parent: AttemptScope,
+  { device, lock }: ActionContext,
+  { task_id, lease_id }: AttemptInfo,
+): ActionHandler {
+  const ports = new ReservedPorts(device, lock);
+  const acquire: AttemptScope["acquire"] = async () => ({
+    device,
+    lock,
+    actions: withoutHooks(device.actions),
+    release: () => ports.record(),
+  });
+  return {
+    endsWithLease: true,
+    // The hook may power the board on, so recording starts first, unless the hook needs the port.
+    setUp: async (before) => (before && usesSerial(before) ? undefined : ports.record()),
+    attachConsole: (socket, request) => ports.attach(socket, request),
+    tearDown: () => ports.close(),
+    // Rejects with the signal's reason, after the run that was in progress has been cleaned up.
+    async run(_context, { signal }) {
+      signal.addEventListener("abort", () => void ports.close());
+      lock.sharedPorts = ports;
+      await ports.record();
+      const request = { task_id, lease_id, wait_ms: limits.longestWaitMs };
+      const claim = () =>
+        work.serverLink.request("reservations/claim", request, signal, CLAIM_TIMEOUT_MS).catch((error: unknown) => {
+          // A refusal means that the reservation is ending. Its lease will report that shortly.
+          if (error instanceof MusterError || signal.aborted) return undefined;
+          throw error;
         });
-      const assignment = reply?.assignment;
-      if (assignment && assignment.lease_id !== lastLease) {
-        lastLease = assignment.lease_id;
-        await runAttempt(site, lend, assignment);
-      } else await pause(CLAIM_PAUSE_MS, signal);
-    }
-  }
+      for await (const assignment of claimLoop({ claim, signal, longestPauseMs: CLAIM_PAUSE_MS })) {
+        await runAttempt(work, { ...parent, acquire, ended: signal }, assignment);
+      }
+      throw signal.reason;
+    },
+  };
 }

@@ -3,18 +3,30 @@ import { open } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import type { Assignment } from "../../schemas/entities/task.ts";
 import { Problem } from "../../schemas/errors.ts";
-import { isSyntaxError, isSystemError, reportUnless } from "../../system/bugs.ts";
-import type { Verdict } from "../actions/result.ts";
-import type { LeaseTerms } from "../tasks/lease.ts";
-import type { GroupRecord } from "./boot-id.ts";
+import type { RequestOf } from "../../schemas/operations/index.ts";
+import { isSyntaxError, isSystemError } from "../../system/bugs.ts";
+import { textOf } from "../process/reachable-files.ts";
+import { tryIgnoring, tryIgnoringCodes } from "../try.ts";
 
 const FORMAT = 1;
 
 /** An assignment without the task's parameters and files. */
-export type AttemptInfo = LeaseTerms & Pick<Assignment, "device_id" | "action" | "attempt" | "reservation">;
+export type AttemptInfo = Omit<Assignment, "params" | "files" | "timeout_ms">;
+
+/** How an attempt ended, as `result` takes it. */
+export type Verdict = Omit<
+  RequestOf<"host", "result">,
+  "task_id" | "lease_id" | "files" | "uploading" | "upload_error"
+>;
+
+/** A process group, and what tells its leader from a later process with the same number. */
+export interface GroupRecord {
+  id: number;
+  stamp?: string | undefined;
+}
 
 /** All that is known of an attempt. */
-export interface Entries {
+export interface JournalEntries {
   ticket?: AttemptInfo;
   /** The start of the machine in which the attempt was taken. */
   boot?: string;
@@ -32,6 +44,14 @@ export interface Entries {
   flushed?: true;
 }
 
+let bootId: string | undefined;
+
+/** Differs after each restart of the machine, where the system tells. */
+export function thisBoot(): string {
+  bootId ??= textOf("/proc/sys/kernel/random/boot_id").trim();
+  return bootId;
+}
+
 export async function flushFile(path: string | Buffer): Promise<void> {
   const file = await open(path, "r");
   try {
@@ -43,7 +63,7 @@ export async function flushFile(path: string | Buffer): Promise<void> {
 
 /** What a later agent needs to finish an attempt: lines of JSON, of which the later outrank the earlier. */
 export class Journal {
-  readonly entries: Entries = {};
+  readonly entries: JournalEntries = {};
   readonly path: string;
 
   constructor(folder: string) {
@@ -51,52 +71,32 @@ export class Journal {
   }
 
   /** Takes in what is on disk. A line that a crash cut short is passed over. */
-  load(): this {
-    let text = "";
-    try {
-      text = readFileSync(this.path, "utf8");
-    } catch (error) {
-      if (!/^ENO(ENT|TDIR)$/.test((error as NodeJS.ErrnoException).code ?? "")) throw error;
-    }
+  load(): void {
+    const text = tryIgnoringCodes(["ENOENT", "ENOTDIR"], () => readFileSync(this.path, "utf8")) ?? "";
     for (const line of text.split("\n")) {
-      const { format, ...entries } = parseLine(line);
+      const { format = FORMAT, ...entries } = tryIgnoring(isSyntaxError, () => JSON.parse(line)) ?? {};
       if (format > FORMAT) {
         throw new Problem(`${this.path} was written by a newer Muster. Upgrade the agent, or remove that folder.`);
       }
       Object.assign(this.entries, entries);
     }
-    return this;
   }
 
   /** Once this returns, the entries survive a kill. It throws if the disk refuses them. */
-  record(entries: Entries): void {
+  record(entries: JournalEntries): void {
     Object.assign(this.entries, entries);
     // Each line starts with its break, so that it never joins a torn one.
     appendFileSync(this.path, `\n${JSON.stringify({ format: FORMAT, ...entries })}`, { mode: 0o600 });
   }
 
-  /** For what has already happened, and stays true if the disk is full. */
-  note(entries: Entries): void {
-    try {
-      this.record(entries);
-    } catch (error) {
-      // This agent carries on from memory, and a later one reports the attempt as interrupted.
-      reportUnless(error, isSystemError);
-    }
+  /** Tolerates a full disk: this agent carries on from memory, and a later one reports the attempt as interrupted. */
+  tryRecord(entries: JournalEntries): void {
+    tryIgnoring(isSystemError, () => this.record(entries));
   }
 
   /** Makes what is recorded survive a power cut too. */
   async sync(): Promise<void> {
     const folders = process.platform === "win32" ? [] : [dirname(this.path), dirname(dirname(this.path))];
     await Promise.all([this.path, ...folders].map(flushFile));
-  }
-}
-
-function parseLine(line: string): Entries & { format: number } {
-  try {
-    return { format: FORMAT, ...JSON.parse(line) };
-  } catch (error) {
-    reportUnless(error, isSyntaxError);
-    return { format: FORMAT };
   }
 }

@@ -6,7 +6,7 @@ import { transferName } from "../../system/file-names.ts";
 
 /** With this much in paths, a `result` with the largest `output` still fits in a packet. */
 const PATH_BYTES = 512 * 1024;
-const MOST_REMARKS = 20;
+const MOST_NOTICES = 20;
 const NAME_SHOWN = 200;
 
 export interface Output {
@@ -17,7 +17,7 @@ export interface Output {
   size: number;
 }
 
-export interface Listing {
+export interface OutputListing {
   outputs: Output[];
   /** Names the first file that holds data and cannot be kept. */
   failure?: string | undefined;
@@ -27,16 +27,16 @@ const quoted = (path: string): string =>
   JSON.stringify(path.length > NAME_SHOWN ? `${path.slice(0, NAME_SHOWN)}…` : path);
 
 /** The files under an attempt's `out/`. A link is followed only to a file in the attempt's own folder. */
-export async function listOutputs(outDir: string, remark: (text: string) => void): Promise<Listing> {
+export async function listOutputs(outDir: string, writeNotice: (text: string) => void): Promise<OutputListing> {
   const ownFolder = Buffer.from(dirname(outDir) + sep);
   const outputs = new Map<string, Output>();
   let failure: string | undefined;
   let pathBytes = 0;
-  let remarks = 0;
+  let notices = 0;
   let full = false;
 
   function note(text: string): void {
-    if (++remarks <= MOST_REMARKS) remark(text);
+    if (++notices <= MOST_NOTICES) writeNotice(text);
   }
 
   function fail(path: string, reason: string): void {
@@ -88,6 +88,6 @@ export async function listOutputs(outDir: string, remark: (text: string) => void
   } catch (error) {
     fail("out", messageOf(error));
   }
-  if (remarks > MOST_REMARKS) remark(`${remarks - MOST_REMARKS} more outputs are left out.`);
+  if (notices > MOST_NOTICES) writeNotice(`${notices - MOST_NOTICES} more outputs are left out.`);
   return { outputs: [...outputs.values()].sort((a, b) => (a.path < b.path ? -1 : 1)), failure };
 }

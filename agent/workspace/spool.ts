@@ -2,7 +2,8 @@ import { closeSync, constants, fstatSync, ftruncateSync, openSync, readSync, wri
 import type { LogPart } from "../../schemas/entities/task.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import { isSystemError, reportUnless } from "../../system/bugs.ts";
+import { isSystemError } from "../../system/bugs.ts";
+import { tryIgnoring } from "../try.ts";
 import { LogTail } from "./log-tail.ts";
 
 const STREAMS = ["stdout", "stderr", "muster"] as const;
@@ -19,7 +20,7 @@ const SCAN_BYTES = 512 * 1024;
 export type Stream = LogPart["stream"];
 
 /** The start of a frame: where it is in the spool, and how many bytes of log come before it. */
-export interface Place {
+export interface Cursor {
   position: number;
   offset: number;
 }
@@ -27,7 +28,7 @@ export interface Place {
 export interface Frame {
   stream: Stream;
   data: Buffer;
-  next: Place;
+  next: Cursor;
 }
 
 function encode(stream: Stream, data: Buffer): Buffer {
@@ -65,18 +66,16 @@ export class Spool {
 
   /** Takes in what an earlier agent wrote, up to the last whole frame. */
   load(): void {
-    let end: Place = { position: 0, offset: 0 };
-    try {
+    let end: Cursor = { position: 0, offset: 0 };
+    // An unreadable log must not keep the result from the server.
+    tryIgnoring(isSystemError, () => {
       this.#fileBytes = fstatSync(this.#open()).size;
       for (const { next, data } of this.#framesFrom(end)) {
         end = next;
         this.#midLine = data.at(-1) !== 10;
       }
       ftruncateSync(this.#open(), end.position);
-    } catch (error) {
-      // What cannot be read is no reason to keep the result from the server.
-      reportUnless(error, isSystemError);
-    }
+    });
     this.#fileBytes = end.position;
     this.length = end.offset;
   }
@@ -91,14 +90,14 @@ export class Spool {
       const cause = diskFull
         ? `The host cannot store more of this log (${messageOf(this.#diskError)}).`
         : `The log is near its limit of ${limits.logBytes} bytes.`;
-      this.#appendRemark(`${cause} Its end follows when the task is over.`);
+      this.#appendNotice(`${cause} Its end follows when the task is over.`);
       this.#tail = new LogTail(limits.logTailBytes);
     }
     this.#tail.add({ stream, data: data.subarray(room) });
   }
 
   /** A line from the agent itself. */
-  remark(text: string): void {
+  writeNotice(text: string): void {
     this.write("muster", `${this.#midLine || this.#tail ? "\n" : ""}${text}\n`);
   }
 
@@ -110,21 +109,21 @@ export class Spool {
   }
 
   /** Replaces all that follows a place by its last lines. None of it may have been sent. */
-  skipFrom(place: Place): void {
-    if (this.length - place.offset <= 2 * BACKLOG_TAIL_BYTES) return;
+  skipFrom(cursor: Cursor): void {
+    if (this.length - cursor.offset <= 2 * BACKLOG_TAIL_BYTES) return;
     const tail = new LogTail(BACKLOG_TAIL_BYTES);
-    for (const frame of this.#framesFrom(place)) tail.add(frame);
-    const kept = Buffer.concat(this.#overflow).subarray(0, Math.max(0, place.position - this.#fileBytes));
-    if (place.position < this.#fileBytes) ftruncateSync(this.#open(), place.position);
-    this.#fileBytes = Math.min(this.#fileBytes, place.position);
+    for (const frame of this.#framesFrom(cursor)) tail.add(frame);
+    const kept = Buffer.concat(this.#overflow).subarray(0, Math.max(0, cursor.position - this.#fileBytes));
+    if (cursor.position < this.#fileBytes) ftruncateSync(this.#open(), cursor.position);
+    this.#fileBytes = Math.min(this.#fileBytes, cursor.position);
     [this.#overflow, this.#overflowBytes] = [[kept], kept.length];
-    this.length = place.offset;
+    this.length = cursor.offset;
     this.#midLine = true;
     this.#appendTail(tail, ", since the task was cancelled before they were sent");
   }
 
   /** The whole frames among the next bytes. With room for `2 * FRAME_BYTES`, there is one unless the log ends here. */
-  read(from: Place, mostBytes: number): Frame[] {
+  read(from: Cursor, mostBytes: number): Frame[] {
     const bytes = this.#bytes(from.position, mostBytes);
     const frames: Frame[] = [];
     for (let start = 0, { offset } = from; start + HEADER_BYTES <= bytes.length; ) {
@@ -160,7 +159,7 @@ export class Spool {
     return bytes.subarray(0, readSync(this.#open(), bytes, 0, bytes.length, position));
   }
 
-  *#framesFrom(start: Place): Iterable<Frame> {
+  *#framesFrom(start: Cursor): Iterable<Frame> {
     for (let frames = this.read(start, SCAN_BYTES); frames.length > 0; ) {
       yield* frames;
       frames = this.read((frames.at(-1) as Frame).next, SCAN_BYTES);
@@ -186,13 +185,13 @@ export class Spool {
     this.onGrowth();
   }
 
-  #appendRemark(text: string): void {
+  #appendNotice(text: string): void {
     this.#append("muster", Buffer.from(`${this.#midLine ? "\n" : ""}${text}\n`));
   }
 
   #appendTail(tail: LogTail, why: string): void {
     const { pieces, skipped } = tail.read();
-    if (skipped > 0) this.#appendRemark(`${skipped} bytes of the log are left out here${why}.`);
+    if (skipped > 0) this.#appendNotice(`${skipped} bytes of the log are left out here${why}.`);
     for (const { stream, data } of pieces) this.#append(stream, data);
   }
 }

@@ -4,8 +4,7 @@ import { rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { ignoring, isLibraryError, isSystemError } from "../../system/bugs.ts";
-import { thisBoot } from "./boot-id.ts";
-import { flushFile, Journal } from "./journal.ts";
+import { flushFile, Journal, thisBoot } from "./journal.ts";
 import { listOutputs } from "./outputs.ts";
 import { Spool } from "./spool.ts";
 
@@ -43,7 +42,7 @@ export class Workspace {
   }
 
   /** Leaves an attempt that is not settled to the next agent. */
-  async shelve(): Promise<void> {
+  async keepForNextAgent(): Promise<void> {
     this.spool.close();
     await this.flush().catch(ignoring(isSystemError));
   }

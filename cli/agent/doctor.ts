@@ -1,10 +1,10 @@
-import { examineHost } from "../../agent/doctor.ts";
+import { checkHost } from "../../agent/doctor.ts";
 import { FAILURE_EXIT_CODE } from "../exit-codes.ts";
 import { inertLines, print, printJson } from "../terminal.ts";
 import type { DoctorFlags } from "./command.ts";
 
 export async function doctor({ stateDir, join, config, json }: DoctorFlags): Promise<void> {
-  const findings = await examineHost({ stateDir, join, configFile: config });
+  const findings = await checkHost({ stateDir, join, configFile: config });
   if (findings.some(({ ok }) => !ok)) process.exitCode = FAILURE_EXIT_CODE;
   if (json) return printJson(findings);
   for (const { check, ok, message } of findings) {

@@ -111,10 +111,10 @@ test.serial("a listener's bug does not lose a lease, and a bug that does lose on
   let reply = { lease_ms: 60 };
   const uplink = uplinkTo(async () => reply);
   const lease = new Lease(uplink, { task_id: "t", lease_id: "l", lease_ms: 60, retryable: false });
-  t.teardown(() => lease.letGo());
+  t.teardown(() => lease.stop());
   let renewals = 0;
   lease.once("renewed", () => "".repeat(-1)).on("renewed", () => renewals++);
-  lease.keep();
+  lease.start();
   await until(() => renewals > 2 || lease.lost);
   t.false(lease.lost);
   reply = undefined;

@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import test from "ava";
-import { buildCommand } from "../../../agent/actions/command.ts";
-import { factsOf, requireFacts } from "../../../agent/actions/facts.ts";
-import { checkInputs } from "../../../agent/actions/inputs.ts";
+import { buildCommand } from "../../../agent/actions/build-command.ts";
+import { checkInputs } from "../../../agent/actions/check-inputs.ts";
+import { factsOf, requireFacts } from "../../../agent/actions/device-facts.ts";
 import { loadConfig } from "../../../agent/config/load.ts";
 import { fileWith } from "../../support/real-host.ts";
 

@@ -59,14 +59,14 @@ test("resets during work do not count as a loose cable", (t) => {
     t.is(device.status(), "busy");
   }
   device.replug();
-  device.actor.send({ type: "release", midway: false });
+  device.actor.send({ type: "release", rebooting: false });
   t.is(device.status(), "ready");
 });
 
 test("a board left in mid-reboot keeps its socket for five seconds", (t) => {
   const { actor, wait } = newDevice();
   actor.send({ type: "acquire" });
-  actor.send({ type: "release", midway: true });
+  actor.send({ type: "release", rebooting: true });
   wait(4999);
   t.is(actor.getSnapshot().value.use, "rebooting");
   wait(1);

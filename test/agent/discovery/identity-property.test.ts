@@ -2,7 +2,7 @@ import test from "ava";
 import fc from "fast-check";
 import { pino } from "pino";
 import { loadConfig } from "../../../agent/config/load.ts";
-import { Enrollment } from "../../../agent/devices/enrollment.ts";
+import { DeviceEnrollment } from "../../../agent/devices/enrollment.ts";
 import { Inventory } from "../../../agent/devices/inventory.ts";
 
 const SOCKETS = 5;
@@ -62,7 +62,7 @@ function newWorld() {
       await inventory?.stop();
       const cached = { intact: caches.at(-1), lost: [], old: caches[caches.length >> 1] }[cache];
       inventory = new Inventory(platform, config, cached, log, () => {});
-      enrollment = new Enrollment(inventory, cached, log, () => {});
+      enrollment = new DeviceEnrollment(inventory, cached, log, () => {});
     },
     /** For each attached piece of hardware, the fleet devices that claim to be it. */
     async sync() {
@@ -71,10 +71,7 @@ function newWorld() {
       caches.push(JSON.parse(JSON.stringify(inventory.known)));
       const devices = [...inventory.devices].map(([ref, device]) => ({ id: enrollment.ids.get(ref), device }));
       return new Map(
-        [...sockets.values()].map((usb) => [
-          usb,
-          devices.filter(({ device }) => device.placement.parts[0].usb === usb),
-        ]),
+        [...sockets.values()].map((usb) => [usb, devices.filter(({ device }) => device.resolved.parts[0].usb === usb)]),
       );
     },
     stop: () => inventory.stop(),

@@ -19,8 +19,8 @@ test("a lease is renewed by a server that always takes longer than the agent fir
   const uplink = new ServerLink();
   uplink.attach({ connection: { open: true, request }, events: new EventEmitter() });
   const lease = new Lease(uplink, { task_id: "t_1", lease_id: "l_1", lease_ms: 1000, retryable: false });
-  t.teardown(() => lease.letGo());
-  lease.keep();
+  t.teardown(() => lease.stop());
+  lease.start();
   await until(() => lease.takenAt < Infinity);
   t.true(patience[0] < ANSWER_MS && patience[1] >= ANSWER_MS);
 });

@@ -6,9 +6,9 @@ import { messageOf } from "../../schemas/errors.ts";
 import { boundedMap, identifier } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
 import { parseSelector, type Selector } from "../../schemas/selector.ts";
-import { param } from "./actions-params.ts";
-import { faultInArgument, faultInVariable, type Inputs, NO_INPUTS, narrowedFor } from "./actions-placement.ts";
-import { variableSuffix } from "./actions-template.ts";
+import { param } from "./params.ts";
+import { errorInArgument, errorInVariable, type Inputs, NO_INPUTS, narrowedFor } from "./placeholder-checks.ts";
+import { variableSuffix } from "./placeholders.ts";
 import { flag, oneOf, scalar, section, textLike, wholeNumber } from "./scalars.ts";
 
 const MOST_ENTRIES = 1000;
@@ -56,8 +56,6 @@ const command = z
 const variableName = z.string().regex(/^(?!MUSTER_)[A-Za-z_]\w*$/, "expected a variable's name, not starting MUSTER_");
 const env = boundedMap(variableName, template, MOST_VALUES).nullish().describe("More environment variables.");
 
-export { variableSuffix };
-
 type Refuse = (path: PropertyKey[], message: string | undefined) => void;
 
 function refuser(context: z.RefinementCtx): Refuse {
@@ -67,11 +65,11 @@ function refuser(context: z.RefinementCtx): Refuse {
 }
 
 function checkCommand(refuse: Refuse, key: string, words: string[] = [], inputs = NO_INPUTS): void {
-  for (const index of words.keys()) refuse([key, index], faultInArgument(words, index, inputs));
+  for (const index of words.keys()) refuse([key, index], errorInArgument(words, index, inputs));
 }
 
 function checkEnv(refuse: Refuse, variables?: Record<string, string> | null, inputs = NO_INPUTS): void {
-  for (const [key, value] of Object.entries(variables ?? {})) refuse(["env", key], faultInVariable(key, value, inputs));
+  for (const [key, value] of Object.entries(variables ?? {})) refuse(["env", key], errorInVariable(key, value, inputs));
 }
 
 const forward = scalar("a port from 1024 to 65535, or auto", (text) =>
@@ -144,7 +142,7 @@ const hooks = z
   });
 
 /** The keys of the agent's config that concern work. */
-export const workSections = {
+export const taskSections = {
   actions: section(action, MOST_ENTRIES)
     .refine(
       (entries) => new Set(entries.map(({ name }) => name)).size <= MOST_NAMES,
@@ -158,4 +156,3 @@ export const workSections = {
 };
 
 export type DeclaredAction = z.output<typeof action>;
-export type DeclaredHooks = z.output<typeof hooks>;

@@ -6,44 +6,35 @@ import type { InputFile, OutputFile } from "../../schemas/entities/task.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { taskFilePath } from "../../schemas/protocol/http.ts";
 import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
-import { ServerBug, type ServerLink } from "../connection/server-link.ts";
-import type { IdentityStore } from "../identity/store.ts";
+import { ServerBug } from "../connection/server-link.ts";
 import type { Output } from "../workspace/outputs.ts";
 import type { Workspace } from "../workspace/workspace.ts";
-import type { InputCache } from "./input-cache.ts";
-import type { TrafficPriority } from "./traffic-priority.ts";
+import type { WorkContext } from "./work-context.ts";
 
 const UPLOADS_AT_ONCE = 4;
 /** A transfer that has failed this often while the server answers otherwise is worth a word in the log. */
-const FAILURES_TO_MENTION = 3;
+const FAILURES_BEFORE_WARNING = 3;
 /** The rest of a file's name is dropped: it could mean something to a tool. */
 const EXTENSION = /(\.tar)?\.[\w+-]{1,32}$/;
-
-export interface TransferParts {
-  uplink: ServerLink;
-  store: IdentityStore;
-  cache: InputCache;
-  priority: TrafficPriority;
-}
 
 /** An idle agent does without the HTTP client. */
 const loadFiles = (): Promise<typeof import("../../client/files/transfer.ts")> =>
   import("../../client/files/transfer.ts");
 
 /** Moves one attempt's files, through any outage. */
-export class Transfers {
-  readonly #parts: TransferParts;
+export class FileTransfers {
+  readonly #work: WorkContext;
   readonly #taskId: string;
   readonly #workspace: Workspace;
   /** How much of each output has been sent. */
   readonly #sent = new Map<Output, number>();
   readonly #digests = new Map<Output, Promise<FileDigest>>();
-  #mentioned = false;
-  #givingWay = false;
-  #onGiveWay = (): void => {};
+  #warned = false;
+  #deprioritized = false;
+  #onDeprioritize = (): void => {};
 
-  constructor(parts: TransferParts, taskId: string, workspace: Workspace) {
-    this.#parts = parts;
+  constructor(work: WorkContext, taskId: string, workspace: Workspace) {
+    this.#work = work;
     this.#taskId = taskId;
     this.#workspace = workspace;
   }
@@ -53,9 +44,9 @@ export class Transfers {
   }
 
   /** From now on, outputs are sent only while other tasks have nothing to transfer. */
-  giveWay(): void {
-    this.#givingWay = true;
-    this.#onGiveWay();
+  deprioritize(): void {
+    this.#deprioritized = true;
+    this.#onDeprioritize();
   }
 
   /** Resolves with the path of each input. */
@@ -70,7 +61,7 @@ export class Transfers {
       };
       try {
         await mkdir(this.#workspace.inDir, { recursive: true });
-        await this.#parts.priority.urgent(this.#parts.cache.provide(file, path, download, signal));
+        await this.#work.priority.urgent(this.#work.cache.provide(file, path, download, signal));
       } catch (error) {
         signal.throwIfAborted();
         reportUnless(error, isProblem, isSystemError);
@@ -95,11 +86,11 @@ export class Transfers {
   async sendOutputs(
     outputs: Output[],
     signal: AbortSignal,
-    hurried: () => boolean,
+    isAborted: () => boolean,
   ): Promise<{ files: OutputFile[]; failure?: Problem }> {
-    const { priority } = this.#parts;
+    const { priority } = this.#work;
     const uploads = new Map<string, Promise<void>>();
-    const beforeChunk = async (): Promise<void> => (this.#givingWay ? priority.untilQuiet(signal) : undefined);
+    const beforeChunk = async (): Promise<void> => (this.#deprioritized ? priority.untilQuiet(signal) : undefined);
     let failure: Problem | undefined;
     const send = async (output: Output): Promise<OutputFile | []> => {
       const { path, source, size } = output;
@@ -110,7 +101,7 @@ export class Transfers {
         const options = { signal, beforeChunk, onProgress: (bytes: number) => this.#sent.set(output, bytes) };
         const upload =
           uploads.get(target) ??
-          this.#persist((server) => uploadFile(server, target, source, options), signal, hurried);
+          this.#persist((server) => uploadFile(server, target, source, options), signal, isAborted);
         uploads.set(target, upload);
         await upload;
         this.#sent.set(output, size);
@@ -121,16 +112,16 @@ export class Transfers {
         if (error instanceof ServerBug) throw error;
         reportUnless(error, isProblem, isSystemError);
         const problem = new Problem(`The output ${path} could not be stored. ${messageOf(error)}`);
-        this.#workspace.spool.remark(problem.message);
+        this.#workspace.spool.writeNotice(problem.message);
         failure ??= problem;
         return [];
       }
     };
     const sent = pLimit(UPLOADS_AT_ONCE).map(outputs, send);
-    const givenWay = new Promise<void>((resolve) => {
-      this.#onGiveWay = resolve;
+    const deprioritized = new Promise<void>((resolve) => {
+      this.#onDeprioritize = resolve;
     });
-    if (!this.#givingWay) await priority.urgent(Promise.race([sent, givenWay]));
+    if (!this.#deprioritized) await priority.urgent(Promise.race([sent, deprioritized]));
     return { files: (await sent).flat(), failure };
   }
 
@@ -143,10 +134,10 @@ export class Transfers {
   #persist(
     transfer: (server: FileServer) => Promise<void>,
     signal: AbortSignal,
-    hurried?: () => boolean,
+    isAborted?: () => boolean,
   ): Promise<void> {
-    const { uplink, store } = this.#parts;
-    return uplink.persist(
+    const { serverLink, store } = this.#work;
+    return serverLink.persist(
       async ({ url, connection }) => {
         const { http_port: httpPort } = await connection.request("server/info", {});
         const as = (secret: string): Promise<void> => {
@@ -164,10 +155,10 @@ export class Transfers {
       {
         signal,
         onSetback: (error, failures) => {
-          if (hurried?.() && (this.#mentioned || failures >= FAILURES_TO_MENTION)) throw error;
-          if (this.#mentioned || failures < FAILURES_TO_MENTION) return;
-          this.#mentioned = true;
-          this.#workspace.spool.remark(`A file is held up, and the host keeps trying. ${messageOf(error)}`);
+          if (isAborted?.() && (this.#warned || failures >= FAILURES_BEFORE_WARNING)) throw error;
+          if (this.#warned || failures < FAILURES_BEFORE_WARNING) return;
+          this.#warned = true;
+          this.#workspace.spool.writeNotice(`A file is held up, and the host keeps trying. ${messageOf(error)}`);
         },
       },
     );

@@ -1,6 +1,6 @@
 // Where in a command a tool could take a value for code. The characters that a value may hold are in actions-params.ts.
 import { basename } from "node:path";
-import { fillIn } from "./actions-template.ts";
+import { fillIn } from "./placeholders.ts";
 
 /** What surrounds a value in an option or a path. A space, quote, bracket or operator is the mark of a script. */
 const PLAIN = /^[\p{L}\p{N}_.,:/=+@%-]*$/u;

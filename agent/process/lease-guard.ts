@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
+import { sendSignal } from "./find-and-kill.ts";
 import { MARK_VARIABLE } from "./marks.ts";
-import { sendSignal } from "./processes.ts";
 
 /** Prints the ids that `findProcesses` would find. It is shell, since a Node could take too long to start. */
 const FIND_IN_PROC = `
@@ -29,21 +29,21 @@ find_marked() {
 const SCRIPT = `
 agent=$1 daemons=$2
 ${process.platform === "linux" ? FIND_IN_PROC : FIND_WITH_PS}
-strike() {
+kill_marked() {
   rounds=0
   while found=$(find_marked); [ -n "$found" ] && [ $((rounds += 1)) -le 100 ]; do kill -s KILL $found; done
 }
 while read -r next seconds; do
   programs=$next
   [ -z "$timer" ] || kill -s KILL "$timer"
-  (sleep "$seconds"; strike) &
+  (sleep "$seconds"; kill_marked) &
   timer=$!
 done
-[ -z "$programs" ] || strike
+[ -z "$programs" ] || kill_marked
 kill -s KILL 0`;
 
 /** What the guard needs of a lease. */
-export interface Deadline {
+export interface LeaseDeadline {
   /** On the monotonic clock. */
   readonly killAt: number;
   on(event: "renewed", listener: () => void): unknown;
@@ -52,12 +52,12 @@ export interface Deadline {
 }
 
 /** A small process beside the agent that kills programs before their lease ends, even if the agent is dead or frozen. */
-export class Guard {
+export class LeaseGuard {
   readonly #shell: ChildProcess;
-  readonly #lease: Deadline;
+  readonly #lease: LeaseDeadline;
   readonly #programs = new Set<number>();
 
-  static async start(lease: Deadline, agent: number, daemons: string): Promise<Guard> {
+  static async start(lease: LeaseDeadline, agent: number, daemons: string): Promise<LeaseGuard> {
     const shell = spawn("/bin/sh", ["-c", SCRIPT, "muster-lease-guard", `${agent}`, daemons], {
       stdio: ["pipe", "ignore", "ignore"],
       detached: true,
@@ -67,10 +67,10 @@ export class Guard {
     await once(shell, "spawn");
     // A write fails only if someone has killed the guard. The agent still stops the programs itself.
     shell.stdin.on("error", () => shell.stdin.destroy());
-    return new Guard(shell, lease);
+    return new LeaseGuard(shell, lease);
   }
 
-  private constructor(shell: ChildProcess, lease: Deadline) {
+  private constructor(shell: ChildProcess, lease: LeaseDeadline) {
     this.#shell = shell;
     this.#lease = lease;
     lease.on("renewed", this.#update);
@@ -82,7 +82,7 @@ export class Guard {
     this.#update();
   }
 
-  dismiss(): void {
+  stop(): void {
     this.#lease.off("renewed", this.#update);
     const { pid, exitCode, signalCode } = this.#shell;
     if (exitCode === null && signalCode === null) sendSignal(-(pid as number), "SIGKILL");

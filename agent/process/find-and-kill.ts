@@ -1,7 +1,8 @@
 import { execFileSync } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
-import { processIds, textOf } from "./files.ts";
-import { MARK_VARIABLE, type Mark, markOfAny, markOfOwn } from "./marks.ts";
+import { tryIgnoringCodes } from "../try.ts";
+import { MARK_VARIABLE, markOfAny, markOfOwn, type ProcessMark } from "./marks.ts";
+import { processIds, textOf } from "./reachable-files.ts";
 
 /** From SIGTERM to SIGKILL. */
 const GRACE_MS = 3000;
@@ -29,7 +30,7 @@ export interface Search {
   sameUser?: boolean;
 }
 
-function isWanted(mark: Mark | undefined, { agent, programs }: Search): mark is Mark {
+function isWanted(mark: ProcessMark | undefined, { agent, programs }: Search): mark is ProcessMark {
   return mark?.agent === agent && (programs?.includes(mark.program) ?? true);
 }
 
@@ -86,17 +87,11 @@ export function findProcesses(search: Search): MarkedProcess[] {
 
 /** A negative id names a process group. It does nothing if the target has gone, or is another user's. */
 export function sendSignal(id: number, signal: NodeJS.Signals): void {
-  try {
-    process.kill(id, signal);
-  } catch (error) {
-    if (!/^(ESRCH|EPERM)$/.test((error as NodeJS.ErrnoException).code ?? "")) throw error;
-  }
+  tryIgnoringCodes(["ESRCH", "EPERM"], () => process.kill(id, signal));
 }
 
-type Finder<Found> = () => Found[];
-
 /** Looks again and again until nothing is found or the time is up, and resolves with the last finding. */
-export async function untilNone<Found>(find: Finder<Found>, ms: number): Promise<Found[]> {
+export async function untilNone<Found>(find: () => Found[], ms: number): Promise<Found[]> {
   const deadline = performance.now() + ms;
   for (let pauseMs = 2; ; pauseMs = Math.min(2 * pauseMs, 50)) {
     const found = find();
@@ -106,7 +101,7 @@ export async function untilNone<Found>(find: Finder<Found>, ms: number): Promise
 }
 
 /** Sends SIGTERM, and SIGKILL after a grace. Resolves once none is left, or with those that cannot be killed. */
-export async function endProcesses<Found extends { pid: number }>(find: Finder<Found>): Promise<Found[]> {
+export async function endProcesses<Found extends { pid: number }>(find: () => Found[]): Promise<Found[]> {
   const signalled = (...signals: NodeJS.Signals[]): Found[] => {
     const found = find();
     for (const signal of signals) for (const { pid } of found) sendSignal(pid, signal);

@@ -1,16 +1,17 @@
-import { type Dirent, readdirSync, readFileSync, realpathSync } from "node:fs";
+import { accessSync, type Dirent, readdirSync, readFileSync, realpathSync } from "node:fs";
+import { tryIgnoringCodes } from "../try.ts";
 
 /** The path is not there, or not for this user, or its process has just ended. */
-const OUT_OF_REACH = /^(ENOENT|ENOTDIR|EACCES|EPERM|ELOOP|ESRCH|EISDIR|ENAMETOOLONG)$/;
+const OUT_OF_REACH = ["ENOENT", "ENOTDIR", "EACCES", "EPERM", "ELOOP", "ESRCH", "EISDIR", "ENAMETOOLONG"];
 
 /** Undefined if what it looks at is out of reach. Any other error is thrown. */
-export function ifReachable<T>(look: () => T): T | undefined {
-  try {
-    return look();
-  } catch (error) {
-    if (OUT_OF_REACH.test((error as NodeJS.ErrnoException).code ?? "")) return undefined;
-    throw error;
-  }
+export function ifReachable<T>(read: () => T): T | undefined {
+  return tryIgnoringCodes(OUT_OF_REACH, read);
+}
+
+/** `mode` is as for `fs.access`. */
+export function canAccess(path: string, mode: number): boolean {
+  return ifReachable(() => accessSync(path, mode) ?? true) ?? false;
 }
 
 export function textOf(path: string): string {

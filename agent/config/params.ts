@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { printable } from "../../schemas/fields.ts";
-import { isSyntaxError, reportUnless } from "../../system/bugs.ts";
+import { isSyntaxError } from "../../system/bugs.ts";
+import { tryIgnoring } from "../try.ts";
 import { flag, oneOf, scalar } from "./scalars.ts";
 
 export type ParamValue = string | number | boolean | string[];
@@ -90,11 +91,7 @@ const flagParam: Param = { expected: "true or false", read: (value) => truth.saf
 
 /** The text, if it is a regular expression. */
 export function asPattern(text: string | undefined): string | undefined {
-  try {
-    return text && new RegExp(text) ? text : undefined;
-  } catch (error) {
-    return reportUnless(error, isSyntaxError);
-  }
+  return text && tryIgnoring(isSyntaxError, () => new RegExp(text)) ? text : undefined;
 }
 
 const word = scalar("text", (text) => plainText.safeParse(text).data);

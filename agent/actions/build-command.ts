@@ -1,19 +1,18 @@
 import { resolve } from "node:path";
-import { variableSuffix } from "../config/actions.ts";
-import { fillIn, isFact, placeholdersIn } from "../config/actions-template.ts";
-import type { Facts } from "./facts.ts";
-import type { Params, Signature } from "./inputs.ts";
+import { fillIn, isFact, placeholdersIn, variableSuffix } from "../config/placeholders.ts";
+import type { Params, Signature } from "./check-inputs.ts";
+import type { Facts } from "./device-facts.ts";
 
 /** All that a program gets of the agent's own environment, which may hold a join token. */
 const INHERITED = ["PATH", "HOME", "USER", "LANG", "TZ"];
 
 /** A command as the config gives it. */
-export interface Template extends Pick<Signature, "params"> {
+export interface CommandTemplate extends Pick<Signature, "params"> {
   run?: string[] | undefined;
   env?: Record<string, string> | null | undefined;
 }
 
-export interface Values {
+export interface PlaceholderValues {
   facts: Facts;
   params?: Params;
   /** The path of each input. */
@@ -24,12 +23,15 @@ export interface Values {
   configDir: string;
 }
 
-export function factsNeededBy({ run = [], env }: Template): string[] {
+export function factsNeededBy({ run = [], env }: CommandTemplate): string[] {
   return [...run, ...Object.values(env ?? {})].flatMap(placeholdersIn).filter(isFact);
 }
 
 /** The arguments and environment of a program. Each value stays inside the one argument that names it. */
-export function buildCommand(template: Template, values: Values): { argv: string[]; env: Record<string, string> } {
+export function buildCommand(
+  template: CommandTemplate,
+  values: PlaceholderValues,
+): { argv: string[]; env: Record<string, string> } {
   const { facts, params = [], files = [], outDir, configDir } = values;
   const known = new Map([...facts, ["out", outDir], ["config_dir", configDir]]);
   // Python holds back its output when that is a pipe, and most tools of a lab are Python.

@@ -1,6 +1,6 @@
 import type { Assignment } from "../../schemas/entities/task.ts";
-import type { Param, ParamValue } from "../config/actions-params.ts";
-import { Failure } from "./result.ts";
+import type { Param, ParamValue } from "../config/params.ts";
+import { Failure } from "./verdict.ts";
 
 /** What an action takes. */
 export interface Signature {

@@ -2,17 +2,17 @@ import type { OutputFile, UploadProgress } from "../../schemas/entities/task.ts"
 import { MusterError } from "../../schemas/errors.ts";
 import type { RequestOf } from "../../schemas/operations/index.ts";
 import { within } from "../../system/async.ts";
-import { messageFor, type Verdict } from "../actions/result.ts";
+import { messageFor } from "../actions/verdict.ts";
 import { hasCode } from "../connection/server-link.ts";
-import type { AttemptInfo } from "../workspace/journal.ts";
+import type { AttemptInfo, Verdict } from "../workspace/journal.ts";
 import type { Output } from "../workspace/outputs.ts";
 import type { Workspace } from "../workspace/workspace.ts";
+import type { FileTransfers } from "./file-transfers.ts";
 import { LogShipper } from "./log-shipper.ts";
-import type { Transfers } from "./transfers.ts";
 import type { WorkContext } from "./work-context.ts";
 
 /** Uploads that end within this time go with the verdict, which saves a write and leaves readers nothing to wait for. */
-const HEAD_START_MS = 500;
+const UPLOAD_WAIT_MS = 500;
 /** The verdict names the outputs that are to come, unless their digests take longer than this. */
 const DIGESTS_MS = 2000;
 const PROGRESS_MS = 1000;
@@ -22,36 +22,36 @@ const BACKLOG_MS = 2000;
 type Report = Omit<RequestOf<"host", "result">, "task_id" | "lease_id">;
 
 /** Gets an attempt's log, verdict and outputs to the server. The verdict does not wait for the other two. */
-export class Delivery {
-  readonly #site: WorkContext;
-  readonly #ticket: AttemptInfo;
+export class ResultDelivery {
+  readonly #work: WorkContext;
+  readonly #info: AttemptInfo;
   readonly #workspace: Workspace;
-  readonly #transfers: Transfers;
+  readonly #transfers: FileTransfers;
   readonly #shipper: LogShipper;
   #outputs: Output[] = [];
   /** Set while the server has the verdict and waits for these. */
   #uploads: Promise<{ files?: OutputFile[]; upload_error?: string }> | undefined;
 
-  constructor(site: WorkContext, ticket: AttemptInfo, workspace: Workspace, transfers: Transfers) {
-    this.#site = site;
-    this.#ticket = ticket;
+  constructor(work: WorkContext, info: AttemptInfo, workspace: Workspace, transfers: FileTransfers) {
+    this.#work = work;
+    this.#info = info;
     this.#workspace = workspace;
     this.#transfers = transfers;
-    this.#shipper = new LogShipper(workspace.spool, site, ticket);
-    workspace.spool.onGrowth = () => this.#shipper.nudge();
+    this.#shipper = new LogShipper(workspace.spool, work, info);
+    workspace.spool.onGrowth = () => this.#shipper.flushInBackground();
   }
 
   /** The task was cancelled, so what it has left to send gives way to other tasks. */
-  giveWay(): void {
+  deprioritize(): void {
     this.#shipper.skipBacklogAfter(BACKLOG_MS);
-    this.#transfers.giveWay();
+    this.#transfers.deprioritize();
   }
 
   /** Starts the uploads, and resolves once the server has the verdict. While `hurried`, a failing upload is given up. */
-  async report(verdict: Verdict, outputs: Output[], hurried: () => boolean): Promise<void> {
+  async report(verdict: Verdict, outputs: Output[], isAborted: () => boolean): Promise<void> {
     this.#outputs = outputs;
     const uploads = this.#transfers
-      .sendOutputs(outputs, this.#site.leaving, hurried)
+      .sendOutputs(outputs, this.#work.exiting, isAborted)
       .then(async ({ files, failure }) => {
         await this.#shipper.flush();
         const problem = failure ?? this.#shipper.failure;
@@ -60,7 +60,7 @@ export class Delivery {
     // Uploads that are given up for now must not keep the verdict back.
     let uploaded = false;
     await within(
-      HEAD_START_MS,
+      UPLOAD_WAIT_MS,
       uploads.then(() => {
         uploaded = true;
       }),
@@ -77,7 +77,7 @@ export class Delivery {
   /** Resolves once the server has the log and the outputs, or will never take them. */
   async finishUploads({ outcome }: Verdict): Promise<void> {
     if (!this.#uploads) return;
-    const everyMs = Math.min(PROGRESS_MS, this.#ticket.lease_ms / 4);
+    const everyMs = Math.min(PROGRESS_MS, this.#info.lease_ms / 4);
     while (!(await within(everyMs, this.#uploads))) await this.#send({ outcome, uploading: this.#progress });
     await this.#send({ outcome, ...(await this.#uploads) });
   }
@@ -90,11 +90,11 @@ export class Delivery {
   }
 
   async #send(report: Report): Promise<void> {
-    const { uplink, leaving, log } = this.#site;
-    const { task_id, lease_id } = this.#ticket;
+    const { serverLink, exiting, log } = this.#work;
+    const { task_id, lease_id } = this.#info;
     try {
-      const { cancel } = await uplink.request("result", { task_id, lease_id, ...report }, leaving);
-      if (cancel) this.giveWay();
+      const { cancel } = await serverLink.request("result", { task_id, lease_id, ...report }, exiting);
+      if (cancel) this.deprioritize();
     } catch (error) {
       if (!(error instanceof MusterError)) throw error;
       if (!hasCode(error, "lease_lost", "not_found"))

@@ -4,7 +4,7 @@ import { OutputMatcher } from "../../client/console/output-matcher.ts";
 import { patternOf } from "../../client/console/pattern.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { unlessAborted } from "../../system/async.ts";
-import { Failure } from "./result.ts";
+import { Failure } from "./verdict.ts";
 
 /** A match must lie within this many bytes. */
 const WINDOW = 8192;
@@ -15,12 +15,12 @@ const MATCH_MS = 200;
 /** And all of them together for this long, and a quarter of the time that passes. */
 const MATCHING_MS = 1000;
 
-let sandbox: { script: Script; context: object } | undefined;
+let vm: { script: Script; context: object } | undefined;
 
 /** Only `vm` can interrupt a regular expression. It starts a thread to keep the time, at each call. */
 function interruptibly<T>(work: () => T): T {
-  sandbox ??= { script: new Script("work()"), context: createContext() };
-  return sandbox.script.runInContext(Object.assign(sandbox.context, { work }), { timeout: MATCH_MS });
+  vm ??= { script: new Script("work()"), context: createContext() };
+  return vm.script.runInContext(Object.assign(vm.context, { work }), { timeout: MATCH_MS });
 }
 
 export class PortClosed extends Problem {
@@ -28,7 +28,7 @@ export class PortClosed extends Problem {
 }
 
 /** Sends to an open port, and waits for what it says. */
-export class Dialogue {
+export class SerialExpect {
   readonly #port: Duplex;
   readonly #closed: Promise<unknown>;
   readonly #openedAt = performance.now();

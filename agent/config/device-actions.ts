@@ -1,6 +1,6 @@
 import type { Labels } from "../../schemas/fields.ts";
 import { selectorMatches } from "../../schemas/selector.ts";
-import type { DeclaredAction } from "./actions.ts";
+import type { DeclaredAction } from "./action-schema.ts";
 import type { AgentConfig } from "./schema.ts";
 
 const HOOK_TIMEOUT_MS = 60_000;
@@ -19,7 +19,7 @@ export interface Hook {
 
 /** What the config lets one device do. */
 export interface DeviceActions {
-  actions: Map<string, Action>;
+  byName: Map<string, Action>;
   before: Hook | undefined;
   after: Hook | undefined;
   health: Hook | undefined;
@@ -42,7 +42,7 @@ export function deviceActionsOf(config: AgentConfig, labels: Labels, simulated: 
     return entry && { name, run: entry[name] as string[], env: entry.env, timeout: entry.timeout ?? HOOK_TIMEOUT_MS };
   }
   return {
-    actions: new Map([...(simulated ? simulatedActions : []), ...declared].map((action) => [action.name, action])),
+    byName: new Map([...(simulated ? simulatedActions : []), ...declared].map((action) => [action.name, action])),
     before: hook("before"),
     after: hook("after"),
     health: hook("health"),
@@ -51,7 +51,7 @@ export function deviceActionsOf(config: AgentConfig, labels: Labels, simulated: 
 }
 
 /** The repertoire as `devices/enroll` takes it. */
-export function announce({ actions }: DeviceActions): { actions: string[]; recovery_actions: string[] } {
-  const names = [...actions.keys()];
-  return { actions: names, recovery_actions: names.filter((name) => actions.get(name)?.recovery) };
+export function actionNames({ byName }: DeviceActions): { actions: string[]; recovery_actions: string[] } {
+  const names = [...byName.keys()];
+  return { actions: names, recovery_actions: names.filter((name) => byName.get(name)?.recovery) };
 }

@@ -1,8 +1,8 @@
 // Checks each placeholder of a command, so that neither a task nor a device's own strings choose the code that runs.
 
-import { isShellScript, whyCode, whyCodeInVariable, whyCommand } from "./actions-code.ts";
-import type { Param } from "./actions-params.ts";
-import { faultInTemplate, folderNames, isSerial, placeholdersIn, variableSuffix } from "./actions-template.ts";
+import { isShellScript, whyCode, whyCodeInVariable, whyCommand } from "./code-detection.ts";
+import type { Param } from "./params.ts";
+import { errorInTemplate, folderNames, isSerial, placeholdersIn, variableSuffix } from "./placeholders.ts";
 
 /** What a command's placeholders may name, besides the device's facts and the folders. */
 export interface Inputs {
@@ -31,7 +31,7 @@ function textAsCode(name: string, why: string): string {
   );
 }
 
-export function faultInArgument(command: string[], index: number, inputs: Inputs): string | undefined {
+export function errorInArgument(command: string[], index: number, inputs: Inputs): string | undefined {
   const template = command[index] as string;
   const earlier = command.slice(0, index);
   const foreign = placeholdersIn(template).find((name) => !folderNames.includes(name));
@@ -51,13 +51,13 @@ export function faultInArgument(command: string[], index: number, inputs: Inputs
       if (why) return `{${name}}, which firmware chooses, could run as code, since ${why}; expected it in \`env\``;
     }
   }
-  return faultInTemplate(template, inputs.names);
+  return errorInTemplate(template, inputs.names);
 }
 
-export function faultInVariable(variable: string, template: string, inputs: Inputs): string | undefined {
+export function errorInVariable(variable: string, template: string, inputs: Inputs): string | undefined {
   const [name] = freeTextIn(template, inputs);
   const why = name && whyCodeInVariable(variable, template);
-  return name && why ? textAsCode(name, why) : faultInTemplate(template, inputs.names);
+  return name && why ? textAsCode(name, why) : errorInTemplate(template, inputs.names);
 }
 
 /** The parameters as a task must give them: free text that any of the templates names is held to one word. */

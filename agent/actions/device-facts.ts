@@ -1,4 +1,5 @@
 import { Problem } from "../../schemas/errors.ts";
+import { isSerial } from "../config/placeholders.ts";
 import { MAIN_PART } from "../discovery/device-spec.ts";
 import type { Part } from "../discovery/resolve-devices.ts";
 
@@ -47,7 +48,7 @@ export function requireFacts(facts: Facts, names: string[], deviceName: string):
     throw new Problem(`${deviceName} has no {${missing}} now, which the host's config needs. ${advice}`);
   }
   // Firmware chooses its own serial number, and `ssh` or `adb shell` would split one at a space.
-  const unsafe = names.find((name) => /serial(_unpadded)?$/.test(name) && !/^\w[\w.:-]*$/.test(facts.get(name) ?? ""));
+  const unsafe = names.find((name) => isSerial(name) && !/^\w[\w.:-]*$/.test(facts.get(name) ?? ""));
   if (unsafe) {
     throw new Problem(`The {${unsafe}} of ${deviceName} could be misread by a tool. Pin the tool with {usb_path}.`);
   }

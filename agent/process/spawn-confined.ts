@@ -1,11 +1,11 @@
 import { closeSync, readlinkSync } from "node:fs";
 import { promisify } from "node:util";
-import { textOf } from "./files.ts";
-import { cannotIsolate, createRuleset, enforceRuleset, landlockVersion, type Rule, SINCE } from "./landlock.ts";
+import { sendSignal } from "./find-and-kill.ts";
+import { type AccessRule, cannotIsolate, createRuleset, enforceRuleset, landlockVersion, SINCE } from "./landlock.ts";
 import { allocate, cFunction, cString, words } from "./libc.ts";
 import { type Call, callOnNewThread } from "./native-thread.ts";
 import { hasControlSockets } from "./private-paths.ts";
-import { sendSignal } from "./processes.ts";
+import { textOf } from "./reachable-files.ts";
 import { ABIS, buildFilter, type Denials } from "./seccomp.ts";
 
 const PR_SET_SECCOMP = 22;
@@ -22,7 +22,7 @@ const SPAWN_FLAGS = 0x04 | 0x08 | 0x80;
 const OPAQUE_BYTES = 512;
 
 export interface Confinement {
-  rules: Rule[];
+  rules: AccessRule[];
   /** The config allows Unix sockets anywhere. */
   anyUnixSocket: boolean;
   /** A descriptor of the mount namespace to enter. */

@@ -1,15 +1,10 @@
 import { messageOf, Problem } from "../../schemas/errors.ts";
-import type { RequestOf } from "../../schemas/operations/index.ts";
 import { isAbort, isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
 import { printableText } from "../discovery/usb-device.ts";
+import type { Verdict } from "../workspace/journal.ts";
 
 const MESSAGE_LENGTH = 1024;
 
-/** How an attempt ended, as `result` takes it. */
-export type Verdict = Omit<
-  RequestOf<"host", "result">,
-  "task_id" | "lease_id" | "files" | "uploading" | "upload_error"
->;
 type Cause = NonNullable<Verdict["cause"]> | "cancelled";
 
 /** Ends an attempt for a known cause. Any other error is the lab's fault. */

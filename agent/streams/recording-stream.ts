@@ -6,22 +6,22 @@ import type { PortRecorder } from "./port-recorder.ts";
  * A port as the `serial` action sees it inside a reservation. It reads the recording from the tap's `unmatched` offset
  * on, and writes through the tap, so the port stays open and the consoles miss nothing.
  */
-export class RecordedPort extends Duplex {
-  readonly #tap: PortRecorder;
+export class RecordingStream extends Duplex {
+  readonly #recorder: PortRecorder;
   readonly #start: number;
   #offset: number;
   #sending = false;
 
-  constructor(tap: PortRecorder) {
+  constructor(recorder: PortRecorder) {
     super();
-    this.#tap = tap;
-    this.#start = Math.max(tap.unmatched, tap.replay.start);
+    this.#recorder = recorder;
+    this.#start = Math.max(recorder.unmatched, recorder.replay.start);
     this.#offset = this.#start;
   }
 
   /** The next `serial` action goes on after so many bytes of this stream. */
   matched(bytes: number): void {
-    this.#tap.unmatched = this.#start + bytes;
+    this.#recorder.unmatched = this.#start + bytes;
   }
 
   /** A long recording is read a piece in each turn of the event loop, which the agent's other work shares. */
@@ -32,9 +32,9 @@ export class RecordedPort extends Duplex {
   /** It is done once the bytes have left the port, which the next action may close. */
   override _write(data: Buffer, _encoding: string, done: (error?: Error) => void): void {
     this.#sending = true;
-    this.#tap
+    this.#recorder
       .write(data)
-      .then(() => this.#tap.drained())
+      .then(() => this.#recorder.drained())
       .finally(() => {
         this.#sending = false;
       })
@@ -43,13 +43,13 @@ export class RecordedPort extends Duplex {
 
   /** Only closing the port takes back what flow control is holding. */
   override _destroy(error: Error | null, done: (error: Error | null) => void): void {
-    this.#tap.off("change", this.#pushPiece);
-    if (this.#sending) this.#tap.reopen().then(() => done(error), done);
+    this.#recorder.off("change", this.#pushPiece);
+    if (this.#sending) this.#recorder.reopen().then(() => done(error), done);
     else done(error);
   }
 
   readonly #pushPiece = (): void => {
-    const { replay } = this.#tap;
+    const { replay } = this.#recorder;
     if (this.destroyed) return;
     // No match may reach across lost output, so the reader has to start again.
     if (this.#offset < replay.start) return void this.destroy();
@@ -60,6 +60,6 @@ export class RecordedPort extends Duplex {
       this.#offset += data.length;
     }
     if (pieces.length > 0) this.push(Buffer.concat(pieces));
-    else this.#tap.once("change", this.#pushPiece);
+    else this.#recorder.once("change", this.#pushPiece);
   };
 }

@@ -1,5 +1,5 @@
 /** What is known of each part of a device. */
-export const factNames = [
+const factNames = [
   "tty",
   "serial",
   "serial_unpadded",
@@ -42,7 +42,7 @@ export function variableSuffix(name: string): string {
 }
 
 /** What is wrong with the placeholders in a text. `inputs` are the `params.x` and `files.x` that it may name. */
-export function faultInTemplate(template: string, inputs: string[]): string | undefined {
+export function errorInTemplate(template: string, inputs: string[]): string | undefined {
   const known = [...inputs, ...folderNames];
   const unknown = placeholdersIn(template).find((name) => !known.includes(name) && !isFact(name));
   if (unknown === undefined) return undefined;

@@ -1,0 +1,51 @@
+import type { Action, Builtin } from "../config/device-actions.ts";
+import type { Param } from "../config/params.ts";
+import { CannotStart } from "../process/executable.ts";
+import type { ActionHandler } from "./action-context.ts";
+import { runCommand } from "./run-command.ts";
+import { serialAction } from "./serial-action.ts";
+import { simulatedActions } from "./simulated-actions.ts";
+import { Failure } from "./verdict.ts";
+
+/** What a shell gives for a command that it cannot find. */
+const NOT_FOUND = 127;
+
+function requireSuccess(code: number): void {
+  if (code !== 0) throw new Failure("action", `The action exited with ${code}.`, code);
+}
+
+const argv: Param = {
+  expected: "a list of a program and its arguments, given after --",
+  read: (value) =>
+    Array.isArray(value) && value[0] && value.every((word) => typeof word === "string" && !word.includes("\0"))
+      ? value
+      : undefined,
+};
+
+const exec: ActionHandler = {
+  params: { argv },
+  files: "any",
+  async run(context, { params, ...options }, { env }) {
+    const verbatim = params.get("argv") as string[];
+    const code = await runCommand(context, { env }, options, { verbatim }).catch((error: unknown) => {
+      // A mistyped command is no fault of the lab, and must not count towards a quarantine.
+      throw error instanceof CannotStart ? new Failure("action", error.message, NOT_FOUND) : error;
+    });
+    requireSuccess(code);
+  },
+};
+
+export const builtinHandlers: Record<Exclude<Builtin, "reserve">, ActionHandler> = {
+  exec,
+  serial: serialAction,
+  ...simulatedActions,
+};
+
+/** The handler of an action that has a `run` command in the config. */
+export function commandHandler(action: Action): ActionHandler {
+  return {
+    params: action.params,
+    files: action.files,
+    run: async (context, args) => requireSuccess(await runCommand(context, action, args)),
+  };
+}

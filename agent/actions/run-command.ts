@@ -1,0 +1,76 @@
+import ms from "ms";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import { withTimeLimit } from "../../system/async.ts";
+import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
+import type { Hook } from "../config/device-actions.ts";
+import type { Role } from "../process/marks.ts";
+import { type ActionContext, type RunOptions, retryDuringReset } from "./action-context.ts";
+import { buildCommand, type CommandTemplate, factsNeededBy } from "./build-command.ts";
+import { factsOf, requireFacts } from "./device-facts.ts";
+import { needsOf, tempDirOf } from "./sandbox-needs.ts";
+
+/** How much of a failed health check's output goes into the error. */
+const TAIL_BYTES = 300;
+
+interface CommandOptions {
+  /** Follows the command's own words. */
+  verbatim?: string[];
+  onOutput?: (data: Buffer) => void;
+  role?: Role;
+}
+
+/** Runs a command in the workspace's sandbox, against the device as it is now, and resolves with the exit code. */
+export async function runCommand(
+  context: ActionContext,
+  template: CommandTemplate,
+  { signal, lease, params, files, forward }: RunOptions,
+  { verbatim = [], onOutput, role = "action" }: CommandOptions = {},
+): Promise<number> {
+  const { device, workspace, configDir } = context;
+  const { workDir, outDir } = workspace;
+  const parts = await retryDuringReset(async () => {
+    const current = await context.lock.resolve();
+    requireFacts(factsOf(current), factsNeededBy(template), device.description.name as string);
+    return current;
+  }, signal);
+  const { argv, env } = buildCommand(template, { facts: factsOf(parts), params, files, forward, outDir, configDir });
+  // An earlier program may have removed `out`.
+  workspace.create();
+  const sandbox = context.sandboxes.of(workspace, () => needsOf(context, parts));
+  return sandbox.run({
+    argv: [...argv, ...verbatim],
+    env: {
+      TMPDIR: tempDirOf(workDir),
+      ...env,
+      ...context.env,
+      MUSTER_DEVICE_ID: context.deviceId,
+      MUSTER_DEVICE_NAME: device.resolved.spec.name,
+      MUSTER_WORK_DIR: workDir,
+    },
+    cwd: workDir,
+    role,
+    signal,
+    lease,
+    onOutput: onOutput ? (_, data) => onOutput(data) : (stream, data) => workspace.spool.write(stream, data),
+  });
+}
+
+/** Rejects with a Problem if the hook fails. A health check's output stays out of the log but for its last words. */
+export async function runHook(context: ActionContext, hook: Hook, run: RunOptions): Promise<void> {
+  let tail = Buffer.alloc(0);
+  const keepTail = (data: Buffer): void => {
+    tail = Buffer.concat([tail, data]).subarray(-TAIL_BYTES);
+  };
+  const onOutput = hook.name === "health" ? keepTail : undefined;
+  const tooLong = (): Error => new Problem(`It ran for over ${ms(hook.timeout)}.`);
+  try {
+    const code = await withTimeLimit(hook.timeout, tooLong, run.signal, (signal) =>
+      runCommand(context, hook, { ...run, signal }, { role: hook.name, onOutput }),
+    );
+    if (code !== 0) throw new Problem(`It exited with ${code}.`);
+  } catch (error) {
+    run.signal.throwIfAborted();
+    reportUnless(error, isProblem, isSystemError);
+    throw new Problem(`The ${hook.name} hook failed. ${messageOf(error)} ${tail}`.trim());
+  }
+}

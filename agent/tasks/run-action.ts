@@ -1,0 +1,37 @@
+import ms from "ms";
+import { MusterError } from "../../schemas/errors.ts";
+import { withTimeLimit } from "../../system/async.ts";
+import type { ActionArgs, ActionContext, ActionHandler } from "../actions/action-context.ts";
+import { Failure } from "../actions/verdict.ts";
+import type { Action } from "../config/device-actions.ts";
+import type { StreamDialer, StreamHandler } from "../streams/stream-dialer.ts";
+
+/** An action that is ready to run. */
+export interface PreparedAction {
+  action: Action;
+  handler: ActionHandler;
+  context: ActionContext;
+  args: ActionArgs;
+}
+
+/** Runs an action within its time limit. Meanwhile the task's owner can reach its consoles or its forwarded port. */
+export async function runAction(dialer: StreamDialer, leaseId: string, prepared: PreparedAction): Promise<unknown> {
+  const { action, handler, context, args } = prepared;
+  const port =
+    action.forward && (await (await import("../streams/forwarded-port.ts")).ForwardedPort.claim(action.forward));
+  const onStream: StreamHandler = (socket, request, ended) => {
+    if (request.type === "console" && handler.attachConsole) return handler.attachConsole(socket, request);
+    if (request.type === "forward" && port) return port.attach(socket, ended);
+    throw new MusterError("forbidden", `The action ${action.name} declares no port to forward, in its host's config.`);
+  };
+  const tooLong = (): Error => new Failure("timeout", `The host allows ${action.name} ${ms(action.timeout ?? 0)}.`);
+  const run = (signal: AbortSignal): Promise<unknown> =>
+    handler.run(context, { ...args, signal, forward: port ? port.number : undefined }, action);
+  try {
+    // Only now, so that the board's output while the inputs were fetched counts as before the action.
+    await context.lock.sharedPorts?.beginAction(action);
+    return await dialer.acceptDuring(leaseId, onStream, () => withTimeLimit(action.timeout, tooLong, args.signal, run));
+  } finally {
+    if (port) port.release();
+  }
+}
