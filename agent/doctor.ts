@@ -23,17 +23,17 @@ export interface Finding {
 
 export interface DoctorOptions {
   stateDir: string;
-  /** Checks the way to this server, for a machine that has not joined. */
+  /** Checks that this server is reachable, for a machine that has not joined. */
   join?: string;
   configFile?: string;
 }
 
-async function finding(check: Finding["check"], run: () => Promise<string>): Promise<Finding> {
-  try {
-    return { check, ok: true, message: await run() };
-  } catch (error) {
-    return { check, ok: false, message: messageOf(error) };
-  }
+function failure(check: Finding["check"]): (error: unknown) => Finding {
+  return (error) => ({ check, ok: false, message: messageOf(error) });
+}
+
+function finding(check: Finding["check"], run: () => Promise<string>): Promise<Finding> {
+  return run().then((message) => ({ check, ok: true, message }), failure(check));
 }
 
 async function checkClock(): Promise<string> {
@@ -70,7 +70,7 @@ async function checkIdentity({ stateDir, join }: DoctorOptions): Promise<string>
   return identity.host_id ? `This machine is ${identity.host_id}.` : "It is saved, but the join has not finished.";
 }
 
-/** Connects as a joining host would, and asks nothing. A login as the host would look like its twin. */
+/** Connects as a joining host would, and sends no request. Logging in as the host would look like a duplicate agent. */
 async function checkAddress(url: string, server: KnownServer): Promise<string> {
   const ca = server.ca ?? (await findCa(url, server.fingerprint));
   const connection = await Connection.open({ url, ca, scope: "join", connectTimeoutMs: 10_000 });
@@ -85,10 +85,6 @@ async function checkServer({ stateDir, join }: DoctorOptions): Promise<Finding[]
   return Promise.all(server.urls.map((url) => finding("server", () => checkAddress(url, server))));
 }
 
-function asFailure(check: Finding["check"]): (error: unknown) => Finding[] {
-  return (error) => [{ check, ok: false, message: messageOf(error) }];
-}
-
 /** Looks for what would keep an agent from working. It changes nothing, and is safe beside a running agent. */
 export async function checkHost(options: DoctorOptions): Promise<Finding[]> {
   const findings = await Promise.all([
@@ -98,9 +94,9 @@ export async function checkHost(options: DoctorOptions): Promise<Finding[]> {
     finding("programs", () => checkIsolation(options.configFile)),
     checkPorts(options.configFile).then(
       (ports) => ports.map((port): Finding => ({ check: "ports", ...port })),
-      asFailure("ports"),
+      failure("ports"),
     ),
-    checkServer(options).catch(asFailure("server")),
+    checkServer(options).catch(failure("server")),
   ]);
   return findings.flat();
 }

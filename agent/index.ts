@@ -29,7 +29,7 @@ export async function runAgent(options: AgentOptions): Promise<void> {
     const devices = await startDevices({ stateDir, configFile, simulated, log });
     try {
       const work = await startWork({ store, devices, configFile, dataDir: options.dataDir, log });
-      // The link outlasts the work, so that an attempt that is cut short can still be reported.
+      // The connection closes after the work has stopped, so that an interrupted attempt can still be reported.
       const disconnect = new AbortController();
       const stopListening = onAbort(signal, () => void work.stop().finally(() => disconnect.abort()));
       try {

@@ -76,6 +76,24 @@ export async function withTimeLimit<T>(
   }
 }
 
+/** A wait that other code can cut short. It serves one waiter, and a `wake` while nobody waits does nothing. */
+export class Sleeper {
+  #wake = (): void => {};
+
+  /** Resolves at the next `wake`, or at a time on the monotonic clock. */
+  sleep(until?: number): Promise<void> {
+    return new Promise((resolve) => {
+      const cancelTimer = until === undefined ? undefined : at(until, resolve);
+      this.#wake = () => {
+        cancelTimer?.();
+        resolve();
+      };
+    });
+  }
+
+  readonly wake = (): void => this.#wake();
+}
+
 /** Waits for a slot, for work that does not fit in one callback. Resolves with the function that frees it. */
 export async function acquireSlot(limit: LimitFunction, signal: AbortSignal): Promise<() => void> {
   let release = (): void => {};

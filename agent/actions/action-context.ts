@@ -15,7 +15,7 @@ import type { Params, Signature } from "./check-inputs.ts";
 const RESET_MS = 3000;
 const RETRY_MS = 100;
 
-/** A held device, and a place to work on it. Whoever sets it up keeps the hold, and closes the sandbox. */
+/** A locked device and a workspace. Whoever creates it releases the lock and closes the sandbox. */
 export interface ActionContext {
   deviceId: string;
   device: Device;
@@ -50,7 +50,7 @@ export interface ActionHandler extends Signature {
   tearDown?(): Promise<void>;
 }
 
-/** Tries again for a moment, since a board is off the bus while it resets. */
+/** Retries for a few seconds, since a board is off the bus while it resets. */
 export async function retryDuringReset<T>(action: () => Promise<T>, signal: AbortSignal): Promise<T> {
   for (const deadline = performance.now() + RESET_MS; ; await pause(RETRY_MS, signal)) {
     try {

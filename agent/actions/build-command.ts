@@ -3,7 +3,7 @@ import { fillIn, isFact, placeholdersIn, variableSuffix } from "../config/placeh
 import type { Params, Signature } from "./check-inputs.ts";
 import type { Facts } from "./device-facts.ts";
 
-/** All that a program gets of the agent's own environment, which may hold a join token. */
+/** The only variables that a program inherits, since the agent's environment may hold a join token. */
 const INHERITED = ["PATH", "HOME", "USER", "LANG", "TZ"];
 
 /** A command as the config gives it. */
@@ -34,7 +34,7 @@ export function buildCommand(
 ): { argv: string[]; env: Record<string, string> } {
   const { facts, params = [], files = [], outDir, configDir } = values;
   const known = new Map([...facts, ["out", outDir], ["config_dir", configDir]]);
-  // Python holds back its output when that is a pipe, and most tools of a lab are Python.
+  // Python buffers its output when that is a pipe, and most lab tools are Python.
   const env: Record<string, string> = { PYTHONUNBUFFERED: "1", MUSTER_OUT_DIR: outDir };
   for (const name of INHERITED) if (process.env[name] !== undefined) env[name] = process.env[name];
   for (const [name, value] of facts) env[`MUSTER_DEVICE_${variableSuffix(name)}`] = value;

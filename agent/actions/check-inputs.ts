@@ -2,7 +2,7 @@ import type { Assignment } from "../../schemas/entities/task.ts";
 import type { Param, ParamValue } from "../config/params.ts";
 import { Failure } from "./verdict.ts";
 
-/** What an action takes. */
+/** The parameters and files that an action takes. */
 export interface Signature {
   params?: Record<string, Param> | null | undefined;
   files?: Record<string, { optional?: boolean | undefined } | null> | "any" | null | undefined;

@@ -25,7 +25,7 @@ function factsOfPart({ usb, ports, socket }: Part): Record<string, string | numb
   };
 }
 
-/** A board of several parts has no plain facts but its console's `tty`: which part was meant would be a guess. */
+/** A board of several parts has no unprefixed facts except its console's `tty`, since the part would be ambiguous. */
 export function factsOf(parts: Part[]): Facts {
   const facts: Facts = new Map();
   for (const part of parts) {
@@ -39,7 +39,7 @@ export function factsOf(parts: Part[]): Facts {
   return console ? facts.set("tty", console) : facts;
 }
 
-/** A tool that is not told its device takes the first that it finds, so a missing fact is never passed over. */
+/** A missing fact is an error, since a tool that is not told its device takes the first that it finds. */
 export function requireFacts(facts: Facts, names: string[], deviceName: string): void {
   const missing = names.find((name) => !facts.has(name));
   if (missing) {

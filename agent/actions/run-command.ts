@@ -13,7 +13,7 @@ import { needsOf, tempDirOf } from "./sandbox-needs.ts";
 const TAIL_BYTES = 300;
 
 interface CommandOptions {
-  /** Follows the command's own words. */
+  /** Arguments to append as they are, with no placeholders filled in. */
   verbatim?: string[];
   onOutput?: (data: Buffer) => void;
   role?: Role;
@@ -55,8 +55,8 @@ export async function runCommand(
   });
 }
 
-/** Rejects with a Problem if the hook fails. A health check's output stays out of the log but for its last words. */
-export async function runHook(context: ActionContext, hook: Hook, run: RunOptions): Promise<void> {
+/** Rejects with a Problem if the hook fails. A health check's output is not logged, but its end is in the error. */
+export async function runHook(context: ActionContext, hook: Hook, options: RunOptions): Promise<void> {
   let tail = Buffer.alloc(0);
   const keepTail = (data: Buffer): void => {
     tail = Buffer.concat([tail, data]).subarray(-TAIL_BYTES);
@@ -64,12 +64,12 @@ export async function runHook(context: ActionContext, hook: Hook, run: RunOption
   const onOutput = hook.name === "health" ? keepTail : undefined;
   const tooLong = (): Error => new Problem(`It ran for over ${ms(hook.timeout)}.`);
   try {
-    const code = await withTimeLimit(hook.timeout, tooLong, run.signal, (signal) =>
-      runCommand(context, hook, { ...run, signal }, { role: hook.name, onOutput }),
+    const code = await withTimeLimit(hook.timeout, tooLong, options.signal, (signal) =>
+      runCommand(context, hook, { ...options, signal }, { role: hook.name, onOutput }),
     );
     if (code !== 0) throw new Problem(`It exited with ${code}.`);
   } catch (error) {
-    run.signal.throwIfAborted();
+    options.signal.throwIfAborted();
     reportUnless(error, isProblem, isSystemError);
     throw new Problem(`The ${hook.name} hook failed. ${messageOf(error)} ${tail}`.trim());
   }

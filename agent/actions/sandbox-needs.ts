@@ -24,7 +24,7 @@ function replaceFolder(workDir: string): void {
   for (const { name } of entriesOf(old)) ifReachable(() => renameSync(join(old, name), join(workDir, name)));
 }
 
-/** Only the config's own words count, never a task's: a task must not be able to widen its sandbox. */
+/** Only paths in the config count, never a task's values: a task must not be able to widen its sandbox. */
 export function needsOf(
   { device, deviceId, workspace: { workDir }, configDir }: ActionContext,
   parts: Part[],

@@ -17,13 +17,9 @@ function logged(context: ActionContext, port: Duplex): SerialExpect {
   return new SerialExpect(port, (data) => context.workspace.spool.write("stdout", data));
 }
 
-/** Opens a port of the held device, with all that it says going to the log. */
-export async function openSerial(
-  context: ActionContext,
-  signal: AbortSignal,
-  portName?: string,
-): Promise<SerialExpect> {
-  return logged(context, await retryDuringReset(() => context.lock.open(portName), signal));
+/** Opens a port of the locked device, and copies its output to the log. */
+export async function openSerial(context: ActionContext, signal: AbortSignal, port?: string): Promise<SerialExpect> {
+  return logged(context, await retryDuringReset(() => context.lock.open(port), signal));
 }
 
 /** A wrong name is the task's mistake, and must not count towards a quarantine. */
@@ -74,7 +70,7 @@ export const serialAction: ActionHandler = {
           return { match, groups: groups.slice(0, REPORTED.groups) };
         } catch (error) {
           if (!(error instanceof PortClosed)) throw error;
-          // A board with USB of its own leaves the bus when it is told to reboot.
+          // A board with native USB leaves the bus when it reboots.
           await serial.close();
           serial = await open(signal);
         }

@@ -3,21 +3,21 @@ import { createContext, Script } from "node:vm";
 import { OutputMatcher } from "../../client/console/output-matcher.ts";
 import { patternOf } from "../../client/console/pattern.ts";
 import { Problem } from "../../schemas/errors.ts";
-import { unlessAborted } from "../../system/async.ts";
+import { Sleeper, unlessAborted } from "../../system/async.ts";
 import { Failure } from "./verdict.ts";
 
 /** A match must lie within this many bytes. */
 const WINDOW = 8192;
 /** What is kept of output that arrives while nothing is expected, as when flow control holds a send back. */
 const BACKLOG = 1024 * 1024;
-/** A pattern comes with the task, and some take for ever. One match may hold the agent up for this long. */
+/** A task's pattern may backtrack without end. One match may block the agent for this long. */
 const MATCH_MS = 200;
-/** And all of them together for this long, and a quarter of the time that passes. */
+/** All matches together may take this long, plus a quarter of the elapsed time. */
 const MATCHING_MS = 1000;
 
 let vm: { script: Script; context: object } | undefined;
 
-/** Only `vm` can interrupt a regular expression. It starts a thread to keep the time, at each call. */
+/** Only `vm` can interrupt a regular expression. Each call starts a thread for the timeout. */
 function interruptibly<T>(work: () => T): T {
   vm ??= { script: new Script("work()"), context: createContext() };
   return vm.script.runInContext(Object.assign(vm.context, { work }), { timeout: MATCH_MS });
@@ -27,23 +27,23 @@ export class PortClosed extends Problem {
   override name = "PortClosed";
 }
 
-/** Sends to an open port, and waits for what it says. */
+/** Sends text to an open port, and waits for patterns in its output. */
 export class SerialExpect {
   readonly #port: Duplex;
   readonly #closed: Promise<unknown>;
   readonly #openedAt = performance.now();
   readonly #matcher = new OutputMatcher(WINDOW, (pattern, text) => this.#search(pattern, text));
   #matchingMs = 0;
-  #wake = (): void => {};
+  readonly #moreOutput = new Sleeper();
 
   constructor(port: Duplex, onOutput: (data: Buffer) => void) {
     this.#port = port;
     this.#closed = new Promise((resolve) => port.once("close", resolve));
-    port.on("error", () => port.destroy()).on("close", () => this.#wake());
+    port.on("error", () => port.destroy()).on("close", this.#moreOutput.wake);
     port.on("data", (data: Buffer) => {
       onOutput(data);
       this.#matcher.add(data, BACKLOG);
-      this.#wake();
+      this.#moreOutput.wake();
     });
   }
 
@@ -69,10 +69,7 @@ export class SerialExpect {
       const match = this.#matcher.take(pattern);
       if (match) return match;
       if (this.#port.destroyed) throw new PortClosed("The serial port went away. Check the device's cable.");
-      const more = new Promise<void>((resolve) => {
-        this.#wake = resolve;
-      });
-      await unlessAborted(more, signal);
+      await unlessAborted(this.#moreOutput.sleep(), signal);
     }
   }
 

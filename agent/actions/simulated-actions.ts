@@ -9,15 +9,10 @@ import { openSerial } from "./serial-action.ts";
 import type { SerialExpect } from "./serial-expect.ts";
 import { Failure } from "./verdict.ts";
 
-/** Slow enough to be seen as live. */
+/** Slow enough to watch the log arrive live. */
 const FLASH_STEP_MS = 50;
 const REPLY_MS = 5000;
 const ECHO_CHECKS: Record<string, number> = { smoke: 1, full: 8, failing: 1 };
-
-interface Check {
-  name: string;
-  passed: boolean;
-}
 
 function print({ workspace }: ActionContext, line: string): void {
   workspace.spool.write("stdout", `[simulated] ${line}\n`);
@@ -36,7 +31,7 @@ async function flash(context: ActionContext, { files, signal }: ActionArgs): Pro
   return sha256;
 }
 
-/** Boots the board, and hands the work its console and the firmware that its banner names. */
+/** Boots the board, and calls `work` with its console and the firmware that its banner names. */
 function reboot<T>(
   context: ActionContext,
   args: ActionArgs,
@@ -61,7 +56,7 @@ const bootedFirmware = (context: ActionContext, args: ActionArgs): Promise<unkno
 async function flashAndTest(context: ActionContext, args: ActionArgs): Promise<unknown> {
   const suite = args.params.get("suite") as string;
   const flashed = await flash(context, args);
-  const checks: Check[] = [];
+  const checks: { name: string; passed: boolean }[] = [];
   function check(name: string, passed: boolean): void {
     checks.push({ name, passed });
     print(context, `${passed ? "PASS" : "FAIL"} ${name}`);

@@ -20,12 +20,12 @@ export class Failure extends Problem {
   }
 }
 
-/** For a step of an attempt: what is no fault of the task, the lab or the link is a bug. */
+/** Reports an error as a bug, unless the task, the lab or the connection explains it. */
 export function reportUnexpected(error: unknown): void {
   reportUnless(error, isProblem, isSystemError, isAbort);
 }
 
-/** An error's message, as the server takes it. */
+/** An error's message, made printable and short enough for the server. */
 export function messageFor(error: unknown): string | undefined {
   return printableText(messageOf(error), MESSAGE_LENGTH) || undefined;
 }

@@ -13,7 +13,7 @@ import { flag, oneOf, scalar, section, textLike, wholeNumber } from "./scalars.t
 
 const MOST_ENTRIES = 1000;
 const MOST_VALUES = 64;
-/** Leaves room for the simulated board's own. */
+/** Leaves room for a simulated board's built-in actions. */
 const MOST_NAMES = limits.actionsPerDevice - 8;
 const DURATION = /^\d+(\.\d+)? ?(ms|s|m|h|d)$/;
 
@@ -141,7 +141,7 @@ const hooks = z
     return entry;
   });
 
-/** The keys of the agent's config that concern work. */
+/** The keys of the agent's config that concern tasks. */
 export const taskSections = {
   actions: section(action, MOST_ENTRIES)
     .refine(

@@ -1,10 +1,10 @@
-// Where in a command a tool could take a value for code. The characters that a value may hold are in actions-params.ts.
+// Finds where in a command a tool could run a value as code. The characters that a value may hold are in params.ts.
 import { basename } from "node:path";
 import { fillIn } from "./placeholders.ts";
 
-/** What surrounds a value in an option or a path. A space, quote, bracket or operator is the mark of a script. */
+/** The characters of an ordinary option or path. A space, quote, bracket or operator suggests a script. */
 const PLAIN = /^[\p{L}\p{N}_.,:/=+@%-]*$/u;
-/** The names that tools give by convention to an option or a variable that holds code, or says where to load it from. */
+/** The conventional names of options and variables that hold code, or say where to load it from. */
 const CODE_OPTION = /^(-[a-z]?[ceE]|--?(i?ex|eval|exec|execute|command|cmd|script|[\w-]+-(command|cmd)))=?$/;
 const CODE_VARIABLE =
   /(command|cmd|(^|_)(exec|eval|shell|editor|pager|cc|cxx)|preload|^(path|(bash_)?env)|(library_|python|node_|class)path|^(node|java_tool)_options|^(perl5|ruby)(opt|lib))$/i;
@@ -16,7 +16,7 @@ const INTERPRETER =
 /** These run their operands as a command. `shell` and `exec` are subcommands, as of adb. */
 const WRAPPER =
   /^(env|sudo|doas|timeout|nice|ionice|nohup|setsid|stdbuf|time|xargs|watch|busybox|strace|npx|shell|exec|exec-out)$/;
-/** The same, after one operand that says where. */
+/** The same, after one operand that names a host, user or the like. */
 const REMOTE_WRAPPER = /^(ssh|dbclient|su|runuser|chroot|flock|taskset|run-as)$/;
 const OPTION_WITHOUT_VALUE = /^-([nqHT]|t+|-|-non-interactive)$/;
 const SETTING = /^[A-Za-z_]\w*=/;
@@ -26,7 +26,7 @@ function textBefore(template: string, name: string): string {
   return fillIn(template, (each) => (each === name ? "\0" : "x")).split("\0")[0] as string;
 }
 
-/** Whether these arguments of a program have already said what it runs. An option is taken to have a value, if in doubt. */
+/** Whether these arguments already determine what the program runs. An unknown option is assumed to take a value. */
 function fixWhatRuns(program: string, args: string[]): boolean {
   const interprets = INTERPRETER.test(program);
   const operands = args.filter((arg, index) => {

@@ -1,7 +1,7 @@
 import { Problem } from "../../schemas/errors.ts";
 
 /**
- * A fault in a config. The message can quote the file, which may hold passwords, so it stays on this machine.
+ * An error in a config. The message can quote the file, which may hold passwords, so it stays on this machine.
  * `summary` goes to the server, where any viewer reads it: it has fixed words and line numbers, and nothing else.
  */
 export class ConfigProblem extends Problem {

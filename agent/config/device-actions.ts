@@ -50,7 +50,7 @@ export function deviceActionsOf(config: AgentConfig, labels: Labels, simulated: 
   };
 }
 
-/** The repertoire as `devices/enroll` takes it. */
+/** The names of the actions, as `devices/enroll` takes them. */
 export function actionNames({ byName }: DeviceActions): { actions: string[]; recovery_actions: string[] } {
   const names = [...byName.keys()];
   return { actions: names, recovery_actions: names.filter((name) => byName.get(name)?.recovery) };

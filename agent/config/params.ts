@@ -1,8 +1,8 @@
 import { z } from "zod";
 import { printable } from "../../schemas/fields.ts";
 import { isSyntaxError } from "../../system/bugs.ts";
-import { tryIgnoring } from "../try.ts";
-import { flag, oneOf, scalar } from "./scalars.ts";
+import { tryIgnoring } from "../../system/try.ts";
+import { flag, oneOf, scalar, truth } from "./scalars.ts";
 
 export type ParamValue = string | number | boolean | string[];
 
@@ -14,13 +14,12 @@ export interface Param {
   optional?: boolean | undefined;
   /** The argument that a flag stands for when it is true. */
   arg?: string | undefined;
-  /** Set for free text, whose characters the config does not list: the stricter terms that a placeholder puts on it. */
+  /** Set for free text with no list of allowed characters: the stricter check for its use in a placeholder. */
   asArgument?: Pick<Param, "expected" | "read">;
 }
 
 const TEXT_LENGTH = 1024;
 const plainText = printable(1, TEXT_LENGTH);
-const truth = z.stringbool();
 
 /** Tools take these for an option, a file of options or a home folder. */
 const OPTION = /^\s*[-+@~]/;
@@ -54,7 +53,7 @@ export function choiceParam(choices: string[]): Param {
   return { expected: `one of ${choices.join(", ")}`, read: (value) => choices.find((each) => each === asText(value)) };
 }
 
-/** False for a pattern with a wildcard, such as `.{1,40}` or `[^#]+`, which lets in more than its author has named. */
+/** False for a pattern with a wildcard, such as `.{1,40}` or `[^#]+`, which allows characters that it does not list. */
 function listsCharacters(pattern: string): boolean {
   const tokens = pattern.match(/\\.|\[(\\.|[^\]])*\]|./gs) ?? [];
   return !tokens.some((token) => /^(\.$|\[\^)/.test(token) || token.match(/\\./g)?.some((each) => /[SWD]/.test(each)));
@@ -68,7 +67,7 @@ function textParam(pattern?: string, fallback?: string): Param {
     "unless the host's config lists more in its pattern";
   function read(value: unknown): ParamValue | undefined {
     const text = line.read(value) as string | undefined;
-    // The default is the author's own text.
+    // The default comes from the config, so it is trusted.
     return text && (text === fallback || WORD.test(text)) ? text : undefined;
   }
   return { ...line, asArgument: { expected, read } };

@@ -60,7 +60,7 @@ export function errorInVariable(variable: string, template: string, inputs: Inpu
   return name && why ? textAsCode(name, why) : errorInTemplate(template, inputs.names);
 }
 
-/** The parameters as a task must give them: free text that any of the templates names is held to one word. */
+/** The parameters with their final checks: free text that a template uses is limited to one word. */
 export function narrowedFor(templates: string[], inputs: Inputs): Record<string, Param> {
   const placed = templates.flatMap((template) => freeTextIn(template, inputs)).map(paramOf);
   return Object.fromEntries(

@@ -4,7 +4,7 @@ import { z } from "zod";
 // ordinary YAML, so the JSON Schema has to allow numbers and booleans wherever such text might look like one.
 
 /**
- * A scalar that `read` turns into its value, or refuses by returning undefined. `expected` words the refusal, and
+ * A scalar that `read` turns into its value, or refuses by returning undefined. `expected` is the error's text, and
  * `forEditors` narrows the JSON Schema.
  */
 export function scalar<Value>(
@@ -37,7 +37,7 @@ export function wholeNumber(minimum: number, maximum: number): z.ZodType<number>
   return scalar(`a whole number from ${minimum} to ${maximum}`, read, { minimum, maximum, pattern: "^\\d+$" });
 }
 
-const truth = z.stringbool();
+export const truth = z.stringbool();
 export const flag = scalar("true or false", (text) => truth.safeParse(text).data, { enum: [true, false] });
 
 const USB_ID = /^(?:0[xX])?([0-9a-fA-F]{1,4})$/;

@@ -6,7 +6,7 @@ import { ConfigProblem } from "./config-problem.ts";
 const FAULTS_SHOWN = 5;
 const shapes: Record<string, string> = { array: "a list", object: "keys with values", record: "keys with values" };
 
-/** The node at a path, and where its key starts. A path that leads nowhere gives the nearest place that exists. */
+/** The node at a path, and where its key starts. A missing path gives the position of its nearest ancestor. */
 function locate(document: Document, path: PropertyKey[]): { offset: number; node: unknown } {
   let node: unknown = document.contents;
   let offset = document.contents?.range?.[0] ?? 0;

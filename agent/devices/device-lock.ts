@@ -24,7 +24,7 @@ export function choosePort(device: string, parts: Part[], name: string | undefin
   throw new Problem(`${device} has no single port called ${wanted} now. Name one of: ${names}.`);
 }
 
-/** Differs if the port is no longer the same file on the same hardware. */
+/** Changes if the port is no longer the same file on the same hardware. */
 function locationOf({ part, port }: PortOfPart): string {
   return [port.path, part.usb?.busPath, part.usb?.address].join();
 }
@@ -35,17 +35,17 @@ export interface Recording extends Duplex {
   matched(bytes: number): void;
 }
 
-/** What the actions inside a reservation need of the consoles that record its ports. */
+/** The ports that a reservation keeps open for its consoles, as the actions inside it see them. */
 export interface SharedPorts {
-  /** Gives up the ports if the action may need them, and marks its beginning in their output. */
+  /** Closes the ports if the action may need them, and marks the action's start in their output. */
   beginAction(action: Action): Promise<void>;
-  /** With `sender`, that action begins now, and the port must be open. Otherwise it throws a Problem. */
+  /** `sender` names an action that will send: its start is marked, and a port that is not open is a Problem. */
   openRecording(name: string | undefined, sender?: string): Recording;
 }
 
-/** The sole use of one device. Meanwhile the device is busy, keeps its config, and is followed into a bootloader. */
+/** The exclusive use of one device. Meanwhile it is busy, keeps its config, and is tracked into a bootloader. */
 export class DeviceLock {
-  /** Set once a reservation takes runs. */
+  /** Set once a reservation accepts runs. */
   sharedPorts: SharedPorts | undefined;
   readonly #name: string;
   readonly #rescan: () => Promise<ResolvedDevice>;
@@ -73,7 +73,7 @@ export class DeviceLock {
 
   /**
    * Opens a port by its name, or by its part's if that has only one. With no name: the only port, else `console`.
-   * Destroy the stream to close the port. A real port's stream is a SerialPort. `settings` outrank the config's.
+   * Destroy the stream to close the port. A real port's stream is a SerialPort. `settings` override the config's.
    */
   async open(name?: string, settings?: Uart): Promise<Duplex> {
     const chosen = choosePort(this.#name, await this.resolve(), name);
@@ -85,7 +85,7 @@ export class DeviceLock {
     this.#streams.set(stream, { location: locationOf(chosen), closed });
     stream.once("close", () => this.#streams.delete(stream));
     try {
-      // The tty's name could have passed to another board between the look and the opening.
+      // The tty's name could have passed to another board between the scan and the open.
       if (locationOf(choosePort(this.#name, await this.resolve(), name)) === locationOf(chosen)) return stream;
       throw new Problem(`${this.#name} was plugged in again while its port was being opened. Try again.`);
     } catch (error) {
@@ -95,7 +95,7 @@ export class DeviceLock {
     }
   }
 
-  /** Closes the ports that have gone. `serialport` misses a hang-up that comes between two reads, and reads for ever. */
+  /** Closes the ports that have gone. `serialport` misses a hang-up between two reads, and then reads for ever. */
   closeMissingPorts({ parts }: ResolvedDevice): void {
     const locations = portsOf(parts).map(locationOf);
     for (const [stream, { location }] of this.#streams) if (!locations.includes(location)) stream.destroy();

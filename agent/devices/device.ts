@@ -15,17 +15,17 @@ import { type DeviceStatus, deviceMachine, statusOf } from "./machine.ts";
 const FAULT_LENGTH = 512;
 
 export interface DeviceOwner {
-  config(): AgentConfig;
+  readonly config: AgentConfig;
   /** Resolves once a scan begun after the call has reached every device. */
   rescan(): Promise<void>;
-  changed(device: Device, what: "description" | "status"): void;
+  deviceChanged(device: Device, what: "description" | "status"): void;
 }
 
 /** One fleet device in the agent: its actor, and where its hardware was at the last scan. */
 export class Device {
   /** Replaced only when it differs, so it can be compared by identity. */
   description: Description;
-  /** What the config lets it do now. Work keeps the one that it began with. */
+  /** The actions and hooks that the config gives it now. An attempt keeps those that it began with. */
   actions!: DeviceActions;
   status: DeviceStatus = { status: "absent" };
   /** Its hardware, as of the last scan. */
@@ -46,13 +46,13 @@ export class Device {
       if (isDeepStrictEqual(statusOf(snapshot), this.status)) return;
       const both = [this.status, statusOf(snapshot)];
       this.status = statusOf(snapshot);
-      // The server knows who holds a device, so work is not worth two heartbeats of its own.
+      // The server already knows who holds a device, so ready/busy changes trigger no heartbeat.
       if (both.every(({ status }) => status === "ready" || status === "busy")) return;
-      owner.changed(this, "status");
+      owner.deviceChanged(this, "status");
     });
   }
 
-  /** Whether whatever appears in its socket is taken to be this device. */
+  /** Whether it is locked, or rebooting after that. Whatever appears in its socket meanwhile is taken to be it. */
   get inUse(): boolean {
     return this.#actor.getSnapshot().value.use !== "free";
   }
@@ -63,7 +63,7 @@ export class Device {
     const description = this.#describeDevice();
     if (!isDeepStrictEqual(description, this.description)) {
       this.description = description;
-      this.#owner.changed(this, "description");
+      this.#owner.deviceChanged(this, "description");
     }
     // A scan that could not read the hardware says nothing about it.
     if (resolved.parts.some(({ usb }) => usb?.unreadable)) return;
@@ -72,7 +72,7 @@ export class Device {
     this.#actor.send(resolved.present ? { type: "seen", enumeration, fault } : { type: "gone" });
   }
 
-  /** Takes the device, attached or not, so that a power cycle can bring it back. Throws if it is already held. */
+  /** Locks the device, attached or not, so that a power cycle can bring it back. Throws if it is already locked. */
   acquire(): DeviceLock {
     const { name } = this.resolved.spec;
     if (this.#actor.getSnapshot().status !== "active") throw new Problem(`${name} is no longer a device of this host.`);
@@ -80,7 +80,7 @@ export class Device {
     if (this.resolved.conflicting) throw new Problem(`${name} cannot be used. ${this.resolved.fault}`);
     const rescan = (): Promise<ResolvedDevice> => this.#owner.rescan().then(() => this.resolved);
     this.#lock = new DeviceLock(name, rescan, async () => {
-      // The work's last act may have been a reset that no scan has seen yet.
+      // The last action may have ended with a reset that no scan has seen yet.
       const { parts } = await rescan();
       const rebooting = parts.some(
         ({ record, usb }) => record && (!usb || keyOf(usb) !== keyOf(record) || isBootloader(usb)),
@@ -97,11 +97,11 @@ export class Device {
     this.#actor.stop();
   }
 
-  /** Also renews the repertoire, which follows from the labels. */
+  /** Also updates `actions`, which depend on the labels. */
   #describeDevice(): Description {
     const description = describeDevice(this.resolved);
     const simulated = description.driver.type === "simulated";
-    this.actions = deviceActionsOf(this.#owner.config(), description.labels ?? {}, simulated);
+    this.actions = deviceActionsOf(this.#owner.config, description.labels ?? {}, simulated);
     return { ...description, ...actionNames(this.actions) };
   }
 }

@@ -18,7 +18,7 @@ const RETRY_MS = 5000;
 export class DeviceEnrollment {
   /** By local reference. */
   readonly ids = new Map<string, string>();
-  /** Until the server has said what it knows, identities are guesses, and are neither enrolled nor saved. */
+  /** Whether the server's device list has been read. Until then identities are guesses, neither enrolled nor saved. */
   synced = false;
   #connection: Connection<"host"> | undefined;
   #sent = new WeakSet<Description>();
@@ -38,7 +38,7 @@ export class DeviceEnrollment {
     this.#onChange = onChange;
   }
 
-  /** Calls take turns, so an older description never overtakes a newer one. */
+  /** Calls run one at a time, so an older description never overwrites a newer one. */
   enroll(connection: Connection<"host">): Promise<void> {
     return this.#mutex(() => this.#enrollChanged(connection));
   }
@@ -55,7 +55,7 @@ export class DeviceEnrollment {
     const due = [...this.#inventory.devices.values()].filter(
       ({ description, resolved }) =>
         !this.#sent.has(description) &&
-        // Hardware that came and went before it could be enrolled would only be a ghost in the fleet.
+        // Hardware that was unplugged before it could be enrolled is left out of the fleet.
         (resolved.present || resolved.spec.identity === "config" || this.ids.has(description.local_ref)),
     );
     await Promise.all(due.map((device) => this.#enrollOne(connection, device)));

@@ -20,14 +20,14 @@ export interface DeviceOptions {
   platform?: Platform;
 }
 
-/** The roster, and the way for work to reach a device. */
+/** This host's devices, for the connection to report and for tasks to use. */
 export interface Devices extends DeviceReporter {
   /** Undefined if the device is not this host's, or the config no longer has it. */
   get(deviceId: string): Device | undefined;
   /** Every enrolled device, with its id. */
   byId(): [string, Device][];
   config(): AgentConfig;
-  /** Looks at the hardware now. */
+  /** Scans the hardware now. */
   rescan(): Promise<void>;
 }
 
@@ -46,7 +46,7 @@ export async function startDevices(options: DeviceOptions): Promise<Devices> {
 
   const listeners = new Set<() => void>();
   let notifyScheduled = false;
-  /** One scan can change many devices. Listeners hear of it once. */
+  /** One scan can change many devices. Listeners are called once. */
   function changed(): void {
     if (notifyScheduled) return;
     notifyScheduled = true;

@@ -10,7 +10,7 @@ import type { UsbDevice } from "../discovery/usb-device.ts";
 import { Device, type DeviceOwner } from "./device.ts";
 
 /** The agent's devices, kept in step with the hardware and the config. It knows nothing of the server. */
-export class Inventory {
+export class Inventory implements DeviceOwner {
   /** By local reference. */
   readonly devices = new Map<string, Device>();
   config: AgentConfig;
@@ -20,7 +20,6 @@ export class Inventory {
   readonly #mutex = pLimit(1);
   #nextScan: Promise<void> | undefined;
   readonly #platform: Platform;
-  readonly #owner: DeviceOwner;
   readonly #log: Logger;
   readonly #onChange: () => void;
 
@@ -31,15 +30,12 @@ export class Inventory {
     this.known = known;
     this.#log = log;
     this.#onChange = onChange;
-    this.#owner = {
-      config: () => this.config,
-      rescan: () => this.rescan(),
-      changed: ({ description, status }, what) => {
-        if (what === "status" && status.fault) log.warn(`Device ${description.name} has a fault. ${status.fault}`);
-        else if (what === "status") log.info(`Device ${description.name} is ${status.status}.`);
-        onChange();
-      },
-    };
+  }
+
+  deviceChanged({ description, status }: Device, what: "description" | "status"): void {
+    if (what === "status" && status.fault) this.#log.warn(`Device ${description.name} has a fault. ${status.fault}`);
+    else if (what === "status") this.#log.info(`Device ${description.name} is ${status.status}.`);
+    this.#onChange();
   }
 
   /** Scans run one at a time, and callers that wait share the next. */
@@ -51,7 +47,7 @@ export class Inventory {
     return this.#nextScan;
   }
 
-  /** Forgets whatever was concluded so far, and identifies the hardware again from these records. */
+  /** Discards the identities found so far, and identifies the hardware again from these records. */
   reidentify(known: KnownUsb[]): Promise<void> {
     return this.#mutex(() => {
       this.known = known;
@@ -64,7 +60,7 @@ export class Inventory {
     await Promise.all([...this.devices.values()].map((device) => device.stop()));
   }
 
-  /** A failed scan is not an empty one: what was attached is taken to be still there, but unreadable. */
+  /** After a failed scan, the devices that were attached are kept, and marked unreadable. */
   async #scanUsb(): Promise<void> {
     try {
       this.#attached = await scanUsb(this.#platform);
@@ -93,7 +89,7 @@ export class Inventory {
     const dropped = current.filter(([localRef]) => !resolvedDevices.has(localRef));
     for (const [localRef] of dropped) this.devices.delete(localRef);
     for (const [localRef, resolved] of resolvedDevices) {
-      const device = this.devices.get(localRef) ?? new Device(resolved, this.#owner);
+      const device = this.devices.get(localRef) ?? new Device(resolved, this);
       this.devices.set(localRef, device);
       device.update(resolved);
     }

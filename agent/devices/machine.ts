@@ -8,23 +8,21 @@ export type DeviceEvent =
   | { type: "seen"; enumeration: string; fault: string | undefined }
   | { type: "gone" }
   | { type: "acquire" }
-  /** `rebooting`: the work left the board off the bus or in its bootloader, so it may yet come back as something else. */
+  /** `rebooting`: the board was left off the bus or in its bootloader, so it may come back with other USB ids. */
   | { type: "release"; rebooting: boolean };
 
 interface Context {
   enumeration: string | undefined;
   fault: string | undefined;
-  /** How often it has dropped off since it last stayed for a minute. */
+  /** How often it has disconnected since it was last stable for a minute. */
   drops: number;
 }
 
-/** One device as its agent sees it: whether it is there, and beside that, whether work holds it. */
+/** One device on its host, as two parallel states: whether it is attached, and whether it is in use. */
 export const deviceMachine = setup({
   types: { context: {} as Context, events: {} as DeviceEvent },
   actions: {
-    recordScan: assign(({ event }) =>
-      event.type === "seen" ? { enumeration: event.enumeration, fault: event.fault } : {},
-    ),
+    save: assign(({ event }) => (event.type === "seen" ? { enumeration: event.enumeration, fault: event.fault } : {})),
     countDrop: assign({ drops: ({ context }) => Math.min(context.drops + 1, DROPS_REMEMBERED) }),
     forgetDrops: assign({ drops: 0 }),
   },
@@ -50,27 +48,24 @@ export const deviceMachine = setup({
           after: { dropsExpire: { actions: "forgetDrops" } },
           on: {
             seen: [
-              { guard: "flapping", target: "settling", actions: "recordScan" },
-              { target: "present", actions: "recordScan" },
+              { guard: "flapping", target: "settling", actions: "save" },
+              { target: "present", actions: "save" },
             ],
           },
         },
-        // A device on a loose cable stays offline until it holds still, so the server hears little of it.
+        // Debounces a loose cable: the device stays offline until it is stable, so the server gets few updates.
         settling: {
           after: { settle: "present" },
           on: {
-            seen: [
-              { guard: "replugged", target: "settling", reenter: true, actions: "recordScan" },
-              { actions: "recordScan" },
-            ],
+            seen: [{ guard: "replugged", target: "settling", reenter: true, actions: "save" }, { actions: "save" }],
             gone: "absent",
           },
         },
         present: {
           after: { dropsExpire: { actions: "forgetDrops" } },
           on: {
-            seen: { actions: "recordScan" },
-            // Resets that work causes say nothing of the cable.
+            seen: { actions: "save" },
+            // A reset during a task is no sign of a loose cable, so it is not counted.
             gone: [{ guard: stateIn({ use: "free" }), target: "absent", actions: "countDrop" }, { target: "absent" }],
           },
         },

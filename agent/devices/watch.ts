@@ -2,6 +2,7 @@ import { statSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { messageOf } from "../../schemas/errors.ts";
+import { Sleeper } from "../../system/async.ts";
 import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
 import { ConfigProblem, summaryOf } from "../config/config-problem.ts";
 import type { LoadedConfig } from "../config/load.ts";
@@ -13,9 +14,9 @@ import type { Inventory } from "./inventory.ts";
 const POLL_MS = 500;
 /** Lets a driver bind, udev set permissions, or an editor finish writing, before the result is read. */
 const SETTLE_MS = 150;
-/** A scan follows a change for this many glances, since ttys and permissions can arrive late. */
+/** After a change, this many more polls also scan, since ttys and permissions can arrive late. */
 const FOLLOW_UP_POLLS = 2;
-/** What no glance shows, such as a port's permissions, is seen this often. */
+/** A full scan runs this often, for what the fingerprint misses, such as a port's permissions. */
 const POLLS_PER_SCAN = 20;
 
 /** Differs when a file is written, replaced, removed or given other permissions. */
@@ -40,18 +41,18 @@ export interface WatchOptions {
   onReload(change: ConfigStatus): void;
 }
 
-/** Rescans when hardware or the config changes. Returns the way to stop. */
+/** Rescans when the hardware or the config changes. Returns a function that stops it. */
 export function watch(options: WatchOptions): () => Promise<void> {
   const { inventory, platform, log, configFile, readConfig, onReload } = options;
   let { configStamp } = options;
   let stopped = false;
   let usbEvents = 0;
-  let wake = (): void => {};
+  const poll = new Sleeper();
 
   const listening = platform.hasUsbEvents
     ? listenToUsbEvents(() => {
         usbEvents++;
-        wake();
+        poll.wake();
       }).catch((error) => log.warn(`USB events are unavailable (${messageOf(error)}), so devices are only polled.`))
     : undefined;
 
@@ -71,7 +72,7 @@ export function watch(options: WatchOptions): () => Promise<void> {
       if (statSync(configFile).size === 0) {
         throw new ConfigProblem(`${configFile} is empty, as if only half saved.`, "The file is empty.");
       }
-      // A file that changed under the reader is read again at the next glance.
+      // A file that changed while it was being read is read again at the next poll.
       if (fileStamp(configFile) !== stamp) return;
       inventory.config = config;
       onReload({ config_digest: digest, config_error: undefined });
@@ -94,20 +95,14 @@ export function watch(options: WatchOptions): () => Promise<void> {
       }
       if (quietPolls <= FOLLOW_UP_POLLS || quietPolls % POLLS_PER_SCAN === 0) await inventory.rescan();
       if (stopped) return;
-      await new Promise<void>((resolve) => {
-        const timer = setTimeout(resolve, POLL_MS);
-        wake = () => {
-          clearTimeout(timer);
-          resolve();
-        };
-      });
+      await poll.sleep(performance.now() + POLL_MS);
     }
   }
 
   const running = run();
   return async () => {
     stopped = true;
-    wake();
+    poll.wake();
     await running;
     await (await listening)?.();
   };

@@ -14,7 +14,7 @@ export interface UsbTraits {
   productName?: string | undefined;
   interfaces: UsbInterface[];
   hasTty: boolean;
-  /** Wired to the computer's own controller, as a laptop's modem is. */
+  /** Soldered to the computer's own controller, as a laptop's modem is. */
   builtIn: boolean;
 }
 
@@ -70,7 +70,7 @@ export function isAnonymousRom({ vendor, product }: UsbIds): boolean {
   return vendor === "2e8a" && product === "0003";
 }
 
-/** What factories leave in place: zeros, 0001 (CP210x), counting digits, and the serial of cloned FT232Rs. */
+/** Factory default serial numbers: zeros, 0001 (CP210x), counting digits, and that of cloned FT232Rs. */
 const PLACEHOLDER_SERIAL = /^(0*1?|f{4,}|0?1234(5(6(7(8(90?)?)?)?)?)?(ab(cdef)?)?|A50285BI)$/i;
 
 export function hasOwnSerial(ids: UsbIds): boolean {

@@ -1,11 +1,11 @@
 import { readFile } from "node:fs/promises";
-import { join } from "node:path";
 import pLimit from "p-limit";
 import type { Logger } from "pino";
 import { z } from "zod";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { ignoring, isSyntaxError, isSystemError } from "../../system/bugs.ts";
 import { writeDurably } from "../../system/durable-file.ts";
+import { devicesPath } from "../identity/file.ts";
 import { knownUsb } from "./known-usb.ts";
 
 const VERSION = 1;
@@ -16,13 +16,9 @@ export type DeviceCache = z.infer<typeof deviceCache>;
 
 const EMPTY: DeviceCache = { device_ids: {}, usb: [] };
 
-function cachePath(stateDir: string): string {
-  return join(stateDir, "devices.json");
-}
-
 /** A lost or damaged cache reads as an empty one: the server has all that matters. */
 export async function readCache(stateDir: string): Promise<DeviceCache> {
-  const path = cachePath(stateDir);
+  const path = devicesPath(stateDir);
   const content: { version?: unknown } | undefined = await readFile(path, "utf8")
     .then(JSON.parse)
     .catch(ignoring(isSystemError, isSyntaxError));
@@ -34,9 +30,9 @@ export async function readCache(stateDir: string): Promise<DeviceCache> {
   return deviceCache.safeParse(content).data ?? EMPTY;
 }
 
-/** Returns a function that saves what differs from its last call, one write at a time. It never rejects. */
+/** Returns a function that saves the cache if it has changed, one write at a time. It never rejects. */
 export function cacheWriter(stateDir: string, onDisk: DeviceCache, log: Logger): (now: DeviceCache) => Promise<void> {
-  const path = cachePath(stateDir);
+  const path = devicesPath(stateDir);
   const format = (content: DeviceCache): string => `${JSON.stringify({ version: VERSION, ...content }, null, 2)}\n`;
   let latest = onDisk === EMPTY ? "" : format(onDisk);
   const mutex = pLimit(1);

@@ -26,7 +26,7 @@ export interface PartSpec extends DeclaredPart {
   uart: Uart;
 }
 
-/** What a fleet device is meant to be, whatever is attached at the moment. */
+/** A fleet device as the config and the rules define it, whatever is attached at the moment. */
 export interface DeviceSpec {
   localRef: string;
   name: string;

@@ -9,22 +9,22 @@ const usbIds = z.object({
   kind: z.enum(usbKinds),
 });
 
-/** What the agent remembers of one physical USB device. Nothing in it changes at a replug into the same socket. */
+/** What is stored of one physical USB device, on disk and on the server. A replug in one socket changes none of it. */
 export const knownUsb = z.object({
-  /** Chosen at first sight and never changed, though the facts that it spells out may be. */
+  /** Built from its ids when it is first seen, and never changed, even if they do. */
   ref: z.string(),
   ...usbIds.shape,
   vendor_name: z.string().optional(),
   product_name: z.string().optional(),
-  /** Its bootloader and other firmware, most recently learnt first. */
+  /** The USB ids of its bootloader and other firmware, newest first. */
   other_looks: z.array(usbIds),
   /** The id of every serial port that it has had. */
   ports: z.array(z.string()),
   /** The socket where it was last seen. */
   usb_port: z.string(),
-  /** Of the devices last seen in one socket, the one with the highest turn was there last. */
+  /** A sequence number: of the devices last seen in one socket, the highest was there last. */
   turn: z.int(),
-  /** Its serial number does not tell it from others, so its socket does. */
+  /** Whether it is identified by its socket, because its serial number is not unique. */
   tied: z.boolean(),
   revision: z.int(),
 });
@@ -34,8 +34,8 @@ export type KnownUsb = z.infer<typeof knownUsb>;
 const metadata = z.object({ usb: z.array(knownUsb) });
 
 /**
- * What to start from, given the server's list of this host's devices. The server decides which devices exist, since
- * the cache may be stale or another host's. The cache adds only what was learnt of them while the server was away.
+ * Merges the server's list of this host's devices with the cache. The server decides which devices exist, since
+ * the cache may be stale or another host's. The cache adds only newer revisions, made while the server was away.
  */
 export function restoreKnownUsb(enrolled: Pick<Device, "driver">[], cached: KnownUsb[]): KnownUsb[] {
   const newest = new Map<string, KnownUsb>();

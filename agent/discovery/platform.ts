@@ -7,7 +7,7 @@ import type { UsbDevice, UsbSource } from "./usb-device.ts";
 /** Where this machine's hardware is found. */
 export interface Platform {
   usb: UsbSource;
-  /** Stands for /dev. */
+  /** /dev, or what replaces it in tests. */
   devRoot: string;
   /** Whether `usb` can report hot-plug here. On Linux it listens to udevd, which containers lack. */
   hasUsbEvents: boolean;
@@ -30,9 +30,9 @@ export function scanUsb({ usb }: Platform): Promise<UsbDevice[]> {
   });
 }
 
-/** Calls the listener at each plug and unplug. Resolves with the way to stop. */
+/** Calls the listener at each plug and unplug. Resolves with a function that stops it. */
 export async function listenToUsbEvents(listener: () => void): Promise<() => Promise<void>> {
-  // The package's WebUSB face turns a failure to listen into an uncaught exception. Its native emitter rejects.
+  // The package's WebUSB API turns a failure to listen into an uncaught exception. Its native emitter rejects.
   const { Emitter } = await import("usb/index.js");
   const emitter = new Emitter();
   const stop = async (): Promise<void> => {

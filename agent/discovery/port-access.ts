@@ -1,11 +1,11 @@
 import { accessSync, constants, readFileSync, statSync } from "node:fs";
 import { messageOf } from "../../schemas/errors.ts";
 import { isSystemError } from "../../system/bugs.ts";
-import { tryIgnoring } from "../try.ts";
+import { tryIgnoring } from "../../system/try.ts";
 
 const GROUP_READ_WRITE = 0o060;
 
-/** The name that an account file gives a number, or else the number, which usermod takes too. */
+/** The name of an id in /etc/passwd or /etc/group, or else the id, which usermod takes too. */
 function nameIn(file: string, id: number): string {
   const lines = tryIgnoring(isSystemError, () => readFileSync(file, "utf8").split("\n")) ?? [];
   return lines.map((line) => line.split(":")).find((fields) => fields[2] === String(id))?.[0] ?? String(id);
@@ -21,9 +21,9 @@ function adviceFor(path: string): string {
   return `Join the group ${group} (sudo usermod -aG ${group} ${user}), then log in again and restart the agent.`;
 }
 
-/** Why this process could not open a device file. It only asks, since opening a port resets many boards. */
+/** Why this process could not open a device file. It does not try, since opening a port resets many boards. */
 export function accessFault(path: string): string | undefined {
-  // A COM port is not a file that can be asked about.
+  // `access` does not work on a COM port.
   if (process.platform === "win32") return undefined;
   try {
     accessSync(path, constants.R_OK | constants.W_OK);

@@ -1,9 +1,9 @@
 import { isLibraryError } from "../../system/bugs.ts";
-import { tryIgnoring } from "../try.ts";
+import { tryIgnoring } from "../../system/try.ts";
 import { classify, type UsbInterface } from "./classify.ts";
 import { portId, type UsbDevice, type UsbSource, usbStrings } from "./usb-device.ts";
 
-/** The fields used of a device from `usb`. The strings and `configuration` may open the USB device, and may throw. */
+/** A device from `usb`. Reading a string or `configuration` may open it, and throws if another driver holds it. */
 export interface ListedDevice {
   vendorId: number;
   productId: number;
@@ -48,13 +48,9 @@ function hex(value: number, digits: number): string {
   return value.toString(16).padStart(digits, "0");
 }
 
-/** A device that another driver holds cannot be asked. */
-function ifAllowed<Value>(ask: () => Value | null | undefined): Value | undefined {
-  return tryIgnoring(isLibraryError, ask) ?? undefined;
-}
-
 function read(device: ListedDevice): Reading {
-  const interfaces = (ifAllowed(() => device.configuration)?.interfaces ?? []).map(({ alternate }) => ({
+  const configuration = tryIgnoring(isLibraryError, () => device.configuration);
+  const interfaces = (configuration?.interfaces ?? []).map(({ alternate }) => ({
     code: [alternate.interfaceClass, alternate.interfaceSubclass, alternate.interfaceProtocol]
       .map((field) => hex(field, 2))
       .join(":"),
@@ -62,7 +58,7 @@ function read(device: ListedDevice): Reading {
   }));
   const busPath = `${device.bus}-${device.ports.join(".")}`;
   const strings = (["serialNumber", "manufacturerName", "productName"] as const).map((field) =>
-    ifAllowed(() => device[field]),
+    tryIgnoring(isLibraryError, () => device[field] ?? undefined),
   );
   return {
     ...usbStrings(...strings),
@@ -103,7 +99,7 @@ export class PortableSource implements UsbSource {
     this.#list = list;
   }
 
-  /** There is no cheap look here; `usb` reports hot-plug instead. */
+  /** There is no cheap fingerprint here. `usb` reports hot-plug events instead. */
   fingerprint(): string {
     return "";
   }

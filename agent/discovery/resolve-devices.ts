@@ -1,7 +1,7 @@
 import { existsSync, realpathSync } from "node:fs";
 import { isSystemError } from "../../system/bugs.ts";
+import { tryIgnoring } from "../../system/try.ts";
 import type { AgentConfig, Match, Uart } from "../config/schema.ts";
-import { tryIgnoring } from "../try.ts";
 import {
   type DeviceSpec,
   declaredSpec,
@@ -38,14 +38,14 @@ export interface ResolvedPart extends Part {
   spec: PartSpec;
   /** The hardware that is this part, or last was. */
   record?: KnownUsb | undefined;
-  /** What it keeps from other devices: whole USB devices or files, or one port of each. */
+  /** The hardware that it uses exclusively: whole USB devices or files, or one port of each. */
   claims: { hardware: string; port?: string | undefined }[];
   fault?: string | undefined;
-  /** Work has had this hardware, so no other may stand in for it. */
+  /** A task has used this hardware, so no other may replace it until the device is free. */
   pinned?: boolean;
 }
 
-/** A fleet device, laid over what is attached. */
+/** A device's spec, matched to the hardware that is attached. */
 export interface ResolvedDevice {
   spec: DeviceSpec;
   parts: ResolvedPart[];
@@ -65,7 +65,7 @@ export interface ResolveInput {
   devices: UsbDevice[];
   devRoot: string;
   known: KnownUsb[];
-  /** The layout before this one, and which of its devices are in use. Those keep their blueprints and hardware. */
+  /** The previous result, and which of its devices are in use. Those keep their specs and hardware. */
   earlier?: ReadonlyMap<string, ResolvedDevice>;
   inUse?: ReadonlySet<string>;
 }
@@ -142,7 +142,7 @@ function resolveByPath(spec: PartSpec, given: string, hardware: Hardware, earlie
   for (const [ref, usb] of hardware.attached) {
     const port = Object.keys(usb.ttys).find((id) => usb.ttys[id] === real);
     if (!port) continue;
-    // Twins have one name in by-id, and it leads to whichever udev saw last.
+    // Devices with the same ids share one name in by-id, which leads to whichever udev saw last.
     const duplicates = hardware.known.filter(
       (record) => hardware.attached.has(record.ref) && keyOf(record) === keyOf(usb),
     );
@@ -170,7 +170,7 @@ function resolveDevice(
     const before = earlier?.parts.find(({ name }) => name === spec.name);
     if (spec.usbRef) return resolveOnUsb(spec, hardware.records.get(spec.usbRef), hardware);
     if (spec.path) return resolveByPath(spec, spec.path, hardware, before?.record);
-    // Work keeps its hardware through a reset, even if something else that fits has been plugged in meanwhile.
+    // A device in use keeps its hardware through a reset, even if another match has been plugged in meanwhile.
     if (inUse && before?.record && (before.present || before.pinned) && !spec.match?.usb_port) {
       return { ...resolveOnUsb(spec, hardware.records.get(before.record.ref), hardware), pinned: true };
     }
@@ -247,7 +247,7 @@ export function resolveDevices({
   for (const spec of [...working.map((each) => each.spec), ...declared]) add(spec, false);
   for (const resolved of resolvedDevices.values()) {
     const other = resolved.present && claims.conflictWith(resolved);
-    // Work under way gives way only to other work.
+    // A device in use is marked as conflicting only if the other is in use too.
     if (!other || (inUse.has(resolved.spec.localRef) && !inUse.has(other.spec.localRef))) continue;
     resolved.conflicting = true;
     resolved.fault = `It has the same hardware as ${other.spec.name}. Give each its own in the config.`;

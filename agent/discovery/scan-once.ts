@@ -11,7 +11,7 @@ export interface Scan extends Resolution {
   devices: UsbDevice[];
 }
 
-/** One look at what an agent would find. It needs no server, writes nothing and opens no port. */
+/** Scans once, as an agent would. It needs no server, writes nothing and opens no port. */
 export async function scanOnce(configFile: string | undefined, known: KnownUsb[] = []): Promise<Scan> {
   const config = await loadConfig(configFile);
   const platform = thisPlatform();

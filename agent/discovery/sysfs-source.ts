@@ -45,7 +45,7 @@ function usbPortOf(link: string, bus: string, chain: string): string {
   const [parent, own = ""] = steps.slice(0, steps.lastIndexOf(`usb${bus}`)).slice(-2);
   const controller = /^xhci-hcd\.|\.auto$/.test(own) && parent !== "platform" ? parent : own;
   if (Number(optionalAttribute(link, "speed") ?? 0) < SUPER_SPEED_MBPS) return `${controller}-${chain}`;
-  // A USB 3 socket is two ports. It goes by its USB 2 half, which is where a bootloader would appear.
+  // A USB 3 socket is two ports. It is named after its USB 2 half, which is where a bootloader would appear.
   // A hub is on both halves at once, so its fast half keeps a name of its own.
   const peer = attribute(link, "bDeviceClass") === "09" ? undefined : linkName(`${link}/port/peer`);
   return `${controller}-${peer?.replace(/^(usb\d+-port|\d+-)/, "").replace("-port", ".") ?? `ss${chain}`}`;
@@ -115,7 +115,7 @@ export class SysfsSource implements UsbSource {
         (error) => fail(name, error),
       );
     }
-    // A device that left during the scan could pass for one with no serial number, or for its own twin if it moved.
+    // A device that left during the scan could seem to have no serial number, or appear twice if it moved.
     for (const [name, { enumeration }] of readings) {
       try {
         if (enumerationOf(`${this.#folder}/${name}`) !== enumeration) fail(name, "it was plugged in again just now");

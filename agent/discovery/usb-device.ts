@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import type { UsbKind } from "../config/schema.ts";
 
-/** What a USB device says it is. A board has several looks if it has a bootloader, or is given other firmware. */
+/** The ids that a USB device reports. A board has several sets if it has a bootloader, or is given other firmware. */
 export interface UsbIds {
   vendor: string;
   product: string;
@@ -18,7 +18,7 @@ export interface UsbDevice extends UsbIds {
   productName?: string | undefined;
   /** The physical socket: the controller, then the port numbers from it. It lasts across reboots. */
   usbPort: string;
-  /** The same socket by today's bus number, such as 1-8.2, as dfu-util, uhubctl and OpenOCD take it. */
+  /** The same socket by its current bus number, such as 1-8.2, as dfu-util, uhubctl and OpenOCD take it. */
   busPath: string;
   bus: number;
   address: number;

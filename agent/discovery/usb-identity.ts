@@ -44,7 +44,7 @@ function index<Item>(items: Item[], keys: (item: Item) => string[]): (key: strin
   return (key) => groups.get(key) ?? [];
 }
 
-/** The record after seeing its device. Its usual look stays, unless all that it had shown so far was a bootloader. */
+/** The record after seeing its device. Its usual ids stay, unless it has so far been seen only as a bootloader. */
 function updateRecord(record: KnownUsb, device: UsbDevice): KnownUsb {
   const usual = keyOf(record) === keyOf(device);
   const ports = [...new Set([...record.ports, ...Object.keys(device.ttys)])].sort();
@@ -119,7 +119,7 @@ export function identify(known: KnownUsb[], devices: UsbDevice[], policy: Identi
       lastSeenIn(device.usbPort)
         .slice(0, 1)
         .filter(({ kind }) => isAnonymousRom(device) && !["serial", "adb", "fastboot"].includes(kind)),
-    // It looks as something in this socket has looked before.
+    // A device in this socket has had these ids before.
     (device) => lastSeenIn(device.usbPort).filter((record) => hasIds(record, device)),
     bySerial,
     // A board moved with firmware that it was given while in use.
@@ -134,7 +134,7 @@ export function identify(known: KnownUsb[], devices: UsbDevice[], policy: Identi
       ),
   ];
 
-  // Whether a device has moved or has a twin cannot be told while the socket where it was is unreadable.
+  // While the socket where a device was is unreadable, a move cannot be told from a second device with its ids.
   let unmatched = devices.filter(
     (device) =>
       device.unreadable || !isUnique(device) || !attachedByIds(keyOf(device)).some(({ unreadable }) => unreadable),

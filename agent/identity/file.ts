@@ -8,8 +8,8 @@ import { describeFaults, id, labels, name, opaque, secret } from "../../schemas/
 import { isLibraryError } from "../../system/bugs.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { readTextFile } from "../../system/text-file.ts";
+import { tryIgnoring } from "../../system/try.ts";
 import { defaultStateDir } from "../../system/user-folders.ts";
-import { tryIgnoring } from "../try.ts";
 
 const FORMAT = 1;
 const MAX_BYTES = 1024 * 1024;
@@ -27,7 +27,7 @@ const server = z
     fingerprint: digest,
     /** Saved once the server is pinned. Until then, nothing has been sent to it. */
     ca: z.string().optional(),
-    /** The addresses that the servers have named since. */
+    /** The addresses that the servers have announced since the join. */
     learnt_urls: z.array(url).optional(),
   })
   .refine(({ ca, fingerprint }) => !ca || fingerprintOf(ca) === fingerprint, "the CA does not fit its fingerprint");
@@ -48,7 +48,7 @@ const identity = z.object({
   server,
 });
 
-/** What a reset leaves. The next start makes the secret, so each copy of a disk imaged now gets its own. */
+/** What a reset leaves. The secret is made at the next start, so each copy of a disk image gets its own. */
 const blank = z.strictObject({ reset: z.literal(true), server });
 
 export type KnownServer = z.infer<typeof server>;
@@ -58,7 +58,7 @@ export type BlankIdentity = z.infer<typeof blank>;
 export const identityPath = (stateDir: string): string => join(stateDir, "identity.json");
 export const devicesPath = (stateDir: string): string => join(stateDir, "devices.json");
 
-/** For advice. Without its folder, the bare command could reset another agent on the same machine. */
+/** For error messages. Without its folder, the bare command could reset another agent on the same machine. */
 export function resetCommand(stateDir: string): string {
   const folder = resolve(stateDir);
   return `\`muster agent reset\`${folder === defaultStateDir ? "" : ` with --state-dir ${folder}`}`;

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { basename, join } from "node:path";
 import { isLibraryError } from "../../system/bugs.ts";
-import { tryIgnoring } from "../try.ts";
+import { tryIgnoring } from "../../system/try.ts";
 
 /** What tells this machine from others of its model, by source: `dmi_uuid`, `mac:eth0` and so on. */
 export type HardwareIds = Record<string, string>;
@@ -26,7 +26,7 @@ const PLACEHOLDERS = [
 
 const rooted = (...path: string[]): string => join(process.env.MUSTER_HARDWARE_ROOT ?? "/", ...path);
 
-/** Most sources are absent on any one machine, and some are for root alone. */
+/** Most sources are absent on any one machine, and only root can read some. */
 function textOf(...path: string[]): string {
   return tryIgnoring(isLibraryError, () => readFileSync(rooted(...path), "latin1")) ?? "";
 }
@@ -65,7 +65,7 @@ export function readHardware(): HardwareIds {
   return Object.fromEntries([...serials(), ...permanentMacs()]);
 }
 
-/** Describes the proof that this is another machine. A mark that only one side has proves nothing. */
+/** Describes the change that proves this to be another machine. An id that only one side has proves nothing. */
 export function hardwareChange(saved: HardwareIds, now: HardwareIds): string | undefined {
   const shared = Object.keys(now).filter((source) => source in saved);
   const sharedSerials = shared.filter((source) => !source.startsWith(MAC));

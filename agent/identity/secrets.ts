@@ -11,7 +11,7 @@ function isWrongSecret(error: unknown): boolean {
   return error instanceof MusterError && error.code === "credential_mismatch";
 }
 
-/** Presents the secret. If a rotation was cut short and the server holds the next one, that becomes the secret. */
+/** Authenticates with the secret. If a rotation was interrupted and the server has the next one, switches to it. */
 export async function withSecret<T>(store: IdentityStore, present: (secret: string) => Promise<T>): Promise<T> {
   const { secret, next_secret: next } = store.current;
   try {

@@ -2,8 +2,8 @@ import { mkdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, relative, resolve } from "node:path";
 import { LRUCache } from "lru-cache";
+import { tryIgnoringCodes } from "../../system/try.ts";
 import type { AgentConfig } from "../config/schema.ts";
-import { tryIgnoringCodes } from "../try.ts";
 import { findExecutable } from "./executable.ts";
 import type { AccessRule } from "./landlock.ts";
 import { musterFolders, OWN_NAME, secretFiles } from "./private-paths.ts";
@@ -27,7 +27,7 @@ export interface AccessPolicy {
   searchFolders: string[];
   /** The device's files, which a link or a test may keep outside /dev. */
   devicePaths: string[];
-  /** Raw devices that nothing else keeps from programs. */
+  /** Raw devices that the rules must deny, because no mount namespace hides them. */
   deniedDevices: string[];
 }
 
@@ -46,7 +46,7 @@ function allowAround(path: string, access: AccessRule["access"], denied: string[
   return [{ path, access: "list" }, ...entries.flatMap(({ name }) => allowAround(join(path, name), access, inside))];
 }
 
-/** Allows none of Muster's own files. Others' files in a state or data folder count only if they are asked for. */
+/** Never allows Muster's own files. Others in a state or data folder need a grant of that folder, or within it. */
 function allow(path: string, access: AccessRule["access"], folders: string[], denied: string[]): AccessRule[] {
   const around = folders.filter((folder) => isWithin(path, folder));
   if (around.some((folder) => OWN_NAME.test(relative(folder, path).split("/")[0] as string))) return [];
@@ -100,7 +100,7 @@ function findPaths(policy: AccessPolicy, home: string, roots: string[]): FoundPa
   return found;
 }
 
-/** All that a device's programs may reach, beside their own folders. */
+/** Every path that a device's programs may reach, besides their own folders. */
 export function accessRules(policy: AccessPolicy): AccessRule[] {
   const { sandbox, configDir } = policy;
   const [home = "/"] = realPaths([homedir()]);

@@ -35,7 +35,7 @@ async function runTrial(options: Omit<SandboxesOptions, "stateDir" | "log">): Pr
   }
 }
 
-/** Runs a program as an action would, and resolves with what this host's isolation amounts to. */
+/** Runs a program as an action would, and resolves with a description of this host's isolation. */
 export async function checkIsolation(configFile: string | undefined): Promise<string> {
   if (process.platform === "win32") return "An agent on Windows runs no programs.";
   const config = await loadConfig(configFile);

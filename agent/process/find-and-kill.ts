@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
-import { tryIgnoringCodes } from "../try.ts";
+import { tryIgnoringCodes } from "../../system/try.ts";
 import { MARK_VARIABLE, markOfAny, markOfOwn, type ProcessMark } from "./marks.ts";
 import { processIds, textOf } from "./reachable-files.ts";
 
@@ -53,7 +53,7 @@ function findInProc(search: Search): MarkedProcess[] {
     !!search.daemons?.test(commandOf(pid)) && statusOf(pid)?.parent !== search.shell;
   const seen = new Set([process.pid, search.shell]);
   const found: MarkedProcess[] = [];
-  // A process may fork and exit between the listing and the look at it, so "none" needs a listing with nothing new.
+  // A process may fork and exit between the listing and the read, so "none" needs a listing with nothing new.
   for (let listings = 0; listings < MOST_LISTINGS && found.length === 0; listings++) {
     const fresh = processIds().filter((pid) => !seen.has(pid));
     if (fresh.length === 0) break;
@@ -90,7 +90,7 @@ export function sendSignal(id: number, signal: NodeJS.Signals): void {
   tryIgnoringCodes(["ESRCH", "EPERM"], () => process.kill(id, signal));
 }
 
-/** Looks again and again until nothing is found or the time is up, and resolves with the last finding. */
+/** Polls until nothing is found or the time is up, and resolves with the last result. */
 export async function untilNone<Found>(find: () => Found[], ms: number): Promise<Found[]> {
   const deadline = performance.now() + ms;
   for (let pauseMs = 2; ; pauseMs = Math.min(2 * pauseMs, 50)) {

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { sendSignal } from "./find-and-kill.ts";
 import { MARK_VARIABLE } from "./marks.ts";
 
-/** Prints the ids that `findProcesses` would find. It is shell, since a Node could take too long to start. */
+/** Prints the ids that `findProcesses` would find. It is a shell script, since Node could take too long to start. */
 const FIND_IN_PROC = `
 is_daemon() { tr '\\0' ' ' < "/proc/$1/cmdline" | grep -Eq -e "$daemons"; }
 find_marked() {
@@ -51,7 +51,7 @@ export interface LeaseDeadline {
   checkTime(): void;
 }
 
-/** A small process beside the agent that kills programs before their lease ends, even if the agent is dead or frozen. */
+/** A separate process that kills programs before their lease ends, even if the agent is dead or frozen. */
 export class LeaseGuard {
   readonly #shell: ChildProcess;
   readonly #lease: LeaseDeadline;

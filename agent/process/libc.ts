@@ -36,7 +36,7 @@ export function checked(name: string, result: number): number {
   throw Object.assign(new Error(`${name} failed with ${code}`), { code });
 }
 
-/** A buffer stands for its address. */
+/** A machine word. A buffer is passed as its address. */
 export type Word = number | bigint | Buffer;
 
 export const WORD_BYTES = ["arm", "ia32"].includes(process.arch) ? 4 : 8;

@@ -5,7 +5,7 @@ import { allocate, cFunction, checked, WORD_BYTES } from "./libc.ts";
 import { textOf } from "./reachable-files.ts";
 
 export const RLIMIT_LOCKS = 10;
-/** Carries the mark, as "PROGRAM AGENT", where there is no Linux. */
+/** Carries the mark, as "PROGRAM AGENT", on systems other than Linux. */
 export const MARK_VARIABLE = "MUSTER_MARK";
 
 const BITS = WORD_BYTES === 8 ? 48 : 30;
@@ -60,7 +60,7 @@ export function setMark(pid: number, { agent, program }: ProcessMark): void {
   }
 }
 
-/** Many times faster than `markOfAny`, but blind to other users' processes. */
+/** Many times faster than `markOfAny`, but cannot read other users' processes. */
 export function markOfOwn(pid: number): ProcessMark | undefined {
   if (prlimit()(pid, RLIMIT_LOCKS, null, limits) !== 0) return undefined;
   return { program: Number(limits.readBigUInt64LE(0)), agent: Number(limits.readBigUInt64LE(8)) };

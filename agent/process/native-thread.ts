@@ -36,6 +36,6 @@ export function callOnNewThread(calls: Call[]): void {
   const error: number = create(thread, null, addressOfFunction("setcontext"), frames[0]?.context);
   if (error !== 0) throw new Error(`pthread_create failed with ${getSystemErrorName(-error)}`);
   cFunction("int pthread_join(uintptr_t, void *)")(thread[0], null);
-  // The thread knew its memory only by address. This use keeps the collector from freeing it any sooner.
+  // The thread had only addresses, so this use keeps its memory from being garbage collected until now.
   frames.length = 0;
 }

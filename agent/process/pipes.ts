@@ -1,7 +1,7 @@
 import { closeSync, constants, openSync, readSync } from "node:fs";
 import { Socket, type SocketConstructorOpts } from "node:net";
 import { getSystemErrorName } from "node:util";
-import { tryIgnoringCodes } from "../try.ts";
+import { tryIgnoringCodes } from "../../system/try.ts";
 import { cFunction } from "./libc.ts";
 
 /** Shared, since each read is copied out at once. */
@@ -42,7 +42,7 @@ export class OutputPipe {
     this.#socket = new Socket({ fd: reader, readable: true, writable: false, onread } as SocketConstructorOpts);
   }
 
-  /** Delivers what has been written so far. The pipe's end is no sign of that, as a helper or daemon may keep it open. */
+  /** Delivers what has been written so far. It cannot wait for EOF, as a helper or daemon may keep the pipe open. */
   flush(): void {
     tryIgnoringCodes(["EAGAIN"], () => {
       for (let reads = 0; reads < MOST_READS; reads++) this.#deliver(readSync(this.#reader, CHUNK));

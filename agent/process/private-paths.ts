@@ -8,7 +8,7 @@ const FOLDERS_SEARCHED = 300;
 const MARKER_FILES = ["ca-key.pem", "server.lock", "agent.lock"];
 const NAMED_FOLDER = /[\0 ]--(?:data|state)-dir[=\0]([^\0]+)|\0--dbpath=([^\0]+)\/mongodb\/data\0/;
 
-/** The names that Muster uses in a state or data folder, with their drafts and copies. */
+/** The names that Muster uses in a state or data folder, with their temporary files and backups. */
 export const OWN_NAME =
   /^(identity|devices\.json|attempts$|cache$|muster-join|agent(\.lock)?$|admin\.json|ca-key|server\.|mongodb$)/;
 

@@ -1,10 +1,10 @@
 import { accessSync, type Dirent, readdirSync, readFileSync, realpathSync } from "node:fs";
-import { tryIgnoringCodes } from "../try.ts";
+import { tryIgnoringCodes } from "../../system/try.ts";
 
 /** The path is not there, or not for this user, or its process has just ended. */
 const OUT_OF_REACH = ["ENOENT", "ENOTDIR", "EACCES", "EPERM", "ELOOP", "ESRCH", "EISDIR", "ENAMETOOLONG"];
 
-/** Undefined if what it looks at is out of reach. Any other error is thrown. */
+/** Gives undefined if the path is out of reach. Any other error is thrown. */
 export function ifReachable<T>(read: () => T): T | undefined {
   return tryIgnoringCodes(OUT_OF_REACH, read);
 }

@@ -1,5 +1,5 @@
 import { closeSync } from "node:fs";
-import { unlessAborted } from "../../system/async.ts";
+import { unlessAborted, within } from "../../system/async.ts";
 import { isAbortOf } from "../../system/bugs.ts";
 import { requireExecutable } from "./executable.ts";
 import { endProcesses, findProcesses, type MarkedProcess, type Search, untilNone } from "./find-and-kill.ts";
@@ -29,9 +29,9 @@ export interface SandboxOptions {
   confine: (() => Promise<Confinement>) | undefined;
   /** Called at the close if a shared daemon stays behind, and so keeps this sandbox's access. */
   onDaemonLeft(): void;
-  /** Whether earlier work has already failed over this process. It must not fail a recovery action too. */
+  /** Whether this unkillable process has already failed an earlier attempt. It must not fail a recovery action too. */
   isSurvivor(pid: number): boolean;
-  /** Told of processes that cannot be killed. It gives the error with which the work fails. */
+  /** Called with processes that cannot be killed. It returns the error with which the attempt fails. */
   onSurvivors(survivors: MarkedProcess[]): Error;
 }
 
@@ -71,7 +71,9 @@ export class Sandbox {
     this.#running.add(mark);
     this.#started.add(mark);
     const { exit } = await shell.run(program, { agent: agentMark, program: mark });
-    const code = await exitUnlessAborted(exit, signal);
+    const code = await unlessAborted(exit, signal).catch((error: unknown) => {
+      if (!isAbortOf(signal)(error)) throw error;
+    });
     try {
       if (code === undefined || code === KILLED) await this.#stop(mark, shell, exit);
       else if (role !== "before") await this.#end([mark], TRAILING_MS);
@@ -79,7 +81,7 @@ export class Sandbox {
       this.#stdout.flush();
       this.#stderr.flush();
     }
-    // If the guard has struck, the program's death is the lease's doing and no failure of its own.
+    // If the lease guard killed the program, the cause is the lease and not the program.
     lease?.checkTime();
     if (code === undefined || code === KILLED) signal.throwIfAborted();
     return code as number;
@@ -118,7 +120,7 @@ export class Sandbox {
   async #stop(mark: number, shell: Shell, exit: Promise<number>): Promise<void> {
     try {
       await this.#end([mark]);
-      await exitUnlessAborted(exit, AbortSignal.timeout(1000)).then((code) => code ?? shell.close());
+      if (!(await within(1000, exit))) await shell.close();
     } catch (error) {
       await shell.close();
       throw error;
@@ -139,10 +141,4 @@ export class Sandbox {
     for (const mark of programs) this.#running.delete(mark);
     if (survivors.length > 0) throw onSurvivors(survivors);
   }
-}
-
-function exitUnlessAborted(exit: Promise<number>, signal: AbortSignal): Promise<number | undefined> {
-  return unlessAborted(exit, signal).catch((error: unknown) =>
-    isAbortOf(signal)(error) ? undefined : Promise.reject(error),
-  );
 }

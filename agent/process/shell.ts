@@ -12,9 +12,9 @@ import { type Child, type Confinement, spawnConfined } from "./spawn-confined.ts
 
 const LINUX = process.platform === "linux";
 const ARGV = ["/bin/sh", "-s", "muster-sandbox"];
-/** A handler, unlike an ignored signal, is not passed on. Where there is no `setsid`, job control gives a group. */
+/** A trap, unlike an ignored signal, is not inherited. Without `setsid`, job control gives each program a group. */
 const PREAMBLE = `trap : HUP INT QUIT TERM USR1 USR2; ${LINUX ? "" : "set -m;"}`;
-/** What the host gives for a program that SIGKILL ended. */
+/** The exit code of a program that SIGKILL ended. */
 export const KILLED = 137;
 
 export interface Command {

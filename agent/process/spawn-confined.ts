@@ -35,7 +35,7 @@ export interface Child {
   kill(): Promise<unknown>;
 }
 
-/** What a system call filter has to deny, for want of it in this version of Landlock. */
+/** What the seccomp filter must deny, because this version of Landlock cannot. */
 export function denialsFor(version: number, anyUnixSocket: boolean): Denials {
   return {
     truncate: version < SINCE.truncate,
@@ -103,7 +103,7 @@ export async function spawnConfined(argv: string[], stdio: number[], confinement
     pid = spawnAfter(calls, argv, stdio);
   } finally {
     closeSync(ruleset);
-    // The calls know the filter only by address, so this use also keeps it from the collector until now.
+    // C has only the filter's address, so this use keeps it from being garbage collected until now.
     filter.fill(0);
   }
   if (pid === 0)

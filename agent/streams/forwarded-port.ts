@@ -18,7 +18,7 @@ function ignoreRefusal(error: NodeJS.ErrnoException): undefined {
   throw error;
 }
 
-/** The loopback port of one running action. It was free at the start, so what answers there is that action's program. */
+/** The loopback port of a running action. It was free at the start, so what answers there is that action's program. */
 export class ForwardedPort {
   readonly number: number;
 

@@ -6,19 +6,19 @@ import { limits } from "../../schemas/limits.ts";
 import type { LineStep, Lines, Mark, PortState, PortStatus, SerialSettings } from "../../schemas/protocol/stream.ts";
 import { onAbort, pause, within } from "../../system/async.ts";
 import { ignoring, isAbortOf, isLibraryError, isSystemError } from "../../system/bugs.ts";
+import { tryIgnoring } from "../../system/try.ts";
 import { DEFAULT_UART, type Uart } from "../config/schema.ts";
 import type { DeviceLock } from "../devices/device-lock.ts";
-import { tryIgnoring } from "../try.ts";
 import { ReplayBuffer } from "./replay-buffer.ts";
 import { UnreadOutput } from "./unread-output.ts";
 
-/** A port that has just gone, or that an action may bring up, is looked for often, so that its first words are caught. */
+/** A port that has just gone, or that an action may bring up, is retried quickly, to catch its first output. */
 const FAST_RETRY = { everyMs: 50, forMs: 15_000 };
 const RETRY_MS = 500;
 /** Flow control may hold output back for ever, and a reset may be what would free it. */
 const DRAIN_MS = 5000;
 
-/** What a real port has beside its bytes. A simulated one has none of it. */
+/** The modem lines and settings of a real port. A simulated port has none. */
 export interface PortControls {
   set(lines: { dtr: boolean; rts: boolean; brk: boolean }): Promise<void>;
   update(options: { baudRate: number }): Promise<void>;
@@ -31,11 +31,11 @@ type OpenPort = Duplex & { port?: PortControls };
 /** A pty has no modem lines, and a port can go at any moment. The binding says so with errors that have no code. */
 const ignorePortFault = ignoring(isLibraryError);
 
-/** Keeps one serial port of a reserved device open whenever it can be, and records all that it says. */
+/** Keeps one serial port of a reserved device open whenever it can be, and records its output. */
 export class PortRecorder extends EventEmitter<{ change: [] }> {
   readonly replay = new ReplayBuffer(limits.consoleReplayBytes);
   readonly name: string | undefined;
-  /** Replaced at each change. `offset` is its place in the output. */
+  /** Replaced at each change. `offset` is where in the output the change happened. */
   state: PortState & { offset: number } = { state: "away", message: "The port is being opened.", offset: 0 };
   mark: Mark = { offset: 0 };
   /** Where a `serial` action starts to search: at the mark, or after what an earlier one has matched since. */
@@ -73,7 +73,7 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
     });
   }
 
-  /** Resolves once the port is free for others. Given its tty, what they leave unread is recorded at the next `start`. */
+  /** Closes the port for others. With `keptTty`, output that they leave unread is recorded at the next `start`. */
   stop(state: PortState, keptTty?: string): Promise<void> {
     return this.#mutex(async () => {
       this.#unread?.close();
@@ -110,13 +110,12 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
     const port = this.#port;
     this.#undrained = true;
     const written = await new Promise<boolean>((resolve) => {
-      const settle = (error?: unknown): void => {
-        port?.off("close", gone);
+      if (!port) return resolve(false);
+      const onClose = (): void => resolve(false);
+      port.once("close", onClose).write(data, (error) => {
+        port.off("close", onClose);
         resolve(!error);
-      };
-      const gone = (): void => settle(true);
-      if (port) port.once("close", gone).write(data, settle);
-      else gone();
+      });
     });
     if (!written) throw new Problem(`The port went away while ${data.length} bytes were being written to it.`);
   }
@@ -149,7 +148,7 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
     });
   }
 
-  /** The steps are timed here, next to the port. */
+  /** Sets the modem lines step by step. The timing is done here, so that network delay does not affect it. */
   async drive(steps: LineStep[], signal: AbortSignal): Promise<void> {
     await this.#drain();
     for (const { hold_ms, ...step } of steps) {
@@ -202,14 +201,13 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
         this.#setState({ state: "away", message: "The port has gone. The console goes on when it is back." });
         gone = this.state;
       } catch (error) {
-        // A board on its way back fails in several ways, which are no news at first.
+        // A rebooting board fails to open in several ways, which are not reported during the fast retries.
         if (this.state !== gone || performance.now() > this.#fastRetryUntil)
           this.#setState({ state: "away", message: messageOf(error) });
       }
       tried();
-      await pause(performance.now() < this.#fastRetryUntil ? FAST_RETRY.everyMs : RETRY_MS, signal).catch(
-        ignoring(isAbortOf(signal)),
-      );
+      const retryMs = performance.now() < this.#fastRetryUntil ? FAST_RETRY.everyMs : RETRY_MS;
+      await pause(retryMs, signal).catch(ignoring(isAbortOf(signal)));
     }
     tried();
   }
@@ -224,7 +222,7 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
     if (!port.destroyed) {
       this.#port = port;
       this.#setState({ state: "open", message: `The port is open, at ${this.settings.baud} baud.` });
-      // It is read whatever the viewers do. A UART that is left unread drops bytes without a trace.
+      // The port is read even with no viewer, since an unread UART drops bytes silently.
       this.#unread?.close();
       port.on("data", (data: Buffer) => this.#append(data));
       onOpen();

@@ -8,7 +8,7 @@ function namesTty(command: Command): boolean {
   return factsNeededBy(command).some((fact) => /(^|\.)tty$/.test(fact));
 }
 
-/** Whether nothing else may have the tty open. A board with USB of its own can take the last close as a signal to reset. */
+/** Whether the tty must be fully closed. A board with native USB can take the last close as a signal to reset. */
 export function needsPortClosed(command: Command, tty: string): boolean {
   return command.uses_serial === true || (namesTty(command) && existsSync(tty) && realpathSync(tty).includes("ttyACM"));
 }

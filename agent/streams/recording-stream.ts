@@ -3,8 +3,8 @@ import { limits } from "../../schemas/limits.ts";
 import type { PortRecorder } from "./port-recorder.ts";
 
 /**
- * A port as the `serial` action sees it inside a reservation. It reads the recording from the tap's `unmatched` offset
- * on, and writes through the tap, so the port stays open and the consoles miss nothing.
+ * A port as the `serial` action sees it inside a reservation. It reads the recording from the `unmatched` offset
+ * on, and writes through the recorder, so the port stays open and the consoles miss nothing.
  */
 export class RecordingStream extends Duplex {
   readonly #recorder: PortRecorder;
@@ -19,12 +19,12 @@ export class RecordingStream extends Duplex {
     this.#offset = this.#start;
   }
 
-  /** The next `serial` action goes on after so many bytes of this stream. */
+  /** The next `serial` action starts its search after this many bytes of this stream. */
   matched(bytes: number): void {
     this.#recorder.unmatched = this.#start + bytes;
   }
 
-  /** A long recording is read a piece in each turn of the event loop, which the agent's other work shares. */
+  /** A long recording is read one piece per event loop iteration, so that it does not block other work. */
   override _read(): void {
     setImmediate(this.#pushPiece);
   }
@@ -41,7 +41,7 @@ export class RecordingStream extends Duplex {
       .then(() => done(), done);
   }
 
-  /** Only closing the port takes back what flow control is holding. */
+  /** Only closing the port discards the bytes that flow control is holding back. */
   override _destroy(error: Error | null, done: (error: Error | null) => void): void {
     this.#recorder.off("change", this.#pushPiece);
     if (this.#sending) this.#recorder.reopen().then(() => done(error), done);

@@ -1,4 +1,4 @@
-/** Output that arrives within this long of a mark shares its time. */
+/** Output that arrives within this long of a timestamp shares it. */
 const RESOLUTION_MS = 10;
 const MOST_TIMESTAMPS = 32_768;
 
@@ -7,7 +7,7 @@ interface Timestamp {
   at: number;
 }
 
-/** The latest output of a port, by its offset from the first byte, with when each part was read. */
+/** A ring buffer of a port's latest output, addressed by offset from the first byte, with timestamps. */
 export class ReplayBuffer {
   /** How many bytes there have been. */
   end = 0;
@@ -41,7 +41,7 @@ export class ReplayBuffer {
     return { data: this.#ring.subarray(position, position + length), at: (this.#timestamps[index] as Timestamp).at };
   }
 
-  /** When there are too many marks, the times of older output become coarser. */
+  /** When there are too many timestamps, those of older output are thinned out. */
   #addTimestamp(at: number): void {
     if (this.#timestamps.length >= MOST_TIMESTAMPS) {
       const kept = this.#timestamps.slice(this.#timestampAt(this.start));

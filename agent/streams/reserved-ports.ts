@@ -3,11 +3,11 @@ import type { WebSocket } from "ws";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import type { ConsoleRequest, PortState } from "../../schemas/protocol/stream.ts";
 import { isProblem } from "../../system/bugs.ts";
+import { tryIgnoring } from "../../system/try.ts";
 import type { Action } from "../config/device-actions.ts";
 import type { Device } from "../devices/device.ts";
 import { choosePort, type DeviceLock, type Recording, type SharedPorts } from "../devices/device-lock.ts";
 import type { Port } from "../discovery/resolve-devices.ts";
-import { tryIgnoring } from "../try.ts";
 import { PortRecorder } from "./port-recorder.ts";
 import { needsPortClosed, usesSerial } from "./port-use.ts";
 import { RecordingStream } from "./recording-stream.ts";
@@ -17,7 +17,7 @@ const MOST_RECORDERS = 16;
 /** Viewers that have left are remembered up to this many, in case they come back. */
 const VIEWERS_REMEMBERED = 1024;
 
-/** The serial ports of a reserved device. The usual one is recorded from the start, and another from its first viewer. */
+/** A reserved device's serial ports. The default one is recorded from the start, others from their first viewer. */
 export class ReservedPorts implements SharedPorts {
   readonly #device: Device;
   readonly #lock: DeviceLock;
@@ -31,7 +31,7 @@ export class ReservedPorts implements SharedPorts {
     this.#device = device;
     this.#lock = lock;
     this.#addRecorder(undefined);
-    // Every viewer that is holding a line listens.
+    // Each viewer that is timing a modem line step adds a listener.
     setMaxListeners(0, this.#closing.signal);
   }
 
@@ -43,7 +43,7 @@ export class ReservedPorts implements SharedPorts {
   }
 
   async beginAction(action: Action): Promise<void> {
-    // It shares the port, and sets a mark only if it sends: listening does nothing to the board.
+    // The `serial` action shares the port. It sets a mark only if it sends, since listening does not affect the board.
     if (action.builtin === "serial") return;
     const took_port = usesSerial(action);
     if (took_port) await this.#stopRecording(`The action ${action.name} has the port.`, action);
@@ -93,7 +93,7 @@ export class ReservedPorts implements SharedPorts {
     for (const recorder of this.#recorders) recorder.expectPort();
   }
 
-  /** A port can go by its own name, by its part's, or by none, and all must lead to one tap. */
+  /** A port can be named by its own name, by its part's, or not at all. All must lead to the same recorder. */
   #recorderFor(name: string | undefined): PortRecorder {
     const { parts, spec } = this.#device.resolved;
     const port = this.#portOf(name);

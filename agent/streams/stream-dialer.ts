@@ -7,15 +7,15 @@ import { isAbortOf, isProblem, reportUnless } from "../../system/bugs.ts";
 import type { ServerLink } from "../connection/server-link.ts";
 import type { IdentityStore } from "../identity/store.ts";
 
-/** Longer than the server repeats an order. */
+/** Longer than the server keeps repeating a `dial` event. */
 const TICKET_MEMORY_MS = 30_000;
 
 type DialEvent = Extract<HostEvent, { type: "dial" }>;
 
-/** Takes over a connection to the holder. It throws to refuse, and `ended` aborts when the attempt's action is over. */
+/** Takes over a stream from the task's owner. It throws to refuse. `ended` aborts when the action is over. */
 export type StreamHandler = (socket: WebSocket, request: StreamRequest, ended: AbortSignal) => unknown;
 
-/** Dials the server when the holder of a running action is waiting there, and hands the connection to that action. */
+/** On a `dial` event, opens a WebSocket to the server's relay, and hands it to the running action that it is for. */
 export class StreamDialer {
   readonly #serverLink: ServerLink;
   readonly #store: IdentityStore;
@@ -30,7 +30,7 @@ export class StreamDialer {
     serverLink.on("event", (event) => event?.type === "dial" && void this.#dial(event));
   }
 
-  /** Answers for a lease while the work lasts. */
+  /** Accepts streams for a lease until the work settles. */
   async acceptDuring<T>(leaseId: string, handler: StreamHandler, work: () => Promise<T>): Promise<T> {
     this.#actions.set(leaseId, { handler });
     try {

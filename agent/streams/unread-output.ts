@@ -1,10 +1,10 @@
 import { closeSync, constants, existsSync, openSync, readSync } from "node:fs";
 
-/** While a descriptor is open on a port that has gone, the port would come back under another name. */
+/** A port that has gone must be closed quickly, or it would come back under another name. */
 const POLL_MS = 10;
 const READ_BYTES = 64 * 1024;
 
-/** Keeps a tty open, unlocked and unread, so that the system holds on to whatever an action does not read from it. */
+/** Keeps a tty open, unlocked and unread, so that the kernel buffers whatever an action does not read from it. */
 export class UnreadOutput {
   #descriptor: number | undefined;
   #timer: NodeJS.Timeout;
@@ -15,7 +15,7 @@ export class UnreadOutput {
     this.#timer = setInterval(() => existsSync(path) || this.close(), POLL_MS);
   }
 
-  /** Passes on what has gathered, and what follows until `close`. Opening the port again would discard it. */
+  /** Passes on what is buffered, and what follows until `close`. Opening the port again would discard it. */
   collect(onData: (data: Buffer) => void): void {
     const buffer = Buffer.allocUnsafe(READ_BYTES);
     const read = (): void => {

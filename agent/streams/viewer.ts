@@ -9,12 +9,12 @@ import { MESSAGE_COST, NO_CLOSE_FRAME, STAMP_BYTES } from "../../schemas/protoco
 import { ignoring, isAbortOf } from "../../system/bugs.ts";
 import type { PortRecorder } from "./port-recorder.ts";
 
-/** Bytes are confirmed in batches, so that a keystroke's echo does not wait behind its receipt. */
+/** Input is acknowledged in batches, so that a keystroke's echo does not wait behind its acknowledgement. */
 const ACK_MS = 25;
 
 type Done = Extract<StreamMessage, { type: "done" }>;
 
-/** Sends a port's output from an offset on, as fast as the socket takes it. No frame reaches across `live`. */
+/** Sends a port's output from an offset on, as fast as the socket takes it. No frame spans the offset `live`. */
 function sendOutput(socket: WebSocket, recorder: PortRecorder, from: number, live: number): void {
   const { replay } = recorder;
   let offset = from;
@@ -45,13 +45,13 @@ function sendOutput(socket: WebSocket, recorder: PortRecorder, from: number, liv
   pump();
 }
 
-/** One viewer of a port, through all its connections. Its input is carried out in order, and none of it twice. */
+/** One console client of a port, across its reconnections. Its input is executed in order, and never twice. */
 export class Viewer {
   readonly #recorder: PortRecorder;
   readonly #ended: AbortSignal;
   #socket: WebSocket | undefined;
   #dropInput = new AbortController();
-  /** How many of its messages have been begun. */
+  /** How many of its messages have started to execute. */
   #started = 0;
   #done: Done = { type: "done", count: 0 };
   readonly #queue = pLimit(1);
@@ -74,7 +74,7 @@ export class Viewer {
     const dropInput = new AbortController();
     [this.#socket, this.#dropInput] = [socket, dropInput];
     socket.once("close", (code) => {
-      // The server cuts a connection without a goodbye when its holder may no longer write.
+      // The server drops a connection with no close frame when the client may no longer write.
       if (code === NO_CLOSE_FRAME) dropInput.abort();
       if (this.#socket === socket) this.#socket = undefined;
     });
@@ -111,7 +111,7 @@ export class Viewer {
   async #execute(input: Buffer | ConsoleCommand, signal: AbortSignal): Promise<void> {
     const recorder = this.#recorder;
     const bytes = Buffer.isBuffer(input);
-    // Bytes wait for a port that is away.
+    // Bytes wait until the port is open.
     if (bytes) await recorder.opened(signal).catch(ignoring(isAbortOf(signal)));
     if (signal.aborted) return;
     const done: Done = { type: "done", count: ++this.#started };

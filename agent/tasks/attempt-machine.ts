@@ -4,10 +4,10 @@ import type { JournalEntries, Verdict } from "../workspace/journal.ts";
 
 /**
  * The steps of an attempt. One that is told to stop still settles only when its programs are dead, so no state is left
- * while anything of it runs.
+ * while one of its processes runs.
  */
 export interface Steps {
-  /** Resolves with whether the lease is this host's. */
+  /** Takes the lease by renewing it. Resolves with whether this host got it. */
   acceptOffer(): Promise<boolean>;
   /** Gets the device, checks the parameters and fetches the files. */
   prepare(): Promise<void>;
@@ -28,7 +28,7 @@ export interface Steps {
 
 interface Context {
   steps: Steps;
-  /** What an earlier agent left of this attempt. */
+  /** The journal, if an earlier agent began this attempt. */
   earlier: JournalEntries | undefined;
   verdict: Verdict;
 }
@@ -39,8 +39,10 @@ const step = (name: keyof Steps) =>
   ({ src: "step", input: ({ context }: { context: Context }) => ({ name, context }) }) as const;
 const failTo = (target: string) => ({ target, actions: "fail" }) as const;
 const goOnTo = (target: string) => ({ target, actions: "reportUnexpected" }) as const;
+/** The first failure is the one that explains the attempt, so a later one only fails an attempt that had succeeded. */
+const keepFirstFailure = (target: string) => [{ guard: "succeeded", ...failTo(target) } as const, goOnTo(target)];
 
-/** One attempt on its host. Its output says whether it is settled; if not, its folder is kept for the next agent. */
+/** The states of one attempt. If it ends unsettled, its folder is kept for the next agent to deliver. */
 export const attemptMachine = setup({
   types: {} as { input: Omit<Context, "verdict">; context: Context; output: { settled: boolean } },
   actors: {
@@ -57,7 +59,7 @@ export const attemptMachine = setup({
   },
   guards: {
     isNew: ({ context }) => !context.earlier,
-    owesCleanup: ({ context: { earlier } }) => earlier?.began === true && !earlier.result,
+    needsCleanup: ({ context: { earlier } }) => earlier?.began === true && !earlier.result,
     leased: ({ event }) => event.output === true,
     succeeded: ({ context }) => context.verdict.outcome === "succeeded",
   },
@@ -70,7 +72,7 @@ export const attemptMachine = setup({
     starting: {
       always: [
         { guard: "isNew", target: "offered" },
-        { guard: "owesCleanup", target: "resuming" },
+        { guard: "needsCleanup", target: "resuming" },
         { target: "reporting" },
       ],
     },
@@ -85,22 +87,9 @@ export const attemptMachine = setup({
     preparing: { invoke: { ...step("prepare"), onDone: "before", onError: failTo("releasing") } },
     before: { invoke: { ...step("before"), onDone: "acting", onError: failTo("after") } },
     acting: { invoke: { ...step("act"), onDone: { target: "after", actions: "succeed" }, onError: failTo("after") } },
-    after: {
-      invoke: {
-        ...step("after"),
-        onDone: "checking",
-        // The first failure is the one that explains the attempt.
-        onError: [{ guard: "succeeded", ...failTo("checking") }, goOnTo("checking")],
-      },
-    },
+    after: { invoke: { ...step("after"), onDone: "checking", onError: keepFirstFailure("checking") } },
     checking: { invoke: { ...step("checkHealth"), onDone: "collecting", onError: goOnTo("collecting") } },
-    collecting: {
-      invoke: {
-        ...step("collect"),
-        onDone: "releasing",
-        onError: [{ guard: "succeeded", ...failTo("releasing") }, goOnTo("releasing")],
-      },
-    },
+    collecting: { invoke: { ...step("collect"), onDone: "releasing", onError: keepFirstFailure("releasing") } },
     releasing: { invoke: { ...step("release"), onDone: "reporting", onError: goOnTo("reporting") } },
     reporting: { invoke: { ...step("report"), onDone: "uploading", onError: goOnTo("deferred") } },
     uploading: { invoke: { ...step("upload"), onDone: "settled", onError: goOnTo("deferred") } },

@@ -8,6 +8,7 @@ import { type ActionContext, requireUsable } from "../actions/action-context.ts"
 import { checkInputs } from "../actions/check-inputs.ts";
 import { runHook } from "../actions/run-command.ts";
 import { Failure } from "../actions/verdict.ts";
+import type { Hook } from "../config/device-actions.ts";
 import { type AttemptInfo, thisBoot, type Verdict } from "../workspace/journal.ts";
 import { listOutputs, type Output } from "../workspace/outputs.ts";
 import type { Workspace } from "../workspace/workspace.ts";
@@ -19,10 +20,16 @@ import { ResultDelivery } from "./result-delivery.ts";
 import { type PreparedAction, runAction } from "./run-action.ts";
 import type { AttemptScope, DeviceGrant, WorkContext } from "./work-context.ts";
 
-/** What the server has sooner than this is not worth a flush to disk, which only a power cut calls for. */
+/** A flush to disk only matters after a power cut, so it is skipped if the server has the result within this time. */
 const FLUSH_AFTER_MS = 250;
 
-/** Joins a lease, a borrowed device and an action into one attempt. The machine decides the order of these steps. */
+/** What an attempt keeps on disk, from which a later agent can finish it. */
+export interface AttemptRecord {
+  workspace: Workspace;
+  info: AttemptInfo;
+}
+
+/** One attempt at a task: its lease, its device and its action. `attemptMachine` calls these steps in order. */
 class Attempt implements Steps {
   readonly #work: WorkContext;
   readonly #scope: AttemptScope;
@@ -33,26 +40,18 @@ class Attempt implements Steps {
   readonly #delivery: ResultDelivery;
   readonly #transfers: FileTransfers;
   /** Stops everything up to the end of the action. Its reason is the attempt's failure. */
-  readonly #abort = new AbortController();
+  readonly #controller = new AbortController();
   readonly #cleanups: (() => void)[] = [];
   #acting = false;
-  /** A recovery action is to bring back a device that is absent, faulty or quarantined. */
-  #recovering = false;
   #outputs: Output[] | undefined;
   #healthFault: string | undefined;
   /** Set by `prepare` or `resume`, before any step that needs them. */
   #grant!: DeviceGrant;
   #context!: ActionContext;
   /** Set only by `prepare`: an attempt that is resumed never runs its action. */
-  #prepared!: PreparedAction;
+  #prepared!: PreparedAction & { before: Hook | undefined };
 
-  constructor(
-    work: WorkContext,
-    scope: AttemptScope,
-    workspace: Workspace,
-    info: AttemptInfo,
-    assignment?: Assignment,
-  ) {
+  constructor(work: WorkContext, scope: AttemptScope, { workspace, info }: AttemptRecord, assignment?: Assignment) {
     this.#work = work;
     this.#scope = scope;
     this.#workspace = workspace;
@@ -66,7 +65,7 @@ class Attempt implements Steps {
   /** Resolves once the server has the verdict. Uploads may go on in the background. */
   async run(): Promise<void> {
     const { retryable } = this.#info;
-    const interrupt = (why: string) => (): void => this.#abort.abort(new Failure("interrupted", why));
+    const interrupt = (why: string) => (): void => this.#controller.abort(new Failure("interrupted", why));
     const onLeaseLost = interrupt("The host could not keep its lease, so it stopped the attempt.");
     this.#cleanups.push(onAbort(this.#work.stopping, interrupt("The agent was stopped.")));
     this.#lease.on("cancel", () => this.#cancel());
@@ -79,9 +78,9 @@ class Attempt implements Steps {
     const finished = toPromise(actor)
       .then(({ settled }) => (settled ? this.#work.discard(this.#workspace) : this.#workspace.keepForNextAgent()))
       .finally(() => {
-        for (const cleanups of this.#cleanups) cleanups();
+        for (const cleanup of this.#cleanups) cleanup();
       });
-    this.#work.inBackground(finished);
+    void this.#work.background.track(finished);
     await waitFor(actor, (state) => state.matches("uploading") || state.status !== "active");
     stopWatchingScope?.();
     this.#lease.stop();
@@ -94,17 +93,17 @@ class Attempt implements Steps {
       this.#flushSoon(() => this.#workspace.journal.sync());
     } catch (error) {
       const advice = "Free some space there, or make it writable.";
-      this.#abort.abort(new Problem(`The host cannot write to its state folder (${messageOf(error)}). ${advice}`));
+      this.#controller.abort(new Problem(`The host cannot write to its state folder (${messageOf(error)}). ${advice}`));
     }
     const answered = new Promise<void>((resolve) => this.#lease.once("renewed", resolve).once("lost", resolve));
     this.#lease.start();
-    await unlessAborted(answered, this.#work.stopping).catch(() => this.#abort.signal.throwIfAborted());
+    await unlessAborted(answered, this.#work.stopping).catch(() => this.#controller.signal.throwIfAborted());
     if (this.#assignment?.timeout_ms) this.#cleanups.push(at(this.#deadline, () => this.#cancel()));
     return !this.#lease.lost;
   }
 
   async prepare(): Promise<void> {
-    const { signal } = this.#abort;
+    const { signal } = this.#controller;
     const assignment = this.#assignment as Assignment;
     const { healthFault, actions } = await this.#acquireDevice(signal);
     const action = actions.byName.get(assignment.action);
@@ -118,10 +117,11 @@ class Attempt implements Steps {
     if (action.recovery) await lock.resolve();
     if (!action.recovery || (device.resolved.fault && !takesUnhealthy)) await requireUsable(this.#context, signal);
     const { present, fault } = device.resolved;
-    this.#recovering = Boolean(action.recovery && (healthFault || assignment.quarantined || fault || !present));
+    // A recovery skips `before`: if that hook needs a working board, the recovery could never run.
+    const recovering = action.recovery && (healthFault || assignment.quarantined || fault || !present);
     signal.throwIfAborted();
     const args = { params, files, signal, lease: this.#info.retryable ? this.#lease : undefined };
-    this.#prepared = { action, handler, context: this.#context, args };
+    this.#prepared = { action, handler, args, context: this.#context, before: recovering ? undefined : actions.before };
     this.#workspace.journal.record({ began: true });
   }
 
@@ -129,17 +129,15 @@ class Attempt implements Steps {
     await this.#acquireDevice(this.#work.stopping);
   }
 
-  /** Skipped while recovering: a hook that needs the board would keep it from ever being brought back. */
   async before(): Promise<void> {
-    const before = this.#recovering ? undefined : this.#grant.actions.before;
-    const { signal, lease } = this.#prepared.args;
-    await this.#prepared.handler.setUp?.(before);
-    if (before) await runHook(this.#context, before, { signal, lease });
+    const { handler, args, before } = this.#prepared;
+    await handler.setUp?.(before);
+    if (before) await runHook(this.#context, before, { signal: args.signal, lease: args.lease });
   }
 
   async act(): Promise<unknown> {
     this.#lease.checkTime();
-    this.#abort.signal.throwIfAborted();
+    this.#controller.signal.throwIfAborted();
     this.#acting = true;
     return runAction(this.#work.streamDialer, this.#info.lease_id, this.#prepared);
   }
@@ -186,9 +184,9 @@ class Attempt implements Steps {
     const { outDir, journal } = this.#workspace;
     const { began, unwell: healthFault } = journal.entries;
     if (healthFault) await reportHealth(this.#work, device_id, healthFault);
-    // An earlier agent may have collected them, and made its remarks.
+    // Unset if an earlier agent collected them. That agent has already logged the notices.
     this.#outputs ??= began ? (await listOutputs(outDir, () => {})).outputs : [];
-    await this.#delivery.report(verdict, this.#outputs, () => this.#abort.signal.aborted);
+    await this.#delivery.report(verdict, this.#outputs, () => this.#controller.signal.aborted);
     const ending = verdict.cause ? `${verdict.outcome} (${verdict.cause})` : verdict.outcome;
     const summary = `Task ${task_id} (${action}) on ${device_id}: ${ending}.`;
     if (verdict.cause === "lab") this.#work.log.warn(`${summary} ${verdict.message}`);
@@ -210,12 +208,11 @@ class Attempt implements Steps {
 
   /** The server sends a cancellation at the time limit too. */
   #cancel(): void {
-    if (performance.now() >= this.#deadline)
-      this.#abort.abort(
-        new Failure("timeout", `The task ran past its limit of ${ms(this.#assignment?.timeout_ms ?? 0)}.`),
-      );
-    else {
-      this.#abort.abort(new Failure("cancelled", "The task was cancelled."));
+    if (performance.now() >= this.#deadline) {
+      const limit = ms(this.#assignment?.timeout_ms ?? 0);
+      this.#controller.abort(new Failure("timeout", `The task ran past its limit of ${limit}.`));
+    } else {
+      this.#controller.abort(new Failure("cancelled", "The task was cancelled."));
       this.#delivery.deprioritize();
     }
   }
@@ -231,7 +228,7 @@ class Attempt implements Steps {
   }
 }
 
-/** Takes up an offer and sees it through. Resolves with its verdict once the server has that, or the agent is leaving. */
+/** Runs an offered task. Resolves with its verdict once the server has that, or the agent is exiting. */
 export async function runAttempt(
   work: WorkContext,
   scope: AttemptScope,
@@ -239,17 +236,12 @@ export async function runAttempt(
 ): Promise<Verdict | undefined> {
   const { params: _params, files: _files, timeout_ms: _timeout, ...info } = assignment;
   const workspace = work.newWorkspace();
-  await new Attempt(work, scope, workspace, info, assignment).run();
+  await new Attempt(work, scope, { workspace, info }, assignment).run();
   return workspace.journal.entries.result;
 }
 
 /** Cleans up after an attempt that an earlier agent left, and reports it. Its action never runs again. */
-export function finishAttempt(
-  work: WorkContext,
-  scope: AttemptScope,
-  workspace: Workspace,
-  info: AttemptInfo,
-): Promise<void> {
-  workspace.reopen();
-  return new Attempt(work, scope, workspace, info).run();
+export function finishAttempt(work: WorkContext, scope: AttemptScope, record: AttemptRecord): Promise<void> {
+  record.workspace.reopen();
+  return new Attempt(work, scope, record).run();
 }

@@ -7,37 +7,30 @@ import { ignoring, isAbortOf, isProblem, reportUnless } from "../../system/bugs.
 import { builtinHandlers, commandHandler } from "../actions/handlers.ts";
 import { hasCode } from "../connection/server-link.ts";
 import type { Device } from "../devices/device.ts";
-import type { AttemptInfo } from "../workspace/journal.ts";
-import type { Workspace } from "../workspace/workspace.ts";
-import { finishAttempt, runAttempt } from "./attempt.ts";
+import { type AttemptRecord, finishAttempt, runAttempt } from "./attempt.ts";
 import { CLAIM_TIMEOUT_MS, claimLoop } from "./claim-loop.ts";
 import { untilDiskHasRoom } from "./disk-space.ts";
 import { reportHealth, runHealthCheck } from "./health-check.ts";
 import { type AttemptScope, type DeviceGrant, type WorkContext, withoutHooks } from "./work-context.ts";
 
-/** The longest between claims that the server answers at once, with nothing or with `conflict`. */
+/** The longest pause between claims that the server answers at once, with no task or with `conflict`. */
 const CLAIM_PAUSE_MS = 1000;
 
-export interface UnfinishedAttempt {
-  workspace: Workspace;
-  info: AttemptInfo;
-}
-
-/** The work of one device: its claims, its attempts and its health checks, never two of them on it at once. */
+/** Claims and runs one device's tasks, and its health checks. Only one of them uses the device at a time. */
 export class DeviceWorker {
   readonly #work: WorkContext;
   readonly #deviceId: string;
   readonly #find: () => Device | undefined;
   readonly #mutex = pLimit(1);
   readonly #seenLeases: string[];
-  #unfinished: UnfinishedAttempt[];
+  #unfinished: AttemptRecord[];
   #working: Promise<void> | undefined;
   #checking: Promise<string | undefined> | undefined;
   #nextCheck: NodeJS.Timeout | undefined;
   #checkDue = true;
   #healthConfig = "";
 
-  constructor(work: WorkContext, deviceId: string, find: () => Device | undefined, unfinished: UnfinishedAttempt[]) {
+  constructor(work: WorkContext, deviceId: string, find: () => Device | undefined, unfinished: AttemptRecord[]) {
     this.#work = work;
     this.#deviceId = deviceId;
     this.#find = find;
@@ -45,7 +38,7 @@ export class DeviceWorker {
     this.#seenLeases = unfinished.map(({ info }) => info.lease_id);
   }
 
-  /** Starts claiming, if there is reason to. The server must have had a heartbeat with this device. */
+  /** Starts work if there are actions or unfinished attempts. A heartbeat must have reported the device first. */
   start(device: Device | undefined): void {
     if (this.#work.stopping.aborted) return;
     if (this.#unfinished.length > 0 || device?.actions.byName.size) {
@@ -69,19 +62,17 @@ export class DeviceWorker {
     clearTimeout(this.#nextCheck);
     this.#checking = this.#check().finally(() => {
       this.#checking = undefined;
-      this.#nextCheck = setTimeout(() => this.#checkSoon(), healthIntervalMs).unref();
+      this.#nextCheck = setTimeout(() => {
+        this.#checkDue = true;
+        this.checkHealthIfDue(this.#find());
+      }, healthIntervalMs).unref();
     });
   }
 
-  /** Resolves once all its work has ended, after the site has begun stopping. */
+  /** Resolves once all its work has ended. Call it after `stopping` has aborted. */
   async stopped(): Promise<void> {
     await Promise.all([this.#working, this.#checking]);
     clearTimeout(this.#nextCheck);
-  }
-
-  #checkSoon(): void {
-    this.#checkDue = true;
-    this.checkHealthIfDue(this.#find());
   }
 
   readonly #scope: AttemptScope = {
@@ -133,9 +124,9 @@ export class DeviceWorker {
   }
 
   async #serve(): Promise<void> {
-    for (const { workspace, info } of this.#unfinished) {
-      const acquire: AttemptScope["acquire"] = (signal) => this.#acquire(signal, !info.reservation);
-      await finishAttempt(this.#work, { ...this.#scope, acquire }, workspace, info);
+    for (const record of this.#unfinished) {
+      const acquire: AttemptScope["acquire"] = (signal) => this.#acquire(signal, !record.info.reservation);
+      await finishAttempt(this.#work, { ...this.#scope, acquire }, record);
     }
     this.#unfinished = [];
     const assignments = claimLoop({

@@ -5,7 +5,7 @@ import { ignoring, isAbortOf, isSystemError, reportUnless } from "../../system/b
 import type { WorkContext } from "./work-context.ts";
 
 const POLL_MS = 1000;
-/** More than removing an attempt's folder gives back. */
+/** More than is freed by removing an attempt's folder. */
 const ROOM_BYTES = 64 * 1024;
 
 async function hasRoom(work: WorkContext): Promise<boolean> {

@@ -5,6 +5,7 @@ import type { FileDigest, FileServer } from "../../client/files/transfer.ts";
 import type { InputFile, OutputFile } from "../../schemas/entities/task.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { taskFilePath } from "../../schemas/protocol/http.ts";
+import { Sleeper, unlessAborted } from "../../system/async.ts";
 import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
 import { ServerBug } from "../connection/server-link.ts";
 import type { Output } from "../workspace/outputs.ts";
@@ -12,16 +13,16 @@ import type { Workspace } from "../workspace/workspace.ts";
 import type { WorkContext } from "./work-context.ts";
 
 const UPLOADS_AT_ONCE = 4;
-/** A transfer that has failed this often while the server answers otherwise is worth a word in the log. */
+/** After this many failures on a working connection, the task's log gets a notice. */
 const FAILURES_BEFORE_WARNING = 3;
 /** The rest of a file's name is dropped: it could mean something to a tool. */
 const EXTENSION = /(\.tar)?\.[\w+-]{1,32}$/;
 
-/** An idle agent does without the HTTP client. */
+/** Loaded at first use, so that an idle agent does not load the HTTP client. */
 const loadFiles = (): Promise<typeof import("../../client/files/transfer.ts")> =>
   import("../../client/files/transfer.ts");
 
-/** Moves one attempt's files, through any outage. */
+/** Downloads one attempt's inputs and uploads its outputs, retrying through any outage. */
 export class FileTransfers {
   readonly #work: WorkContext;
   readonly #taskId: string;
@@ -31,7 +32,7 @@ export class FileTransfers {
   readonly #digests = new Map<Output, Promise<FileDigest>>();
   #warned = false;
   #deprioritized = false;
-  #onDeprioritize = (): void => {};
+  readonly #untilDeprioritized = new Sleeper();
 
   constructor(work: WorkContext, taskId: string, workspace: Workspace) {
     this.#work = work;
@@ -46,7 +47,7 @@ export class FileTransfers {
   /** From now on, outputs are sent only while other tasks have nothing to transfer. */
   deprioritize(): void {
     this.#deprioritized = true;
-    this.#onDeprioritize();
+    this.#untilDeprioritized.wake();
   }
 
   /** Resolves with the path of each input. */
@@ -61,7 +62,7 @@ export class FileTransfers {
       };
       try {
         await mkdir(this.#workspace.inDir, { recursive: true });
-        await this.#work.priority.urgent(this.#work.cache.provide(file, path, download, signal));
+        await this.#work.urgentTransfers.track(this.#work.cache.provide(file, path, download, signal));
       } catch (error) {
         signal.throwIfAborted();
         reportUnless(error, isProblem, isSystemError);
@@ -72,7 +73,7 @@ export class FileTransfers {
     return paths;
   }
 
-  /** The outputs as `result` names them, before they are stored. Those that cannot be read are left out. */
+  /** The path and digest of each output, before it is uploaded. Those that cannot be read are left out. */
   async describe(outputs: Output[]): Promise<OutputFile[]> {
     const files: OutputFile[] = [];
     for (const output of outputs) {
@@ -82,15 +83,17 @@ export class FileTransfers {
     return files;
   }
 
-  /** Resolves with the files that are stored, and the first failure. While `hurried`, a transfer is given up soon. */
+  /** Resolves with the stored files and the first failure. Once `isAborted`, a failing upload is soon dropped. */
   async sendOutputs(
     outputs: Output[],
     signal: AbortSignal,
     isAborted: () => boolean,
   ): Promise<{ files: OutputFile[]; failure?: Problem }> {
-    const { priority } = this.#work;
+    const { urgentTransfers } = this.#work;
     const uploads = new Map<string, Promise<void>>();
-    const beforeChunk = async (): Promise<void> => (this.#deprioritized ? priority.untilQuiet(signal) : undefined);
+    const beforeChunk = async (): Promise<void> => {
+      if (this.#deprioritized) await unlessAborted(urgentTransfers.untilEmpty(), signal);
+    };
     let failure: Problem | undefined;
     const send = async (output: Output): Promise<OutputFile | []> => {
       const { path, source, size } = output;
@@ -118,10 +121,7 @@ export class FileTransfers {
       }
     };
     const sent = pLimit(UPLOADS_AT_ONCE).map(outputs, send);
-    const deprioritized = new Promise<void>((resolve) => {
-      this.#onDeprioritize = resolve;
-    });
-    if (!this.#deprioritized) await priority.urgent(Promise.race([sent, deprioritized]));
+    if (!this.#deprioritized) await urgentTransfers.track(Promise.race([sent, this.#untilDeprioritized.sleep()]));
     return { files: (await sent).flat(), failure };
   }
 
@@ -140,16 +140,16 @@ export class FileTransfers {
     return serverLink.persist(
       async ({ url, connection }) => {
         const { http_port: httpPort } = await connection.request("server/info", {});
-        const as = (secret: string): Promise<void> => {
+        const transferWith = (secret: string): Promise<void> => {
           const { host_id, server } = store.current;
           const credential = { id: host_id as string, secret };
           return transfer({ url, httpPort, ca: server.ca as string, credential, abandoned: connection.abandoned });
         };
         const { secret } = store.current;
-        await as(secret).catch((error: unknown) => {
-          // The secret may have been rotated under the transfer.
+        await transferWith(secret).catch((error: unknown) => {
+          // The secret may have been rotated during the transfer.
           const newest = store.current.next_secret ?? store.current.secret;
-          return newest === secret ? Promise.reject(error) : as(newest);
+          return newest === secret ? Promise.reject(error) : transferWith(newest);
         });
       },
       {

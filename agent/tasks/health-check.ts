@@ -7,7 +7,7 @@ import type { WorkContext } from "./work-context.ts";
 
 const MESSAGE_LENGTH = 512;
 
-/** Resolves with why the device is unwell, if it is. Rejects if the agent stops first. */
+/** Resolves with the fault, if the check fails. Rejects if the signal aborts first. */
 export async function runHealthCheck(
   context: ActionContext,
   hook: Hook,
@@ -15,7 +15,7 @@ export async function runHealthCheck(
 ): Promise<string | undefined> {
   const closeSandbox = (): Promise<void> => context.sandboxes.close(context.workspace);
   try {
-    // The check sees the device as the next task will: with the helpers of `before` gone.
+    // Ends the background processes of `before`, so that the check sees the device as the next task will.
     await closeSandbox();
     context.sandboxes.requireNoSurvivors(context.deviceId);
     await runHook(context, hook, { signal }).finally(closeSandbox);
@@ -26,7 +26,7 @@ export async function runHealthCheck(
   }
 }
 
-/** Waits out any outage. It never rejects: the next check reports again. */
+/** Retries through any outage. It never rejects: the next check reports again. */
 export async function reportHealth(work: WorkContext, deviceId: string, fault: string | undefined): Promise<void> {
   await work.serverLink
     .request("devices/health", { device_id: deviceId, healthy: !fault, message: fault }, work.exiting)

@@ -12,10 +12,11 @@ import type { IdentityStore } from "../identity/store.ts";
 import { Sandboxes } from "../process/sandboxes.ts";
 import { StreamDialer } from "../streams/stream-dialer.ts";
 import { Workspace } from "../workspace/workspace.ts";
-import { DeviceWorker, type UnfinishedAttempt } from "./device-worker.ts";
+import type { AttemptRecord } from "./attempt.ts";
+import { DeviceWorker } from "./device-worker.ts";
 import { InputCache } from "./input-cache.ts";
 import { endLeftovers } from "./leftovers.ts";
-import { TrafficPriority } from "./traffic-priority.ts";
+import { PendingPromises } from "./pending-promises.ts";
 import type { WorkContext } from "./work-context.ts";
 
 const DEFAULT_CACHE_MIB = 2048;
@@ -43,7 +44,6 @@ export async function startWork({ store, devices, configFile, dataDir, log }: Wo
   const attemptsDir = join(stateDir, "attempts");
   const [stopping, exiting] = [new AbortController(), new AbortController()];
   setMaxListeners(0, stopping.signal, exiting.signal);
-  const background = new Set<Promise<unknown>>();
   const serverLink = new ServerLink();
   const configDir = configFile ? dirname(resolve(configFile)) : stateDir;
   const sandboxes = new Sandboxes({ stateDir, dataDir, configDir, config: devices.config, log });
@@ -52,7 +52,7 @@ export async function startWork({ store, devices, configFile, dataDir, log }: Wo
     streamDialer: new StreamDialer(serverLink, store, log),
     store,
     cache: new InputCache(join(stateDir, "cache"), () => (devices.config().cache_mib ?? DEFAULT_CACHE_MIB) * 2 ** 20),
-    priority: new TrafficPriority(),
+    urgentTransfers: new PendingPromises(),
     log,
     sandboxes,
     configDir,
@@ -61,15 +61,12 @@ export async function startWork({ store, devices, configFile, dataDir, log }: Wo
     newWorkspace: () => new Workspace(join(attemptsDir, randomBytes(8).toString("hex"))),
     discard(workspace) {
       const warn = (error: unknown): void => log.warn(`A working folder could not be removed. ${messageOf(error)}`);
-      work.inBackground(workspace.remove().catch(warn));
+      void work.background.track(workspace.remove().catch(warn));
     },
-    inBackground(job) {
-      background.add(job);
-      void job.finally(() => background.delete(job));
-    },
+    background: new PendingPromises(),
   };
 
-  const unfinished: UnfinishedAttempt[] = [];
+  const unfinished: AttemptRecord[] = [];
   for (const workspace of await endLeftovers(attemptsDir, sandboxes, log)) {
     const { ticket: info } = workspace.journal.entries;
     if (info) unfinished.push({ workspace, info });
@@ -78,12 +75,12 @@ export async function startWork({ store, devices, configFile, dataDir, log }: Wo
 
   const workers = new Map<string, DeviceWorker>();
   function workerOf(deviceId: string): DeviceWorker {
-    const own = (): UnfinishedAttempt[] => unfinished.filter(({ info }) => info.device_id === deviceId);
+    const own = (): AttemptRecord[] => unfinished.filter(({ info }) => info.device_id === deviceId);
     const worker = workers.get(deviceId) ?? new DeviceWorker(work, deviceId, () => devices.get(deviceId), own());
     workers.set(deviceId, worker);
     return worker;
   }
-  // A board that appears is checked before the server hears of it, and so before it is offered work.
+  // A new board's health check starts before the server hears of the board, and so before it is offered a task.
   const stopListening = devices.onChange(() => {
     for (const [deviceId, device] of devices.byId()) workers.get(deviceId)?.checkHealthIfDue(device);
   });
@@ -100,9 +97,9 @@ export async function startWork({ store, devices, configFile, dataDir, log }: Wo
     async stop() {
       stopListening();
       stopping.abort();
-      const stopped = Promise.all([...workers.values()].map((worker) => worker.stopped())).then(async () => {
-        while (background.size > 0) await Promise.all(background);
-      });
+      const stopped = Promise.all([...workers.values()].map((worker) => worker.stopped())).then(() =>
+        work.background.untilEmpty(),
+      );
       if (work.serverLink.online) await within(FINAL_REPORT_MS, stopped);
       exiting.abort();
       await stopped;

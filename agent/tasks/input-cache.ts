@@ -9,7 +9,7 @@ import { ignoring, isSystemError, reportUnless } from "../../system/bugs.ts";
 const MOST_FILES = 4096;
 
 /**
- * Input files by SHA-256, of which the least recently used make room. An attempt gets a copy of its own, which is
+ * An LRU cache of input files, by SHA-256. Each attempt gets its own copy, which is
  * verified, so neither an action nor a crash can spoil another's input through the cache.
  */
 export class InputCache {

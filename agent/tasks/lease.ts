@@ -1,46 +1,45 @@
 import { EventEmitter } from "node:events";
-import type { Assignment } from "../../schemas/entities/task.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
-import { at } from "../../system/async.ts";
+import { at, Sleeper } from "../../system/async.ts";
 import { isAbortOf, isProblem, notifyAll, reportUnless } from "../../system/bugs.ts";
 import type { ServerLink } from "../connection/server-link.ts";
+import type { AttemptInfo } from "../workspace/journal.ts";
 
-/** Work that must not outlive its lease is told to stop this long before the end, or a quarter of a short lease. */
+/** Retryable work is told to stop this long before its lease expires, or a quarter of the lease if that is less. */
 const STOPPING_MARGIN_MS = 4000;
 const MIN_TIMEOUT_MS = 2000;
 const MAX_TIMEOUT_MS = 60_000;
-/** After this many renewals that were slower than the lease, it counts as lapsing: work would never get to start. */
+/** After this many renewals slower than the lease, it counts as expiring. Otherwise work might never start. */
 const STALE_REPLIES = 3;
-
-export type LeaseTerms = Pick<Assignment, "task_id" | "lease_id" | "lease_ms" | "retryable">;
 
 interface LeaseEvents {
   renewed: [];
   cancel: [];
   /** The server has ended the lease, or a bug has ended its renewals. */
   lost: [];
-  /** No renewal has come through in time, and the lease may be about to end. */
+  /** No renewal has succeeded in time, and the lease is about to expire. */
   expiring: [];
 }
 
-/** Keeps one lease, through outages, until it is lost or let go. It knows nothing of what runs under it. */
+/** Renews one lease, through outages, until it is lost or stopped. It knows nothing of what runs under it. */
 export class Lease extends EventEmitter<LeaseEvents> {
-  readonly #terms: LeaseTerms;
+  readonly #info: AttemptInfo;
   lost = false;
-  /** When the first renewal that came through was sent. All times are on the monotonic clock. */
+  /** When the first successful renewal was sent. All times are on the monotonic clock. */
   takenAt = Infinity;
   #endsAt = Infinity;
   #marginMs = 0;
   #staleReplies = 0;
   #cancelExpiryTimer = (): void => {};
-  #renewNow = (): void => {};
+  /** Waking it renews at once. */
+  readonly #renewal = new Sleeper();
   readonly #serverLink: ServerLink;
   readonly #ended = new AbortController();
 
-  constructor(serverLink: ServerLink, terms: LeaseTerms) {
+  constructor(serverLink: ServerLink, info: AttemptInfo) {
     super();
     this.#serverLink = serverLink;
-    this.#terms = terms;
+    this.#info = info;
   }
 
   /** The time by which a program must be dead, if its task could be retried elsewhere. */
@@ -50,7 +49,8 @@ export class Lease extends EventEmitter<LeaseEvents> {
 
   /** Renews at once, and from then on. */
   start(): void {
-    this.#serverLink.on("event", this.#onEvent).on("linked", this.#onLinked);
+    // A new connection renews at once, since a cancellation may have been missed while there was none.
+    this.#serverLink.on("event", this.#onEvent).on("linked", this.#renewal.wake);
     this.#renewLoop().catch((error: unknown) => {
       reportUnless(error, isProblem, isAbortOf(this.#ended.signal));
       if (this.#ended.signal.aborted) return;
@@ -59,19 +59,19 @@ export class Lease extends EventEmitter<LeaseEvents> {
     });
   }
 
-  /** Emits `lapsing` if it is due. A process that was frozen may learn of other things before its timers fire. */
+  /** Emits `expiring` if it is due. After the process was frozen, other events may arrive before the timer fires. */
   checkTime(): void {
     if (this.#expiring) this.#notify("expiring");
   }
 
   stop(): void {
-    this.#serverLink.off("event", this.#onEvent).off("linked", this.#onLinked);
+    this.#serverLink.off("event", this.#onEvent).off("linked", this.#renewal.wake);
     this.#ended.abort();
     this.#cancelExpiryTimer();
-    this.#renewNow();
+    this.#renewal.wake();
   }
 
-  /** Unlike `emit`, this lets no listener's bug stop the renewals, or keep the event from another listener. */
+  /** Unlike with `emit`, a listener that throws stops neither the renewals nor the other listeners. */
   #notify(event: keyof LeaseEvents): void {
     notifyAll(this.rawListeners(event));
   }
@@ -81,17 +81,14 @@ export class Lease extends EventEmitter<LeaseEvents> {
   }
 
   readonly #onEvent = (event: HostEvent): void => {
-    if (event?.type !== "cancel" || event.lease_id !== this.#terms.lease_id) return;
+    if (event?.type !== "cancel" || event.lease_id !== this.#info.lease_id) return;
     this.#notify("cancel");
-    // That tells the server that the order has arrived.
-    this.#renewNow();
+    // The renewal acknowledges the cancellation.
+    this.#renewal.wake();
   };
 
-  /** A cancellation may have been missed while the link was down. */
-  readonly #onLinked = (): void => this.#renewNow();
-
   async #renewLoop(): Promise<void> {
-    const { task_id, lease_id, lease_ms: offeredMs } = this.#terms;
+    const { task_id, lease_id, lease_ms: offeredMs } = this.#info;
     const { signal } = this.#ended;
     let lastWaitMs = 0;
     while (!signal.aborted) {
@@ -99,7 +96,7 @@ export class Lease extends EventEmitter<LeaseEvents> {
       const { lease_ms, cancel } = await this.#serverLink.persist(
         ({ connection }) => {
           sentAt = performance.now();
-          // Patience follows a slow server. Otherwise each repeat would queue behind the last, and none be in time.
+          // The timeout grows with a slow server. Otherwise each retry would queue behind the last, and all time out.
           const timeoutMs = Math.max(offeredMs / 3, MIN_TIMEOUT_MS, Math.min(2 * lastWaitMs, MAX_TIMEOUT_MS));
           return connection.request("renew", { task_id, lease_id }, timeoutMs).finally(() => {
             lastWaitMs = performance.now() - sentAt;
@@ -111,22 +108,15 @@ export class Lease extends EventEmitter<LeaseEvents> {
       this.checkTime();
       if (cancel) this.#notify("cancel");
       this.#extend(sentAt, lease_ms);
-      await new Promise<void>((resolve) => {
-        const cancelTimer = at(sentAt + lease_ms / 3, resolve);
-        this.#renewNow = () => {
-          cancelTimer();
-          resolve();
-        };
-        if (signal.aborted) this.#renewNow();
-      });
+      if (!signal.aborted) await this.#renewal.sleep(sentAt + lease_ms / 3);
     }
   }
 
   #extend(sentAt: number, leaseMs: number): void {
     const marginMs = Math.min(STOPPING_MARGIN_MS, leaseMs / 4);
     this.takenAt = Math.min(this.takenAt, sentAt);
-    // A reply that was this long on its way promises nothing. The next renewal follows at once.
-    const stale = this.#terms.retryable && performance.now() >= sentAt + leaseMs - marginMs;
+    // The lease may have expired while so slow a reply was on its way. The next renewal follows at once.
+    const stale = this.#info.retryable && performance.now() >= sentAt + leaseMs - marginMs;
     if (stale && this.#staleReplies++ < STALE_REPLIES) return;
     this.#endsAt = sentAt + leaseMs;
     this.#marginMs = marginMs;

@@ -6,7 +6,7 @@ import type { Sandboxes } from "../process/sandboxes.ts";
 import { type GroupRecord, thisBoot } from "../workspace/journal.ts";
 import { Workspace } from "../workspace/workspace.ts";
 
-/** The live members of the groups that Muster 0.1.0, which set no marks, started for an attempt. */
+/** Muster 0.1.0 did not mark processes. This finds the live members of the process groups that it started. */
 function unmarkedLeftovers(workDir: string, recorded: GroupRecord): { pid: number }[] {
   if (process.platform !== "linux") return [];
   const processes = processIds().flatMap((pid) => {

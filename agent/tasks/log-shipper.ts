@@ -4,8 +4,8 @@ import { limits } from "../../schemas/limits.ts";
 import { isAbortOf, isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
 import type { Link } from "../connection/dialer.ts";
 import { hasCode } from "../connection/server-link.ts";
+import type { AttemptInfo } from "../workspace/journal.ts";
 import { type Cursor, FRAME_BYTES, type Frame, type Spool, type Stream } from "../workspace/spool.ts";
-import type { LeaseTerms } from "./lease.ts";
 import type { WorkContext } from "./work-context.ts";
 
 const SMALLEST_BATCH = 2 * FRAME_BYTES;
@@ -33,7 +33,7 @@ export class LogShipper {
   failure: Problem | undefined;
   readonly #spool: Spool;
   readonly #work: WorkContext;
-  readonly #terms: LeaseTerms;
+  readonly #info: AttemptInfo;
   /** The frame that holds the first byte that the server lacks. */
   #cursor = START;
   #skipBacklogAt = Infinity;
@@ -42,10 +42,10 @@ export class LogShipper {
   #finished = false;
   #sending: Promise<void> | undefined;
 
-  constructor(spool: Spool, work: WorkContext, terms: LeaseTerms) {
+  constructor(spool: Spool, work: WorkContext, info: AttemptInfo) {
     this.#spool = spool;
     this.#work = work;
-    this.#terms = terms;
+    this.#info = info;
   }
 
   /** Resolves once the server has all that is spooled, or will take no more. It never rejects. */
@@ -61,19 +61,19 @@ export class LogShipper {
     if (!this.#sending) void this.flush();
   }
 
-  /** From then on, the middle of whatever is unsent is left out. */
+  /** After this delay, only the last lines of the unsent log are sent. */
   skipBacklogAfter(ms: number): void {
     this.#skipBacklogAt = Math.min(this.#skipBacklogAt, performance.now() + ms);
   }
 
   async #sendBatch(): Promise<void> {
-    const { serverLink, exiting, priority } = this.#work;
+    const { serverLink, exiting, urgentTransfers } = this.#work;
     try {
       const batch = serverLink.persist((link) => this.#send(link), { signal: exiting });
-      const { offset, capped } = await priority.urgent(batch);
+      const { offset, capped } = await urgentTransfers.track(batch);
       this.#finished = capped;
       this.#seek(offset);
-      // Only now is it known that the server has nothing past this place.
+      // Only a reply proves that the server has nothing past the cursor, so that the rest can be rewritten.
       if (performance.now() >= this.#skipBacklogAt && this.#cursor.offset === offset)
         this.#spool.skipFrom(this.#cursor);
     } catch (error) {
@@ -87,7 +87,7 @@ export class LogShipper {
   }
 
   async #send({ connection }: Link): Promise<{ offset: number; capped: boolean }> {
-    const { task_id, lease_id } = this.#terms;
+    const { task_id, lease_id } = this.#info;
     const size = this.#batchBytes;
     const frames = this.#spool.read(this.#cursor, size);
     const bytes = (frames.at(-1)?.next.position ?? 0) - this.#cursor.position;
@@ -96,7 +96,7 @@ export class LogShipper {
     this.#batchBytes = SMALLEST_BATCH;
     const parts = partsOf(frames);
     const reply = await connection.request("log", { task_id, lease_id, offset: this.#cursor.offset, parts });
-    // Only what exceeds the quickest round trip is time on the wire.
+    // The quickest round trip is taken as the latency, and the rest as transfer time.
     const tookMs = performance.now() - sentAt;
     this.#quickestMs = Math.min(this.#quickestMs, tookMs);
     const factor = tookMs - this.#quickestMs > BATCH_MS || tookMs > 10 * BATCH_MS ? 0.5 : bytes > size / 2 ? 2 : 1;

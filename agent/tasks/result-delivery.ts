@@ -11,9 +11,9 @@ import type { FileTransfers } from "./file-transfers.ts";
 import { LogShipper } from "./log-shipper.ts";
 import type { WorkContext } from "./work-context.ts";
 
-/** Uploads that end within this time go with the verdict, which saves a write and leaves readers nothing to wait for. */
+/** Uploads that finish within this time are sent with the verdict, which saves a write and readers' waiting. */
 const UPLOAD_WAIT_MS = 500;
-/** The verdict names the outputs that are to come, unless their digests take longer than this. */
+/** The verdict lists the outputs still to be uploaded, unless hashing them takes longer than this. */
 const DIGESTS_MS = 2000;
 const PROGRESS_MS = 1000;
 /** A cancelled task's log has this long to arrive whole. Then only its end is sent. */
@@ -29,7 +29,7 @@ export class ResultDelivery {
   readonly #transfers: FileTransfers;
   readonly #shipper: LogShipper;
   #outputs: Output[] = [];
-  /** Set while the server has the verdict and waits for these. */
+  /** Set if the verdict was sent before the uploads finished. */
   #uploads: Promise<{ files?: OutputFile[]; upload_error?: string }> | undefined;
 
   constructor(work: WorkContext, info: AttemptInfo, workspace: Workspace, transfers: FileTransfers) {
@@ -41,13 +41,13 @@ export class ResultDelivery {
     workspace.spool.onGrowth = () => this.#shipper.flushInBackground();
   }
 
-  /** The task was cancelled, so what it has left to send gives way to other tasks. */
+  /** For a cancelled task: shortens its unsent log, and lets other tasks' transfers go first. */
   deprioritize(): void {
     this.#shipper.skipBacklogAfter(BACKLOG_MS);
     this.#transfers.deprioritize();
   }
 
-  /** Starts the uploads, and resolves once the server has the verdict. While `hurried`, a failing upload is given up. */
+  /** Starts the uploads. Resolves once the server has the verdict. Once `isAborted`, a failing upload is dropped. */
   async report(verdict: Verdict, outputs: Output[], isAborted: () => boolean): Promise<void> {
     this.#outputs = outputs;
     const uploads = this.#transfers
@@ -57,15 +57,10 @@ export class ResultDelivery {
         const problem = failure ?? this.#shipper.failure;
         return { files: files.length > 0 ? files : undefined, upload_error: problem && messageFor(problem) };
       });
-    // Uploads that are given up for now must not keep the verdict back.
-    let uploaded = false;
-    await within(
-      UPLOAD_WAIT_MS,
-      uploads.then(() => {
-        uploaded = true;
-      }),
-    );
-    if (uploaded) await this.#send({ ...verdict, ...(await uploads) });
+    // Uploads that reject are left to the next agent, and must not hold back the verdict.
+    const settled = await within(UPLOAD_WAIT_MS, uploads);
+    if (settled && (await Promise.allSettled([uploads]))[0].status === "fulfilled")
+      await this.#send({ ...verdict, ...(await uploads) });
     else {
       this.#uploads = uploads;
       const described = this.#transfers.describe(outputs);

@@ -10,8 +10,8 @@ import type { StreamDialer, StreamHandler } from "../streams/stream-dialer.ts";
 export interface PreparedAction {
   action: Action;
   handler: ActionHandler;
-  context: ActionContext;
   args: ActionArgs;
+  context: ActionContext;
 }
 
 /** Runs an action within its time limit. Meanwhile the task's owner can reach its consoles or its forwarded port. */

@@ -10,14 +10,15 @@ import type { StreamDialer } from "../streams/stream-dialer.ts";
 import type { AttemptInfo } from "../workspace/journal.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import type { InputCache } from "./input-cache.ts";
-import type { TrafficPriority } from "./traffic-priority.ts";
+import type { PendingPromises } from "./pending-promises.ts";
 
 /** What all the work on a host shares. */
 export interface WorkContext {
   serverLink: ServerLink;
   store: IdentityStore;
   cache: InputCache;
-  priority: TrafficPriority;
+  /** Transfers of logs and files. A cancelled task uploads its outputs only while there are none. */
+  urgentTransfers: PendingPromises;
   log: Logger;
   sandboxes: Sandboxes;
   configDir: string;
@@ -26,11 +27,11 @@ export interface WorkContext {
   stopping: AbortSignal;
   /** Aborts a little later: what the server does not have by then stays on disk. */
   exiting: AbortSignal;
-  /** A folder's worth of paths. Nothing is on disk until it is created. */
+  /** Nothing is on disk until its `create` is called. */
   newWorkspace(): Workspace;
   discard(workspace: Workspace): void;
-  /** Keeps a stopping agent from leaving before this has settled. It must not reject. */
-  inBackground(work: Promise<unknown>): void;
+  /** A stopping agent waits for these. They must not reject. */
+  background: PendingPromises;
 }
 
 /** The exclusive use of a device, until `release`. */

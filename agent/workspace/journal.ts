@@ -5,12 +5,12 @@ import type { Assignment } from "../../schemas/entities/task.ts";
 import { Problem } from "../../schemas/errors.ts";
 import type { RequestOf } from "../../schemas/operations/index.ts";
 import { isSyntaxError, isSystemError } from "../../system/bugs.ts";
+import { tryIgnoring, tryIgnoringCodes } from "../../system/try.ts";
 import { textOf } from "../process/reachable-files.ts";
-import { tryIgnoring, tryIgnoringCodes } from "../try.ts";
 
 const FORMAT = 1;
 
-/** An assignment without the task's parameters and files. */
+/** An assignment without the task's parameters, files and time limit. */
 export type AttemptInfo = Omit<Assignment, "params" | "files" | "timeout_ms">;
 
 /** How an attempt ended, as `result` takes it. */
@@ -25,14 +25,14 @@ export interface GroupRecord {
   stamp?: string | undefined;
 }
 
-/** All that is known of an attempt. */
+/** What is known of an attempt. These keys are stored on disk, so they cannot be renamed. */
 export interface JournalEntries {
   ticket?: AttemptInfo;
-  /** The start of the machine in which the attempt was taken. */
+  /** The kernel's boot id when the attempt was accepted. */
   boot?: string;
-  /** The device has been touched, so `after` is owed. */
+  /** The device has been used, so the `after` hook must run. */
   began?: true;
-  /** Of the program that was started last. Only Muster 0.1.0 wrote this. */
+  /** The process group of the last program started. Only Muster 0.1.0 wrote this. */
   group?: GroupRecord;
   /** How the action ended. */
   verdict?: Verdict;
@@ -46,7 +46,7 @@ export interface JournalEntries {
 
 let bootId: string | undefined;
 
-/** Differs after each restart of the machine, where the system tells. */
+/** The kernel's boot id, which changes at each reboot. Empty where the system has none. */
 export function thisBoot(): string {
   bootId ??= textOf("/proc/sys/kernel/random/boot_id").trim();
   return bootId;
@@ -61,7 +61,7 @@ export async function flushFile(path: string | Buffer): Promise<void> {
   }
 }
 
-/** What a later agent needs to finish an attempt: lines of JSON, of which the later outrank the earlier. */
+/** What a later agent needs to finish an attempt, as lines of JSON. Later lines override earlier ones. */
 export class Journal {
   readonly entries: JournalEntries = {};
   readonly path: string;
@@ -70,7 +70,7 @@ export class Journal {
     this.path = join(folder, "journal.jsonl");
   }
 
-  /** Takes in what is on disk. A line that a crash cut short is passed over. */
+  /** Reads the file, skipping any line that a crash cut short. */
   load(): void {
     const text = tryIgnoringCodes(["ENOENT", "ENOTDIR"], () => readFileSync(this.path, "utf8")) ?? "";
     for (const line of text.split("\n")) {
@@ -85,7 +85,7 @@ export class Journal {
   /** Once this returns, the entries survive a kill. It throws if the disk refuses them. */
   record(entries: JournalEntries): void {
     Object.assign(this.entries, entries);
-    // Each line starts with its break, so that it never joins a torn one.
+    // The newline comes first, so that an entry is never appended to a half-written line.
     appendFileSync(this.path, `\n${JSON.stringify({ format: FORMAT, ...entries })}`, { mode: 0o600 });
   }
 

@@ -1,6 +1,6 @@
 import type { LogPart } from "../../schemas/entities/task.ts";
 
-interface Piece {
+export interface Piece {
   stream: LogPart["stream"];
   data: Buffer;
 }

@@ -4,7 +4,7 @@ import { messageOf } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { transferName } from "../../system/file-names.ts";
 
-/** With this much in paths, a `result` with the largest `output` still fits in a packet. */
+/** The limit on all paths together, so that a `result` with the largest `output` still fits in a packet. */
 const PATH_BYTES = 512 * 1024;
 const MOST_NOTICES = 20;
 const NAME_SHOWN = 200;
@@ -12,7 +12,7 @@ const NAME_SHOWN = 200;
 export interface Output {
   /** Its path under `out/`, as the server gets it. */
   path: string;
-  /** Where it is. A name on disk need not be text. */
+  /** Its path on disk, as bytes, since a file name need not be valid UTF-8. */
   source: Buffer;
   size: number;
 }

@@ -3,13 +3,13 @@ import type { LogPart } from "../../schemas/entities/task.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { isSystemError } from "../../system/bugs.ts";
-import { tryIgnoring } from "../try.ts";
-import { LogTail } from "./log-tail.ts";
+import { tryIgnoring } from "../../system/try.ts";
+import { LogTail, type Piece } from "./log-tail.ts";
 
 const STREAMS = ["stdout", "stderr", "muster"] as const;
 const HEADER_BYTES = 3;
 export const FRAME_BYTES = 4096;
-/** A log's start, its tail and some remarks all fit within the server's limit. */
+/** How much of a log's start is kept. With its tail and some notices, that fits the server's limit. */
 const HEAD_BYTES = limits.logBytes - limits.logTailBytes - FRAME_BYTES;
 /** What is still sent of a backlog that is skipped. It takes under a second at 1 Mbit/s. */
 const BACKLOG_TAIL_BYTES = 64 * 1024;
@@ -25,9 +25,7 @@ export interface Cursor {
   offset: number;
 }
 
-export interface Frame {
-  stream: Stream;
-  data: Buffer;
+export interface Frame extends Piece {
   next: Cursor;
 }
 
@@ -51,7 +49,7 @@ export class Spool {
   readonly path: string;
   #descriptor: number | undefined;
   #fileBytes = 0;
-  /** Goes on where the file ends. */
+  /** The frames that follow the file's end, once the disk has refused a write. */
   #overflow: Buffer[] = [];
   #overflowBytes = 0;
   #diskError: unknown;
@@ -64,7 +62,7 @@ export class Spool {
     this.path = path;
   }
 
-  /** Takes in what an earlier agent wrote, up to the last whole frame. */
+  /** Reads what an earlier agent wrote, up to the last whole frame. */
   load(): void {
     let end: Cursor = { position: 0, offset: 0 };
     // An unreadable log must not keep the result from the server.
@@ -101,14 +99,14 @@ export class Spool {
     this.write("muster", `${this.#midLine || this.#tail ? "\n" : ""}${text}\n`);
   }
 
-  /** Call it once the programs have ended. Only remarks may follow. */
+  /** Call it once the programs have ended. Only notices may follow. */
   end(): void {
     this.#ended = true;
     if (this.#tail) this.#appendTail(this.#tail, "");
     this.#tail = undefined;
   }
 
-  /** Replaces all that follows a place by its last lines. None of it may have been sent. */
+  /** Replaces everything after the cursor by its last lines. None of it may have been sent. */
   skipFrom(cursor: Cursor): void {
     if (this.length - cursor.offset <= 2 * BACKLOG_TAIL_BYTES) return;
     const tail = new LogTail(BACKLOG_TAIL_BYTES);

@@ -30,7 +30,7 @@ export class Workspace {
     mkdirSync(this.outDir, { recursive: true, mode: 0o700 });
   }
 
-  /** Makes an attempt that has its result survive a power cut. */
+  /** Syncs a finished attempt's outputs, log and journal to disk, so that they survive a power cut. */
   async flush(): Promise<void> {
     const files = (await listOutputs(this.outDir, () => {})).outputs.map(({ source }) => source);
     const folders = new Set(files.map((file) => dirname(file.toString("latin1"))));
@@ -41,7 +41,7 @@ export class Workspace {
     await this.journal.sync();
   }
 
-  /** Leaves an attempt that is not settled to the next agent. */
+  /** For an attempt that could not be delivered. */
   async keepForNextAgent(): Promise<void> {
     this.spool.close();
     await this.flush().catch(ignoring(isSystemError));
@@ -51,7 +51,7 @@ export class Workspace {
   reopen(): void {
     const { entries } = this.journal;
     this.spool.load();
-    // A power cut may have kept the word of a success and lost its outputs, or lost the word that cleanup is owed.
+    // After a power cut, the journal may record a success whose outputs are lost, or may have lost `began`.
     if (entries.boot !== thisBoot() && !entries.flushed) {
       Object.assign(entries, { began: true, verdict: undefined, result: undefined });
     }

@@ -1,4 +1,4 @@
-import { type Expected, reportUnless } from "../system/bugs.ts";
+import { type Expected, reportUnless } from "./bugs.ts";
 
 /** Gives undefined if the work throws. An error that is not expected is also reported as a bug. */
 export function tryIgnoring<T>(expected: Expected, work: () => T): T | undefined {
