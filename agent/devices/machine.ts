@@ -8,32 +8,32 @@ export type DeviceEvent =
   | { type: "seen"; enumeration: string; fault: string | undefined }
   | { type: "gone" }
   | { type: "acquire" }
-  /** `midway`: the work left the board off the bus or in its bootloader, so it may yet come back as something else. */
-  | { type: "release"; midway: boolean };
+  /** `rebooting`: the board was left off the bus or in its bootloader, so it may come back with other USB ids. */
+  | { type: "release"; rebooting: boolean };
 
 interface Context {
   enumeration: string | undefined;
   fault: string | undefined;
-  /** How often it has dropped off since it last stayed for a minute. */
+  /** How often it has disconnected since it was last stable for a minute. */
   drops: number;
 }
 
-/** One device as its agent sees it: whether it is there, and beside that, whether work holds it. */
+/** One device on its host, as two parallel states: whether it is attached, and whether it is in use. */
 export const deviceMachine = setup({
   types: { context: {} as Context, events: {} as DeviceEvent },
   actions: {
-    note: assign(({ event }) => (event.type === "seen" ? { enumeration: event.enumeration, fault: event.fault } : {})),
+    save: assign(({ event }) => (event.type === "seen" ? { enumeration: event.enumeration, fault: event.fault } : {})),
     countDrop: assign({ drops: ({ context }) => Math.min(context.drops + 1, DROPS_REMEMBERED) }),
     forgetDrops: assign({ drops: 0 }),
   },
   guards: {
     flapping: ({ context }) => context.drops >= 2,
     replugged: ({ context, event }) => event.type === "seen" && event.enumeration !== context.enumeration,
-    midway: ({ event }) => event.type === "release" && event.midway,
+    rebooting: ({ event }) => event.type === "release" && event.rebooting,
   },
   delays: {
-    steady: ({ context }) => (context.drops < DROPS_REMEMBERED ? 1000 : 10_000),
-    calm: 60_000,
+    settle: ({ context }) => (context.drops < DROPS_REMEMBERED ? 1000 : 10_000),
+    dropsExpire: 60_000,
     reboot: 5000,
   },
 }).createMachine({
@@ -45,27 +45,27 @@ export const deviceMachine = setup({
       initial: "absent",
       states: {
         absent: {
-          after: { calm: { actions: "forgetDrops" } },
+          after: { dropsExpire: { actions: "forgetDrops" } },
           on: {
             seen: [
-              { guard: "flapping", target: "settling", actions: "note" },
-              { target: "present", actions: "note" },
+              { guard: "flapping", target: "settling", actions: "save" },
+              { target: "present", actions: "save" },
             ],
           },
         },
-        // A device on a loose cable stays offline until it holds still, so the server hears little of it.
+        // Debounces a loose cable: the device stays offline until it is stable, so the server gets few updates.
         settling: {
-          after: { steady: "present" },
+          after: { settle: "present" },
           on: {
-            seen: [{ guard: "replugged", target: "settling", reenter: true, actions: "note" }, { actions: "note" }],
+            seen: [{ guard: "replugged", target: "settling", reenter: true, actions: "save" }, { actions: "save" }],
             gone: "absent",
           },
         },
         present: {
-          after: { calm: { actions: "forgetDrops" } },
+          after: { dropsExpire: { actions: "forgetDrops" } },
           on: {
-            seen: { actions: "note" },
-            // Resets that work causes say nothing of the cable.
+            seen: { actions: "save" },
+            // A reset during a task is no sign of a loose cable, so it is not counted.
             gone: [{ guard: stateIn({ use: "free" }), target: "absent", actions: "countDrop" }, { target: "absent" }],
           },
         },
@@ -77,7 +77,7 @@ export const deviceMachine = setup({
         free: { on: { acquire: "held" } },
         held: {
           entry: "forgetDrops",
-          on: { release: [{ guard: "midway", target: "rebooting" }, { target: "free" }] },
+          on: { release: [{ guard: "rebooting", target: "rebooting" }, { target: "free" }] },
         },
         rebooting: { after: { reboot: "free" }, on: { acquire: "held" } },
       },

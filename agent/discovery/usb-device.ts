@@ -1,22 +1,8 @@
 import { createHash } from "node:crypto";
+import type { UsbKind } from "../config/schema.ts";
 
-export const usbKinds = [
-  "serial",
-  "acm",
-  "probe",
-  "dfu",
-  "adb",
-  "fastboot",
-  "bootrom",
-  "hub",
-  "builtin",
-  "other",
-] as const;
-
-export type UsbKind = (typeof usbKinds)[number];
-
-/** What a USB device says it is. A board has several looks if it has a bootloader, or is given other firmware. */
-export interface Look {
+/** The ids that a USB device reports. A board has several sets if it has a bootloader, or is given other firmware. */
+export interface UsbIds {
   vendor: string;
   product: string;
   /** Printable and bounded: see `printableSerial`. */
@@ -25,14 +11,14 @@ export interface Look {
 }
 
 /** A USB device as it is attached right now. */
-export interface UsbDevice extends Look {
+export interface UsbDevice extends UsbIds {
   /** The serial number exactly as the system gives it, for tools that look for it. */
   rawSerial?: string | undefined;
   vendorName?: string | undefined;
   productName?: string | undefined;
   /** The physical socket: the controller, then the port numbers from it. It lasts across reboots. */
   usbPort: string;
-  /** The same socket by today's bus number, such as 1-8.2, as dfu-util, uhubctl and OpenOCD take it. */
+  /** The same socket by its current bus number, such as 1-8.2, as dfu-util, uhubctl and OpenOCD take it. */
   busPath: string;
   bus: number;
   address: number;

@@ -5,9 +5,10 @@ import { dirname, join, resolve } from "node:path";
 import { z } from "zod";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { describeFaults, id, labels, name, opaque, secret } from "../../schemas/fields.ts";
-import { isLibraryError, reportUnless } from "../../system/bugs.ts";
+import { isLibraryError } from "../../system/bugs.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { readTextFile } from "../../system/text-file.ts";
+import { tryIgnoring } from "../../system/try.ts";
 import { defaultStateDir } from "../../system/user-folders.ts";
 
 const FORMAT = 1;
@@ -15,11 +16,7 @@ const MAX_BYTES = 1024 * 1024;
 const digest = z.string().regex(/^[0-9a-f]{64}$/);
 
 function fingerprintOf(pem: string): string | undefined {
-  try {
-    return createHash("sha256").update(new X509Certificate(pem).raw).digest("hex");
-  } catch (error) {
-    return reportUnless(error, isLibraryError);
-  }
+  return tryIgnoring(isLibraryError, () => createHash("sha256").update(new X509Certificate(pem).raw).digest("hex"));
 }
 
 const url = z.url({ protocol: /^(mqtts|wss)$/ });
@@ -30,7 +27,7 @@ const server = z
     fingerprint: digest,
     /** Saved once the server is pinned. Until then, nothing has been sent to it. */
     ca: z.string().optional(),
-    /** The addresses that the servers have named since. */
+    /** The addresses that the servers have announced since the join. */
     learnt_urls: z.array(url).optional(),
   })
   .refine(({ ca, fingerprint }) => !ca || fingerprintOf(ca) === fingerprint, "the CA does not fit its fingerprint");
@@ -51,7 +48,7 @@ const identity = z.object({
   server,
 });
 
-/** What a reset leaves. The next start makes the secret, so each copy of a disk imaged now gets its own. */
+/** What a reset leaves. The secret is made at the next start, so each copy of a disk image gets its own. */
 const blank = z.strictObject({ reset: z.literal(true), server });
 
 export type KnownServer = z.infer<typeof server>;
@@ -61,7 +58,7 @@ export type BlankIdentity = z.infer<typeof blank>;
 export const identityPath = (stateDir: string): string => join(stateDir, "identity.json");
 export const devicesPath = (stateDir: string): string => join(stateDir, "devices.json");
 
-/** For advice. Without its folder, the bare command could reset another agent on the same machine. */
+/** For error messages. Without its folder, the bare command could reset another agent on the same machine. */
 export function resetCommand(stateDir: string): string {
   const folder = resolve(stateDir);
   return `\`muster agent reset\`${folder === defaultStateDir ? "" : ` with --state-dir ${folder}`}`;

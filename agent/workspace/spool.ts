@@ -2,13 +2,14 @@ import { closeSync, constants, fstatSync, ftruncateSync, openSync, readSync, wri
 import type { LogPart } from "../../schemas/entities/task.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import { isSystemError, reportUnless } from "../../system/bugs.ts";
-import { LogTail } from "./log-tail.ts";
+import { isSystemError } from "../../system/bugs.ts";
+import { tryIgnoring } from "../../system/try.ts";
+import { LogTail, type Piece } from "./log-tail.ts";
 
 const STREAMS = ["stdout", "stderr", "muster"] as const;
 const HEADER_BYTES = 3;
 export const FRAME_BYTES = 4096;
-/** A log's start, its tail and some remarks all fit within the server's limit. */
+/** How much of a log's start is kept. With its tail and some notices, that fits the server's limit. */
 const HEAD_BYTES = limits.logBytes - limits.logTailBytes - FRAME_BYTES;
 /** What is still sent of a backlog that is skipped. It takes under a second at 1 Mbit/s. */
 const BACKLOG_TAIL_BYTES = 64 * 1024;
@@ -19,15 +20,13 @@ const SCAN_BYTES = 512 * 1024;
 export type Stream = LogPart["stream"];
 
 /** The start of a frame: where it is in the spool, and how many bytes of log come before it. */
-export interface Place {
+export interface Cursor {
   position: number;
   offset: number;
 }
 
-export interface Frame {
-  stream: Stream;
-  data: Buffer;
-  next: Place;
+export interface Frame extends Piece {
+  next: Cursor;
 }
 
 function encode(stream: Stream, data: Buffer): Buffer {
@@ -50,7 +49,7 @@ export class Spool {
   readonly path: string;
   #descriptor: number | undefined;
   #fileBytes = 0;
-  /** Goes on where the file ends. */
+  /** The frames that follow the file's end, once the disk has refused a write. */
   #overflow: Buffer[] = [];
   #overflowBytes = 0;
   #diskError: unknown;
@@ -63,20 +62,18 @@ export class Spool {
     this.path = path;
   }
 
-  /** Takes in what an earlier agent wrote, up to the last whole frame. */
+  /** Reads what an earlier agent wrote, up to the last whole frame. */
   load(): void {
-    let end: Place = { position: 0, offset: 0 };
-    try {
+    let end: Cursor = { position: 0, offset: 0 };
+    // An unreadable log must not keep the result from the server.
+    tryIgnoring(isSystemError, () => {
       this.#fileBytes = fstatSync(this.#open()).size;
       for (const { next, data } of this.#framesFrom(end)) {
         end = next;
         this.#midLine = data.at(-1) !== 10;
       }
       ftruncateSync(this.#open(), end.position);
-    } catch (error) {
-      // What cannot be read is no reason to keep the result from the server.
-      reportUnless(error, isSystemError);
-    }
+    });
     this.#fileBytes = end.position;
     this.length = end.offset;
   }
@@ -91,40 +88,40 @@ export class Spool {
       const cause = diskFull
         ? `The host cannot store more of this log (${messageOf(this.#diskError)}).`
         : `The log is near its limit of ${limits.logBytes} bytes.`;
-      this.#appendRemark(`${cause} Its end follows when the task is over.`);
+      this.#appendNotice(`${cause} Its end follows when the task is over.`);
       this.#tail = new LogTail(limits.logTailBytes);
     }
     this.#tail.add({ stream, data: data.subarray(room) });
   }
 
   /** A line from the agent itself. */
-  remark(text: string): void {
+  writeNotice(text: string): void {
     this.write("muster", `${this.#midLine || this.#tail ? "\n" : ""}${text}\n`);
   }
 
-  /** Call it once the programs have ended. Only remarks may follow. */
+  /** Call it once the programs have ended. Only notices may follow. */
   end(): void {
     this.#ended = true;
     if (this.#tail) this.#appendTail(this.#tail, "");
     this.#tail = undefined;
   }
 
-  /** Replaces all that follows a place by its last lines. None of it may have been sent. */
-  skipFrom(place: Place): void {
-    if (this.length - place.offset <= 2 * BACKLOG_TAIL_BYTES) return;
+  /** Replaces everything after the cursor by its last lines. None of it may have been sent. */
+  skipFrom(cursor: Cursor): void {
+    if (this.length - cursor.offset <= 2 * BACKLOG_TAIL_BYTES) return;
     const tail = new LogTail(BACKLOG_TAIL_BYTES);
-    for (const frame of this.#framesFrom(place)) tail.add(frame);
-    const kept = Buffer.concat(this.#overflow).subarray(0, Math.max(0, place.position - this.#fileBytes));
-    if (place.position < this.#fileBytes) ftruncateSync(this.#open(), place.position);
-    this.#fileBytes = Math.min(this.#fileBytes, place.position);
+    for (const frame of this.#framesFrom(cursor)) tail.add(frame);
+    const kept = Buffer.concat(this.#overflow).subarray(0, Math.max(0, cursor.position - this.#fileBytes));
+    if (cursor.position < this.#fileBytes) ftruncateSync(this.#open(), cursor.position);
+    this.#fileBytes = Math.min(this.#fileBytes, cursor.position);
     [this.#overflow, this.#overflowBytes] = [[kept], kept.length];
-    this.length = place.offset;
+    this.length = cursor.offset;
     this.#midLine = true;
     this.#appendTail(tail, ", since the task was cancelled before they were sent");
   }
 
   /** The whole frames among the next bytes. With room for `2 * FRAME_BYTES`, there is one unless the log ends here. */
-  read(from: Place, mostBytes: number): Frame[] {
+  read(from: Cursor, mostBytes: number): Frame[] {
     const bytes = this.#bytes(from.position, mostBytes);
     const frames: Frame[] = [];
     for (let start = 0, { offset } = from; start + HEADER_BYTES <= bytes.length; ) {
@@ -160,7 +157,7 @@ export class Spool {
     return bytes.subarray(0, readSync(this.#open(), bytes, 0, bytes.length, position));
   }
 
-  *#framesFrom(start: Place): Iterable<Frame> {
+  *#framesFrom(start: Cursor): Iterable<Frame> {
     for (let frames = this.read(start, SCAN_BYTES); frames.length > 0; ) {
       yield* frames;
       frames = this.read((frames.at(-1) as Frame).next, SCAN_BYTES);
@@ -186,13 +183,13 @@ export class Spool {
     this.onGrowth();
   }
 
-  #appendRemark(text: string): void {
+  #appendNotice(text: string): void {
     this.#append("muster", Buffer.from(`${this.#midLine ? "\n" : ""}${text}\n`));
   }
 
   #appendTail(tail: LogTail, why: string): void {
     const { pieces, skipped } = tail.read();
-    if (skipped > 0) this.#appendRemark(`${skipped} bytes of the log are left out here${why}.`);
+    if (skipped > 0) this.#appendNotice(`${skipped} bytes of the log are left out here${why}.`);
     for (const { stream, data } of pieces) this.#append(stream, data);
   }
 }

@@ -1,4 +1,5 @@
 import { Problem } from "../../schemas/errors.ts";
+import { isSerial } from "../config/placeholders.ts";
 import { MAIN_PART } from "../discovery/device-spec.ts";
 import type { Part } from "../discovery/resolve-devices.ts";
 
@@ -24,7 +25,7 @@ function factsOfPart({ usb, ports, socket }: Part): Record<string, string | numb
   };
 }
 
-/** A board of several parts has no plain facts but its console's `tty`: which part was meant would be a guess. */
+/** A board of several parts has no unprefixed facts except its console's `tty`, since the part would be ambiguous. */
 export function factsOf(parts: Part[]): Facts {
   const facts: Facts = new Map();
   for (const part of parts) {
@@ -38,7 +39,7 @@ export function factsOf(parts: Part[]): Facts {
   return console ? facts.set("tty", console) : facts;
 }
 
-/** A tool that is not told its device takes the first that it finds, so a missing fact is never passed over. */
+/** A missing fact is an error, since a tool that is not told its device takes the first that it finds. */
 export function requireFacts(facts: Facts, names: string[], deviceName: string): void {
   const missing = names.find((name) => !facts.has(name));
   if (missing) {
@@ -47,7 +48,7 @@ export function requireFacts(facts: Facts, names: string[], deviceName: string):
     throw new Problem(`${deviceName} has no {${missing}} now, which the host's config needs. ${advice}`);
   }
   // Firmware chooses its own serial number, and `ssh` or `adb shell` would split one at a space.
-  const unsafe = names.find((name) => /serial(_unpadded)?$/.test(name) && !/^\w[\w.:-]*$/.test(facts.get(name) ?? ""));
+  const unsafe = names.find((name) => isSerial(name) && !/^\w[\w.:-]*$/.test(facts.get(name) ?? ""));
   if (unsafe) {
     throw new Problem(`The {${unsafe}} of ${deviceName} could be misread by a tool. Pin the tool with {usb_path}.`);
   }

@@ -5,45 +5,37 @@ import type { FileDigest, FileServer } from "../../client/files/transfer.ts";
 import type { InputFile, OutputFile } from "../../schemas/entities/task.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { taskFilePath } from "../../schemas/protocol/http.ts";
+import { Sleeper, unlessAborted } from "../../system/async.ts";
 import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
-import { ServerBug, type ServerLink } from "../connection/server-link.ts";
-import type { IdentityStore } from "../identity/store.ts";
+import { ServerBug } from "../connection/server-link.ts";
 import type { Output } from "../workspace/outputs.ts";
 import type { Workspace } from "../workspace/workspace.ts";
-import type { InputCache } from "./input-cache.ts";
-import type { TrafficPriority } from "./traffic-priority.ts";
+import type { WorkContext } from "./work-context.ts";
 
 const UPLOADS_AT_ONCE = 4;
-/** A transfer that has failed this often while the server answers otherwise is worth a word in the log. */
-const FAILURES_TO_MENTION = 3;
+/** After this many failures on a working connection, the task's log gets a notice. */
+const FAILURES_BEFORE_WARNING = 3;
 /** The rest of a file's name is dropped: it could mean something to a tool. */
 const EXTENSION = /(\.tar)?\.[\w+-]{1,32}$/;
 
-export interface TransferParts {
-  uplink: ServerLink;
-  store: IdentityStore;
-  cache: InputCache;
-  priority: TrafficPriority;
-}
-
-/** An idle agent does without the HTTP client. */
+/** Loaded at first use, so that an idle agent does not load the HTTP client. */
 const loadFiles = (): Promise<typeof import("../../client/files/transfer.ts")> =>
   import("../../client/files/transfer.ts");
 
-/** Moves one attempt's files, through any outage. */
-export class Transfers {
-  readonly #parts: TransferParts;
+/** Downloads one attempt's inputs and uploads its outputs, retrying through any outage. */
+export class FileTransfers {
+  readonly #work: WorkContext;
   readonly #taskId: string;
   readonly #workspace: Workspace;
   /** How much of each output has been sent. */
   readonly #sent = new Map<Output, number>();
   readonly #digests = new Map<Output, Promise<FileDigest>>();
-  #mentioned = false;
-  #givingWay = false;
-  #onGiveWay = (): void => {};
+  #warned = false;
+  #deprioritized = false;
+  readonly #untilDeprioritized = new Sleeper();
 
-  constructor(parts: TransferParts, taskId: string, workspace: Workspace) {
-    this.#parts = parts;
+  constructor(work: WorkContext, taskId: string, workspace: Workspace) {
+    this.#work = work;
     this.#taskId = taskId;
     this.#workspace = workspace;
   }
@@ -53,9 +45,9 @@ export class Transfers {
   }
 
   /** From now on, outputs are sent only while other tasks have nothing to transfer. */
-  giveWay(): void {
-    this.#givingWay = true;
-    this.#onGiveWay();
+  deprioritize(): void {
+    this.#deprioritized = true;
+    this.#untilDeprioritized.wake();
   }
 
   /** Resolves with the path of each input. */
@@ -70,7 +62,7 @@ export class Transfers {
       };
       try {
         await mkdir(this.#workspace.inDir, { recursive: true });
-        await this.#parts.priority.urgent(this.#parts.cache.provide(file, path, download, signal));
+        await this.#work.urgentTransfers.track(this.#work.cache.provide(file, path, download, signal));
       } catch (error) {
         signal.throwIfAborted();
         reportUnless(error, isProblem, isSystemError);
@@ -81,7 +73,7 @@ export class Transfers {
     return paths;
   }
 
-  /** The outputs as `result` names them, before they are stored. Those that cannot be read are left out. */
+  /** The path and digest of each output, before it is uploaded. Those that cannot be read are left out. */
   async describe(outputs: Output[]): Promise<OutputFile[]> {
     const files: OutputFile[] = [];
     for (const output of outputs) {
@@ -91,15 +83,17 @@ export class Transfers {
     return files;
   }
 
-  /** Resolves with the files that are stored, and the first failure. While `hurried`, a transfer is given up soon. */
+  /** Resolves with the stored files and the first failure. Once `isAborted`, a failing upload is soon dropped. */
   async sendOutputs(
     outputs: Output[],
     signal: AbortSignal,
-    hurried: () => boolean,
+    isAborted: () => boolean,
   ): Promise<{ files: OutputFile[]; failure?: Problem }> {
-    const { priority } = this.#parts;
+    const { urgentTransfers } = this.#work;
     const uploads = new Map<string, Promise<void>>();
-    const beforeChunk = async (): Promise<void> => (this.#givingWay ? priority.untilQuiet(signal) : undefined);
+    const beforeChunk = async (): Promise<void> => {
+      if (this.#deprioritized) await unlessAborted(urgentTransfers.untilEmpty(), signal);
+    };
     let failure: Problem | undefined;
     const send = async (output: Output): Promise<OutputFile | []> => {
       const { path, source, size } = output;
@@ -110,7 +104,7 @@ export class Transfers {
         const options = { signal, beforeChunk, onProgress: (bytes: number) => this.#sent.set(output, bytes) };
         const upload =
           uploads.get(target) ??
-          this.#persist((server) => uploadFile(server, target, source, options), signal, hurried);
+          this.#persist((server) => uploadFile(server, target, source, options), signal, isAborted);
         uploads.set(target, upload);
         await upload;
         this.#sent.set(output, size);
@@ -121,16 +115,13 @@ export class Transfers {
         if (error instanceof ServerBug) throw error;
         reportUnless(error, isProblem, isSystemError);
         const problem = new Problem(`The output ${path} could not be stored. ${messageOf(error)}`);
-        this.#workspace.spool.remark(problem.message);
+        this.#workspace.spool.writeNotice(problem.message);
         failure ??= problem;
         return [];
       }
     };
     const sent = pLimit(UPLOADS_AT_ONCE).map(outputs, send);
-    const givenWay = new Promise<void>((resolve) => {
-      this.#onGiveWay = resolve;
-    });
-    if (!this.#givingWay) await priority.urgent(Promise.race([sent, givenWay]));
+    if (!this.#deprioritized) await urgentTransfers.track(Promise.race([sent, this.#untilDeprioritized.sleep()]));
     return { files: (await sent).flat(), failure };
   }
 
@@ -143,31 +134,31 @@ export class Transfers {
   #persist(
     transfer: (server: FileServer) => Promise<void>,
     signal: AbortSignal,
-    hurried?: () => boolean,
+    isAborted?: () => boolean,
   ): Promise<void> {
-    const { uplink, store } = this.#parts;
-    return uplink.persist(
+    const { serverLink, store } = this.#work;
+    return serverLink.persist(
       async ({ url, connection }) => {
         const { http_port: httpPort } = await connection.request("server/info", {});
-        const as = (secret: string): Promise<void> => {
+        const transferWith = (secret: string): Promise<void> => {
           const { host_id, server } = store.current;
           const credential = { id: host_id as string, secret };
           return transfer({ url, httpPort, ca: server.ca as string, credential, abandoned: connection.abandoned });
         };
         const { secret } = store.current;
-        await as(secret).catch((error: unknown) => {
-          // The secret may have been rotated under the transfer.
+        await transferWith(secret).catch((error: unknown) => {
+          // The secret may have been rotated during the transfer.
           const newest = store.current.next_secret ?? store.current.secret;
-          return newest === secret ? Promise.reject(error) : as(newest);
+          return newest === secret ? Promise.reject(error) : transferWith(newest);
         });
       },
       {
         signal,
         onFailure: (error, failures) => {
-          if (hurried?.() && (this.#mentioned || failures >= FAILURES_TO_MENTION)) throw error;
-          if (this.#mentioned || failures < FAILURES_TO_MENTION) return;
-          this.#mentioned = true;
-          this.#workspace.spool.remark(`A file is held up, and the host keeps trying. ${messageOf(error)}`);
+          if (isAborted?.() && (this.#warned || failures >= FAILURES_BEFORE_WARNING)) throw error;
+          if (this.#warned || failures < FAILURES_BEFORE_WARNING) return;
+          this.#warned = true;
+          this.#workspace.spool.writeNotice(`A file is held up, and the host keeps trying. ${messageOf(error)}`);
         },
       },
     );

@@ -1,15 +1,10 @@
 import { messageOf, Problem } from "../../schemas/errors.ts";
-import type { RequestOf } from "../../schemas/operations/index.ts";
 import { isAbort, isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
 import { printableText } from "../discovery/usb-device.ts";
+import type { Verdict } from "../workspace/journal.ts";
 
 const MESSAGE_LENGTH = 1024;
 
-/** How an attempt ended, as `result` takes it. */
-export type Verdict = Omit<
-  RequestOf<"host", "result">,
-  "task_id" | "lease_id" | "files" | "uploading" | "upload_error"
->;
 type Cause = NonNullable<Verdict["cause"]> | "cancelled";
 
 /** Ends an attempt for a known cause. Any other error is the lab's fault. */
@@ -25,12 +20,12 @@ export class Failure extends Problem {
   }
 }
 
-/** For a step of an attempt: what is no fault of the task, the lab or the link is a bug. */
+/** Reports an error as a bug, unless the task, the lab or the connection explains it. */
 export function reportUnexpected(error: unknown): void {
   reportUnless(error, isProblem, isSystemError, isAbort);
 }
 
-/** An error's message, as the server takes it. */
+/** An error's message, made printable and short enough for the server. */
 export function messageFor(error: unknown): string | undefined {
   return printableText(messageOf(error), MESSAGE_LENGTH) || undefined;
 }

@@ -1,11 +1,11 @@
 import { closeSync, readlinkSync } from "node:fs";
 import { promisify } from "node:util";
-import { textOf } from "./files.ts";
-import { cannotIsolate, createRuleset, enforceRuleset, landlockVersion, type Rule, SINCE } from "./landlock.ts";
+import { sendSignal } from "./find-and-kill.ts";
+import { type AccessRule, cannotIsolate, createRuleset, enforceRuleset, landlockVersion, SINCE } from "./landlock.ts";
 import { allocate, cFunction, cString, words } from "./libc.ts";
 import { type Call, callOnNewThread } from "./native-thread.ts";
 import { hasControlSockets } from "./private-paths.ts";
-import { sendSignal } from "./processes.ts";
+import { textOf } from "./reachable-files.ts";
 import { ABIS, buildFilter, type Denials } from "./seccomp.ts";
 
 const PR_SET_SECCOMP = 22;
@@ -22,7 +22,7 @@ const SPAWN_FLAGS = 0x04 | 0x08 | 0x80;
 const OPAQUE_BYTES = 512;
 
 export interface Confinement {
-  rules: Rule[];
+  rules: AccessRule[];
   /** The config allows Unix sockets anywhere. */
   anyUnixSocket: boolean;
   /** A descriptor of the mount namespace to enter. */
@@ -35,7 +35,7 @@ export interface Child {
   kill(): Promise<unknown>;
 }
 
-/** What a system call filter has to deny, for want of it in this version of Landlock. */
+/** What the seccomp filter must deny, because this version of Landlock cannot. */
 export function denialsFor(version: number, anyUnixSocket: boolean): Denials {
   return {
     truncate: version < SINCE.truncate,
@@ -103,7 +103,7 @@ export async function spawnConfined(argv: string[], stdio: number[], confinement
     pid = spawnAfter(calls, argv, stdio);
   } finally {
     closeSync(ruleset);
-    // The calls know the filter only by address, so this use also keeps it from the collector until now.
+    // C has only the filter's address, so this use keeps it from being garbage collected until now.
     filter.fill(0);
   }
   if (pid === 0)
