@@ -1,7 +1,7 @@
-import { constants } from "node:fs";
+import { constants, readlinkSync, statSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { defaultDataDir, defaultStateDir } from "../../system/user-folders.ts";
-import { canAccess, entriesOf, processIds, realPaths, textOf } from "./reachable-files.ts";
+import { canAccess, entriesOf, ifReachable, processIds, realPaths, textOf } from "./reachable-files.ts";
 
 const SEARCH_DEPTH = 4;
 const FOLDERS_SEARCHED = 300;
@@ -61,11 +61,22 @@ export function musterFolders(known: string[], roots: string[]): string[] {
   return realPaths([...known, ...usual, ...fromEnv, ...foldersOfRunning(), ...roots.flatMap(foldersUnder)]);
 }
 
+/** The files in which this process's output is saved, directly or by a `tee`. `muster up` prints a login link there. */
+function savedOutput(): string[] {
+  const targetOf = (link: string): string | undefined => ifReachable(() => readlinkSync(link));
+  const output = targetOf("/proc/self/fd/1");
+  const readers = output?.startsWith("pipe:")
+    ? processIds().filter((pid) => targetOf(`/proc/${pid}/fd/0`) === output)
+    : [];
+  const opened = readers.flatMap((pid) => entriesOf(`/proc/${pid}/fd`).map(({ name }) => `/proc/${pid}/fd/${name}`));
+  return ["/proc/self/fd/1", ...opened].filter((path) => ifReachable(() => statSync(path).isFile()));
+}
+
 /** The real paths of other secrets that the agent could read. */
 export function secretFiles(): string[] {
   const hostKeys = entriesOf("/etc/ssh").flatMap(({ name }) => (name.endsWith("_key") ? `/etc/ssh/${name}` : []));
   const profile = process.env.MUSTER_PROFILE?.startsWith("/") ? [process.env.MUSTER_PROFILE] : [];
-  const paths = realPaths([...SYSTEM_SECRETS, ...hostKeys, ...profile]);
+  const paths = realPaths([...SYSTEM_SECRETS, ...hostKeys, ...profile, ...savedOutput()]);
   return paths.filter((path) => canAccess(path, constants.R_OK));
 }
 

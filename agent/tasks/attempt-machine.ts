@@ -41,6 +41,8 @@ const failTo = (target: string) => ({ target, actions: "fail" }) as const;
 const goOnTo = (target: string) => ({ target, actions: "reportUnexpected" }) as const;
 /** The first failure is the one that explains the attempt, so a later one only fails an attempt that had succeeded. */
 const keepFirstFailure = (target: string) => [{ guard: "succeeded", ...failTo(target) } as const, goOnTo(target)];
+/** A reservation that is released ends as cancelled, so the server has to know if its cleanup failed. */
+const noteIfCancelled = { guard: "cancelled", target: "checking", actions: "noteCleanupFailure" } as const;
 
 /** The states of one attempt. If it ends unsettled, its folder is kept for the next agent to deliver. */
 export const attemptMachine = setup({
@@ -54,6 +56,9 @@ export const attemptMachine = setup({
     succeed: assign({
       verdict: ({ event }) => ({ outcome: "succeeded" as const, exit_code: 0, output: event.output }),
     }),
+    noteCleanupFailure: assign({
+      verdict: ({ event }) => ({ ...verdictOf(event.error), outcome: "cancelled" as const }),
+    }),
     reportUnexpected: ({ event }) => reportUnexpected(event.error),
     fail: assign({ verdict: ({ event }) => verdictOf(event.error) }),
   },
@@ -61,6 +66,7 @@ export const attemptMachine = setup({
     isNew: ({ context }) => !context.earlier,
     needsCleanup: ({ context: { earlier } }) => earlier?.began === true && !earlier.result,
     leased: ({ event }) => event.output === true,
+    cancelled: ({ context }) => context.verdict.outcome === "cancelled",
     succeeded: ({ context }) => context.verdict.outcome === "succeeded",
   },
 }).createMachine({
@@ -87,7 +93,9 @@ export const attemptMachine = setup({
     preparing: { invoke: { ...step("prepare"), onDone: "before", onError: failTo("releasing") } },
     before: { invoke: { ...step("before"), onDone: "acting", onError: failTo("after") } },
     acting: { invoke: { ...step("act"), onDone: { target: "after", actions: "succeed" }, onError: failTo("after") } },
-    after: { invoke: { ...step("after"), onDone: "checking", onError: keepFirstFailure("checking") } },
+    after: {
+      invoke: { ...step("after"), onDone: "checking", onError: [noteIfCancelled, ...keepFirstFailure("checking")] },
+    },
     checking: { invoke: { ...step("checkHealth"), onDone: "collecting", onError: goOnTo("collecting") } },
     collecting: { invoke: { ...step("collect"), onDone: "releasing", onError: keepFirstFailure("releasing") } },
     releasing: { invoke: { ...step("release"), onDone: "reporting", onError: goOnTo("reporting") } },

@@ -110,15 +110,16 @@ class Attempt implements Steps {
     if (!action) throw new Problem(`The host's config no longer has the action ${assignment.action} for this device.`);
     const handler = await this.#scope.handlerFor(action, this.#context, this.#info);
     const params = checkInputs(assignment, handler);
-    const takesUnhealthy = action.recovery && !assignment.by_selector;
-    if (healthFault && !takesUnhealthy) throw new Problem(healthFault);
+    // Whoever named a healthy device has not asked for one that fails its check.
+    if (healthFault && !assignment.quarantined) throw new Problem(healthFault);
     const files = await this.#transfers.fetchInputs(assignment.files, signal);
     const { device, lock } = this.#context;
     if (action.recovery) await lock.resolve();
-    if (!action.recovery || (device.resolved.fault && !takesUnhealthy)) await requireUsable(this.#context, signal);
+    if (!action.recovery || (device.resolved.fault && assignment.by_selector))
+      await requireUsable(this.#context, signal);
     const { present, fault } = device.resolved;
     // A recovery skips `before`: if that hook needs a working board, the recovery could never run.
-    const recovering = action.recovery && (healthFault || assignment.quarantined || fault || !present);
+    const recovering = action.recovery && (assignment.quarantined || fault || !present);
     signal.throwIfAborted();
     const args = { params, files, signal, lease: this.#info.retryable ? this.#lease : undefined };
     this.#prepared = { action, handler, args, context: this.#context, before: recovering ? undefined : actions.before };
@@ -186,7 +187,7 @@ class Attempt implements Steps {
     if (healthFault) await reportHealth(this.#work, device_id, healthFault);
     // Unset if an earlier agent collected them. That agent has already logged the notices.
     this.#outputs ??= began ? (await listOutputs(outDir, () => {})).outputs : [];
-    await this.#delivery.report(verdict, this.#outputs, () => this.#controller.signal.aborted);
+    await this.#delivery.report(verdict, this.#outputs);
     const ending = verdict.cause ? `${verdict.outcome} (${verdict.cause})` : verdict.outcome;
     const summary = `Task ${task_id} (${action}) on ${device_id}: ${ending}.`;
     if (verdict.cause === "lab") this.#work.log.warn(`${summary} ${verdict.message}`);

@@ -83,12 +83,8 @@ export class FileTransfers {
     return files;
   }
 
-  /** Resolves with the stored files and the first failure. Once `isAborted`, a failing upload is soon dropped. */
-  async sendOutputs(
-    outputs: Output[],
-    signal: AbortSignal,
-    isAborted: () => boolean,
-  ): Promise<{ files: OutputFile[]; failure?: Problem }> {
+  /** Resolves with the stored files and the first failure. Only a cancelled task gives up on a failing link. */
+  async sendOutputs(outputs: Output[], signal: AbortSignal): Promise<{ files: OutputFile[]; failure?: Problem }> {
     const { urgentTransfers } = this.#work;
     const uploads = new Map<string, Promise<void>>();
     const beforeChunk = async (): Promise<void> => {
@@ -103,8 +99,7 @@ export class FileTransfers {
         const target = taskFilePath(this.#taskId, digest.sha256);
         const options = { signal, beforeChunk, onProgress: (bytes: number) => this.#sent.set(output, bytes) };
         const upload =
-          uploads.get(target) ??
-          this.#persist((server) => uploadFile(server, target, source, options), signal, isAborted);
+          uploads.get(target) ?? this.#persist((server) => uploadFile(server, target, source, options), signal);
         uploads.set(target, upload);
         await upload;
         this.#sent.set(output, size);
@@ -131,11 +126,7 @@ export class FileTransfers {
     return digest;
   }
 
-  #persist(
-    transfer: (server: FileServer) => Promise<void>,
-    signal: AbortSignal,
-    isAborted?: () => boolean,
-  ): Promise<void> {
+  #persist(transfer: (server: FileServer) => Promise<void>, signal: AbortSignal): Promise<void> {
     const { serverLink, store } = this.#work;
     return serverLink.persist(
       async ({ url, connection }) => {
@@ -155,7 +146,7 @@ export class FileTransfers {
       {
         signal,
         onFailure: (error, failures) => {
-          if (isAborted?.() && (this.#warned || failures >= FAILURES_BEFORE_WARNING)) throw error;
+          if (this.#deprioritized && (this.#warned || failures >= FAILURES_BEFORE_WARNING)) throw error;
           if (this.#warned || failures < FAILURES_BEFORE_WARNING) return;
           this.#warned = true;
           this.#workspace.spool.writeNotice(`A file is held up, and the host keeps trying. ${messageOf(error)}`);

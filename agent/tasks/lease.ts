@@ -81,10 +81,7 @@ export class Lease extends EventEmitter<LeaseEvents> {
   }
 
   readonly #onEvent = (event: HostEvent): void => {
-    if (event?.type !== "cancel" || event.lease_id !== this.#info.lease_id) return;
-    this.#notify("cancel");
-    // The renewal acknowledges the cancellation.
-    this.#renewal.wake();
+    if (event?.type === "cancel" && event.lease_id === this.#info.lease_id) this.#notify("cancel");
   };
 
   async #renewLoop(): Promise<void> {
@@ -98,7 +95,7 @@ export class Lease extends EventEmitter<LeaseEvents> {
           sentAt = performance.now();
           // The timeout grows with a slow server. Otherwise each retry would queue behind the last, and all time out.
           const timeoutMs = Math.max(offeredMs / 3, MIN_TIMEOUT_MS, Math.min(2 * lastWaitMs, MAX_TIMEOUT_MS));
-          return connection.request("renew", { task_id, lease_id }, timeoutMs).finally(() => {
+          return connection.request("renew", { task_id, lease_id, enforces_timeout: true }, timeoutMs).finally(() => {
             lastWaitMs = performance.now() - sentAt;
           });
         },

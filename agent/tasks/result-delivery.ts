@@ -47,16 +47,14 @@ export class ResultDelivery {
     this.#transfers.deprioritize();
   }
 
-  /** Starts the uploads. Resolves once the server has the verdict. Once `isAborted`, a failing upload is dropped. */
-  async report(verdict: Verdict, outputs: Output[], isAborted: () => boolean): Promise<void> {
+  /** Starts the uploads. Resolves once the server has the verdict. */
+  async report(verdict: Verdict, outputs: Output[]): Promise<void> {
     this.#outputs = outputs;
-    const uploads = this.#transfers
-      .sendOutputs(outputs, this.#work.exiting, isAborted)
-      .then(async ({ files, failure }) => {
-        await this.#shipper.flush();
-        const problem = failure ?? this.#shipper.failure;
-        return { files: files.length > 0 ? files : undefined, upload_error: problem && messageFor(problem) };
-      });
+    const uploads = this.#transfers.sendOutputs(outputs, this.#work.exiting).then(async ({ files, failure }) => {
+      await this.#shipper.flush();
+      const problem = failure ?? this.#shipper.failure;
+      return { files: files.length > 0 ? files : undefined, upload_error: problem && messageFor(problem) };
+    });
     // Uploads that reject are left to the next agent, and must not hold back the verdict.
     const settled = await within(UPLOAD_WAIT_MS, uploads);
     if (settled && (await Promise.allSettled([uploads]))[0].status === "fulfilled")

@@ -1,5 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { constants } from "node:os";
 import { resolve } from "node:path";
 import type { Reservation } from "../../client/index.ts";
@@ -37,9 +38,11 @@ async function runCommand(
 ): Promise<number> {
   const onNotice = (message: string): void => remark(`muster: ${message}`);
   const { url } = await reservation.serve("rfc2217://", { port: flags.uart, share: flags.share, onNotice });
+  // A profile is given by its path, which must outlast a change of folder, or in full.
+  const profile = flags.profile ?? localProfilePath(flags.dataDir);
   const env = {
     ...process.env,
-    MUSTER_PROFILE: resolve(flags.profile ?? localProfilePath(flags.dataDir)),
+    MUSTER_PROFILE: existsSync(profile) ? resolve(profile) : profile,
     MUSTER_RESERVATION: reservation.id,
     MUSTER_SERIAL_URL: url,
     MUSTER_DEVICE_ID: reservation.info.device_id ?? "",

@@ -3,6 +3,8 @@ import { inert, remark } from "../terminal.ts";
 
 const MIB = 1024 * 1024;
 const BAR_WIDTH = 30;
+/** An upload that ends within this time is not worth a word. */
+const FIRST_REMARK_MS = 1500;
 const UPLOAD_REMARK_MS = 5000;
 
 function progressBar(name: string, bytes: number, size: number): string {
@@ -15,12 +17,15 @@ function progressBar(name: string, bytes: number, size: number): string {
 export function transferReporter(prefix = ""): Required<Pick<FileOptions, "onProgress" | "onRetry" | "onUploading">> {
   /** The unfinished bar that is on the screen, if any. */
   let shownBar = "";
-  let uploadReportedAt = -Infinity;
+  let nextReportAt: number | undefined;
   return {
     onUploading({ sent_bytes, total_bytes }) {
-      if (performance.now() - uploadReportedAt < UPLOAD_REMARK_MS) return;
-      uploadReportedAt = performance.now();
+      nextReportAt ??= performance.now() + FIRST_REMARK_MS;
+      if (performance.now() < nextReportAt) return;
+      nextReportAt = performance.now() + UPLOAD_REMARK_MS;
       const [sent, total] = [sent_bytes, total_bytes].map((bytes) => (bytes / MIB).toFixed(1));
+      // The log may have left a colour on.
+      if (process.stderr.isTTY) process.stderr.write("\x1b[0m");
       remark(`muster: ${prefix}The action has ended. Its host is sending the log and files: ${sent} of ${total} MiB.`);
     },
     onProgress({ name, bytes, size }) {

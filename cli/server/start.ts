@@ -12,6 +12,7 @@ import { mqttUpgrade } from "../../control-plane/http/websocket.ts";
 import { startControlPlane } from "../../control-plane/index.ts";
 import { startPrivateMongod } from "../../control-plane/mongod/index.ts";
 import { Database } from "../../control-plane/storage/database.ts";
+import { isOutage } from "../../control-plane/storage/outages.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { MQTT_PATH } from "../../schemas/protocol/http.ts";
 import { STREAM_PATH } from "../../schemas/protocol/stream-constants.ts";
@@ -92,6 +93,9 @@ export async function withServer(
       }),
       retention: { filesMs: flags.keepFiles ?? 30 * DAY_MS, tasksMs: flags.keepTasks },
       log,
+    }).catch((error: unknown) => {
+      if (!isOutage(error)) throw error;
+      throw new Problem(`MongoDB stopped answering while the server started (${messageOf(error)}). Start it again.`);
     });
     stops.push(() => controlPlane.stop(async () => broker?.close()));
     await controlPlane.acceptTokens(configuredTokens, Math.ceil((flags.tokensTtl ?? DAY_MS) / 1000));
