@@ -22,21 +22,16 @@ export class Caller {
     });
   }
 
-  request(operation: string, fields: object) {
-    const id = ++this.#lastId;
-    return this.send(id, publishPacket(this.#prefix + operation, JSON.stringify({ request_id: id, ...fields })));
-  }
-
-  /** A request that is already encoded. `request` leaves the id 0 free for it. */
   // biome-ignore lint/suspicious/noExplicitAny: whatever JSON the server answered
-  send(id: number, packet: Buffer): Promise<any> {
+  request(operation: string, fields: object): Promise<any> {
+    const request_id = ++this.#lastId;
     return new Promise((resolve, reject) => {
-      this.wire.write(packet);
-      this.#unanswered.set(id, { resolve, reject });
+      this.wire.write(publishPacket(this.#prefix + operation, JSON.stringify({ request_id, ...fields })));
+      this.#unanswered.set(request_id, { resolve, reject });
     });
   }
 
-  /** The refusal of a request that had no id closes the wire, so that the next use of it fails. */
+  /** A refusal that names no request closes the wire, which fails every request that waits. */
   #settle({ request_id, ok, result, error }): void {
     const waiter = this.#unanswered.get(request_id);
     this.#unanswered.delete(request_id);

@@ -10,7 +10,7 @@ import { settledKib } from "../harness/programs.ts";
 import { lazy } from "../harness/scope.ts";
 import { times } from "../harness/times.js";
 import { DEVICES_PER_HOST, type Sizes } from "../sizes.ts";
-import { Host, heartbeatRounds, planRounds } from "./host.ts";
+import { Host, planRounds, sendHeartbeats } from "./host.ts";
 
 const SPARE_FILES = 1500;
 const PROBED_HOSTS = 100;
@@ -95,11 +95,10 @@ export function newFleet(muster: Muster, sizes: Sizes, size: number, earlier: Ho
     return figure;
   });
 
-  /** Shows that a heartbeat which gets no answer is acted on all the same. */
+  /** Shows that the server acts on what a heartbeat says. */
   async function checkTracked(): Promise<void> {
     const probed = hosts.slice(-PROBED_HOSTS);
-    for (const host of probed) host.caller.wire.write(host.heartbeatPacket("absent"));
-    await Promise.all(probed.map(({ caller }) => caller.request("server/info", {})));
+    await Promise.all(probed.map((host) => host.heartbeat("absent")));
     await checkDevices({ "state.presence": "offline" }, probed);
     await Promise.all(probed.map((host) => host.heartbeat()));
   }
@@ -112,27 +111,13 @@ export function newFleet(muster: Muster, sizes: Sizes, size: number, earlier: Ho
   const heartbeats = lazy(async () => {
     await attach();
     const { rounds, warmUp, count } = planRounds(sizes.heartbeats, size);
-    const wires = hosts.map((host) => host.caller.wire);
-    async function measureRounds(name: string, statuses: string[]): Promise<Figure> {
-      const sendRounds = heartbeatRounds(hosts, wires, statuses);
-      const before = await heartbeatsHandled();
-      await sendRounds(warmUp);
-      const figure = await measure(name, count, () => sendRounds(rounds));
-      // A refusal would have closed its wire, and this fails on a closed one.
-      await Promise.all(hosts.map(({ caller }) => caller.request("server/info", {})));
-      assert.equal((await heartbeatsHandled()) - before, count + warmUp * size, "some heartbeats were not handled");
-      return figure;
-    }
-    const unanswered = await measureRounds("heartbeats", ["ready"]);
-    // The server neither parses nor validates a heartbeat that repeats the last, byte for byte.
-    const differing = await measureRounds("differing-heartbeats", ["busy", "ready"]);
-    const packets = hosts.map((host) => host.heartbeatPacket("ready", 0));
-    const askRound = () => Promise.all(hosts.map(({ caller }, index) => caller.send(0, packets[index])));
-    await times(warmUp, 1, askRound);
-    const answered = await measure("answered-heartbeats", count, () => times(rounds, 1, askRound));
+    const before = await heartbeatsHandled();
+    await sendHeartbeats(hosts, warmUp);
+    const figure = await measure("heartbeats", count, () => sendHeartbeats(hosts, rounds));
+    assert.equal((await heartbeatsHandled()) - before, count + warmUp * size, "some heartbeats were not handled");
     await checkTracked();
     await checkOnline();
-    return { unanswered, differing, answered };
+    return figure;
   });
 
   async function restartServer(): Promise<void> {

@@ -1,8 +1,7 @@
 import { randomBytes } from "node:crypto";
-import { scopePrefix } from "../../../schemas/protocol/topics.ts";
 import { DEVICES_PER_HOST } from "../sizes.ts";
 import { Caller } from "./caller.ts";
-import { type Login, publishPacket, type Wire } from "./wire.ts";
+import type { Login } from "./wire.ts";
 
 /** Devices are spread over this many values of the label `board`. */
 export const BOARDS = 10;
@@ -24,10 +23,6 @@ export class Host {
 
   get login(): Login {
     return { clientId: this.id, username: this.id, password: this.secret };
-  }
-
-  topic(operation: string): string {
-    return scopePrefix("host", this.id) + operation;
   }
 
   async enroll(port: number, token: string): Promise<void> {
@@ -57,31 +52,20 @@ export class Host {
     this.deviceIds[slot] = (await this.caller.request("devices/enroll", this.describeDevice(slot))).device_id;
   }
 
-  /** With no `request_id`, Muster answers only if it refuses. */
-  heartbeatPacket(status: string, request_id?: number): Buffer {
-    const devices = this.deviceIds.map((device_id) => ({ device_id, status }));
-    return publishPacket(this.topic("heartbeat"), JSON.stringify({ request_id, devices }));
-  }
-
-  heartbeat(status = "ready"): Promise<unknown> {
-    return this.caller.send(0, this.heartbeatPacket(status, 0));
+  /** As an agent sends it: with a new request id, and waiting for the answer. */
+  heartbeat(status = "ready", caller = this.caller): Promise<unknown> {
+    return caller.request("heartbeat", { devices: this.deviceIds.map((device_id) => ({ device_id, status })) });
   }
 }
 
 /**
- * Returns the way to send rounds of one heartbeat a host. A round ends with a ping on the wire that was written last,
- * so a broker never falls behind and gets to read several of a host's heartbeats at once. The `statuses` take turns.
+ * Sends rounds of one heartbeat a host. A round ends when all are answered, so a broker never gets to read several of a
+ * host's heartbeats at once. `callers` are the hosts' connections to another broker than Muster.
  */
-export function heartbeatRounds(hosts: Host[], wires: Wire[], statuses = ["ready"]): (rounds: number) => Promise<void> {
-  const turns = statuses.map((status) => hosts.map((host) => host.heartbeatPacket(status)));
-  let sent = 0;
-  return async (rounds) => {
-    for (let round = 0; round < rounds; round++) {
-      const packets = turns[sent++ % turns.length];
-      for (let index = 0; index < wires.length; index++) wires[index].write(packets[index]);
-      await wires.at(-1).ping();
-    }
-  };
+export async function sendHeartbeats(hosts: Host[], rounds: number, callers?: Caller[]): Promise<void> {
+  for (let round = 0; round < rounds; round++) {
+    await Promise.all(hosts.map((host, index) => host.heartbeat("ready", callers?.[index])));
+  }
 }
 
 /** How many rounds make up so many heartbeats, and how many go before them to warm up. */

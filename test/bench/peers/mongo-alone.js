@@ -18,7 +18,7 @@ const bucket = new GridFSBucket(db, { chunkSizeBytes: 4 * MIB });
 /** The four writes of a task, a batch at a time, with no index but the one that locks a device. */
 async function runTasks({ count, atOnce }) {
   const tasks = db.collection("tasks");
-  await tasks.createIndex({ held_device: 1 }, { unique: true, sparse: true });
+  await tasks.createIndex({ held_devices: 1 }, { unique: true, sparse: true });
   await times(Math.ceil(count / atOnce), 2, async (batch) => {
     const ids = Array.from({ length: Math.min(atOnce, count - batch * atOnce) }, () => randomUUID());
     const move = (from, update) =>
@@ -27,9 +27,9 @@ async function runTasks({ count, atOnce }) {
         { ordered: false },
       );
     await tasks.insertMany(ids.map((_id) => ({ _id, state: "queued" })));
-    await move("queued", (held_device) => ({ $set: { state: "offered", held_device } }));
+    await move("queued", (device) => ({ $set: { state: "offered", held_devices: [device] } }));
     await move("offered", () => ({ $set: { state: "running" } }));
-    await move("running", () => ({ $set: { state: "succeeded" }, $unset: { held_device: true } }));
+    await move("running", () => ({ $set: { state: "succeeded" }, $unset: { held_devices: true } }));
   });
 }
 

@@ -12,7 +12,7 @@ import { startProgram } from "../harness/programs.ts";
 import type { Scope } from "../harness/scope.ts";
 import type { Host } from "../load/host.ts";
 import { publishPacket, Wire } from "../load/wire.ts";
-import { ALL_HEARTBEATS, connectHosts, measureHeartbeats, peerTls } from "./brokers.ts";
+import { ALL_HEARTBEATS, connectHosts, peerTls } from "./brokers.ts";
 
 const INSTALL = "apt-get install mosquitto";
 const CONTROL = "$CONTROL/dynamic-security/v1";
@@ -52,19 +52,6 @@ async function startMosquitto(scope: Scope, settings: string[]) {
   await program.waitFor(" running");
   return { port, pid: program.child.pid };
 }
-
-export const mosquittoRelay = (hosts: Host[]): Peer => ({
-  name: "Mosquitto, relaying",
-  missing,
-  async run({ sizes }, scope) {
-    // Nagle's algorithm stays on here: it lets the one subscriber's messages share segments.
-    const broker = await startMosquitto(scope, ["allow_anonymous true"]);
-    let relayed = 0;
-    const subscriber = await Wire.open(broker.port, { clientId: "subscriber" }, ALL_HEARTBEATS);
-    subscriber.onPublish = () => relayed++;
-    return measureHeartbeats({ ...broker, handled: () => relayed }, hosts, sizes);
-  },
-});
 
 export const mosquittoPasswords = (hosts: Host[]): Peer => ({
   name: "Mosquitto, password file",

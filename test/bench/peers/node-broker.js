@@ -8,17 +8,26 @@ import { serveSteps, settings } from "../harness/steps.js";
 const ANSWERS = {
   connect: generate({ cmd: "connack", returnCode: 0 }),
   subscribe: generate({ cmd: "suback", messageId: 1, granted: [0] }),
-  pingreq: generate({ cmd: "pingresp" }),
 };
 
 let handled = 0;
 
-function parse({ payload }) {
-  if (JSON.parse(payload).devices.length > 0) handled++;
+/** Parses a heartbeat, and makes the packet that answers it as Muster would. */
+function answerTo({ topic, payload }) {
+  const { request_id, devices } = JSON.parse(payload);
+  if (devices.length > 0) handled++;
+  const reply = { request_id, ok: true, result: { heartbeat_ms: 3_600_000, state: "active" } };
+  return { cmd: "publish", topic: topic.replace(/heartbeat$/, "reply"), payload: JSON.stringify(reply), qos: 0 };
 }
 
-async function stockAedes(subscriber) {
+/** A subscriber in the broker's process answers each heartbeat, after `store` if there is one. */
+async function stockAedes(store) {
   const aedes = await Aedes.createBroker();
+  function subscriber(packet, done) {
+    const answer = () => aedes.publish(answerTo(packet), done);
+    if (store) void store(packet).then(answer);
+    else answer();
+  }
   await new Promise((resolve) => aedes.subscribe(settings.filter, subscriber, resolve));
   return aedes.handle;
 }
@@ -32,26 +41,16 @@ const kinds = {
   },
   floor: () => (socket) => {
     const packets = parser().on("packet", (packet) =>
-      packet.payload ? parse(packet) : socket.write(ANSWERS[packet.cmd]),
+      socket.write(packet.payload ? generate(answerTo(packet)) : ANSWERS[packet.cmd]),
     );
     socket.on("error", () => {}).on("data", (bytes) => packets.parse(bytes));
   },
-  parsing: () =>
-    stockAedes((packet, done) => {
-      parse(packet);
-      done();
-    }),
+  answering: () => stockAedes(),
   async writing() {
     const hosts = (await import("./database.js")).db.collection("hosts");
-    return stockAedes(async ({ topic, payload }, done) => {
-      await hosts.updateOne(
-        { _id: topic },
-        { $set: { seen_at: new Date(), ...JSON.parse(payload) } },
-        { upsert: true },
-      );
-      handled++;
-      done();
-    });
+    return stockAedes(({ topic, payload }) =>
+      hosts.updateOne({ _id: topic }, { $set: { seen_at: new Date(), ...JSON.parse(payload) } }, { upsert: true }),
+    );
   },
 };
 

@@ -5,7 +5,7 @@ import { whole } from "../harness/table.ts";
 import { times } from "../harness/times.js";
 import { type Fleet, newFleet, newTokens, sharedFleet } from "../load/fleet.ts";
 import { aedesHeartbeats, aedesMemory, aedesWriting, bareTls, nodeFloor } from "../peers/brokers.ts";
-import { mosquittoCredentials, mosquittoPasswords, mosquittoRelay } from "../peers/mosquitto.ts";
+import { mosquittoCredentials, mosquittoPasswords } from "../peers/mosquitto.ts";
 import { mongoInserts } from "../peers/stores.ts";
 import { DEVICES_PER_HOST } from "../sizes.ts";
 
@@ -39,14 +39,13 @@ export const devices = atEachSize(async ({ report, peer }, fleet) => {
 });
 
 export const heartbeats = atEachSize(async ({ report, peer }, fleet, hosts) => {
-  const { unanswered, differing, answered } = await fleet.heartbeats();
-  const aedes = { with: await peer(aedesHeartbeats(fleet.hosts)), byCpu: true };
-  const others = [];
-  for (const other of [mosquittoRelay, nodeFloor, aedesWriting])
-    others.push({ with: await peer(other(fleet.hosts)), byCpu: true });
-  report(`Heartbeats of ${hosts}`, unanswered, { ...aedes, atMost: 1 }, ...others);
-  report(`Heartbeats of ${hosts}, each unlike the last`, differing, aedes);
-  report(`Heartbeats of ${hosts}, each answered`, answered, aedes);
+  report(
+    `Heartbeats of ${hosts}`,
+    await fleet.heartbeats(),
+    { with: await peer(aedesHeartbeats(fleet.hosts)), byCpu: true, atMost: 1 },
+    { with: await peer(nodeFloor(fleet.hosts)), byCpu: true },
+    { with: await peer(aedesWriting(fleet.hosts)), byCpu: true },
+  );
 });
 
 export const reconnect = atEachSize(async ({ report, peer }, fleet, hosts) => {
@@ -95,7 +94,7 @@ export const scale: Scenario = async (bench) => {
     "Hosts connect": (fleet) => fleet.connect(),
     "Devices enroll": (fleet) => fleet.enrollDevices(),
     "Hosts bring their devices online": (fleet) => fleet.attach(),
-    Heartbeats: async (fleet) => (await fleet.heartbeats()).unanswered,
+    Heartbeats: (fleet) => fleet.heartbeats(),
   };
   for (const [work, stage] of Object.entries(stages)) {
     bench.report(`${work}, at ${whole(large.hosts.length)} hosts`, await stage(large), {
