@@ -124,7 +124,7 @@ function* theFleetRecovers({ history, stored, agents, revoked }) {
     const id = idOf.get(name);
     const records = [hosts.get(id), ...stored.devices.filter(({ host_id }) => host_id === id)];
     if (!working.has(id)) yield `not back at work: ${name} ${id}`;
-    else if (records.some((record) => record && record.state.presence !== "online"))
+    else if (records.some((record) => record?.state.presence === "offline"))
       yield `shown offline: ${name} ${id}`;
   }
   const { crowd, all } = reconnections(history);

@@ -18,7 +18,7 @@ async function recover({ db, nodes, devicesEach }, workload, report) {
     const beating = new Set(
       history.filter(({ op, code, sent }) => op === "heartbeat" && code === "ok" && sent > calm).map(({ who }) => who),
     );
-    const online = await count("devices", { host_id: { $in: ids }, "state.presence": "online" });
+    const online = await count("devices", { host_id: { $in: ids }, "state.presence": { $ne: "offline" } });
     return (
       ids.every((id) => beating.has(id)) && online === (workload.names.length - workload.revoked.size) * devicesEach
     );

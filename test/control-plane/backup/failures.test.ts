@@ -202,7 +202,7 @@ test("what changed while a backup was being read is made good", async (t) => {
   await hosts.insertOne({ ...host, _id: "h_later", tokens: ["tk_later"], created_at: later });
   await tasks.updateOne({ _id: task._id }, { $set: { idempotency_key: "nightly" } });
   await tasks.insertOne({ ...task, _id: "t_later", idempotency_key: "nightly", created_at: later });
-  await tasks.updateMany({ state: "cancelled" }, { $set: { state: "queued", held_devices: "d_1" } });
+  await tasks.updateMany({ state: "cancelled" }, { $set: { state: "queued", held_devices: ["d_1"] } });
   const [removed, ...kept] = await db.collection("fs.files").distinct("_id");
   await db.collection("fs.chunks").deleteMany({ files_id: removed });
 

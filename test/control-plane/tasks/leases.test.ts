@@ -43,7 +43,7 @@ test("the database itself refuses a second holder of a device", async (t) => {
   const { lab, host, task } = await running(t);
   const other = await lab.submit();
   const tasks = server.db.collection("tasks");
-  await t.throwsAsync(tasks.updateOne({ _id: other.task_id }, { $set: { held_devices: host.ids[0] } }), {
+  await t.throwsAsync(tasks.updateOne({ _id: other.task_id }, { $set: { held_devices: [host.ids[0]] } }), {
     code: 11000,
   });
 
@@ -51,7 +51,7 @@ test("the database itself refuses a second holder of a device", async (t) => {
   const second = await lab.host();
   const stored = await tasks.findOne({ _id: task.task_id });
   const lease = { lease_id: "l_unseen", host_id: second.host_id, device_id: second.ids[0] };
-  await tasks.insertOne({ ...stored, _id: "t_unseen", held_devices: second.ids[0], lease });
+  await tasks.insertOne({ ...stored, _id: "t_unseen", held_devices: [second.ids[0]], lease });
   t.is(codeOf(await second.link.ask("claim", { device_id: second.ids[0] })), "conflict");
   t.is((await (await lab.host()).claim()).task_id, other.task_id);
 });
