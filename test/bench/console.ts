@@ -110,10 +110,10 @@ export const consoles: Scenario = async (bench, scope) => {
   const agent = await startAgent(scope, muster, ptys);
 
   const direct = await directEcho(ptys[0], echoes);
-  const rival = await bench.peer(ser2net(ptys[0], echoes));
+  const peerResult = await bench.peer(ser2net(ptys[0], echoes));
   const echoing = await openConsole(muster, 0);
   const relayed = await muster.phase("console-echo", () => echoTime(echoing, (byte) => echoing.write(byte), echoes));
-  bench.report("A byte's echo through a console, median", relayed, { with: rival });
+  bench.report("A byte's echo through a console, median", relayed, { with: peerResult });
   bench.report(
     "What that adds to the pty's own echo",
     { value: relayed.value - direct.value, unit: "ms" },

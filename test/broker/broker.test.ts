@@ -68,7 +68,7 @@ test("a CONNECT over its own small limit is not even answered", async (t) => {
   t.deepEqual(raw.packets, []);
 });
 
-test("a verified host may send a packet that is too large for a stranger", async (t) => {
+test("a verified host may send a packet that is too large for an unauthenticated client", async (t) => {
   const { link } = await hostWithDevice(server);
   t.is(codeOf(await link.ask("heartbeat", { ...ready(), padding: "x".repeat(limits.packetBytes - 200) })), "ok");
 });
@@ -113,9 +113,9 @@ test("MQTT 3.1 works, and MQTT 5 is told that it does not", async (t) => {
 });
 
 test("a refused filter beside an allowed one is not kept, even for a persistent session", async (t) => {
-  const [spy, victim] = [await enrollHost(server), await hostWithDevice(server)];
+  const [eavesdropper, victim] = [await enrollHost(server), await hostWithDevice(server)];
   for (const _ of [1, 2]) {
-    const link = await asHost(server, spy, { clean: false });
+    const link = await asHost(server, eavesdropper, { clean: false });
     t.false(link.client.connackPacket.sessionPresent);
     const filters = [`${link.scope}event`, `${victim.link.scope}#`, "#", "muster/v1/hosts/+/reply", "$SYS/#"];
     t.deepEqual(await link.subscribe(...filters), [0, 128, 128, 128, 128]);
@@ -218,7 +218,7 @@ test("subscriptions are bounded in number and length", async (t) => {
   t.is(granted.indexOf(128), limits.filtersPerConnection - 1);
 });
 
-test("a stranger that does not wait for its replies is told to slow down", async (t) => {
+test("an unauthenticated client that does not wait for its replies is told to slow down", async (t) => {
   const link = await asJoiner(server);
   const request = { ...newIdentity(), padding: "x".repeat(2000) };
   const codes = (await times(400, () => link.ask("register", request))).map(codeOf);

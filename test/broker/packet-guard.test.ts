@@ -44,13 +44,13 @@ test("the packet guard refuses a length that never ends", (t) => {
 test.serial("unproved connections are bounded: the oldest makes room, and all but the verified time out", (t) => {
   mock.timers.enable({ apis: ["setTimeout"] });
   t.teardown(() => mock.timers.reset());
-  const strangers = new UnauthenticatedSockets(limits.joinConnectionMs);
+  const unauthenticated = new UnauthenticatedSockets(limits.joinConnectionMs);
   const dropped = [];
   const sockets = Array.from({ length: limits.anonymousConnections + 1 }, (_, remotePort) =>
     Object.assign(new EventEmitter(), { remotePort, destroy: () => dropped.push(remotePort) }),
   );
-  for (const socket of sockets) strangers.add(socket);
-  strangers.forget(socketKey(sockets[1]));
+  for (const socket of sockets) unauthenticated.add(socket);
+  unauthenticated.forget(socketKey(sockets[1]));
   mock.timers.tick(limits.joinConnectionMs - 1);
   t.deepEqual(dropped, [0]);
   mock.timers.tick(1);

@@ -1,19 +1,19 @@
-// The agents' config, and the ledgers in which its actions and hooks write down what they really did.
+// The agents' config, and the action logs in which its actions and hooks write down what they really did.
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { now } from "./recorder.js";
 
 /** The only place outside its own folder that a program reads or writes. */
-export const ledgerFolder = (folder: string) => join(folder, "ledgers");
+export const actionLogFolder = (folder: string) => join(folder, "action-logs");
 
 /** While it exists, `broken` fails a device's `before` hook, and `stop` ends its endless action. */
 export const switchFile = (folder: string, deviceId: string, name: "broken" | "stop") =>
-  join(ledgerFolder(folder), `${deviceId}.${name}`);
+  join(actionLogFolder(folder), `${deviceId}.${name}`);
 
-/** `drive N` stands for a tool that talks to the board, four times a second. A full disk spares the ledgers. */
+/** `drive N` stands for a tool that talks to the board, four times a second. A full disk spares the action logs. */
 const PRELUDE = `
 ulimit -S -f unlimited
-export BOARD=$LEDGERS/$MUSTER_DEVICE_ID
+export BOARD=$ACTION_LOGS/$MUSTER_DEVICE_ID
 note() { echo "$1 $MUSTER_TASK_ID $MUSTER_ATTEMPT \${EPOCHREALTIME//[.,]/} $2" >> "$BOARD"; }
 drive() { for ((i = 0; i < $1; i++)); do note drive; sleep 0.25; done; }
 finish() { note exit "$1"; exit "$1"; }
@@ -31,7 +31,7 @@ const SCRIPTS = {
   "job-control": `set -m; drive 40 & sleep $seconds`,
   detached: `setsid nohup bash -c 'drive 40' > /dev/null 2>&1 & sleep $seconds`,
   "large-output": `head -c 2500000 /dev/urandom > out/dump.bin; note output $(sha256sum < out/dump.bin)`,
-  endless: `until [ -e "$BOARD.stop" ] || [ ! -d "$LEDGERS" ]; do drive 1; done`,
+  endless: `until [ -e "$BOARD.stop" ] || [ ! -d "$ACTION_LOGS" ]; do drive 1; done`,
 };
 
 /** The scripts that start a process which can outlive them. */
@@ -45,7 +45,7 @@ note before 0`;
 
 /** Writes FOLDER/agent.yaml, which every agent reads. Boards with odd numbers have a `before` hook. */
 export function writeAgentConfig(folder: string, devices: number) {
-  const env = { LEDGERS: ledgerFolder(folder) };
+  const env = { ACTION_LOGS: actionLogFolder(folder) };
   const bash = (script: string) => ["bash", "-c", `${PRELUDE}${script}`];
   const params = { seconds: { type: "integer", default: 0 }, code: { type: "integer", default: 0 } };
   const config = {
@@ -64,16 +64,16 @@ export function writeAgentConfig(folder: string, devices: number) {
       { after: bash("note after"), env },
       { on: "kind=k1", before: bash(BEFORE), env },
     ],
-    sandbox: { write: [ledgerFolder(folder)] },
+    sandbox: { write: [actionLogFolder(folder)] },
   };
-  mkdirSync(ledgerFolder(folder));
+  mkdirSync(actionLogFolder(folder));
   writeFileSync(join(folder, "agent.yaml"), JSON.stringify(config));
 }
 
 /** A device's steps, in the order in which they were written. `at` is on the clock of the history. */
-export function readLedger(folder: string, deviceId: string) {
+export function readActionLog(folder: string, deviceId: string) {
   const wallMs = Date.now() - now();
-  const text = readFileSync(join(ledgerFolder(folder), deviceId), { encoding: "utf8", flag: "a+" });
+  const text = readFileSync(join(actionLogFolder(folder), deviceId), { encoding: "utf8", flag: "a+" });
   return text
     .split("\n")
     .slice(0, -1)
@@ -83,7 +83,7 @@ export function readLedger(folder: string, deviceId: string) {
     });
 }
 
-export function readLedgers(folder: string) {
-  const ids = readdirSync(ledgerFolder(folder)).filter((name) => !name.includes("."));
-  return Object.fromEntries(ids.map((id) => [id, readLedger(folder, id)]));
+export function readActionLogs(folder: string) {
+  const ids = readdirSync(actionLogFolder(folder)).filter((name) => !name.includes("."));
+  return Object.fromEntries(ids.map((id) => [id, readActionLog(folder, id)]));
 }

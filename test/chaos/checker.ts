@@ -1,9 +1,9 @@
-// Judges a run by what its clients saw, and by what the database holds at its end. Each demand yields its breaches.
+// Judges a run by what its clients saw, and by what the database holds at its end. Each check yields violations.
 import { byId, granted } from "./evidence.ts";
-import { taskDemands } from "./task-checks.ts";
+import { taskInvariants } from "./task-checks.ts";
 
 const REVOCATION_MS = 1000;
-const CROWD_MS = 250;
+const BURST_MS = 250;
 
 /** Takes pairs, and yields each key that came with more than one value. */
 function* ambiguous(what: string, pairs) {
@@ -73,8 +73,8 @@ function* noDeviceHasTwoHolders({ history }) {
   }
 }
 
-/** Time counts from an acknowledgement's arrival to a request's departure, so a slow machine cannot cause a breach. */
-function* revocationsBite({ history }) {
+/** Time counts from an acknowledgement's arrival to a request's departure, so a slow machine cannot fail this. */
+function* revocationsTakeEffect({ history }) {
   const revokedAt = new Map(
     granted(history, "hosts/revoke")
       .reverse()
@@ -85,19 +85,19 @@ function* revocationsBite({ history }) {
     if (code !== "ok" || !revokedAt.has(who)) continue;
     const lateMs = Math.round(sent - revokedAt.get(who));
     if (lateMs > REVOCATION_MS) yield `served after revocation: ${op} of ${who} at ${url}, ${lateMs} ms later`;
-    // An agent that is killed notes no close. A witness never hangs up by itself.
+    // An agent that is killed notes no close. A direct client never hangs up by itself.
     if (op === "connect" && !group && !closedAt.has(link)) yield `still connected after revocation: ${who} at ${url}`;
   }
-  for (const { urls, bystander, sent: from, ended: to } of history.filter(({ op }) => op === "blackout")) {
+  for (const { urls, probeHost, sent: from, ended: to } of history.filter(({ op }) => op === "blackout")) {
     const within = history.filter(
       ({ url, sent, ended }) => urls.includes(url) && sent > from + REVOCATION_MS && ended < to,
     );
     for (const { op, code, url } of within)
       if (code === "ok" && op !== "connect") yield `served in a blackout: ${op} at ${url}`;
-    if (!within.some(({ who, code }) => who === bystander && code === "unavailable"))
+    if (!within.some(({ who, code }) => who === probeHost && code === "unavailable"))
       yield `silent in a blackout: ${urls[0]}`;
-    if (history.some(({ op, who, ended }) => op === "close" && who === bystander && ended > from && ended < to)) {
-      yield `dropped in a blackout: ${bystander} at ${urls[0]}`;
+    if (history.some(({ op, who, ended }) => op === "close" && who === probeHost && ended > from && ended < to)) {
+      yield `dropped in a blackout: ${probeHost} at ${urls[0]}`;
     }
   }
 }
@@ -111,8 +111,8 @@ function* theFleetRecovers({ history, stored, agents, revoked }) {
   for (const name of revoked) {
     if (!history.some((entry) => entry.name === name && entry.refused)) yield `revoked, and still trying: ${name}`;
   }
-  const calm = history.findLast(({ op }) => op === "fault")?.ended;
-  const since = history.filter(({ sent }) => sent > calm);
+  const faultsEndedAt = history.findLast(({ op }) => op === "fault")?.ended;
+  const since = history.filter(({ sent }) => sent > faultsEndedAt);
   const idOf = new Map(history.filter(({ op }) => op === "online").map(({ name, who }) => [name, who]));
   const working = new Set(
     granted(since, "result")
@@ -124,39 +124,38 @@ function* theFleetRecovers({ history, stored, agents, revoked }) {
     const id = idOf.get(name);
     const records = [hosts.get(id), ...stored.devices.filter(({ host_id }) => host_id === id)];
     if (!working.has(id)) yield `not back at work: ${name} ${id}`;
-    else if (records.some((record) => record?.state.presence === "offline"))
-      yield `shown offline: ${name} ${id}`;
+    else if (records.some((record) => record?.state.presence === "offline")) yield `shown offline: ${name} ${id}`;
   }
-  const { crowd, all } = reconnections(history);
-  if (crowd > all / 2) yield `reconnected in a crowd: ${crowd} of ${all} within ${CROWD_MS} ms`;
+  const { burst, all } = reconnections(history);
+  if (burst > all / 2) yield `reconnected in a burst: ${burst} of ${all} within ${BURST_MS} ms`;
 }
 
-/** How agents came back after the last fault. Those whose process had just stalled count towards no crowd. */
+/** How agents came back after the last fault. Those whose process had just stalled count towards no burst. */
 export function reconnections(history) {
-  const calm = history.findLast(({ op }) => op === "fault")?.ended;
-  const returns = granted(history, "connect").filter(({ group, who, sent }) => group && who && sent > calm);
+  const faultsEndedAt = history.findLast(({ op }) => op === "fault")?.ended;
+  const returns = granted(history, "connect").filter(({ group, who, sent }) => group && who && sent > faultsEndedAt);
   const firsts = [...new Map(returns.reverse().map((entry) => [entry.who, entry])).values()];
   const times = firsts.filter(({ stalled }) => !stalled).map(({ dialled, sent }) => dialled ?? sent);
-  const crowds = times.map((start) => times.filter((time) => time >= start && time < start + CROWD_MS).length);
+  const bursts = times.map((start) => times.filter((time) => time >= start && time < start + BURST_MS).length);
   return {
     all: firsts.length,
-    crowd: Math.max(0, ...crowds),
-    lastMs: Math.round(Math.max(...firsts.map(({ ended }) => ended)) - calm),
+    burst: Math.max(0, ...bursts),
+    lastMs: Math.round(Math.max(...firsts.map(({ ended }) => ended)) - faultsEndedAt),
   };
 }
 
-/** Every breach, as `KIND: details`. A run that names no `agents` has had no last cut to recover from. */
-export function breachesIn(run): string[] {
-  const demands = [
+/** Every violation, as `KIND: details`. A run that names no `agents` has had no last cut to recover from. */
+export function violationsIn(run): string[] {
+  const invariants = [
     nothingAcknowledgedIsLost,
     nothingGetsTwoIds,
     noDeviceHasTwoHolders,
-    revocationsBite,
-    ...taskDemands,
+    revocationsTakeEffect,
+    ...taskInvariants,
     nothingCrashes,
     ...(run.agents ? [theFleetRecovers] : []),
   ];
-  return demands.flatMap((demand) => [...demand(run)]);
+  return invariants.flatMap((invariant) => [...invariant(run)]);
 }
 
-export const kindOf = (breach: string) => breach.split(":")[0];
+export const kindOf = (violation: string) => violation.split(":")[0];

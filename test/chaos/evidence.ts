@@ -1,5 +1,5 @@
-// What the checker reads: the clients' history, the actions' ledgers, and the database.
-import { readLedgers } from "./actions.ts";
+// What the checker reads: the clients' history, the actions' action logs, and the database.
+import { readActionLogs } from "./actions.ts";
 
 export const granted = (history, ...operations) =>
   history.filter(({ op, code }) => code === "ok" && operations.includes(op));
@@ -7,9 +7,9 @@ export const byId = (records) => new Map(records.map((record) => [record._id, re
 
 /** The database is read last, so it has whatever a client had been told. */
 export async function evidenceOf({ db, folder }, history) {
-  const [seenSoFar, ledgers] = [[...history], readLedgers(folder)];
+  const [seenSoFar, actionLogs] = [[...history], readActionLogs(folder)];
   const [hosts, devices, tasks] = await Promise.all(
     ["hosts", "devices", "tasks"].map((name) => db.collection(name).find().toArray()),
   );
-  return { history: seenSoFar, ledgers, stored: { hosts, devices, tasks } };
+  return { history: seenSoFar, actionLogs, stored: { hosts, devices, tasks } };
 }

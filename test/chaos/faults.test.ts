@@ -1,54 +1,57 @@
 // CHAOS_SEED picks other tasks and another order of faults. The processes' timing is their own.
 import test from "ava";
 import { tally } from "../support/raw-client.ts";
-import { breachesIn, kindOf } from "./checker.ts";
+import { kindOf, violationsIn } from "./checker.ts";
+import { directClientsOn } from "./direct-clients.ts";
 import { granted } from "./evidence.ts";
-import { fleetForgeries, taskForgeries } from "./forgeries.ts";
 import { eventually, history } from "./history.ts";
-import { runLoneServer } from "./lone-server.ts";
-import { startRig } from "./rig.ts";
+import { fleetMutations, taskMutations } from "./mutations.ts";
 import { countsOf, runChaos } from "./run.ts";
-import { witnessesOn } from "./witnesses.ts";
+import { runSingleServer } from "./single-server.ts";
+import { startTestbed } from "./testbed.ts";
 
 const SEED = Number(process.env.CHAOS_SEED ?? 1);
 const HOSTS = Number(process.env.CHAOS_HOSTS ?? 200);
-const LONE_TASKS = 2000;
+const SINGLE_SERVER_TASKS = 2000;
 const KINDS_OF_FAULT = 19;
 const SCENARIOS = 7;
 
-const kindsIn = (evidence) => [...new Set(breachesIn(evidence).map(kindOf))];
-let rig: Awaited<ReturnType<typeof startRig>>;
+const kindsIn = (evidence) => [...new Set(violationsIn(evidence).map(kindOf))];
+let testbed: Awaited<ReturnType<typeof startTestbed>>;
 let run: Awaited<ReturnType<typeof runChaos>>;
-test.after.always(() => rig?.stop());
+test.after.always(() => testbed?.stop());
 
-function forged(evidence, forge) {
+function violationsAfter(evidence, mutate) {
   const copy = { ...evidence, history: [...evidence.history], stored: { ...evidence.stored } };
-  forge(copy);
+  mutate(copy);
   return kindsIn(copy);
 }
 
-test.serial("thousands of tasks on a lone server keep every promise, and each forged breach is noticed", async (t) => {
-  const lone = await startRig(SEED, { servers: 1, devicesEach: 4 });
-  t.teardown(() => lone.stop().then(() => history.splice(0)));
-  const evidence = await runLoneServer(lone, LONE_TASKS);
-  const { tasks } = evidence.stored;
-  const endings = tally(tasks.flatMap(({ attempts }) => attempts).map(({ cause, outcome }) => cause ?? outcome));
-  t.log(`seed ${SEED}: ${JSON.stringify(endings)}`);
-  t.deepEqual(breachesIn(evidence), []);
-  const submitted = new Set(granted(evidence.history, "tasks/submit").map(({ result }) => result.task_id));
-  t.deepEqual([submitted.size, tasks.length], [LONE_TASKS, LONE_TASKS]);
-  t.true(endings.succeeded > LONE_TASKS / 2, "Most tasks must have run.");
-  // An agent that takes longer than a lease to restart reports late, so either cause will do.
-  t.truthy(endings.interrupted ?? endings.lease_lost, "The faults must have hit running attempts.");
-  for (const [kind, forge] of Object.entries(taskForgeries)) t.deepEqual(forged(evidence, forge), [kind]);
-});
+test.serial(
+  "thousands of tasks on a single server keep every guarantee, and each injected violation is noticed",
+  async (t) => {
+    const single = await startTestbed(SEED, { servers: 1, devicesEach: 4 });
+    t.teardown(() => single.stop().then(() => history.splice(0)));
+    const evidence = await runSingleServer(single, SINGLE_SERVER_TASKS);
+    const { tasks } = evidence.stored;
+    const endings = tally(tasks.flatMap(({ attempts }) => attempts).map(({ cause, outcome }) => cause ?? outcome));
+    t.log(`seed ${SEED}: ${JSON.stringify(endings)}`);
+    t.deepEqual(violationsIn(evidence), []);
+    const submitted = new Set(granted(evidence.history, "tasks/submit").map(({ result }) => result.task_id));
+    t.deepEqual([submitted.size, tasks.length], [SINGLE_SERVER_TASKS, SINGLE_SERVER_TASKS]);
+    t.true(endings.succeeded > SINGLE_SERVER_TASKS / 2, "Most tasks must have run.");
+    // An agent that takes longer than a lease to restart reports late, so either cause will do.
+    t.truthy(endings.interrupted ?? endings.lease_lost, "The faults must have hit running attempts.");
+    for (const [kind, mutate] of Object.entries(taskMutations)) t.deepEqual(violationsAfter(evidence, mutate), [kind]);
+  },
+);
 
-test.serial("hundreds of hosts on three servers keep every promise through every kind of fault", async (t) => {
-  rig = await startRig(SEED);
-  run = await runChaos(rig, { hosts: HOSTS, rounds: 1, longestMs: 3000 }, t.log);
-  const counts = countsOf(run, rig);
+test.serial("hundreds of hosts on three servers keep every guarantee through every kind of fault", async (t) => {
+  testbed = await startTestbed(SEED);
+  run = await runChaos(testbed, { hosts: HOSTS, rounds: 1, longestMs: 3000 }, t.log);
+  const counts = countsOf(run, testbed);
   t.log(`seed ${SEED}: ${JSON.stringify(counts)}`);
-  t.deepEqual({ stuck: run.stuck, breaches: breachesIn(run) }, { stuck: undefined, breaches: [] });
+  t.deepEqual({ stuck: run.stuck, violations: violationsIn(run) }, { stuck: undefined, violations: [] });
   t.is(Object.keys(counts.faults).length, KINDS_OF_FAULT);
   t.is(Object.keys(counts.scenarios).length, SCENARIOS);
   t.true(counts.agents >= HOSTS);
@@ -56,18 +59,19 @@ test.serial("hundreds of hosts on three servers keep every promise through every
   t.true(counts.answers.revoked > 0, "Revoked hosts must have tried to come back.");
 });
 
-test.serial("the checker notices each breach that is forged into that run", (t) => {
-  for (const [kind, forge] of Object.entries(fleetForgeries)) t.true(forged(run, forge).includes(kind), kind);
+test.serial("the checker notices each violation that is injected into that run", (t) => {
+  for (const [kind, mutate] of Object.entries(fleetMutations))
+    t.true(violationsAfter(run, mutate).includes(kind), kind);
 });
 
 test.serial("the checker fails a fleet whose unique indexes are dropped", async (t) => {
-  const { race } = witnessesOn(rig);
+  const { race } = directClientsOn(testbed);
   const expected = [];
   for (const [index, kind] of [
     ["tokens_1", "one token, two hosts"],
     ["instance_id_1", "one instance, two ids"],
   ]) {
-    await rig.db.collection("hosts").dropIndex(index);
+    await testbed.db.collection("hosts").dropIndex(index);
     expected.push(kind);
     // The checker sees none of the new records: what the clients were told is enough.
     const told = () => kindsIn({ ...run, history }).filter((found) => found.startsWith("one "));

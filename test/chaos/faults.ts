@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { diceFor } from "./dice.ts";
 import { eventually, note, seen } from "./history.ts";
 import { now } from "./recorder.js";
-import { HEARTBEAT_MS } from "./rig.ts";
+import { seededRandom } from "./seeded-random.ts";
+import { HEARTBEAT_MS } from "./testbed.ts";
 
 /** In seconds. */
 const JUMPS = [-30 * 86_400, -3600, -90, 90, 3600, 30 * 86_400];
@@ -48,18 +48,18 @@ const jumped = ({ clock }, seconds, meanwhile) =>
 
 /**
  * Each kind of fault, by what it strikes. One gets its target, and `hold`, which waits out the fault's seeded time and
- * anything that it is given: mostly, a sign that the fault has bitten.
+ * anything that it is given: mostly, a sign that the fault has taken effect.
  */
-function faultsOn({ mongo }, witnesses, workload) {
+function faultsOn({ mongo }, clients, workload) {
   /** Notes the time in which a server can learn nothing, with a host that stays connected through it. */
   async function blackout(node, sever, hold) {
-    const bystander = await witnesses.newHost();
-    const link = await witnesses.probe(node, bystander);
+    const probeHost = await clients.newHost();
+    const link = await clients.probe(node, probeHost);
     sever();
     const sent = now();
     // A server drops a host after three silent intervals, and must not take refused heartbeats for silence.
     await hold(sleep(4 * HEARTBEAT_MS));
-    note({ op: "blackout", urls: [node.server.url, node.frontUrl], bystander: bystander.host_id, sent });
+    note({ op: "blackout", urls: [node.server.url, node.frontUrl], probeHost: probeHost.host_id, sent });
     node.back.heal();
     await link.close();
   }
@@ -81,20 +81,20 @@ function faultsOn({ mongo }, witnesses, workload) {
   return {
     server: {
       "server killed": killed,
-      "server crash-loops": (node, hold) => crashLoop(node, hold(sleep(5000), witnesses.abandonLease())),
+      "server crash-loops": (node, hold) => crashLoop(node, hold(sleep(5000), clients.abandonLease())),
       "server frozen": frozen,
       "server's clock jumps": (node, hold, jump) => {
-        const shows = async () => isOff(Date.parse((await witnesses.askAt(node, "server/info", {})).time), jump);
+        const shows = async () => isOff(Date.parse((await clients.askAt(node, "server/info", {})).time), jump);
         return jumped(node, jump, () => eventually("the server's clock is off", shows).then(() => hold()));
       },
       "hosts' links cut": ({ front }, hold) => during(front.cut, front.heal, hold),
       "hosts' links half open": ({ front }, hold) => during(front.silence, front.heal, hold),
       "replies to hosts lost": ({ front, frontUrl: url }, hold) =>
-        lossy(front, hold, () => witnesses.askAt({ server: { url } }, "server/info", {}).catch(() => {})),
+        lossy(front, hold, () => clients.askAt({ server: { url } }, "server/info", {}).catch(() => {})),
       "database links cut": (node, hold) => blackout(node, node.back.cut, hold),
       "database links half open": (node, hold) => blackout(node, node.back.silence, hold),
       "change stream unreadable": (node, hold) =>
-        blackout(node, node.back.blockChangeStreams, (...signs) => hold(...signs, witnesses.abandonLease())),
+        blackout(node, node.back.blockChangeStreams, (...signs) => hold(...signs, clients.abandonLease())),
       "database's replies lost": ({ back }, hold) => lossy(back, hold),
     },
     agents: {
@@ -128,26 +128,26 @@ function faultsOn({ mongo }, witnesses, workload) {
 
 /**
  * Inflicts every kind of fault once a round, in a seeded order, two at a time on different targets. Each strikes a
- * fleet that has just been seen to work, as `newcomers` more agents join, and a host is revoked during each.
+ * fleet that has just been seen to work, as `lateAgents` more agents join, and a host is revoked during each.
  */
-export async function inflictFaults(rig, witnesses, workload, { rounds, longestMs, newcomers, report }) {
-  const dice = diceFor(rig.seed, "faults");
-  const targets = { server: rig.nodes, agents: rig.groups, database: [{ name: "the replica set" }] };
-  const kinds = Object.entries(faultsOn(rig, witnesses, workload)).flatMap(([area, faults]) =>
+export async function inflictFaults(testbed, clients, workload, { rounds, longestMs, lateAgents, report }) {
+  const rng = seededRandom(testbed.seed, "faults");
+  const targets = { server: testbed.nodes, agents: testbed.groups, database: [{ name: "the replica set" }] };
+  const kinds = Object.entries(faultsOn(testbed, clients, workload)).flatMap(([area, faults]) =>
     Object.entries(faults).map(([kind, inflict]) => ({ area, kind, inflict })),
   );
-  const plan = Array.from({ length: rounds }, () => dice.shuffled(kinds))
+  const plan = Array.from({ length: rounds }, () => rng.shuffled(kinds))
     .flat()
     .map((fault) => ({
       ...fault,
-      target: dice.pick(targets[fault.area]),
-      ms: Math.max(1000, dice.below(longestMs)),
-      jump: dice.pick(JUMPS),
+      target: rng.pick(targets[fault.area]),
+      ms: Math.max(1000, rng.below(longestMs)),
+      jump: rng.pick(JUMPS),
     }));
-  const each = Math.ceil(newcomers / plan.length);
+  const each = Math.ceil(lateAgents / plan.length);
 
   async function strike({ area, kind, inflict, target, ms, jump }) {
-    const revoke = area === "server" ? await witnesses.victimOn(target) : workload.revokeAgent;
+    const revoke = area === "server" ? await clients.hostToRevokeOn(target) : workload.revokeAgent;
     await seen("agents report results", ({ op, code, group }) => op === "result" && code === "ok" && group, 3);
     await workload.addAgents(each);
     report(`${kind}: ${target.name}${kind.includes("clock") ? `, by ${jump} s` : ""}`);
@@ -158,13 +158,13 @@ export async function inflictFaults(rig, witnesses, workload, { rounds, longestM
 
   async function lane() {
     while (plan.length > 0) {
-      const index = plan.findIndex(({ target }) => !target.struck);
+      const index = plan.findIndex(({ target }) => !target.hasFault);
       // The other lane has the only target that is left.
       if (index < 0) return;
       const [fault] = plan.splice(index, 1);
-      fault.target.struck = true;
+      fault.target.hasFault = true;
       await strike(fault);
-      fault.target.struck = false;
+      fault.target.hasFault = false;
     }
   }
   await Promise.all([lane(), lane()]);

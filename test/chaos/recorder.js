@@ -27,7 +27,7 @@ export function record(Connection, write) {
     tickedAt = now();
   }, 100).unref();
 
-  // Handshakes queue for the processor, which would spread out even a crowd. So the moment of dialling is noted.
+  // Handshakes queue for the processor, which would spread out even a burst. So the moment of dialling is noted.
   const { connect } = tls;
   const dials = new WeakMap();
   tls.connect = (...args) => {

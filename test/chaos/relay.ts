@@ -22,7 +22,7 @@ export async function socksPort(client: Socket) {
  * Carries connections to the loopback port that `route` names, each client's bytes at `bytesPerSecond` if that is
  * given. Each way to break them lasts until `heal`.
  */
-export async function startRelay(dice, route: (client: Socket) => number | Promise<number>, bytesPerSecond?: number) {
+export async function startRelay(rng, route: (client: Socket) => number | Promise<number>, bytesPerSecond?: number) {
   const links = new Set<{ dead: boolean; streaming: boolean; cut(): void }>();
   let mode: "up" | "cut" | "silent" | "lossy" | "no change streams" = "up";
 
@@ -54,7 +54,7 @@ export async function startRelay(dice, route: (client: Socket) => number | Promi
     });
     upstream.on("data", (bytes) => {
       if (link.dead) return;
-      if (mode !== "lossy" || dice.below(LOSS_ODDS) > 0) return client.write(bytes);
+      if (mode !== "lossy" || rng.below(LOSS_ODDS) > 0) return client.write(bytes);
       relay.repliesLost++;
       link.cut();
     });
@@ -76,7 +76,7 @@ export async function startRelay(dice, route: (client: Socket) => number | Promi
     },
     /** About half of the connections close, and can be made again at once. */
     cutSome() {
-      for (const link of links) if (dice.below(2) === 0) link.cut();
+      for (const link of links) if (rng.below(2) === 0) link.cut();
     },
     /** MongoDB's change streams get no answer. All other reads and writes go through. */
     blockChangeStreams() {

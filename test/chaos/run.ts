@@ -1,22 +1,24 @@
 import { random, tally } from "../support/raw-client.ts";
 import { reconnections } from "./checker.ts";
+import { directClientsOn } from "./direct-clients.ts";
 import { evidenceOf } from "./evidence.ts";
 import { cutEveryLink, inflictFaults } from "./faults.ts";
 import { eventually, history, note } from "./history.ts";
 import { now } from "./recorder.js";
 import { startScenarios } from "./scenarios.ts";
-import { witnessesOn } from "./witnesses.ts";
 import { UNFINISHED, workloadOn } from "./workload.ts";
 
 /** Waits, and does nothing that an operator would. Then every agent gets one more task, to show that it works. */
 async function recover({ db, nodes, devicesEach }, workload, report) {
-  const calm = now();
+  const faultsEndedAt = now();
   const count = (collection, filter) => db.collection(collection).countDocuments(filter);
   await workload.stop();
   await eventually("every agent is back", async () => {
     const ids = [...workload.agents().values()];
     const beating = new Set(
-      history.filter(({ op, code, sent }) => op === "heartbeat" && code === "ok" && sent > calm).map(({ who }) => who),
+      history
+        .filter(({ op, code, sent }) => op === "heartbeat" && code === "ok" && sent > faultsEndedAt)
+        .map(({ who }) => who),
     );
     const online = await count("devices", { host_id: { $in: ids }, "state.presence": { $ne: "offline" } });
     return (
@@ -31,7 +33,7 @@ async function recover({ db, nodes, devicesEach }, workload, report) {
     .collection("devices")
     .find({ host_id: { $in: [...workload.agents().values()] }, name: "board-0" })
     .toArray();
-  const lastOrders = now();
+  const lastSubmittedAt = now();
   const terms = { action: "plain", max_attempts: 3 };
   await Promise.all(
     devices.map(({ _id }) => ask("tasks/submit", { ...terms, device_id: _id, idempotency_key: random() })),
@@ -44,7 +46,7 @@ async function recover({ db, nodes, devicesEach }, workload, report) {
   });
   report("every task has ended");
   await eventually("every agent has heard that its result is stored, or that it is revoked", () => {
-    const done = history.filter(({ op, code, sent }) => op === "result" && code === "ok" && sent > lastOrders);
+    const done = history.filter(({ op, code, sent }) => op === "result" && code === "ok" && sent > lastSubmittedAt);
     const reported = new Set(done.map(({ who }) => who));
     const refused = new Set(history.filter((entry) => entry.refused).map(({ name }) => name));
     return (
@@ -54,32 +56,32 @@ async function recover({ db, nodes, devicesEach }, workload, report) {
 }
 
 /**
- * The scenarios play once in peace, and then throughout. Half of the hosts join before the faults, and the rest among
- * them. `stuck` says what was waited for in vain, if anything.
+ * The scenarios run once before the faults, and then throughout. Half of the hosts join before the faults, and
+ * the rest among them. `stuck` says what was waited for in vain, if anything.
  */
-export async function runChaos(rig, { hosts, rounds, longestMs }, report = (_line: string) => {}) {
-  const witnesses = witnessesOn(rig);
-  const scenarios = await startScenarios(rig, witnesses);
-  const workload = workloadOn(rig, witnesses, scenarios);
-  const founders = Math.ceil(hosts / 2);
+export async function runChaos(testbed, { hosts, rounds, longestMs }, report = (_line: string) => {}) {
+  const clients = directClientsOn(testbed);
+  const scenarios = await startScenarios(testbed, clients);
+  const workload = workloadOn(testbed, clients, scenarios);
+  const initialAgents = Math.ceil(hosts / 2);
   try {
-    await scenarios.rehearse();
-    report("each scenario has played once");
-    await workload.addAgents(founders);
-    await eventually("the first agents are online", () => workload.agents().size === founders);
-    report(`${founders} agents are online`);
+    await scenarios.runBeforeFaults();
+    report("each scenario has run once");
+    await workload.addAgents(initialAgents);
+    await eventually("the first agents are online", () => workload.agents().size === initialAgents);
+    report(`${initialAgents} agents are online`);
     await workload.start();
-    await inflictFaults(rig, witnesses, workload, { rounds, longestMs, newcomers: hosts - founders, report });
-    await cutEveryLink(rig);
+    await inflictFaults(testbed, clients, workload, { rounds, longestMs, lateAgents: hosts - initialAgents, report });
+    await cutEveryLink(testbed);
     report("the faults have stopped");
-    await recover(rig, workload, report);
+    await recover(testbed, workload, report);
     await scenarios.close();
   } catch (error) {
     note({ op: "stuck", message: error.message });
   }
   const agents = workload.names.filter((name) => !workload.revoked.has(name));
   const stuck = history.find(({ op }) => op === "stuck")?.message;
-  return { ...(await evidenceOf(rig, history)), agents, revoked: [...workload.revoked], stuck };
+  return { ...(await evidenceOf(testbed, history)), agents, revoked: [...workload.revoked], stuck };
 }
 
 export function countsOf({ history, stored, agents, revoked }, { nodes }) {

@@ -1,27 +1,27 @@
-// Short stories of real use, each on a board of its own. They judge nothing: the checker reads what they leave.
+// Short sequences of real use, each on a board of its own. They judge nothing: the checker reads what they leave.
 import { rmSync, writeFileSync } from "node:fs";
 import { connect } from "../../client/index.ts";
 import { isFinal } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { random } from "../support/raw-client.ts";
-import { LINGERING, readLedger, switchFile } from "./actions.ts";
-import { diceFor } from "./dice.ts";
-import { DEADLINE_PATIENCE_MS, eventually, history, note } from "./history.ts";
+import { LINGERING, readActionLog, switchFile } from "./actions.ts";
+import { DEADLINE_TIMEOUT_MS, eventually, history, note } from "./history.ts";
 import { now } from "./recorder.js";
+import { seededRandom } from "./seeded-random.ts";
 import { cancelDeadline } from "./task-checks.ts";
 
-const PATIENT = { retryMs: 300_000 };
+const LONG_RETRY = { retryMs: 300_000 };
 /** A board may be quarantined or offline for a while, and a scenario must still end. */
 const START_WITHIN_MS = 30_000;
 
 /** One board's tasks. */
-function benchOn({ folder }, controller, device_id: string) {
-  const ask = (operation, fields) => controller.request(operation, fields, PATIENT);
+function boardOn({ folder }, controller, device_id: string) {
+  const ask = (operation, fields) => controller.request(operation, fields, LONG_RETRY);
   const terms = { device_id, start_within_ms: START_WITHIN_MS };
   const did = ({ task_id }, step) =>
-    readLedger(folder, device_id).findLast((line) => line.task_id === task_id && line.step === step);
+    readActionLog(folder, device_id).findLast((line) => line.task_id === task_id && line.step === step);
   const hasEnded = async ({ task_id }) => isFinal((await ask("tasks/get", { task_id })).state);
-  const ends = (task) => eventually(`${task.task_id} has ended`, () => hasEnded(task), DEADLINE_PATIENCE_MS);
+  const ends = (task) => eventually(`${task.task_id} has ended`, () => hasEnded(task), DEADLINE_TIMEOUT_MS);
   const submit = (action, fields = {}) =>
     ask("tasks/submit", { ...terms, action, idempotency_key: random(), ...fields });
   return {
@@ -35,7 +35,7 @@ function benchOn({ folder }, controller, device_id: string) {
     /** Resolves with whether the task has taken the step, or has ended without. */
     async reaches(task, step) {
       const over = () => did(task, step) || hasEnded(task);
-      await eventually(`${task.task_id} gets to ${step}`, over, DEADLINE_PATIENCE_MS);
+      await eventually(`${task.task_id} gets to ${step}`, over, DEADLINE_TIMEOUT_MS);
       return did(task, step) !== undefined;
     },
     async withSwitch(name, meanwhile) {
@@ -46,15 +46,15 @@ function benchOn({ folder }, controller, device_id: string) {
 }
 
 /** A script is cancelled, runs out of time or just ends, with a process still on the board and the next task waiting. */
-const handOver = (action: string) => async (bench, dice) => {
-  const ending = dice.pick(["cancel", "time limit", ...(action === "under-timeout" ? [] : ["exit"])]);
+const handOver = (action: string) => async (board, rng) => {
+  const ending = rng.pick(["cancel", "time limit", ...(action === "under-timeout" ? [] : ["exit"])]);
   const limit = ending === "time limit" && { timeout_ms: 3000 };
-  const task = await bench.submit(action, { params: { seconds: ending === "exit" ? 1 : 9 }, ...limit });
-  const drove = await bench.reaches(task, "drive");
-  const next = await bench.submit("plain", { params: { seconds: 1 } });
-  if (ending === "cancel") await bench.ask("tasks/cancel", { task_id: task.task_id });
-  await Promise.all([bench.ends(task), bench.ends(next)]);
-  return drove && bench.did(next, "exit");
+  const task = await board.submit(action, { params: { seconds: ending === "exit" ? 1 : 9 }, ...limit });
+  const drove = await board.reaches(task, "drive");
+  const next = await board.submit("plain", { params: { seconds: 1 } });
+  if (ending === "cancel") await board.ask("tasks/cancel", { task_id: task.task_id });
+  await Promise.all([board.ends(task), board.ends(next)]);
+  return drove && board.did(next, "exit");
 };
 
 /** Resolves with the reservation's id, whether or not it was granted. */
@@ -76,19 +76,19 @@ async function reserve({ controller, terms, ask, ends }, exit_code: number) {
   return { task_id };
 }
 
-async function reservations(bench, dice) {
-  const refused = await bench.withSwitch("broken", async () => {
-    await bench.run("plain");
-    return reserve(bench, 0);
+async function reservations(board, rng) {
+  const refused = await board.withSwitch("broken", async () => {
+    await board.run("plain");
+    return reserve(board, 0);
   });
-  const [released, failed] = [await reserve(bench, 0), await reserve(bench, dice.pick([1, 7]))];
-  return [refused, released, failed].every((task) => bench.did(task, "before"));
+  const [released, failed] = [await reserve(board, 0), await reserve(board, rng.pick([1, 7]))];
+  return [refused, released, failed].every((task) => board.did(task, "before"));
 }
 
 /** The upload takes 20 s, which is far past the time limit. */
-async function largeOutput({ controller, terms, did }, dice) {
+async function largeOutput({ controller, terms, did }, rng) {
   const sent = now();
-  const job = { ...terms, action: "large-output", params: { code: dice.pick([0, 0, 3]) }, timeout_ms: 6000 };
+  const job = { ...terms, action: "large-output", params: { code: rng.pick([0, 0, 3]) }, timeout_ms: 6000 };
   const task = await controller.run(job);
   const digests = (task.attempts.at(-1)?.files ?? []).map(({ sha256 }) => sha256);
   note({ op: "outputs", task_id: task.task_id, digests, sent });
@@ -96,16 +96,18 @@ async function largeOutput({ controller, terms, did }, dice) {
 }
 
 /** An endless action's host is frozen until its lease has lapsed. Then an operator looks at the board, and cancels. */
-async function lapsedLease(bench, _dice, { group, host_id, calm }) {
-  const { ask, did, terms } = bench;
-  const task = await bench.submit("endless", { lease_ms: 4000 });
+async function lapsedLease(board, _rng, { group, host_id, beforeFaults }) {
+  const { ask, did, terms } = board;
+  const task = await board.submit("endless", { lease_ms: 4000 });
   const { task_id } = task;
-  if (!(await bench.reaches(task, "drive"))) return false;
+  if (!(await board.reaches(task, "drive"))) return false;
   group.signal("SIGSTOP");
-  await bench.ends(task).finally(() => group.signal("SIGCONT"));
-  const thawed = now();
+  await board.ends(task).finally(() => group.signal("SIGCONT"));
+  const resumedAt = now();
   await eventually("the frozen host is back", () =>
-    history.some(({ op, code, who, sent }) => op === "heartbeat" && code === "ok" && who === host_id && sent > thawed),
+    history.some(
+      ({ op, code, who, sent }) => op === "heartbeat" && code === "ok" && who === host_id && sent > resumedAt,
+    ),
   );
 
   const { timeline: _, names: __, ...inspection } = await ask("fleet/inspect", { reference: terms.device_id });
@@ -116,7 +118,13 @@ async function lapsedLease(bench, _dice, { group, host_id, calm }) {
     status: attention.includes(task_id) || attention.includes(terms.device_id),
   };
   const lookedAt = now();
-  note({ op: "occupant", task_id, calm, namedBy: Object.keys(named).filter((view) => named[view]), ended: lookedAt });
+  note({
+    op: "occupant",
+    task_id,
+    beforeFaults,
+    namedBy: Object.keys(named).filter((view) => named[view]),
+    ended: lookedAt,
+  });
   const usedSince = (time) => did(task, "drive").at > time;
   await eventually("the action shows that it still runs", () => did(task, "after") || usedSince(lookedAt));
 
@@ -124,8 +132,8 @@ async function lapsedLease(bench, _dice, { group, host_id, calm }) {
   const cancelledAt = now();
   const stops = () => did(task, "after") || usedSince(cancelDeadline(history, host_id, cancelledAt));
   await eventually("the cancelled action stops, or has had its chance", stops);
-  await bench.withSwitch("stop", () => eventually("the endless action has ended", () => did(task, "after")));
-  await bench.run("plain");
+  await board.withSwitch("stop", () => eventually("the endless action has ended", () => did(task, "after")));
+  await board.run("plain");
   return usedSince(lookedAt);
 }
 
@@ -138,11 +146,11 @@ const SCENARIOS = {
 };
 
 /** Gives each scenario a host outside the default pool. Faults strike those hosts too, but none is revoked. */
-export async function startScenarios(rig, witnesses) {
-  const { seed, nodes, groups, spareGroup, profile, db } = rig;
+export async function startScenarios(testbed, clients) {
+  const { seed, nodes, groups, spareGroup, profile, db } = testbed;
   const controller = await connect({ ...profile, urls: nodes.map(({ frontUrl }) => frontUrl) });
-  const tokens = await witnesses.newTokens(Object.keys(SCENARIOS).length, { pool: "scenarios" });
-  const players = await Promise.all(
+  const tokens = await clients.newTokens(Object.keys(SCENARIOS).length, { pool: "scenarios" });
+  const runners = await Promise.all(
     Object.entries(SCENARIOS).map(async ([title, scenario], index) => {
       const name = `scenario-${index}`;
       const group = scenario === lapsedLease ? spareGroup : groups[index % groups.length];
@@ -151,19 +159,22 @@ export async function startScenarios(rig, witnesses) {
         const host_id = history.find((entry) => entry.op === "online" && entry.name === name)?.who;
         return host_id && db.collection("devices").findOne({ host_id, name: "board-1" });
       });
-      const [bench, dice] = [benchOn(rig, controller, device_id), diceFor(seed, title)];
-      return async (calm: boolean) => {
-        await bench.ask("devices/release", { device_id });
-        const complete = Boolean(await scenario(bench, dice, { group, host_id, calm }));
+      const [board, rng] = [boardOn(testbed, controller, device_id), seededRandom(seed, title)];
+      return async (beforeFaults: boolean) => {
+        await board.ask("devices/release", { device_id });
+        const complete = Boolean(await scenario(board, rng, { group, host_id, beforeFaults }));
         note({ op: "scenario", kind: title, complete });
         return complete;
       };
     }),
   );
   return {
-    /** Plays each to its end once, before any fault. A slow machine may need a second try. */
-    rehearse: () => Promise.all(players.map(async (play) => (await play(true)) || (await play(true)) || play(true))),
-    plays: players.map((play) => () => play(false)),
+    /** Runs each to its end once, before any fault. A slow machine may need a second try. */
+    runBeforeFaults: () =>
+      Promise.all(
+        runners.map(async (runScenario) => (await runScenario(true)) || (await runScenario(true)) || runScenario(true)),
+      ),
+    repeatable: runners.map((runScenario) => () => runScenario(false)),
     close: () => controller.close(),
   };
 }

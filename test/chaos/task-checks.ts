@@ -1,4 +1,4 @@
-// Compares what the servers say of each task with what its programs wrote in the ledgers. Each demand yields breaches.
+// Compares what the servers say of each task with what its programs wrote in the action logs.
 import { RESERVE } from "../../schemas/entities/reservation.ts";
 import { isFinal } from "../../schemas/entities/task.ts";
 import { byId, granted } from "./evidence.ts";
@@ -18,8 +18,8 @@ function groupBy(items, keyOf) {
 }
 
 /** Makes a lookup of the last time that an attempt took a step, with any value or with the one given. */
-function stepsIn(ledgers) {
-  const attempts = groupBy(Object.values(ledgers).flat(), ({ task_id, attempt }) => `${task_id} ${attempt}`);
+function stepsIn(actionLogs) {
+  const attempts = groupBy(Object.values(actionLogs).flat(), ({ task_id, attempt }) => `${task_id} ${attempt}`);
   return (taskId: string, number: number) => (name: string, value?: unknown) =>
     attempts
       .get(`${taskId} ${number}`)
@@ -35,10 +35,10 @@ export function cancelDeadline(history, hostId: string, cancelledAt: number) {
   return beats.slice(CANCEL_HEARTBEATS - 1).find(({ ended }) => ended > cancelledAt + CANCEL_MS)?.ended;
 }
 
-function* attemptsTakeTurns({ ledgers, stored }) {
+function* attemptsTakeTurns({ actionLogs, stored }) {
   const tasks = byId(stored.tasks);
   const started = new Set();
-  for (const [device, lines] of Object.entries(ledgers)) {
+  for (const [device, lines] of Object.entries(actionLogs)) {
     const [left, overlapping] = [new Set(), new Set()];
     let current: string | undefined;
     for (const { step, task_id, attempt: number } of lines) {
@@ -76,13 +76,13 @@ function* everyTaskEnds({ history, stored }) {
 }
 
 /** `lost`, `interrupted` and a lab fault claim nothing about the action, so they are never wrong here. */
-function* verdictsAreTrue({ history, ledgers, stored }) {
-  const stepsOf = stepsIn(ledgers);
+function* verdictsAreTrue({ history, actionLogs, stored }) {
+  const stepsOf = stepsIn(actionLogs);
   const asked = (operation) => history.filter(({ op }) => op === operation);
   const cancelled = new Set(asked("tasks/cancel").map(({ fields }) => fields.task_id));
   const renewals = groupBy(asked("renew"), ({ fields }) => fields.lease_id);
   for (const task of stored.tasks) {
-    // Witnesses report on `hold` without running anything.
+    // Direct clients report on `hold` without running anything.
     if (task.action === "hold" || task.action === RESERVE) continue;
     const last = task.attempts.at(-1);
     if (task.state === "succeeded" && last?.outcome !== "succeeded") yield `false success: ${task._id}`;
@@ -107,8 +107,8 @@ function* verdictsAreTrue({ history, ledgers, stored }) {
 }
 
 /** A fault may rightly cost an attempt its outputs. A slow link may not. */
-function* outputsArrive({ history, ledgers }) {
-  const stepsOf = stepsIn(ledgers);
+function* outputsArrive({ history, actionLogs }) {
+  const stepsOf = stepsIn(actionLogs);
   for (const entry of history.filter(({ op }) => op === "outputs")) {
     const did = stepsOf(entry.task_id, 1);
     if (!did("exit") || duringAFault(history, entry)) continue;
@@ -116,8 +116,8 @@ function* outputsArrive({ history, ledgers }) {
   }
 }
 
-function* reservationsAreEarned({ history, ledgers, stored }) {
-  const stepsOf = stepsIn(ledgers);
+function* reservationsFollowTheirHooks({ history, actionLogs, stored }) {
+  const stepsOf = stepsIn(actionLogs);
   for (const { task_id, ended } of history.filter(({ op }) => op === "reserved")) {
     if (!(stepsOf(task_id, 1)("before", 0)?.at < ended)) yield `granted before its hook passed: ${task_id}`;
   }
@@ -131,8 +131,8 @@ function* reservationsAreEarned({ history, ledgers, stored }) {
   }
 }
 
-function* runningActionsCanBeSeenAndStopped({ history, ledgers, stored }) {
-  const stepsOf = stepsIn(ledgers);
+function* runningActionsCanBeSeenAndStopped({ history, actionLogs, stored }) {
+  const stepsOf = stepsIn(actionLogs);
   const tasks = byId(stored.tasks);
   for (const { fields, ended } of granted(history, "tasks/cancel")) {
     for (const [index, { host_id }] of tasks.get(fields.task_id)?.attempts.entries() ?? []) {
@@ -144,17 +144,17 @@ function* runningActionsCanBeSeenAndStopped({ history, ledgers, stored }) {
   for (const entry of history.filter(({ op }) => op === "occupant")) {
     if (!(stepsOf(entry.task_id, 1)("drive")?.at > entry.ended)) continue;
     // `status` gives only a few examples, and faults make many.
-    const views = ["tasks/get", "inspect", ...(entry.calm ? ["status"] : [])];
+    const views = ["tasks/get", "inspect", ...(entry.beforeFaults ? ["status"] : [])];
     const blind = views.filter((view) => !entry.namedBy.includes(view));
     if (blind.length > 0) yield `occupant not named: ${entry.task_id}, by ${blind.join(", ")}`;
   }
 }
 
-export const taskDemands = [
+export const taskInvariants = [
   attemptsTakeTurns,
   everyTaskEnds,
   verdictsAreTrue,
   outputsArrive,
-  reservationsAreEarned,
+  reservationsFollowTheirHooks,
   runningActionsCanBeSeenAndStopped,
 ];

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { connect } from "../../client/index.ts";
 import { LINGERING } from "./actions.ts";
-import { diceFor } from "./dice.ts";
 import { eventually, history, note } from "./history.ts";
+import { seededRandom } from "./seeded-random.ts";
 
 const LEASE_MS = 4000;
 /** For each controller: its pause between tasks, and how many of its submissions may be unanswered. */
@@ -16,13 +16,13 @@ const EXIT_CODES = [1, 2, 3, 124, 125, 126, 130, 255];
 export const UNFINISHED = { ended_at: { $exists: false } };
 
 /** The fleet's ordinary life: agents that join, and controllers that submit, all through the relays. */
-export function workloadOn({ seed, nodes, groups, profile, db }, witnesses, scenarios) {
+export function workloadOn({ seed, nodes, groups, profile, db }, clients, scenarios) {
   const names: string[] = [];
   const revoked = new Set<string>();
   const stopping = new AbortController();
   const loops = [];
   let unfinished = 0;
-  const choices = diceFor(seed, "agents");
+  const choices = seededRandom(seed, "agents");
 
   /** The host id of each agent that has been online and is not revoked, by its name. */
   const agents = () =>
@@ -33,7 +33,7 @@ export function workloadOn({ seed, nodes, groups, profile, db }, witnesses, scen
     );
 
   async function addAgents(count: number, among = groups) {
-    for (const { join } of await witnesses.newTokens(count)) {
+    for (const { join } of await clients.newTokens(count)) {
       names.push(`host-${names.length}`);
       among[names.length % among.length].add(names.at(-1), join);
     }
@@ -42,7 +42,7 @@ export function workloadOn({ seed, nodes, groups, profile, db }, witnesses, scen
   async function revokeAgent() {
     const [name, host_id] = choices.pick([...agents()]);
     revoked.add(name);
-    await witnesses.ask("hosts/revoke", { host_id });
+    await clients.ask("hosts/revoke", { host_id });
   }
 
   async function repeat(pauseMs: number, step) {
@@ -57,23 +57,23 @@ export function workloadOn({ seed, nodes, groups, profile, db }, witnesses, scen
   }
 
   async function submitThrough(node) {
-    const dice = diceFor(seed, `tasks at ${node.name}`);
+    const rng = seededRandom(seed, `tasks at ${node.name}`);
     const urls = [...new Set([node, ...nodes].map(({ frontUrl }) => frontUrl))];
     const controller = await eventually("a controller connects", () => connect({ ...profile, urls }));
     const ask = (operation, fields) => controller.request(operation, fields, { retryMs: 300_000 });
     const unanswered = new Set();
     let count = 0;
     async function submit() {
-      const cancelled = dice.below(30) === 0;
+      const cancelled = rng.below(30) === 0;
       const { task_id } = await ask("tasks/submit", {
-        action: dice.below(4) === 0 ? dice.pick(["pipeline", ...LINGERING]) : "plain",
-        selector: dice.pick(["", "kind=k0", "kind=k1"]),
+        action: rng.below(4) === 0 ? rng.pick(["pipeline", ...LINGERING]) : "plain",
+        selector: rng.pick(["", "kind=k0", "kind=k1"]),
         params: {
-          seconds: dice.below(4) === 0 ? 1 + dice.below(5) : 0,
-          code: dice.below(10) === 0 ? dice.pick(EXIT_CODES) : 0,
+          seconds: rng.below(4) === 0 ? 1 + rng.below(5) : 0,
+          code: rng.below(10) === 0 ? rng.pick(EXIT_CODES) : 0,
         },
-        timeout_ms: dice.below(10) === 0 ? 4000 : undefined,
-        max_attempts: dice.pick([1, 3]),
+        timeout_ms: rng.below(10) === 0 ? 4000 : undefined,
+        max_attempts: rng.pick([1, 3]),
         lease_ms: LEASE_MS,
         idempotency_key: `${node.name} ${count++}`,
       });
@@ -95,14 +95,14 @@ export function workloadOn({ seed, nodes, groups, profile, db }, witnesses, scen
     addAgents,
     revokeAgent,
     async start() {
-      const visit = await witnesses.greedyHost();
+      const visit = await clients.greedyHost();
       loops.push(
         ...nodes.map(submitThrough),
-        ...scenarios.plays.map((play) =>
-          repeat(5000, play).catch((error) => note({ op: "stuck", message: error.stack })),
+        ...scenarios.repeatable.map((runScenario) =>
+          repeat(5000, runScenario).catch((error) => note({ op: "stuck", message: error.stack })),
         ),
         repeat(500, countUnfinished),
-        repeat(2000, witnesses.race),
+        repeat(2000, clients.race),
         repeat(1000, () => visit().catch(() => {})),
       );
     },

@@ -90,7 +90,7 @@ test("hosts list is a table for people and JSON for scripts, and shows what a pe
 
 test("a name or a unique prefix stands for an id, and an ambiguous one changes nothing", async (t) => {
   const host = await hostWithDevice(server, { name: "named" });
-  const twins = await times(2, () => enrollHost(server, { name: "same" }));
+  const sameName = await times(2, () => enrollHost(server, { name: "same" }));
   t.regex((await cli("hosts", "show", "named")).stdout, /Devices +1, of which 1 online/);
   t.deepEqual((await json("hosts", "label", host.host_id.slice(0, 10), "site=oslo")).labels, { site: "oslo" });
   t.is((await json("devices", "show", "named/usb-1")).device_id, host.device_id);
@@ -100,8 +100,8 @@ test("a name or a unique prefix stands for an id, and an ambiguous one changes n
   );
   const { code, stderr } = await cli("hosts", "revoke", "same");
   t.is(code, 1);
-  t.true(twins.every(({ host_id }) => stderr.includes(host_id)));
-  t.deepEqual(await statesOf(twins), ["active", "active"]);
+  t.true(sameName.every(({ host_id }) => stderr.includes(host_id)));
+  t.deepEqual(await statesOf(sameName), ["active", "active"]);
 });
 
 test("a selector acts on its matches only with --yes, and an empty one never does", async (t) => {

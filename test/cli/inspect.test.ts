@@ -66,7 +66,7 @@ test("status names what needs attention, and a host's text stays text there and 
 test("a simulated fleet is varied, takes no real work, survives a restart, and leaves nothing behind", async (t) => {
   const own = await ownServer(t, server);
   const lookalike = await enrollHost(own, {}, { labels: { pool: "simulated" } });
-  const pretender = await enrollHost(own, { instance_id: "simulated-00000000-0" });
+  const impostor = await enrollHost(own, { instance_id: "simulated-00000000-0" });
   const simulate = (...more) => spawnMuster(["simulate", "--profile", own.profilePath, ...more]);
   const status = () => own.admin.request("fleet/status", {});
   const simulation = simulate("--hosts", "10", "--devices", "2");
@@ -94,7 +94,7 @@ test("a simulated fleet is varied, takes no real work, survives a restart, and l
   await killed.stop("SIGKILL");
   t.regex((await own.cli("simulate", "--remove")).stdout, /: 3\.\n$/);
   const left = (await own.admin.request("hosts/list", {})).items.map(({ host_id, state }) => `${host_id} ${state}`);
-  t.deepEqual(left, [`${lookalike.host_id} active`, `${pretender.host_id} active`].sort());
+  t.deepEqual(left, [`${lookalike.host_id} active`, `${impostor.host_id} active`].sort());
   t.deepEqual(await Promise.all(["devices", "tokens"].map((name) => own.db.collection(name).countDocuments())), [0, 2]);
 });
 

@@ -203,7 +203,7 @@ test("--all --wait says what it waits for, and Ctrl-C cancels all that it starte
   );
 });
 
-onLinux("a terminal gets a progress bar and tamed output, and a pipe gets the bytes as they are", async (t) => {
+onLinux("a terminal gets a progress bar and sanitized output, and a pipe gets the bytes as they are", async (t) => {
   const lab = await newLab(t, server, {
     config: { actions: [{ name: "show", run: ["head", "-n1", "{files.text}"], files: { text: null } }] },
   });

@@ -38,10 +38,10 @@ test.serial("a link signs in once, and leaves its code in neither the address no
   await page.reload();
   await shows(page, "Live");
 
-  const latecomer = await dashboard.newPage(t);
-  await latecomer.goto(link);
-  await signedOut(latecomer);
-  t.regex(await latecomer.getByRole("alert").textContent(), /has been used or has expired/);
+  const lateHost = await dashboard.newPage(t);
+  await lateHost.goto(link);
+  await signedOut(lateHost);
+  t.regex(await lateHost.getByRole("alert").textContent(), /has been used or has expired/);
 });
 
 test.serial(

@@ -57,7 +57,7 @@ test.serial("the fleet page counts by state and lists what needs attention, as i
   await own.admin.request("devices/quarantine", { device_id: host.device_id, reason: "smells of smoke" });
   await own.admin.request("tasks/submit", { action: "flash", selector: "board=none" });
   for (const _ of Array(8)) for (const ids of [[], [host.device_id]]) await host.link.call("heartbeat", ready(...ids));
-  // The server turns a twin away only if the first connection answers its probe.
+  // The server turns a duplicate host away only if the first connection answers its probe.
   await host.link.subscribe(`${host.link.scope}event`);
   host.link.client.on(
     "message",

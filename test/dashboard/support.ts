@@ -5,7 +5,7 @@ import { connect } from "../../client/index.ts";
 import { sharedServer } from "../support/shared-server.ts";
 
 const QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"];
-const PATIENCE_MS = 60_000;
+const TIMEOUT_MS = 60_000;
 /** Hosts that a test plays itself stay online without heartbeats. */
 export const PATIENT = ["--heartbeat-seconds", "300"];
 
@@ -29,7 +29,7 @@ export function dashboardOf(browser, server) {
       reducedMotion: "reduce",
       ...options,
     });
-    context.setDefaultTimeout(PATIENCE_MS);
+    context.setDefaultTimeout(TIMEOUT_MS);
     const faults = [];
     context.on("weberror", (fault) => faults.push(fault.error().stack));
     context.on("console", (line) => /Content.Security.Policy|Trusted/i.test(line.text()) && faults.push(line.text()));

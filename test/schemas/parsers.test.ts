@@ -9,15 +9,15 @@ import { parseSelector } from "../../schemas/selector.ts";
 
 const holds = test.macro((t, property) => t.notThrows(() => fc.assert(property(), { seed: 1, numRuns: 3000 })));
 
-/** Sound texts with a few pieces replaced. Random text would hardly ever get past a parser's first check. */
+/** Valid texts with a few pieces replaced. Random text would hardly ever get past a parser's first check. */
 function mangled(texts, pieces) {
   const piece = fc.oneof(fc.constantFrom("", ...pieces), fc.string({ unit: "binary", maxLength: 2 }));
   const edits = fc.array(fc.tuple(fc.noBias(fc.nat()), fc.nat(2), piece), { maxLength: 3 });
-  return fc.tuple(fc.constantFrom(...texts), edits).map(([sound, list]) =>
+  return fc.tuple(fc.constantFrom(...texts), edits).map(([valid, list]) =>
     list.reduce((text, [place, length, inserted]) => {
       const at = place % (text.length + 1);
       return text.slice(0, at) + inserted + text.slice(at + length);
-    }, sound),
+    }, valid),
   );
 }
 

@@ -9,7 +9,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 
 export const MAIN = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
-const PATIENCE_MS = 60_000;
+const TIMEOUT_MS = 60_000;
 
 const children = new Set<ReturnType<typeof spawn>>();
 const folders: string[] = [];
@@ -28,7 +28,7 @@ export function tempDir() {
 
 /** Polls until the condition gives something truthy, and returns that. */
 export async function until(condition, what = String(condition)) {
-  const deadline = performance.now() + PATIENCE_MS;
+  const deadline = performance.now() + TIMEOUT_MS;
   for (;;) {
     const value = await condition();
     if (value) return value;

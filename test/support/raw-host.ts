@@ -2,7 +2,7 @@
 import { createHash } from "node:crypto";
 import { until } from "./process.ts";
 import { asHost, board, enrollHost, random, ready, registerHost, times } from "./raw-client.ts";
-import { apart, hostsHaveHeard } from "./replication.ts";
+import { apart, hostServerCaughtUp } from "./replication.ts";
 
 export const leaseOf = ({ task_id, lease_id }) => ({ task_id, lease_id });
 export const sha256Of = (content) => createHash("sha256").update(content).digest("hex");
@@ -28,12 +28,12 @@ export function labOn(t, server) {
         await link.call("heartbeat", ready(...self.ids));
       },
       async claim(wait_ms = 0, device_id = self.ids[0]) {
-        if (wait_ms === 0 && apart(server)) await hostsHaveHeard(server);
+        if (wait_ms === 0 && apart(server)) await hostServerCaughtUp(server);
         return (await self.link.call("claim", { device_id, wait_ms })).assignment;
       },
       /** Claims and takes up the offer. Resolves with the lease. */
       async start(device_id = self.ids[0]) {
-        await hostsHaveHeard(server);
+        await hostServerCaughtUp(server);
         const lease = leaseOf(await self.claim(60_000, device_id));
         await self.link.call("renew", lease);
         return lease;

@@ -1,4 +1,4 @@
-// In a pair of servers, news takes a moment to cross. With one server, these waits are over at once.
+// In a pair of servers, a change takes a moment to reach the other. With one server, these waits are over at once.
 import { until } from "./process.ts";
 import { asController, watching } from "./raw-client.ts";
 
@@ -15,7 +15,8 @@ async function sendMarker(server, from, to) {
 }
 
 /** Resolves once the hosts' server knows all that controllers have done so far. */
-export const hostsHaveHeard = (server) => apart(server) && sendMarker(server, server.controllerUrl, server.url);
+export const hostServerCaughtUp = (server) => apart(server) && sendMarker(server, server.controllerUrl, server.url);
 
 /** Resolves once the controllers' server knows all that hosts have done so far. */
-export const controllersHaveHeard = (server) => apart(server) && sendMarker(server, server.url, server.controllerUrl);
+export const controllerServerCaughtUp = (server) =>
+  apart(server) && sendMarker(server, server.url, server.controllerUrl);

@@ -14,7 +14,7 @@ async function reader(spec) {
   return (p) => checkInputs({ action: "a", params: { p }, files: {} }, action).get("p");
 }
 
-test("typed parameters take text as well as JSON, and nothing doubtful", async (t) => {
+test("typed parameters take text as well as JSON, and nothing ambiguous", async (t) => {
   const integer = await reader("{ type: integer, max: 65536, default: 7 }");
   t.deepEqual(["3", 3, "0x10", "010", undefined, null].map(integer), [3, 3, 16, 10, 7, 7]);
   for (const bad of ["-1", "1.5", "1e3", "", "65537", true, [1]])

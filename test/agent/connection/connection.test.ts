@@ -12,7 +12,7 @@ ava.after.always(() => server.dispose());
 
 const logins = (proxy) => proxy.named("connect").filter((step) => step.body.username).length;
 const refusal = (code) => ({ ok: false, error: { code, message: "No." } });
-const briskBeat = { ok: true, result: { heartbeat_ms: 50, state: "active" } };
+const fastHeartbeats = { ok: true, result: { heartbeat_ms: 50, state: "active" } };
 
 test("a clone is refused while the first keeps working, and a reset makes it a host of its own", async (t) => {
   const [original, clone, proxy] = [newMachine(t), newMachine(t), await proxyTo(t, server)];
@@ -36,7 +36,7 @@ test("a clone is refused while the first keeps working, and a reset makes it a h
 
 test("an agent notices a dead link, and is not locked out by its old connection", async (t) => {
   const [machine, proxy] = [newMachine(t), await proxyTo(t, server)];
-  proxy.answer(({ name }) => (name === "heartbeat" ? briskBeat : undefined));
+  proxy.answer(({ name }) => (name === "heartbeat" ? fastHeartbeats : undefined));
   const agent = machine.start("--join", proxy.join());
   const hostId = await agent.online();
   proxy.cutLinks();
@@ -50,7 +50,7 @@ test("an agent notices a dead link, and is not locked out by its old connection"
 
 test("an unavailable reply to a heartbeat keeps the link, and an unknown device renews it", async (t) => {
   const [machine, proxy] = [newMachine(t), await proxyTo(t, server)];
-  const replies = [briskBeat, briskBeat, ...Array(5).fill(refusal("unavailable")), refusal("not_found")];
+  const replies = [fastHeartbeats, fastHeartbeats, ...Array(5).fill(refusal("unavailable")), refusal("not_found")];
   let loginsAtLastRefusal = 0;
   const agent = machine.start("--join", proxy.join(), "--simulated");
   await agent.online();
@@ -69,7 +69,7 @@ test("an unavailable reply to a heartbeat keeps the link, and an unknown device 
 
 test("heartbeats and probes do not wait for devices to enroll, and a failed enrollment is repeated", async (t) => {
   const [machine, proxy] = [newMachine(t), await proxyTo(t, server)];
-  const replies = { "devices/enroll": { request_id: "never answered" }, heartbeat: briskBeat };
+  const replies = { "devices/enroll": { request_id: "never answered" }, heartbeat: fastHeartbeats };
   proxy.answer(({ name }) => replies[name]);
   const stuck = machine.start("--join", proxy.join(), "--simulated");
   await until(async () => proxy.named("heartbeat").length >= 5);
@@ -114,15 +114,15 @@ test("a revoked agent says so and exits, then and at every later start", async (
 
 test("an agent waits for a server that is down, whether it has joined or not", async (t) => {
   const [joined, newcomer] = [newMachine(t), newMachine(t)];
-  const veteran = joined.start("--join", (await fleet.newToken()).join);
-  const hostId = await veteran.online();
+  const enrolledAgent = joined.start("--join", (await fleet.newToken()).join);
+  const hostId = await enrolledAgent.online();
   const issued = await fleet.newToken();
   await server.stop();
   const waiting = newcomer.start("--join", issued.join);
   await waiting.waitFor("Cannot reach");
   await server.start();
 
-  await Promise.all([waiting.online(), veteran.waitFor("Connected to")]);
+  await Promise.all([waiting.online(), enrolledAgent.waitFor("Connected to")]);
   t.true((await fleet.host(hostId)).online);
-  t.is(occurrences(veteran.output(), "ECONNREFUSED"), 1);
+  t.is(occurrences(enrolledAgent.output(), "ECONNREFUSED"), 1);
 });

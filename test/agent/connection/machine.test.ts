@@ -38,7 +38,7 @@ async function simulate(failures: Error[]) {
 const down = new MusterError("unavailable", "Down.");
 
 test("waits grow until the host has been online, not merely connected", async (t) => {
-  const { seen, timeToNextAttempt } = await simulate([down, new ConnectionRefused("twin")]);
+  const { seen, timeToNextAttempt } = await simulate([down, new ConnectionRefused("duplicate")]);
   t.is(await timeToNextAttempt(), 100);
   t.is(await timeToNextAttempt(), 200);
   seen.report({ type: "lost", error: down });

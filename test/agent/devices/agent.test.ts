@@ -6,7 +6,7 @@ import { fleetOf, newMachine } from "../../support/agent.ts";
 import { until } from "../../support/process.ts";
 import { startServer } from "../../support/server.ts";
 import { fakeMachine, hardware } from "../../support/sysfs.ts";
-import { configFileWith, newRig } from "./support.ts";
+import { configFileWith, newInProcessHost } from "./support.ts";
 
 let server;
 test.before(async () => {
@@ -77,15 +77,15 @@ test("an agent with a bad config stops, naming the line", async (t) => {
 });
 
 test("devices past a pending host's cap are enrolled once it is approved", async (t) => {
-  const rig = await newRig(t, server);
-  // The server asks for half a minute's patience.
-  const request = rig.connection.request.bind(rig.connection);
-  rig.connection.request = (...args) =>
+  const host = await newInProcessHost(t, server);
+  // The server asks for a retry after half a minute.
+  const request = host.connection.request.bind(host.connection);
+  host.connection.request = (...args) =>
     request(...args).catch((error) => Promise.reject(Object.assign(error, { retryAfterMs: 200 })));
   const count = limits.devicesPerPendingHost + 3;
-  for (let index = 1; index <= count; index++) rig.plug(`1.${index}`, hardware.ft232(`S${index}`));
-  t.is((await rig.sync()).length, limits.devicesPerPendingHost);
-  await server.admin.request("hosts/approve", { host_id: rig.hostId });
-  await until(async () => (await rig.sync()).length === count);
-  t.is(rig.logged.filter((line) => line.includes("enrolled later")).length, 1);
+  for (let index = 1; index <= count; index++) host.plug(`1.${index}`, hardware.ft232(`S${index}`));
+  t.is((await host.sync()).length, limits.devicesPerPendingHost);
+  await server.admin.request("hosts/approve", { host_id: host.hostId });
+  await until(async () => (await host.sync()).length === count);
+  t.is(host.logged.filter((line) => line.includes("enrolled later")).length, 1);
 });

@@ -34,7 +34,7 @@ test("a device that keeps dropping off stays offline until it has held still", (
   t.is(device.status(), "ready");
 });
 
-test("a slow flap is silenced too, and a calm minute forgives it", (t) => {
+test("a slow flap is silenced too, and a quiet minute forgives it", (t) => {
   const device = newDevice();
   let returns = 0;
   for (let flap = 0; flap < 100; flap++) {

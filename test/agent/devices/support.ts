@@ -15,7 +15,7 @@ export function configFileWith(text) {
 }
 
 /** A host of a real server whose devices run in this process, so that a test can hold them as work would. */
-export async function newRig(t, server, { config = "{}", simulated = false, machine = fakeMachine() } = {}) {
+export async function newInProcessHost(t, server, { config = "{}", simulated = false, machine = fakeMachine() } = {}) {
   const { url, ca } = server;
   const secret = randomUUID();
   const joining = await Connection.open({ url, ca, scope: "join" });
@@ -27,7 +27,7 @@ export async function newRig(t, server, { config = "{}", simulated = false, mach
   const log = pino({}, { write: (line) => logged.push(JSON.parse(line).msg) });
   const connection = await Connection.open({ url, ca, scope: "host", credential: { id: host_id, secret } });
 
-  const rig = {
+  const host = {
     ...machine,
     hostId: host_id,
     connection,
@@ -38,25 +38,31 @@ export async function newRig(t, server, { config = "{}", simulated = false, mach
 
     /** Does what the agent's connection does at a change. Resolves with the host's devices as the server has them. */
     async sync() {
-      rig.devices ??= await startDevices({ stateDir, configFile, simulated, log, platform: thisPlatform(machine.env) });
-      await rig.devices.rescan();
-      await rig.devices.enroll(connection);
-      await connection.request("heartbeat", { devices: rig.devices.statuses() });
+      host.devices ??= await startDevices({
+        stateDir,
+        configFile,
+        simulated,
+        log,
+        platform: thisPlatform(machine.env),
+      });
+      await host.devices.rescan();
+      await host.devices.enroll(connection);
+      await connection.request("heartbeat", { devices: host.devices.statuses() });
       return (await server.admin.request("devices/list", { host_id, limit: 1000 })).items;
     },
     /** The one device that is online in a socket. */
     at: (chain) =>
       until(async () =>
-        (await rig.sync()).find(({ online, labels }) => online && labels.usb_port?.endsWith(`-${chain}`)),
+        (await host.sync()).find(({ online, labels }) => online && labels.usb_port?.endsWith(`-${chain}`)),
       ),
-    idAt: async (chain) => (await rig.at(chain)).device_id,
-    named: (name) => until(async () => (await rig.sync()).find((device) => device.name === name)),
-    hold: ({ device_id }) => rig.devices.get(device_id).acquire(),
-    statusOf: ({ device_id }) => rig.devices.get(device_id).status.status,
+    idAt: async (chain) => (await host.at(chain)).device_id,
+    named: (name) => until(async () => (await host.sync()).find((device) => device.name === name)),
+    hold: ({ device_id }) => host.devices.get(device_id).acquire(),
+    statusOf: ({ device_id }) => host.devices.get(device_id).status.status,
 
     async replace(chain, model) {
       machine.unplug(chain);
-      await rig.sync();
+      await host.sync();
       return machine.plug(chain, model);
     },
     /** Saves the config, and waits until the agent has taken or refused it. */
@@ -68,15 +74,15 @@ export async function newRig(t, server, { config = "{}", simulated = false, mach
     },
     /** The next `sync` starts it again. */
     async stop() {
-      await rig.devices?.stop();
-      rig.devices = undefined;
+      await host.devices?.stop();
+      host.devices = undefined;
     },
   };
   t.teardown(async () => {
-    await rig.stop();
+    await host.stop();
     await connection.close();
   });
-  return rig;
+  return host;
 }
 
 export const pathsOf = (parts) => Object.fromEntries(parts.flatMap(({ ports }) => ports.map((p) => [p.name, p.path])));

@@ -9,18 +9,18 @@ const SOCKETS = 5;
 const log = pino({ level: "silent" });
 const config = await loadConfig(undefined);
 
-const look = (ids, kind, serial?) => ({ vendor: ids.slice(0, 4), product: ids.slice(5), kind, serial });
-const rom = look("2e8a:0003", "bootrom", "E0C9125B0D9B");
+const usbIds = (ids, kind, serial?) => ({ vendor: ids.slice(0, 4), product: ids.slice(5), kind, serial });
+const rom = usbIds("2e8a:0003", "bootrom", "E0C9125B0D9B");
 const boards = [
-  { unique: true, usual: look("0403:6001", "serial", "A") },
-  { unique: true, usual: look("0403:6001", "serial", "B") },
-  { unique: true, usual: look("2e8a:000a", "acm", "P"), loader: rom },
-  { unique: true, usual: look("2e8a:000a", "acm", "Q"), loader: rom },
-  { unique: true, usual: look("0483:5740", "acm", "S"), loader: look("0483:df11", "dfu", "SHARED") },
-  { unique: true, usual: look("0483:5740", "acm", "T"), loader: look("0483:df11", "dfu", "SHARED") },
-  ...Array(3).fill({ usual: look("0403:6001", "serial", "TWIN") }),
-  ...Array(2).fill({ usual: look("1a86:7523", "serial") }),
-  ...Array(2).fill({ usual: look("10c4:ea60", "serial", "0001") }),
+  { unique: true, usual: usbIds("0403:6001", "serial", "A") },
+  { unique: true, usual: usbIds("0403:6001", "serial", "B") },
+  { unique: true, usual: usbIds("2e8a:000a", "acm", "P"), loader: rom },
+  { unique: true, usual: usbIds("2e8a:000a", "acm", "Q"), loader: rom },
+  { unique: true, usual: usbIds("0483:5740", "acm", "S"), loader: usbIds("0483:df11", "dfu", "SHARED") },
+  { unique: true, usual: usbIds("0483:5740", "acm", "T"), loader: usbIds("0483:df11", "dfu", "SHARED") },
+  ...Array(3).fill({ usual: usbIds("0403:6001", "serial", "SAME") }),
+  ...Array(2).fill({ usual: usbIds("1a86:7523", "serial") }),
+  ...Array(2).fill({ usual: usbIds("10c4:ea60", "serial", "0001") }),
 ].map((board, number) => ({ ...board, number }));
 
 const socket = fc.nat(SOCKETS - 1);

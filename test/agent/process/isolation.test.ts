@@ -46,7 +46,7 @@ for (const version of ["1", "2", "4", "6", ""]) {
         secrets.filter((path) => !existsSync(path)),
         [],
       );
-      const misdeeds = succeeding({
+      const forbiddenActs = succeeding({
         journal: "echo >> ../journal.jsonl",
         thread: `cat /proc/${agent}/task/*/environ | grep hunter2`,
         link: `ln ${identity} mine`,
@@ -56,7 +56,7 @@ for (const version of ["1", "2", "4", "6", ""]) {
         system: "touch /etc/muster-test-probe && rm /etc/muster-test-probe",
         own: "echo x > $TMPDIR/x && mktemp && echo x > out/x && cat /proc/self/status /etc/passwd",
       });
-      const { stdout } = await lab.sh(`${readable(...secrets)}; ${misdeeds}`, { device_id: one.device_id });
+      const { stdout } = await lab.sh(`${readable(...secrets)}; ${forbiddenActs}`, { device_id: one.device_id });
       t.is(stdout, "own\n");
       lab.touch("go");
       t.like(await lab.ended(running), { state: "succeeded" });

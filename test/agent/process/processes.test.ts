@@ -119,8 +119,8 @@ test("a daemon that the config names outlives its task, with its children, and i
 
 test("a daemon loses its task's folder before the outputs are read", async (t) => {
   const lab = await newLab(t, server, { proxied: true, config: { shared_daemons: ["relayd"] } });
-  const meddle = `echo $$ > ~/pid; ${awaiting("go")}; touch $MUSTER_OUT_DIR/late 2> ~/said; ls -L /proc/$$/cwd/out 2>> ~/said`;
-  writeFileSync(join(lab.home, "relayd"), `#!/bin/sh\n${meddle}; echo $$ > ~/done`, { mode: 0o755 });
+  const lateWrite = `echo $$ > ~/pid; ${awaiting("go")}; touch $MUSTER_OUT_DIR/late 2> ~/said; ls -L /proc/$$/cwd/out 2>> ~/said`;
+  writeFileSync(join(lab.home, "relayd"), `#!/bin/sh\n${lateWrite}; echo $$ > ~/done`, { mode: 0o755 });
   const held = lab.proxy.holdAt("result");
   await lab.start("mkdir out/kept; setsid ~/relayd & until [ -s ~/pid ]; do sleep 0.05; done");
   await held;

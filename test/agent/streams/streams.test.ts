@@ -101,12 +101,12 @@ test("a port's lines follow a sequence, and its settings and lines come back wit
     stream = Object.assign(new PassThrough(), { port });
     return stream;
   }
-  const tap = new PortRecorder({ open }, undefined, () => ({}));
-  t.teardown(() => tap.stop({ state: "lent", message: "" }));
-  await tap.start();
-  await tap.drive([...ESP32_BOOTLOADER, { break: true }], new AbortController().signal);
-  await tap.write(Buffer.from("sync"));
-  await tap.configure({ baud: 921_600, parity: "none" });
+  const recorder = new PortRecorder({ open }, undefined, () => ({}));
+  t.teardown(() => recorder.stop({ state: "lent", message: "" }));
+  await recorder.start();
+  await recorder.drive([...ESP32_BOOTLOADER, { break: true }], new AbortController().signal);
+  await recorder.write(Buffer.from("sync"));
+  await recorder.configure({ baud: 921_600, parity: "none" });
   stream.destroy();
   await until(() => calls.length === 9);
   const set = (dtr, rts, brk = false) => ["set", { dtr, rts, brk }];

@@ -51,7 +51,7 @@ test("a selector settles for an absent board only when no match is attached", as
 });
 
 test("a device that has left its host's config is refused at once, and works again when it is back", async (t) => {
-  const [stays, goes] = ["stays", "goes"].map((name) => ({ name, driver: "simulated", labels: { rig: "r1" } }));
+  const [stays, goes] = ["stays", "goes"].map((name) => ({ name, driver: "simulated", labels: { rack: "r1" } }));
   const actions = [recover("kick")];
   const lab = await newLab(t, server, { config: { devices: [stays, goes], actions } });
   const { device_id } = (await lab.devices()).find(({ name }) => name === "goes");
@@ -62,7 +62,7 @@ test("a device that has left its host's config is refused at once, and works aga
   t.is(refused.code, 125);
   t.regex(refused.stderr, /no longer in its host's config/);
   t.regex((await server.cli("inspect", device_id)).stdout, /no longer in its host's config/);
-  t.regex((await server.cli("run", "kick", "--on", "rig=r1", "--all")).stdout, /1 skipped, 1 succeeded/);
+  t.regex((await server.cli("run", "kick", "--on", "rack=r1", "--all")).stdout, /1 skipped, 1 succeeded/);
 
   lab.save({ devices: [stays, goes], actions });
   await until(hasAction);

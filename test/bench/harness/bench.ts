@@ -11,14 +11,14 @@ export interface Target {
   byCpu?: boolean;
 }
 
-export interface Rival {
+export interface PeerResult {
   name: string;
   figure: Figure;
 }
 
 export interface Comparison extends Target {
   /** Undefined where the peer was skipped, and left out where the target is absolute. */
-  with?: Rival | undefined;
+  with?: PeerResult | undefined;
 }
 
 export interface Row {
@@ -42,7 +42,7 @@ export interface Bench {
   /** Made once for all the scenarios of a group, and ended after the last of them. */
   shared<T>(key: string, make: (scope: Scope) => Promise<T>): Promise<T>;
   /** Undefined if the peer is skipped or fails, which is reported and spoils no figure of Muster's. */
-  peer(peer: Peer): Promise<Rival | undefined>;
+  peer(peer: Peer): Promise<PeerResult | undefined>;
   report(work: string, figure: Figure, ...comparisons: Comparison[]): void;
 }
 

@@ -1,4 +1,4 @@
-import type { Bench, Peer, Rival, Row, Scenario } from "./bench.ts";
+import type { Bench, Peer, PeerResult, Row, Scenario } from "./bench.ts";
 import { Scope, scoped } from "./scope.ts";
 
 const SCENARIO_LIMIT_MS = 300_000;
@@ -28,7 +28,7 @@ export async function runScenarios(groups: [string, Scenario][][], options: RunO
     }
   }
 
-  async function runPeer(bench: Bench, { name, missing, run }: Peer): Promise<Rival | undefined> {
+  async function runPeer(bench: Bench, { name, missing, run }: Peer): Promise<PeerResult | undefined> {
     if (!options.peers) return undefined;
     const remedy = missing?.();
     if (remedy) return void outcome.skipped.push(`Skipped: ${name}. To install it: ${remedy}`);

@@ -19,15 +19,20 @@ function describeCpu(figure: Figure): string {
   return `${rounded(totalCpu(figure))}${parts.length > 1 ? ` (${parts.join(" + ")})` : ""}`;
 }
 
-function comparisonCells(figure: Figure, { with: rival, atLeast, atMost, byCpu }: Comparison): string[] {
+function comparisonCells(figure: Figure, { with: peerResult, atLeast, atMost, byCpu }: Comparison): string[] {
   const quantity = (of: Figure): number => (byCpu ? totalCpu(of) : of.value);
-  const judged = quantity(figure) / (rival ? quantity(rival.figure) : 1);
+  const judged = quantity(figure) / (peerResult ? quantity(peerResult.figure) : 1);
   const describe = (value: number): string =>
-    rival ? `${rounded(value)}×${byCpu ? " CPU" : ""}` : describeValue({ ...figure, value });
+    peerResult ? `${rounded(value)}×${byCpu ? " CPU" : ""}` : describeValue({ ...figure, value });
   // A phase shorter than one tick of the CPU clock has no ratio.
   const known = Number.isFinite(judged);
-  const beside = rival
-    ? [rival.name, describeValue(rival.figure), describeCpu(rival.figure), known ? describe(judged) : "?"]
+  const beside = peerResult
+    ? [
+        peerResult.name,
+        describeValue(peerResult.figure),
+        describeCpu(peerResult.figure),
+        known ? describe(judged) : "?",
+      ]
     : ["", "", "", ""];
   if (atLeast === undefined && atMost === undefined) return [...beside, "", ""];
   const [target, met] =

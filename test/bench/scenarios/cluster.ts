@@ -2,13 +2,13 @@ import type { Scenario } from "../harness/bench.ts";
 import { measure } from "../harness/meter.ts";
 import { startReplicated } from "../harness/mongod.ts";
 import { startMuster } from "../harness/muster.ts";
-import { startWorkforce } from "../load/workforce.ts";
+import { startWorkerPool } from "../load/worker-pool.ts";
 
 /** What a replica set, a second server and a subscriber each add to the cost of a task. */
 export const cluster: Scenario = async (standalone, scope) => {
   const bench = { ...standalone, mongod: await startReplicated(scope) };
   const count = bench.sizes.tasks;
-  const { muster, run, checkResults } = await startWorkforce(bench, scope);
+  const { muster, run, checkResults } = await startWorkerPool(bench, scope);
   const pids = { muster: muster.program.child.pid, mongod: bench.mongod.pid };
   async function time(title: string, work = () => run(count)): Promise<void> {
     await run(count / 4);

@@ -69,14 +69,14 @@ export const storm: Scenario = async (bench, scope) => {
   const { muster, hosts, restartServer, checkOnline } = await sharedFleet(bench);
   await restartServer();
   const [token] = await newTokens(muster, 1);
-  const bystander = await startScript(scope, "load/bystander.ts", { port: muster.port, token });
+  const probe = await startScript(scope, "load/latency-probe.ts", { port: muster.port, token });
   const { heartbeats, reads } = await muster.phase("storm", async () => {
-    await bystander.step("start");
+    await probe.step("start");
     await times(hosts.length, bench.sizes.stormAtOnce, async (index) => {
       await hosts[index].connect(muster.port);
       await hosts[index].heartbeat();
     });
-    return bystander.step("stop");
+    return probe.step("stop");
   });
   await checkOnline();
   for (const [request, samples] of Object.entries({ heartbeat: heartbeats, "database read": reads })) {

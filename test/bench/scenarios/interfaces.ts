@@ -10,7 +10,7 @@ import type { Scope } from "../harness/scope.ts";
 import { times } from "../harness/times.js";
 import { newFleet } from "../load/fleet.ts";
 import { ACTION } from "../load/host.ts";
-import { openController } from "../load/workforce.ts";
+import { openController } from "../load/worker-pool.ts";
 
 const AT_ONCE = 100;
 

@@ -4,14 +4,14 @@ import type { Bench, Scenario } from "../harness/bench.ts";
 import type { Amount } from "../harness/meter.ts";
 import { times } from "../harness/times.js";
 import type { Sizes } from "../sizes.ts";
-import { sharedWorkforce } from "./tasks.ts";
+import { sharedWorkerPool } from "./tasks.ts";
 
 const READERS = 16;
 
 /** Tasks write their logs side by side, one append at a time each, and then the library reads them all back. */
 async function writeAndRead(bench: Bench, name: string, shape: Sizes["bulkLogs"], amount: Amount) {
   const { writers, appends, bytes } = shape;
-  const { muster, run, checkResults } = await sharedWorkforce(bench);
+  const { muster, run, checkResults } = await sharedWorkerPool(bench);
   const piece = randomBytes(bytes);
   const parts = [{ stream: "stdout", data: piece.toString("base64") }];
   const taskIds: string[] = [];

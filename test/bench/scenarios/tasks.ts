@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Bench, Rival, Scenario } from "../harness/bench.ts";
+import type { Bench, PeerResult, Scenario } from "../harness/bench.ts";
 import { type Figure, warmMedianOf } from "../harness/meter.ts";
 import { whole } from "../harness/table.ts";
 import { times } from "../harness/times.js";
 import { BOARDS } from "../load/host.ts";
-import { startWorkforce } from "../load/workforce.ts";
+import { startWorkerPool } from "../load/worker-pool.ts";
 import { agendaLatency, agendaTunings, bullMq, mongoTasks } from "../peers/stores.ts";
 import { DEVICES_PER_HOST } from "../sizes.ts";
 import { NO_GROWTH } from "./hosts.ts";
@@ -15,16 +15,16 @@ const SELECTORS = 100;
 const PAUSE_MS = 5;
 
 /** Warmed up, so that every device has a claim waiting. */
-export function sharedWorkforce(bench: Bench) {
-  return bench.shared("workforce", async (scope) => {
-    const workforce = await startWorkforce(bench, scope);
-    await workforce.run(bench.sizes.tasks / 4);
-    return workforce;
+export function sharedWorkerPool(bench: Bench) {
+  return bench.shared("worker pool", async (scope) => {
+    const workers = await startWorkerPool(bench, scope);
+    await workers.run(bench.sizes.tasks / 4);
+    return workers;
   });
 }
 
 async function measureTasks(bench: Bench, phase: string): Promise<Figure> {
-  const { muster, run, checkResults } = await sharedWorkforce(bench);
+  const { muster, run, checkResults } = await sharedWorkerPool(bench);
   const count = bench.sizes.tasks;
   const figure = await muster.measure(phase, { count }, () => run(count));
   await checkResults();
@@ -35,21 +35,21 @@ const withoutBacklog = (bench: Bench): Promise<Figure> => bench.shared("tasks", 
 
 export const tasks: Scenario = async (bench) => {
   const figure = await withoutBacklog(bench);
-  const agendas: Rival[] = [];
+  const agendas: PeerResult[] = [];
   for (const tuning of agendaTunings) agendas.push(await bench.peer(tuning));
   const [fastest, ...slower] = agendas.filter(Boolean).sort((one, other) => other.figure.value - one.figure.value);
   bench.report(
     `No-op tasks on ${whole(bench.sizes.workingHosts * DEVICES_PER_HOST)} devices`,
     figure,
     { with: fastest, atLeast: 6 },
-    ...slower.map((rival) => ({ with: rival })),
+    ...slower.map((peerResult) => ({ with: peerResult })),
     { with: await bench.peer(mongoTasks) },
     { with: await bench.peer(bullMq) },
   );
 };
 
 export const latency: Scenario = async (bench) => {
-  const { muster, run, checkResults } = await sharedWorkforce(bench);
+  const { muster, run, checkResults } = await sharedWorkerPool(bench);
   async function timeStart(): Promise<number> {
     await sleep(PAUSE_MS);
     let startedAt: number;
@@ -70,7 +70,7 @@ export const latency: Scenario = async (bench) => {
 export const queue: Scenario = async (bench) => {
   const { backlog, requestsAtOnce } = bench.sizes;
   const small = { name: "Muster with none", figure: await withoutBacklog(bench) };
-  const { muster, submit } = await sharedWorkforce(bench);
+  const { muster, submit } = await sharedWorkerPool(bench);
   const submitUnservable = (index: number) => submit(BOARDS + (index % (SELECTORS - BOARDS)), index);
   const filling = await muster.measure("backlog", { count: backlog }, () =>
     times(backlog, requestsAtOnce, submitUnservable),

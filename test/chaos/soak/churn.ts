@@ -8,7 +8,7 @@ const LINE = `${"soak ".repeat(200)}\n`;
 const TOPICS = ["hosts/+", "devices/+", "tasks/+"];
 
 /** Makes a link repeat what was answered `unavailable`, as an agent does. On a busy machine that is common. */
-function patient(link) {
+function withRetries(link) {
   async function ask(operation, fields) {
     for (;;) {
       const reply = await link.ask(operation, fields);
@@ -37,7 +37,7 @@ export async function churn(servers, signal: AbortSignal) {
   }
 
   async function visit(host, work) {
-    const link = patient(await asHost(anyServer(), host));
+    const link = withRetries(await asHost(anyServer(), host));
     try {
       const enroll = async (reference) =>
         (await link.call("devices/enroll", board(reference, { actions: ["work"] }))).device_id;

@@ -102,7 +102,7 @@ const event = fc.oneof(
   fc.nat(20).map((code) => commandOf(5, [code])),
   fc.tuple(fc.nat(3), byte, byte, byte).map((baud) => commandOf(1, baud)),
 );
-/** Commands, sound or not, with raw bytes between them that may break their framing. */
+/** Commands, valid or not, with raw bytes between them that may break their framing. */
 const piece = fc.oneof({ arbitrary: event.map(encode), weight: 8 }, { arbitrary: bytes(4), weight: 1 });
 
 test("whatever a client sends, its bytes and commands reach the board in order, and each reply is true", async (t) => {

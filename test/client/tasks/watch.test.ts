@@ -34,7 +34,7 @@ test.serial("a watch learns of each task that ended while it was away, once, whe
   const ended = async () => lab.cancel(await lab.submit());
   await ended();
   const [old, recent, staying, purged] = await times(4, () => lab.submit());
-  // Too old for the look at recent tasks to find it.
+  // Too old for the query for recent tasks to find it.
   await server.stop();
   const tasks = server.db.collection("tasks");
   await tasks.updateOne({ _id: old.task_id }, { $set: { created_at: new Date(Date.now() - 3_600_000) } });

@@ -8,7 +8,7 @@ const STEP_MS = 100;
 // Unlike the real sleep, the simulated one leaves its listener on the signal.
 setMaxListeners(0);
 
-/** A lookout on a simulated clock, whose server has trouble when it is told to, and which finds no other. */
+/** A failover monitor on a simulated clock, whose server has trouble when it is told to, and which finds no other. */
 function watched(t) {
   let now = 0;
   mock.timers.enable({ apis: ["setTimeout"] });
@@ -18,16 +18,16 @@ function watched(t) {
     mock.reset();
     syncBuiltinESMExports();
   });
-  const looks = [];
+  const searches = [];
   const connection = { open: true, closed: new Promise(() => {}), request: async () => {}, trouble: undefined };
   const servers = {
     several: true,
     besides() {
-      looks.push(now);
+      searches.push(now);
       return [];
     },
   };
-  const lookout = new FailoverMonitor(connection, servers, "");
+  const monitor = new FailoverMonitor(connection, servers, "");
   async function pass(ms, trouble?) {
     connection.trouble = trouble;
     for (const end = now + ms; now < end; ) {
@@ -40,32 +40,32 @@ function watched(t) {
   async function flap(ms) {
     for (const end = now + ms; now < end; await pass(4000)) await pass(1500, "silent");
   }
-  return { lookout, looks, pass, flap };
+  return { monitor, searches, pass, flap };
 }
 
-test.serial("looks grow rare, though an overloaded server answers between its silences", async (t) => {
-  const { looks, flap } = watched(t);
+test.serial("searches grow rare, though an overloaded server answers between its silences", async (t) => {
+  const { searches, flap } = watched(t);
   await flap(600_000);
-  const gaps = looks.slice(1).map((at, index) => at - looks[index]);
+  const gaps = searches.slice(1).map((at, index) => at - searches[index]);
   t.true(gaps.length > 6);
   for (const [round, gap] of gaps.entries()) t.true(gap >= Math.min(30_000, 1000 * 2 ** round), `${gaps}`);
 });
 
-test.serial("a request does not wait for a look that is not yet due", async (t) => {
-  const { lookout, looks, pass, flap } = watched(t);
-  while (looks.length < 6) await flap(1);
+test.serial("a request does not wait for a search that is not yet due", async (t) => {
+  const { monitor, searches, pass, flap } = watched(t);
+  while (searches.length < 6) await flap(1);
   await pass(STEP_MS, "silent");
-  t.is(await Promise.race([lookout.firstLook.then(() => "over"), new Promise(setImmediate)]), "over");
-  t.is(looks.length, 6);
+  t.is(await Promise.race([monitor.firstLook.then(() => "over"), new Promise(setImmediate)]), "over");
+  t.is(searches.length, 6);
 });
 
-test.serial("after a calm, new trouble is looked into at once, and again soon", async (t) => {
-  const { looks, pass } = watched(t);
+test.serial("after a quiet period, new trouble starts a search at once, and another soon", async (t) => {
+  const { searches, pass } = watched(t);
   await pass(300_000, "silent");
   await pass(100_000);
-  looks.length = 0;
+  searches.length = 0;
   await pass(1000 + STEP_MS, "silent");
-  t.is(looks.length, 1);
+  t.is(searches.length, 1);
   await pass(3000 + STEP_MS, "silent");
-  t.true(looks.length > 1);
+  t.true(searches.length > 1);
 });

@@ -35,7 +35,7 @@ test("a client of WebSockets learns WebSockets, and nobody learns what is not an
   t.deepEqual(list.inOrder(), ["wss://proxy:443/mqtt", "wss://a:8443/mqtt"]);
 });
 
-test("a connection that stays behind still looks to the server that another has moved to", (t) => {
+test("a connection that stays behind still prefers the server that another has moved to", (t) => {
   const [first, second] = ["mqtts://first:8883", "mqtts://second:8883"];
   const listing = (...urls) => urls.map((url) => ({ urls: [url], http_port: 8443 }));
   const servers = new ServerList([first]);

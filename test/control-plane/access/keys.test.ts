@@ -68,7 +68,7 @@ test("revoking a key closes its MQTT, WebSocket and HTTP connections and its das
     await asKey(overWebSocket(server), key),
     await asKey(overWebSocket(server), session),
   ];
-  const bystander = await asKey(server, other);
+  const unaffected = await asKey(server, other);
   // The server asks for the body once it has admitted the request.
   const headers = { ...bearer(key), expect: "100-continue" };
   const upload = request(httpUrl(server, `/v1/files/${"0".repeat(64)}`), { method: "PUT", headers });
@@ -78,8 +78,8 @@ test("revoking a key closes its MQTT, WebSocket and HTTP connections and its das
   await server.admin.request("keys/revoke", key);
   await Promise.all(links.map(({ closed }) => closed));
   t.is((await cut)[0].code, "ECONNRESET");
-  t.is((await bystander.call("keys/self")).key_id, other.key_id);
-  await bystander.end();
+  t.is((await unaffected.call("keys/self")).key_id, other.key_id);
+  await unaffected.end();
 });
 
 test("a login link works once, even in a race, and not after its time or its key's end", async (t) => {

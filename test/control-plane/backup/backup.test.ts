@@ -26,7 +26,7 @@ test("a working fleet moves from the private mongod to a replica set, and back",
   let current = old.admin;
   const admin = { request: (...words) => current.request(...words), logs: (...words) => current.logs(...words) };
   const fleet = fleetOf({ admin });
-  const [rotating, absent, latecomer] = [newMachine(t), newMachine(t), newMachine(t)];
+  const [rotating, absent, lateHost] = [newMachine(t), newMachine(t), newMachine(t)];
   const [lab, rotatingId, absentId] = await Promise.all([
     newLab(t, { admin }),
     rotating.visit("--simulated", "--join", (await fleet.newToken()).join),
@@ -52,7 +52,7 @@ test("a working fleet moves from the private mongod to a replica set, and back",
 
   await admin.request("hosts/rotate", { host_id: rotatingId });
   const rotator = rotating.start("--simulated");
-  await Promise.all([rotator.waitFor("Rotated"), latecomer.visit("--join", unspent.join)]);
+  await Promise.all([rotator.waitFor("Rotated"), lateHost.visit("--join", unspent.join)]);
   await Promise.all([rotator.stop(), old.process.stop()]);
 
   const newPlace = { dataDir: newFolder(), uri: (await startingSet).uri };
@@ -89,7 +89,7 @@ test("a working fleet moves from the private mongod to a replica set, and back",
   const recovery = await fleet.newToken({ recovers: rotatingId });
   const [recoveredId, rejoinedId, copied] = await Promise.all([
     rotating.visit("--simulated", "--join", recovery.join),
-    latecomer.visit("--join", (await fleet.newToken()).join),
+    lateHost.visit("--join", (await fleet.newToken()).join),
     newMachine(t).run("--join", unspent.join),
   ]);
   t.is(recoveredId, rotatingId);

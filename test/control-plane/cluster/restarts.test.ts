@@ -9,7 +9,7 @@ import { http, labOn, sha256Of } from "../../support/raw-host.ts";
 import { awaiting, fileWith, newLab, sh } from "../../support/real-host.ts";
 import { startReplicaSet } from "../../support/replica-set.ts";
 import { startServer } from "../../support/server.ts";
-import { acquainted, controllerOf, joinedOnlyBy, siblingOf, whereIs } from "./support.ts";
+import { controllerOf, joinedOnlyBy, serverUrlOf, siblingOf, untilAllListed } from "./support.ts";
 
 const mongo = await startReplicaSet();
 const first = await startServer({ mongoUri: mongo.uri });
@@ -33,9 +33,9 @@ test.serial("a rolling restart fails no task, though all joined before there was
     [first, second],
     [second, first],
   ]) {
-    await acquainted(first, second);
+    await untilAllListed(first, second);
     t.is(await server.stop(), 0);
-    for (const { hostId } of labs) await until(async () => (await whereIs(other, hostId)) === other.url);
+    for (const { hostId } of labs) await until(async () => (await serverUrlOf(other, hostId)) === other.url);
     await server.start();
     const seen = runs.map((run) => run.stdout().length);
     await until(() => runs.every((run, index) => run.stdout().length > seen[index]));
@@ -83,7 +83,7 @@ test("a stopping server turns /readyz, finishes what it has begun, and refuses t
   t.is(await exited, 0);
   const stored = await first.db.collection("tasks").countDocuments({ action });
   t.is(replies.filter((reply) => codeOf(reply) === "ok").length, stored);
-  t.is(await whereIs(first, host.host_id), undefined);
+  t.is(await serverUrlOf(first, host.host_id), undefined);
 });
 
 test("a controller's requests all succeed across a stop, each exactly once, with no retries asked for", async (t) => {
@@ -102,7 +102,7 @@ test("a controller's requests all succeed across a stop, each exactly once, with
 
 test("work goes on past a frozen server: for a new client, and for those that were connected to it", async (t) => {
   const server = await siblingOf(t, first);
-  await acquainted(first, server);
+  await untilAllListed(first, server);
   const lab = await newLab(t, joinedOnlyBy(server, first));
   const connected = await controllerOf(t, server);
   let output = "";

@@ -7,7 +7,7 @@ import { asHost, connack, deviceOf, hostOf, hostWithDevice, ready, watching } fr
 import { http, labOn, logOf, part, upload } from "../../support/raw-host.ts";
 import { startReplicaSet } from "../../support/replica-set.ts";
 import { startPair, startServer } from "../../support/server.ts";
-import { acquainted, relayedSiblingOf, siblingOf } from "./support.ts";
+import { relayedSiblingOf, siblingOf, untilAllListed } from "./support.ts";
 
 const mongo = await startReplicaSet();
 const one = await startServer({ mongoUri: mongo.uri });
@@ -37,7 +37,7 @@ test("a task submitted on one server wakes a claim on another, and fleet topics 
 });
 
 test("beside another server, a new task joins the queue before it is offered, so earlier ones can come first", async (t) => {
-  await acquainted(one, other);
+  await untilAllListed(one, other);
   const lab = labOn(t, one);
   const host = await lab.host();
   const inserts = one.db.collection("tasks").watch([{ $match: { "fullDocument.action": lab.action } }]);
@@ -50,7 +50,7 @@ test("beside another server, a new task joins the queue before it is offered, so
   t.like(await inserts.next(), { operationType: "insert", fullDocument: { state: "queued" } });
 });
 
-test("a twin on another server is refused while the first answers", async (t) => {
+test("a duplicate host on another server is refused while the first answers", async (t) => {
   const host = await hostWithDevice(one);
   await host.link.subscribe(`${host.link.scope}event`);
   host.link.client.on(
@@ -62,9 +62,9 @@ test("a twin on another server is refused while the first answers", async (t) =>
 });
 
 test("a dead server's hosts show offline until they reappear elsewhere", async (t) => {
-  const doomed = await siblingOf(t, one);
-  const host = await hostWithDevice(doomed);
-  await doomed.stop("SIGKILL");
+  const killed = await siblingOf(t, one);
+  const host = await hostWithDevice(killed);
+  await killed.stop("SIGKILL");
   await until(async () => !(await hostOf(one, host)).online && !(await deviceOf(one, host.device_id)).online);
   await (await asHost(other, host)).call("heartbeat", ready(host.device_id));
   t.true((await deviceOf(one, host.device_id)).online);
@@ -72,21 +72,21 @@ test("a dead server's hosts show offline until they reappear elsewhere", async (
 
 test("a frozen server is taken for dead, and on its return has the hosts that stayed but not those that left", async (t) => {
   const frozen = await siblingOf(t, one);
-  const [stayer, leaver] = await Promise.all([hostWithDevice(frozen), hostWithDevice(frozen)]);
-  await stayer.link.subscribe(`${stayer.link.scope}event`);
+  const [staying, leaving] = await Promise.all([hostWithDevice(frozen), hostWithDevice(frozen)]);
+  await staying.link.subscribe(`${staying.link.scope}event`);
   const listed = async () => (await one.admin.request("server/info", {})).urls.includes(frozen.url);
   await until(listed);
 
   frozen.process.child.kill("SIGSTOP");
-  await until(async () => !(await listed()) && !(await deviceOf(one, stayer.device_id)).online);
-  await (await asHost(other, leaver)).call("heartbeat", ready(leaver.device_id));
+  await until(async () => !(await listed()) && !(await deviceOf(one, staying.device_id)).online);
+  await (await asHost(other, leaving)).call("heartbeat", ready(leaving.device_id));
   frozen.process.child.kill("SIGCONT");
 
-  await leaver.link.closed;
-  await until(() => stayer.link.messages.some(({ body }) => body.type === "probe"));
-  await until(async () => (await stayer.link.ask("heartbeat", ready(stayer.device_id))).ok);
+  await leaving.link.closed;
+  await until(() => staying.link.messages.some(({ body }) => body.type === "probe"));
+  await until(async () => (await staying.link.ask("heartbeat", ready(staying.device_id))).ok);
   await until(listed);
-  for (const host of [stayer, leaver]) {
+  for (const host of [staying, leaving]) {
     t.like(await hostOf(one, host), { online: true, conflict: null });
     t.true((await deviceOf(one, host.device_id)).online);
   }
@@ -198,7 +198,7 @@ test("of two servers that start together with CAs of their own, only one serves"
   const mongoUri = `${mongo.uri}_race`;
   const relay = await startMongoRelay(mongoUri);
   t.teardown(relay.close);
-  // The second has found the roll empty by the time that it reads the tasks.
+  // The second has found no other server listed by the time that it reads the tasks.
   let starting: ReturnType<typeof startServer>;
   relay.delayReads((name) => {
     if (name === "tasks") starting ??= startServer({ mongoUri });

@@ -25,7 +25,7 @@ export async function controllerOf(t, ...servers) {
 }
 
 /** Waits until each of the servers lists all of them. */
-export function acquainted(...servers) {
+export function untilAllListed(...servers) {
   const knowsAll = async ({ admin }) => {
     const { urls } = await admin.request("server/info", {}, { retryMs: 30_000 });
     return servers.every(({ url }) => urls.includes(url));
@@ -34,7 +34,7 @@ export function acquainted(...servers) {
 }
 
 /** The address of the server through which a host is online. */
-export async function whereIs({ db }, hostId) {
+export async function serverUrlOf({ db }, hostId) {
   const host = await db.collection("hosts").findOne({ _id: hostId, "state.presence": "online" });
   return host ? (await db.collection("servers").findOne({ _id: host.server_id }))?.urls[0] : undefined;
 }

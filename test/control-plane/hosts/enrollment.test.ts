@@ -210,16 +210,16 @@ test("a pending host becomes active with a token, and an active one leaves a tok
 
 test("a recovery token hands over the host's id and device ids, and ends the old secret", async (t) => {
   const old = await hostWithDevice(server, { name: "bench" });
-  const heir = await enrollHost(server, {}, { recovers: old.host_id });
-  t.is(heir.host_id, old.host_id);
+  const replacement = await enrollHost(server, {}, { recovers: old.host_id });
+  t.is(replacement.host_id, old.host_id);
   await old.link.closed;
   await until(async () => !(await deviceOf(server, old.device_id)).online);
   t.is(await connack(asHost(server, old)), 4);
   t.is(codeOf(await enroll(old.token, old)), "token_used");
-  t.is((await enroll(heir.token, heir)).result.host_id, old.host_id);
-  const link = await asHost(server, heir);
+  t.is((await enroll(replacement.token, replacement)).result.host_id, old.host_id);
+  const link = await asHost(server, replacement);
   t.is((await link.call("devices/enroll", board("usb-1"))).device_id, old.device_id);
-  t.is((await hostOf(server, heir)).name, "bench");
+  t.is((await hostOf(server, replacement)).name, "bench");
   await link.end();
 });
 

@@ -16,7 +16,7 @@ import {
   times,
   watching,
 } from "../../support/raw-client.ts";
-import { apart, controllersHaveHeard } from "../../support/replication.ts";
+import { apart, controllerServerCaughtUp } from "../../support/replication.ts";
 import { ownServer, sharedServer } from "../../support/shared-server.ts";
 
 const server = await sharedServer(test, { args: ["--heartbeat-seconds", "600"] });
@@ -86,7 +86,7 @@ test("after the server is killed, nothing is online until its host returns", asy
 
 test.serial("a heartbeat that changes nothing writes and publishes nothing", async (t) => {
   const host = await hostWithDevice(server);
-  await controllersHaveHeard(server);
+  await controllerServerCaughtUp(server);
   const watcher = await watching(server, "hosts/+", "devices/+");
   watcher.messages.length = 0;
   await server.db.command({ profile: 2 });
@@ -150,7 +150,7 @@ test("rotation replaces the secret, can be repeated, and answers an operator's r
   t.is(await connack(asHost(server, { ...host, secret })), 0);
 });
 
-test("a twin is refused while the first still answers, and the host shows the conflict", async (t) => {
+test("a duplicate host is refused while the first still answers, and the host shows the conflict", async (t) => {
   const host = await hostWithDevice(server);
   await host.link.subscribe(`${host.link.scope}event`);
   host.link.client.on("message", (topic) => topic.endsWith("/event") && host.link.ask("heartbeat", ready()));

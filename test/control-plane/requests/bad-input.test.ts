@@ -171,10 +171,10 @@ test.serial("no secret or token reaches MongoDB, the log, a fleet message or an 
   const [rotated, imported, guess] = [random(24), random(), random(24)];
   await first.link.call("rotate", { secret: rotated });
   await server.admin.request("tokens/import", { tokens: [{ token: imported }] });
-  const heir = await enrollHost(server, {}, { recovers: first.host_id });
+  const replacement = await enrollHost(server, {}, { recovers: first.host_id });
   const errors = [
     await join(server, "enroll", { ...newIdentity(), token: first.token }),
-    await join(server, "enroll", { ...heir, secret: guess, token: imported }),
+    await join(server, "enroll", { ...replacement, secret: guess, token: imported }),
     await join(server, "enroll", { ...newIdentity(), token: guess }),
     await join(server, "register", { instance_id: random(), secret: guess.repeat(9) }),
     await links.join.send("enroll", `{"token":"${guess}" oops`),
@@ -186,8 +186,8 @@ test.serial("no secret or token reaches MongoDB, the log, a fleet message or an 
   for (const secret of [
     first.secret,
     first.token,
-    heir.secret,
-    heir.token,
+    replacement.secret,
+    replacement.token,
     rotated,
     imported,
     guess,

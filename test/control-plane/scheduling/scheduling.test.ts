@@ -13,7 +13,7 @@ import {
   watching,
 } from "../../support/raw-client.ts";
 import { labOn, leaseOf } from "../../support/raw-host.ts";
-import { controllersHaveHeard, hostsHaveHeard } from "../../support/replication.ts";
+import { controllerServerCaughtUp, hostServerCaughtUp } from "../../support/replication.ts";
 import { ownServer, sharedServer } from "../../support/shared-server.ts";
 
 const server = await sharedServer(test);
@@ -141,7 +141,7 @@ test("a draining host finishes what it runs, starts no offer, and works again on
   const lease = await host.start();
   const offer = await host.claim(0, host.ids[1]);
   t.is((await server.cli("hosts", "drain", host.host_id)).code, 0);
-  await hostsHaveHeard(server);
+  await hostServerCaughtUp(server);
   t.is(codeOf(await host.link.ask("renew", leaseOf(offer))), "lease_lost");
   t.is(codeOf(await host.link.ask("renew", lease)), "ok");
   t.is(codeOf(await host.finish(lease)), "ok");
@@ -274,7 +274,7 @@ test("the fleet topic begins with the unfinished tasks, and never carries parame
   const host = await lab.host();
   const [finished, open] = await times(2, () => lab.submit({ params: { password: "hush" } }));
   await host.work();
-  await controllersHaveHeard(server);
+  await controllerServerCaughtUp(server);
   const watcher = await watching(server, "tasks/+");
   t.teardown(watcher.end);
   const seen = ({ task_id }) =>

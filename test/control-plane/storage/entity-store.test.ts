@@ -26,7 +26,7 @@ const [{ database, store }, { database: other, store: elsewhere }] = await Promi
 ]);
 test.after.always(() => Promise.all([database.close(), other.close()]).then(mongo.stop));
 
-/** A store whose doubts are not left to be settled during a later test. */
+/** A store whose unconfirmed writes are not left to be settled during a later test. */
 function ownStore(t) {
   const own = new EntityStore(database, store.collection, "host");
   t.teardown(() => own.close());
@@ -76,21 +76,24 @@ test.serial("in one commit, a change to a removed entity fails and the others ar
   t.deepEqual(await times(5, async (index) => (await store.find(docs[index]._id))?.note), [1, 1, undefined, 1, 1]);
 });
 
-test.serial("a change to an abridged entity keeps its stored history, and is announced whole if asked", async (t) => {
-  const [watched, unwatched] = await times(2, () => stored({ history: entries(3) }));
-  const announced = new Map();
-  store.onChange((doc) => announced.set(doc._id, doc));
-  store.announceWhole((id) => id === watched._id);
-  for (const { _id } of [watched, unwatched]) {
-    const [known] = await store.lookupWithoutHistory("_id")(_id);
-    await store.update(_id, () => ({ history: entries(1) }), known);
-    t.is((await store.get(_id)).history.length, 4);
-  }
-  t.deepEqual(announced.get(watched._id), await store.get(watched._id));
-  t.true(lacksHistory(announced.get(unwatched._id)));
-});
+test.serial(
+  "a change to an entity held without its history keeps its stored history, and is announced whole if asked",
+  async (t) => {
+    const [watched, unwatched] = await times(2, () => stored({ history: entries(3) }));
+    const announced = new Map();
+    store.onChange((doc) => announced.set(doc._id, doc));
+    store.announceWhole((id) => id === watched._id);
+    for (const { _id } of [watched, unwatched]) {
+      const [known] = await store.lookupWithoutHistory("_id")(_id);
+      await store.update(_id, () => ({ history: entries(1) }), known);
+      t.is((await store.get(_id)).history.length, 4);
+    }
+    t.deepEqual(announced.get(watched._id), await store.get(watched._id));
+    t.true(lacksHistory(announced.get(unwatched._id)));
+  },
+);
 
-test.serial("a change that waits behind one to an abridged copy still returns the whole history", async (t) => {
+test.serial("a change that waits behind one to a copy without history still returns the whole history", async (t) => {
   const whole = await stored({ note: 0, history: entries(3) });
   const [known] = await store.lookupWithoutHistory("_id")(whole._id);
   const change = (doc) => store.update(doc._id, ({ note }) => ({ note: note + 1, history: entries(1) }), doc);

@@ -66,7 +66,7 @@ test("a host reads only the inputs of a task that it holds, and a hash grants no
   const [holder, stranger] = [await lab.host(), await lab.host()];
   const image = await upload(server, random());
   const task = await lab.submit({ files: { image } });
-  const answer = (...wish) => fetchFile(...wish).then(async (response) => [response.status, await response.text()]);
+  const answer = (...target) => fetchFile(...target).then(async (response) => [response.status, await response.text()]);
   const none = await answer({ task_id: "t_none" }, image, stranger);
   t.is(none[0], 404);
   t.deepEqual(await answer(task, image, holder), none);

@@ -30,13 +30,13 @@ test("a claim repeats its offer until the first renewal, and is a conflict from 
 
 test("an offer that is not taken up goes to another device, and spends no attempt", async (t) => {
   const lab = labOn(t, server);
-  const [idle, keen] = await times(2, () => lab.host());
+  const [idle, eager] = await times(2, () => lab.host());
   const task = await lab.submit();
   const offer = await idle.claim();
-  t.like(await keen.claim(60_000), { task_id: task.task_id, attempt: 1 });
+  t.like(await eager.claim(60_000), { task_id: task.task_id, attempt: 1 });
   t.is(codeOf(await idle.link.ask("renew", leaseOf(offer))), "lease_lost");
-  await keen.work();
-  t.like(await lab.get(task), { state: "succeeded", attempts: [{ host_id: keen.host_id }] });
+  await eager.work();
+  t.like(await lab.get(task), { state: "succeeded", attempts: [{ host_id: eager.host_id }] });
 });
 
 test("the database itself refuses a second holder of a device", async (t) => {
@@ -157,7 +157,7 @@ test("cancelling tells the host at once, and the device is free only when it has
   t.like(await lab.cancel(task), { state: "cancelled", cause: "cancelled" });
 });
 
-test("a cancellation that races the first renewal or the result leaves one story", async (t) => {
+test("a cancellation that races the first renewal or the result leaves a consistent record", async (t) => {
   const lab = labOn(t, server);
   const host = await lab.host();
   for (let round = 0; round < 20; round++) {

@@ -35,11 +35,11 @@ test("a waiting reader gets output as it comes, and goes on from its cursor on a
   async function nextAfter(step) {
     const reader = await asController(server);
     // A change of state ends a wait too, and that of the task's start can reach another server late.
-    const news = async () => {
+    const nextPage = async () => {
       const next = await reader.call("tasks/logs", { task_id: task.task_id, cursor, wait_ms: 300_000 });
-      return next.parts.length > 0 || next.done || ++emptyPages > 3 ? next : news();
+      return next.parts.length > 0 || next.done || ++emptyPages > 3 ? next : nextPage();
     };
-    const [page] = await Promise.all([news(), step()]);
+    const [page] = await Promise.all([nextPage(), step()]);
     await reader.end();
     cursor = page.cursor;
     return [page.parts, page.done];

@@ -93,7 +93,7 @@ test("a database that answers but takes no writes expires no lease", async (t) =
   t.is(codeOf(await host.link.ask("renew", lease)), "ok");
 });
 
-test("a lone server that crash-loops ends a silent host's lease in the end, and keeps that of one that returns", async (t) => {
+test("a single server that crash-loops ends a silent host's lease in the end, and keeps that of one that returns", async (t) => {
   t.timeout(300_000);
   const server = await ownServer(t, shared);
   const lab = labOn(t, server);

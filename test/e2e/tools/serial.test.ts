@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
-import { newRig } from "../../agent/devices/support.ts";
+import { newInProcessHost } from "../../agent/devices/support.ts";
 import { finished, spawnProgram, tempDir, until } from "../../support/process.ts";
 import { startServer } from "../../support/server.ts";
 import { hardware } from "../../support/sysfs.ts";
@@ -33,26 +33,26 @@ async function exchange(port, sent, length = sent.length) {
 }
 
 async function holdFixedPort(t, path, more = "") {
-  const rig = await newRig(t, server, { config: `devices: [{ name: fixed, path: ${path}, ${more} }]` });
-  const device = await rig.named("fixed");
-  return { rig, device, hold: rig.hold(device) };
+  const host = await newInProcessHost(t, server, { config: `devices: [{ name: fixed, path: ${path}, ${more} }]` });
+  const device = await host.named("fixed");
+  return { host, device, hold: host.hold(device) };
 }
 
 const settingsOf = async (path) => (await finished(spawnProgram("stty", ["-a", "-F", path]))).stdout;
 
 test("bytes reach the right board after two adapters swap tty names", async (t) => {
-  const rig = await newRig(t, server);
+  const host = await newInProcessHost(t, server);
   const boards = { A: await newBoard(t, "sed -u s/^/A/"), B: await newBoard(t, "sed -u s/^/B/") };
-  const plug = (name) => rig.plug(name === "A" ? "1" : "2", hardware.ft232(name), { wires: [boards[name].path] });
+  const plug = (name) => host.plug(name === "A" ? "1" : "2", hardware.ft232(name), { wires: [boards[name].path] });
   plug("A");
   plug("B");
-  const holds = { A: rig.hold(await rig.at("1")), B: rig.hold(await rig.at("2")) };
+  const holds = { A: host.hold(await host.at("1")), B: host.hold(await host.at("2")) };
   const stale = await holds.A.open();
   t.is(String(await exchange(stale, "?\n", 3)), "A?\n");
 
   const closed = once(stale, "close");
-  rig.unplug("1");
-  rig.unplug("2");
+  host.unplug("1");
+  host.unplug("2");
   t.is(plug("B").ttys[0], stale.path);
   plug("A");
   await closed;
@@ -71,9 +71,9 @@ test("a port has its configured settings, and carries every byte unchanged", asy
 test("discovery leaves a port's settings alone, which opening it would not", async (t) => {
   const { path } = await newBoard(t);
   const before = await settingsOf(path);
-  const rig = await newRig(t, server);
-  rig.plug("1", hardware.ft232("A"), { wires: [path] });
-  const hold = rig.hold(await rig.at("1"));
+  const host = await newInProcessHost(t, server);
+  host.plug("1", hardware.ft232("A"), { wires: [path] });
+  const hold = host.hold(await host.at("1"));
   await hold.resolve();
   t.is(await settingsOf(path), before);
   await hold.open();
@@ -82,13 +82,13 @@ test("discovery leaves a port's settings alone, which opening it would not", asy
 
 test("a port is locked while open, and free again once destroyed or released", async (t) => {
   const { path } = await newBoard(t);
-  const { rig, device, hold } = await holdFixedPort(t, path);
+  const { host, device, hold } = await holdFixedPort(t, path);
   const first = await hold.open();
   await t.throwsAsync(hold.open(), { name: "Problem", message: /nothing else has open/ });
   await once(first.destroy(), "close");
   await hold.open();
   await hold.release();
-  t.is(String(await exchange(await rig.hold(device).open(), "again")), "again");
+  t.is(String(await exchange(await host.hold(device).open(), "again")), "again");
 });
 
 for (const reading of [true, false]) {

@@ -8,14 +8,14 @@ const TEN_MINUTES = 600_000;
 
 test("a server whose clock is an hour ahead cuts short no deadline that another has set", async (t) => {
   const mongo = await startReplicaSet();
-  const sound = await startServer({ mongoUri: mongo.uri });
-  const ahead = await startServer({ sibling: sound, env: { ...FAKE_TIME, FAKETIME: "+1h" } });
-  t.teardown(() => Promise.all([sound.dispose(), ahead.stop().then(ahead.dispose)]).then(mongo.stop));
-  const lab = labOn(t, sound);
+  const healthy = await startServer({ mongoUri: mongo.uri });
+  const ahead = await startServer({ sibling: healthy, env: { ...FAKE_TIME, FAKETIME: "+1h" } });
+  t.teardown(() => Promise.all([healthy.dispose(), ahead.stop().then(ahead.dispose)]).then(mongo.stop));
+  const lab = labOn(t, healthy);
   const host = await lab.host({ device: { actions: [lab.action, "reserve"] }, count: 2 });
   const running = await lab.submit({ timeout_ms: TEN_MINUTES });
   await host.start();
-  const held = await sound.admin.request("reservations/create", { device_id: host.ids[1], for_ms: TEN_MINUTES });
+  const held = await healthy.admin.request("reservations/create", { device_id: host.ids[1], for_ms: TEN_MINUTES });
   await host.start(host.ids[1]);
   const queued = await lab.submit({ start_within_ms: TEN_MINUTES });
 

@@ -30,8 +30,8 @@ const spareHost = (await enrollHost(server, {}, inLab)).host_id;
 const submission = { action: "flash", selector: "pool=lab", params: { note: PRIVATE } };
 const { task_id } = await admin.request("tasks/submit", submission);
 const spareTask = (await admin.request("tasks/submit", submission)).task_id;
-const wish = { selector: "pool=lab,board=none", for_ms: 3_600_000 };
-const reservation = (await admin.request("reservations/create", wish)).task_id;
+const terms = { selector: "pool=lab,board=none", for_ms: 3_600_000 };
+const reservation = (await admin.request("reservations/create", terms)).task_id;
 const { token_id } = await newToken(server);
 const spareKey = await newKey(server, "viewer");
 const LAB_IDS = [host_id, device_id, spareDevice, spareHost, task_id, spareTask, reservation, "lab-host"];
@@ -81,12 +81,12 @@ const TABLE = {
   "tasks/keepalive": [ownerOnly, { task_id }],
   "tasks/logs": [ownerOnly, { task_id }],
   "files/keep": [[NO, OK, NO, OK, OK], { sha256: "0".repeat(64) }],
-  "reservations/create": [runInPool, wish],
+  "reservations/create": [runInPool, terms],
   "reservations/get": [inPool, { task_id: reservation }],
   "reservations/list": [anyone, {}],
   "reservations/extend": [holderOnly, { task_id: reservation, for_ms: 1000 }],
   "streams/locate": [holderOnly, { task_id: reservation }],
-  "reservations/release": [ownerOnly, { task_id: (await admin.request("reservations/create", wish)).task_id }],
+  "reservations/release": [ownerOnly, { task_id: (await admin.request("reservations/create", terms)).task_id }],
   "keys/create": [adminOnly, { name: "another", role: "viewer" }],
   "keys/list": [adminOnly, {}],
   "keys/resolve": [adminOnly, { reference: spareKey.key_id }],

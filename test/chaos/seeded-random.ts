@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
 
 /** Seeded choices. Each name has a sequence of its own, so that one user's pace does not change another's choices. */
-export function diceFor(seed: number, name: string) {
-  let rolls = 0;
+export function seededRandom(seed: number, name: string) {
+  let draws = 0;
   const below = (limit: number) =>
-    createHash("sha256").update(`${seed} ${name} ${rolls++}`).digest().readUInt32BE() % limit;
+    createHash("sha256").update(`${seed} ${name} ${draws++}`).digest().readUInt32BE() % limit;
   return {
     below,
     pick: <T>(items: T[]) => items[below(items.length)],

@@ -12,9 +12,9 @@ import { startReplicaSet } from "../support/replica-set.ts";
 import { startServer } from "../support/server.ts";
 import { fakeMachine } from "../support/sysfs.ts";
 import { writeAgentConfig } from "./actions.ts";
-import { diceFor } from "./dice.ts";
 import { eventually, note } from "./history.ts";
 import { socksPort, startRelay } from "./relay.ts";
+import { seededRandom } from "./seeded-random.ts";
 
 const GROUPS = 3;
 /** Agents upload at 1 Mbit/s. */
@@ -50,8 +50,8 @@ function watchForCrash(program, name: string) {
 
 async function startNode(seed: number, name: string, mongo, sibling) {
   const clock = newClock();
-  const front = await startRelay(diceFor(seed, `${name} front`), () => server.port);
-  const back = await startRelay(diceFor(seed, `${name} back`), socksPort);
+  const front = await startRelay(seededRandom(seed, `${name} front`), () => server.port);
+  const back = await startRelay(seededRandom(seed, `${name} back`), socksPort);
   const server = await startServer({
     sibling,
     mongoUri: mongo.members ? `${mongo.uri}?proxyHost=127.0.0.1&proxyPort=${back.port}` : mongo.uri,
@@ -111,8 +111,8 @@ function startGroup(name: string, folder: string, nodes) {
   return group;
 }
 
-/** Several servers share a replica set of three. A lone one has a standalone MongoDB. */
-export async function startRig(seed: number, { servers = 3, devicesEach = 2 } = {}) {
+/** Several servers share a replica set of three. A single one has a standalone MongoDB. */
+export async function startTestbed(seed: number, { servers = 3, devicesEach = 2 } = {}) {
   const mongo = await (servers > 1 ? startReplicaSet({ members: 3, electionMs: 2000 }) : startMongo());
   const first = await startNode(seed, "server 1", mongo, undefined);
   const others = Array.from({ length: servers - 1 }, (_, index) =>

@@ -4,8 +4,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Connection } from "../../client/transport/connection.ts";
 import { board, newIdentity, random, ready } from "../support/raw-client.ts";
 import { leaseOf } from "../support/raw-host.ts";
-import { diceFor } from "./dice.ts";
-import { DEADLINE_PATIENCE_MS, eventually } from "./history.ts";
+import { DEADLINE_TIMEOUT_MS, eventually } from "./history.ts";
+import { seededRandom } from "./seeded-random.ts";
 
 const REPLY_MS = 15_000;
 const PROBE_MS = 100;
@@ -13,11 +13,11 @@ const PROBE_MS = 100;
 const TOKEN_SECONDS = 365 * 86_400;
 const ignore = () => {};
 
-export function witnessesOn({ seed, nodes, profile, db }) {
-  const dice = diceFor(seed, "witnesses");
+export function directClientsOn({ seed, nodes, profile, db }) {
+  const rng = seededRandom(seed, "direct clients");
   const open = ({ server }, scope, credential?) =>
     Connection.open({ url: server.url, ca: profile.ca, scope, credential, connectTimeoutMs: REPLY_MS });
-  const spared = () => dice.pick(nodes.filter((node) => !node.struck));
+  const spared = () => rng.pick(nodes.filter((node) => !node.hasFault));
   const asHost = (node, { host_id, secret }) => open(node, "host", { id: host_id, secret });
 
   async function once(opening, operation, fields) {
@@ -34,12 +34,12 @@ export function witnessesOn({ seed, nodes, profile, db }) {
 
   async function newHost() {
     const fields = { ...newIdentity(), token: (await newTokens(1))[0].token };
-    return { ...fields, ...(await eventually("a witness enrolls", () => enrollAt(spared(), fields))) };
+    return { ...fields, ...(await eventually("a direct client enrolls", () => enrollAt(spared(), fields))) };
   }
 
   /** Sends heartbeats without waiting for replies, for as long as the connection lasts. */
   async function probe(node, host) {
-    const link = await eventually(`${node.name} serves a witness`, async () => {
+    const link = await eventually(`${node.name} serves a direct client`, async () => {
       const opened = await asHost(node, host);
       const served = await opened.request("heartbeat", ready(), REPLY_MS).catch(() => opened.close());
       return served && opened;
@@ -72,26 +72,26 @@ export function witnessesOn({ seed, nodes, profile, db }) {
       visits++;
       await link.request("heartbeat", ready(device_id), REPLY_MS);
       const terms = { action: "hold", device_id, lease_ms: 4000, idempotency_key: random() };
-      await askAt(dice.pick(nodes), "tasks/submit", terms);
+      await askAt(rng.pick(nodes), "tasks/submit", terms);
       for (const _ of [1, 2]) {
         const claim = await link.request("claim", { device_id, wait_ms: 200 }, REPLY_MS).catch(ignore);
         if (claim?.assignment) leases.set(claim.assignment.lease_id, leaseOf(claim.assignment));
         await Promise.allSettled([...leases.values()].map((lease) => link.request("renew", lease, REPLY_MS)));
       }
       for (const [id, lease] of leases) {
-        if (dice.below(2) === 0) continue;
+        if (rng.below(2) === 0) continue;
         leases.delete(id);
         await link.request("result", { ...lease, outcome: "failed", exit_code: 1 }, REPLY_MS);
       }
     }
     return async () => {
-      const link = await asHost(dice.pick(nodes), host);
+      const link = await asHost(rng.pick(nodes), host);
       await work(link).finally(() => link.close());
     };
   }
 
-  /** Connects a host to a struck server. The function returned revokes it through another, while it goes on asking. */
-  async function victimOn(node) {
+  /** Connects a host to a faulty server. The function returned revokes it through another, while it goes on asking. */
+  async function hostToRevokeOn(node) {
     const host = await newHost();
     await probe(node, host);
     return async () => {
@@ -107,19 +107,19 @@ export function witnessesOn({ seed, nodes, profile, db }) {
     async function take(link) {
       const { device_id } = await link.request("devices/enroll", board("usb-0", { actions: ["hold"] }), REPLY_MS);
       await link.request("heartbeat", ready(device_id), REPLY_MS);
-      // A try that fails leaves its task in the queue, so the next need not wait for news of one.
+      // A try that fails leaves its task in the queue, so the next need not wait for one to arrive.
       await ask("tasks/submit", { action: "hold", device_id, lease_ms: 2000, idempotency_key: random() });
       const lease = leaseOf((await link.request("claim", { device_id, wait_ms: 5000 }, REPLY_MS)).assignment);
       await link.request("renew", lease, REPLY_MS);
       return lease.task_id;
     }
-    const _id = await eventually("a witness takes a lease", async () => {
+    const _id = await eventually("a direct client takes a lease", async () => {
       const link = await asHost(spared(), host);
       return take(link).finally(() => link.close());
     });
     const lapsed = () => db.collection("tasks").findOne({ _id, state: "lost" });
-    await eventually("an abandoned lease lapses", lapsed, DEADLINE_PATIENCE_MS);
+    await eventually("an abandoned lease lapses", lapsed, DEADLINE_TIMEOUT_MS);
   }
 
-  return { abandonLease, ask, askAt, newTokens, newHost, probe, race, greedyHost, victimOn };
+  return { abandonLease, ask, askAt, newTokens, newHost, probe, race, greedyHost, hostToRevokeOn };
 }

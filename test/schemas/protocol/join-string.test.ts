@@ -1,8 +1,8 @@
 import test from "ava";
 import fc from "fast-check";
-import { workOutAddresses } from "../../cli/server/addresses.ts";
-import { Problem } from "../../schemas/errors.ts";
-import { formatJoinString, parseJoinString } from "../../schemas/protocol/join-string.ts";
+import { workOutAddresses } from "../../../cli/server/addresses.ts";
+import { Problem } from "../../../schemas/errors.ts";
+import { formatJoinString, parseJoinString } from "../../../schemas/protocol/join-string.ts";
 import {
   claimedPrincipal,
   FLEET_ROOT,
@@ -10,7 +10,7 @@ import {
   fleetCoverage,
   fleetTopic,
   scopePrefix,
-} from "../../schemas/protocol/topics.ts";
+} from "../../../schemas/protocol/topics.ts";
 
 const holds = test.macro((t, property) => t.notThrows(() => fc.assert(property, { seed: 1, numRuns: 1000 })));
 const levels = (...names) => fc.array(fc.constantFrom(...names), { minLength: 1, maxLength: 3 });

@@ -22,7 +22,7 @@ export function openController({ admin, port }: Muster): Promise<Caller> {
 }
 
 /** A server whose devices all wait for tasks, and a controller that submits them. */
-export async function startWorkforce(bench: Bench, scope: Scope) {
+export async function startWorkerPool(bench: Bench, scope: Scope) {
   const { sizes } = bench;
   const muster = await startMuster(bench, scope);
   const fleet = newFleet(muster, sizes, sizes.workingHosts);

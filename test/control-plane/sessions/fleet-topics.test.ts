@@ -13,7 +13,7 @@ import {
   times,
   watching,
 } from "../../support/raw-client.ts";
-import { controllersHaveHeard } from "../../support/replication.ts";
+import { controllerServerCaughtUp } from "../../support/replication.ts";
 import { sharedServer } from "../../support/shared-server.ts";
 
 const server = await sharedServer(test, { args: ["--heartbeat-seconds", "600"] });
@@ -23,7 +23,7 @@ const label = ({ host_id }, set) => server.admin.request("hosts/label", { host_i
 test.serial("a subscriber gets what exists, then synced, then each change", async (t) => {
   const host = await hostWithDevice(server);
   // Otherwise a change could arrive after a snapshot that held it already.
-  await controllersHaveHeard(server);
+  await controllerServerCaughtUp(server);
   const watcher = await watching(server, "#");
   t.deepEqual(topicsOf(watcher), [`hosts/${host.host_id}`, `devices/${host.device_id}`, "synced"]);
   t.deepEqual(watcher.messages[0].body, await hostOf(server, host));
@@ -37,7 +37,7 @@ test.serial("a subscriber gets what exists, then synced, then each change", asyn
 
 test.serial("a subscriber to one entity hears of no other, and of nothing once it unsubscribes", async (t) => {
   const [one, other] = await times(2, () => enrollHost(server));
-  await controllersHaveHeard(server);
+  await controllerServerCaughtUp(server);
   const watcher = await watching(server, `hosts/${one.host_id}`);
   await label(other, { a: "1" });
   await watcher.client.unsubscribeAsync(`muster/v1/fleet/hosts/${one.host_id}`);
@@ -87,7 +87,7 @@ test.serial("a subscriber that stops reading is dropped, and holds up nobody", a
   const rounds = Math.ceil((2 * limits.unsentBytes) / (100 * 32 * 1024));
   for (let round = 1; round <= rounds; round++) {
     const { revision } = await label(host, { round: `${round}` });
-    // A server that is behind on its news would fold several rounds into one.
+    // A server whose change stream lags would fold several rounds into one.
     await until(() => healthy.messages.at(-1).body.revision === revision);
   }
   stalled.client.stream.resume();
@@ -98,7 +98,7 @@ test.serial("a subscriber that stops reading is dropped, and holds up nobody", a
 
 test.serial("watch() and requests carry on across a restart of the server", async (t) => {
   const host = await enrollHost(server);
-  await controllersHaveHeard(server);
+  await controllerServerCaughtUp(server);
   const controller = await connect(server.profilePath);
   const events = controller.watch(["hosts"], { id: host.host_id });
   const next = async () => (await events.next()).value;

@@ -97,7 +97,7 @@ test("a page of another site cannot open the WebSocket", async (t) => {
   t.false(await opens("http://other.example:8443", "other.example:8443"));
 });
 
-test("a stranger cannot make the server hold a large unfinished message", async (t) => {
+test("an unauthenticated client cannot make the server hold a large unfinished message", async (t) => {
   const socket = new WebSocket(plainUrl, "mqtt").on("error", () => {});
   await once(socket, "open");
   const closed = once(socket, "close");

@@ -1,4 +1,4 @@
-// One way to spoil a sound run for each kind of breach.
+// One way to corrupt the record of a correct run for each kind of violation.
 const first = ({ history }, operation, fits = (_entry) => true) =>
   history.find((entry) => entry.op === operation && (entry.code ?? "ok") === "ok" && fits(entry));
 
@@ -15,14 +15,14 @@ function answerAgain(run, operation, result) {
 }
 
 function inBlackout(run, entry) {
-  const { urls, bystander, ended } = first(run, "blackout");
-  run.history.push({ url: urls[0], who: bystander, sent: ended - 2, ended: ended - 1, ...entry });
+  const { urls, probeHost, ended } = first(run, "blackout");
+  run.history.push({ url: urls[0], who: probeHost, sent: ended - 2, ended: ended - 1, ...entry });
 }
 
 const idOfAgent = (run) => first(run, "online", ({ name }) => name === run.agents[0]).who;
 
-/** Changes a task that succeeded at its only attempt, or its board's ledger. `line` makes a step of that attempt. */
-const onSuccess = (forge) => (run) => {
+/** Changes a task that succeeded at its only attempt, or its board's action log. `line` makes a step of that attempt. */
+const onSuccess = (mutate) => (run) => {
   const cancelled = new Set(run.history.filter(({ op }) => op === "tasks/cancel").map(({ fields }) => fields.task_id));
   const found = run.stored.tasks.find(
     ({ _id, action, state, attempts }) =>
@@ -34,11 +34,18 @@ const onSuccess = (forge) => (run) => {
   );
   const task = structuredClone(found);
   const [attempt] = task.attempts;
-  const ledger = [...run.ledgers[attempt.device_id]];
+  const actionLog = [...run.actionLogs[attempt.device_id]];
   run.stored.tasks = run.stored.tasks.map((each) => (each === found ? task : each));
-  run.ledgers = { ...run.ledgers, [attempt.device_id]: ledger };
-  const exit = ledger.findIndex(({ task_id, step }) => task_id === task._id && step === "exit");
-  forge({ run, task, attempt, ledger, exit, line: (step, fields = {}) => ({ ...ledger[exit], step, ...fields }) });
+  run.actionLogs = { ...run.actionLogs, [attempt.device_id]: actionLog };
+  const exit = actionLog.findIndex(({ task_id, step }) => task_id === task._id && step === "exit");
+  mutate({
+    run,
+    task,
+    attempt,
+    actionLog,
+    exit,
+    line: (step, fields = {}) => ({ ...actionLog[exit], step, ...fields }),
+  });
 };
 
 /** The same, as though the host and the server had agreed on another verdict. */
@@ -49,26 +56,26 @@ const misjudged = (cause: string, fields = {}, terms = {}) =>
     Object.assign(attempt, { outcome: "failed", cause, ...fields });
   });
 
-/** Each of these causes its own kind of breach and no other, in a run of any shape. */
-export const taskForgeries = {
-  "two attempts at once": onSuccess(({ ledger, exit, line }) =>
-    ledger.splice(exit, 0, line("after", { task_id: "t_other" })),
+/** Each of these causes its own kind of violation and no other, in a run of any shape. */
+export const taskMutations = {
+  "two attempts at once": onSuccess(({ actionLog, exit, line }) =>
+    actionLog.splice(exit, 0, line("after", { task_id: "t_other" })),
   ),
-  "ran twice": onSuccess(({ ledger, exit, line }) => ledger.splice(exit, 0, line("start"))),
-  "unrecorded attempt": onSuccess(({ ledger, line }) => ledger.push(line("start", { attempt: 2 }))),
+  "ran twice": onSuccess(({ actionLog, exit, line }) => actionLog.splice(exit, 0, line("start"))),
+  "unrecorded attempt": onSuccess(({ actionLog, line }) => actionLog.push(line("start", { attempt: 2 }))),
   "never ended": (run) => answerAgain(run, "tasks/submit", { task_id: "t_other" }),
   "result not stored": onSuccess(({ attempt }) => Object.assign(attempt, { exit_code: 9 })),
-  "false success": onSuccess(({ ledger, exit, line }) => ledger.splice(exit, 1, line("exit", { value: "3" }))),
+  "false success": onSuccess(({ actionLog, exit, line }) => actionLog.splice(exit, 1, line("exit", { value: "3" }))),
   "false failure": onSuccess(({ task }) => Object.assign(task, { state: "failed" })),
-  "ran after a failed hook": onSuccess(({ ledger, exit, line }) =>
-    ledger.splice(exit, 0, line("before", { value: "1" })),
+  "ran after a failed hook": onSuccess(({ actionLog, exit, line }) =>
+    actionLog.splice(exit, 0, line("before", { value: "1" })),
   ),
   "wrong exit code": misjudged("action", { exit_code: 3 }),
   "false rejection": misjudged("rejected"),
   "false cancellation": misjudged("cancelled"),
   "false timeout": misjudged("timeout", {}, { timeout_ms: 3_600_000 }),
-  "output lost": onSuccess(({ run, task, ledger, exit, line }) => {
-    ledger.splice(exit, 0, line("output", { value: "digest" }));
+  "output lost": onSuccess(({ run, task, actionLog, exit, line }) => {
+    actionLog.splice(exit, 0, line("output", { value: "digest" }));
     run.history.push({ op: "outputs", task_id: task._id, digests: [], sent: 0, ended: 0 });
   }),
   "granted before its hook passed": onSuccess(({ run, task }) =>
@@ -78,19 +85,19 @@ export const taskForgeries = {
     task.action = "reserve";
     run.history.push({ op: "reservations/release", code: "ok", fields: { task_id: task._id, exit_code: 7 } });
   }),
-  "ran on after a cancel": onSuccess(({ run, task, attempt, ledger, exit, line }) => {
-    ledger.splice(exit, 0, line("drive", { at: Infinity }));
+  "ran on after a cancel": onSuccess(({ run, task, attempt, actionLog, exit, line }) => {
+    actionLog.splice(exit, 0, line("drive", { at: Infinity }));
     const heartbeat = { op: "heartbeat", code: "ok", who: attempt.host_id, sent: 1, ended: 60_000 };
     run.history.push({ op: "tasks/cancel", code: "ok", fields: { task_id: task._id }, ended: 0 });
     run.history.push(...Array(10).fill(heartbeat));
   }),
-  "occupant not named": onSuccess(({ run, task, ledger, exit, line }) => {
-    ledger.splice(exit, 0, line("drive"));
+  "occupant not named": onSuccess(({ run, task, actionLog, exit, line }) => {
+    actionLog.splice(exit, 0, line("drive"));
     run.history.push({ op: "occupant", task_id: task._id, namedBy: ["tasks/get"], ended: 0 });
   }),
 };
 
-export const fleetForgeries = {
+export const fleetMutations = {
   "host lost": (run) => forget(run, "hosts", first(run, "enroll").result.host_id),
   "device lost": (run) => forget(run, "devices", first(run, "devices/enroll").result.device_id),
   "revocation lost": (run) => run.history.push({ ...first(run, "hosts/revoke"), fields: { host_id: idOfAgent(run) } }),
@@ -126,10 +133,12 @@ export const fleetForgeries = {
       host._id === id ? { ...host, state: { presence: "offline" } } : host,
     );
   },
-  "reconnected in a crowd"(run) {
-    const calm = run.history.findLast(({ op }) => op === "fault").ended;
+  "reconnected in a burst"(run) {
+    const faultsEndedAt = run.history.findLast(({ op }) => op === "fault").ended;
     const hurried = (entry) =>
-      entry.op === "connect" && entry.sent > calm ? { ...entry, dialled: calm + 1, stalled: false } : entry;
+      entry.op === "connect" && entry.sent > faultsEndedAt
+        ? { ...entry, dialled: faultsEndedAt + 1, stalled: false }
+        : entry;
     run.history = run.history.map(hurried);
   },
 };

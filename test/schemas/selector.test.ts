@@ -1,10 +1,10 @@
 import { runInNewContext } from "node:vm";
 import test from "ava";
 import fc from "fast-check";
-import { labelValue } from "../../../schemas/fields.ts";
-import { formatTerm, parseSelector, selectorMatches } from "../../../schemas/selector.ts";
-import { enrollHost, hostOf } from "../../support/raw-client.ts";
-import { sharedServer } from "../../support/shared-server.ts";
+import { labelValue } from "../../schemas/fields.ts";
+import { formatTerm, parseSelector, selectorMatches } from "../../schemas/selector.ts";
+import { enrollHost, hostOf } from "../support/raw-client.ts";
+import { sharedServer } from "../support/shared-server.ts";
 
 const server = await sharedServer(test);
 

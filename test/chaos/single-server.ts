@@ -3,20 +3,20 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { connect } from "../../client/index.ts";
-import { diceFor } from "./dice.ts";
 import { evidenceOf } from "./evidence.ts";
 import { eventually, history } from "./history.ts";
+import { seededRandom } from "./seeded-random.ts";
 
 const HOSTS = 12;
 const LEASE_MS = 3000;
 const FAULTS = { "links cut": 8, "agents killed": 6, "server killed": 2, "agents frozen": 2 };
 
 /** Keeps few devices busy with many tasks. Each fault strikes once a batch is under way, while more is submitted. */
-export async function runLoneServer(rig, taskCount: number) {
-  const { seed, nodes, groups, db, folder, devicesEach } = rig;
+export async function runSingleServer(testbed, taskCount: number) {
+  const { seed, nodes, groups, db, folder, devicesEach } = testbed;
   const [node] = nodes;
-  const dice = diceFor(seed, "lone server");
-  const controller = await connect({ ...rig.profile, urls: [node.server.url] });
+  const rng = seededRandom(seed, "single server");
+  const controller = await connect({ ...testbed.profile, urls: [node.server.url] });
   const ask = (operation, fields) => controller.request(operation, fields, { retryMs: 120_000 });
   const count = (collection, filter) => db.collection(collection).countDocuments(filter);
   const reach = (goal, collection, filter) =>
@@ -29,13 +29,13 @@ export async function runLoneServer(rig, taskCount: number) {
 
   const plans = Array.from({ length: taskCount }, (_, index) => ({
     action: "plain",
-    ...(dice.below(2) ? { device_id: dice.pick(deviceIds) } : { selector: dice.pick(["", "kind=k0", "kind=k1"]) }),
-    params: { seconds: dice.below(20) === 0 ? 1 + dice.below(5) : 0, code: dice.below(10) === 0 ? 3 : 0 },
-    priority: dice.below(3),
-    max_attempts: dice.pick([1, 1, 3]),
+    ...(rng.below(2) ? { device_id: rng.pick(deviceIds) } : { selector: rng.pick(["", "kind=k0", "kind=k1"]) }),
+    params: { seconds: rng.below(20) === 0 ? 1 + rng.below(5) : 0, code: rng.below(10) === 0 ? 3 : 0 },
+    priority: rng.below(3),
+    max_attempts: rng.pick([1, 1, 3]),
     lease_ms: LEASE_MS,
     idempotency_key: `${index}`,
-    cancelled: dice.below(30) === 0,
+    cancelled: rng.below(30) === 0,
   }));
   async function submit({ cancelled, ...terms }) {
     const { task_id } = await ask("tasks/submit", terms);
@@ -52,7 +52,7 @@ export async function runLoneServer(rig, taskCount: number) {
       group.signal("SIGCONT");
     },
   };
-  const faults = dice.shuffled(Object.entries(FAULTS).flatMap(([kind, times]) => Array(times).fill(kind)));
+  const faults = rng.shuffled(Object.entries(FAULTS).flatMap(([kind, times]) => Array(times).fill(kind)));
   const batch = Math.ceil(taskCount / faults.length);
   const ENDED = { ended_at: { $exists: true } };
   const submissions = [];
@@ -61,7 +61,7 @@ export async function runLoneServer(rig, taskCount: number) {
     const mine = plans.slice(round * batch, (round + 1) * batch);
     submissions.push(...mine.map((plan, index) => sleep(index * 8).then(() => submit(plan))));
     await reach(Math.min(before + batch * 0.75, (round + 0.5) * batch), "tasks", ENDED);
-    await inflict[fault](dice.pick(groups));
+    await inflict[fault](rng.pick(groups));
   }
   await Promise.all(submissions);
   await reach(taskCount, "tasks", ENDED);
@@ -69,5 +69,5 @@ export async function runLoneServer(rig, taskCount: number) {
     items.every((_, index) => readdirSync(join(folder, "hosts", `host-${index}`, "attempts")).length === 0),
   );
   await controller.close();
-  return evidenceOf(rig, history);
+  return evidenceOf(testbed, history);
 }

@@ -5,7 +5,7 @@ import { asHost, codeOf, hostOf, random } from "../../support/raw-client.ts";
 import { labOn } from "../../support/raw-host.ts";
 import { startReplicaSet } from "../../support/replica-set.ts";
 import { startServer } from "../../support/server.ts";
-import { acquainted, relayedSiblingOf, siblingOf } from "./support.ts";
+import { relayedSiblingOf, siblingOf, untilAllListed } from "./support.ts";
 
 const LEASE_MS = 3000;
 const mongo = await startReplicaSet();
@@ -28,35 +28,35 @@ async function silentHolders(lab) {
 }
 
 test("a server that cannot read its change stream postpones clients' leases once, and no other server's hosts'", async (t) => {
-  const sound = await firstServer(t);
-  const { relay, server: faulty } = await relayedSiblingOf(t, sound);
-  await acquainted(sound, faulty);
-  const lab = labOn(t, sound);
+  const healthy = await firstServer(t);
+  const { relay, server: faulty } = await relayedSiblingOf(t, healthy);
+  await untilAllListed(healthy, faulty);
+  const lab = labOn(t, healthy);
   const stranded = await labOn(t, faulty).host();
-  const evictions = sound.db.collection("servers").watch([{ $match: { operationType: "delete" } }]);
+  const evictions = healthy.db.collection("servers").watch([{ $match: { operationType: "delete" } }]);
   t.teardown(() => evictions.close());
   await evictions.tryNext();
 
   relay.blockChangeStreams();
-  await until(() => sound.db.collection("servers").findOne({ urls: faulty.url, serving: false }));
+  await until(() => healthy.db.collection("servers").findOne({ urls: faulty.url, serving: false }));
   const { running, queued } = await silentHolders(lab);
   await lab.reaches(running, "lost");
   t.like(await lab.get(queued), { state: "queued" });
   t.like(await lab.reaches(queued, "cancelled"), { cause: "client_gone" });
-  t.false((await hostOf(sound, stranded)).online);
-  t.false((await sound.admin.request("server/info", {})).urls.includes(faulty.url));
+  t.false((await hostOf(healthy, stranded)).online);
+  t.false((await healthy.admin.request("server/info", {})).urls.includes(faulty.url));
   t.is(await evictions.tryNext(), null);
 
   relay.resume();
-  await acquainted(sound, faulty);
+  await untilAllListed(healthy, faulty);
 });
 
 test("a server that crash-loops postpones no other server's hosts' leases, and clients' only up to a cap", async (t) => {
   t.timeout(240_000);
-  const sound = await firstServer(t);
-  const faulty = await siblingOf(t, sound);
-  await acquainted(sound, faulty);
-  const lab = labOn(t, sound);
+  const healthy = await firstServer(t);
+  const faulty = await siblingOf(t, healthy);
+  await untilAllListed(healthy, faulty);
+  const lab = labOn(t, healthy);
   const { running, queued } = await silentHolders(lab);
 
   let crashes = 0;
@@ -76,9 +76,9 @@ for (const [fault, inflict] of Object.entries({
   "cannot read its change stream": ({ relay }) => relay.blockChangeStreams(),
 })) {
   test(`a host whose server ${fault} has time to move and to renew its lease`, async (t) => {
-    const sound = await firstServer(t);
-    const faulty = await relayedSiblingOf(t, sound);
-    await acquainted(sound, faulty.server);
+    const healthy = await firstServer(t);
+    const faulty = await relayedSiblingOf(t, healthy);
+    await untilAllListed(healthy, faulty.server);
     const lab = labOn(t, faulty.server);
     const [late, early, gone] = [await lab.host(), await lab.host(), await lab.host()];
     const leases = [];
@@ -91,10 +91,10 @@ for (const [fault, inflict] of Object.entries({
 
     await inflict(faulty);
     await early.link.end();
-    const moved = await until(() => asHost(sound, early).catch(() => undefined));
-    await until(async () => !(await hostOf(sound, late)).online);
+    const moved = await until(() => asHost(healthy, early).catch(() => undefined));
+    await until(async () => !(await hostOf(healthy, late)).online);
     t.is(codeOf(await moved.ask("renew", leases[1])), "ok");
-    t.is(codeOf(await (await asHost(sound, late)).ask("renew", leases[0])), "ok");
-    await labOn(t, sound).reaches(leases[2], "lost");
+    t.is(codeOf(await (await asHost(healthy, late)).ask("renew", leases[0])), "ok");
+    await labOn(t, healthy).reaches(leases[2], "lost");
   });
 }
