@@ -1,11 +1,26 @@
-// `npm test` leaves out the suites that need Debian packages, install Muster or take minutes. Each has a script of its own.
-const leftOut =
-  process.env.npm_lifecycle_event === "test" ? ["!test/e2e/**", "!test/dashboard/**", "!test/chaos/**"] : [];
+import { availableParallelism } from "node:os";
+import { bundle } from "./test/support/bundle.js";
 
-export default {
-  files: ["test/**/*.test.ts", ...leftOut],
-  extensions: { ts: "module" },
-  nodeArguments: ["--import=tsx"],
-  workerThreads: false,
-  timeout: "2m",
-};
+const script = process.env.npm_lifecycle_event;
+const namesFiles = process.argv.slice(2).some((word) => word.endsWith(".ts"));
+
+/** These need Debian packages, install Muster or take minutes. Each has a script of its own. */
+const OTHER_SUITES = ["!test/e2e/**", "!test/dashboard/**", "!test/chaos/**"];
+const SLOW = "!test/**/*.slow.test.ts";
+
+const common = { files: ["test/**/*.test.ts"], workerThreads: false, timeout: "2m" };
+
+/** The other scripts run dist/ just as it is shipped. */
+const unbundled = () => ({ ...common, extensions: { ts: "module" }, nodeArguments: ["--import=tsx"] });
+
+const bundled = async () => ({
+  ...common,
+  files: [...common.files, ...OTHER_SUITES, ...(namesFiles ? [] : [SLOW])],
+  extensions: { ts: "commonjs" },
+  require: ["./test/support/load-bundled.cjs"],
+  environmentVariables: { MUSTER_TEST_BUNDLE: await bundle() },
+  // A file spends about half of its time waiting for timers and disks.
+  concurrency: 2 * availableParallelism(),
+});
+
+export default ["test", "test:cluster"].includes(script) ? bundled : unbundled;

@@ -4,7 +4,7 @@ import { createServer } from "node:net";
 import { dirname, join } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import test from "ava";
-import { spawnMuster, tempDir } from "./support/process.ts";
+import { SHIPPED_MAIN, spawnProgram, tempDir } from "./support/process.ts";
 
 const ROOT = fileURLToPath(new URL("..", import.meta.url));
 const MAY_IMPORT = {
@@ -110,7 +110,8 @@ test("muster agent loads no server code", async (t) => {
   t.teardown(() => hangsUp.close());
   await once(hangsUp, "listening");
   const joinString = `muster://127.0.0.1:${hangsUp.address().port}/${"0".repeat(64)}`;
-  const agent = spawnMuster(["agent", "--simulated", "--state-dir", join(folder, "state"), "--join", joinString], {
+  const args = ["agent", "--simulated", "--state-dir", join(folder, "state"), "--join", joinString];
+  const agent = spawnProgram(process.execPath, [SHIPPED_MAIN, ...args], {
     env: { NODE_OPTIONS: `--import=${pathToFileURL(preload)}` },
   });
   await agent.waitFor("Cannot reach");

@@ -8,7 +8,10 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 
-export const MAIN = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
+export const SHIPPED_MAIN = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
+const BUNDLE = process.env.MUSTER_TEST_BUNDLE;
+/** The `muster` command. Under `npm test` it is a bundle, which starts faster: see bundle.js. */
+export const MAIN = BUNDLE ? join(BUNDLE, "dist/cli/main.mjs") : SHIPPED_MAIN;
 const TIMEOUT_MS = 60_000;
 
 const children = new Set<ReturnType<typeof spawn>>();
@@ -26,14 +29,15 @@ export function tempDir() {
   return folders.at(-1);
 }
 
-/** Polls until the condition gives something truthy, and returns that. */
+/** Polls until the condition gives something truthy, and returns that. Long waits poll less often, to save CPU. */
 export async function until(condition, what = String(condition)) {
-  const deadline = performance.now() + TIMEOUT_MS;
+  const began = performance.now();
   for (;;) {
     const value = await condition();
     if (value) return value;
-    if (performance.now() > deadline) throw new Error(`Gave up waiting for: ${what}`);
-    await sleep(20);
+    const waitedMs = performance.now() - began;
+    if (waitedMs > TIMEOUT_MS) throw new Error(`Gave up waiting for: ${what}`);
+    await sleep(Math.min(20 + waitedMs / 20, 200));
   }
 }
 
