@@ -9,9 +9,13 @@ export async function newKey(server, role, pools?) {
   return (await server.admin.request("keys/create", { name: `${role}-${random(4)}`, role, pools })).profile;
 }
 
+/** On a loaded machine, the server can close an idle connection just as it is used again. */
+const NO_REUSE = { connection: "close" };
+
 /** An operation over HTTP. The reply has the shape of one over MQTT, and the status. */
 export async function post(server, credential, operation, fields = {}) {
-  const request = { method: "POST", headers: credential && bearer(credential), body: JSON.stringify(fields) };
+  const headers = { ...NO_REUSE, ...(credential && bearer(credential)) };
+  const request = { method: "POST", headers, body: JSON.stringify(fields) };
   const response = await fetch(httpUrl(server, `/v1/${operation}`), request);
   const { ok, status } = response;
   return ok ? { ok, status, result: await response.json() } : { ok, status, ...(await response.json()) };
@@ -19,7 +23,7 @@ export async function post(server, credential, operation, fields = {}) {
 
 export const loginCodeIn = (link) => /#login=(\S+)/.exec(link)[1];
 export const logIn = (server, code) =>
-  fetch(httpUrl(server, "/login"), { method: "POST", body: JSON.stringify({ code }) });
+  fetch(httpUrl(server, "/login"), { method: "POST", headers: NO_REUSE, body: JSON.stringify({ code }) });
 
 export async function newSession(server, key) {
   const { result } = await post(server, key, "dashboard/link");

@@ -30,13 +30,13 @@ export function tempDir() {
 }
 
 /** Polls until the condition gives something truthy, and returns that. Long waits poll less often, to save CPU. */
-export async function until(condition, what = String(condition)) {
+export async function until(condition, what = String(condition), timeoutMs = TIMEOUT_MS) {
   const began = performance.now();
   for (;;) {
     const value = await condition();
     if (value) return value;
     const waitedMs = performance.now() - began;
-    if (waitedMs > TIMEOUT_MS) throw new Error(`Gave up waiting for: ${what}`);
+    if (waitedMs > timeoutMs) throw new Error(`Gave up waiting for: ${what}`);
     await sleep(Math.min(20 + waitedMs / 20, 200));
   }
 }

@@ -60,8 +60,8 @@ export function labOn(t, server) {
     submit: (fields = {}) =>
       server.admin.request("tasks/submit", { action, ...(!fields.device_id && { selector: "" }), ...fields }),
     cancel: ({ task_id }) => server.admin.request("tasks/cancel", { task_id }),
-    reaches: (task, state) =>
-      until(() => get(task).then((now) => now.state === state && now), `${task.task_id} to be ${state}`),
+    reaches: (task, state, timeoutMs?) =>
+      until(() => get(task).then((now) => now.state === state && now), `${task.task_id} to be ${state}`, timeoutMs),
   };
 }
 

@@ -35,6 +35,21 @@ test("a join string is all that a host needs, and only once", async (t) => {
   t.is(await machine.visit(), hostId);
 });
 
+test("an agent that died before saving the reply repeats its request and gets the original host id", async (t) => {
+  const [machine, proxy] = [newMachine(t), await proxyTo(t, server)];
+  const issued = await fleet.newToken();
+  const held = proxy.holdAt("enroll reply");
+  const agent = machine.start("--join", proxy.join(issued.token), "--name", "bench-2", "--label", "site=berlin");
+  await held;
+  await agent.stop("SIGKILL");
+  const original = (await fleet.token(issued.token_id)).used_by;
+  t.is(machine.identity().host_id, undefined);
+
+  t.is(await machine.visit(), original);
+  const [first, ...retries] = proxy.named("enroll");
+  t.deepEqual(retries, [first]);
+});
+
 test("an agent restarted with its state intact is the same host, and spends no token", async (t) => {
   const [machine, proxy] = [newMachine(t), await proxyTo(t, server)];
   const [first, second] = [await fleet.newToken(), await fleet.newToken()];

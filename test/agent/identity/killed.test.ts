@@ -69,21 +69,6 @@ for (const [index, step] of STEPS.entries()) {
   });
 }
 
-test("an agent that died before saving the reply repeats its request and gets the original host id", async (t) => {
-  const [machine, proxy] = [newMachine(t), await proxyTo(t, server)];
-  const issued = await fleet.newToken();
-  const held = proxy.holdAt("enroll reply");
-  const agent = machine.start("--join", proxy.join(issued.token), "--name", "bench-2", "--label", "site=berlin");
-  await held;
-  await agent.stop("SIGKILL");
-  const original = (await fleet.token(issued.token_id)).used_by;
-  t.is(machine.identity().host_id, undefined);
-
-  t.is(await machine.visit(), original);
-  const [first, ...retries] = proxy.named("enroll");
-  t.deepEqual(retries, [first]);
-});
-
 test("a server killed at every step, and amid its writes, leaves each agent one host and one token spent", async (t) => {
   const hosts = await fleet.hostCount();
   async function joinUpTo(step: number | string) {

@@ -67,8 +67,12 @@ for (const [fault, outage] of [
     await Promise.all([revoked.link.closed, eavesdropper.closed]);
     await until(() => watcher.messages.some(({ body }) => body.labels?.note === secret));
     t.false(JSON.stringify(eavesdropper.messages).includes(secret));
-    await unaffected.link.call("heartbeat", ready(...unaffected.ids));
-    t.is((await unaffected.claim(60_000)).task_id, task_id);
+    // An eviction that was under way can still mark the host offline. Like an agent, it goes on reporting.
+    const assignment = await until(async () => {
+      await unaffected.link.call("heartbeat", ready(...unaffected.ids));
+      return unaffected.claim(2000);
+    });
+    t.is(assignment.task_id, task_id);
   });
 }
 

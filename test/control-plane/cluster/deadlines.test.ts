@@ -8,6 +8,8 @@ import { startServer } from "../../support/server.ts";
 import { relayedSiblingOf, siblingOf, untilAllListed } from "./support.ts";
 
 const LEASE_MS = 3000;
+/** A server that lags postpones deadlines, so on a loaded machine they can take until the cap. */
+const DEADLINE_TIMEOUT_MS = 240_000;
 const mongo = await startReplicaSet();
 test.after.always(() => mongo.stop());
 
@@ -40,9 +42,9 @@ test("a server that cannot read its change stream postpones clients' leases once
   relay.blockChangeStreams();
   await until(() => healthy.db.collection("servers").findOne({ urls: faulty.url, serving: false }));
   const { running, queued } = await silentHolders(lab);
-  await lab.reaches(running, "lost");
+  await lab.reaches(running, "lost", DEADLINE_TIMEOUT_MS);
   t.like(await lab.get(queued), { state: "queued" });
-  t.like(await lab.reaches(queued, "cancelled"), { cause: "client_gone" });
+  t.like(await lab.reaches(queued, "cancelled", DEADLINE_TIMEOUT_MS), { cause: "client_gone" });
   t.false((await hostOf(healthy, stranded)).online);
   t.false((await healthy.admin.request("server/info", {})).urls.includes(faulty.url));
   t.is(await evictions.tryNext(), null);
@@ -95,6 +97,6 @@ for (const [fault, inflict] of Object.entries({
     await until(async () => !(await hostOf(healthy, late)).online);
     t.is(codeOf(await moved.ask("renew", leases[1])), "ok");
     t.is(codeOf(await (await asHost(healthy, late)).ask("renew", leases[0])), "ok");
-    await labOn(t, healthy).reaches(leases[2], "lost");
+    await labOn(t, healthy).reaches(leases[2], "lost", DEADLINE_TIMEOUT_MS);
   });
 }

@@ -194,7 +194,8 @@ test("a server with another CA is refused", async (t) => {
   t.regex(stderr, /another CA.*ca-key\.pem/);
 });
 
-test("of two servers that start together with CAs of their own, only one serves", async (t) => {
+// It runs alone, since the first server must start before the second gives up on a read.
+test.serial("of two servers that start together with CAs of their own, only one serves", async (t) => {
   const mongoUri = `${mongo.uri}_race`;
   const relay = await startMongoRelay(mongoUri);
   t.teardown(relay.close);
@@ -207,9 +208,9 @@ test("of two servers that start together with CAs of their own, only one serves"
   const place = ["--data-dir", tempDir(), "--port", "0", "--http-port", "0"];
   const second = spawnMuster(["server", ...place, "--mongodb-uri", `${relay.uri}?directConnection=true`]);
   t.teardown(() => second.stop());
+  t.teardown(async () => (await starting)?.dispose());
   await second.waitFor(/another CA|is ready/);
   const first = await starting;
-  t.teardown(() => first.dispose());
   t.regex(second.stderr(), /another CA/);
   t.is(await second.exited, 1);
   t.is(await first.db.collection("servers").countDocuments(), 1);
