@@ -1,11 +1,12 @@
 // `npm test` starts hundreds of processes, and Node spends about half of each start on finding and compiling separate
 // modules. So it runs bundles of the tests and of dist/, made anew for each run.
 import { mkdirSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { dirname, join, relative } from "node:path";
 import { pathToFileURL } from "node:url";
 import { build } from "esbuild";
 
 const ROOT = join(import.meta.dirname, "../..");
+const DIST = join(ROOT, "dist");
 /** Inside node_modules, a bundle finds the packages that it leaves out. */
 const CACHE = join(ROOT, "node_modules/.cache");
 
@@ -15,17 +16,18 @@ const NOT_BUNDLED = ["fs-native-extensions", "koffi", "mongodb-memory-server-cor
 const DEFINE_REQUIRE =
   'import { createRequire as newRequire } from "node:module"; const require = newRequire(import.meta.url);';
 
-/** A module that looks for files beside itself goes on looking where it came from. */
+/** A module still finds the files beside its origin. A script that it runs is the compiled one, in dist/. */
 const keepImportMeta = {
   name: "keep-import-meta",
   setup({ onLoad }) {
     onLoad({ filter: /\.[jt]s$/ }, ({ path }) => {
       if (path.startsWith(join(ROOT, "node_modules"))) return undefined;
-      const url = JSON.stringify(pathToFileURL(path));
+      const compiled = path.startsWith(DIST) ? path : join(DIST, relative(ROOT, path));
+      const scriptUrl = (_, script) => JSON.stringify(pathToFileURL(join(dirname(compiled), script)));
       const contents = readFileSync(path, "utf8")
-        .replaceAll("import.meta.url", url)
-        .replaceAll("import.meta.dirname", JSON.stringify(dirname(path)))
-        .replaceAll(/import\.meta\.resolve\(("\.[^"]*")\)/g, (_, relative) => `new URL(${relative}, ${url}).href`);
+        .replaceAll("import.meta.url", () => JSON.stringify(pathToFileURL(path)))
+        .replaceAll("import.meta.dirname", () => JSON.stringify(dirname(path)))
+        .replaceAll(/import\.meta\.resolve\("(\.[^"]*)"\)/g, scriptUrl);
       return { contents, loader: "default" };
     });
   },

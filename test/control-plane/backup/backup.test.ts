@@ -4,7 +4,8 @@ import { dirname, join } from "node:path";
 import test from "ava";
 import { connect } from "../../../client/index.ts";
 import { fleetOf, newMachine } from "../../support/agent.ts";
-import { awaiting, newLab } from "../../support/real-host.ts";
+import { until } from "../../support/process.ts";
+import { awaiting, isRunning, newLab } from "../../support/real-host.ts";
 import { startReplicaSet } from "../../support/replica-set.ts";
 import {
   anotherDatabase,
@@ -40,7 +41,7 @@ test("a working fleet moves from the private mongod to a replica set, and back",
   const results = await resultsOf(old.admin, done.task_id);
   t.deepEqual(Object.keys(results.files), ["image"]);
   const running = await lab.start(`echo $$ >> ~/pid; ${awaiting("go")}`);
-  await lab.pid();
+  const pid = await lab.pid();
   const queued = await lab.start("touch ~/queued");
   const unspent = await fleet.newToken();
   await admin.request("dashboard/link", {});
@@ -54,6 +55,9 @@ test("a working fleet moves from the private mongod to a replica set, and back",
   const rotator = rotating.start("--simulated");
   await Promise.all([rotator.waitFor("Rotated"), lateHost.visit("--join", unspent.join)]);
   await Promise.all([rotator.stop(), old.process.stop()]);
+  // The action ends while no server is up. The restored one would tell its host to stop it.
+  lab.touch("go");
+  await until(() => !isRunning(pid));
 
   const newPlace = { dataDir: newFolder(), uri: (await startingSet).uri };
   const said = await succeeds(muster("restore", file, newPlace));
@@ -81,7 +85,6 @@ test("a working fleet moves from the private mongod to a replica set, and back",
   t.like(await fleet.host(absentId), { state: "active", online: false });
 
   // The agent that ran throughout finds the new server by itself, and reports the attempt that was cancelled.
-  lab.touch("go");
   t.like(await lab.sh("test ! -e ~/queued"), { state: "succeeded", host_id: lab.hostId, device_id: lab.deviceId });
   t.like(await lab.get(running), { state: "cancelled", attempts: [{ late: { outcome: "succeeded" } }] });
   t.regex(lab.read("pid"), /^\d+\n$/);
