@@ -30,20 +30,20 @@ test("a claim repeats its offer until the first renewal, and is a conflict from 
 
 test("an offer that is not taken up goes to another device, and spends no attempt", async (t) => {
   const lab = labOn(t, server);
-  const [idle, keen] = await times(2, () => lab.host());
+  const [idle, eager] = await times(2, () => lab.host());
   const task = await lab.submit();
   const offer = await idle.claim();
-  t.like(await keen.claim(60_000), { task_id: task.task_id, attempt: 1 });
+  t.like(await eager.claim(60_000), { task_id: task.task_id, attempt: 1 });
   t.is(codeOf(await idle.link.ask("renew", leaseOf(offer))), "lease_lost");
-  await keen.work();
-  t.like(await lab.get(task), { state: "succeeded", attempts: [{ host_id: keen.host_id }] });
+  await eager.work();
+  t.like(await lab.get(task), { state: "succeeded", attempts: [{ host_id: eager.host_id }] });
 });
 
 test("the database itself refuses a second holder of a device", async (t) => {
   const { lab, host, task } = await running(t);
   const other = await lab.submit();
   const tasks = server.db.collection("tasks");
-  await t.throwsAsync(tasks.updateOne({ _id: other.task_id }, { $set: { held_devices: host.ids[0] } }), {
+  await t.throwsAsync(tasks.updateOne({ _id: other.task_id }, { $set: { held_devices: [host.ids[0]] } }), {
     code: 11000,
   });
 
@@ -51,7 +51,7 @@ test("the database itself refuses a second holder of a device", async (t) => {
   const second = await lab.host();
   const stored = await tasks.findOne({ _id: task.task_id });
   const lease = { lease_id: "l_unseen", host_id: second.host_id, device_id: second.ids[0] };
-  await tasks.insertOne({ ...stored, _id: "t_unseen", held_devices: second.ids[0], lease });
+  await tasks.insertOne({ ...stored, _id: "t_unseen", held_devices: [second.ids[0]], lease });
   t.is(codeOf(await second.link.ask("claim", { device_id: second.ids[0] })), "conflict");
   t.is((await (await lab.host()).claim()).task_id, other.task_id);
 });
@@ -157,7 +157,7 @@ test("cancelling tells the host at once, and the device is free only when it has
   t.like(await lab.cancel(task), { state: "cancelled", cause: "cancelled" });
 });
 
-test("a cancellation that races the first renewal or the result leaves one story", async (t) => {
+test("a cancellation that races the first renewal or the result leaves a consistent record", async (t) => {
   const lab = labOn(t, server);
   const host = await lab.host();
   for (let round = 0; round < 20; round++) {
