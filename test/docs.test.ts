@@ -1,4 +1,4 @@
-import { readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import test from "ava";
 import { limits } from "../schemas/limits.ts";
 import { withCurrentDiagrams } from "./support/lifecycles.ts";
@@ -26,4 +26,14 @@ test("each figure in docs/limits.md is the one in force", (t) => {
     const [number, unit = ""] = figure.replaceAll(",", "").split(" ");
     t.is(number * UNITS[unit], limits[name], name);
   }
+});
+
+test("every source file that the guides for developers name exists", (t) => {
+  const text = ["architecture", "developing"].map((name) => readFileSync(page(name), "utf8")).join("");
+  const paths = [...text.matchAll(/`(\w[\w-]*\/[\w./-]+\.tsx?)`/g)].map(([, path]) => path);
+  t.true(paths.length > 40);
+  t.deepEqual(
+    paths.filter((path) => !existsSync(new URL(`../${path}`, import.meta.url))),
+    [],
+  );
 });

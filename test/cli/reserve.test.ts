@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
 import test from "ava";
+import { formatProfile } from "../../client/profile.ts";
 import { newKey } from "../support/consoles.ts";
 import { finished, freePort, MAIN, runMuster, spawnMuster, spawnProgram, tempDir, until } from "../support/process.ts";
 import { BOARD, EXEC, newLab, sh } from "../support/real-host.ts";
@@ -132,4 +133,11 @@ test.serial("forward reaches only the port that the holder's running action decl
   await Promise.all([once(open.resume(), "close"), board.release()]);
   t.is(await forwarding.exited, 125);
   t.regex(forwarding.stderr(), /was released/);
+});
+
+test.serial("a command inside a reservation can use a key that was given on one line", async (t) => {
+  const lab = await newLab(t, server);
+  const MUSTER_PROFILE = formatProfile((await newKey(t, server, "one-line")).profile);
+  const inner = [process.execPath, MAIN, "run", "exec", "--", "echo", "inner"];
+  t.like(await muster(["reserve", lab.deviceId, "--", ...inner], { MUSTER_PROFILE }), { code: 0, stdout: "inner\n" });
 });

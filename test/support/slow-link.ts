@@ -29,11 +29,15 @@ export async function startSlowLink(t, server, bitsPerSecond = 1e6) {
   const sockets = new Set();
   const link = {
     bitsPerSecond,
+    /** Connections to the HTTP port are refused while this is set. */
+    filesBlocked: false,
+    refused: 0,
     join: (joinString) => joinString.replace(/\/\/[^/]+/, `//${ADDRESS}:${server.port}`),
   };
   const [up, down] = [direction(link), direction(link)];
   for (const port of [server.port, server.httpPort]) {
     const listener = createServer((near) => {
+      if (link.filesBlocked && port === server.httpPort && ++link.refused) return void near.destroy();
       const far = connect(port, "127.0.0.1");
       for (const [from, shaper, to] of [
         [near, up(), far],

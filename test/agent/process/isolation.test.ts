@@ -4,7 +4,7 @@ import { createServer } from "node:net";
 import { join } from "node:path";
 import test from "ava";
 import { writeTree } from "../../support/agent.ts";
-import { runMuster, spawnMuster, tempDir } from "../../support/process.ts";
+import { MAIN, runMuster, spawnMuster, spawnProgram, tempDir, until } from "../../support/process.ts";
 import { awaiting, BOARD, EXEC, fileWith, newLab, sh } from "../../support/real-host.ts";
 import { sharedServer } from "../../support/shared-server.ts";
 
@@ -170,6 +170,24 @@ for (const [where, dataName] of [
       t.true(secrets.every((path) => readFileSync(path).length > 0));
       const ran = await runMuster(["run", "peek", "--device", "board", "--data-dir", data]);
       t.like(ran, { code: 0, stdout: "hello\n" }, ran.stderr);
+    },
+  );
+}
+
+for (const redirection of ["> up.log", "> >(tee up.log)"]) {
+  test.serial(
+    `a program cannot read the login link that muster up saved beside the config with ${redirection}`,
+    async (t) => {
+      const folder = tempDir();
+      const [data, log] = [tempDir(), join(folder, "up.log")];
+      const actions = [{ name: "peek", run: sh(readable(log, join(folder, "agent.yaml"))) }];
+      writeTree(folder, { "agent.yaml": JSON.stringify({ devices: [BOARD], actions }) });
+      const up = `exec "$0" "$1" up --data-dir ${data} --config agent.yaml --port 0 --http-port 0 ${redirection}`;
+      const started = spawnProgram("bash", ["-c", up, process.execPath, MAIN], { cwd: folder });
+      t.teardown(() => started.stop());
+      await until(() => existsSync(log) && readFileSync(log, "utf8").includes("Try next"));
+      const ran = await runMuster(["run", "peek", "--device", "board", "--data-dir", data]);
+      t.like(ran, { code: 0, stdout: `${join(folder, "agent.yaml")}\n` }, ran.stderr);
     },
   );
 }

@@ -97,3 +97,19 @@ for (const [when, ending] of [
     t.regex(remarks, /\d+ bytes of the log are left out here, since the task was cancelled/);
   });
 }
+
+test.serial("outputs are not given up when their link fails after the time limit", async (t) => {
+  const { link, lab, run, taskOf, reaches } = await slowLab(t);
+  const out = tempDir();
+  link.filesBlocked = true;
+  const command = run(["--timeout", "2s", "--out", out], "echo 1 > out/a");
+  const task = await reaches(await taskOf(command), "succeeded");
+  await command.waitFor(/the host keeps trying/);
+  await until(() => Date.now() > Date.parse(task.attempts[0].started_at) + task.timeout_ms);
+  const refused = link.refused;
+  await until(() => link.refused > refused);
+  link.filesBlocked = false;
+  t.is(await command.exited, 0);
+  t.is(readFileSync(join(out, "a"), "utf8"), "1\n");
+  t.is((await lab.get(task)).attempts[0].upload_error, undefined);
+});

@@ -58,3 +58,31 @@ test("a command that outlasts its reservation is recorded as timed out", async (
   t.is((await reserve(lab, ["--for", "1s"], "sleep", "600")).code, 125);
   t.like(await lab.ended(await lastTask(lab)), { state: "failed", cause: "timeout" });
 });
+
+test("a command that is cut off by a release is not recorded as a success", async (t) => {
+  const lab = await newLab(t, server);
+  const command = reserve(lab, [], "sleep", "600");
+  const { task_id } = await lastTask(lab);
+  await until(async () => (await server.admin.request("reservations/get", { task_id })).state === "held");
+  await server.admin.request("reservations/release", { task_id });
+  t.is((await command).code, 125);
+  t.is((await lab.ended({ task_id })).state, "cancelled");
+});
+
+test("a reservation whose after hook fails is a lab fault, unless its command had failed", async (t) => {
+  const lab = await newLab(t, server, { config: { hooks: [{ after: ["false"] }] } });
+  await reserve(lab, [], "true");
+  t.like(await lab.ended(await lastTask(lab)), { state: "failed", cause: "lab" });
+  await reserve(lab, [], ...sh("exit 7"));
+  t.like(await lab.ended(await lastTask(lab)), { state: "failed", cause: "action", exit_code: 7 });
+});
+
+test("a healthy board that fails its check meanwhile is not granted, even by name and with recovery", async (t) => {
+  const actions = [{ name: "reserve", builtin: "reserve", recovery: true }];
+  const lab = await newLab(t, server, { config: { actions, hooks: [{ health: sh(`${awaiting("go")}; exit 1`) }] } });
+  const command = reserve(lab, [], "echo", "ran");
+  await lastTask(lab);
+  lab.touch("go");
+  t.like(await command, { code: 125, stdout: "" });
+  t.like(await reserve(lab, [], "echo", "ran"), { code: 0, stdout: "ran\n" });
+});
