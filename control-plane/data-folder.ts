@@ -40,7 +40,7 @@ async function load<Value>(path: string, parse: (text: string) => Value, advice:
 }
 
 /** Writes only what differs, so that a server whose disk is full can still start. */
-async function save(path: string, content: string, mode?: number): Promise<void> {
+export async function saveFile(path: string, content: string, mode?: number): Promise<void> {
   if (existsSync(path) && (await readFile(path, "utf8")) === content) return;
   await writeDurably(path, content, mode).catch((cause: unknown) => {
     throw new Problem(`Cannot write ${path} (${messageOf(cause)}). Free some space, or make the folder writable.`, {
@@ -73,15 +73,15 @@ export async function openDataFolder(folder: string): Promise<DataFolder> {
   const certificatePath = join(folder, "ca.pem");
   const adminPath = join(folder, "admin.json");
   if (![serverPath, authorityPath, certificatePath, adminPath].some(existsSync)) {
-    await save(authorityPath, await newAuthorityPem());
+    await saveFile(authorityPath, await newAuthorityPem());
   }
   if (!existsSync(serverPath) && existsSync(authorityPath)) {
-    await save(serverPath, asJson({ format: FORMAT_VERSION }));
+    await saveFile(serverPath, asJson({ format: FORMAT_VERSION }));
   }
 
   if (existsSync(serverPath)) await refuseOtherFormat(serverPath);
   const authority = await load(authorityPath, (pem) => new Authority(pem), `Every host trusts that CA. ${RESTORE}`);
-  await save(certificatePath, authority.certificate, 0o644);
+  await saveFile(certificatePath, authority.certificate, 0o644);
 
   const readAdmin = (): Promise<Profile> =>
     load(adminPath, (text) => profile.parse(JSON.parse(text)), "Delete it, and a new admin key is made.");
@@ -94,7 +94,7 @@ export async function openDataFolder(folder: string): Promise<DataFolder> {
       // `muster keys recover` may have put another key there since the start.
       const admin = (await readAdmin().catch(ignoring(isProblem))) ?? { key_id, secret };
       const saved: Profile = { urls, ca: authority.certificate, key_id: admin.key_id, secret: admin.secret };
-      await save(adminPath, asJson(saved));
+      await saveFile(adminPath, asJson(saved));
     },
   };
 }

@@ -127,11 +127,12 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
 
   /** The settings last for the reservation, through every reopening. */
   async configure(wanted: Partial<SerialSettings>): Promise<void> {
-    const [before, overridesBefore] = [this.settings, this.#overrides];
+    const before = this.settings;
     const changed = (Object.keys(wanted) as (keyof SerialSettings)[]).filter((key) => wanted[key] !== before[key]);
     if (changed.length === 0) return;
     await this.#drain();
     await this.#mutex(async () => {
+      const overridesBefore = this.#overrides;
       this.#overrides = { ...overridesBefore, ...wanted };
       const controls = this.#port?.port;
       try {

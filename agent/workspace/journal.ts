@@ -27,6 +27,7 @@ export interface GroupRecord {
 
 /** What is known of an attempt. These keys are stored on disk, so they cannot be renamed. */
 export interface JournalEntries {
+  /** Which attempt this is. The keys here are stored, so they keep their names. */
   ticket?: AttemptInfo;
   /** The kernel's boot id when the attempt was accepted. */
   boot?: string;

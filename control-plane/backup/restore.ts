@@ -7,7 +7,7 @@ import { messageOf, Problem } from "../../schemas/errors.ts";
 import { settled } from "../../system/bugs.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
-import { openDataFolder, RESTORE_MARK } from "../data-folder.ts";
+import { openDataFolder, RESTORE_MARK, saveFile } from "../data-folder.ts";
 import { FORMAT_ID, metaOf } from "../storage/format.ts";
 import { newId } from "../storage/ids.ts";
 import { FORMAT_VERSION } from "../storage/migrations.ts";
@@ -66,8 +66,8 @@ async function load(db: Db, { manifest, entries }: Source): Promise<{ format: Do
       await flush();
       name = entry.name;
     } else if (entry.kind === "document") {
-      const { doc, changed } = restoredDocument(name, entry.bson, manifest);
-      if (changed && name === "tasks") found.tasks++;
+      const { doc, cancelled } = restoredDocument(name, entry.bson, manifest);
+      if (cancelled) found.tasks++;
       if (name === "meta" && doc._id === FORMAT_ID._id) found.format = doc;
       else batch.push(doc);
       bytes += entry.bson.length;
@@ -79,15 +79,9 @@ async function load(db: Db, { manifest, entries }: Source): Promise<{ format: Do
   return found;
 }
 
-function save(path: string, content: string): Promise<void> {
-  return writeDurably(path, content).catch((cause: unknown) => {
-    throw new Problem(`Cannot write ${path} (${messageOf(cause)}). Free some space, then try again.`, { cause });
-  });
-}
-
 /**
  * A marker file is written to the folder first and removed last, and the database records the marker's id. So a later
- * run knows what it may overwrite, and no server starts on the folder or the database until both are complete.
+ * run knows what it may overwrite, and no server starts on a folder or a database that is incomplete.
  */
 async function restoreLocked(source: Source, location: StorageLocation): Promise<Restored> {
   const { dataDir, mongodbUri } = location;
@@ -103,7 +97,7 @@ async function restoreLocked(source: Source, location: StorageLocation): Promise
   }
   const runId = resuming ? (await readFile(markPath, "utf8")).trim() : newId("r");
   const restore = `${runId} ${createHash("sha256").update(JSON.stringify(source.manifest)).digest("hex")}`;
-  const mark = (): Promise<void> => save(markPath, `${runId}\n`);
+  const mark = (): Promise<void> => saveFile(markPath, `${runId}\n`);
 
   async function fill(db: Db): Promise<Restored["cancelled"]> {
     const earlier = await metaOf(db).findOne(FORMAT_ID);
@@ -134,8 +128,8 @@ async function restoreLocked(source: Source, location: StorageLocation): Promise
 
   if (!mongodbUri) await mark();
   const cancelled = await (mongodbUri ? withDatabase(mongodbUri, fill) : withPrivateDatabase(location, fill));
-  await save(join(dataDir, "ca-key.pem"), authority);
-  if (admin) await save(join(dataDir, "admin.json"), admin);
+  await saveFile(join(dataDir, "ca-key.pem"), authority);
+  if (admin) await saveFile(join(dataDir, "admin.json"), admin);
   await rm(markPath);
   await openDataFolder(dataDir);
   return { backedUpAt: created_at, cancelled };

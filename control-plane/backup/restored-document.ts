@@ -1,12 +1,11 @@
 import { BSON, type Document } from "mongodb";
-import { limits } from "../../schemas/limits.ts";
 import type { DeviceRecord } from "../model/device.ts";
 import { loseHost } from "../model/device-changes.ts";
 import { type HostRecord, stepHost } from "../model/host.ts";
 import { abandonUploads } from "../model/upload-changes.ts";
 import { isRunning, type WorkRecord } from "../model/work.ts";
 import { andThen, lose, requestStop } from "../model/work-changes.ts";
-import type { Change, Entity } from "../storage/entity.ts";
+import { applied, type Change, type Entity } from "../storage/entity.ts";
 import { upgradeDocument } from "../storage/migrations.ts";
 import type { Manifest } from "./archive.ts";
 
@@ -28,7 +27,7 @@ function disconnect(host: HostRecord, backedUpAt: Date): Change<HostRecord> | un
 
 type Decide = (entity: never, backedUpAt: Date) => Change<Entity> | undefined;
 
-type Converted = { doc: Document; changed: boolean };
+type Converted = { doc: Document; cancelled: boolean };
 
 const decisions = new Map<string, Decide>([
   ["tasks", cancel],
@@ -43,7 +42,5 @@ export function restoredDocument(collection: string, bson: Uint8Array, manifest:
   const stored = BSON.deserialize(bson, { promoteValues: decide !== undefined });
   const doc = upgradeDocument(collection, stored, manifest.database_format);
   const change = doc.state && decide?.(doc as never, manifest.created_at);
-  if (!change) return { doc, changed: false };
-  const history = [...doc.history, ...change.history].slice(-limits.historyEntries);
-  return { doc: { ...doc, ...change, history, revision: doc.revision + 1 }, changed: true };
+  return { doc: change ? applied(doc as Entity, change) : doc, cancelled: change?.state === "cancelled" };
 }

@@ -45,7 +45,8 @@ function plannedResult(reservation: ReservationRecord, result: HostResult): Host
 }
 
 export function finishReservation(reservation: ReservationRecord, result: HostResult): WorkChange {
-  if (!reservation.hold_ended || result.outcome !== "cancelled") return finish(reservation, result);
+  const { hold_ended, holder_exit_code: exit_code } = reservation;
+  if (!hold_ended || result.outcome !== "cancelled") return finish(reservation, { ...result, exit_code });
   // The order to stop was no cancellation, so it must not decide the cause.
   return finish({ ...reservation, stop: undefined }, plannedResult(reservation, result));
 }

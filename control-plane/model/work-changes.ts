@@ -66,7 +66,10 @@ export function withdraw(task: WorkRecord, cause: string): WorkChange {
   return advance(task, { type: "withdraw" }, { cause, by: "server" }, {});
 }
 
-/** The first renewal starts the attempt, and each later one extends its lease. */
+/**
+ * The first renewal starts the attempt, and each later one extends its lease. One after an order to stop starts the
+ * server's short wait for the result, unless the host enforces the time limit by itself.
+ */
 export function renew(task: WorkRecord, hostEnforcesTimeout = false): WorkChange {
   const lease = task.lease as Lease;
   const lease_expires_at = fromNow(task.lease_ms);
@@ -113,7 +116,8 @@ export function finish(task: WorkRecord, { outcome, cause: reported, ...report }
 function endUnreported(task: WorkRecord, event: TaskEvent, cause: FailureCause): WorkChange {
   const { held_devices, stop } = task;
   const why = { cause: failureCauses[cause], by: "server" };
-  const change = endAttempt(task, event, why, { outcome: "lost", cause }, cause);
+  const exit_code = isReservation(task) ? task.holder_exit_code : undefined;
+  const change = endAttempt(task, event, why, { outcome: "lost", cause, exit_code }, cause);
   return change?.ended_at ? { ...change, held_devices, stop } : change;
 }
 

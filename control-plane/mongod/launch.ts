@@ -125,7 +125,7 @@ async function run(
 
 /** For a mongod whose watcher was killed along with the server. Its socket names it more surely than a process id. */
 async function askToShutDown(uri: string): Promise<void> {
-  const client = new MongoClient(uri, { serverSelectionTimeoutMS: 250, timeoutMS: 1_000 });
+  const client = new MongoClient(uri, { serverSelectionTimeoutMS: 250, socketTimeoutMS: 1_000 });
   // Success closes the connection, so it too looks like an error. The lock tells when mongod has gone.
   await client.db("admin").command({ shutdown: 1 }).catch(ignoring(isLibraryError));
   await client.close();

@@ -5,7 +5,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { StreamHello } from "../../schemas/protocol/stream.ts";
 import { STAMP_BYTES, STREAM_PATH } from "../../schemas/protocol/stream-constants.ts";
-import { SERVER_NAME } from "../../schemas/protocol/trust.ts";
+import { SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/trust.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
 
 export function hostnamesOf({ urls }: ServerAddress): string[] {
@@ -18,6 +18,7 @@ export async function proxyTo(server: ServerAddress, ca: string, hello: StreamHe
     const socket = new WebSocket(`wss://${hostname}:${server.http_port}${STREAM_PATH}`, {
       ca,
       servername: SERVER_NAME,
+      ecdhCurve: TLS_CURVES,
       perMessageDeflate: false,
       maxPayload: limits.streamFrameBytes + STAMP_BYTES,
       handshakeTimeout: limits.connectMs,
