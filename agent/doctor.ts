@@ -6,7 +6,7 @@ import { messageOf, Problem } from "../schemas/errors.ts";
 import { parseJoinString } from "../schemas/protocol/join-string.ts";
 import { ignoring, isProblem } from "../system/bugs.ts";
 import { findCa } from "./connection/dialer.ts";
-import { checkPorts } from "./discovery/check-ports.ts";
+import { checkPorts } from "./discovery/check-permissions.ts";
 import { identityPath, type KnownServer, readIdentity } from "./identity/file.ts";
 import { readHardware } from "./identity/hardware.ts";
 import { requireSameHardware, requireSameServer, serverFrom } from "./identity/open.ts";

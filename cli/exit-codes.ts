@@ -1,5 +1,5 @@
 import { HostRefused, isRetryable, MusterError, messageOf, Problem } from "../schemas/errors.ts";
-import { remark } from "./terminal.ts";
+import { printToStderr } from "./terminal.ts";
 
 export const FAILURE_EXIT_CODE = 1;
 export const USAGE_EXIT_CODE = 2;
@@ -33,6 +33,6 @@ export function exitCodeFor(problem: unknown): number {
 /** Prints why a command that uses a device failed, and returns its exit code. Rethrows bugs and usage errors. */
 export function reportLabFault(error: unknown): number {
   if (!(error instanceof Problem) || error instanceof UsageProblem) throw error;
-  remark(`muster: ${error.message}`);
+  printToStderr(`muster: ${error.message}`);
   return LAB_FAULT_EXIT_CODE;
 }

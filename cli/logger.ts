@@ -2,12 +2,12 @@ import { createRequire } from "node:module";
 import { destination, type Logger, levels, pino } from "pino";
 import { Problem } from "../schemas/errors.ts";
 import { ignoring, isSystemError, logBugsWith } from "../system/bugs.ts";
-import { inert, inertLines } from "./terminal.ts";
+import { escapeControls, escapeControlsInLines } from "./terminal.ts";
 
 /** The pretty printer turns JSON's escapes back into the characters, so those are replaced in the values first. */
-function withInertValues(line: string): string {
+function withEscapedValues(line: string): string {
   const escaped = (key: string, value: unknown): unknown =>
-    typeof value === "string" ? (key === "stack" ? inertLines : inert)(value) : value;
+    typeof value === "string" ? (key === "stack" ? escapeControlsInLines : escapeControls)(value) : value;
   return `${JSON.stringify(JSON.parse(line), escaped)}\n`;
 }
 
@@ -19,7 +19,7 @@ function openLog(defaultLevel: string): Logger {
   const options = {
     level,
     base: undefined,
-    hooks: { streamWrite: process.stderr.isTTY ? withInertValues : inertLines },
+    hooks: { streamWrite: process.stderr.isTTY ? withEscapedValues : escapeControlsInLines },
   };
   if (!process.stderr.isTTY) {
     // A log that cannot be written, on a full disk say, must not stop the program.

@@ -11,17 +11,17 @@ import { addCompletionCommands } from "./completion/command.ts";
 import { addDevicesCommand } from "./devices/command.ts";
 import { exitCodeFor, LAB_FAULT_EXIT_CODE, USAGE_EXIT_CODE } from "./exit-codes.ts";
 import { addHostsCommand } from "./hosts/command.ts";
-import { addInsightCommands } from "./insight/command.ts";
+import { addMonitoringCommands } from "./monitoring/command.ts";
 import { addReservationCommands } from "./reserve/command.ts";
 import { addRunCommand } from "./run/command.ts";
 import { addServerCommands } from "./server/command.ts";
 import { addSimulateCommand } from "./simulate/command.ts";
 import { addTasksCommand } from "./tasks/command.ts";
-import { inertLines, remark } from "./terminal.ts";
+import { escapeControlsInLines, printToStderr } from "./terminal.ts";
 import { addTokenCommand } from "./tokens/command.ts";
 
 logBugsWith(({ message, stack }) =>
-  process.stderr.write(inertLines(`muster: ${message}\n${stack ? `${stack}\n` : ""}`)),
+  process.stderr.write(escapeControlsInLines(`muster: ${message}\n${stack ? `${stack}\n` : ""}`)),
 );
 // Unhandled rejections come here too. Memory may be wrong after either, and a new process rebuilds it from what is stored.
 process.on("uncaughtException", (error) => {
@@ -45,7 +45,7 @@ addDevicesCommand(program);
 addRunCommand(program);
 addTasksCommand(program);
 addReservationCommands(program);
-addInsightCommands(program);
+addMonitoringCommands(program);
 addAccessCommands(program);
 addSimulateCommand(program);
 addApiCommand(program);
@@ -62,7 +62,7 @@ try {
 } catch (error) {
   if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : USAGE_EXIT_CODE;
   else if (error instanceof Problem) {
-    remark(`muster: ${error.message}`);
+    printToStderr(`muster: ${error.message}`);
     process.exitCode = exitCodeFor(error);
   } else throw error;
 }

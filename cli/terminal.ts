@@ -1,14 +1,14 @@
-import { inertLines } from "../schemas/text.ts";
+import { escapeControlsInLines } from "../schemas/text.ts";
 
-export { inert, inertLines } from "../schemas/text.ts";
+export { escapeControls, escapeControlsInLines } from "../schemas/text.ts";
 
 export function print(line = ""): void {
   process.stdout.write(`${line}\n`);
 }
 
 /** For remarks that a script reading standard output should not see. */
-export function remark(line: string): void {
-  process.stderr.write(`${inertLines(line)}\n`);
+export function printToStderr(line: string): void {
+  process.stderr.write(`${escapeControlsInLines(line)}\n`);
 }
 
 /** Such as "1 file" or "2 files". */
@@ -17,5 +17,5 @@ export function counted(count: number | undefined, noun: string): string {
 }
 
 export function printJson(value: unknown): void {
-  print(inertLines(JSON.stringify(value, null, 2)));
+  print(escapeControlsInLines(JSON.stringify(value, null, 2)));
 }

@@ -14,14 +14,14 @@ import { operatorDeviceOperations } from "./devices/operations.ts";
 import type { HostActor } from "./hosts/actor.ts";
 import { agentOperations } from "./hosts/agent-operations.ts";
 import type { HostEnrollment, RegistrationMode } from "./hosts/enrollment.ts";
-import { operatorHostOperations } from "./hosts/operations.ts";
+import { operatorHostOperations } from "./hosts/operator-operations.ts";
 import { type HttpApp, httpApp } from "./http/app.ts";
 import { dashboardRoutes } from "./http/dashboard.ts";
 import { fileRoutes } from "./http/files.ts";
 import { operationRoutes } from "./http/operations.ts";
 import type { Operator } from "./model/operator.ts";
 import { metricsRoutes } from "./monitoring/metrics.ts";
-import { insightOperations } from "./monitoring/operations.ts";
+import { monitoringOperations } from "./monitoring/operations.ts";
 import { RequestMetrics } from "./monitoring/request-metrics.ts";
 import type { Relay } from "./relay/relay.ts";
 import { type Routes, routesFor } from "./requests/routes.ts";
@@ -99,7 +99,7 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
       "streams/locate": async ({ task_id }, operator) => ({
         places: [...(await relay.locate(task_id, operator)), { host: null, http_port: endpoints().httpPort }],
       }),
-      ...insightOperations({ ...work, keys, audit, tokens }),
+      ...monitoringOperations({ ...work, keys, audit, tokens }),
     },
     audit,
   );

@@ -6,7 +6,7 @@ import { type Profile, profile } from "../schemas/entities/profile.ts";
 import { messageOf, Problem } from "../schemas/errors.ts";
 import { ignoring, isProblem } from "../system/bugs.ts";
 import { writeDurably } from "../system/durable-file.ts";
-import { Authority, newAuthorityPem } from "./access/authority.ts";
+import { Authority, newAuthorityPem } from "./access/certificate-authority.ts";
 import { type KeyCredential, newKeyCredential } from "./access/keys.ts";
 
 const FORMAT_VERSION = 1;

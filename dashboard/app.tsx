@@ -1,13 +1,13 @@
 import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Key } from "../schemas/entities/access.ts";
-import type { FleetStatus } from "../schemas/entities/insight.ts";
+import type { FleetStatus } from "../schemas/entities/monitoring.ts";
 import { call, serverReachable, session } from "./data/api.ts";
 import { follow, refreshAll } from "./data/feed.ts";
+import { deviceTable, hostTable } from "./data/fleet-cache.ts";
 import { useLive } from "./data/live.ts";
 import { href, restoreScroll, route } from "./data/router.ts";
 import { hasRole, self, signingIn, signOut } from "./data/session.ts";
-import { deviceTable, hostTable } from "./data/tables.ts";
 import { dismiss, toasts } from "./data/toasts.ts";
 import { Inspected } from "./entity/page.tsx";
 import { AuditPage } from "./pages/audit.tsx";

@@ -1,14 +1,14 @@
 import { options, render } from "preact";
-import { inertLines } from "../schemas/text.ts";
+import { escapeControlsInLines } from "../schemas/text.ts";
 import { App } from "./app.tsx";
 import { startSession } from "./data/session.ts";
 
-// Every piece of text passes through here on its way to the page, so no component can forget to make it inert.
+// Every piece of text passes through here on its way to the page, so no component can forget to escape it.
 const next = options.vnode;
 options.vnode = (vnode) => {
   const node = vnode as { props: string | { title?: unknown } };
-  if (typeof node.props === "string") node.props = inertLines(node.props);
-  else if (typeof node.props?.title === "string") node.props.title = inertLines(node.props.title);
+  if (typeof node.props === "string") node.props = escapeControlsInLines(node.props);
+  else if (typeof node.props?.title === "string") node.props.title = escapeControlsInLines(node.props.title);
   next?.(vnode);
 };
 

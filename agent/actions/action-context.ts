@@ -5,7 +5,7 @@ import { pause } from "../../system/async.ts";
 import type { Action, Hook } from "../config/device-actions.ts";
 import type { Device } from "../devices/device.ts";
 import type { DeviceLock } from "../devices/device-lock.ts";
-import type { LeaseDeadline } from "../process/lease-guard.ts";
+import type { LeaseDeadline } from "../process/lease-watchdog.ts";
 import type { Sandboxes } from "../process/sandboxes.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import type { PlaceholderValues } from "./build-command.ts";

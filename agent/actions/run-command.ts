@@ -3,7 +3,7 @@ import { messageOf, Problem } from "../../schemas/errors.ts";
 import { withTimeLimit } from "../../system/async.ts";
 import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
 import type { Hook } from "../config/device-actions.ts";
-import type { Role } from "../process/marks.ts";
+import type { Role } from "../process/process-marks.ts";
 import { type ActionContext, type RunOptions, retryDuringReset } from "./action-context.ts";
 import { buildCommand, type CommandTemplate, factsNeededBy } from "./build-command.ts";
 import { factsOf, requireFacts } from "./device-facts.ts";

@@ -2,8 +2,8 @@ import { mkdirSync, mkdtempSync, renameSync, statSync } from "node:fs";
 import { dirname, isAbsolute, join, resolve } from "node:path";
 import { thisPlatform } from "../discovery/platform.ts";
 import type { Part } from "../discovery/resolve-devices.ts";
-import { entriesOf, ifReachable } from "../process/reachable-files.ts";
 import type { SandboxNeeds } from "../process/sandboxes.ts";
+import { entriesOf, ifReachable } from "../process/try-read.ts";
 import type { ActionContext } from "./action-context.ts";
 import type { CommandTemplate } from "./build-command.ts";
 

@@ -58,7 +58,7 @@ export class ServerLink extends EventEmitter<{ linked: []; event: [HostEvent] }>
    * Repeats the work until the server answers or refuses it. Rejects with the signal's reason once that aborts, and with
    * ServerBug if repeating is no use.
    */
-  async persist<T>(work: (server: ConnectedServer) => Promise<T>, options: PersistOptions): Promise<T> {
+  async retryUntilAnswered<T>(work: (server: ConnectedServer) => Promise<T>, options: PersistOptions): Promise<T> {
     const { signal, longestPauseMs = Infinity, onFailure: onSetback } = options;
     for (let failures = 0, bugs = 0; ; ) {
       while (!this.online) await once(this, "linked", { signal }).catch(() => signal.throwIfAborted());
@@ -87,7 +87,7 @@ export class ServerLink extends EventEmitter<{ linked: []; event: [HostEvent] }>
     signal: AbortSignal,
     timeoutMs?: number,
   ): Promise<ResultOf<"host", N>> {
-    return this.persist(({ connection }) => connection.request(operation, fields, timeoutMs), { signal });
+    return this.retryUntilAnswered(({ connection }) => connection.request(operation, fields, timeoutMs), { signal });
   }
 
   /** A new connection cuts the pause short. */

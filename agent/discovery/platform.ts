@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { messageOf, Problem } from "../../schemas/errors.ts";
-import { PortableSource } from "./portable-source.ts";
 import { SysfsSource } from "./sysfs-source.ts";
 import type { UsbDevice, UsbSource } from "./usb-device.ts";
+import { PortableSource } from "./usb-library-source.ts";
 
 /** Where this machine's hardware is found. */
 export interface Platform {

@@ -32,7 +32,7 @@ export interface IdentityOptions {
 
 type NameAndLabels = Pick<Identity, "name" | "labels">;
 
-export function describedBy({ name, labels }: NameAndLabels): NameAndLabels {
+export function validNameAndLabels({ name, labels }: NameAndLabels): NameAndLabels {
   const parsed = joinOperations.register.request.pick({ name: true, labels: true }).safeParse({ name, labels });
   if (!parsed.success) throw new Problem(`Correct --name or --label (${describeFaults(parsed.error)}).`);
   return { ...(name && { name }), ...(labels && Object.keys(labels).length > 0 && { labels }) };
@@ -93,7 +93,7 @@ async function resume(
 export async function openIdentity(options: IdentityOptions): Promise<IdentityStore> {
   const { stateDir, log } = options;
   const join = options.join ? parseJoinString(options.join) : undefined;
-  const description = describedBy(options);
+  const description = validNameAndLabels(options);
   const saved = await readIdentity(stateDir);
 
   if (saved && "secret" in saved) {

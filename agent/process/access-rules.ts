@@ -7,8 +7,8 @@ import type { AgentConfig } from "../config/schema.ts";
 import { findExecutable } from "./executable.ts";
 import type { AccessRule } from "./landlock.ts";
 import { musterFolders, OWN_NAME, secretFiles } from "./private-paths.ts";
-import { entriesOf, ifReachable, isWithin, realPaths } from "./reachable-files.ts";
 import { SYSTEM, toolPaths } from "./tool-paths.ts";
+import { entriesOf, ifReachable, isWithin, realPaths } from "./try-read.ts";
 
 /** resolv.conf is often a link into /run, and libusb reads udev's database. */
 const SYSTEM_STATE = ["/proc", "/sys", "/run/udev", "/run/systemd/resolve", "/etc/resolv.conf", "/var/lib/usbutils"];

@@ -1,7 +1,7 @@
 import { accessSync, closeSync, constants, existsSync, openSync, readSync, statSync } from "node:fs";
 import { resolve } from "node:path";
 import { Problem } from "../../schemas/errors.ts";
-import { ifReachable } from "./reachable-files.ts";
+import { ifReachable } from "./try-read.ts";
 
 export class CannotStart extends Problem {
   override name = "CannotStart";

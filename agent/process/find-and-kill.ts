@@ -1,8 +1,8 @@
 import { execFileSync } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { tryIgnoringCodes } from "../../system/try.ts";
-import { MARK_VARIABLE, markOfAny, markOfOwn, type ProcessMark } from "./marks.ts";
-import { processIds, textOf } from "./reachable-files.ts";
+import { MARK_VARIABLE, markOfAny, markOfOwn, type ProcessMark } from "./process-marks.ts";
+import { processIds, textOf } from "./try-read.ts";
 
 /** From SIGTERM to SIGKILL. */
 const GRACE_MS = 3000;

@@ -2,7 +2,7 @@ import { closeSync, constants, fstatSync, openSync } from "node:fs";
 import { Problem } from "../../schemas/errors.ts";
 import { allocate, cFunction, checked, type Word, wordOf } from "./libc.ts";
 import type { Call } from "./native-thread.ts";
-import { ifReachable } from "./reachable-files.ts";
+import { ifReachable } from "./try-read.ts";
 
 // From linux/landlock.h. The system calls have the same numbers on every architecture.
 const CREATE_RULESET = 444;

@@ -1,7 +1,7 @@
 import { constants, readlinkSync, statSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { defaultDataDir, defaultStateDir } from "../../system/user-folders.ts";
-import { canAccess, entriesOf, ifReachable, processIds, realPaths, textOf } from "./reachable-files.ts";
+import { canAccess, entriesOf, ifReachable, processIds, realPaths, textOf } from "./try-read.ts";
 
 const SEARCH_DEPTH = 4;
 const FOLDERS_SEARCHED = 300;

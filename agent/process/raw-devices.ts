@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, constants, lstatSync, openSync } from "node:fs";
-import { canAccess, entriesOf } from "./reachable-files.ts";
+import { canAccess, entriesOf } from "./try-read.ts";
 
 /** Beside block devices: what gives root a way to disks, memory, or the machine's own screen and keyboard. */
 const RAW =

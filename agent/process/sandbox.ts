@@ -3,9 +3,9 @@ import { unlessAborted, within } from "../../system/async.ts";
 import { isAbortOf } from "../../system/bugs.ts";
 import { requireExecutable } from "./executable.ts";
 import { endProcesses, findProcesses, type MarkedProcess, type Search, untilNone } from "./find-and-kill.ts";
-import { type LeaseDeadline, LeaseGuard } from "./lease-guard.ts";
-import { programMark, type Role } from "./marks.ts";
+import { type LeaseDeadline, LeaseGuard } from "./lease-watchdog.ts";
 import { OutputPipe } from "./pipes.ts";
+import { programMark, type Role } from "./process-marks.ts";
 import { type Command, KILLED, Shell } from "./shell.ts";
 import type { Confinement } from "./spawn-confined.ts";
 

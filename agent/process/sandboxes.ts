@@ -4,7 +4,7 @@ import type { AgentConfig } from "../config/schema.ts";
 import { type AccessPolicy, accessRules, grantedPaths } from "./access-rules.ts";
 import { endProcesses, findProcesses, type MarkedProcess, type Search, sendSignal } from "./find-and-kill.ts";
 import { landlockVersion } from "./landlock.ts";
-import { agentMark, programMarksOf } from "./marks.ts";
+import { agentMark, programMarksOf } from "./process-marks.ts";
 import { DeviceMask, rawDevices } from "./raw-devices.ts";
 import { Sandbox } from "./sandbox.ts";
 import { daemonPattern } from "./shared-daemons.ts";

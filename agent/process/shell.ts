@@ -6,8 +6,8 @@ import { createInterface } from "node:readline";
 import { Problem } from "../../schemas/errors.ts";
 import { findExecutable } from "./executable.ts";
 import { cannotIsolate } from "./landlock.ts";
-import { MARK_VARIABLE, type ProcessMark, setMark } from "./marks.ts";
 import { createPipe } from "./pipes.ts";
+import { MARK_VARIABLE, type ProcessMark, setMark } from "./process-marks.ts";
 import { type Child, type Confinement, spawnConfined } from "./spawn-confined.ts";
 
 const LINUX = process.platform === "linux";

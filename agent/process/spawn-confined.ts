@@ -5,8 +5,8 @@ import { type AccessRule, cannotIsolate, createRuleset, enforceRuleset, landlock
 import { allocate, cFunction, cString, words } from "./libc.ts";
 import { type Call, callOnNewThread } from "./native-thread.ts";
 import { hasControlSockets } from "./private-paths.ts";
-import { textOf } from "./reachable-files.ts";
 import { ABIS, buildFilter, type Denials } from "./seccomp.ts";
+import { textOf } from "./try-read.ts";
 
 const PR_SET_SECCOMP = 22;
 const PR_SET_NO_NEW_PRIVS = 38;

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { basename, dirname, isAbsolute, join } from "node:path";
 import { interpreterOf } from "./executable.ts";
-import { entriesOf, isWithin, realPaths, textOf } from "./reachable-files.ts";
+import { entriesOf, isWithin, realPaths, textOf } from "./try-read.ts";
 
 /** Where the system keeps its programs, their libraries and their settings. */
 export const SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /snap /nix/store /gnu/store".split(" ");

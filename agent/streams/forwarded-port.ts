@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import type { WebSocket } from "ws";
-import { carry, tell } from "../../client/console/stream-socket.ts";
+import { pipeToTcp, sendMessage } from "../../client/console/stream-socket.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import { pause } from "../../system/async.ts";
 
@@ -47,8 +47,8 @@ export class ForwardedPort {
   async attach(socket: WebSocket, ended: AbortSignal): Promise<void> {
     const tcp = await this.#connect(ended);
     if (socket.readyState !== socket.OPEN) return void tcp.destroy();
-    tell(socket, { type: "ready", offset: 0, received: 0 });
-    carry(socket, tcp);
+    sendMessage(socket, { type: "ready", offset: 0, received: 0 });
+    pipeToTcp(socket, tcp);
   }
 
   async #connect(signal: AbortSignal): Promise<Socket> {

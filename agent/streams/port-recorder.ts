@@ -98,7 +98,7 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
     this.unmatched = this.replay.end;
   }
 
-  expectPort(): void {
+  retryQuickly(): void {
     this.#fastRetryUntil = performance.now() + FAST_RETRY.forMs;
   }
 
@@ -194,11 +194,11 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
 
   async #keepOpen(signal: AbortSignal, tried: () => void): Promise<void> {
     let gone: PortState | undefined;
-    for (this.expectPort(); !signal.aborted; ) {
+    for (this.retryQuickly(); !signal.aborted; ) {
       try {
         await this.#record(await this.#lock.open(this.name, this.#overrides), signal, tried);
         if (signal.aborted) break;
-        this.expectPort();
+        this.retryQuickly();
         this.#setState({ state: "away", message: "The port has gone. The console goes on when it is back." });
         gone = this.state;
       } catch (error) {

@@ -90,7 +90,7 @@ export class ReservedPorts implements SharedPorts {
   }
 
   #expectPorts(): void {
-    for (const recorder of this.#recorders) recorder.expectPort();
+    for (const recorder of this.#recorders) recorder.retryQuickly();
   }
 
   /** A port can be named by its own name, by its part's, or not at all. All must lead to the same recorder. */

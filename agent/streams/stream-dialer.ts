@@ -49,8 +49,8 @@ export class StreamDialer {
     action.ended ??= new AbortController();
     const ended = AbortSignal.any([action.ended.signal]);
     try {
-      const { openStreamSocket, tell } = await import("../../client/console/stream-socket.ts");
-      const server = await this.#serverLink.persist(
+      const { openStreamSocket, sendMessage } = await import("../../client/console/stream-socket.ts");
+      const server = await this.#serverLink.retryUntilAnswered(
         async ({ url, connection }) => {
           const { http_port: httpPort } = await connection.request("server/info", {});
           return { host: new URL(url).hostname, httpPort, ca: this.#store.current.server.ca as string };
@@ -67,7 +67,7 @@ export class StreamDialer {
       } catch (error) {
         reportUnless(error, isProblem, isAbortOf(ended));
         const code = error instanceof MusterError ? error.code : "unavailable";
-        tell(socket, { type: "end", code, message: messageOf(error) });
+        sendMessage(socket, { type: "end", code, message: messageOf(error) });
         socket.close();
       }
     } catch (error) {

@@ -1,6 +1,6 @@
 import pLimit from "p-limit";
 import type { WebSocket } from "ws";
-import { readMessage, tell } from "../../client/console/stream-socket.ts";
+import { readMessage, sendMessage } from "../../client/console/stream-socket.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { describeFaults } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
@@ -22,7 +22,7 @@ function sendOutput(socket: WebSocket, recorder: PortRecorder, from: number, liv
   function pump(): void {
     while (socket.readyState === socket.OPEN && socket.bufferedAmount < limits.streamWindowBytes) {
       if (offset < replay.start) {
-        tell(socket, { type: "gap", bytes: replay.start - offset });
+        sendMessage(socket, { type: "gap", bytes: replay.start - offset });
         offset = replay.start;
       }
       if (sentState !== recorder.state && offset >= recorder.state.offset) {
@@ -81,7 +81,7 @@ export class Viewer {
     this.#readInput(socket, AbortSignal.any([dropInput.signal, this.#ended]));
     const live = this.#recorder.replay.end;
     const offset = Math.min(wanted ?? live, live);
-    tell(socket, { type: "ready", offset, received: this.#started, live, marks: true });
+    sendMessage(socket, { type: "ready", offset, received: this.#started, live, marks: true });
     this.#acknowledge();
     sendOutput(socket, this.#recorder, offset, live);
   }
@@ -89,13 +89,13 @@ export class Viewer {
   #readInput(socket: WebSocket, signal: AbortSignal): void {
     let waitingBytes = 0;
     const refuse = (message: string): void => {
-      tell(socket, { type: "end", code: "invalid_request", message });
+      sendMessage(socket, { type: "end", code: "invalid_request", message });
       socket.removeAllListeners("message").close();
     };
     socket.on("message", (data: Buffer, binary) => {
       const message: unknown = binary ? undefined : readMessage(data);
       const asked = binary ? undefined : markRequest.safeParse(message).data;
-      if (asked) return tell(socket, { ...asked, ...this.#recorder.mark });
+      if (asked) return sendMessage(socket, { ...asked, ...this.#recorder.mark });
       const parsed = binary ? undefined : consoleCommand.safeParse(message);
       const cost = data.length + MESSAGE_COST;
       waitingBytes += cost;
@@ -134,6 +134,6 @@ export class Viewer {
     clearTimeout(this.#ackTimer);
     this.#ackTimer = undefined;
     this.#unacknowledgedBytes = 0;
-    if (this.#socket) tell(this.#socket, this.#done);
+    if (this.#socket) sendMessage(this.#socket, this.#done);
   }
 }

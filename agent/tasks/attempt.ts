@@ -24,7 +24,7 @@ import type { AttemptScope, DeviceGrant, WorkContext } from "./work-context.ts";
 const FLUSH_AFTER_MS = 250;
 
 /** What an attempt keeps on disk, from which a later agent can finish it. */
-export interface AttemptRecord {
+export interface SavedAttempt {
   workspace: Workspace;
   info: AttemptInfo;
 }
@@ -51,7 +51,7 @@ class Attempt implements Steps {
   /** Set only by `prepare`: an attempt that is resumed never runs its action. */
   #prepared!: PreparedAction & { before: Hook | undefined };
 
-  constructor(work: WorkContext, scope: AttemptScope, { workspace, info }: AttemptRecord, assignment?: Assignment) {
+  constructor(work: WorkContext, scope: AttemptScope, { workspace, info }: SavedAttempt, assignment?: Assignment) {
     this.#work = work;
     this.#scope = scope;
     this.#workspace = workspace;
@@ -242,7 +242,7 @@ export async function runAttempt(
 }
 
 /** Cleans up after an attempt that an earlier agent left, and reports it. Its action never runs again. */
-export function finishAttempt(work: WorkContext, scope: AttemptScope, record: AttemptRecord): Promise<void> {
+export function finishAttempt(work: WorkContext, scope: AttemptScope, record: SavedAttempt): Promise<void> {
   record.workspace.reopen();
   return new Attempt(work, scope, record).run();
 }

@@ -7,7 +7,7 @@ import { ignoring, isAbortOf, isProblem, reportUnless } from "../../system/bugs.
 import { builtinHandlers, commandHandler } from "../actions/handlers.ts";
 import { hasCode } from "../connection/server-link.ts";
 import type { Device } from "../devices/device.ts";
-import { type AttemptRecord, finishAttempt, runAttempt } from "./attempt.ts";
+import { finishAttempt, runAttempt, type SavedAttempt } from "./attempt.ts";
 import { CLAIM_TIMEOUT_MS, claimLoop } from "./claim-loop.ts";
 import { untilDiskHasRoom } from "./disk-space.ts";
 import { reportHealth, runHealthCheck } from "./health-check.ts";
@@ -23,14 +23,14 @@ export class DeviceWorker {
   readonly #find: () => Device | undefined;
   readonly #mutex = pLimit(1);
   readonly #seenLeases: string[];
-  #unfinished: AttemptRecord[];
+  #unfinished: SavedAttempt[];
   #working: Promise<void> | undefined;
   #checking: Promise<string | undefined> | undefined;
   #nextCheck: NodeJS.Timeout | undefined;
   #checkDue = true;
   #healthConfig = "";
 
-  constructor(work: WorkContext, deviceId: string, find: () => Device | undefined, unfinished: AttemptRecord[]) {
+  constructor(work: WorkContext, deviceId: string, find: () => Device | undefined, unfinished: SavedAttempt[]) {
     this.#work = work;
     this.#deviceId = deviceId;
     this.#find = find;

@@ -58,7 +58,7 @@ export class FileTransfers {
       const download = async (): Promise<void> => {
         const { downloadFile } = await loadFiles();
         const source = taskFilePath(this.#taskId, file.sha256);
-        await this.#persist((server) => downloadFile(server, source, path, file, { signal }), signal);
+        await this.#retryTransfer((server) => downloadFile(server, source, path, file, { signal }), signal);
       };
       try {
         await mkdir(this.#workspace.inDir, { recursive: true });
@@ -99,7 +99,7 @@ export class FileTransfers {
         const target = taskFilePath(this.#taskId, digest.sha256);
         const options = { signal, beforeChunk, onProgress: (bytes: number) => this.#sent.set(output, bytes) };
         const upload =
-          uploads.get(target) ?? this.#persist((server) => uploadFile(server, target, source, options), signal);
+          uploads.get(target) ?? this.#retryTransfer((server) => uploadFile(server, target, source, options), signal);
         uploads.set(target, upload);
         await upload;
         this.#sent.set(output, size);
@@ -126,9 +126,9 @@ export class FileTransfers {
     return digest;
   }
 
-  #persist(transfer: (server: FileServer) => Promise<void>, signal: AbortSignal): Promise<void> {
+  #retryTransfer(transfer: (server: FileServer) => Promise<void>, signal: AbortSignal): Promise<void> {
     const { serverLink, store } = this.#work;
-    return serverLink.persist(
+    return serverLink.retryUntilAnswered(
       async ({ url, connection }) => {
         const { http_port: httpPort } = await connection.request("server/info", {});
         const transferWith = (secret: string): Promise<void> => {

@@ -12,10 +12,10 @@ import type { IdentityStore } from "../identity/store.ts";
 import { Sandboxes } from "../process/sandboxes.ts";
 import { StreamDialer } from "../streams/stream-dialer.ts";
 import { Workspace } from "../workspace/workspace.ts";
-import type { AttemptRecord } from "./attempt.ts";
+import type { SavedAttempt } from "./attempt.ts";
+import { endLeftovers } from "./crash-cleanup.ts";
 import { DeviceWorker } from "./device-worker.ts";
 import { InputCache } from "./input-cache.ts";
-import { endLeftovers } from "./leftovers.ts";
 import { PendingPromises } from "./pending-promises.ts";
 import type { WorkContext } from "./work-context.ts";
 
@@ -66,7 +66,7 @@ export async function startWork({ store, devices, configFile, dataDir, log }: Wo
     background: new PendingPromises(),
   };
 
-  const unfinished: AttemptRecord[] = [];
+  const unfinished: SavedAttempt[] = [];
   for (const workspace of await endLeftovers(attemptsDir, sandboxes, log)) {
     const { ticket: info } = workspace.journal.entries;
     if (info) unfinished.push({ workspace, info });
@@ -75,7 +75,7 @@ export async function startWork({ store, devices, configFile, dataDir, log }: Wo
 
   const workers = new Map<string, DeviceWorker>();
   function workerOf(deviceId: string): DeviceWorker {
-    const own = (): AttemptRecord[] => unfinished.filter(({ info }) => info.device_id === deviceId);
+    const own = (): SavedAttempt[] => unfinished.filter(({ info }) => info.device_id === deviceId);
     const worker = workers.get(deviceId) ?? new DeviceWorker(work, deviceId, () => devices.get(deviceId), own());
     workers.set(deviceId, worker);
     return worker;

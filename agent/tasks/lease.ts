@@ -90,7 +90,7 @@ export class Lease extends EventEmitter<LeaseEvents> {
     let lastWaitMs = 0;
     while (!signal.aborted) {
       let sentAt = 0;
-      const { lease_ms, cancel } = await this.#serverLink.persist(
+      const { lease_ms, cancel } = await this.#serverLink.retryUntilAnswered(
         ({ connection }) => {
           sentAt = performance.now();
           // The timeout grows with a slow server. Otherwise each retry would queue behind the last, and all time out.

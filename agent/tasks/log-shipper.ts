@@ -69,7 +69,7 @@ export class LogShipper {
   async #sendBatch(): Promise<void> {
     const { serverLink, exiting, urgentTransfers } = this.#work;
     try {
-      const batch = serverLink.persist((link) => this.#send(link), { signal: exiting });
+      const batch = serverLink.retryUntilAnswered((link) => this.#send(link), { signal: exiting });
       const { offset, capped } = await urgentTransfers.track(batch);
       this.#finished = capped;
       this.#seek(offset);

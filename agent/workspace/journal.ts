@@ -6,7 +6,7 @@ import { Problem } from "../../schemas/errors.ts";
 import type { RequestOf } from "../../schemas/operations/index.ts";
 import { isSyntaxError, isSystemError } from "../../system/bugs.ts";
 import { tryIgnoring, tryIgnoringCodes } from "../../system/try.ts";
-import { textOf } from "../process/reachable-files.ts";
+import { textOf } from "../process/try-read.ts";
 
 const FORMAT = 1;
 

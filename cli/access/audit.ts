@@ -3,7 +3,7 @@ import type { AuditEntry } from "../../schemas/entities/access.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { collect, withController } from "../remote/requests.ts";
 import { type Columns, printList } from "../remote/tables.ts";
-import { remark } from "../terminal.ts";
+import { printToStderr } from "../terminal.ts";
 
 interface AuditFlags extends RemoteFlags {
   by?: string;
@@ -32,6 +32,6 @@ export function audit({ by: reference, target, limit, ...flags }: AuditFlags): P
     );
     const keys = flags.json ? [] : await collect(controller.list("keys/list"));
     printList(flags, entries, columns(new Map(keys.map(({ key_id, name }) => [key_id, name]))), "No entry matches.");
-    if (cursor) remark("There are older entries too. Raise --limit to see them.");
+    if (cursor) printToStderr("There are older entries too. Raise --limit to see them.");
   });
 }

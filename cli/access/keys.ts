@@ -5,7 +5,7 @@ import { externalUrls } from "../remote/external-urls.ts";
 import type { RemoteFlags, WebSocketFlags } from "../remote/flags.ts";
 import { collect, withController } from "../remote/requests.ts";
 import { byName, type Columns, printList, relativeTime } from "../remote/tables.ts";
-import { print, printJson, remark } from "../terminal.ts";
+import { print, printJson, printToStderr } from "../terminal.ts";
 
 interface KeyCreateFlags extends RemoteFlags, WebSocketFlags {
   role: Role;
@@ -29,8 +29,10 @@ export function create(name: string, flags: KeyCreateFlags): Promise<void> {
     const { key } = made;
     const profile = { ...made.profile, urls };
     if (flags.json) return printJson({ key, profile, line: formatProfile(profile) });
-    remark(`Key ${key.key_id} has the role ${key.role}, in ${key.pools?.join(", ") ?? "every pool"}.`);
-    remark("Its profile is a secret, and is not shown again. Put it in MUSTER_PROFILE, or in a file for --profile:\n");
+    printToStderr(`Key ${key.key_id} has the role ${key.role}, in ${key.pools?.join(", ") ?? "every pool"}.`);
+    printToStderr(
+      "Its profile is a secret, and is not shown again. Put it in MUSTER_PROFILE, or in a file for --profile:\n",
+    );
     print(formatProfile(profile));
   });
 }

@@ -11,7 +11,7 @@ import { readTextFile } from "../../system/text-file.ts";
 import { collect, withController } from "../remote/requests.ts";
 import { workOutAddresses } from "../server/addresses.ts";
 import type { ServerFlags } from "../server/flags.ts";
-import { print, remark } from "../terminal.ts";
+import { print, printToStderr } from "../terminal.ts";
 
 type RecoverFlags = Pick<ServerFlags, "dataDir"> & Partial<Pick<ServerFlags, "listen" | "port">>;
 
@@ -45,8 +45,8 @@ export async function recover(flags: RecoverFlags): Promise<void> {
   const [keys, { servers }] = await withController({ profile: path }, (controller) =>
     Promise.all([collect(controller.list("keys/list")), controller.request("server/info", {})]),
   ).catch((error: unknown) => {
-    remark("The server takes it up at its next start. Then revoke the lost key: see `muster keys list`.");
-    remark("If the server is running, repeat this command with its --port and --listen.");
+    printToStderr("The server takes it up at its next start. Then revoke the lost key: see `muster keys list`.");
+    printToStderr("If the server is running, repeat this command with its --port and --listen.");
     throw error;
   });
   const earlier = keys.filter((key) => key.created_by === "server" && !key.revoked_at && key.key_id !== profile.key_id);

@@ -1,6 +1,6 @@
 import { checkHost } from "../../agent/doctor.ts";
 import { FAILURE_EXIT_CODE } from "../exit-codes.ts";
-import { inertLines, print, printJson } from "../terminal.ts";
+import { escapeControlsInLines, print, printJson } from "../terminal.ts";
 import type { DoctorFlags } from "./flags.ts";
 
 export async function doctor({ stateDir, join, config, json }: DoctorFlags): Promise<void> {
@@ -8,6 +8,6 @@ export async function doctor({ stateDir, join, config, json }: DoctorFlags): Pro
   if (findings.some(({ ok }) => !ok)) process.exitCode = FAILURE_EXIT_CODE;
   if (json) return printJson(findings);
   for (const { check, ok, message } of findings) {
-    print(`${ok ? "ok  " : "FAIL"}  ${check.padEnd(8)}  ${inertLines(message)}`);
+    print(`${ok ? "ok  " : "FAIL"}  ${check.padEnd(8)}  ${escapeControlsInLines(message)}`);
   }
 }

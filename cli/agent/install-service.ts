@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { readIdentity } from "../../agent/identity/file.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
-import { inert, remark } from "../terminal.ts";
+import { escapeControls, printToStderr } from "../terminal.ts";
 
 export const UNIT = "muster-agent.service";
 
@@ -49,7 +49,7 @@ export async function startService(): Promise<void> {
     await runTool("udevadm", ["trigger", ...["usb", "tty", "hidraw"].map((name) => `--subsystem-match=${name}`)]);
   } catch (error) {
     // A container has no udev, and takes its devices as they are.
-    remark(`The udev rule is not in force yet. ${messageOf(error)}`);
+    printToStderr(`The udev rule is not in force yet. ${messageOf(error)}`);
   }
   await runTool("systemctl", ["daemon-reload"]);
   await runTool("systemctl", ["restart", UNIT]);
@@ -63,7 +63,7 @@ export async function awaitJoin(stateDir: string, joinFile: string): Promise<str
     if (state !== "running") throw new Problem(`The agent is installed, but has stopped. ${SEE_LOG}`);
     const saved = await readIdentity(stateDir);
     const hostId = saved && "secret" in saved && !saved.token && saved.host_id;
-    if (hostId) return inert(`This machine is ${hostId}. Its agent has started, and starts at each boot.`);
+    if (hostId) return escapeControls(`This machine is ${hostId}. Its agent has started, and starts at each boot.`);
   }
   throw new MusterError("unavailable", `The agent is installed, and is still trying to join. ${SEE_LOG}`);
 }

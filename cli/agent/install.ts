@@ -3,12 +3,12 @@ import { mkdir, readFile, rm, symlink } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { dirname, join, resolve } from "node:path";
 import { readIdentity } from "../../agent/identity/file.ts";
-import { describedBy, requireSameServer } from "../../agent/identity/open.ts";
+import { requireSameServer, validNameAndLabels } from "../../agent/identity/open.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { formatJoinString, type JoinDetails, parseJoinString } from "../../schemas/protocol/join-string.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { UsageProblem } from "../exit-codes.ts";
-import { print, remark } from "../terminal.ts";
+import { print, printToStderr } from "../terminal.ts";
 import type { InstallFlags } from "./flags.ts";
 import { awaitJoin, requireSystemWideMuster, runTool, startService, UNIT } from "./install-service.ts";
 import { JOIN_FILE, readJoinFile } from "./join-file.ts";
@@ -32,7 +32,7 @@ function unitWord(text: string): string {
 
 /** The files that every install replaces, by path. None holds a secret. */
 async function systemFiles(flags: InstallFlags): Promise<Record<string, string>> {
-  const { name, labels = {} } = describedBy({ name: flags.name, labels: flags.label });
+  const { name, labels = {} } = validNameAndLabels({ name: flags.name, labels: flags.label });
   const words = [
     ...(name ? [`--name=${name}`] : []),
     ...Object.entries(labels).map(([key, value]) => `--label=${key}=${value}`),
@@ -99,8 +99,9 @@ export async function install(flags: InstallFlags): Promise<void> {
 
   if (!thisMachine || !existsSync("/run/systemd/system")) {
     print("The agent starts when this system next boots with systemd.");
-    if (identity) remark(`This disk has an identity. Before you copy it, delete ${stateDir}.`);
-    if (joining?.token) remark("The token admits one machine. For an image to copy, use a join string with none.");
+    if (identity) printToStderr(`This disk has an identity. Before you copy it, delete ${stateDir}.`);
+    if (joining?.token)
+      printToStderr("The token admits one machine. For an image to copy, use a join string with none.");
     return;
   }
   const willJoin = saved !== undefined || existsSync(JOIN_PATH);

@@ -8,7 +8,7 @@ import { ignoring, isSystemError } from "../../system/bugs.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
 import { readLines } from "../line-file.ts";
 import { createLogger } from "../logger.ts";
-import { inert, print, remark } from "../terminal.ts";
+import { escapeControls, print, printToStderr } from "../terminal.ts";
 import { parseTokenLine } from "../tokens/token-file.ts";
 import { asOwnerOf } from "./as-owner.ts";
 
@@ -79,8 +79,9 @@ export async function takeJoin(folders: string[], { stateDir }: { stateDir: stri
 
   for (const path of paths) {
     await rm(path).then(
-      () => print(inert(`Took ${path}, and deleted it.`)),
-      (error: unknown) => remark(`Took ${path}, but cannot delete it (${messageOf(error)}). Delete it yourself.`),
+      () => print(escapeControls(`Took ${path}, and deleted it.`)),
+      (error: unknown) =>
+        printToStderr(`Took ${path}, but cannot delete it (${messageOf(error)}). Delete it yourself.`),
     );
   }
 }

@@ -1,5 +1,5 @@
 import { resetIdentity } from "../../agent/identity/reset.ts";
-import { inert, print } from "../terminal.ts";
+import { escapeControls, print } from "../terminal.ts";
 import { asOwnerOf } from "./as-owner.ts";
 
 export async function reset({ stateDir }: { stateDir: string }): Promise<void> {
@@ -11,5 +11,5 @@ export async function reset({ stateDir }: { stateDir: string }): Promise<void> {
       ? `Start the agent to register with ${urls.join(", ")} as a new host, or add --join to use a token.`
       : "Start the agent with --join and a string from `muster token create`.",
   ];
-  for (const line of lines) if (line) print(inert(line));
+  for (const line of lines) if (line) print(escapeControls(line));
 }

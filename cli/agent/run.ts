@@ -1,13 +1,13 @@
 import { type OnlineHost, runAgent } from "../../agent/index.ts";
-import { keepInspectorClosed } from "../../system/inspector.ts";
+import { keepInspectorClosed } from "../../system/disable-debugger.ts";
 import { createLogger } from "../logger.ts";
 import { stopSignal } from "../stop-signal.ts";
-import { inert, print } from "../terminal.ts";
+import { escapeControls, print } from "../terminal.ts";
 import type { AgentFlags } from "./flags.ts";
 
 function announce({ host_id: hostId, state }: OnlineHost): void {
   const next = state === "pending" ? ` It gets no work until an operator runs: muster hosts approve ${hostId}` : "";
-  print(inert(`Host ${hostId} is online (${state}).${next}`));
+  print(escapeControls(`Host ${hostId} is online (${state}).${next}`));
 }
 
 export function run({ config, label, ...flags }: AgentFlags): Promise<void> {

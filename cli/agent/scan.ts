@@ -1,5 +1,5 @@
 import { type ReportedDevice, reportScan } from "../../agent/discovery/scan-report.ts";
-import { inert, inertLines, print, printJson } from "../terminal.ts";
+import { escapeControls, escapeControlsInLines, print, printJson } from "../terminal.ts";
 import type { AgentFlags } from "./flags.ts";
 
 function printDevice({ name, status, device_id, identity, why, ports, labels, fault }: ReportedDevice): void {
@@ -12,8 +12,8 @@ function printDevice({ name, status, device_id, identity, why, ports, labels, fa
       .join(", "),
     fault,
   };
-  print(inert(`${name} (${status})`));
-  for (const [title, text] of Object.entries(rows)) if (text) print(inert(`  ${title.padEnd(9)} ${text}`));
+  print(escapeControls(`${name} (${status})`));
+  for (const [title, text] of Object.entries(rows)) if (text) print(escapeControls(`  ${title.padEnd(9)} ${text}`));
   print();
 }
 
@@ -30,12 +30,12 @@ export async function scan({
   if (report.ignored.length > 0) {
     print("Not enrolled (an `include` entry in the config adds one):");
     for (const { vendor, product, product_name, usb_port, why } of report.ignored) {
-      print(inert(`  ${vendor}:${product} ${product_name ?? "(no name)"} in ${usb_port}: ${why}`));
+      print(escapeControls(`  ${vendor}:${product} ${product_name ?? "(no name)"} in ${usb_port}: ${why}`));
     }
     print();
   }
   if (report.snippet) {
     print("# To name and label these devices, paste this into the config. Their ids stay the same.");
-    print(inertLines(report.snippet.trimEnd()));
+    print(escapeControlsInLines(report.snippet.trimEnd()));
   }
 }

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { lazy, setting } from "../options.ts";
 import { remoteCommand, type TargetFlags, targetedCommand } from "../remote/flags.ts";
-import type { DeviceChange } from "./actions.ts";
+import type { DeviceChange } from "./handlers.ts";
 
 const changes: Record<DeviceChange, string> = {
   quarantine: "Give devices no work but recovery actions, until they are released.",
@@ -12,7 +12,7 @@ const changes: Record<DeviceChange, string> = {
 
 export function addDevicesCommand(program: Command): void {
   const devices = program.command("devices").alias("device").description("See and manage what is plugged into hosts.");
-  const actions = (): Promise<typeof import("./actions.ts")> => import("./actions.ts");
+  const actions = (): Promise<typeof import("./handlers.ts")> => import("./handlers.ts");
 
   remoteCommand(devices, "list", "List devices.")
     .option("-l, --selector <selector>", "only those whose labels match, such as board=esp32")

@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import { lazy } from "../options.ts";
 import { remoteCommand, type TargetFlags, targetedCommand } from "../remote/flags.ts";
-import type { HostChange } from "./actions.ts";
+import type { HostChange } from "./handlers.ts";
 
 const changes: Record<HostChange, string> = {
   approve: "Admit pending hosts. A pending host is named by its id, never by a name that it chose.",
@@ -13,7 +13,7 @@ const changes: Record<HostChange, string> = {
 
 export function addHostsCommand(program: Command): void {
   const hosts = program.command("hosts").alias("host").description("See and manage the fleet's machines.");
-  const actions = (): Promise<typeof import("./actions.ts")> => import("./actions.ts");
+  const actions = (): Promise<typeof import("./handlers.ts")> => import("./handlers.ts");
 
   remoteCommand(hosts, "list", "List hosts.")
     .option("-l, --selector <selector>", "only those whose labels match, such as site=berlin")

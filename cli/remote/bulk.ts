@@ -5,7 +5,7 @@ import type { Labels } from "../../schemas/fields.ts";
 import { ignoring, isAbort } from "../../system/bugs.ts";
 import { exitCodeFor, UsageProblem } from "../exit-codes.ts";
 import { readLines } from "../line-file.ts";
-import { counted, printJson, remark } from "../terminal.ts";
+import { counted, printJson, printToStderr } from "../terminal.ts";
 import type { TargetFlags } from "./flags.ts";
 import { settleAll, withController } from "./requests.ts";
 import { type Columns, printTable } from "./tables.ts";
@@ -48,7 +48,7 @@ async function confirm<N extends Operation>(
   const [noun, verb] = nounAndVerb(operation);
   const what = `${verb} ${counted(matches.length, noun)}`;
   if (!process.stdin.isTTY) throw new UsageProblem(`This would ${what}. Add --yes to go ahead.`);
-  printTable(matches, columns, remark);
+  printTable(matches, columns, printToStderr);
   const terminal = createInterface({ input: process.stdin, output: process.stderr });
   const answer = (await terminal.question(`This will ${what}. Go ahead? [y/N] `).catch(ignoring(isAbort))) ?? "";
   terminal.close();
@@ -76,7 +76,7 @@ async function findTargets<N extends Operation>(
   if (references.length === 1) throw problems[0];
   const outage = problems.find(isRetryable);
   if (outage) throw outage;
-  for (const problem of problems.slice(0, MAX_PROBLEMS_SHOWN)) remark(`muster: ${problem.message}`);
+  for (const problem of problems.slice(0, MAX_PROBLEMS_SHOWN)) printToStderr(`muster: ${problem.message}`);
   throw new Problem(`${problems.length} of ${references.length} could not be found, so nothing was changed.`);
 }
 
@@ -114,7 +114,7 @@ export async function runBulk<N extends Operation>(
       if (outcome.status === "fulfilled") changed.push(outcome.value);
       else if (ids.length === 1) throw outcome.reason;
       else {
-        remark(`muster: ${ids[index]}: ${messageOf(outcome.reason)}`);
+        printToStderr(`muster: ${ids[index]}: ${messageOf(outcome.reason)}`);
         process.exitCode = exitCodeFor(outcome.reason);
       }
     }

@@ -4,7 +4,7 @@ import ms from "ms";
 import type { Device, HistoryEntry } from "../../schemas/entities/fleet.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { formatTerm } from "../../schemas/selector.ts";
-import { inert, print, printJson, remark } from "../terminal.ts";
+import { escapeControls, print, printJson, printToStderr } from "../terminal.ts";
 import type { RemoteFlags } from "./flags.ts";
 
 export type Columns<Row> = Record<string, (row: Row) => string | null | undefined>;
@@ -20,7 +20,7 @@ export const historyColumns = {
 /** Aligns cells in columns, two spaces apart. `align` has "l" or "r" for each column. */
 export function alignColumns(rows: string[][], align?: string[]): string {
   // The library writes Markdown, whose rule and bars are removed here. A NUL ends each cell, so a `|` in one is kept.
-  const cells = rows.map((row) => row.map((cell) => `${inert(cell)}\0`));
+  const cells = rows.map((row) => row.map((cell) => `${escapeControls(cell)}\0`));
   const markdown = markdownTable(cells, { align, stringLength: stringWidth, padding: false, delimiterStart: false });
   const lines = markdown.split("\n").toSpliced(1, 1);
   return lines.map((line) => line.replace(/\0( *)\|/g, "$1  ").trimEnd()).join("\n");
@@ -34,7 +34,7 @@ export function printTable<Row>(rows: Row[], columns: Columns<Row>, write: (text
 /** A JSON array for scripts, a table for people. `none` is printed when there is nothing to show. */
 export function printList<Row>({ json }: RemoteFlags, rows: Row[], columns: Columns<Row>, none: string): void {
   if (json) printJson(rows);
-  else if (rows.length === 0) remark(none);
+  else if (rows.length === 0) printToStderr(none);
   else printTable(rows, columns);
 }
 

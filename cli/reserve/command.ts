@@ -46,7 +46,7 @@ export function addReservationCommands(program: Command): void {
     .action(lazy(async () => (await import("./forward.ts")).forward));
 
   const reservations = program.command("reservations").alias("reservation").description("See and end reservations.");
-  const actions = (): Promise<typeof import("./actions.ts")> => import("./actions.ts");
+  const actions = (): Promise<typeof import("./handlers.ts")> => import("./handlers.ts");
   remoteCommand(reservations, "list", "List who holds what, until when, and who is waiting.").action(
     lazy(async () => (await actions()).list),
   );

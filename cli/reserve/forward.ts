@@ -6,7 +6,7 @@ import { ignoring, isAbortOf } from "../../system/bugs.ts";
 import { checkFlag, UsageProblem } from "../exit-codes.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { stopSignal } from "../stop-signal.ts";
-import { print, printJson, remark } from "../terminal.ts";
+import { print, printJson, printToStderr } from "../terminal.ts";
 import { resolveTaskId, runForExitCode } from "./reservations.ts";
 
 interface ForwardFlags extends RemoteFlags {
@@ -27,7 +27,7 @@ async function waitUntilRunning(controller: Controller, task_id: string, signal:
     } catch (error) {
       if (signal.aborted) return;
       if (!(error instanceof MusterError && error.code === "conflict")) throw error;
-      if (!reported) remark(`muster: ${error.message}`);
+      if (!reported) printToStderr(`muster: ${error.message}`);
       await sleep(POLL_MS);
     }
   }
@@ -43,12 +43,12 @@ export async function forward(reference: string | undefined, flags: ForwardFlags
     const taskId = await resolveTaskId(controller, target);
     await waitUntilRunning(controller, taskId, signal);
     signal.throwIfAborted();
-    const onNotice = (message: string): void => remark(`muster: ${message}`);
+    const onNotice = (message: string): void => printToStderr(`muster: ${message}`);
     const local = await controller.forward(taskId, { host, port, share, onNotice });
     try {
       if (flags.json) printJson({ url: local.url, port: local.port });
       else print(local.url.replace("tcp://", ""));
-      remark(`muster: Forwarding to ${taskId} until it ends, or Ctrl-C.`);
+      printToStderr(`muster: Forwarding to ${taskId} until it ends, or Ctrl-C.`);
       while (await sleep(4 * POLL_MS, true, { signal }).catch(ignoring(isAbortOf(signal))))
         await waitUntilRunning(controller, taskId, signal);
       return 0;

@@ -4,7 +4,7 @@ import { CANCELLED_EXIT_CODE, reportLabFault, UsageProblem } from "../exit-codes
 import type { RemoteFlags } from "../remote/flags.ts";
 import { collect, withController } from "../remote/requests.ts";
 import { inOwnPool } from "../run/run.ts";
-import { remark } from "../terminal.ts";
+import { printToStderr } from "../terminal.ts";
 
 export interface QueueFlags extends RemoteFlags {
   priority?: number;
@@ -65,7 +65,7 @@ export function waitForDevice(
       : "";
   return controller.reserve(
     { ...terms, priority, start_within_ms, lease_ms, require_match: !wait },
-    { signal, onWaiting: ({ message }) => remark(`muster: Waiting. ${message}${ownHint(message)}`) },
+    { signal, onWaiting: ({ message }) => printToStderr(`muster: Waiting. ${message}${ownHint(message)}`) },
   );
 }
 
@@ -95,6 +95,6 @@ export async function releaseOrWarn(reservation: Reservation, exitCode?: number)
   await reservation
     .release({ retryMs: exitCode === undefined ? 0 : RECORD_EXIT_MS, exitCode })
     .catch((error: Error) => {
-      remark(`muster: ${reservation.id} was not released, and will end by itself. ${error.message}`);
+      printToStderr(`muster: ${reservation.id} was not released, and will end by itself. ${error.message}`);
     });
 }

@@ -9,9 +9,9 @@ import { CLIENT_LEASE_MS } from "../../client/tasks/run.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { LAB_FAULT_EXIT_CODE } from "../exit-codes.ts";
-import { musterCommand } from "../muster-command.ts";
+import { musterCommand } from "../self-invocation.ts";
 import { stopSignal } from "../stop-signal.ts";
-import { print, printJson, remark } from "../terminal.ts";
+import { print, printJson, printToStderr } from "../terminal.ts";
 import {
   type QueueFlags,
   releaseOrWarn,
@@ -36,7 +36,7 @@ async function runCommand(
   [program, ...args]: string[],
   flags: ReserveFlags,
 ): Promise<number> {
-  const onNotice = (message: string): void => remark(`muster: ${message}`);
+  const onNotice = (message: string): void => printToStderr(`muster: ${message}`);
   const { url } = await reservation.serve("rfc2217://", { port: flags.uart, share: flags.share, onNotice });
   // A profile is given by its path, which must outlast a change of folder, or in full.
   const profile = flags.profile ?? localProfilePath(flags.dataDir);
@@ -86,7 +86,7 @@ export function reserve(target: string, command: string[], flags: ReserveFlags):
     };
     const reservation = await waitForDevice(controller, terms, flags, signal);
     const { id, info } = reservation;
-    remark(`muster: ${info.summary}`);
+    printToStderr(`muster: ${info.summary}`);
     // A command that is cut short is recorded as a lab fault.
     let exitCode = command.length > 0 ? LAB_FAULT_EXIT_CODE : undefined;
     try {
@@ -96,7 +96,9 @@ export function reserve(target: string, command: string[], flags: ReserveFlags):
       }
       if (flags.json) printJson(info);
       else print(id);
-      remark(`muster: Open its console with \`${musterCommand()} console ${id}\`, or export MUSTER_RESERVATION=${id}`);
+      printToStderr(
+        `muster: Open its console with \`${musterCommand()} console ${id}\`, or export MUSTER_RESERVATION=${id}`,
+      );
       if (!outlives) await whileHeld(reservation, signal);
       return 0;
     } finally {

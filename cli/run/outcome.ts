@@ -1,7 +1,7 @@
 import { failureCauses, type Task } from "../../schemas/entities/task.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { CANCELLED_EXIT_CODE, LAB_FAULT_EXIT_CODE } from "../exit-codes.ts";
-import { inert, remark } from "../terminal.ts";
+import { escapeControls, printToStderr } from "../terminal.ts";
 
 const TIMEOUT_EXIT_CODE = 124;
 const REJECTED_EXIT_CODE = 126;
@@ -24,7 +24,7 @@ export async function awaitDownload(task: Task, download: Promise<unknown>): Pro
     return true;
   } catch (error) {
     if (exitCodeOf(task) === 0 || !(error instanceof Problem)) throw error;
-    remark(inert(`muster: ${error.message}`));
+    printToStderr(escapeControls(`muster: ${error.message}`));
     return false;
   }
 }

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { StringDecoder } from "node:string_decoder";
 import type { Output } from "../../client/index.ts";
 import { ignoring, isSystemError } from "../../system/bugs.ts";
-import { inert } from "../terminal.ts";
+import { escapeControls } from "../terminal.ts";
 
 const ESCAPE = "\x1b";
 /** What a log may do on a terminal: lay out its lines, redraw the current one, and use colour. */
@@ -13,7 +13,7 @@ const LONGEST_LINE = 64 * 1024;
 function sanitize(text: string): string {
   return text
     .split(HARMLESS)
-    .map((piece, index) => (index % 2 === 1 ? piece : inert(piece)))
+    .map((piece, index) => (index % 2 === 1 ? piece : escapeControls(piece)))
     .join("");
 }
 

@@ -1,5 +1,5 @@
 import type { FileOptions } from "../../client/index.ts";
-import { inert, remark } from "../terminal.ts";
+import { escapeControls, printToStderr } from "../terminal.ts";
 
 const MIB = 1024 * 1024;
 const BAR_WIDTH = 30;
@@ -8,7 +8,7 @@ const FIRST_REMARK_MS = 1500;
 const UPLOAD_REMARK_MS = 5000;
 
 function progressBar(name: string, bytes: number, size: number): string {
-  const caption = `${Math.floor((100 * bytes) / size)}% of ${Math.round(size / MIB)} MiB ${inert(name).slice(-30)}`;
+  const caption = `${Math.floor((100 * bytes) / size)}% of ${Math.round(size / MIB)} MiB ${escapeControls(name).slice(-30)}`;
   const width = Math.max(0, Math.min(BAR_WIDTH, (process.stderr.columns || 80) - caption.length - 4));
   return `[${"=".repeat(Math.round((width * bytes) / size)).padEnd(width, "-")}] ${caption}`;
 }
@@ -26,7 +26,9 @@ export function transferReporter(prefix = ""): Required<Pick<FileOptions, "onPro
       const [sent, total] = [sent_bytes, total_bytes].map((bytes) => (bytes / MIB).toFixed(1));
       // The log may have left a colour on.
       if (process.stderr.isTTY) process.stderr.write("\x1b[0m");
-      remark(`muster: ${prefix}The action has ended. Its host is sending the log and files: ${sent} of ${total} MiB.`);
+      printToStderr(
+        `muster: ${prefix}The action has ended. Its host is sending the log and files: ${sent} of ${total} MiB.`,
+      );
     },
     onProgress({ name, bytes, size }) {
       if (size < MIB || !process.stderr.isTTY) return;
@@ -37,7 +39,7 @@ export function transferReporter(prefix = ""): Required<Pick<FileOptions, "onPro
     onRetry(error) {
       if (shownBar) process.stderr.write("\n");
       shownBar = "";
-      remark(`muster: ${error.message} Still trying.`);
+      printToStderr(`muster: ${error.message} Still trying.`);
     },
   };
 }

@@ -9,7 +9,7 @@ import { DEFAULT_POOL, withinPool } from "../../schemas/selector.ts";
 import { CANCELLED_EXIT_CODE, LAB_FAULT_EXIT_CODE } from "../exit-codes.ts";
 import { collect } from "../remote/requests.ts";
 import { byName, printTable } from "../remote/tables.ts";
-import { counted, inert, print, remark } from "../terminal.ts";
+import { counted, escapeControls, print, printToStderr } from "../terminal.ts";
 import type { RunFlags } from "./flags.ts";
 import { awaitDownload, describeFailure, exitCodeOf } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
@@ -96,16 +96,21 @@ export async function runOnAll(
     if (shouldSkip(waiting)) return unavailable(waiting);
 
     const skip = new AbortController();
-    const printer = outputPrinter({ prefix: `${inert(name)} ${device_id.slice(0, 6)} | `, keepStdout: flags.json });
+    const printer = outputPrinter({
+      prefix: `${escapeControls(name)} ${device_id.slice(0, 6)} | `,
+      keepStdout: flags.json,
+    });
     const idempotency_key = job.idempotency_key && `${job.idempotency_key} ${device_id}`;
     const task = await controller.run(
       { ...job, files, device_id, idempotency_key },
       {
         signal: AbortSignal.any([signal, skip.signal]),
         onWaiting: (waiting) =>
-          shouldSkip(waiting) ? skip.abort(waiting) : remark(`muster: Waiting for ${inert(name)}: ${waiting.reason}.`),
+          shouldSkip(waiting)
+            ? skip.abort(waiting)
+            : printToStderr(`muster: Waiting for ${escapeControls(name)}: ${waiting.reason}.`),
         onOutput: printer.write,
-        onUploading: transferReporter(`${inert(name)}: `).onUploading,
+        onUploading: transferReporter(`${escapeControls(name)}: `).onUploading,
       },
     );
     printer.end();
@@ -114,7 +119,7 @@ export async function runOnAll(
     return outcomeOf(task);
   }
 
-  remark(`muster: Running on ${counted(devices.length, "device")}.`);
+  printToStderr(`muster: Running on ${counted(devices.length, "device")}.`);
   const rows = await pLimit(flags.parallel ?? DEFAULT_PARALLEL).map(devices, async (device): Promise<Row> => {
     const outcome = await runOn(device).catch((error: unknown): Outcome => {
       if (!(error instanceof Problem) && !signal.aborted) throw error;
@@ -122,7 +127,7 @@ export async function runOnAll(
     });
     if (outcome.exit_code !== 0 && outcome.state !== "skipped") failures++;
     const row = { device_id: device.device_id, name: device.name, host_id: device.host_id, ...outcome };
-    if (flags.json) print(inert(JSON.stringify(row)));
+    if (flags.json) print(escapeControls(JSON.stringify(row)));
     return row;
   });
   if (!flags.json) printSummary(rows);

@@ -7,7 +7,7 @@ import { parseSelector, withinPool } from "../../schemas/selector.ts";
 import { CANCELLED_EXIT_CODE, reportLabFault, UsageProblem } from "../exit-codes.ts";
 import { withController } from "../remote/requests.ts";
 import { stopSignal } from "../stop-signal.ts";
-import { counted, inert, print, printJson, remark } from "../terminal.ts";
+import { counted, escapeControls, print, printJson, printToStderr } from "../terminal.ts";
 import type { RunFlags } from "./flags.ts";
 import { awaitDownload, describeFailure, exitCodeOf } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
@@ -36,7 +36,7 @@ function jobOf(action: string, argv: string[], flags: RunFlags): Job {
 export function cancelSignal(): AbortSignal {
   const signal = stopSignal();
   signal.addEventListener("abort", () => {
-    remark("muster: Cancelling. Press Ctrl-C again to leave without waiting.");
+    printToStderr("muster: Cancelling. Press Ctrl-C again to leave without waiting.");
     // Under npm one Ctrl-C arrives twice.
     setTimeout(() => {
       for (const name of ["SIGINT", "SIGTERM"] as const) process.on(name, () => process.exit(CANCELLED_EXIT_CODE));
@@ -57,22 +57,24 @@ async function runOnOne(controller: Controller, job: Job, flags: RunFlags, signa
   const task = await controller.run(job, {
     ...reporter,
     signal,
-    onSubmitted: ({ task_id }) => remark(`muster: Submitted ${task_id}.`),
-    onWaiting: ({ message }) => remark(`muster: Waiting. ${message}`),
+    onSubmitted: ({ task_id }) => printToStderr(`muster: Submitted ${task_id}.`),
+    onWaiting: ({ message }) => printToStderr(`muster: Waiting. ${message}`),
     onOutput: printer.write,
   });
   printer.end();
   if (flags.json) printJson(task);
   const device = task.attempts.at(-1)?.device_id;
-  remark(
-    inert(`muster: ${task.task_id} ${task.state}${device ? ` on ${device}` : ""}. ${describeFailure(task)}`).trim(),
+  printToStderr(
+    escapeControls(
+      `muster: ${task.task_id} ${task.state}${device ? ` on ${device}` : ""}. ${describeFailure(task)}`,
+    ).trim(),
   );
   const count = outputsOf(task).length;
   if (count > 0 && flags.out !== undefined) {
     // A cancelled task's files are still worth having.
     const download = controller.download(task, flags.out, { ...reporter, signal: signal.aborted ? undefined : signal });
-    if (await awaitDownload(task, download)) remark(`muster: Saved ${counted(count, "file")} in ${flags.out}`);
-  } else if (count > 0) remark(`muster: To get its files: muster tasks download ${task.task_id} --out FOLDER`);
+    if (await awaitDownload(task, download)) printToStderr(`muster: Saved ${counted(count, "file")} in ${flags.out}`);
+  } else if (count > 0) printToStderr(`muster: To get its files: muster tasks download ${task.task_id} --out FOLDER`);
   return exitCodeOf(task);
 }
 

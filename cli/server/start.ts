@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { createSecureContext, type SecureContextOptions } from "node:tls";
 import type { Logger } from "pino";
 import { type Broker, startBroker } from "../../broker/index.ts";
-import { keepRenewing } from "../../control-plane/access/authority.ts";
+import { keepRenewing } from "../../control-plane/access/certificate-authority.ts";
 import { openDataFolder } from "../../control-plane/data-folder.ts";
 import { type HttpServer, startHttp } from "../../control-plane/http/server.ts";
 import { mqttUpgrade } from "../../control-plane/http/websocket.ts";
@@ -16,10 +16,10 @@ import { isOutage } from "../../control-plane/storage/outages.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { MQTT_PATH } from "../../schemas/protocol/http.ts";
 import { STREAM_PATH } from "../../schemas/protocol/stream-constants.ts";
+import { keepInspectorClosed } from "../../system/disable-debugger.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
-import { keepInspectorClosed } from "../../system/inspector.ts";
 import { cacheDir } from "../../system/user-folders.ts";
-import { print, remark } from "../terminal.ts";
+import { print, printToStderr } from "../terminal.ts";
 import { readTokenFile } from "../tokens/token-file.ts";
 import { type Addresses, workOutAddresses } from "./addresses.ts";
 import type { ServerFlags } from "./flags.ts";
@@ -72,7 +72,7 @@ export async function withServer(
 
     let uri = flags.mongodbUri;
     if (!uri) {
-      const mongod = await startPrivateMongod({ dataDir, cacheDir, report: remark, signal });
+      const mongod = await startPrivateMongod({ dataDir, cacheDir, report: printToStderr, signal });
       stops.push(mongod.stop);
       uri = mongod.uri;
     }

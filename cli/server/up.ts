@@ -2,13 +2,13 @@ import { resolve } from "node:path";
 import { hasIdentity, type OnlineHost, runAgent } from "../../agent/index.ts";
 import { formatJoinString } from "../../schemas/protocol/join-string.ts";
 import { shellWord } from "../../schemas/text.ts";
-import { dashboardLink } from "../insight/dashboard.ts";
 import { createLogger } from "../logger.ts";
-import { musterCommand } from "../muster-command.ts";
+import { dashboardLink } from "../monitoring/dashboard.ts";
 import { collect, withController } from "../remote/requests.ts";
 import { describeDevicePresence, printTable } from "../remote/tables.ts";
+import { musterCommand } from "../self-invocation.ts";
 import { stopSignal } from "../stop-signal.ts";
-import { inert, print } from "../terminal.ts";
+import { escapeControls, print } from "../terminal.ts";
 import type { UpFlags } from "./flags.ts";
 import { type RunningServer, withServer } from "./start.ts";
 
@@ -43,7 +43,7 @@ async function welcome(flags: UpFlags, server: RunningServer, { host_id }: Onlin
   await withController({ dataDir: flags.dataDir }, async (controller) => {
     const host = await controller.request("hosts/get", { host_id });
     const devices = await collect(controller.list("devices/list", { host_id }));
-    print(inert(`This machine, ${host.name}, is online as ${host_id} with ${devices.length} devices.`));
+    print(escapeControls(`This machine, ${host.name}, is online as ${host_id} with ${devices.length} devices.`));
     if (devices.length === 0) return;
     print();
     printTable(devices, {

@@ -9,7 +9,7 @@ import { ignoring, isAbortOf, isProblem, reportUnless } from "../../system/bugs.
 import type { RemoteFlags } from "../remote/flags.ts";
 import { chunks, withController } from "../remote/requests.ts";
 import { stopSignal } from "../stop-signal.ts";
-import { print, printJson, remark } from "../terminal.ts";
+import { print, printJson, printToStderr } from "../terminal.ts";
 import { type PlannedHost, planHost } from "./fleet-plan.ts";
 import { SimulatedHost, type Simulation } from "./host.ts";
 
@@ -68,7 +68,7 @@ async function startHosts(
     const hosts = ids.map((id, index) => new SimulatedHost(simulation, batch[index] as PlannedHost, id));
     await Promise.all(hosts.map((host) => host.start().catch(recordFailure)));
     if (started.push(...hosts) % PROGRESS_EVERY === 0)
-      remark(`${started.length} of ${plans.length} hosts have joined.`);
+      printToStderr(`${started.length} of ${plans.length} hosts have joined.`);
   });
   if (failures.length === 0 || simulation.signal.aborted) return;
   if (!messageOf(failures[0]).includes("EMFILE")) throw failures[0];
@@ -89,8 +89,10 @@ async function remove(controller: Controller, { json }: SimulateFlags, run?: str
 function announce({ hosts, devices, keep, json }: SimulateFlags): void {
   if (json) printJson({ hosts, devices: hosts * devices, pool: SIMULATED_POOL });
   else print(`The simulation is ready: ${hosts} hosts and ${hosts * devices} devices, in the pool ${SIMULATED_POOL}.`);
-  remark(`Try: muster run ${SIMULATED_ACTION} --on pool=${SIMULATED_POOL}`);
-  remark(keep ? "After Ctrl-C they stay, offline, until `muster simulate --remove`." : "Ctrl-C removes them again.");
+  printToStderr(`Try: muster run ${SIMULATED_ACTION} --on pool=${SIMULATED_POOL}`);
+  printToStderr(
+    keep ? "After Ctrl-C they stay, offline, until `muster simulate --remove`." : "Ctrl-C removes them again.",
+  );
 }
 
 export function simulate(flags: SimulateFlags): Promise<void> {
@@ -122,7 +124,7 @@ export function simulate(flags: SimulateFlags): Promise<void> {
       await once(signal, "abort");
     }
     await cleanUp().catch((error: unknown) => {
-      remark("muster: The simulated hosts are still there. Later, run `muster simulate --remove`.");
+      printToStderr("muster: The simulated hosts are still there. Later, run `muster simulate --remove`.");
       throw error;
     });
   });

@@ -5,7 +5,7 @@ import { remoteCommand } from "../remote/flags.ts";
 
 export function addTasksCommand(program: Command): void {
   const tasks = program.command("tasks").alias("task").description("See and manage work.");
-  const actions = (): Promise<typeof import("./actions.ts")> => import("./actions.ts");
+  const actions = (): Promise<typeof import("./handlers.ts")> => import("./handlers.ts");
   const states: TaskState[] = ["queued", "offered", "running", "succeeded", "failed", "cancelled", "lost"];
 
   remoteCommand(tasks, "list", "List tasks, newest first, with why each queued one waits.")

@@ -10,7 +10,7 @@ function withTerms(command: Command): Command {
 
 export function addTokenCommand(program: Command): void {
   const token = program.command("token").alias("tokens").description("Make and manage one-time tokens for joining.");
-  const actions = (): Promise<typeof import("./actions.ts")> => import("./actions.ts");
+  const actions = (): Promise<typeof import("./handlers.ts")> => import("./handlers.ts");
 
   withTerms(remoteCommand(token, "create", "Make a token, and print the command that joins a machine with it."))
     .option("--count <number>", "make this many, and print one join string a line", wholeNumber(1, 100_000))

@@ -6,7 +6,7 @@ import { addressToBind, requireSameUser } from "./local-access.ts";
 import { openStream } from "./open-stream.ts";
 import { ComPort } from "./rfc2217/com-port.ts";
 import type { ConsoleOptions, SerialConsole } from "./serial-console.ts";
-import { carry } from "./stream-socket.ts";
+import { pipeToTcp } from "./stream-socket.ts";
 
 const LOOPBACK = "127.0.0.1";
 /** Any web page can make a browser send this to a loopback port. A long path pushes the rest past the first read. */
@@ -130,7 +130,7 @@ export function forwardPort(
 ): Promise<LocalPort> {
   const accept = (tcp: Socket): Promise<void> =>
     openStream(controller, taskId, { type: "forward" }, (socket) =>
-      carry(socket, tcp, (reason) => onNotice?.(reason.message)),
+      pipeToTcp(socket, tcp, (reason) => onNotice?.(reason.message)),
     );
   return listenLocally({ scheme: "tcp", host, port, flag: "--port" }, accept, { onNotice, share });
 }

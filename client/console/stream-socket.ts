@@ -42,7 +42,7 @@ export async function openStreamSocket({ host, httpPort, ca }: StreamServer, hel
   return socket;
 }
 
-export function tell(socket: WebSocket, message: StreamMessage): void {
+export function sendMessage(socket: WebSocket, message: StreamMessage): void {
   socket.send(JSON.stringify(message));
 }
 
@@ -58,7 +58,7 @@ export function readMessage(data: Buffer): StreamMessage {
 }
 
 /** Joins a WebSocket to a TCP connection that allows half-open use. Neither is read faster than the other takes it. */
-export function carry(socket: WebSocket, tcp: Socket, onEnd?: (reason: MusterError) => void): void {
+export function pipeToTcp(socket: WebSocket, tcp: Socket, onEnd?: (reason: MusterError) => void): void {
   const sent = (): void => {
     if (socket.bufferedAmount < limits.streamWindowBytes) tcp.resume();
   };
@@ -70,7 +70,7 @@ export function carry(socket: WebSocket, tcp: Socket, onEnd?: (reason: MusterErr
     socket.send(data, sent);
     if (socket.bufferedAmount >= limits.streamWindowBytes) tcp.pause();
   });
-  tcp.on("end", () => tell(socket, { type: "eof" })).on("drain", () => socket.resume());
+  tcp.on("end", () => sendMessage(socket, { type: "eof" })).on("drain", () => socket.resume());
   tcp.on("error", () => tcp.destroy()).on("close", hangUp);
   socket.on("message", (data: Buffer, binary) => {
     if (binary) {

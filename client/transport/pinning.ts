@@ -10,7 +10,7 @@ import {
 } from "node:tls";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import { portOf } from "../../schemas/protocol/http.ts";
-import { SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/trust.ts";
+import { SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/tls.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
 
 /** Something answered at the server's address, but it is not the server that was pinned. No secret was sent. */

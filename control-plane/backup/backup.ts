@@ -8,7 +8,7 @@ import { lockFolder } from "../../system/folder-lock.ts";
 import { openDataFolder, refuseUnfinishedRestore } from "../data-folder.ts";
 import { readPassword } from "../mongod/password.ts";
 import { isListening, prepareSocket, uriOf } from "../mongod/socket.ts";
-import { FORMAT_ID, metaOf, readableFormat } from "../storage/format.ts";
+import { FORMAT_ID, metaOf, readableFormat } from "../storage/migrate.ts";
 import { type Entry, type Manifest, packArchive } from "./archive.ts";
 import {
   type Counts,

@@ -44,7 +44,7 @@ export interface HostActorOptions {
 export interface HostActorContext extends HostActorOptions {
   findDevices(hostId: string): Promise<DeviceRecord[]>;
   /** Runs a write that no caller waits for, again and again while the database is out of reach. */
-  persist(write: () => Promise<unknown>): void;
+  retryDuringOutage(write: () => Promise<unknown>): void;
   onClose(actor: HostActor): void;
 }
 
@@ -140,7 +140,7 @@ export class HostActor implements MqttSession {
   }
 
   #react(host: HostRecord, before: HostRecord): void {
-    const { persist, membership } = this.#context;
+    const { retryDuringOutage, membership } = this.#context;
     const { challenger } = host;
     const replyChanged =
       host.state.admission !== before.state.admission || (host.rotation_requested && !before.rotation_requested);
@@ -148,9 +148,9 @@ export class HostActor implements MqttSession {
     const markedOffline = host.state.presence === "offline" && before.state.presence === "online" && !this.#silent;
     if (replyChanged || markedOffline) this.send({ type: "probe" });
     if (challenger && challenger.id !== before.challenger?.id) {
-      persist(async () => (await this.answersProbe()) && this.recordDuplicate(challenger.address));
+      retryDuringOutage(async () => (await this.answersProbe()) && this.recordDuplicate(challenger.address));
     }
-    if (membership && !sameLayers(host, before)) persist(() => this.devices.inheritAgain());
+    if (membership && !sameLayers(host, before)) retryDuringOutage(() => this.devices.inheritAgain());
   }
 
   /** Asks for a heartbeat, whose reply lists the servers, before the only server that the host knows is gone. */
@@ -169,7 +169,7 @@ export class HostActor implements MqttSession {
       ++this.#ticksSinceDuplicate * this.#context.heartbeatMs > CONFLICT_SHOWN_MS * TICKS_PER_HEARTBEAT
     ) {
       this.#ticksSinceDuplicate = 0;
-      this.#context.persist(() => this.#updateOwn(() => ({ conflict: undefined })));
+      this.#context.retryDuringOutage(() => this.#updateOwn(() => ({ conflict: undefined })));
     }
   }
 
@@ -228,7 +228,7 @@ export class HostActor implements MqttSession {
 
   #goOffline(type: HostEventType, cause: string, stillTrue: () => boolean): void {
     let tried = false;
-    this.#context.persist(async () => {
+    this.#context.retryDuringOutage(async () => {
       // A closed actor gets no more change notifications, so after a failed write it must read what was stored.
       if (tried)
         await Promise.all([

@@ -50,7 +50,7 @@ export class ConnectedHosts {
     this.#context = {
       ...options,
       findDevices: devices.lookupWithoutHistory("host_id"),
-      persist: (write) => void this.#persist(write),
+      retryDuringOutage: (write) => void this.#retryDuringOutage(write),
       onClose: (actor) => {
         if (this.#actors.get(actor.host._id) === actor) this.#actors.delete(actor.host._id);
       },
@@ -184,7 +184,7 @@ export class ConnectedHosts {
     return false;
   }
 
-  async #persist(write: () => Promise<unknown>): Promise<void> {
+  async #retryDuringOutage(write: () => Promise<unknown>): Promise<void> {
     while (!this.#stopped) {
       try {
         await write();

@@ -3,7 +3,7 @@ import { createServer as createTcpServer, type Socket } from "node:net";
 import { createSecureContext, createServer as createTlsServer, type SecureContextOptions } from "node:tls";
 import { getRequestListener } from "@hono/node-server";
 import { limits } from "../../schemas/limits.ts";
-import { SERVER_NAME } from "../../schemas/protocol/trust.ts";
+import { SERVER_NAME } from "../../schemas/protocol/tls.ts";
 import { listen } from "../../system/listen.ts";
 import { socketKey, UnauthenticatedSockets } from "../../system/unauthenticated-sockets.ts";
 import type { HttpApp } from "./app.ts";

@@ -4,8 +4,8 @@ import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { stripVTControlCharacters } from "node:util";
 import { messageOf, Problem } from "../../schemas/errors.ts";
+import { spawnTethered } from "./exit-with-parent.ts";
 import { type MongodSettings, USE_ANOTHER } from "./settings.ts";
-import { spawnTethered } from "./tether.ts";
 import { seriesOf, versionOf } from "./version.ts";
 
 const PROGRESS_EVERY_MS = 5_000;

@@ -5,12 +5,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { MongoClient } from "mongodb";
 import { Problem } from "../../schemas/errors.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
+import { spawnTethered, type Tethered, withLock } from "./exit-with-parent.ts";
 import { firstError, trimLog } from "./log.ts";
 import { passwordPath, preparePassword, readPassword } from "./password.ts";
 import { findProgram } from "./program.ts";
 import { type MongodSettings, USE_ANOTHER } from "./settings.ts";
 import { isListening, prepareSocket, uriOf } from "./socket.ts";
-import { spawnTethered, type Tethered, withLock } from "./tether.ts";
 import { dataVersion, recordDataVersion, unsupportedProcessor } from "./version.ts";
 
 const STOP_LIMIT_MS = 30_000;

@@ -1,9 +1,9 @@
 import { mkdir } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { Problem } from "../../schemas/errors.ts";
+import { withLock } from "./exit-with-parent.ts";
 import { install } from "./install.ts";
 import type { MongodSettings } from "./settings.ts";
-import { withLock } from "./tether.ts";
 import { DEFAULT_VERSION, seriesOf, versionOf } from "./version.ts";
 
 export interface Program {

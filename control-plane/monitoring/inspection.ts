@@ -1,4 +1,4 @@
-import type { Inspection, TimelineEntry } from "../../schemas/entities/insight.ts";
+import type { Inspection, TimelineEntry } from "../../schemas/entities/monitoring.ts";
 import { failureCauses } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { Audit } from "../access/audit.ts";
@@ -24,7 +24,7 @@ const RELATED = 25;
 const TIMELINE_ENTRIES = 200;
 const DEVICE_ID = /\bd_\w{16}\b/;
 
-export interface InsightServices extends TaskServices {
+export interface InspectionServices extends TaskServices {
   keys: Keys;
   audit: Audit;
   tokens: Tokens;
@@ -51,7 +51,7 @@ function leasesOf({ _id: subject, action, attempts, submitter }: WorkRecord, id:
 }
 
 /** An entity keeps only its recent history. What came before that is filled in from its creation and the audit log. */
-async function wholeHistory({ audit }: InsightServices, entity: Entity): Promise<TimelineEntry[]> {
+async function wholeHistory({ audit }: InspectionServices, entity: Entity): Promise<TimelineEntry[]> {
   const { _id: subject, history, created_at } = entity;
   const oldest = history[0];
   if (!oldest || oldest.from === null) return historyOf(entity);
@@ -78,7 +78,7 @@ async function wholeHistory({ audit }: InsightServices, entity: Entity): Promise
 
 /** An entity's own entries all stay; those of its devices and tasks fill the rest, newest first. */
 async function timelineOf(
-  services: InsightServices,
+  services: InspectionServices,
   entity: HostRecord | DeviceRecord,
   operator: Operator,
 ): Promise<TimelineEntry[]> {
@@ -102,7 +102,7 @@ async function timelineOf(
   return [...own, ...related.sort(byTime).slice(own.length - TIMELINE_ENTRIES)].sort(byTime);
 }
 
-async function inspectHost(services: InsightServices, host: HostRecord, operator: Operator): Promise<Findings> {
+async function inspectHost(services: InspectionServices, host: HostRecord, operator: Operator): Promise<Findings> {
   return {
     kind: "host",
     machine: "host",
@@ -114,7 +114,11 @@ async function inspectHost(services: InsightServices, host: HostRecord, operator
   };
 }
 
-async function inspectDevice(services: InsightServices, device: DeviceRecord, operator: Operator): Promise<Findings> {
+async function inspectDevice(
+  services: InspectionServices,
+  device: DeviceRecord,
+  operator: Operator,
+): Promise<Findings> {
   const [host, timeline] = await Promise.all([
     services.hosts.get(device.host_id),
     timelineOf(services, device, operator),
@@ -138,7 +142,7 @@ async function inspectDevice(services: InsightServices, device: DeviceRecord, op
   };
 }
 
-async function inspectTask(services: InsightServices, record: WorkRecord, operator: Operator): Promise<Findings> {
+async function inspectTask(services: InspectionServices, record: WorkRecord, operator: Operator): Promise<Findings> {
   const [task, host, timeline] = await Promise.all([
     describeTask(services, record, operator),
     record.lease && services.hosts.find(record.lease.host_id),
@@ -157,7 +161,7 @@ async function inspectTask(services: InsightServices, record: WorkRecord, operat
 }
 
 async function namesIn(
-  { keys, hosts, devices }: InsightServices,
+  { keys, hosts, devices }: InspectionServices,
   timeline: TimelineEntry[],
   operator: Operator,
 ): Promise<Inspection["names"]> {
@@ -173,7 +177,7 @@ async function namesIn(
   return Object.fromEntries(ids.flatMap((id, index) => (names[index] === undefined ? [] : [[id, names[index]]])));
 }
 
-async function findAndInspect(services: InsightServices, reference: string, operator: Operator): Promise<Findings> {
+async function findAndInspect(services: InspectionServices, reference: string, operator: Operator): Promise<Findings> {
   const { hosts, devices, tasks } = services;
   const [host, device, task] = await Promise.allSettled([
     resolveHost(hosts, reference, operator),
@@ -197,7 +201,11 @@ async function findAndInspect(services: InsightServices, reference: string, oper
   );
 }
 
-export async function inspect(services: InsightServices, reference: string, operator: Operator): Promise<Inspection> {
+export async function inspect(
+  services: InspectionServices,
+  reference: string,
+  operator: Operator,
+): Promise<Inspection> {
   const findings = await findAndInspect(services, reference, operator);
   return { ...findings, names: await namesIn(services, findings.timeline, operator) };
 }

@@ -1,11 +1,11 @@
 import type { Operator } from "../model/operator.ts";
 import type { Handlers } from "../requests/routes.ts";
-import { type InsightServices, inspect } from "./inspection.ts";
+import { type InspectionServices, inspect } from "./inspection.ts";
 import { removeSimulated } from "./remove-simulated.ts";
 import { statecharts } from "./statecharts.ts";
 import { fleetStatus } from "./status.ts";
 
-export function insightOperations(services: InsightServices) {
+export function monitoringOperations(services: InspectionServices) {
   return {
     "fleet/status": (_, operator) => fleetStatus(services, operator),
     "fleet/inspect": ({ reference }, operator) => inspect(services, reference, operator),

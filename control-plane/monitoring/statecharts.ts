@@ -1,5 +1,5 @@
 import type { AnyStateMachine, AnyStateNode } from "xstate";
-import type { MachineKind, Statechart } from "../../schemas/entities/insight.ts";
+import type { MachineKind, Statechart } from "../../schemas/entities/monitoring.ts";
 import { deviceMachine } from "../model/device-machine.ts";
 import { hostMachine } from "../model/host-machine.ts";
 import { reservationMachine } from "../model/reservation-machine.ts";

@@ -1,6 +1,6 @@
 import type { Collection, Document } from "mongodb";
 import { hostState } from "../../schemas/entities/fleet.ts";
-import type { Concern, FleetStatus } from "../../schemas/entities/insight.ts";
+import type { Concern, FleetStatus } from "../../schemas/entities/monitoring.ts";
 import { isFinal, type TaskState, taskState } from "../../schemas/entities/task.ts";
 import { ATTACHED } from "../model/device.ts";
 import { flappingSince } from "../model/device-changes.ts";

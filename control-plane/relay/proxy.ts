@@ -5,7 +5,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { StreamHello } from "../../schemas/protocol/stream.ts";
 import { STAMP_BYTES, STREAM_PATH } from "../../schemas/protocol/stream-constants.ts";
-import { SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/trust.ts";
+import { SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/tls.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
 
 export function hostnamesOf({ urls }: ServerAddress): string[] {

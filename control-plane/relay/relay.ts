@@ -24,7 +24,7 @@ import { hostnamesOf, proxyTo } from "./proxy.ts";
 import { closeWithError, RelayedStream } from "./relayed-stream.ts";
 
 /** A host misses the `dial` event while it is setting a task up or reconnecting, so the event is repeated. */
-const REPEAT_ORDER_MS = 100;
+const REPEAT_DIAL_MS = 100;
 const MOST_UNAUTHENTICATED = 1024;
 
 type HolderHello = Exclude<StreamHello, { ticket: string }>;
@@ -180,8 +180,8 @@ export class Relay {
       const check = (): void => {
         const now = work.tasks.cached(id);
         if (isHeld(now) && (id !== task._id || now?.lease?.lease_id === lease_id)) return;
-        const words = work.tasks.get(id).then((ended) => views.summary(ended));
-        stream.abort(words.then((summary) => new MusterError("lease_lost", summary), handleError));
+        const described = work.tasks.get(id).then((ended) => views.summary(ended));
+        stream.abort(described.then((summary) => new MusterError("lease_lost", summary), handleError));
       };
       stream.onEnd(runs.watchers.add(id, check));
       check();
@@ -201,12 +201,12 @@ export class Relay {
   #requestDial(stream: RelayedStream, { host_id, lease_id }: Lease, { open }: HolderHello): void {
     const { work, connectedHosts, handleError } = this.#parts;
     const ticket = newSecret("musterdial");
-    const order = (): void => {
+    const sendDial = (): void => {
       const actor = connectedHosts.actorOf(host_id);
       if (actor) actor.send({ type: "dial", lease_id, ticket, open });
       else stream.abort(work.hosts.get(host_id).then(hostGone).catch(handleError));
     };
-    const repeats = setInterval(order, REPEAT_ORDER_MS).unref();
+    const repeats = setInterval(sendDial, REPEAT_DIAL_MS).unref();
     const silence = new MusterError("unavailable", "The host did not connect. It must reach the server's HTTP port.");
     const deadline = setTimeout(() => stream.abort(silence), limits.connectMs).unref();
     const stopAsking = (): void => {
@@ -219,6 +219,6 @@ export class Relay {
       stopAsking();
       stream.join(host);
     });
-    order();
+    sendDial();
   }
 }

@@ -12,8 +12,8 @@ import {
 } from "mongodb";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { batched } from "./batcher.ts";
-import { connectedServers, migrate, serverAppName } from "./format.ts";
 import { digestOf, newId } from "./ids.ts";
+import { connectedServers, migrate, serverAppName } from "./migrate.ts";
 import { isOutage, reportUnlessOutage } from "./outages.ts";
 
 const OLDEST_MONGODB = 8;

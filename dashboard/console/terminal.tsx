@@ -1,9 +1,9 @@
 import type { VNode } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
-import { withoutStaleQueries } from "../../schemas/protocol/stale-queries.ts";
+import { withoutStaleQueries } from "../../schemas/protocol/replayed-terminal-queries.ts";
 import type { LineStep, PortStatus } from "../../schemas/protocol/stream.ts";
 import { BREAK_PULSE, ESP32_BOOTLOADER, RESET_PULSE } from "../../schemas/protocol/stream-constants.ts";
-import { inert } from "../../schemas/text.ts";
+import { escapeControls } from "../../schemas/text.ts";
 import { notify } from "../data/toasts.ts";
 import { ConsoleConnection } from "./connection.ts";
 import { openScreen } from "./screen.ts";
@@ -24,7 +24,7 @@ export function ConsoleTerminal({ taskId }: { taskId: string }): VNode {
     const filter = withoutStaleQueries();
     const opened = new ConsoleConnection(taskId, port || undefined, {
       output: (data, replayed) => terminal.write(filter(data, replayed)),
-      loss: (text) => terminal.write(`\r\n\x1b[7m ${inert(text)} \x1b[27m\r\n`),
+      loss: (text) => terminal.write(`\r\n\x1b[7m ${escapeControls(text)} \x1b[27m\r\n`),
       failure: (text) => notify(text, "bad"),
       state: setState,
       status: setStatus,
@@ -75,7 +75,7 @@ export function ConsoleTerminal({ taskId }: { taskId: string }): VNode {
           placeholder="Port: default"
           onChange={({ currentTarget }) => setPort(currentTarget.value.trim())}
         />
-        <span role="status">{inert(state)}</span>
+        <span role="status">{escapeControls(state)}</span>
       </div>
       <div class="console-screen">
         <div ref={screen} />

@@ -1,5 +1,5 @@
 import { computed, signal } from "@preact/signals";
-import type { EntityKind } from "../../schemas/entities/insight.ts";
+import type { EntityKind } from "../../schemas/entities/monitoring.ts";
 
 const address = signal(location.hash);
 const scrolledTo = new Map<string, number>();

@@ -1,5 +1,5 @@
 import { type EdgeLabel, Graph, layout, type NodeLabel, type Point } from "@dagrejs/dagre";
-import type { Statechart } from "../../schemas/entities/insight.ts";
+import type { Statechart } from "../../schemas/entities/monitoring.ts";
 
 export type Region = Statechart["regions"][number];
 type Transition = Region["transitions"][number];

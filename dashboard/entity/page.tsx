@@ -1,5 +1,5 @@
 import type { ComponentChildren, VNode } from "preact";
-import type { EntityKind, Inspection } from "../../schemas/entities/insight.ts";
+import type { EntityKind, Inspection } from "../../schemas/entities/monitoring.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { fleetTopic } from "../../schemas/protocol/topics.ts";
 import { call } from "../data/api.ts";

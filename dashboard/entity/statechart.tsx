@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { HistoryEntry } from "../../schemas/entities/fleet.ts";
-import type { Inspection, MachineKind } from "../../schemas/entities/insight.ts";
+import type { Inspection, MachineKind } from "../../schemas/entities/monitoring.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { call, serverReachable } from "../data/api.ts";
 import { Failure, Loading, Panel } from "../ui/layout.tsx";

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { Inspection, TimelineEntry } from "../../schemas/entities/insight.ts";
+import type { Inspection, TimelineEntry } from "../../schemas/entities/monitoring.ts";
 import { capitalize, formatTime } from "../ui/format.ts";
 import { Icon } from "../ui/icons.tsx";
 import { Panel } from "../ui/layout.tsx";

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import type { Device } from "../../schemas/entities/fleet.ts";
-import type { Inspection } from "../../schemas/entities/insight.ts";
+import type { Inspection } from "../../schemas/entities/monitoring.ts";
 import { ConsolePanel } from "../console/panel.tsx";
 import { call } from "../data/api.ts";
 import { href } from "../data/router.ts";

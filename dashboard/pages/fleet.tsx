@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import type { Concern, EntityKind, FleetStatus } from "../../schemas/entities/insight.ts";
+import type { Concern, EntityKind, FleetStatus } from "../../schemas/entities/monitoring.ts";
 import { call } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
 import { href, pageOf } from "../data/router.ts";

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import type { Host } from "../../schemas/entities/fleet.ts";
-import type { Inspection } from "../../schemas/entities/insight.ts";
+import type { Inspection } from "../../schemas/entities/monitoring.ts";
 import { call } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
 import { href, pageOf } from "../data/router.ts";

@@ -1,8 +1,15 @@
 import type { VNode } from "preact";
 import { useEffect } from "preact/hooks";
 import { selectorMatches } from "../../schemas/selector.ts";
+import {
+  type DeviceRow,
+  deviceTable,
+  type FleetTable,
+  type HostRow,
+  hostTable,
+  type Indexed,
+} from "../data/fleet-cache.ts";
 import { pageOf, route } from "../data/router.ts";
-import { type DeviceRow, deviceTable, type FleetTable, type HostRow, hostTable, type Indexed } from "../data/tables.ts";
 import { AddHostButton } from "../dialogs/add-host.tsx";
 import { Choice, Filters, isFiltered, NoMatch, readSelector, Scope, searchFor } from "../ui/filters.tsx";
 import { capitalize, formatNumber, plural } from "../ui/format.ts";

@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import type { Inspection } from "../../schemas/entities/insight.ts";
+import type { Inspection } from "../../schemas/entities/monitoring.ts";
 import type { Attempt, Task } from "../../schemas/entities/task.ts";
 import { call } from "../data/api.ts";
 import { download } from "../data/files.ts";

@@ -1,7 +1,7 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useEffect } from "preact/hooks";
 import { messageOf } from "../../schemas/errors.ts";
-import { inert } from "../../schemas/text.ts";
+import { escapeControls } from "../../schemas/text.ts";
 import { Icon, type IconName } from "./icons.tsx";
 import { Prose } from "./text.tsx";
 
@@ -12,7 +12,7 @@ interface Titled {
 
 export function useTitle(title: string): void {
   useEffect(() => {
-    document.title = `${inert(title)} · Muster`;
+    document.title = `${escapeControls(title)} · Muster`;
   }, [title]);
 }
 

@@ -1,4 +1,4 @@
-import type { Statechart } from "../entities/insight.ts";
+import type { Statechart } from "../entities/monitoring.ts";
 
 type Region = Statechart["regions"][number];
 

@@ -4,7 +4,7 @@ import { id, labelKey, labels, name, printable, time } from "../fields.ts";
 import { limits } from "../limits.ts";
 import { accessOperations } from "./access.ts";
 import type { ControllerOperations } from "./define.ts";
-import { insightOperations } from "./insight.ts";
+import { monitoringOperations } from "./monitoring.ts";
 import { page, pageRequest } from "./paging.ts";
 import { controllerReservationOperations } from "./reservations.ts";
 import { controllerTaskOperations } from "./tasks.ts";
@@ -155,5 +155,5 @@ export const controllerOperations = {
   ...controllerTaskOperations,
   ...controllerReservationOperations,
   ...accessOperations,
-  ...insightOperations,
+  ...monitoringOperations,
 } as const satisfies ControllerOperations;

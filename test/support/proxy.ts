@@ -6,8 +6,8 @@ import { connect, createSecureContext, TLSSocket } from "node:tls";
 import * as x509 from "@peculiar/x509";
 import { generate, type Packet, parser } from "mqtt-packet";
 import { formatJoinString } from "../../schemas/protocol/join-string.ts";
+import { SERVER_NAME } from "../../schemas/protocol/tls.ts";
 import { scopePrefix } from "../../schemas/protocol/topics.ts";
-import { SERVER_NAME } from "../../schemas/protocol/trust.ts";
 
 const P256 = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 

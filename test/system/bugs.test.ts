@@ -101,7 +101,7 @@ test.serial("a host gives up a request that always meets a bug, and does not tak
   let tries = 0;
   const uplink = uplinkTo();
   const work = () => Promise.reject(new MusterError("internal", `Try ${++tries}.`));
-  const outcome = uplink.persist(work, { signal: new AbortController().signal, longestPauseMs: 1 });
+  const outcome = uplink.retryUntilAnswered(work, { signal: new AbortController().signal, longestPauseMs: 1 });
   await until(() => tries === 8);
   t.false((await t.throwsAsync(outcome, { instanceOf: ServerBug })) instanceof MusterError);
 });

@@ -4,11 +4,11 @@ import { addressToBind } from "../../../client/console/local-access.ts";
 import { parseServeUrl } from "../../../client/console/local-port.ts";
 import { linePattern } from "../../../client/console/pattern.ts";
 import type { Controller, Notice, Reservation, SerialConsole } from "../../../client/index.ts";
-import { withoutStaleQueries } from "../../../schemas/protocol/stale-queries.ts";
+import { withoutStaleQueries } from "../../../schemas/protocol/replayed-terminal-queries.ts";
 import { ignoring, isAbortOf } from "../../../system/bugs.ts";
 import { CANCELLED_EXIT_CODE, checkFlag, UsageProblem } from "../../exit-codes.ts";
 import { stopSignal } from "../../stop-signal.ts";
-import { inert, print } from "../../terminal.ts";
+import { escapeControls, print } from "../../terminal.ts";
 import {
   findReservation,
   isTaskId,
@@ -96,7 +96,7 @@ async function runConsole({ reservation, flags, log, until, signal }: ConsoleRun
     }
   }
   function say(text: string): void {
-    process.stderr.write(`${midLine && process.stdout.isTTY ? "\n" : ""}muster: ${inert(text)}\n`);
+    process.stderr.write(`${midLine && process.stdout.isTTY ? "\n" : ""}muster: ${escapeControls(text)}\n`);
     midLine = false;
   }
   function onNotice(notice: Notice): void {
@@ -104,7 +104,7 @@ async function runConsole({ reservation, flags, log, until, signal }: ConsoleRun
     if (notice.type === "port") portState = notice.state;
     if (unchanged) return;
     say(notice.message);
-    record((file) => file.remark(inert(notice.message)));
+    record((file) => file.remark(escapeControls(notice.message)));
   }
   function onOutput(data: Buffer, at: Date, replayed: boolean): void {
     screen?.write(filter(data, replayed));

@@ -1,7 +1,7 @@
 import { chmodSync, chownSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
-import { PortableSource } from "../../../agent/discovery/portable-source.ts";
+import { PortableSource } from "../../../agent/discovery/usb-library-source.ts";
 import { finished, runMuster, spawnProgram, tempDir } from "../../support/process.ts";
 import { CONTROLLER, fakeMachine, hardware } from "../../support/sysfs.ts";
 import { configFileWith } from "../devices/support.ts";
@@ -87,7 +87,7 @@ test("a port that the user may not open is a fault that names the group to join"
   chmodSync(tty, 0o060);
   chmodSync(node, 0o400);
   const script = `
-    const { checkPorts } = await import(${JSON.stringify(new URL("../../../dist/agent/discovery/check-ports.js", import.meta.url))});
+    const { checkPorts } = await import(${JSON.stringify(new URL("../../../dist/agent/discovery/check-permissions.js", import.meta.url))});
     if (${asRoot}) { process.setgroups([]); process.setgid(65534); process.setuid(65534); }
     console.log(JSON.stringify(await checkPorts()));`;
   const { stdout } = await finished(spawnProgram(process.execPath, ["--input-type=module", "-e", script], { env }));

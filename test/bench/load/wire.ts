@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { connect, createSecureContext, type TLSSocket } from "node:tls";
 import { generate } from "mqtt-packet";
-import { TLS_CURVES } from "../../../schemas/protocol/trust.ts";
+import { TLS_CURVES } from "../../../schemas/protocol/tls.ts";
 
 const CONNACK = 2;
 const PUBLISH = 3;

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { Authority, newAuthorityPem } from "../../../control-plane/access/authority.ts";
+import { Authority, newAuthorityPem } from "../../../control-plane/access/certificate-authority.ts";
 import { scopePrefix } from "../../../schemas/protocol/topics.ts";
 import { freePort } from "../../support/process.ts";
 import type { Peer } from "../harness/bench.ts";

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { Agent, request } from "node:https";
 import { json } from "node:stream/consumers";
 import { formatBearer, operationPath } from "../../../schemas/protocol/http.ts";
-import { SERVER_NAME } from "../../../schemas/protocol/trust.ts";
+import { SERVER_NAME } from "../../../schemas/protocol/tls.ts";
 import type { Scenario } from "../harness/bench.ts";
 import { timed, warmMedianOf } from "../harness/meter.ts";
 import { type Muster, startMuster } from "../harness/muster.ts";

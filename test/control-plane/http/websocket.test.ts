@@ -5,7 +5,7 @@ import { join } from "node:path";
 import test from "ava";
 import { WebSocket } from "ws";
 import { connect } from "../../../client/index.ts";
-import { newAuthorityPem } from "../../../control-plane/access/authority.ts";
+import { newAuthorityPem } from "../../../control-plane/access/certificate-authority.ts";
 import { limits } from "../../../schemas/limits.ts";
 import { httpAuthority } from "../../../schemas/protocol/http.ts";
 import { formatJoinString, parseJoinString } from "../../../schemas/protocol/join-string.ts";

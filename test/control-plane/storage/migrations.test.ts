@@ -2,7 +2,7 @@ import { cpSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
 import { MongoClient } from "mongodb";
-import { migrate } from "../../../control-plane/storage/format.ts";
+import { migrate } from "../../../control-plane/storage/migrate.ts";
 import { startMongo } from "../../support/mongo.ts";
 import { asHost, codeOf, ready } from "../../support/raw-client.ts";
 import { startServer } from "../../support/server.ts";

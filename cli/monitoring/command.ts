@@ -2,7 +2,7 @@ import { Argument, type Command, Option } from "commander";
 import { lazy } from "../options.ts";
 import { remoteCommand } from "../remote/flags.ts";
 
-export function addInsightCommands(program: Command): void {
+export function addMonitoringCommands(program: Command): void {
   remoteCommand(program, "dashboard", "Open the dashboard, with a one-time login link.")
     .option("--no-open", "only print the link")
     .action(lazy(async () => (await import("./dashboard.ts")).dashboard));

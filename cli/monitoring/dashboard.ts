@@ -3,7 +3,7 @@ import { httpAuthority, isLoopback } from "../../schemas/protocol/http.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/requests.ts";
 import { relativeTime } from "../remote/tables.ts";
-import { print, printJson, remark } from "../terminal.ts";
+import { print, printJson, printToStderr } from "../terminal.ts";
 
 /** A one-time login, at the address by which this client reached the server. It is plain HTTP only on loopback. */
 export async function dashboardLink(controller: Controller): Promise<{ url: string; expires_at: string }> {
@@ -24,9 +24,9 @@ function hasLocalDisplay(): boolean {
 export async function dashboard(flags: RemoteFlags & { open: boolean }): Promise<void> {
   const link = await withController(flags, dashboardLink);
   if (flags.json) return printJson(link);
-  remark(`This link logs one browser in with your key's rights. It expires ${relativeTime(link.expires_at)}.`);
+  printToStderr(`This link logs one browser in with your key's rights. It expires ${relativeTime(link.expires_at)}.`);
   print(link.url);
   if (!flags.open || !hasLocalDisplay()) return;
   const { default: open } = await import("open");
-  await open(link.url).catch(() => remark("No browser would start. Open the link yourself."));
+  await open(link.url).catch(() => printToStderr("No browser would start. Open the link yourself."));
 }

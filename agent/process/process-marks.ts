@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { statSync } from "node:fs";
 import { Problem } from "../../schemas/errors.ts";
 import { allocate, cFunction, checked, WORD_BYTES } from "./libc.ts";
-import { textOf } from "./reachable-files.ts";
+import { textOf } from "./try-read.ts";
 
 export const RLIMIT_LOCKS = 10;
 /** Carries the mark, as "PROGRAM AGENT", on systems other than Linux. */

@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { sendSignal } from "./find-and-kill.ts";
-import { MARK_VARIABLE } from "./marks.ts";
+import { MARK_VARIABLE } from "./process-marks.ts";
 
 /** Prints the ids that `findProcesses` would find. It is a shell script, since Node could take too long to start. */
 const FIND_IN_PROC = `

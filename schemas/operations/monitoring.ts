@@ -1,9 +1,9 @@
 import { z } from "zod";
-import { fleetStatus, inspection, statechart } from "../entities/insight.ts";
+import { fleetStatus, inspection, statechart } from "../entities/monitoring.ts";
 import { id } from "../fields.ts";
 import type { ControllerOperations } from "./define.ts";
 
-export const insightOperations = {
+export const monitoringOperations = {
   "fleet/status": {
     summary: "Count hosts, devices and tasks by state, and say what needs attention.",
     role: "viewer",

@@ -4,17 +4,23 @@ import type { StorageLocation } from "../../control-plane/backup/connect.ts";
 import { restore } from "../../control-plane/backup/restore.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { shellWord } from "../../schemas/text.ts";
-import { musterCommand } from "../muster-command.ts";
 import { cacheDir } from "../options.ts";
+import { musterCommand } from "../self-invocation.ts";
 import type { ServerFlags } from "../server/flags.ts";
 import { stopSignal } from "../stop-signal.ts";
-import { counted, print, remark } from "../terminal.ts";
+import { counted, print, printToStderr } from "../terminal.ts";
 
 type StorageFlags = Pick<ServerFlags, "dataDir" | "mongodbUri">;
 
 function withStorage<T>(flags: StorageFlags, ifStopped: string, work: (_: StorageLocation) => Promise<T>): Promise<T> {
   const signal = stopSignal();
-  const storage = { dataDir: resolve(flags.dataDir), mongodbUri: flags.mongodbUri, cacheDir, report: remark, signal };
+  const storage = {
+    dataDir: resolve(flags.dataDir),
+    mongodbUri: flags.mongodbUri,
+    cacheDir,
+    report: printToStderr,
+    signal,
+  };
   return work(storage).catch((error: unknown) => Promise.reject(signal.aborted ? new Problem(ifStopped) : error));
 }
 

@@ -8,7 +8,7 @@ import { type Columns, formatLabels, printDetails, printList, relativeTime } fro
 import { describeFailure } from "../run/outcome.ts";
 import { outputPrinter } from "../run/output.ts";
 import { transferReporter } from "../run/progress.ts";
-import { inert, print, printJson, remark } from "../terminal.ts";
+import { escapeControls, print, printJson, printToStderr } from "../terminal.ts";
 
 interface TaskListFlags extends RemoteFlags {
   selector?: string;
@@ -50,7 +50,7 @@ export function list({ selector, host, device, state: states, limit, ...flags }:
       { maxItems: limit },
     );
     printList(flags, tasks, columns, "There are no such tasks. Start one with `muster run`.");
-    if (cursor) remark("There are older tasks too. Raise --limit to see them.");
+    if (cursor) printToStderr("There are older tasks too. Raise --limit to see them.");
   });
 }
 
@@ -104,8 +104,8 @@ export function download(reference: string, flags: RemoteFlags & { out: string }
     if (!task.params) await controller.request("tasks/logs", { task_id: task.task_id });
     const saved = await controller.download(task, flags.out, transferReporter());
     if (flags.json) printJson(saved);
-    else if (saved.length === 0) remark(`${task.task_id} is ${task.state}, and has no files.`);
-    else for (const path of saved) print(inert(path));
+    else if (saved.length === 0) printToStderr(`${task.task_id} is ${task.state}, and has no files.`);
+    else for (const path of saved) print(escapeControls(path));
   });
 }
 

@@ -2,7 +2,7 @@ import type { ReservationInfo } from "../../client/index.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/requests.ts";
 import { type Columns, printList, relativeTime } from "../remote/tables.ts";
-import { inert, print, printJson } from "../terminal.ts";
+import { escapeControls, print, printJson } from "../terminal.ts";
 import { findReservation, listReservations } from "./reservations.ts";
 
 type Flags = RemoteFlags & { reservation?: string };
@@ -17,7 +17,7 @@ const columns: Columns<ReservationInfo> = {
 
 function show(info: ReservationInfo, { json }: RemoteFlags): void {
   if (json) printJson(info);
-  else print(inert(info.summary));
+  else print(escapeControls(info.summary));
 }
 
 export function list(flags: RemoteFlags): Promise<void> {

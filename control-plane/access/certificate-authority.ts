@@ -3,7 +3,7 @@ import { createPrivateKey, KeyObject, X509Certificate as NodeCertificate } from 
 import { isIP } from "node:net";
 import type { SecureContextOptions } from "node:tls";
 import * as x509 from "@peculiar/x509";
-import { SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/trust.ts";
+import { SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/tls.ts";
 
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 const DAY_MS = 86_400_000;

@@ -6,7 +6,7 @@ import { ignoring, isAbort, isSystemError } from "../../system/bugs.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/requests.ts";
 import { stopSignal } from "../stop-signal.ts";
-import { inert, remark } from "../terminal.ts";
+import { escapeControls, printToStderr } from "../terminal.ts";
 
 interface WatchFlags extends RemoteFlags {
   selector?: string;
@@ -42,7 +42,7 @@ export function watch(kinds: FleetKind[], flags: WatchFlags): Promise<void> {
   const stdoutClosed = new AbortController();
   process.stdout.once("error", () => stdoutClosed.abort());
   const signal = AbortSignal.any([stopSignal(), stdoutClosed.signal]);
-  const onRetry = (error: Error): void => remark(`muster: ${error.message} Trying again.`);
+  const onRetry = (error: Error): void => printToStderr(`muster: ${error.message} Trying again.`);
   return withController(flags, async (controller) => {
     const lines = new ChangeLines();
     let synced = false;
@@ -51,12 +51,12 @@ export function watch(kinds: FleetKind[], flags: WatchFlags): Promise<void> {
       onRetry,
     })) {
       if (event.kind === "synced") {
-        remark(synced ? "muster: Up to date again." : "muster: Watching. Press Ctrl-C to stop.");
+        printToStderr(synced ? "muster: Up to date again." : "muster: Watching. Press Ctrl-C to stop.");
         synced = true;
       } else if (selectorMatches(selector, event.entity.labels)) {
         const line = lines.lineIfNew(event);
         if (!line || !(synced || flags.existing)) continue;
-        const flushed = process.stdout.write(`${inert(flags.json ? JSON.stringify(event) : line)}\n`);
+        const flushed = process.stdout.write(`${escapeControls(flags.json ? JSON.stringify(event) : line)}\n`);
         if (!flushed) await once(process.stdout, "drain", { signal }).catch(ignoring(isAbort, isSystemError));
       }
     }

@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import type { Logger } from "pino";
 import { endProcesses } from "../process/find-and-kill.ts";
-import { entriesOf, processIds, textOf } from "../process/reachable-files.ts";
 import type { Sandboxes } from "../process/sandboxes.ts";
+import { entriesOf, processIds, textOf } from "../process/try-read.ts";
 import { type GroupRecord, thisBoot } from "../workspace/journal.ts";
 import { Workspace } from "../workspace/workspace.ts";
 

@@ -1,9 +1,9 @@
 import { mermaidOf } from "../../schemas/api-docs/diagram.ts";
-import type { Inspection, Statechart } from "../../schemas/entities/insight.ts";
+import type { Inspection, Statechart } from "../../schemas/entities/monitoring.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/requests.ts";
 import { historyColumns, printTable } from "../remote/tables.ts";
-import { inert, print, printJson } from "../terminal.ts";
+import { escapeControls, print, printJson } from "../terminal.ts";
 
 interface InspectFlags extends RemoteFlags {
   mermaid?: boolean;
@@ -11,8 +11,8 @@ interface InspectFlags extends RemoteFlags {
 }
 
 function explain({ kind, id, host, device, task, states, accepts, diagnosis, timeline, names }: Inspection): void {
-  print(inert(`The ${kind} ${id} (${(host ?? device)?.name ?? task?.action}) is ${states.join(" and ")}.`));
-  for (const finding of diagnosis) print(inert(`  ${finding}`));
+  print(escapeControls(`The ${kind} ${id} (${(host ?? device)?.name ?? task?.action}) is ${states.join(" and ")}.`));
+  for (const finding of diagnosis) print(escapeControls(`  ${finding}`));
   print(accepts.length > 0 ? `Events that would move it: ${accepts.join(", ")}.\n` : "No event can move it.\n");
   // Anybody can choose any name, so the id is always shown too.
   const named = (who: string): string => (who !== id && names[who] ? `${who} (${names[who]})` : who);

@@ -1,7 +1,7 @@
-import type { Concern } from "../../schemas/entities/insight.ts";
+import type { Concern } from "../../schemas/entities/monitoring.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/requests.ts";
-import { inert, print, printJson } from "../terminal.ts";
+import { escapeControls, print, printJson } from "../terminal.ts";
 
 const HEADINGS: Record<Concern["concern"], string> = {
   pending_hosts: "Hosts that wait for approval",
@@ -27,7 +27,7 @@ export async function status(flags: RemoteFlags): Promise<void> {
   print(`Tasks    ${describeCounts({ queued, offered, running })}; lately ended: ${describeCounts(ended)}`);
   for (const { concern, count, examples } of fleet.attention) {
     print(`\n${HEADINGS[concern]}: ${count}`);
-    for (const { id, name, detail } of examples) print(inert(`  ${id}  ${name}  ${detail}`));
+    for (const { id, name, detail } of examples) print(escapeControls(`  ${id}  ${name}  ${detail}`));
   }
   print(fleet.attention.length > 0 ? "\nFor more on any of them: muster inspect ID" : "\nNothing needs attention.");
 }

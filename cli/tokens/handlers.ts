@@ -8,7 +8,7 @@ import { joinRewriter } from "../remote/external-urls.ts";
 import type { RemoteFlags, WebSocketFlags } from "../remote/flags.ts";
 import { chunks, collect, withController } from "../remote/requests.ts";
 import { type Columns, formatLabels, printList, relativeTime } from "../remote/tables.ts";
-import { print, printJson, remark } from "../terminal.ts";
+import { print, printJson, printToStderr } from "../terminal.ts";
 import { readTokenFile } from "./token-file.ts";
 
 interface TokenTermsFlags extends RemoteFlags {
@@ -65,11 +65,15 @@ export function create(flags: TokenCreateFlags): Promise<void> {
     made.join = rewrite(made.join);
     if (flags.json) return printJson(made);
     const machine = host ? `the machine that takes over ${host.host_id}` : "the machine that is to join";
-    remark(`Token ${made.token_id} works once, expires ${relativeTime(made.expires_at)}, and is not shown again.`);
-    remark(`Run this on ${machine}:\n`);
+    printToStderr(
+      `Token ${made.token_id} works once, expires ${relativeTime(made.expires_at)}, and is not shown again.`,
+    );
+    printToStderr(`Run this on ${machine}:\n`);
     print(`muster agent --join ${shellWord(made.join)}`);
     if (/^muster(\+wss)?:\/\/(127\.[\d.]+|localhost|\[::1\]):\d+\//.test(made.join)) {
-      remark("\nThat address works on the server's machine alone. For others, start the server with --listen 0.0.0.0.");
+      printToStderr(
+        "\nThat address works on the server's machine alone. For others, start the server with --listen 0.0.0.0.",
+      );
     }
   });
 }

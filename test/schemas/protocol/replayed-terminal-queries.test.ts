@@ -1,5 +1,5 @@
 import test from "ava";
-import { withoutStaleQueries } from "../../../schemas/protocol/stale-queries.ts";
+import { withoutStaleQueries } from "../../../schemas/protocol/replayed-terminal-queries.ts";
 
 const QUERIES = [
   ...["Z", "[6n", "[?6n", "[c", "[>0c", "[18t", "[x", "[>q", "[?u", "[?4m", "[?1;1S", "[?2026$p", "[1;1;1;1;2;2*y"],
