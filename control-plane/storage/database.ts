@@ -20,34 +20,22 @@ const OLDEST_MONGODB = 8;
 const TIMEOUT_MS = 8000;
 export const LONG_RUNNING_TIMEOUT_MS = 600_000;
 const DUPLICATE_KEY = 11000;
-const CONVERSION_FAILED = 241;
 
-/**
- * `duplicate`: a unique index refused the write. `stale`: the guard of `toMongoUpdate` did. `written if present`: one of
- * the updates that were committed together found no document, and MongoDB has not said which.
- */
-export type WriteOutcome = "written" | "duplicate" | "stale" | "written if present";
+/** `duplicate`: a unique index refused the write. `stale`: its filter matched no document. */
+export type WriteOutcome = "written" | "duplicate" | "stale";
 
 type Refusals = MongoClientBulkWriteError["writeErrors"];
 
-const VERDICTS: Record<number, WriteOutcome> = { [DUPLICATE_KEY]: "duplicate", [CONVERSION_FAILED]: "stale" };
-
-/** MongoDB names only the writes that it refused. Of the rest, it gives counts. */
-function outcomesOf(
-  models: AnyClientBulkWriteModel<Document>[],
-  result: ClientBulkWriteResult | undefined,
-  refusals: Refusals,
-): (WriteOutcome | Error)[] {
-  const allDone = result !== undefined && result.insertedCount + result.matchedCount + refusals.size === models.length;
-  // After some kinds of refusal it skips the writes that remain, and says nothing of them.
-  const fatal = allDone ? undefined : [...refusals.values()].find(({ code }) => !VERDICTS[code]);
-  return models.map(({ name }, index) => {
-    const refusal = refusals.get(index) ?? fatal;
-    if (!refusal) return allDone || name === "insertOne" ? "written" : "written if present";
-    const { code } = refusal;
-    // MongoDB's own message may quote the values. The code says whether this is an outage, such as a full disk.
-    return VERDICTS[code] ?? new MongoServerError({ message: `MongoDB refused a write with code ${code}`, code });
-  });
+function outcomeOf(index: number, result: ClientBulkWriteResult | undefined, refusals: Refusals): WriteOutcome | Error {
+  const updated = result?.updateResults?.get(index);
+  if (updated) return updated.matchedCount > 0 ? "written" : "stale";
+  if (result?.insertResults?.has(index)) return "written";
+  // After some kinds of refusal MongoDB skips the writes that remain, and says nothing of them.
+  const code = (refusals.get(index) ?? [...refusals.values()].find(({ code }) => code !== DUPLICATE_KEY))?.code;
+  // MongoDB's own message may quote the values. The code says whether this is an outage, such as a full disk.
+  return code === DUPLICATE_KEY
+    ? "duplicate"
+    : new MongoServerError({ message: `MongoDB refused a write with code ${code}`, code });
 }
 
 /** The driver's `timeoutMS` has no effect, so each way to wait has a limit of its own. */
@@ -147,8 +135,14 @@ export class Database {
     return this.#submit({ namespace, name: "insertOne", document });
   }
 
-  update({ namespace }: { namespace: string }, _id: string, update: Document | Document[]): Promise<WriteOutcome> {
-    return this.#submit({ namespace, name: "updateOne", filter: { _id } as Document, update });
+  /** With a `revision`, it changes only that version of the document. */
+  update(
+    { namespace }: { namespace: string },
+    _id: string,
+    update: Document,
+    revision?: number,
+  ): Promise<WriteOutcome> {
+    return this.#submit({ namespace, name: "updateOne", filter: { _id, revision } as Document, update });
   }
 
   async reachable(): Promise<boolean> {
@@ -165,7 +159,7 @@ export class Database {
     let refusals: Refusals = new Map();
     try {
       // The driver obeys a signal here, though its types do not say so.
-      const options = { ordered: false, signal };
+      const options = { ordered: false, verboseResults: true, signal };
       result = await this.#client.bulkWrite(models, options);
     } catch (error) {
       const onlyRefusals =
@@ -177,7 +171,7 @@ export class Database {
       result = error.partialResult;
       refusals = error.writeErrors;
     }
-    return outcomesOf(models, result, refusals);
+    return models.map((_, index) => outcomeOf(index, result, refusals));
   }
 
   async #refuseSecondServer(): Promise<void> {

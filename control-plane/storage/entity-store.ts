@@ -147,8 +147,7 @@ export class EntityStore<Doc extends Entity> {
 
   /** One change for all that match. Listeners learn of it only through the change stream, if there is one. */
   async updateAll(filter: Document, change: Document): Promise<void> {
-    // A stream may show the whole document, and its last writer must not take this change for its own.
-    await this.#longRunning.updateMany(filter, toMongoUpdate({ ...change, writer: undefined }));
+    await this.#longRunning.updateMany(filter, toMongoUpdate(change));
   }
 
   async removeAll(filter: Document): Promise<void> {
@@ -180,11 +179,11 @@ export class EntityStore<Doc extends Entity> {
         }
         return changed;
       };
-      const mustRead = outcome === "written if present" || (lacksHistory(changed) && this.#wantsHistory(_id));
+      const mustRead = lacksHistory(changed) && this.#wantsHistory(_id);
       return mustRead ? this.find(_id).then((stored) => stored && notify(stored), fail) : notify(changed);
     };
     const update = toMongoUpdate(this.#database.stamped(change), doc);
-    return this.#database.update(this.collection, _id, update).then(conclude, fail);
+    return this.#database.update(this.collection, _id, update, doc.revision).then(conclude, fail);
   }
 
   #wantsHistory(id: string): boolean {

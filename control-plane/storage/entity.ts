@@ -39,29 +39,13 @@ export function applied<Doc extends Entity>(doc: Doc, change: Change<Doc>): Doc 
   return { ...doc, ...change, history, revision: doc.revision + 1 };
 }
 
-/** Whatever a pipeline could take for a field's path or an operator is quoted. */
-function literal(value: unknown): unknown {
-  return typeof value === "object" || (typeof value === "string" && value.startsWith("$"))
-    ? { $literal: value }
-    : value;
-}
-
-/**
- * A change as an update pipeline. Given the version that it was decided on, it fails on any other, by converting the id
- * to a number. MongoDB finds a document by its id alone far faster than by a filter that also names the revision.
- */
-export function toMongoUpdate(change: Document, decidedOn?: Document): Document[] {
-  const revision = decidedOn
-    ? { $cond: [{ $eq: ["$revision", decidedOn.revision] }, decidedOn.revision + 1, { $toInt: "$_id" }] }
-    : { $add: ["$revision", 1] };
-  const $set: Document = { revision };
+/** A change as update operators. Given the version that it was decided on, it removes only the fields that it has. */
+export function toMongoUpdate({ history, ...change }: Document, decidedOn?: Document): Document {
+  const [$set, $unset]: [Document, Document] = [{}, {}];
   for (const field in change) {
-    const value = change[field];
-    if (field === "history") {
-      if (value?.length)
-        $set.history = { $slice: [{ $concatArrays: ["$history", literal(value)] }, -limits.historyEntries] };
-    } else if (value !== undefined) $set[field] = literal(value);
-    else if (!decidedOn || decidedOn[field] !== undefined) $set[field] = "$$REMOVE";
+    if (change[field] !== undefined) $set[field] = change[field];
+    else if (!decidedOn || decidedOn[field] !== undefined) $unset[field] = true;
   }
-  return [{ $set }];
+  const $push = history?.length ? { history: { $each: history, $slice: -limits.historyEntries } } : {};
+  return { $set, $unset, $push, $inc: { revision: 1 } };
 }

@@ -46,7 +46,7 @@ test.serial("what a change makes in memory is what MongoDB stores, whatever the 
     fc.constantFrom(undefined, null, 0, true, new Date(0), {}, []),
     text,
     fc.array(text),
-    fc.dictionary(fc.constantFrom("a", "a.b", "literal"), text, { noNullPrototype: true }),
+    fc.dictionary(fc.constantFrom("a", "a.b", "$set", "$each", "$ref", "$id", "$db"), text, { noNullPrototype: true }),
   );
   const change = fc.record({ note: value, history: fc.tuple(fc.nat(12), text).map((terms) => entries(...terms)) });
   const agree = async (changes) => {
@@ -154,10 +154,10 @@ test.serial(
     const long = "x".repeat(1000);
     const full = { [long]: 1 };
     const docs = [await stored(), await stored({ state: "active" }), await stored(full)];
-    const revoke = { state: { admission: "revoked", presence: "online" }, [long]: undefined };
+    const revoke = { state: { admission: "revoked", presence: "online" }, [long]: "$$REMOVE" };
     const forms = [];
     for (const { _id } of docs) {
-      await elsewhere.update(_id, () => revoke);
+      await elsewhere.collection.updateOne({ _id }, [{ $set: other.stamped(revoke) }]);
       const { operationType, updateDescription } = await raw.next();
       forms.push(
         Object.keys(updateDescription?.updatedFields ?? {}).find((key) => key.startsWith("state")) ?? operationType,
@@ -165,10 +165,10 @@ test.serial(
     }
     t.deepEqual(forms, ["state.admission", "state", "replace"]);
 
-    const ownLast = await stored(full);
-    await elsewhere.updateAll({ _id: ownLast._id }, { "state.presence": "offline", [long]: undefined });
-    t.is((await raw.next()).operationType, "replace");
-    await until(() => heard.length === 4);
+    docs.push(await elsewhere.update((await stored())._id, () => ({ state: revoke.state })));
+    const ownLast = await stored();
+    await elsewhere.updateAll({ _id: ownLast._id }, { "state.presence": "offline" });
+    await until(() => heard.length === 5);
     t.deepEqual(
       heard.map(({ id, revokes }) => [id, revokes]),
       [...docs.map(({ _id }) => [_id, true]), [ownLast._id, false]],
