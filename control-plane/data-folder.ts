@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { z } from "zod";
 import { type Profile, profile } from "../schemas/entities/profile.ts";
 import { messageOf, Problem } from "../schemas/errors.ts";
-import { ignoring, isProblem } from "../system/bugs.ts";
+import { ignoring, isProblem, isSystemError } from "../system/bugs.ts";
 import { writeDurably } from "../system/durable-file.ts";
 import { Authority, newAuthorityPem } from "./access/certificate-authority.ts";
 import { type KeyCredential, newKeyCredential } from "./access/keys.ts";
@@ -41,7 +41,7 @@ async function load<Value>(path: string, parse: (text: string) => Value, advice:
 
 /** Writes only what differs, so that a server whose disk is full can still start. */
 export async function saveFile(path: string, content: string, mode?: number): Promise<void> {
-  if (existsSync(path) && (await readFile(path, "utf8")) === content) return;
+  if ((await readFile(path, "utf8").catch(ignoring(isSystemError))) === content) return;
   await writeDurably(path, content, mode).catch((cause: unknown) => {
     throw new Problem(`Cannot write ${path} (${messageOf(cause)}). Free some space, or make the folder writable.`, {
       cause,
