@@ -24,7 +24,11 @@ function answerTo({ topic, payload }) {
 async function stockAedes(store) {
   const aedes = await Aedes.createBroker();
   function subscriber(packet, done) {
-    const answer = () => aedes.publish(answerTo(packet), done);
+    // Aedes delivers only 100 messages at a time, so waiting here for the answer's own delivery would deadlock.
+    function answer() {
+      aedes.publish(answerTo(packet), () => {});
+      done();
+    }
     if (store) void store(packet).then(answer);
     else answer();
   }
