@@ -22,13 +22,10 @@ function answerTo({ topic, payload }) {
 
 /** A subscriber in the broker's process answers each heartbeat, after `store` if there is one. */
 async function stockAedes(store) {
-  const aedes = await Aedes.createBroker();
+  // By default it delivers 100 messages at a time, and answers would wait behind the heartbeats that wait for them.
+  const aedes = await Aedes.createBroker({ concurrency: 0 });
   function subscriber(packet, done) {
-    // Aedes delivers only 100 messages at a time, so waiting here for the answer's own delivery would deadlock.
-    function answer() {
-      aedes.publish(answerTo(packet), () => {});
-      done();
-    }
+    const answer = () => aedes.publish(answerTo(packet), done);
     if (store) void store(packet).then(answer);
     else answer();
   }
