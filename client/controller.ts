@@ -11,7 +11,6 @@ import { settled } from "../system/bugs.ts";
 import { pagesOf } from "../system/pages.ts";
 import type { ForwardOptions, LocalPort } from "./console/local-port.ts";
 import { downloadOutputs, type FileOptions, uploadInput } from "./files/task-files.ts";
-import type { FileServer } from "./files/transfer.ts";
 import { loadProfile } from "./profile.ts";
 import { type LogOptions, type Output, readLog } from "./tasks/logs.ts";
 import type { Reservation, ReservationTerms, ReserveOptions } from "./tasks/reservation.ts";
@@ -19,6 +18,7 @@ import { type Job, type RunOptions, runJob } from "./tasks/run.ts";
 import { type FleetEvent, type WatchOptions, watchFleet } from "./tasks/watch.ts";
 import type { ControllerApi, ControllerOperation, Request, Result } from "./transport/controller-api.ts";
 import { dial, type MonitoredConnection } from "./transport/dial.ts";
+import { type HttpEndpoint, httpEndpointOf } from "./transport/http-endpoint.ts";
 import { type RetryOptions, retrying } from "./transport/retry.ts";
 import { ServerList } from "./transport/server-list.ts";
 
@@ -136,12 +136,11 @@ export class Controller implements ControllerApi {
     return downloadOutputs(this, task, folder, options);
   }
 
-  /** Where files go to and come from: the HTTP port of the server that this client is connected to. */
-  async fileServer(): Promise<FileServer> {
+  /** The HTTP API of the server that this client is connected to. */
+  async httpEndpoint(): Promise<HttpEndpoint> {
     const { http_port } = await this.request("server/info", {});
     const { ca, key_id: id, secret } = this.profile;
-    const { url, abandoned } = this.#current.connection;
-    return { url, httpPort: http_port, ca, credential: { id, secret }, abandoned };
+    return httpEndpointOf(this.#current.connection, http_port, ca, { id, secret });
   }
 
   async close(): Promise<void> {

@@ -1,12 +1,14 @@
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import pLimit from "p-limit";
-import type { FileDigest, FileServer } from "../../client/files/transfer.ts";
+import type { FileDigest } from "../../client/files/transfer.ts";
+import type { HttpEndpoint } from "../../client/transport/http-endpoint.ts";
 import type { InputFile, OutputFile } from "../../schemas/entities/task.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { taskFilePath } from "../../schemas/protocol/http.ts";
 import { Sleeper, unlessAborted } from "../../system/async.ts";
 import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
+import { withHttpEndpoint } from "../connection/http.ts";
 import { ServerBug } from "../connection/server-link.ts";
 import type { Output } from "../workspace/outputs.ts";
 import type { Workspace } from "../workspace/workspace.ts";
@@ -126,32 +128,16 @@ export class FileTransfers {
     return digest;
   }
 
-  #retryTransfer(transfer: (server: FileServer) => Promise<void>, signal: AbortSignal): Promise<void> {
+  #retryTransfer(transfer: (server: HttpEndpoint) => Promise<void>, signal: AbortSignal): Promise<void> {
     const { serverLink, store } = this.#work;
-    return serverLink.retryUntilAnswered(
-      async ({ url, connection }) => {
-        const { http_port: httpPort } = await connection.request("server/info", {});
-        const transferWith = (secret: string): Promise<void> => {
-          const { host_id, server } = store.current;
-          const credential = { id: host_id as string, secret };
-          return transfer({ url, httpPort, ca: server.ca as string, credential, abandoned: connection.abandoned });
-        };
-        const { secret } = store.current;
-        await transferWith(secret).catch((error: unknown) => {
-          // The secret may have been rotated during the transfer.
-          const newest = store.current.next_secret ?? store.current.secret;
-          return newest === secret ? Promise.reject(error) : transferWith(newest);
-        });
+    return serverLink.retryUntilAnswered((server) => withHttpEndpoint(server, store, transfer), {
+      signal,
+      onFailure: (error, failures) => {
+        if (this.#deprioritized && (this.#warned || failures >= FAILURES_BEFORE_WARNING)) throw error;
+        if (this.#warned || failures < FAILURES_BEFORE_WARNING) return;
+        this.#warned = true;
+        this.#workspace.spool.writeNotice(`A file is held up, and the host keeps trying. ${messageOf(error)}`);
       },
-      {
-        signal,
-        onFailure: (error, failures) => {
-          if (this.#deprioritized && (this.#warned || failures >= FAILURES_BEFORE_WARNING)) throw error;
-          if (this.#warned || failures < FAILURES_BEFORE_WARNING) return;
-          this.#warned = true;
-          this.#workspace.spool.writeNotice(`A file is held up, and the host keeps trying. ${messageOf(error)}`);
-        },
-      },
-    );
+    });
   }
 }

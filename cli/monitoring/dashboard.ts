@@ -1,5 +1,5 @@
 import type { Controller } from "../../client/index.ts";
-import { httpAuthority, isLoopback } from "../../schemas/protocol/http.ts";
+import { isLoopback } from "../../schemas/protocol/http.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/requests.ts";
 import { relativeTime } from "../remote/tables.ts";
@@ -7,12 +7,13 @@ import { print, printJson, printToStderr } from "../terminal.ts";
 
 /** A one-time login, at the address by which this client reached the server. It is plain HTTP only on loopback. */
 export async function dashboardLink(controller: Controller): Promise<{ url: string; expires_at: string }> {
-  const [{ url, httpPort }, { path, plain_http, expires_at }] = await Promise.all([
-    controller.fileServer(),
+  const [{ authority }, { path, plain_http, expires_at }] = await Promise.all([
+    controller.httpEndpoint(),
     controller.request("dashboard/link", {}),
   ]);
+  const { url } = controller;
   const scheme = plain_http && url.startsWith("mqtts:") && isLoopback(new URL(url).hostname) ? "http" : "https";
-  return { url: `${scheme}://${httpAuthority(url, httpPort)}${path}`, expires_at };
+  return { url: `${scheme}://${authority}${path}`, expires_at };
 }
 
 function hasLocalDisplay(): boolean {

@@ -101,7 +101,7 @@ export function simulate(flags: SimulateFlags): Promise<void> {
     const failed = new AbortController();
     const signal = AbortSignal.any([stopSignal(), failed.signal]);
     setMaxListeners(0, signal);
-    const { url, ca } = await controller.fileServer();
+    const [url, { ca }] = [controller.url, controller.profile];
     const run = randomBytes(4).toString("hex");
     const plans = Array.from({ length: flags.hosts }, (_, index) => planHost(run, index, flags.devices));
     const started: SimulatedHost[] = [];

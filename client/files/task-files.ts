@@ -14,13 +14,14 @@ import { limits } from "../../schemas/limits.ts";
 import { taskFilePath, uploadPath } from "../../schemas/protocol/http.ts";
 import { portableName, transferName } from "../../system/file-names.ts";
 import type { ControllerApi } from "../transport/controller-api.ts";
+import type { HttpEndpoint } from "../transport/http-endpoint.ts";
 import { RETRY_FOR_MS, type RetryOptions, retrying } from "../transport/retry.ts";
-import { digestFile, downloadFile, type FileDigest, type FileServer, uploadFile } from "./transfer.ts";
+import { digestFile, downloadFile, type FileDigest, uploadFile } from "./transfer.ts";
 
 const UPLOAD_POLL_MS = 500;
 
 export interface FileApi extends ControllerApi {
-  fileServer(): Promise<FileServer>;
+  httpEndpoint(): Promise<HttpEndpoint>;
 }
 
 export interface FileOptions extends RetryOptions {
@@ -47,7 +48,7 @@ export async function uploadInput(controller: FileApi, path: string, options: Fi
   const onProgress = (bytes: number): void => options.onProgress?.({ name, bytes, size });
   const upload = async (): Promise<void> => {
     if ((await controller.request("files/keep", { sha256 })).stored) return;
-    await uploadFile(await controller.fileServer(), uploadPath(sha256), path, { onProgress, signal: options.signal });
+    await uploadFile(await controller.httpEndpoint(), uploadPath(sha256), path, { onProgress, signal: options.signal });
   };
   await retrying(upload, { retryMs: RETRY_FOR_MS, ...options });
   return { sha256, size, filename: inputFile.shape.filename.safeParse(transferName(Buffer.from(name))).data };
@@ -118,7 +119,7 @@ export async function downloadOutputs(
       signal: options.signal,
     };
     const download = async (): Promise<void> =>
-      downloadFile(await controller.fileServer(), taskFilePath(task.task_id, sha256), target, file, transfer);
+      downloadFile(await controller.httpEndpoint(), taskFilePath(task.task_id, sha256), target, file, transfer);
     await retrying(download, { retryMs: RETRY_FOR_MS, ...options });
     saved.push(target);
   }

@@ -8,24 +8,13 @@ import { json } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import { fromWire, type WireError } from "../../schemas/protocol/envelope.ts";
-import { type Credential, formatBearer, httpAuthority } from "../../schemas/protocol/http.ts";
+import { formatBearer } from "../../schemas/protocol/http.ts";
 import { ignoring, isLibraryError, isSystemError } from "../../system/bugs.ts";
-import { connectPinned } from "../transport/pinning.ts";
+import type { HttpEndpoint } from "../transport/http-endpoint.ts";
 
 const CONNECT_TIMEOUT_MS = 30_000;
 const STALL_TIMEOUT_MS = 60_000;
 const READ_BYTES = 1024 * 1024;
-
-/** A server's HTTP port, and the credential for it. It is always reached over TLS that trusts `ca` alone. */
-export interface FileServer {
-  /** The server's MQTT URL, which gives the host, and for a WebSocket the port too. */
-  url: string;
-  httpPort: number;
-  ca: string;
-  credential: Credential;
-  /** Aborts on failover to another server. A transfer then fails, as if the connection were lost. */
-  abandoned?: AbortSignal;
-}
 
 export interface FileDigest {
   sha256: string;
@@ -52,16 +41,15 @@ export async function digestFile(path: PathLike): Promise<FileDigest> {
 }
 
 async function openRequest(
-  server: FileServer,
+  server: HttpEndpoint,
   method: string,
   path: string,
   cancelled?: AbortSignal,
 ): Promise<ClientRequest> {
   const signal = AbortSignal.any([cancelled ?? [], server.abandoned ?? []].flat());
-  const url = `https://${httpAuthority(server.url, server.httpPort)}`;
   const timeout = AbortSignal.timeout(CONNECT_TIMEOUT_MS);
-  const socket = await connectPinned(url, server.ca, AbortSignal.any([signal, timeout]));
-  const headers = { authorization: formatBearer(server.credential), host: new URL(url).host };
+  const socket = await server.connect(AbortSignal.any([signal, timeout]));
+  const headers = { authorization: formatBearer(server.credential), host: server.authority };
   const outgoing = request({ createConnection: () => socket, method, path, headers, signal });
   return outgoing.setTimeout(STALL_TIMEOUT_MS, () => outgoing.destroy(new Error("the transfer stalled")));
 }
@@ -99,7 +87,7 @@ function metered(
 
 /** Streams a file to `urlPath`, which names its digest. The server verifies it, and answers once it is stored. */
 export async function uploadFile(
-  server: FileServer,
+  server: HttpEndpoint,
   urlPath: string,
   file: PathLike,
   { onProgress, beforeChunk, signal }: TransferOptions = {},
@@ -134,7 +122,7 @@ export async function uploadFile(
 
 /** Streams `urlPath` into `file`, which appears only once it is whole and has the expected digest. */
 export async function downloadFile(
-  server: FileServer,
+  server: HttpEndpoint,
   urlPath: string,
   file: string,
   expected: FileDigest,

@@ -17,7 +17,7 @@ export const files: Scenario = async (bench, scope) => {
   writeFileSync(original, randomBytes(bench.sizes.fileBytes), { flush: true });
   const image = await digestFile(original);
   const amount = { count: image.size / 2 ** 20, unit: "MiB/s" };
-  const server = await muster.admin.fileServer();
+  const server = await muster.admin.httpEndpoint();
 
   const upload = await muster.measure("upload", amount, () => uploadFile(server, uploadPath(image.sha256), original));
   const { task_id } = await muster.admin.request("tasks/submit", {
