@@ -18,6 +18,7 @@ import { stoppingError } from "./requests/freshness-gate.ts";
 import { Runs } from "./reservations/runs.ts";
 import { ReservationViews } from "./reservations/views.ts";
 import { FleetPublisher } from "./sessions/fleet-publisher.ts";
+import { DiskSpace } from "./storage/disk-space.ts";
 import { EntityStore } from "./storage/entity-store.ts";
 import { startTasks } from "./tasks/index.ts";
 import type { Retention } from "./tasks/retention.ts";
@@ -27,6 +28,8 @@ const DRAIN_SPREAD_MS = 5000;
 export interface ControlPlaneOptions extends ApiOptions {
   heartbeatMs: number;
   retention: Retention;
+  /** Names the database's disk in messages. */
+  diskName: string;
 }
 
 export interface ControlPlane {
@@ -66,7 +69,9 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const cluster = await openCluster({ database, hosts, devices, inheritance, fingerprint, endpoints, handleError });
   const { membership, hostLocations, freshness } = cluster;
   const connectedHosts = new ConnectedHosts({ hosts, devices, serverId, membership, heartbeatMs, handleError, log });
-  const work = await startTasks({ database, hosts, devices, connectedHosts, hostLocations, retention, handleError });
+  const diskSpace = new DiskSpace(database.longRunning, { name: options.diskName, replicated: database.shared });
+  const taskOptions = { database, diskSpace, hosts, devices, connectedHosts, hostLocations, retention, handleError };
+  const work = await startTasks(taskOptions);
   const connections = new OpenConnections(hosts);
   const [keys, tokens, audit] = await Promise.all([
     Keys.open(database, { connections, freshness, localAdmin: folder.localAdmin }),

@@ -92,6 +92,7 @@ export async function withServer(
         plainHttp: addresses.loopback && !browserTls,
       }),
       retention: { filesMs: flags.keepFiles ?? 30 * DAY_MS, tasksMs: flags.keepTasks },
+      diskName: flags.mongodbUri ? "the disk of its MongoDB" : `the disk of ${dataDir} on ${hostname()}`,
       log,
     }).catch((error: unknown) => {
       if (!isOutage(error)) throw error;

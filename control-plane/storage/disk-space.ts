@@ -1,0 +1,194 @@
+import { type Db, MongoServerError } from "mongodb";
+import { MusterError } from "../../schemas/errors.ts";
+import { formatBytes } from "../../schemas/text.ts";
+
+const MIB = 1024 * 1024;
+const LEAST_RESERVE = 256 * MIB;
+const MOST_RESERVE = 2048 * MIB;
+/** Of the disk. It is also MongoDB's default for the oplog, which is at least `LEAST_OPLOG`. */
+const RESERVE_SHARE = 0.05;
+const LEAST_OPLOG = 990 * MIB;
+const MEASUREMENT_LASTS_MS = 1000;
+/** MongoDB makes a checkpoint every 60 s. That puts what it has cached on the disk, and removes the older journal. */
+const CHECKPOINT_WITHIN_MS = 90_000;
+const CHECKPOINT_RETRY_MS = 10_000;
+const NOT_PERMITTED = new Set<unknown>([13 /* Unauthorized */, 59 /* CommandNotFound */, 8000 /* AtlasError */]);
+
+/** Files stop at the reserve. Logs, which tell why a task failed, may use half of it. */
+export type Content = "file" | "log";
+
+export interface DiskUsage {
+  totalBytes: number;
+  freeBytes: number;
+  /** What files leave free for the fleet's own records. */
+  reserveBytes: number;
+  /** How much more of files fits. It includes what removed files left inside MongoDB's own, which never shrink. */
+  roomBytes: number;
+}
+
+/** Repeating the request cannot help until someone frees space. */
+export class DiskFull extends MusterError {
+  constructor(message: string) {
+    super("conflict", message);
+  }
+}
+
+interface DiskSpaceOptions {
+  /** Names the disk for a person, as in "the disk of /var/lib/muster on lab-1". */
+  name: string;
+  /** Whether each write is also kept in an oplog. */
+  replicated: boolean;
+}
+
+/**
+ * Keeps files and logs from filling MongoDB's disk, on which mongod would abort. Other servers' writes show only in the
+ * next measurement, and the reserve absorbs that. A MongoDB that does not tell its disk's size is taken to have room.
+ */
+export class DiskSpace {
+  readonly name: string;
+  /** The collections that hold files' content. Space that is free inside them counts as room. */
+  fileCollections: string[] = [];
+  readonly #db: Db;
+  readonly #replicated: boolean;
+  #inFlight = 0;
+  /** Bytes that the disk may not show in full yet, by the period of `CHECKPOINT_WITHIN_MS` in which they were written. */
+  readonly #recent = new Map<number, number>();
+  #measurement: { at: number; usage: Promise<DiskUsage | undefined> } | undefined;
+  #checkpoint: Promise<void> | undefined;
+
+  constructor(db: Db, { name, replicated }: DiskSpaceOptions) {
+    this.#db = db;
+    this.name = name;
+    this.#replicated = replicated;
+  }
+
+  /** At most a second old. */
+  usage(): Promise<DiskUsage | undefined> {
+    if (!this.#measurement || performance.now() - this.#measurement.at > MEASUREMENT_LASTS_MS) {
+      this.#measurement = { at: performance.now(), usage: this.#measure() };
+    }
+    return this.#measurement.usage;
+  }
+
+  /** Throws `DiskFull` unless an upload of this size would fit now. It holds nothing: each part still needs `write`. */
+  require(bytes: number): Promise<void> {
+    return this.#admit(bytes, "file", 0);
+  }
+
+  /** Runs one write of a few MiB at most, or throws `DiskFull`. Its bytes count against every other write meanwhile. */
+  async write<T>(bytes: number, content: Content, write: () => Promise<T>): Promise<T> {
+    await this.#admit(bytes, content, bytes);
+    try {
+      return await write();
+    } finally {
+      this.#inFlight -= bytes;
+      const period = currentPeriod();
+      this.#recent.set(period, (this.#recent.get(period) ?? 0) + bytes);
+    }
+  }
+
+  async #admit(bytes: number, content: Content, held: number): Promise<void> {
+    for (let flushed = false; bytes > 0; flushed = true) {
+      const usage = await this.usage();
+      if (!usage) break;
+      const { totalBytes, freeBytes, reserveBytes, roomBytes } = usage;
+      const oplogBytes = this.#replicated ? Math.max(LEAST_OPLOG, totalBytes * RESERVE_SHARE) : 0;
+      const stored = (size: number): number => size + Math.min(size, oplogBytes);
+      const recent = stored(this.#recentBytes());
+      // The journal takes a further copy until the next checkpoint, and cannot use what removed files left.
+      const writing = stored(this.#inFlight + held) + this.#inFlight + held;
+      const spare = Math.min(
+        freeBytes - reserveBytes / 2 - writing,
+        content === "file" ? roomBytes - stored(this.#inFlight + bytes) : Infinity,
+      );
+      if (spare >= recent) break;
+      // A checkpoint frees the journal, and ends the doubt about how much of the recent writes the disk shows.
+      if (flushed && spare >= 0) break;
+      if (flushed || spare + recent < 0) throw this.#refusal(bytes, content, usage);
+      await this.#flush();
+    }
+    this.#inFlight += held;
+  }
+
+  #refusal(bytes: number, content: Content, { freeBytes, reserveBytes }: DiskUsage): DiskFull {
+    return new DiskFull(
+      `The server has no room for ${formatBytes(bytes)} more of ${content}s: ${this.name} has ` +
+        `${formatBytes(freeBytes)} free, and ${formatBytes(reserveBytes)} is kept for the fleet's own records. ` +
+        "Free some space there, enlarge the disk, or give the server a shorter --keep-files.",
+    );
+  }
+
+  #recentBytes(): number {
+    const oldest = currentPeriod() - 1;
+    let total = 0;
+    for (const [period, bytes] of this.#recent) {
+      if (period < oldest) this.#recent.delete(period);
+      else total += bytes;
+    }
+    return total;
+  }
+
+  #flush(): Promise<void> {
+    this.#checkpoint ??= this.#makeCheckpoint().finally(() => {
+      this.#checkpoint = undefined;
+    });
+    return this.#checkpoint;
+  }
+
+  async #makeCheckpoint(): Promise<void> {
+    const covered = [...this.#recent];
+    await this.#db.admin().command({ fsync: 1 }).catch(waitForOwnCheckpoint);
+    for (const [period, bytes] of covered) this.#recent.set(period, (this.#recent.get(period) ?? bytes) - bytes);
+    this.#measurement = undefined;
+  }
+
+  async #measure(): Promise<DiskUsage | undefined> {
+    const [stats, ...reusable] = await Promise.all([
+      this.#db.command({ dbStats: 1 }).catch(unlessNotPermitted),
+      ...this.fileCollections.map((name) => this.#reusableIn(name)),
+    ]);
+    if (!(stats?.fsTotalSize > 0)) return undefined;
+    const totalBytes = Number(stats?.fsTotalSize);
+    const freeBytes = totalBytes - Number(stats?.fsUsedSize);
+    const reserveBytes = Math.round(Math.min(Math.max(totalBytes * RESERVE_SHARE, LEAST_RESERVE), MOST_RESERVE));
+    const roomBytes = reusable.reduce((sum, bytes) => sum + bytes, freeBytes - reserveBytes);
+    return {
+      totalBytes,
+      freeBytes,
+      reserveBytes,
+      roomBytes: freeBytes > reserveBytes / 2 ? Math.max(0, roomBytes) : 0,
+    };
+  }
+
+  async #reusableIn(name: string): Promise<number> {
+    const pipeline = [{ $collStats: { storageStats: {} } }, { $project: { free: "$storageStats.freeStorageSize" } }];
+    const stats = await this.#db
+      .collection(name)
+      .aggregate(pipeline, { readConcern: { level: "local" } })
+      .next()
+      .catch((error: unknown) => (codeOf(error) === 26 /* NamespaceNotFound */ ? null : unlessNotPermitted(error)));
+    return Number(stats?.free ?? 0);
+  }
+}
+
+function currentPeriod(): number {
+  return Math.floor(performance.now() / CHECKPOINT_WITHIN_MS);
+}
+
+function codeOf(error: unknown): unknown {
+  return error instanceof MongoServerError ? error.code : undefined;
+}
+
+function unlessNotPermitted(error: unknown): undefined {
+  if (!NOT_PERMITTED.has(codeOf(error))) throw error;
+}
+
+/** A database user may lack the right to ask for a checkpoint. */
+function waitForOwnCheckpoint(error: unknown): never {
+  unlessNotPermitted(error);
+  throw new MusterError(
+    "rate_limited",
+    "The disk of the server's database is nearly full until MongoDB trims its journal. Try again shortly.",
+    CHECKPOINT_RETRY_MS,
+  );
+}
