@@ -158,9 +158,18 @@ export class Controller implements ControllerApi {
   }
 }
 
-/** Connects with a profile, its one-line form or its path. By default: MUSTER_PROFILE, else the local server's. */
-export async function connect(profile?: Profile | string): Promise<Controller> {
+/**
+ * Connects with a profile, its one-line form or its path. By default: MUSTER_PROFILE, else the local server's. The
+ * signal ends the attempt with its reason, and has no effect afterwards.
+ */
+export async function connect(
+  profile?: Profile | string,
+  { signal }: { signal?: AbortSignal | undefined } = {},
+): Promise<Controller> {
   const loaded = typeof profile === "object" ? profile : await loadProfile(profile);
   const servers = new ServerList(loaded.urls);
-  return new Controller(loaded, servers, await dial(loaded, servers));
+  const first = await dial(loaded, servers, { signal }).catch((error: unknown) =>
+    Promise.reject(signal?.reason ?? error),
+  );
+  return new Controller(loaded, servers, first);
 }

@@ -17,9 +17,13 @@ export interface StreamServer {
 }
 
 /** Opens a WebSocket over pinned TLS and says hello. It is closed if the server falls silent. */
-export async function openStreamSocket({ host, httpPort, ca }: StreamServer, hello: StreamHello): Promise<WebSocket> {
+export async function openStreamSocket(
+  { host, httpPort, ca }: StreamServer,
+  hello: StreamHello,
+  cancel?: AbortSignal,
+): Promise<WebSocket> {
   const origin = `wss://${host}:${httpPort}`;
-  const signal = AbortSignal.timeout(limits.handshakeMs);
+  const signal = AbortSignal.any([AbortSignal.timeout(limits.handshakeMs), ...(cancel ? [cancel] : [])]);
   const tls = await connectPinned(origin, ca, signal);
   const socket = new WebSocket(origin + STREAM_PATH, {
     createConnection: () => tls,
