@@ -3,10 +3,19 @@ const ROOT = "muster/v1/";
 export const FLEET_ROOT = `${ROOT}fleet/`;
 export const FLEET_SYNCED = `${FLEET_ROOT}synced`;
 
+/**
+ * Random ids that an agent keeps in memory alone: this connection's, and that of its last. A copy of its disk cannot
+ * know them, so a server replaces the connection that is named without probing it.
+ */
+export interface ConnectionIds {
+  id: string;
+  replaces?: string | undefined;
+}
+
 /** Who a connection acts for. It is fixed at CONNECT and decides every topic that the connection may touch. */
 export type Principal =
   | { kind: "join"; clientId: string }
-  | { kind: "host"; clientId: string; hostId: string; secret: string }
+  | { kind: "host"; clientId: string; hostId: string; secret: string; ids?: ConnectionIds }
   | { kind: "controller"; clientId: string; keyId: string; secret: string };
 
 export type Scope = Principal["kind"];
@@ -15,15 +24,21 @@ export type FleetKind = "hosts" | "devices" | "tasks";
 const scopeFolders: Record<Scope, string> = { join: "join", host: "hosts", controller: "controllers" };
 const JOIN_CLIENT_ID = /^join-[A-Za-z0-9]{16,64}$/;
 const ACCOUNT_CLIENT_ID = /^(\w{1,64})(-[\w-]{0,128})?$/;
+const USERNAME = /^(\w+)(?:\/(\w{16,64})(?:\/(\w{16,64}))?)?$/;
+
+/** `ACCOUNT`, which a host may follow with `/ID` or `/ID/REPLACES`. */
+export function formatUsername(account: string, ids?: ConnectionIds): string {
+  return [account, ids?.id, ids?.replaces].filter(Boolean).join("/");
+}
 
 /** Reads a CONNECT packet's claim. The client id must name the same account as the username. */
 export function claimedPrincipal(clientId: string, username?: string, secret?: string): Principal | undefined {
   if (!username) return JOIN_CLIENT_ID.test(clientId) ? { kind: "join", clientId } : undefined;
   const [, account, suffix] = ACCOUNT_CLIENT_ID.exec(clientId) ?? [];
-  if (account !== username || !secret) return undefined;
-  return suffix
-    ? { kind: "controller", clientId, keyId: username, secret }
-    : { kind: "host", clientId, hostId: username, secret };
+  const [, named, id, replaces] = USERNAME.exec(username) ?? [];
+  if (!account || account !== named || !secret) return undefined;
+  if (suffix) return id ? undefined : { kind: "controller", clientId, keyId: account, secret };
+  return { kind: "host", clientId, hostId: account, secret, ...(id && { ids: { id, replaces } }) };
 }
 
 /** The prefix of every request, reply and event topic of one connection. */
