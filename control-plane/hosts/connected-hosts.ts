@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { ConnectionRefused } from "../../schemas/errors.ts";
 import type { MqttConnection } from "../../schemas/protocol/gateway.ts";
+import type { ConnectionIds } from "../../schemas/protocol/topics.ts";
 import { reportBug } from "../../system/bugs.ts";
 import { type HostRecord, stepHost } from "../model/host.ts";
 import type { ErrorHandler } from "../requests/error-handler.ts";
@@ -75,11 +76,17 @@ export class ConnectedHosts {
   }
 
   /** Verifies a host and stores its new connection. The host is stored as online before it gets its CONNACK. */
-  async open(hostId: string, secret: string, connection: MqttConnection, mailbox: HostMailbox): Promise<HostActor> {
+  async open(
+    hostId: string,
+    secret: string,
+    connection: MqttConnection,
+    mailbox: HostMailbox,
+    ids?: ConnectionIds,
+  ): Promise<HostActor> {
     try {
       if (this.#opening++ > 0) await this.#waitForBatch();
       const known = await this.verify(hostId, secret);
-      const actor = await this.#takeovers.run(hostId, () => this.#takeOver(known, connection, mailbox));
+      const actor = await this.#takeovers.run(hostId, () => this.#takeOver(known, connection, mailbox, ids));
       await actor.loadDevices().catch((error: unknown) => {
         // The broker still has to send the refusal on this connection.
         setImmediate(() => actor.close("its devices could not be read"));
@@ -133,8 +140,8 @@ export class ConnectedHosts {
     }
   }
 
-  async #takeOver(known: HostRecord, connection: MqttConnection, mailbox: HostMailbox): Promise<HostActor> {
-    const { hosts, serverId, log } = this.#options;
+  async #refuseDuplicate(known: HostRecord, connection: MqttConnection): Promise<void> {
+    const { log } = this.#options;
     const current = this.#actors.get(known._id);
     if (current && !connection.closed && (await current.answersProbe())) {
       if (!current.host.conflict)
@@ -143,6 +150,17 @@ export class ConnectedHosts {
       throw new ConnectionRefused("twin");
     }
     if (!current && (await this.#answersElsewhere(known, connection))) throw new ConnectionRefused("twin");
+  }
+
+  async #takeOver(
+    known: HostRecord,
+    connection: MqttConnection,
+    mailbox: HostMailbox,
+    ids?: ConnectionIds,
+  ): Promise<HostActor> {
+    const { hosts, serverId } = this.#options;
+    // An agent that names its last connection has given it up. Probing it would spend seconds of the agent's leases.
+    if (!ids?.replaces || ids.replaces !== known.connection_id) await this.#refuseDuplicate(known, connection);
     if (connection.closed) throw new ConnectionRefused("unavailable");
     // This always writes, so if what was read is stale by now, the revision says so and the checks run again.
     const connected = await hosts.update(
@@ -152,6 +170,7 @@ export class ConnectedHosts {
         const arrival = stepHost(host, "connect", { cause: `connected from ${connection.address}`, by: host._id });
         return {
           connection: host.connection + 1,
+          connection_id: ids?.id,
           server_id: serverId,
           address: connection.address,
           challenger: undefined,

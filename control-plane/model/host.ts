@@ -28,6 +28,8 @@ export interface HostRecord extends Entity, Labelled, HostLabelLayers {
   admitted_at?: Date;
   /** Counts connections. A write on behalf of an older one changes nothing. */
   connection: number;
+  /** What the agent calls its newest connection. Its next login may name it, to replace it at once. */
+  connection_id?: string;
   server_id?: string;
   last_seen_at?: Date;
   conflict?: { address: string; at: Date };
