@@ -2,10 +2,13 @@ import type { Duplex } from "node:stream";
 import { generate } from "mqtt-packet";
 import { limits } from "../schemas/limits.ts";
 import type { MqttConnection, MqttSession } from "../schemas/protocol/gateway.ts";
-import { FLEET_ROOT, filterMatches, type Principal, scopePrefix } from "../schemas/protocol/topics.ts";
+import { FLEET_ROOT, filterMatches, type Principal, RECEIVING, scopePrefix } from "../schemas/protocol/topics.ts";
 import { PacketGuard } from "./packet-guard.ts";
 
 const CLOSE_GRACE_MS = 1000;
+/** A chunk of this size is taken for part of a long request. */
+const LONG_CHUNK_BYTES = 1024;
+const PROGRESS_MS = 500;
 export const SERVER_STOPPED = "the server stopped";
 
 function uncork(socket: Duplex): void {
@@ -23,6 +26,7 @@ export class BrokerConnection implements MqttConnection {
   readonly filters: string[] = [];
   #readsFleet = false;
   #finished = false;
+  #progressAt = 0;
   #unsentBytes: number = limits.joinMailboxBytes;
   #session: MqttSession | undefined;
 
@@ -77,6 +81,14 @@ export class BrokerConnection implements MqttConnection {
   unsubscribe(filter: string): void {
     const index = this.filters.indexOf(filter);
     if (index >= 0) this.filters.splice(index, 1);
+  }
+
+  /** On a slow link a client's ping waits behind its own data. This shows it that the connection still works. */
+  reportProgress(bytes: number): void {
+    if (bytes < LONG_CHUNK_BYTES || performance.now() - this.#progressAt < PROGRESS_MS) return;
+    this.#progressAt = performance.now();
+    // A wildcard does not subscribe to it, since a client that has one may take every message for a reply.
+    if (this.filters.includes(this.scope + RECEIVING)) this.send(this.scope + RECEIVING, "{}");
   }
 
   get behind(): boolean {

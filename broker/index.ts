@@ -5,6 +5,7 @@ import { createServer, type SecureContextOptions } from "node:tls";
 import type { Client } from "aedes";
 import { limits } from "../schemas/limits.ts";
 import type { Gateway } from "../schemas/protocol/gateway.ts";
+import { FLEET_HTTP } from "../schemas/protocol/tls.ts";
 import { addressOf, listen } from "../system/listen.ts";
 import { socketKey, UnauthenticatedSockets } from "../system/unauthenticated-sockets.ts";
 import { createAuthorizingAedes } from "./authorizer.ts";
@@ -21,6 +22,8 @@ export interface BrokerOptions {
   port: number;
   tls: SecureContextOptions;
   gateway: Gateway;
+  /** Takes over a TLS connection on which one of Muster's own clients has asked for HTTP. */
+  serveHttp?(socket: Socket): void;
   /** Called when a connection cannot be accepted, as when file descriptors run out. */
   onError(error: Error): void;
 }
@@ -37,7 +40,8 @@ export interface Broker {
 }
 
 /** MQTT on TLS. The broker carries bytes and enforces scopes; the gateway decides who gets in and what they get. */
-export async function startBroker({ host, port, tls, gateway, onError }: BrokerOptions): Promise<Broker> {
+export async function startBroker(options: BrokerOptions): Promise<Broker> {
+  const { host, port, tls, gateway, serveHttp, onError } = options;
   const connections = new WeakMap<Client, BrokerConnection>();
   const open = new Set<BrokerConnection>();
   const unauthenticated = new UnauthenticatedSockets(limits.joinConnectionMs);
@@ -46,13 +50,18 @@ export async function startBroker({ host, port, tls, gateway, onError }: BrokerO
   const server = createServer({
     ...tls,
     handshakeTimeout: limits.handshakeMs,
+    ALPNCallback: ({ protocols }) => (protocols.includes(FLEET_HTTP) ? FLEET_HTTP : protocols[0]),
     noDelay: true,
     keepAlive: true,
     keepAliveInitialDelay: TCP_KEEPALIVE_MS,
   });
   server.on("connection", (socket) => unauthenticated.add(socket));
   server.on("tlsClientError", (_error, socket) => socket.destroy());
-  server.on("secureConnection", (socket) => serve(socket, socket));
+  server.on("secureConnection", (socket) => {
+    if (socket.alpnProtocol !== FLEET_HTTP || !serveHttp) return serve(socket, socket);
+    unauthenticated.forget(socketKey(socket));
+    serveHttp(socket);
+  });
 
   function serve(stream: Duplex, socket: Socket, onVerified?: () => void): void {
     const key = socketKey(socket);
@@ -61,6 +70,7 @@ export async function startBroker({ host, port, tls, gateway, onError }: BrokerO
       unauthenticated.forget(key);
       onVerified?.();
     });
+    socket.on("data", (chunk: Buffer) => connection.reportProgress(chunk.length));
     connections.set(client, connection);
     open.add(connection);
     stream.on("close", () => open.delete(connection));

@@ -1,9 +1,14 @@
 import { createServer as createHttpServer, type IncomingMessage, type ServerResponse } from "node:http";
 import { createServer as createTcpServer, type Socket } from "node:net";
-import { createSecureContext, createServer as createTlsServer, type SecureContextOptions } from "node:tls";
+import {
+  createSecureContext,
+  createServer as createTlsServer,
+  type SecureContextOptions,
+  type TLSSocket,
+} from "node:tls";
 import { getRequestListener } from "@hono/node-server";
 import { limits } from "../../schemas/limits.ts";
-import { SERVER_NAME } from "../../schemas/protocol/tls.ts";
+import { FLEET_HTTP, SERVER_NAME } from "../../schemas/protocol/tls.ts";
 import { listen } from "../../system/listen.ts";
 import { socketKey, UnauthenticatedSockets } from "../../system/unauthenticated-sockets.ts";
 import type { HttpApp } from "./app.ts";
@@ -32,6 +37,8 @@ export interface HttpOptions {
 
 export interface HttpServer {
   port: number;
+  /** Serves HTTP on a connection whose TLS handshake another port has made. */
+  accept(socket: Socket): void;
   useCertificate(tls: SecureContextOptions): void;
   /** Resolves once no request is in progress. */
   idle(): Promise<void>;
@@ -71,16 +78,24 @@ export async function startHttp(options: HttpOptions): Promise<HttpServer> {
     ...(browserTls ?? tls),
     handshakeTimeout: limits.handshakeMs,
     SNICallback: (name, done) => done(null, name === SERVER_NAME ? fleetContext : undefined),
+    ALPNCallback(this: TLSSocket, { protocols }) {
+      if (!protocols.includes(FLEET_HTTP)) return protocols.find((name) => !name.startsWith("h2"));
+      if (browserTls) this.setKeyCert(fleetContext);
+      return FLEET_HTTP;
+    },
   });
   secure.on("secureConnection", (socket) => http.emit("connection", socket));
   secure.on("tlsClientError", (_error, socket) => socket.destroy());
 
   const sockets = new Set<Socket>();
-  const tcp = createTcpServer({ noDelay: true }, (socket) => {
-    const silence = setTimeout(() => socket.destroy(), limits.connectMs).unref();
+  function track(socket: Socket): void {
     sockets.add(socket);
     unauthenticated.add(socket);
     socket.on("close", () => sockets.delete(socket)).on("error", () => socket.destroy());
+  }
+  const tcp = createTcpServer({ noDelay: true }, (socket) => {
+    const silence = setTimeout(() => socket.destroy(), limits.connectMs).unref();
+    track(socket);
     socket.once("data", (first: Buffer) => {
       const encrypted = first[0] === TLS_HANDSHAKE_RECORD;
       if (!encrypted && !plain) return void socket.end(USE_HTTPS);
@@ -96,6 +111,10 @@ export async function startHttp(options: HttpOptions): Promise<HttpServer> {
   http.emit("listening");
   return {
     port: boundPort,
+    accept(socket) {
+      track(socket);
+      http.emit("connection", socket);
+    },
     useCertificate(renewed) {
       fleetContext = createSecureContext(renewed);
       if (!browserTls) secure.setSecureContext(renewed);

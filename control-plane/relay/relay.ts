@@ -3,7 +3,7 @@ import { type WebSocket, WebSocketServer } from "ws";
 import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { type StreamHello, streamHello } from "../../schemas/protocol/stream.ts";
-import { STAMP_BYTES, STREAM_PING_MS } from "../../schemas/protocol/stream-constants.ts";
+import { STAMP_BYTES } from "../../schemas/protocol/stream-constants.ts";
 import { isSyntaxError, reportUnless } from "../../system/bugs.ts";
 import { addressOf } from "../../system/listen.ts";
 import type { Keys } from "../access/keys.ts";
@@ -20,14 +20,16 @@ import type { Runs } from "../reservations/runs.ts";
 import type { ReservationViews } from "../reservations/views.ts";
 import { newSecret } from "../storage/ids.ts";
 import type { TaskServices } from "../tasks/index.ts";
+import { keepAlive } from "./keepalive.ts";
 import { hostnamesOf, proxyTo } from "./proxy.ts";
-import { closeWithError, RelayedStream } from "./relayed-stream.ts";
+import { closeWithError, passOn, RelayedStream } from "./relayed-stream.ts";
 
 /** A host misses the `dial` event while it is setting a task up or reconnecting, so the event is repeated. */
 const REPEAT_DIAL_MS = 100;
 const MOST_UNAUTHENTICATED = 1024;
 
 type HolderHello = Exclude<StreamHello, { ticket: string }>;
+type HostHello = Extract<StreamHello, { ticket: string }>;
 
 interface RelayParts {
   views: ReservationViews;
@@ -109,26 +111,35 @@ export class Relay {
     if (this.#unauthenticated.size >= MOST_UNAUTHENTICATED) this.#unauthenticated.values().next().value?.terminate();
     this.#unauthenticated.add(webSocket);
     const deadline = setTimeout(() => webSocket.terminate(), limits.connectMs).unref();
-    const pings = setInterval(() => webSocket.bufferedAmount === 0 && webSocket.ping(), STREAM_PING_MS).unref();
+    keepAlive(webSocket, socket);
     const stopTimer = (): void => {
       clearTimeout(deadline);
       this.#unauthenticated.delete(webSocket);
     };
     webSocket.on("error", () => webSocket.terminate());
-    webSocket.once("close", () => {
-      stopTimer();
-      clearInterval(pings);
-    });
+    webSocket.once("close", stopTimer);
     webSocket.once("message", (data: Buffer) => {
       const hello = parseHello(data);
       if (!hello)
         return closeWithError(webSocket, new MusterError("invalid_request", "The first message is not a valid hello."));
       if ("key_id" in hello) return void this.#serveHolder(webSocket, hello, addressOf(socket), stopTimer);
-      const join = this.#tickets.get(hello.ticket);
-      if (!join) return closeWithError(webSocket, new MusterError("not_found", "Nobody is waiting with this ticket."));
-      stopTimer();
-      join(webSocket);
+      void this.#serveHost(webSocket, hello, stopTimer);
     });
+  }
+
+  /** Behind a load balancer, a host may reach another server than the one that asked it to dial. */
+  async #serveHost(host: WebSocket, hello: HostHello, onAccepted: () => void): Promise<void> {
+    const { ca, membership, handleError } = this.#parts;
+    const join = this.#tickets.get(hello.ticket);
+    if (join) {
+      onAccepted();
+      return join(host);
+    }
+    const issuer = hello.hopped ? undefined : membership?.live(hello.ticket.split(".")[0]);
+    if (!issuer) return closeWithError(host, new MusterError("not_found", "Nobody is waiting with this ticket."));
+    await passOn(host, proxyTo(issuer, ca, hello)).then(onAccepted, (error: unknown) =>
+      closeWithError(host, handleError(error)),
+    );
   }
 
   async #serveHolder(holder: WebSocket, hello: HolderHello, address: string, onAccepted: () => void): Promise<void> {
@@ -197,17 +208,18 @@ export class Relay {
     if (!isOnline(host)) stream.abort(hostGone(host));
   }
 
-  /** Asks the host to open a WebSocket to this server, with a one-time ticket. */
+  /** Asks the host to open a WebSocket to this server, with a one-time ticket that starts with the server's id. */
   #requestDial(stream: RelayedStream, { host_id, lease_id }: Lease, { open }: HolderHello): void {
     const { work, connectedHosts, handleError } = this.#parts;
-    const ticket = newSecret("musterdial");
+    const serverId = connectedHosts.actorOf(host_id)?.host.server_id;
+    const ticket = `${serverId}.${newSecret("musterdial")}`;
     const sendDial = (): void => {
       const actor = connectedHosts.actorOf(host_id);
       if (actor) actor.send({ type: "dial", lease_id, ticket, open });
       else stream.abort(work.hosts.get(host_id).then(hostGone).catch(handleError));
     };
     const repeats = setInterval(sendDial, REPEAT_DIAL_MS).unref();
-    const silence = new MusterError("unavailable", "The host did not connect. It must reach the server's HTTP port.");
+    const silence = new MusterError("unavailable", "The host did not connect. Its agent's log says why.");
     const deadline = setTimeout(() => stream.abort(silence), limits.connectMs).unref();
     const stopAsking = (): void => {
       clearInterval(repeats);

@@ -1,4 +1,4 @@
-import type { WebSocket } from "ws";
+import type { RawData, WebSocket } from "ws";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { StreamMessage } from "../../schemas/protocol/stream.ts";
@@ -29,6 +29,23 @@ function forward(from: WebSocket, to: WebSocket, whenFresh: (step: () => void) =
       if (to.bufferedAmount >= limits.streamWindowBytes) from.pause();
     }),
   );
+}
+
+/** Joins a host's connection to one that is being opened to another server. That server makes all the checks. */
+export async function passOn(host: WebSocket, opening: Promise<WebSocket>): Promise<void> {
+  // A host speaks first, and pausing does not hold back what has been read already.
+  const early: [RawData, boolean][] = [];
+  host.on("message", (data, binary) => early.push([data, binary])).pause();
+  const server = await opening;
+  if (host.readyState !== host.OPEN) return server.terminate();
+  host.removeAllListeners("message").resume();
+  for (const [data, binary] of early) server.send(data, { binary });
+  const join = (from: WebSocket, to: WebSocket): void => {
+    forward(from, to, (step) => step());
+    from.once("close", (code) => (code === NO_CLOSE_FRAME ? to.terminate() : closeCleanly(to)));
+  };
+  join(host, server);
+  join(server, host);
 }
 
 /** One holder's connection, and the host's once it has dialled. */

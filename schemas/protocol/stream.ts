@@ -16,7 +16,7 @@ const streamRequest = z.discriminatedUnion("type", [consoleRequest, z.object({ t
 /** The first message: a holder's, or that of a host that was told to dial. A server that passes one on sets `hopped`. */
 export const streamHello = z.union([
   z.object({ key_id: id, secret: z.string(), task_id: id, open: streamRequest, hopped: z.boolean().optional() }),
-  z.object({ ticket: z.string() }),
+  z.object({ ticket: z.string(), hopped: z.boolean().optional() }),
 ]);
 
 export const serialSettings = z.strictObject({

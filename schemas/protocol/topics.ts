@@ -46,6 +46,9 @@ export function scopePrefix(scope: Scope, clientId: string): string {
   return `${ROOT}${scopeFolders[scope]}/${clientId}/`;
 }
 
+/** Under a connection's prefix: where the server says that a long request is still arriving. */
+export const RECEIVING = "receiving";
+
 export function fleetTopic(kind: FleetKind, id: string): string {
   return `${FLEET_ROOT}${kind}/${id}`;
 }
