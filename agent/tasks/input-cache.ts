@@ -1,5 +1,5 @@
 import { constants } from "node:fs";
-import { copyFile, mkdir, readdir, rm, stat, utimes } from "node:fs/promises";
+import { copyFile, mkdir, readdir, rm, stat, statfs, utimes } from "node:fs/promises";
 import { join } from "node:path";
 import pLimit, { type LimitFunction } from "p-limit";
 import type { FileDigest } from "../../client/files/transfer.ts";
@@ -40,6 +40,13 @@ export class InputCache {
       }
     });
     await unlessAborted(provided, signal);
+  }
+
+  /** Evicts files so that work has room. It never rejects. */
+  async makeRoom(): Promise<void> {
+    const freeBytes = await statfs(this.#folder).then(({ bavail, bsize }) => bavail * bsize, ignoring(isSystemError));
+    if ((freeBytes ?? Infinity) < 2 ** 28)
+      await this.#storeMutex(() => this.#shrinkTo(0)).catch(ignoring(isSystemError));
   }
 
   async #copyOut({ sha256 }: FileDigest, path: string): Promise<boolean> {

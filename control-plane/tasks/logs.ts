@@ -100,7 +100,7 @@ export class Logs {
   }
 
   /** The log after the cursor. With nothing new, it waits for output, a change of state or uploads, or the timeout. */
-  async read(taskId: string, cursor: string, waitMs: number): Promise<LogPage> {
+  async read(taskId: string, cursor: string, waitMs: number, _format?: object): Promise<LogPage> {
     let wake = (): void => {};
     const woken = new Promise<void>((resolve) => {
       wake = resolve;
