@@ -5,7 +5,17 @@ import { withCurrentDiagrams } from "./support/lifecycles.ts";
 import { operationsReference } from "./support/reference.ts";
 
 const page = (name) => new URL(`../docs/${name}.md`, import.meta.url);
-const UNITS = { "": 1, KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30, s: 1000, min: 60_000, h: 3_600_000, d: 86_400_000 };
+const UNITS = {
+  "": 1,
+  "%": 1,
+  KiB: 2 ** 10,
+  MiB: 2 ** 20,
+  GiB: 2 ** 30,
+  s: 1000,
+  min: 60_000,
+  h: 3_600_000,
+  d: 86_400_000,
+};
 
 test("docs/operations.md is current", (t) => {
   if (process.env.UPDATE_DOCS) writeFileSync(page("operations"), operationsReference());

@@ -9,6 +9,7 @@ export function keyOperations(
   keys: Keys,
   endpoints: () => { urls: string[]; ca: string; plainHttp: boolean },
   endReservations: (keyId: string, by: string) => Promise<void>,
+  queueUsed: (keyId: string) => number = () => 0,
 ) {
   return {
     "keys/create": async (terms, { keyId }) => {
@@ -18,7 +19,7 @@ export function keyOperations(
     },
     "keys/list": async (request) => {
       const { items, cursor } = await findPage(keys.collection, [], request);
-      return { items: items.map(keyView), cursor };
+      return { items: items.map((key) => ({ ...keyView(key), queue_used: queueUsed(key._id) })), cursor };
     },
     "keys/resolve": async ({ reference }) => {
       const matches = await keys.collection.find({ $or: [idPrefix(reference), { name: reference }] }).toArray();

@@ -40,9 +40,19 @@ export function newKeyCredential(): KeyCredential {
   return { key_id: newId("k"), secret: newSecret("musterkey") };
 }
 
-export function keyView({ _id, name, role, pools, created_at, created_by, revoked_at }: KeyRecord): Key {
+/** A key that was made without a limit has its role's default. */
+function limitsOf({ role, max_priority, queue_share }: KeyRecord): Pick<Key, "max_priority" | "queue_share"> {
+  const admin = role === "admin";
+  return {
+    max_priority: max_priority ?? (admin ? limits.adminPriority : limits.runnerPriority),
+    queue_share: queue_share ?? (admin ? limits.adminQueuePercent : limits.runnerQueuePercent),
+  };
+}
+
+export function keyView(key: KeyRecord): Key {
+  const { _id, name, role, pools, created_at, created_by, revoked_at } = key;
   const times = { created_at: created_at.toISOString(), revoked_at: revoked_at?.toISOString() ?? null };
-  return { key_id: _id, name, role, pools: pools ?? null, created_by, ...times };
+  return { key_id: _id, name, role, pools: pools ?? null, ...limitsOf(key), created_by, ...times };
 }
 
 interface Parts {
@@ -130,7 +140,9 @@ export class Keys {
       const digest = (session ?? key)?.secret_digest;
       if (!key || !digest || !sameDigest(digest, digestOf(secret))) throw new ConnectionRefused("bad_credential");
       if (key.revoked_at) throw new ConnectionRefused("revoked");
-      return { operator: { keyId: key._id, role: key.role, pools: key.pools, credentialId: id, address }, release };
+      const { _id: keyId, role, pools } = key;
+      const { max_priority: maxPriority, queue_share: queueShare } = limitsOf(key);
+      return { operator: { keyId, role, pools, maxPriority, queueShare, credentialId: id, address }, release };
     } catch (error) {
       release();
       throw error;

@@ -8,6 +8,9 @@ export interface Operator {
   role: Role;
   /** The only pools that it sees and uses, if it is confined. */
   pools: string[] | undefined;
+  maxPriority: number;
+  /** The percentage of the queue that its unfinished work can take. */
+  queueShare: number;
   /** The key's id, or that of the dashboard session which acts as the key. */
   credentialId: string;
   address: string;

@@ -170,7 +170,6 @@ export function andThen(task: WorkRecord, first: WorkChange, decide: (next: Work
   return { ...first, ...second, history: [...(first.history ?? []), ...(second.history ?? [])] } as WorkChange;
 }
 
-export function giveUpWaiting(task: WorkRecord): WorkChange {
-  const cause = "not_started";
+export function giveUpWaiting(task: WorkRecord, cause: "not_started" | "device_removed" = "not_started"): WorkChange {
   return advance(task, { type: "expire" }, { cause: failureCauses[cause], by: "server" }, { cause });
 }

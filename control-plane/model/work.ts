@@ -54,6 +54,8 @@ interface Work extends Entity, Labelled {
   submitter: string;
   idempotency_key?: string;
   request_digest?: string;
+  /** It was accepted only because a device matched, so it does not wait on once none does. */
+  require_match?: true;
   lease_ms: number;
   start_by?: Date;
   client_lease_ms?: number;
@@ -186,6 +188,9 @@ export const taskIndexes: IndexDescription[] = [
 
 const parsedSelectors = new LRUCache<string, Selector>({
   max: 1000,
+  // In characters. A parsed selector can take 20 bytes for each.
+  maxSize: 100_000,
+  sizeCalculation: (_, selector) => selector.length + 1,
   memoMethod(selector) {
     const requirements = parseSelector(selector);
     if (requirements.some(({ key }) => key === "pool")) return requirements;

@@ -1,26 +1,31 @@
-import { MusterError } from "../../schemas/errors.ts";
-import { limits } from "../../schemas/limits.ts";
 import { notifyAll } from "../../system/bugs.ts";
-import { isOpen, OPEN, termsOf, type WorkRecord, type WorkStore } from "../model/work.ts";
+import type { Operator } from "../model/operator.ts";
+import { isOpen, OPEN, type WorkRecord, type WorkStore } from "../model/work.ts";
 import type { Decide } from "../storage/entity.ts";
+import { QueueBudget } from "./queue-budget.ts";
 
-const BYTES_BESIDE_PARAMS = 1000;
+/** Each task that is being read takes memory that nothing counts yet. */
+const READS_AT_ONCE = 100;
 
 type Listener = (task: WorkRecord, before: WorkRecord | undefined) => void;
 
-function roughBytes(task: WorkRecord | undefined): number {
-  return task ? termsOf(task).params.length + (task.selector?.length ?? 0) + BYTES_BESIDE_PARAMS : 0;
-}
-
-/** The open tasks, as last stored. This is a cache: every change is still conditional on the revision. */
+/**
+ * The open tasks, as last stored. This is a cache: every change is still conditional on the revision.
+ *
+ * The database can hold more than fits here, as after a restart with a smaller heap. The queued tasks that do not fit
+ * are deferred: they can be read and changed, but no listener gets them until a `reload` finds room.
+ */
 export class OpenTasks {
   readonly store: WorkStore;
+  readonly budget = new QueueBudget();
   /** False while the tasks that an earlier run of the server left behind are being read. */
   loaded = false;
   readonly #tasks = new Map<string, WorkRecord>();
   readonly #holders = new Map<string, WorkRecord>();
   readonly #listeners: Listener[] = [];
-  #bytes = 0;
+  readonly #arriving = new Map<string, WorkRecord>();
+  /** The keys that may have deferred tasks, and when one was last deferred. */
+  readonly #deferredAt = new Map<string, number>();
 
   constructor(store: WorkStore) {
     this.store = store;
@@ -33,20 +38,31 @@ export class OpenTasks {
     this.loaded = true;
   }
 
-  /** Catches up on missed changes. Listeners get each task that differs, finished ones included. */
+  /** Catches up on missed changes, and on deferred tasks that now fit. Listeners get each task that differs. */
   async reload(): Promise<void> {
-    const stale = new Set(this.#tasks.keys());
-    const stored = this.store.collection.find(OPEN, { projection: { revision: 1 }, batchSize: 100_000 });
-    for await (const { _id, revision } of stored) {
-      if (this.#tasks.get(_id)?.revision === revision) stale.delete(_id);
-      else stale.add(_id);
+    const unseen = new Set(this.#tasks.keys());
+    const began = performance.now();
+    const reads: Promise<unknown>[] = [];
+    const projection = { revision: 1, state: 1, submitter: 1 };
+    for await (const stored of this.store.collection.find(OPEN, { projection, batchSize: 10_000 })) {
+      const cached = this.#tasks.get(stored._id);
+      unseen.delete(stored._id);
+      if (!cached && this.#mustDefer(stored)) this.#deferredAt.set(stored.submitter, performance.now());
+      else if (cached?.revision !== stored.revision) reads.push(this.store.refresh(stored._id));
+      if (reads.length === READS_AT_ONCE) await Promise.all(reads.splice(0));
     }
-    await Promise.all([...stale].map((id) => this.store.refresh(id)));
+    await Promise.all([...reads, ...[...unseen].map((id) => this.store.refresh(id))]);
+    for (const [keyId, at] of this.#deferredAt) if (at < began) this.#deferredAt.delete(keyId);
   }
 
   /** The listener gets each newer version of a task, with the one before it if that was open and known. */
   onChange(listener: Listener): void {
     this.#listeners.push(listener);
+  }
+
+  /** The keys whose queued tasks may not all be in memory. */
+  get deferredKeys(): string[] {
+    return [...this.#deferredAt.keys()];
   }
 
   cached(id: string): WorkRecord | undefined {
@@ -76,20 +92,35 @@ export class OpenTasks {
     return task;
   }
 
-  refuseIfFull(): void {
-    if (this.#tasks.size < limits.unfinishedTasks && this.#bytes < limits.unfinishedTaskBytes) return;
-    const message = `The queue is full, with ${this.#tasks.size} unfinished tasks. Wait for some to end, or cancel some.`;
-    throw new MusterError("rate_limited", message, 5000);
+  /** Stores a new task, if its key has room for it. False if a unique index refuses it. */
+  insert(task: WorkRecord, operator: Operator): Promise<boolean> {
+    this.budget.requireRoom(operator);
+    // It counts while it is being written, so that simultaneous submissions cannot all take the same room.
+    this.#arriving.set(task._id, task);
+    this.budget.replace(undefined, task);
+    return this.store.insert(task).finally(() => this.#arrived(task._id));
   }
 
   observe(task: WorkRecord): void {
     const before = this.#tasks.get(task._id);
     if (before && before.revision >= task.revision) return;
+    if (!before && !this.#arrived(task._id) && this.#mustDefer(task))
+      return void this.#deferredAt.set(task.submitter, performance.now());
     for (const lock of before?.held_devices ?? []) if (this.#holders.get(lock) === before) this.#holders.delete(lock);
     for (const lock of task.held_devices ?? []) this.#holders.set(lock, task);
     if (!isOpen(task)) this.#tasks.delete(task._id);
     else this.#tasks.set(task._id, task);
-    this.#bytes += roughBytes(this.#tasks.get(task._id)) - roughBytes(before);
+    this.budget.replace(before, this.#tasks.get(task._id));
     notifyAll(this.#listeners, task, before);
+  }
+
+  /** Stops counting a task as being written. False if it was not. */
+  #arrived(id: string): boolean {
+    this.budget.replace(this.#arriving.get(id), undefined);
+    return this.#arriving.delete(id);
+  }
+
+  #mustDefer({ state, submitter }: Pick<WorkRecord, "state" | "submitter">): boolean {
+    return state === "queued" && !this.budget.canHoldMore(submitter);
   }
 }

@@ -10,10 +10,12 @@ import type { ErrorHandler } from "../requests/error-handler.ts";
 import { DuplicateKey } from "../storage/entity-store.ts";
 import { AbsentFallback } from "./absent-fallback.ts";
 import { Claim } from "./claim.ts";
+import { loadDeferredTasks } from "./deferred-tasks.ts";
 import { canRun, runnableActions } from "./eligibility.ts";
 import type { OpenTasks } from "./open-tasks.ts";
 import { ParkedClaims } from "./parked-claims.ts";
 import { type Demand, TaskQueue } from "./queue.ts";
+import { RemovedDevices } from "./removed-devices.ts";
 
 /**
  * Matches claims with queued tasks. Invariant: between events, no parked claim can run any queued task. So a new task
@@ -23,6 +25,8 @@ export class Scheduler {
   readonly queue = new TaskQueue();
   readonly #tasks: OpenTasks;
   readonly #absentFallback: AbsentFallback;
+  readonly #removedDevices: RemovedDevices;
+  readonly #handleError: ErrorHandler;
   readonly #parked = new ParkedClaims<Claim>();
   /** For each device whose offer is being written, the claims that wait for the outcome. */
   readonly #offering = new Map<string, Claim[]>();
@@ -30,12 +34,22 @@ export class Scheduler {
   /** ConnectedHosts must be listening to the stores already: see `startControlPlane`. */
   constructor(tasks: OpenTasks, hosts: HostStore, devices: DeviceStore, handleError: ErrorHandler) {
     this.#tasks = tasks;
+    this.#handleError = handleError;
+    this.#removedDevices = new RemovedDevices(tasks, devices);
     this.#absentFallback = new AbsentFallback(devices, handleError, (demand) => this.#wakeClaimsFor(demand));
     tasks.onChange((task) => (task.state === "queued" ? this.#enqueue(task) : this.queue.remove(task._id)));
     devices.onChange(({ _id }) => this.#wake(_id));
     hosts.onChange(({ _id }) => {
       for (const { deviceId } of this.#parked.ofHost(_id)) this.#wake(deviceId);
     });
+  }
+
+  /** Starts the queue's background work, once the tasks are loaded. Returns a function that ends it. */
+  start(): () => void {
+    const stopping = new AbortController();
+    void loadDeferredTasks(this.#tasks, this.#handleError, stopping.signal);
+    void this.#removedDevices.run(this.#handleError, stopping.signal);
+    return () => stopping.abort();
   }
 
   /** Not `async`: every idle device has a claim waiting, and each suspended function would take memory. */

@@ -60,9 +60,12 @@ function matching({ action, deviceId, requirements }: Demand): Document[] {
   ];
 }
 
-export async function hasHealthyMatch(devices: DeviceStore, demand: Demand): Promise<boolean> {
-  const healthy = { "state.admission": "enrolled", "state.presence": "online" };
-  return (await devices.page([...matching(demand), healthy] as Document[], { limit: 1 })).items.length > 0;
+export async function hasMatch(devices: DeviceStore, demand: Demand, among: Document = {}): Promise<boolean> {
+  return (await devices.page([...matching(demand), among] as Document[], { limit: 1 })).items.length > 0;
+}
+
+export function hasHealthyMatch(devices: DeviceStore, demand: Demand): Promise<boolean> {
+  return hasMatch(devices, demand, { "state.admission": "enrolled", "state.presence": "online" });
 }
 
 /** Why a task with this target has not started. It is computed on request, so it is never stale. */

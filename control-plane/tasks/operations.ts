@@ -3,14 +3,14 @@ import { isFinal, type Task, type Waiting } from "../../schemas/entities/task.ts
 import { selectorConditions } from "../model/labels.ts";
 import { canSee, type Operator, owns, requireOwner, visibleTo } from "../model/operator.ts";
 import { viewPage } from "../model/search.ts";
-import { cancelUploads } from "../model/upload-changes.ts";
 import { RUNNING_STATES, shownState, type WorkRecord } from "../model/work.ts";
-import { andThen, fromNow, requestStop } from "../model/work-changes.ts";
+import { fromNow } from "../model/work-changes.ts";
 import { taskView, wholeTaskView } from "../model/work-views.ts";
 import type { Handlers } from "../requests/routes.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
 import { explainWaiting } from "../scheduling/waiting-reasons.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
+import { cancel, cancelMatching } from "./cancel-matching.ts";
 import { poolsFor, type SubmissionServices, submit } from "./submission.ts";
 
 export async function resolveTask(tasks: OpenTasks, reference: string, operator: Operator): Promise<WorkRecord> {
@@ -77,11 +77,9 @@ export function operatorTaskOperations(services: SubmissionServices) {
     },
     "tasks/cancel": async ({ task_id }, operator) => {
       await checkOwner(task_id, operator);
-      const cancelled = await tasks.update(task_id, (task) =>
-        andThen(task, requestStop(task, "cancelled", operator.keyId), cancelUploads),
-      );
-      return wholeTaskView(cancelled);
+      return wholeTaskView(await tasks.update(task_id, (task) => cancel(task, operator)));
     },
+    "tasks/cancel-matching": (request, operator) => cancelMatching(tasks, request, operator),
     "tasks/keepalive": async ({ task_id }, operator) => {
       await checkOwner(task_id, operator);
       const { state } = await tasks.update(task_id, ({ state, client_lease_ms }) =>
@@ -89,9 +87,9 @@ export function operatorTaskOperations(services: SubmissionServices) {
       );
       return { state: shownState(state) };
     },
-    "tasks/logs": async ({ task_id, cursor, wait_ms }, operator) => {
+    "tasks/logs": async ({ task_id, cursor, wait_ms, ...format }, operator) => {
       await checkOwner(task_id, operator);
-      return logs.read(task_id, cursor ?? "1_0", wait_ms);
+      return logs.read(task_id, cursor ?? "1_0", wait_ms, format);
     },
     "files/keep": async ({ sha256 }, { keyId }) => ({ stored: await files.keep(keyId, sha256) }),
   } satisfies Partial<Handlers<"controller", Operator>>;

@@ -13,6 +13,7 @@ import { fromNow } from "../model/work-changes.ts";
 import type { TaskTarget } from "../scheduling/queue.ts";
 import { explainWaiting } from "../scheduling/waiting-reasons.ts";
 import { digestOf, newOrderedId } from "../storage/ids.ts";
+import { KeyedQueue } from "../storage/keyed-queue.ts";
 import type { TaskServices } from "./index.ts";
 
 type Submission = ValidRequest<"controller", "tasks/submit"> &
@@ -56,7 +57,7 @@ export async function poolsFor(
 
 function newTask(id: string, request: Submission, pools: string[], operator: Operator): WorkRecord {
   const { keyId } = operator;
-  const { params, files, max_attempts, labels, start_within_ms, require_match: _, ...terms } = request;
+  const { params, files, max_attempts, labels, start_within_ms, require_match, ...terms } = request;
   const why = { cause: "submitted", by: keyId };
   const ownFields =
     request.action === RESERVE
@@ -72,6 +73,7 @@ function newTask(id: string, request: Submission, pools: string[], operator: Ope
     tags: [...new Set(pools.flatMap((pool) => mergeLabels(selfAssigned(labels), { pool }).tags))],
     submitter: keyId,
     request_digest: request.idempotency_key && requestDigest(request),
+    require_match: require_match || undefined,
     start_by: start_within_ms === undefined ? undefined : fromNow(start_within_ms),
     client_expires_at: request.client_lease_ms === undefined ? undefined : fromNow(request.client_lease_ms),
     attempts: [],
@@ -80,18 +82,37 @@ function newTask(id: string, request: Submission, pools: string[], operator: Ope
   };
 }
 
+function checkPriority(priority: number, { keyId, maxPriority }: Operator): void {
+  if (priority <= maxPriority) return;
+  throw new MusterError(
+    "forbidden",
+    `The highest priority of key ${keyId} is ${maxPriority}. Give that or less, or ask an admin for a key made with a higher --max-priority.`,
+  );
+}
+
+/** A retry waits for the copy before it. Otherwise the room that this copy takes could get the retry refused. */
+const copies = new KeyedQueue<WorkRecord>();
+
 /** Stores a task, or finds the one that an earlier copy of the same request made. */
-export async function submit(
+export function submit(services: SubmissionServices, request: Submission, operator: Operator): Promise<WorkRecord> {
+  // The id fixes the task's place in the queue, so it is taken before anything is waited for.
+  const id = newOrderedId("t");
+  const store = (): Promise<WorkRecord> => storeOrFind(services, id, request, operator);
+  const { idempotency_key } = request;
+  return idempotency_key === undefined ? store() : copies.run(`${operator.keyId} ${idempotency_key}`, store);
+}
+
+async function storeOrFind(
   { tasks, hosts, devices, files, reservations }: SubmissionServices,
+  id: string,
   request: Submission,
   operator: Operator,
 ): Promise<WorkRecord> {
-  // The id fixes the task's place in the queue, so it is taken before anything is waited for.
-  const id = newOrderedId("t");
   const { idempotency_key } = request;
   let refusal: MusterError | undefined;
   try {
-    tasks.refuseIfFull();
+    checkPriority(request.priority, operator);
+    tasks.budget.requireRoom(operator);
     const reserved = request.reservation && (await reservations?.admitRun(request, operator));
     const inside = reserved && { device_id: reserved, selector: undefined };
     const target = inside ? { ...request, ...inside } : request;
@@ -100,7 +121,7 @@ export async function submit(
     const waiting = request.require_match ? await explainWaiting(hosts, devices, target) : undefined;
     if (waiting?.reason === "no_match") throw new MusterError("not_found", waiting.message);
     const task = Object.assign(newTask(id, request, pools, operator), inside);
-    if (await tasks.store.insert(task)) return task;
+    if (await tasks.insert(task, operator)) return task;
   } catch (error) {
     if (!(error instanceof MusterError) || idempotency_key === undefined) throw error;
     refusal = error;

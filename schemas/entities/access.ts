@@ -9,6 +9,8 @@ export const key = z.object({
   name: z.string(),
   role,
   pools: z.array(z.string()).nullable().describe("The only pools that it sees and uses. Null is all."),
+  max_priority: z.int().describe("The highest priority that it can give a task or a reservation."),
+  queue_share: z.int().describe("The percentage of the queue that its unfinished tasks and reservations can take."),
   created_at: time,
   created_by: z.string(),
   revoked_at: time.nullable(),

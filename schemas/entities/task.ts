@@ -44,6 +44,7 @@ export const failureCauses = {
   interrupted: "The agent stopped, or was cut off, while the action ran.",
   lease_lost: "The host stopped renewing its lease, so the outcome is unknown.",
   not_started: "No device took the task before its deadline.",
+  device_removed: "The devices that could run it were removed from their hosts' configs, or retired, while it waited.",
   cancelled: "Someone cancelled it.",
   client_gone: "The client that was waiting for it went away.",
 } as const;
@@ -139,6 +140,10 @@ export const assignment = z.object({
 export const logPart = z.object({
   stream: z.enum(["stdout", "stderr", "muster"]).describe("`muster` is for messages from the agent or the server."),
   data: z.base64(),
+  encoding: z
+    .literal("deflate")
+    .optional()
+    .describe("The bytes are a raw DEFLATE stream. Offsets count inflated bytes."),
 });
 
 export type TaskState = z.infer<typeof taskState>;

@@ -20,6 +20,19 @@ export const accessOperations = {
         name,
         role,
         pools: z.array(pool).min(1).max(limits.poolsPerKey).optional(),
+        max_priority: z
+          .int()
+          .min(0)
+          .optional()
+          .describe(`By default ${limits.runnerPriority}, or ${limits.adminPriority} for an admin.`),
+        queue_share: z
+          .int()
+          .min(1)
+          .max(limits.crowdedQueuePercent)
+          .optional()
+          .describe(
+            `A percentage. By default ${limits.runnerQueuePercent}, or ${limits.adminQueuePercent} for an admin.`,
+          ),
       })
       .refine(({ role, pools }) => role !== "admin" || !pools, {
         error: "An admin could move anything into its pools, so only viewers and runners can be confined.",
@@ -30,7 +43,12 @@ export const accessOperations = {
     }),
     unrepeatable: () => true,
   },
-  "keys/list": { summary: "List keys, without their secrets.", role: "admin", request: pageRequest, result: page(key) },
+  "keys/list": {
+    summary: "List keys, without their secrets.",
+    role: "admin",
+    request: pageRequest,
+    result: page(key.extend({ queue_used: z.number().describe("The percentage of the queue that it takes now.") })),
+  },
   "keys/resolve": {
     summary: "Find the one key that a name or prefix means.",
     role: "admin",

@@ -61,6 +61,10 @@ export const hostTaskOperations = {
       cause: reportedCause
         .optional()
         .describe("For a failure; `action` by default. With `cancelled`, `lab` means that the cleanup failed."),
+      host_fault: z
+        .literal(true)
+        .optional()
+        .describe("With `lab`: the host was at fault, so it does not count against the device."),
       exit_code: z.int().nullish(),
       message: printable(1, 1024).optional(),
       output: jsonValue(limits.outputBytes).optional(),
@@ -93,7 +97,7 @@ export const controllerTaskOperations = {
         files: boundedMap(inputName, inputFile, limits.inputFiles).default({}).describe("Uploaded by this key."),
         device_id: id.optional(),
         selector: selector.optional().describe("With no pool named: `pool=default`."),
-        priority: z.int().default(0).describe("Higher goes first."),
+        priority: z.int().default(0).describe("Higher goes first. At most the key's `max_priority`."),
         labels: labels.default({}).describe("For finding the task again."),
         idempotency_key: opaque(1, 256).optional(),
         max_attempts: z.int().min(1).max(limits.attempts).default(1),
@@ -101,7 +105,12 @@ export const controllerTaskOperations = {
         timeout_ms: span.optional().describe("The longest that one attempt may take."),
         start_within_ms: span.optional().describe("Fail the task if it has not started by then."),
         client_lease_ms: leaseSpan.optional().describe("Cancel the task if `tasks/keepalive` stops for this long."),
-        require_match: z.boolean().default(false).describe("Refuse the task if no enrolled device could run it."),
+        require_match: z
+          .boolean()
+          .default(false)
+          .describe(
+            "Refuse the task if no enrolled device could run it, and fail it if the last is removed while it waits.",
+          ),
       })
       .refine((fields) => fields.reservation || (fields.device_id === undefined) !== (fields.selector === undefined), {
         error: "Give either device_id or selector.",
@@ -140,6 +149,28 @@ export const controllerTaskOperations = {
     request: oneTask,
     result: task,
   },
+  "tasks/cancel-matching": {
+    summary:
+      "Cancel the unfinished tasks and reservations that fit every filter given, newest first. A runner reaches only its own.",
+    role: "runner",
+    audited: true,
+    request: z
+      .object({
+        selector: selector
+          .regex(/\S/, "must not be empty. To match everything, use `pool`")
+          .optional()
+          .describe("It looks at a task's labels and pool."),
+        key_id: id.optional().describe("The key that submitted them."),
+        dry_run: z.boolean().default(false).describe("Only count them. The reply's cursor leaves out any newer task."),
+        cursor: id.nullish().describe("From the previous reply."),
+      })
+      .refine((fields) => fields.selector ?? fields.key_id, { error: "Give selector, key_id or both." }),
+    result: z.object({
+      count: z.int().describe("How many this request cancelled, or would cancel."),
+      examples: z.array(task).describe("For a dry run, the newest few."),
+      cursor: z.string().nullable().describe("Null once none is left. Until then, repeat the request with it."),
+    }),
+  },
   "tasks/keepalive": {
     summary: "Renew the client's lease on a task that has `client_lease_ms`.",
     role: "runner",
@@ -155,6 +186,12 @@ export const controllerTaskOperations = {
         .regex(/^\d{1,3}_\d{1,15}$/, "must come from an earlier reply")
         .nullish(),
       wait_ms: waitMs,
+      max_bytes: z
+        .int()
+        .min(1)
+        .optional()
+        .describe("The most bytes of the log to return. The server returns at most 1 MiB."),
+      compress: z.boolean().optional().describe("Allow parts that have an `encoding`."),
     }),
     result: z.object({
       parts: z.array(logPart),

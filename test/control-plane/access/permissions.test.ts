@@ -78,6 +78,7 @@ const TABLE = {
   "tasks/get": [inPool, { task_id }],
   "tasks/resolve": [inPool, { reference: task_id }],
   "tasks/cancel": [ownerOnly, { task_id: spareTask }],
+  "tasks/cancel-matching": [[NO, OK, NO, OK, OK], { selector: "no=match" }],
   "tasks/keepalive": [ownerOnly, { task_id }],
   "tasks/logs": [ownerOnly, { task_id }],
   "files/keep": [[NO, OK, NO, OK, OK], { sha256: "0".repeat(64) }],

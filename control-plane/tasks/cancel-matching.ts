@@ -1,0 +1,58 @@
+import type { Document } from "mongodb";
+import { MusterError } from "../../schemas/errors.ts";
+import type { ResultOf, ValidRequest } from "../../schemas/operations/index.ts";
+import { selectorConditions } from "../model/labels.ts";
+import { type Operator, owns } from "../model/operator.ts";
+import { cancelUploads } from "../model/upload-changes.ts";
+import { UNFINISHED, type WorkRecord } from "../model/work.ts";
+import { andThen, requestStop, type WorkChange } from "../model/work-changes.ts";
+import { taskView } from "../model/work-views.ts";
+import type { OpenTasks } from "../scheduling/open-tasks.ts";
+
+/** A request stops after this many, so that its reply is never late. */
+const TASKS_PER_REQUEST = 2000;
+/** A task that is not in memory is read whole, and so is each one on the other servers. */
+const TASKS_AT_ONCE = 100;
+const EXAMPLES = 10;
+
+type Request = ValidRequest<"controller", "tasks/cancel-matching">;
+type Result = ResultOf<"controller", "tasks/cancel-matching">;
+
+export function cancel(task: WorkRecord, { keyId }: Operator): WorkChange {
+  return andThen(task, requestStop(task, "cancelled", keyId), cancelUploads);
+}
+
+function conditionsFor({ selector, key_id, cursor }: Request, operator: Operator): Document[] {
+  const submitter = key_id ?? (operator.role === "admin" ? undefined : operator.keyId);
+  if (submitter && !owns(operator, { submitter })) {
+    const message = `Only an admin can cancel another key's tasks. This key is ${operator.keyId}.`;
+    throw new MusterError("forbidden", message);
+  }
+  return [UNFINISHED, { submitter, _id: { $lt: cursor ?? "~" } }, ...selectorConditions(selector)];
+}
+
+async function preview({ store }: OpenTasks, conditions: Document[]): Promise<Result> {
+  const { items } = await store.page(conditions, { limit: EXAMPLES, newestFirst: true });
+  if (!items[0]) return { count: 0, examples: [], cursor: null };
+  // This sorts just after the newest match.
+  const cursor = `${items[0]._id}0`;
+  const count = await store.collection.countDocuments({ $and: [...conditions, { _id: { $lt: cursor } }] });
+  return { count, examples: items.map(taskView), cursor };
+}
+
+/** The newest go first, so that a device which is freed does not take a task that is about to be cancelled. */
+export async function cancelMatching(tasks: OpenTasks, request: Request, operator: Operator): Promise<Result> {
+  const conditions = conditionsFor(request, operator);
+  if (request.dry_run) return preview(tasks, conditions);
+  const ids = await tasks.store.collection
+    .find({ $and: conditions }, { projection: { _id: 1 }, sort: { _id: -1 }, limit: TASKS_PER_REQUEST })
+    .map(({ _id }) => _id)
+    .toArray();
+  let count = 0;
+  for (let start = 0; start < ids.length; start += TASKS_AT_ONCE) {
+    const batch = ids.slice(start, start + TASKS_AT_ONCE);
+    const ended = await Promise.all(batch.map((id) => tasks.update(id, (task) => cancel(task, operator))));
+    count += ended.filter(({ state, stop }) => state === "cancelled" || stop).length;
+  }
+  return { count, examples: [], cursor: ids.length === TASKS_PER_REQUEST ? (ids.at(-1) as string) : null };
+}
