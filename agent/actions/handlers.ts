@@ -1,6 +1,6 @@
 import type { Action, Builtin } from "../config/device-actions.ts";
 import type { Param } from "../config/params.ts";
-import { CannotStart } from "../process/executable.ts";
+import { MissingProgram } from "../process/executable.ts";
 import type { ActionHandler } from "./action-context.ts";
 import { runCommand } from "./run-command.ts";
 import { serialAction } from "./serial-action.ts";
@@ -29,7 +29,7 @@ const exec: ActionHandler = {
     const verbatim = params.get("argv") as string[];
     const code = await runCommand(context, { env }, options, { verbatim }).catch((error: unknown) => {
       // A mistyped command is no fault of the lab, and must not count towards a quarantine.
-      throw error instanceof CannotStart ? new Failure("action", error.message, NOT_FOUND) : error;
+      throw error instanceof MissingProgram ? new Failure("action", error.message, NOT_FOUND) : error;
     });
     requireSuccess(code);
   },

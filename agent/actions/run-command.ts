@@ -71,6 +71,6 @@ export async function runHook(context: ActionContext, hook: Hook, options: RunOp
   } catch (error) {
     options.signal.throwIfAborted();
     reportUnless(error, isProblem, isSystemError);
-    throw new Problem(`The ${hook.name} hook failed. ${messageOf(error)} ${tail}`.trim());
+    throw new Problem(`The ${hook.name} hook failed. ${messageOf(error)} ${tail}`.trim(), { cause: error });
   }
 }

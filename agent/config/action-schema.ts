@@ -152,7 +152,7 @@ export const taskSections = {
   hooks: section(hooks, MOST_ENTRIES).describe("Commands around every action. For each kind, the last that fits wins."),
   cache_mib: wholeNumber(0, 16 * 1024 * 1024)
     .optional()
-    .describe("The room for cached input files. The default is 2048."),
+    .describe("The room for cached input files. The default is 16384."),
 };
 
 export type DeclaredAction = z.output<typeof action>;

@@ -3,9 +3,13 @@ import { resolve } from "node:path";
 import { Problem } from "../../schemas/errors.ts";
 import { ifReachable } from "./try-read.ts";
 
+/** The host cannot run a program, which is no fault of a board. */
 export class CannotStart extends Problem {
   override name = "CannotStart";
 }
+
+/** The program itself is missing or cannot be executed. */
+export class MissingProgram extends CannotStart {}
 
 function isExecutable(path: string): boolean {
   return ifReachable(() => accessSync(path, constants.X_OK) ?? statSync(path).isFile()) ?? false;
@@ -37,7 +41,7 @@ export function interpreterOf(file: string): string | undefined {
 export function requireExecutable(name: string, searchPath: string | undefined, cwd: string): void {
   const file = findExecutable(name, searchPath, cwd);
   if (!file) {
-    throw new CannotStart(
+    throw new MissingProgram(
       candidatesFor(name, searchPath, cwd).some(existsSync)
         ? `The host cannot start ${name}, which is not executable. Check that it is a program that the agent may run.`
         : `The host cannot find the program ${name}. Install it on the agent's PATH, or give its full path.`,
@@ -46,7 +50,7 @@ export function requireExecutable(name: string, searchPath: string | undefined, 
   const interpreter = interpreterOf(file);
   if (interpreter && !isExecutable(interpreter)) {
     const named = JSON.stringify(interpreter);
-    throw new CannotStart(
+    throw new MissingProgram(
       `The host cannot start ${name}, whose first line names ${named}. Install that, or fix the line.`,
     );
   }

@@ -1,5 +1,5 @@
 import { closeSync, constants, fstatSync, openSync } from "node:fs";
-import { Problem } from "../../schemas/errors.ts";
+import { CannotStart } from "./executable.ts";
 import { allocate, cFunction, checked, type Word, wordOf } from "./libc.ts";
 import type { Call } from "./native-thread.ts";
 import { ifReachable } from "./try-read.ts";
@@ -54,8 +54,8 @@ const WHY_MISSING: Record<string, string> = {
   EPERM: "A system call filter blocks Landlock. Run `muster agent install` again, or allow landlock_* in the container",
 };
 
-export function cannotIsolate(remedy: string): Problem {
-  return new Problem(
+export function cannotIsolate(remedy: string): CannotStart {
+  return new CannotStart(
     `This host cannot isolate programs, so it runs none. ${remedy}. ` +
       "Or put `isolation: none` in the agent's config, which lets programs read all that the agent can.",
   );

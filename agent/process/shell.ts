@@ -3,8 +3,7 @@ import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
 import { Socket } from "node:net";
 import { createInterface } from "node:readline";
-import { Problem } from "../../schemas/errors.ts";
-import { findExecutable } from "./executable.ts";
+import { CannotStart, findExecutable } from "./executable.ts";
 import { cannotIsolate } from "./landlock.ts";
 import { createPipe } from "./pipes.ts";
 import { MARK_VARIABLE, type ProcessMark, setMark } from "./process-marks.ts";
@@ -33,7 +32,7 @@ let setsid: string | undefined;
 function newSession(): string[] {
   if (!LINUX) return [];
   setsid ??= findExecutable("setsid", `/usr/bin:/bin:${process.env.PATH}`);
-  if (!setsid) throw new Problem("The host has no setsid, which programs need. Install util-linux.");
+  if (!setsid) throw new CannotStart("The host has no setsid, which programs need. Install util-linux.");
   return [setsid, "--"];
 }
 
@@ -82,7 +81,7 @@ export class Shell {
     await shell.close();
     throw answer
       ? cannotIsolate("The kernel refused landlock_restrict_self. Allow it in the unit or the container")
-      : new Problem("The host's /bin/sh ended as it started. Check that it works, and that memory is not short.");
+      : new CannotStart("The host's /bin/sh ended as it started. Check that it works, and that memory is not short.");
   }
 
   private constructor(child: Child, commands: number, answers: number) {

@@ -11,7 +11,15 @@ const DIST = join(ROOT, "dist");
 const CACHE = join(ROOT, "node_modules/.cache");
 
 /** These look for native code or helper programs beside their own files. */
-const NOT_BUNDLED = ["fs-native-extensions", "koffi", "mongodb-memory-server-core", "open", "serialport", "usb"];
+const NOT_BUNDLED = [
+  "@serialport/bindings-cpp",
+  "fs-native-extensions",
+  "koffi",
+  "mongodb-memory-server-core",
+  "open",
+  "serialport",
+  "usb",
+];
 /** Bundled CommonJS packages still `require` Node's own modules. */
 const DEFINE_REQUIRE =
   'import { createRequire as newRequire } from "node:module"; const require = newRequire(import.meta.url);';
