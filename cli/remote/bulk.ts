@@ -41,14 +41,16 @@ export function splitLabelArguments(words: string[]): { references: string[]; se
 }
 
 /** A selector can match more than its author expects, so its matches are shown before anything is changed. */
-async function confirm<N extends Operation>(
+export async function confirm<N extends Operation>(
   { operation, columns }: BulkAction<N>,
   matches: Result<N>[],
+  total = matches.length,
 ): Promise<void> {
   const [noun, verb] = nounAndVerb(operation);
-  const what = `${verb} ${counted(matches.length, noun)}`;
+  const what = `${verb} ${counted(total, noun)}`;
   if (!process.stdin.isTTY) throw new UsageProblem(`This would ${what}. Add --yes to go ahead.`);
   printTable(matches, columns, printToStderr);
+  if (total > matches.length) printToStderr(`and ${total - matches.length} more`);
   const terminal = createInterface({ input: process.stdin, output: process.stderr });
   const answer = (await terminal.question(`This will ${what}. Go ahead? [y/N] `).catch(ignoring(isAbort))) ?? "";
   terminal.close();
@@ -88,6 +90,11 @@ async function readNames(path: string, noun: string): Promise<string[]> {
   return names;
 }
 
+/** An empty selector matches everything, and is most often a shell variable that was not set. */
+export function refuseEmptySelector({ selector }: TargetFlags): void {
+  if (selector?.trim() === "") throw new UsageProblem("The selector is empty. To match everything, use `pool`.");
+}
+
 /** Finds every target before it changes any. With `--json`, one named target prints an object and all else an array. */
 export async function runBulk<N extends Operation>(
   action: BulkAction<N>,
@@ -98,8 +105,7 @@ export async function runBulk<N extends Operation>(
   const ways = [named.length > 0, flags.selector !== undefined, flags.file !== undefined].filter(Boolean);
   if (ways.length !== 1)
     throw new UsageProblem(`Say which to ${verb} in one way: by name or id, --selector or --file.`);
-  // An empty selector matches everything, and is most often a shell variable that was not set.
-  if (flags.selector?.trim() === "") throw new UsageProblem("The selector is empty. To match everything, use `pool`.");
+  refuseEmptySelector(flags);
   const references = flags.file === undefined ? named : await readNames(flags.file, noun);
 
   await withController(flags, async (controller) => {

@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import type { TaskState } from "../../schemas/entities/task.ts";
 import { lazy, wholeNumber } from "../options.ts";
-import { remoteCommand } from "../remote/flags.ts";
+import { remoteCommand, targetedCommand } from "../remote/flags.ts";
 
 export function addTasksCommand(program: Command): void {
   const tasks = program.command("tasks").alias("task").description("See and manage work.");
@@ -28,7 +28,7 @@ export function addTasksCommand(program: Command): void {
     .requiredOption("--out <folder>", "where to save them")
     .action(lazy(async () => (await actions()).download));
 
-  remoteCommand(tasks, "cancel <tasks...>", "End tasks. One that runs is stopped, and its device is freed.").action(
-    lazy(async () => (await actions()).cancel),
-  );
+  targetedCommand(tasks, "cancel [tasks...]", "End tasks. One that runs is stopped, and its device is freed.")
+    .option("--key <key>", "act on all that this key submitted, by its name or id")
+    .action(lazy(async () => (await actions()).cancel));
 }

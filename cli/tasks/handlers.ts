@@ -1,14 +1,17 @@
 import { outputsOf } from "../../client/files/task-files.ts";
 import { firstPages } from "../../client/first-pages.ts";
-import type { Attempt, Task } from "../../client/index.ts";
-import { runBulk } from "../remote/bulk.ts";
-import type { RemoteFlags } from "../remote/flags.ts";
+import type { Attempt, Controller, Task } from "../../client/index.ts";
+import { cancelMatching } from "../../client/tasks/cancel.ts";
+import { Problem } from "../../schemas/errors.ts";
+import { UsageProblem } from "../exit-codes.ts";
+import { confirm, refuseEmptySelector, runBulk } from "../remote/bulk.ts";
+import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
 import { withController } from "../remote/requests.ts";
 import { type Columns, formatLabels, printDetails, printList, relativeTime } from "../remote/tables.ts";
 import { describeFailure } from "../run/outcome.ts";
 import { outputPrinter } from "../run/output.ts";
 import { transferReporter } from "../run/progress.ts";
-import { escapeControls, print, printJson, printToStderr } from "../terminal.ts";
+import { counted, escapeControls, print, printJson, printToStderr } from "../terminal.ts";
 
 interface TaskListFlags extends RemoteFlags {
   selector?: string;
@@ -109,6 +112,32 @@ export function download(reference: string, flags: RemoteFlags & { out: string }
   });
 }
 
-export function cancel(references: string[], flags: RemoteFlags): Promise<void> {
-  return runBulk({ operation: "tasks/cancel", columns }, references, flags);
+/** Only an admin can look keys up, and a runner has no use for any but its own. */
+async function keyIdOf(controller: Controller, reference: string): Promise<string> {
+  const { key_id, name, role } = await controller.request("keys/self", {});
+  if (role === "admin") return (await controller.request("keys/resolve", { reference })).key_id;
+  if (reference === name || key_id.startsWith(reference)) return key_id;
+  throw new Problem(`Only an admin can cancel another key's tasks. This key is ${name} (${key_id}).`);
+}
+
+/** The server finds and cancels the matches itself, since there can be far too many to list. */
+export async function cancel(references: string[], { key, ...flags }: TargetFlags & { key?: string }): Promise<void> {
+  const action = { operation: "tasks/cancel", columns } as const;
+  const { selector } = flags;
+  const byFilter = selector !== undefined || key !== undefined;
+  if ([references.length > 0, flags.file !== undefined, byFilter].filter(Boolean).length !== 1)
+    throw new UsageProblem("Say which to cancel in one way: by id, with --file, or with --selector, --key or both.");
+  if (!byFilter) return runBulk(action, references, flags);
+  refuseEmptySelector(flags);
+  if (key?.trim() === "") throw new UsageProblem("The key is empty. Give its name or id.");
+
+  await withController(flags, async (controller) => {
+    const filter = { selector, key_id: key && (await keyIdOf(controller, key)) };
+    const { count, examples, cursor } = await controller.request("tasks/cancel-matching", { ...filter, dry_run: true });
+    if (count === 0) throw new Problem("No unfinished task that this key can cancel matches. See `muster tasks list`.");
+    if (!flags.yes) await confirm(action, examples, count);
+    const cancelled = await cancelMatching(controller, { ...filter, cursor });
+    if (flags.json) printJson({ cancelled });
+    else print(`Cancelled ${counted(cancelled, "task")}.`);
+  });
 }
