@@ -4,6 +4,7 @@ import { type OnlineHost, stayConnected } from "./connection/index.ts";
 import { startDevices } from "./devices/index.ts";
 import { readIdentity } from "./identity/file.ts";
 import { type IdentityOptions, openIdentity } from "./identity/open.ts";
+import { HostStatus } from "./status/host-status.ts";
 import { startWork } from "./tasks/index.ts";
 
 export type { OnlineHost };
@@ -26,7 +27,8 @@ export async function runAgent(options: AgentOptions): Promise<void> {
   try {
     // The identity is saved first, so devices.json without identity.json always means that an identity was lost.
     const store = await openIdentity(options);
-    const devices = await startDevices({ stateDir, configFile, simulated, log });
+    const status = new HostStatus();
+    const devices = await startDevices({ stateDir, configFile, simulated, status, log });
     try {
       const work = await startWork({ store, devices, configFile, dataDir: options.dataDir, log });
       // The connection closes after the work has stopped, so that an interrupted attempt can still be reported.

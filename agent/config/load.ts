@@ -1,4 +1,3 @@
-import { createHash } from "node:crypto";
 import { hostname } from "node:os";
 import { readTextFile } from "../../system/text-file.ts";
 import { type AgentConfig, agentConfig, configLimits, type DeclaredDevice } from "./schema.ts";
@@ -28,20 +27,16 @@ const configOfThisHost = agentConfig.transform((config, context) => {
   return { ...config, devices: config.devices.filter(isOnThisHost) };
 });
 
-export interface LoadedConfig {
-  config: AgentConfig;
-  /** The SHA-256 of the file's text. */
-  digest?: string | undefined;
+export function readConfigText(file: string): Promise<string> {
+  return readTextFile(file, "the agent's config", configLimits.bytes);
 }
 
-/** The config as it applies to this host. With no file, the defaults. */
-export async function loadConfigWithDigest(file: string | undefined): Promise<LoadedConfig> {
-  if (file === undefined) return { config: agentConfig.parse({}) };
-  const text = await readTextFile(file, "the agent's config", configLimits.bytes);
-  const digest = createHash("sha256").update(text).digest("hex");
-  return { config: parseYamlFile(file, text, configOfThisHost), digest };
+/** The config as it applies to this host. `file` names it in errors. */
+export function parseConfig(file: string, text: string): AgentConfig {
+  return parseYamlFile(file, text, configOfThisHost);
 }
 
+/** With no file, the defaults. */
 export async function loadConfig(file: string | undefined): Promise<AgentConfig> {
-  return (await loadConfigWithDigest(file)).config;
+  return file === undefined ? agentConfig.parse({}) : parseConfig(file, await readConfigText(file));
 }

@@ -1,15 +1,16 @@
 import type { Logger } from "pino";
 import { notifyAll } from "../../system/bugs.ts";
-import { type LoadedConfig, loadConfigWithDigest } from "../config/load.ts";
+import { ConfigSource } from "../config/config-source.ts";
 import type { AgentConfig } from "../config/schema.ts";
-import type { ConfigStatus, DeviceReporter } from "../connection/device-reporter.ts";
+import type { DeviceReporter } from "../connection/device-reporter.ts";
 import { cacheWriter, readCache } from "../discovery/device-cache.ts";
 import { type Platform, thisPlatform } from "../discovery/platform.ts";
+import { HostStatus } from "../status/host-status.ts";
 import type { Device } from "./device.ts";
 import { DeviceEnrollment } from "./enrollment.ts";
 import { Inventory } from "./inventory.ts";
 import { simulatedBoards } from "./simulated-board.ts";
-import { fileStamp, watch } from "./watch.ts";
+import { watch } from "./watch.ts";
 
 export interface DeviceOptions {
   stateDir: string;
@@ -17,6 +18,7 @@ export interface DeviceOptions {
   /** Adds the boards sim-1 and sim-2. */
   simulated: boolean;
   log: Logger;
+  status?: HostStatus;
   platform?: Platform;
 }
 
@@ -31,16 +33,13 @@ export interface Devices extends DeviceReporter {
   rescan(): Promise<void>;
 }
 
-/** Finds this host's devices and follows them until stopped. Rejects with a Problem if the config is bad. */
+/** Finds this host's devices and follows them until stopped. Rejects with a Problem if it has no good config. */
 export async function startDevices(options: DeviceOptions): Promise<Devices> {
-  const { stateDir, configFile, simulated, log, platform = thisPlatform() } = options;
-  async function readConfig(): Promise<LoadedConfig> {
-    const { config, digest } = await loadConfigWithDigest(configFile);
-    return { config: simulated ? { ...config, devices: [...config.devices, ...simulatedBoards] } : config, digest };
-  }
-  const configStamp = fileStamp(configFile);
-  const { config, digest } = await readConfig();
-  let configStatus: ConfigStatus = { config_digest: digest };
+  const { stateDir, configFile, simulated, log, status = new HostStatus(), platform = thisPlatform() } = options;
+  const withSimulated = (config: AgentConfig): AgentConfig =>
+    simulated ? { ...config, devices: [...config.devices, ...simulatedBoards] } : config;
+  const source = new ConfigSource({ stateDir, configFile, status, log });
+  const config = withSimulated(await source.load());
   const cached = await readCache(stateDir);
   const writeCache = cacheWriter(stateDir, cached, log);
 
@@ -67,11 +66,12 @@ export async function startDevices(options: DeviceOptions): Promise<Devices> {
 
   const inventory = new Inventory(platform, config, cached.usb, log, changed);
   const enrollment = new DeviceEnrollment(inventory, cached.usb, log, changed);
-  function onReload(change: ConfigStatus): void {
-    configStatus = { ...configStatus, ...change };
+  function onReload(reloaded: AgentConfig): void {
+    inventory.config = withSimulated(reloaded);
     changed();
   }
-  const stopWatching = watch({ inventory, platform, log, configFile, configStamp, readConfig, onReload });
+  const stopWatching = watch({ inventory, platform, log, source, onReload });
+  status.onChange(changed);
 
   return {
     async enroll(connection) {
@@ -83,7 +83,7 @@ export async function startDevices(options: DeviceOptions): Promise<Devices> {
         device_id,
         ...(inventory.devices.get(localRef)?.status ?? { status: "removed" }),
       })),
-    configStatus: () => configStatus,
+    configStatus: () => status.current,
     onChange(listener) {
       listeners.add(listener);
       return () => listeners.delete(listener);
@@ -96,7 +96,7 @@ export async function startDevices(options: DeviceOptions): Promise<Devices> {
       listeners.clear();
       enrollment.stop();
       await stopWatching();
-      await inventory.stop();
+      await Promise.all([inventory.stop(), source.stop()]);
       await save();
     },
   };

@@ -1,12 +1,10 @@
-import { statSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { messageOf } from "../../schemas/errors.ts";
 import { Sleeper } from "../../system/async.ts";
-import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
-import { ConfigProblem, summaryOf } from "../config/config-problem.ts";
-import type { LoadedConfig } from "../config/load.ts";
-import type { ConfigStatus } from "../connection/device-reporter.ts";
+import type { ConfigSource } from "../config/config-source.ts";
+import { fileStamp } from "../config/file-stamp.ts";
+import type { AgentConfig } from "../config/schema.ts";
 import { listenToUsbEvents, type Platform } from "../discovery/platform.ts";
 import { underDevRoot } from "../discovery/resolve-devices.ts";
 import type { Inventory } from "./inventory.ts";
@@ -19,32 +17,17 @@ const FOLLOW_UP_POLLS = 2;
 /** A full scan runs this often, for what the fingerprint misses, such as a port's permissions. */
 const POLLS_PER_SCAN = 20;
 
-/** Differs when a file is written, replaced, removed or given other permissions. */
-export function fileStamp(path: string | undefined): string {
-  try {
-    const file = path === undefined ? undefined : statSync(path, { throwIfNoEntry: false });
-    return `${file?.ino}:${file?.size}:${file?.ctimeMs}`;
-  } catch (error) {
-    return messageOf(error);
-  }
-}
-
 export interface WatchOptions {
   inventory: Inventory;
   platform: Platform;
   log: Logger;
-  configFile: string | undefined;
-  /** The stamp that the config had just before it was first read. */
-  configStamp: string;
-  readConfig(): Promise<LoadedConfig>;
-  /** Gets what has changed after each reload, good or bad. */
-  onReload(change: ConfigStatus): void;
+  source: ConfigSource;
+  onReload(config: AgentConfig): void;
 }
 
 /** Rescans when the hardware or the config changes. Returns a function that stops it. */
 export function watch(options: WatchOptions): () => Promise<void> {
-  const { inventory, platform, log, configFile, readConfig, onReload } = options;
-  let { configStamp } = options;
+  const { inventory, platform, log, source, onReload } = options;
   let stopped = false;
   let usbEvents = 0;
   const poll = new Sleeper();
@@ -60,28 +43,7 @@ export function watch(options: WatchOptions): () => Promise<void> {
     const paths = inventory.config.devices
       .flatMap((device) => [device, ...Object.values(device.parts ?? {})])
       .flatMap(({ path }) => (path ? underDevRoot(path, platform.devRoot) : []));
-    return [usbEvents, platform.usb.fingerprint(), ...[configFile, ...paths].map(fileStamp)].join();
-  }
-
-  async function reloadConfig(): Promise<void> {
-    const stamp = fileStamp(configFile);
-    if (configFile === undefined || stamp === configStamp) return;
-    configStamp = stamp;
-    try {
-      const { config, digest } = await readConfig();
-      if (statSync(configFile).size === 0) {
-        throw new ConfigProblem(`${configFile} is empty, as if only half saved.`, "The file is empty.");
-      }
-      // A file that changed while it was being read is read again at the next poll.
-      if (fileStamp(configFile) !== stamp) return;
-      inventory.config = config;
-      onReload({ config_digest: digest, config_error: undefined });
-      log.info(`Reloaded ${configFile}.`);
-    } catch (error) {
-      reportUnless(error, isProblem, isSystemError);
-      onReload({ config_error: summaryOf(error) });
-      log.error(`The config was not reloaded, and the previous one stays in force. ${messageOf(error)}`);
-    }
+    return [usbEvents, platform.usb.fingerprint(), ...[source.file, ...paths].map(fileStamp)].join();
   }
 
   async function run(): Promise<void> {
@@ -91,7 +53,8 @@ export function watch(options: WatchOptions): () => Promise<void> {
         await sleep(SETTLE_MS);
         seen = fingerprint();
         quietPolls = 0;
-        await reloadConfig();
+        const config = await source.reload();
+        if (config) onReload(config);
       }
       if (quietPolls <= FOLLOW_UP_POLLS || quietPolls % POLLS_PER_SCAN === 0) await inventory.rescan();
       if (stopped) return;

@@ -12,9 +12,17 @@ interface HostListFlags extends RemoteFlags {
 
 export type HostChange = "approve" | "drain" | "resume" | "revoke" | "rotate";
 
-function describePresence({ online, last_seen_at, conflict }: Host): string {
+function describePresence({ online, last_seen_at, conflict, problems }: Host): string {
   const presence = online ? "online" : `offline${last_seen_at ? `, seen ${relativeTime(last_seen_at)}` : ""}`;
-  return conflict ? `${presence}, CONFLICT` : presence;
+  const flags = problems.map(({ kind }) => `${kind.toUpperCase()} ERROR`);
+  return [presence, ...(conflict ? ["CONFLICT"] : []), ...flags].join(", ");
+}
+
+/** One row of `hosts show`. */
+function problemRow({ kind, message, blocks_work }: Host["problems"][number]): [string, string] {
+  const effect = kind === "config" ? " The last good config stays in force." : "";
+  const title = `${kind.charAt(0).toUpperCase()}${kind.slice(1)} error`;
+  return [title, `${message}${blocks_work ? " Until then it takes no work." : effect}`];
 }
 
 const summary: Columns<Host> = {
@@ -61,7 +69,7 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
       Address: host.address,
       Agent: host.agent_version,
       Config: host.config_digest && `sha256 ${host.config_digest}`,
-      "Config error": host.config_error && `${host.config_error} The previous config stays in force.`,
+      ...Object.fromEntries(host.problems.map(problemRow)),
       Labels: formatLabels(host.labels),
       Devices: `${devices.length}, of which ${devices.filter(({ online }) => online).length} online`,
       Secret: host.rotation_requested ? "rotation requested" : undefined,

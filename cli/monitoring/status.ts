@@ -4,6 +4,8 @@ import { withController } from "../remote/requests.ts";
 import { escapeControls, print, printJson } from "../terminal.ts";
 
 const HEADINGS: Record<Concern["concern"], string> = {
+  disk_space: "Servers that are short of disk space",
+  host_problems: "Hosts that report a problem",
   pending_hosts: "Hosts that wait for approval",
   conflicts: "Hosts whose identity a second machine has",
   quarantined: "Quarantined devices",
@@ -29,5 +31,7 @@ export async function status(flags: RemoteFlags): Promise<void> {
     print(`\n${HEADINGS[concern]}: ${count}`);
     for (const { id, name, detail } of examples) print(escapeControls(`  ${id}  ${name}  ${detail}`));
   }
-  print(fleet.attention.length > 0 ? "\nFor more on any of them: muster inspect ID" : "\nNothing needs attention.");
+  if (fleet.attention.length === 0) print("\nNothing needs attention.");
+  if (fleet.attention.some(({ kind }) => kind !== "server"))
+    print("\nFor more on a host, device or task: muster inspect ID");
 }

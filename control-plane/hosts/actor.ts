@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { ServerAddress } from "../../schemas/entities/fleet.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
@@ -21,6 +22,7 @@ const CONFLICT_SHOWN_MS = 120_000;
 
 export type HostMailbox = MailboxOptions<HostActor>;
 type Heartbeat = ValidRequest<"host", "heartbeat">;
+type Description = ValidRequest<"host", "describe">;
 type HeartbeatResult = ResultOf<"host", "heartbeat">;
 
 /** What hosts need to know about the servers that share the database. cluster/membership.ts implements it. */
@@ -116,11 +118,11 @@ export class HostActor implements MqttSession {
   }
 
   /** Writes nothing when nothing has changed. */
-  async describe({ agent_version, config_digest, config_error }: ValidRequest<"host", "describe">): Promise<void> {
+  async describe({ agent_version, config_digest, config_error, problems }: Description): Promise<void> {
+    const fields = { agent_version, config_digest, config_error, problems: problems?.length ? problems : undefined };
+    const keys = Object.keys(fields) as (keyof typeof fields)[];
     await this.#updateOwn((host) =>
-      host.agent_version === agent_version && host.config_digest === config_digest && host.config_error === config_error
-        ? undefined
-        : { agent_version, config_digest, config_error },
+      keys.every((key) => isDeepStrictEqual(host[key], fields[key])) ? undefined : fields,
     );
   }
 

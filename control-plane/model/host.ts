@@ -1,5 +1,6 @@
 import type { IndexDescription } from "mongodb";
 import type { Host } from "../../schemas/entities/fleet.ts";
+import type { HostProblem } from "../../schemas/entities/host-problem.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import type { Change, Entity } from "../storage/entity.ts";
@@ -38,6 +39,8 @@ export interface HostRecord extends Entity, Labelled, HostLabelLayers {
   rotation_requested?: true;
   agent_version?: string;
   config_digest?: string;
+  /** Read these two with `problemsOf`. Neither is ever empty. */
+  problems?: HostProblem[];
   config_error?: string;
   /** The revision at which the labels changed, until every device has inherited them. */
   relabelling?: number;
@@ -53,6 +56,8 @@ export const hostIndexes: IndexDescription[] = [
   { key: { "state.admission": 1, _id: 1 } },
   { key: { "state.presence": 1, _id: 1 } },
   { key: { conflict: 1 }, sparse: true },
+  { key: { "problems.kind": 1 }, sparse: true },
+  { key: { config_error: 1 }, sparse: true },
   { key: { relabelling: 1 }, sparse: true },
 ];
 
@@ -82,7 +87,21 @@ export function refuseIfRevoked(host: HostRecord): void {
   );
 }
 
+/** Finds the hosts for which `problemsOf` gives any. */
+export const HAS_PROBLEMS = { $or: [{ "problems.kind": { $exists: true } }, { config_error: { $exists: true } }] };
+
+export function problemsOf({ problems = [], config_error }: HostRecord): HostProblem[] {
+  if (!config_error || problems.some(({ kind }) => kind === "config")) return problems;
+  return [{ kind: "config", message: config_error, blocks_work: false }, ...problems];
+}
+
+/** Why a host takes no work, by its own account. */
+export function blockingProblem({ problems }: Pick<HostRecord, "problems">): HostProblem | undefined {
+  return problems?.find(({ blocks_work }) => blocks_work);
+}
+
 export function hostView(host: HostRecord): Host {
+  const problems = problemsOf(host);
   return {
     host_id: host._id,
     name: host.name,
@@ -97,7 +116,8 @@ export function hostView(host: HostRecord): Host {
     rotation_requested: host.rotation_requested ?? false,
     agent_version: host.agent_version ?? null,
     config_digest: host.config_digest ?? null,
-    config_error: host.config_error ?? null,
+    config_error: problems.find(({ kind }) => kind === "config")?.message ?? null,
+    problems,
     created_at: host.created_at.toISOString(),
     revision: host.revision,
     history: host.history,

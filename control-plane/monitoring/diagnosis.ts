@@ -1,7 +1,8 @@
+import { describeHostProblem } from "../../schemas/entities/host-problem.ts";
 import { failureCauses, type Task } from "../../schemas/entities/task.ts";
 import { type DeviceRecord, REMOVED_FROM_CONFIG } from "../model/device.ts";
 import { isFlapping } from "../model/device-changes.ts";
-import type { HostRecord } from "../model/host.ts";
+import { blockingProblem, type HostRecord, problemsOf } from "../model/host.ts";
 import type { Entity } from "../storage/entity.ts";
 
 function applicable(...findings: unknown[]): string[] {
@@ -27,8 +28,7 @@ export function diagnoseHost(host: HostRecord): string[] {
     state.admission === "draining" && `It gets no new work until it is resumed: \`muster hosts resume ${id}\`.`,
     state.presence === "offline" && `${offline} Run \`muster agent doctor\` on it.`,
     conflict && `${describeConflict(host)} Run \`muster agent reset\` on the copy.`,
-    host.config_error &&
-      `Its config was not reloaded, and the previous one stays in force. ${host.config_error} The agent's log says more.`,
+    ...problemsOf(host).map(describeHostProblem),
   );
 }
 
@@ -38,9 +38,11 @@ export function diagnoseDevice(device: DeviceRecord, host: HostRecord, holder: s
   if (state.admission === "retired") return [`It is retired. To bring it back: \`muster devices restore ${id}\`.`];
   if (device.removed) return applicable(REMOVED_FROM_CONFIG, holder);
   const hostOnline = host.state.presence === "online";
+  const blocking = hostOnline && blockingProblem(host);
   return applicable(
     host.state.admission !== "active" && `Its host is ${host.state.admission}, and gets no work.`,
     !hostOnline && host.state.admission !== "revoked" && "Its host is offline.",
+    blocking && `Its host takes no work. ${blocking.message}`,
     hostOnline &&
       state.presence === "offline" &&
       `${wentOffline(device) ?? "It is not attached."} Check its cable and power.`,

@@ -1,10 +1,11 @@
 import type { Collection, Document } from "mongodb";
 import { hostState } from "../../schemas/entities/fleet.ts";
+import { describeHostProblem } from "../../schemas/entities/host-problem.ts";
 import type { Concern, FleetStatus } from "../../schemas/entities/monitoring.ts";
 import { isFinal, type TaskState, taskState } from "../../schemas/entities/task.ts";
 import { ATTACHED } from "../model/device.ts";
 import { flappingSince } from "../model/device-changes.ts";
-import type { HostRecord } from "../model/host.ts";
+import { HAS_PROBLEMS, type HostRecord, problemsOf } from "../model/host.ts";
 import { canSee, type Viewer, visibleTo } from "../model/operator.ts";
 import { shownState, unreportedAttempt, type WorkRecord } from "../model/work.ts";
 import { describeUnreported, explainWaiting } from "../scheduling/waiting-reasons.ts";
@@ -17,6 +18,8 @@ const EXAMPLES = 5;
 const RECENT_TASKS = 1000;
 /** Only the queue's largest groups are checked, so that a status stays quick however many there are. */
 const GROUPS_CHECKED = 200;
+
+export const TROUBLED = { ...HAS_PROBLEMS, "state.admission": { $ne: "revoked" } };
 
 function count({ collection }: { collection: unknown }, viewer: Viewer, condition: Document): Promise<number> {
   return (collection as Collection).countDocuments({ $and: [condition, ...visibleTo(viewer)] });
@@ -123,6 +126,7 @@ export async function fleetStatus(services: TaskServices, viewer: Viewer): Promi
   const flapping = { flapped_at: { $gt: flappingSince() } };
   const [counts, ...concerns] = await Promise.all([
     countFleet(services, viewer),
+    concern("host_problems", "host", hosts, TROUBLED, (host) => problemsOf(host).map(describeHostProblem).join(" ")),
     concern("pending_hosts", "host", hosts, pending, describePending),
     concern("conflicts", "host", hosts, conflicted, describeConflict),
     concern("quarantined", "device", devices, quarantined, (device) => device.quarantine?.reason ?? ""),

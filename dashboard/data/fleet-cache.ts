@@ -6,7 +6,10 @@ import { follow } from "./feed.ts";
 
 const BATCH_MS = 200;
 
-export type HostRow = Pick<Host, "name" | "labels" | "state" | "online" | "last_seen_at" | "address" | "conflict">;
+export type HostRow = Pick<
+  Host,
+  "name" | "labels" | "state" | "online" | "last_seen_at" | "address" | "conflict" | "problems"
+>;
 export type DeviceRow = Pick<Device, "name" | "labels" | "state" | "online" | "host_id" | "fault"> & { driver: string };
 
 export type Indexed<Row> = Row & {
@@ -129,8 +132,8 @@ export class FleetTable<Entity, Row extends { labels: Record<string, string> }> 
 }
 
 export const hostTable = new FleetTable<Host, HostRow>("hosts", {
-  slim: ({ host_id: id, name, labels, state, online, last_seen_at, address, conflict }) => {
-    return { id, name, labels, state, online, last_seen_at, address, conflict };
+  slim: ({ host_id: id, name, labels, state, online, last_seen_at, address, conflict, problems }) => {
+    return { id, name, labels, state, online, last_seen_at, address, conflict, problems };
   },
   words: ({ name, address }) => ({ names: [name], others: [address] }),
 });

@@ -21,6 +21,8 @@ const COUNTED_TASKS = 1000;
 
 /** What follows the count of each concern, and the filter of the list that holds them all. */
 const concerns: Record<Concern["concern"], { text: string; tone: Tone; query?: Record<string, string> }> = {
+  disk_space: { text: "short of disk space", tone: "bad" },
+  host_problems: { text: "with a problem", tone: "bad", query: { state: "problem" } },
   pending_hosts: { text: "waiting for approval", tone: "warn", query: { state: "pending" } },
   conflicts: { text: "with an identity conflict", tone: "bad", query: { state: "conflict" } },
   quarantined: { text: "in quarantine", tone: "warn", query: { state: "quarantined" } },
@@ -92,10 +94,14 @@ function ConcernRow({ concern, kind, count, examples }: Concern): VNode {
       <ul>
         {examples.map(({ id, name, detail }) => (
           <li key={id}>
-            <a href={pageOf(id)}>
+            {kind === "server" ? (
               <bdi>{name}</bdi>
-              {kind !== "task" && <span class="detail mono">{id.slice(0, SHORT_ID)}</span>}
-            </a>
+            ) : (
+              <a href={pageOf(id)}>
+                <bdi>{name}</bdi>
+                {kind !== "task" && <span class="detail mono">{id.slice(0, SHORT_ID)}</span>}
+              </a>
+            )}
             <span>
               <Prose text={detail} />
             </span>
@@ -117,7 +123,7 @@ function RecentTasks(): VNode {
 }
 
 function Overview({ hosts, devices, tasks, attention }: FleetStatus): VNode {
-  if (total(hosts.states) + total(tasks.states) === 0) return <NoHosts />;
+  if (total(hosts.states) + total(tasks.states) + attention.length === 0) return <NoHosts />;
   const online = ({ online, states }: FleetStatus["hosts" | "devices"]): Omit<TallyProps, "kind"> => ({
     figure: online,
     caption: `of ${formatNumber(total(states))} online`,

@@ -80,6 +80,9 @@ export function HostPage({ inspection }: { inspection: Inspection }): VNode {
           <Presence online={online} />
           <Badge state={state} />
           {host.conflict && <Badge state="identity conflict" tone="bad" />}
+          {host.problems.map(({ kind }) => (
+            <Badge key={kind} state={`${kind} error`} tone="bad" />
+          ))}
         </>
       }
       actions={<EventButtons name={name} accepts={inspection.accepts} buttons={buttonsFor(host)} />}

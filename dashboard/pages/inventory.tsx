@@ -31,9 +31,13 @@ function hostName(id = ""): Names {
   return host ? { [id]: host.name } : {};
 }
 
-function problemOf(row: HostRow | DeviceRow): string | undefined {
-  if ("conflict" in row) return row.conflict ? "conflict" : undefined;
-  return row.fault ? "fault" : undefined;
+/** What can be wrong with each kind. The filter lists these after its states. */
+const TROUBLES = { host: ["conflict", "problem"], device: ["fault"] };
+
+function troublesOf(row: HostRow | DeviceRow): string[] {
+  if ("conflict" in row)
+    return [...(row.conflict ? ["conflict"] : []), ...(row.problems.length > 0 ? ["problem"] : [])];
+  return row.fault ? ["fault"] : [];
 }
 
 /** Every host or device that fits the address. Rows show as they arrive. */
@@ -45,7 +49,7 @@ function Inventory<Row extends HostRow | DeviceRow>({ kind, table, columns, hint
   const rows = all.filter(
     (row) =>
       selector &&
-      (!state || row.state === state || problemOf(row) === state) &&
+      (!state || row.state === state || troublesOf(row).includes(state)) &&
       (!presence || row.online === (presence === "online")) &&
       (!host || ("host_id" in row ? row.host_id : row.id) === host) &&
       found(row.text) &&
@@ -54,7 +58,7 @@ function Inventory<Row extends HostRow | DeviceRow>({ kind, table, columns, hint
   if (synced && all.length === 0) return empty;
   return (
     <>
-      <Filters hint={hint} states={[...Object.keys(stateTones[kind]), kind === "host" ? "conflict" : "fault"]}>
+      <Filters hint={hint} states={[...Object.keys(stateTones[kind]), ...TROUBLES[kind]]}>
         <Choice name="presence" any="Any presence" choices={{ online: "Online", offline: "Offline" }} />
       </Filters>
       <Failure error={error} />
@@ -73,15 +77,17 @@ function Inventory<Row extends HostRow | DeviceRow>({ kind, table, columns, hint
 }
 
 function stateCell(row: HostRow | DeviceRow): VNode {
-  const trouble = problemOf(row);
+  const troubles = troublesOf(row);
   return (
     <div class="label-line">
       {toneOf(row.state) !== "good" ? (
         <Badge state={row.state} />
       ) : (
-        !trouble && <span class="usual">{capitalize(row.state)}</span>
+        troubles.length === 0 && <span class="usual">{capitalize(row.state)}</span>
       )}
-      {trouble && <Badge state={trouble} tone="bad" />}
+      {troubles.map((trouble) => (
+        <Badge key={trouble} state={trouble} tone="bad" />
+      ))}
     </div>
   );
 }

@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
 import type { Inspection } from "../../schemas/entities/monitoring.ts";
 import type { Attempt, Task } from "../../schemas/entities/task.ts";
+import { formatBytes } from "../../schemas/text.ts";
 import { call } from "../data/api.ts";
 import { download } from "../data/files.ts";
 import { href } from "../data/router.ts";
@@ -9,7 +10,7 @@ import { LabelsPanel } from "../entity/labels.tsx";
 import { LogPanel } from "../entity/log.tsx";
 import { EntityPage, type Verdict, verdictOf } from "../entity/page.tsx";
 import { Action } from "../ui/action.tsx";
-import { formatBytes, formatDuration } from "../ui/format.ts";
+import { formatDuration } from "../ui/format.ts";
 import { Icon } from "../ui/icons.tsx";
 import { DataFacts, Facts, Panel } from "../ui/layout.tsx";
 import { Badge, toneOf } from "../ui/states.tsx";

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { id, time } from "../fields.ts";
+import { hostProblems } from "./host-problem.ts";
 
 const labels = z.record(z.string(), z.string());
 
@@ -38,6 +39,7 @@ export const host = z.object({
   agent_version: z.string().nullable().describe("As the host last reported it."),
   config_digest: z.string().nullable().describe("The SHA-256 of the config that is in force; null with no file."),
   config_error: z.string().nullable().describe("Why the current config file could not be loaded."),
+  problems: hostProblems.describe("What is wrong with the host, as it last reported."),
   ...tracked,
 });
 

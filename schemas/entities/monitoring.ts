@@ -44,8 +44,18 @@ export const inspection = z.object({
 const counts = <State extends z.ZodEnum>(states: State): z.ZodRecord<State, z.ZodInt> => z.record(states, z.int());
 
 export const concern = z.object({
-  concern: z.enum(["pending_hosts", "conflicts", "quarantined", "faults", "flapping", "occupied", "unservable"]),
-  kind: entityKind,
+  concern: z.enum([
+    "disk_space",
+    "host_problems",
+    "pending_hosts",
+    "conflicts",
+    "quarantined",
+    "faults",
+    "flapping",
+    "occupied",
+    "unservable",
+  ]),
+  kind: z.enum([...entityKind.options, "server"]),
   count: z.int(),
   examples: z.array(z.object({ id, name: z.string(), detail: z.string() })).describe("The first few."),
 });

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { device, deviceState, hostState, serverAddress } from "../entities/fleet.ts";
+import { hostProblems } from "../entities/host-problem.ts";
 import { sha256 } from "../entities/task.ts";
 import { id, identifier, jsonObject, labels, name, opaque, printable, secret } from "../fields.ts";
 import { limits } from "../limits.ts";
@@ -63,13 +64,13 @@ export const hostOperations = {
     }),
   },
   describe: {
-    summary: "Report the agent's version and config, on connecting and on each change. Omitted fields are cleared.",
+    summary:
+      "Report the agent's version, config and problems, on connecting and on each change. Omitted fields are cleared.",
     request: z.object({
       agent_version: printable(1, 64),
       config_digest: sha256.optional().describe("Of the config that is in force."),
-      config_error: printable(1, 512)
-        .optional()
-        .describe("Why the current config file could not be loaded. Viewers read this, so it must not quote the file."),
+      problems: hostProblems.optional(),
+      config_error: printable(1, 512).optional().describe("Short for a problem of the kind `config`."),
     }),
     result: z.object({}),
   },
