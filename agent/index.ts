@@ -30,7 +30,7 @@ export async function runAgent(options: AgentOptions): Promise<void> {
     const status = new HostStatus();
     const devices = await startDevices({ stateDir, configFile, simulated, status, log });
     try {
-      const work = await startWork({ store, devices, configFile, dataDir: options.dataDir, log });
+      const work = await startWork({ store, devices, status, configFile, dataDir: options.dataDir, log });
       // The connection closes after the work has stopped, so that an interrupted attempt can still be reported.
       const disconnect = new AbortController();
       const stopListening = onAbort(signal, () => void work.stop().finally(() => disconnect.abort()));

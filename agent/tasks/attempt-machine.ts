@@ -19,6 +19,8 @@ export interface Steps {
   checkHealth(): Promise<void>;
   /** Ends what the programs have left running, and lists the outputs. Rejects if one cannot be ended, or kept. */
   collect(): Promise<void>;
+  /** Resolves with the final verdict, which says whether the host is to blame for the error that caused it. */
+  judge(verdict: Verdict, error: unknown): Promise<Verdict>;
   release(verdict: Verdict): Promise<void>;
   /** Resolves once the server has the verdict, after which the device can take other work. */
   report(verdict: Verdict): Promise<void>;
@@ -31,6 +33,8 @@ interface Context {
   /** The journal, if an earlier agent began this attempt. */
   earlier: JournalEntries | undefined;
   verdict: Verdict;
+  /** What caused the verdict, if that is a failure. */
+  error?: unknown;
 }
 
 const INTERRUPTED = verdictOf(new Failure("interrupted", "The agent was killed, or its host went down."));
@@ -49,7 +53,7 @@ export const attemptMachine = setup({
   types: {} as { input: Omit<Context, "verdict">; context: Context; output: { settled: boolean } },
   actors: {
     step: fromPromise<unknown, { name: keyof Steps; context: Context }>(({ input: { name, context } }) =>
-      context.steps[name](context.verdict),
+      context.steps[name](context.verdict, context.error),
     ),
   },
   actions: {
@@ -58,9 +62,11 @@ export const attemptMachine = setup({
     }),
     noteCleanupFailure: assign({
       verdict: ({ event }) => ({ ...verdictOf(event.error), outcome: "cancelled" as const }),
+      error: ({ event }) => event.error,
     }),
     reportUnexpected: ({ event }) => reportUnexpected(event.error),
-    fail: assign({ verdict: ({ event }) => verdictOf(event.error) }),
+    fail: assign({ verdict: ({ event }) => verdictOf(event.error), error: ({ event }) => event.error }),
+    takeVerdict: assign({ verdict: ({ event }) => event.output as Verdict }),
   },
   guards: {
     isNew: ({ context }) => !context.earlier,
@@ -86,18 +92,25 @@ export const attemptMachine = setup({
       invoke: {
         ...step("acceptOffer"),
         onDone: [{ guard: "leased", target: "preparing" }, { target: "settled" }],
-        onError: failTo("releasing"),
+        onError: failTo("judging"),
       },
     },
     resuming: { invoke: { ...step("resume"), onDone: "after", onError: goOnTo("releasing") } },
-    preparing: { invoke: { ...step("prepare"), onDone: "before", onError: failTo("releasing") } },
+    preparing: { invoke: { ...step("prepare"), onDone: "before", onError: failTo("judging") } },
     before: { invoke: { ...step("before"), onDone: "acting", onError: failTo("after") } },
     acting: { invoke: { ...step("act"), onDone: { target: "after", actions: "succeed" }, onError: failTo("after") } },
     after: {
       invoke: { ...step("after"), onDone: "checking", onError: [noteIfCancelled, ...keepFirstFailure("checking")] },
     },
     checking: { invoke: { ...step("checkHealth"), onDone: "collecting", onError: goOnTo("collecting") } },
-    collecting: { invoke: { ...step("collect"), onDone: "releasing", onError: keepFirstFailure("releasing") } },
+    collecting: { invoke: { ...step("collect"), onDone: "judging", onError: keepFirstFailure("judging") } },
+    judging: {
+      invoke: {
+        ...step("judge"),
+        onDone: { target: "releasing", actions: "takeVerdict" },
+        onError: goOnTo("releasing"),
+      },
+    },
     releasing: { invoke: { ...step("release"), onDone: "reporting", onError: goOnTo("reporting") } },
     reporting: { invoke: { ...step("report"), onDone: "uploading", onError: goOnTo("deferred") } },
     uploading: { invoke: { ...step("upload"), onDone: "settled", onError: goOnTo("deferred") } },

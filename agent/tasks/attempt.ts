@@ -15,6 +15,7 @@ import type { Workspace } from "../workspace/workspace.ts";
 import { attemptMachine, type Steps } from "./attempt-machine.ts";
 import { FileTransfers } from "./file-transfers.ts";
 import { reportHealth, runHealthCheck } from "./health-check.ts";
+import { asFailedDownload, missingAction, unwritableState } from "./host-faults.ts";
 import { Lease } from "./lease.ts";
 import { ResultDelivery } from "./result-delivery.ts";
 import { type PreparedAction, runAction } from "./run-action.ts";
@@ -92,8 +93,7 @@ class Attempt implements Steps {
       this.#workspace.journal.record({ ticket: this.#info, boot: thisBoot() });
       this.#flushSoon(() => this.#workspace.journal.sync());
     } catch (error) {
-      const advice = "Free some space there, or make it writable.";
-      this.#controller.abort(new Problem(`The host cannot write to its state folder (${messageOf(error)}). ${advice}`));
+      this.#controller.abort(unwritableState(error));
     }
     const answered = new Promise<void>((resolve) => this.#lease.once("renewed", resolve).once("lost", resolve));
     this.#lease.start();
@@ -107,12 +107,12 @@ class Attempt implements Steps {
     const assignment = this.#assignment as Assignment;
     const { healthFault, actions } = await this.#acquireDevice(signal);
     const action = actions.byName.get(assignment.action);
-    if (!action) throw new Problem(`The host's config no longer has the action ${assignment.action} for this device.`);
+    if (!action) throw missingAction(assignment.action);
     const handler = await this.#scope.handlerFor(action, this.#context, this.#info);
     const params = checkInputs(assignment, handler);
     // Whoever named a healthy device has not asked for one that fails its check.
     if (healthFault && !assignment.quarantined) throw new Problem(healthFault);
-    const files = await this.#transfers.fetchInputs(assignment.files, signal);
+    const files = await this.#transfers.fetchInputs(assignment.files, signal).catch(asFailedDownload);
     const { device, lock } = this.#context;
     if (action.recovery) await lock.resolve();
     if (!action.recovery || (device.resolved.fault && assignment.by_selector))
@@ -157,7 +157,7 @@ class Attempt implements Steps {
 
   async checkHealth(): Promise<void> {
     const { health } = this.#grant.actions;
-    this.#healthFault = health && (await runHealthCheck(this.#context, health, this.#work.stopping));
+    this.#healthFault = health && (await runHealthCheck(this.#work, this.#context, health));
     if (this.#healthFault) this.#workspace.spool.writeNotice(`The device is quarantined. ${this.#healthFault}`);
   }
 
@@ -171,6 +171,10 @@ class Attempt implements Steps {
       throw closing.reason;
     }
     if (failure) throw new Failure("action", failure);
+  }
+
+  judge(verdict: Verdict, error: unknown): Promise<Verdict> {
+    return this.#work.hostFaults.judge(this.#info, verdict, error);
   }
 
   async release(result: Verdict): Promise<void> {

@@ -2,19 +2,24 @@ import pLimit from "p-limit";
 import type { Assignment } from "../../schemas/entities/task.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import { acquireSlot } from "../../system/async.ts";
+import { acquireSlot, pause } from "../../system/async.ts";
 import { ignoring, isAbortOf, isProblem, reportUnless } from "../../system/bugs.ts";
 import { builtinHandlers, commandHandler } from "../actions/handlers.ts";
 import { hasCode } from "../connection/server-link.ts";
 import type { Device } from "../devices/device.ts";
 import { finishAttempt, runAttempt, type SavedAttempt } from "./attempt.ts";
 import { CLAIM_TIMEOUT_MS, claimLoop } from "./claim-loop.ts";
-import { untilDiskHasRoom } from "./disk-space.ts";
 import { reportHealth, runHealthCheck } from "./health-check.ts";
+import { HostFault } from "./host-faults.ts";
 import { type AttemptScope, type DeviceGrant, type WorkContext, withoutHooks } from "./work-context.ts";
 
 /** The longest pause between claims that the server answers at once, with no task or with `conflict`. */
 const CLAIM_PAUSE_MS = 1000;
+/** After a fault of the host, the device waits this long, doubling with each in a row, so that it cannot fail a whole queue. */
+const FAULT_PAUSE_MS = 500;
+const LONGEST_FAULT_PAUSE_MS = 60_000;
+/** A health check that the host kept from running is tried again this soon. */
+const RECHECK_MS = 15_000;
 
 /** Claims and runs one device's tasks, and its health checks. Only one of them uses the device at a time. */
 export class DeviceWorker {
@@ -28,6 +33,7 @@ export class DeviceWorker {
   #checking: Promise<string | undefined> | undefined;
   #nextCheck: NodeJS.Timeout | undefined;
   #checkDue = true;
+  #checkMissed = false;
   #healthConfig = "";
 
   constructor(work: WorkContext, deviceId: string, find: () => Device | undefined, unfinished: SavedAttempt[]) {
@@ -62,10 +68,13 @@ export class DeviceWorker {
     clearTimeout(this.#nextCheck);
     this.#checking = this.#check().finally(() => {
       this.#checking = undefined;
-      this.#nextCheck = setTimeout(() => {
-        this.#checkDue = true;
-        this.checkHealthIfDue(this.#find());
-      }, healthIntervalMs).unref();
+      this.#nextCheck = setTimeout(
+        () => {
+          this.#checkDue = true;
+          this.checkHealthIfDue(this.#find());
+        },
+        this.#checkMissed ? Math.min(RECHECK_MS, healthIntervalMs ?? RECHECK_MS) : healthIntervalMs,
+      ).unref();
     });
   }
 
@@ -106,17 +115,19 @@ export class DeviceWorker {
     const { stopping, sandboxes, configDir, log } = this.#work;
     const grant = await this.#acquire(stopping).catch(ignoring(isProblem, isAbortOf(stopping)));
     const workspace = this.#work.newWorkspace();
+    this.#checkMissed = false;
     try {
       if (!grant?.actions.health) return undefined;
       const { device, lock } = grant;
       const context = { deviceId: this.#deviceId, device, lock, workspace, sandboxes, configDir, env: {} };
-      const fault = await runHealthCheck(context, grant.actions.health, stopping);
+      const fault = await runHealthCheck(this.#work, context, grant.actions.health);
       if (fault) log.warn(`Device ${device.description.name} is unwell. ${fault}`);
       // The device stays locked until the server has this report, so that it cannot arrive after a later attempt's.
       await reportHealth(this.#work, this.#deviceId, fault);
       return fault;
     } catch (error) {
-      return reportUnless(error, isAbortOf(stopping));
+      this.#checkMissed = error instanceof HostFault;
+      return this.#checkMissed ? undefined : reportUnless(error, isAbortOf(stopping));
     } finally {
       this.#work.discard(workspace);
       await grant?.release();
@@ -140,9 +151,19 @@ export class DeviceWorker {
         return Boolean(device?.actions.byName.size);
       },
     });
+    const { disk, stopping } = this.#work;
+    let hostFaults = 0;
+    await disk.untilUsable();
     for await (const assignment of assignments) {
-      const verdict = await runAttempt(this.#work, this.#scope, assignment);
-      if (verdict?.cause === "lab") await untilDiskHasRoom(this.#work, this.#deviceId);
+      // An offer that is not taken up costs its task no attempt, and goes to another device.
+      const verdict = (await disk.isUsable()) ? await runAttempt(this.#work, this.#scope, assignment) : undefined;
+      hostFaults = verdict?.host_fault ? hostFaults + 1 : 0;
+      if (hostFaults > 0) {
+        const pauseMs = Math.min(FAULT_PAUSE_MS * 2 ** (hostFaults - 1), LONGEST_FAULT_PAUSE_MS);
+        await pause(pauseMs, stopping).catch(ignoring(isAbortOf(stopping)));
+      }
+      await disk.untilUsable();
+      if (this.#checkMissed) this.#checkDue = true;
       // A board that has been recovered should not stay in quarantine until the next periodic check.
       if (this.#find()?.actions.byName.get(assignment.action)?.recovery) this.#checkDue = true;
     }

@@ -7,23 +7,37 @@ import type { WorkContext } from "./work-context.ts";
 
 const MESSAGE_LENGTH = 512;
 
-/** Resolves with the fault, if the check fails. Rejects if the signal aborts first. */
+/**
+ * Resolves with the fault, if the check fails. Rejects if the agent stops first, and with a HostFault if the host kept
+ * the check from telling anything.
+ */
 export async function runHealthCheck(
+  work: WorkContext,
   context: ActionContext,
   hook: Hook,
-  signal: AbortSignal,
 ): Promise<string | undefined> {
+  const { stopping: signal, hostFaults, log } = work;
+  const { deviceId } = context;
+  let fault: string | undefined;
   const closeSandbox = (): Promise<void> => context.sandboxes.close(context.workspace);
   try {
     // Ends the background processes of `before`, so that the check sees the device as the next task will.
     await closeSandbox();
-    context.sandboxes.requireNoSurvivors(context.deviceId);
+    context.sandboxes.requireNoSurvivors(deviceId);
     await runHook(context, hook, { signal }).finally(closeSandbox);
-    return undefined;
   } catch (error) {
     signal.throwIfAborted();
-    return printableText(messageOf(error), MESSAGE_LENGTH);
+    const hostFault = await hostFaults.explain(error);
+    if (hostFault) {
+      const effect = `The health of ${deviceId} could not be checked.`;
+      log.warn(`${effect} ${hostFault.message}`);
+      hostFaults.note("health", deviceId, `${effect} ${hostFault.summary}`);
+      throw hostFault;
+    }
+    fault = printableText(messageOf(error), MESSAGE_LENGTH);
   }
+  hostFaults.note("health", deviceId, undefined);
+  return fault;
 }
 
 /** Retries through any outage. It never rejects: the next check reports again. */

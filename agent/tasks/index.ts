@@ -10,22 +10,26 @@ import { ServerLink } from "../connection/server-link.ts";
 import type { Devices } from "../devices/index.ts";
 import type { IdentityStore } from "../identity/store.ts";
 import { Sandboxes } from "../process/sandboxes.ts";
+import type { HostStatus } from "../status/host-status.ts";
 import { StreamDialer } from "../streams/stream-dialer.ts";
 import { Workspace } from "../workspace/workspace.ts";
 import type { SavedAttempt } from "./attempt.ts";
 import { endLeftovers } from "./crash-cleanup.ts";
 import { DeviceWorker } from "./device-worker.ts";
+import { HostFaults } from "./host-faults.ts";
 import { InputCache } from "./input-cache.ts";
 import { PendingPromises } from "./pending-promises.ts";
+import { StateDisk } from "./state-disk.ts";
 import type { WorkContext } from "./work-context.ts";
 
-const DEFAULT_CACHE_MIB = 2048;
+const DEFAULT_CACHE_MIB = 16_384;
 /** How long a stopping agent tries to report. It allows for an action that has to be killed. */
 const FINAL_REPORT_MS = 5000;
 
 export interface WorkOptions {
   store: IdentityStore;
   devices: Devices;
+  status: HostStatus;
   configFile: string | undefined;
   dataDir?: string | undefined;
   log: Logger;
@@ -39,7 +43,7 @@ export interface Work {
 }
 
 /** Ends whatever an earlier agent left running, then serves tasks on every device that has actions. */
-export async function startWork({ store, devices, configFile, dataDir, log }: WorkOptions): Promise<Work> {
+export async function startWork({ store, devices, status, configFile, dataDir, log }: WorkOptions): Promise<Work> {
   const stateDir = realpathSync(store.stateDir);
   const attemptsDir = join(stateDir, "attempts");
   const [stopping, exiting] = [new AbortController(), new AbortController()];
@@ -47,18 +51,28 @@ export async function startWork({ store, devices, configFile, dataDir, log }: Wo
   const serverLink = new ServerLink();
   const configDir = configFile ? dirname(resolve(configFile)) : stateDir;
   const sandboxes = new Sandboxes({ stateDir, dataDir, configDir, config: devices.config, log });
+  const leftovers = await endLeftovers(attemptsDir, sandboxes, log);
+  const cache = new InputCache(
+    join(stateDir, "cache"),
+    () => (devices.config().cache_mib ?? DEFAULT_CACHE_MIB) * 2 ** 20,
+  );
+  const newWorkspace = (): Workspace => new Workspace(join(attemptsDir, randomBytes(8).toString("hex")));
+  const makeRoom = (): Promise<void> => cache.makeRoom();
+  const disk = new StateDisk({ stateDir, status, log, stopping: stopping.signal, newWorkspace, makeRoom });
   const work: WorkContext = {
     serverLink,
     streamDialer: new StreamDialer(serverLink, store, log),
     store,
-    cache: new InputCache(join(stateDir, "cache"), () => (devices.config().cache_mib ?? DEFAULT_CACHE_MIB) * 2 ** 20),
+    cache,
+    disk,
+    hostFaults: new HostFaults(disk, status),
     urgentTransfers: new PendingPromises(),
     log,
     sandboxes,
     configDir,
     stopping: stopping.signal,
     exiting: exiting.signal,
-    newWorkspace: () => new Workspace(join(attemptsDir, randomBytes(8).toString("hex"))),
+    newWorkspace,
     discard(workspace) {
       const warn = (error: unknown): void => log.warn(`A working folder could not be removed. ${messageOf(error)}`);
       void work.background.track(workspace.remove().catch(warn));
@@ -67,7 +81,7 @@ export async function startWork({ store, devices, configFile, dataDir, log }: Wo
   };
 
   const unfinished: SavedAttempt[] = [];
-  for (const workspace of await endLeftovers(attemptsDir, sandboxes, log)) {
+  for (const workspace of leftovers) {
     const { ticket: info } = workspace.journal.entries;
     if (info) unfinished.push({ workspace, info });
     else work.discard(workspace);

@@ -9,14 +9,18 @@ import type { Sandboxes } from "../process/sandboxes.ts";
 import type { StreamDialer } from "../streams/stream-dialer.ts";
 import type { AttemptInfo } from "../workspace/journal.ts";
 import type { Workspace } from "../workspace/workspace.ts";
+import type { HostFaults } from "./host-faults.ts";
 import type { InputCache } from "./input-cache.ts";
 import type { PendingPromises } from "./pending-promises.ts";
+import type { StateDisk } from "./state-disk.ts";
 
 /** What all the work on a host shares. */
 export interface WorkContext {
   serverLink: ServerLink;
   store: IdentityStore;
   cache: InputCache;
+  disk: StateDisk;
+  hostFaults: HostFaults;
   /** Transfers of logs and files. A cancelled task uploads its outputs only while there are none. */
   urgentTransfers: PendingPromises;
   log: Logger;

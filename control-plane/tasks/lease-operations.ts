@@ -78,7 +78,7 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
       return logs.append(task_id, index + 1, offset, parts);
     },
 
-    result: async ({ task_id, lease_id, exit_code, output, uploading, upload_error, ...rest }, actor) => {
+    result: async ({ task_id, lease_id, exit_code, output, uploading, upload_error, host_fault, ...rest }, actor) => {
       const result: HostResult = { exit_code: exit_code ?? undefined, output: JSON.stringify(output), ...rest };
       const upload = { uploading, upload_error, files: result.files };
       if (result.files?.length && !uploading) await files.requireAll(actor.host._id, result.files);
@@ -100,7 +100,7 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
       });
       const attempt = stored.attempts[locateLease(stored, lease_id, actor).index];
       if (!attempt?.answered) throw leaseLost();
-      if (fresh && !termsOf(stored).reservation)
+      if (fresh && !host_fault && !termsOf(stored).reservation)
         await recordAttempt(devices, actor.devices.get(attempt.device_id), attempt.cause);
       return { state: attempt.answered, cancel: stored.uploads_cancelled };
     },
