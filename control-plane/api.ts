@@ -90,6 +90,7 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
         keys,
         () => ({ ...endpoints(), urls: cluster.urls(), ca }),
         (keyId, by) => endReservationsOf(work, keyId, by),
+        (keyId) => work.tasks.budget.usedBy(keyId),
       ),
       "audit/list": (request) => audit.list(request),
       ...operatorHostOperations(hosts, inheritance, withdrawOffers),

@@ -132,7 +132,7 @@ class Attempt implements Steps {
 
   async before(): Promise<void> {
     const { handler, args, before } = this.#prepared;
-    await handler.setUp?.(before);
+    await handler.setUp?.(before, args);
     if (before) await runHook(this.#context, before, { signal: args.signal, lease: args.lease });
   }
 

@@ -33,7 +33,6 @@ export class DeviceWorker {
   #checking: Promise<string | undefined> | undefined;
   #nextCheck: NodeJS.Timeout | undefined;
   #checkDue = true;
-  #checkMissed = false;
   #healthConfig = "";
 
   constructor(work: WorkContext, deviceId: string, find: () => Device | undefined, unfinished: SavedAttempt[]) {
@@ -68,13 +67,12 @@ export class DeviceWorker {
     clearTimeout(this.#nextCheck);
     this.#checking = this.#check().finally(() => {
       this.#checking = undefined;
-      this.#nextCheck = setTimeout(
-        () => {
-          this.#checkDue = true;
-          this.checkHealthIfDue(this.#find());
-        },
-        this.#checkMissed ? Math.min(RECHECK_MS, healthIntervalMs ?? RECHECK_MS) : healthIntervalMs,
-      ).unref();
+      const checkAgain = (): void => {
+        this.#checkDue = true;
+        this.checkHealthIfDue(this.#find());
+      };
+      const waitMs = this.#checkMissed ? Math.min(RECHECK_MS, healthIntervalMs ?? RECHECK_MS) : healthIntervalMs;
+      this.#nextCheck = setTimeout(checkAgain, waitMs).unref();
     });
   }
 
@@ -82,6 +80,11 @@ export class DeviceWorker {
   async stopped(): Promise<void> {
     await Promise.all([this.#working, this.#checking]);
     clearTimeout(this.#nextCheck);
+  }
+
+  /** Whether the host kept the last health check, a task's included, from telling anything. */
+  get #checkMissed(): boolean {
+    return this.#work.hostFaults.has("health", this.#deviceId);
   }
 
   readonly #scope: AttemptScope = {
@@ -115,7 +118,6 @@ export class DeviceWorker {
     const { stopping, sandboxes, configDir, log } = this.#work;
     const grant = await this.#acquire(stopping).catch(ignoring(isProblem, isAbortOf(stopping)));
     const workspace = this.#work.newWorkspace();
-    this.#checkMissed = false;
     try {
       if (!grant?.actions.health) return undefined;
       const { device, lock } = grant;
@@ -126,8 +128,7 @@ export class DeviceWorker {
       await reportHealth(this.#work, this.#deviceId, fault);
       return fault;
     } catch (error) {
-      this.#checkMissed = error instanceof HostFault;
-      return this.#checkMissed ? undefined : reportUnless(error, isAbortOf(stopping));
+      return error instanceof HostFault ? undefined : reportUnless(error, isAbortOf(stopping));
     } finally {
       this.#work.discard(workspace);
       await grant?.release();

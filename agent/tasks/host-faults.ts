@@ -19,6 +19,13 @@ const SHORTAGES: Record<string, string> = {
   ENOMEM: "The host was out of memory.",
 };
 
+type Kind = "task" | "health";
+
+interface Standing {
+  message: string;
+  expiry: NodeJS.Timeout;
+}
+
 /** A failure that says nothing of the device. Any viewer may read `summary`, so it has only fixed words. */
 export class HostFault extends Problem {
   readonly summary: string;
@@ -90,8 +97,12 @@ export class HostFaults {
     return verdict;
   }
 
+  has(kind: Kind, deviceId: string): boolean {
+    return this.#standing[kind].has(deviceId);
+  }
+
   /** Replaces or ends a device's fault of one kind. The host shows the latest of each kind. */
-  note(kind: "task" | "health", deviceId: string, message: string | undefined): void {
+  note(kind: Kind, deviceId: string, message: string | undefined): void {
     const faults = this.#standing[kind];
     if (!message && !faults.has(deviceId)) return;
     clearTimeout(faults.get(deviceId)?.expiry);
@@ -102,9 +113,4 @@ export class HostFaults {
     if (latest) this.#status.report({ kind, message: latest.message, blocks_work: false });
     else this.#status.clear(kind);
   }
-}
-
-interface Standing {
-  message: string;
-  expiry: NodeJS.Timeout;
 }

@@ -113,7 +113,8 @@ export async function withServer(
     http = await startHttp({ host, port: flags.httpPort, tls, browserTls, plain, app: controlPlane.http, upgrades });
     stops.push(http.close);
     const onError = (error: Error): void => log.error({ err: error }, "Cannot accept a connection");
-    broker = await startBroker({ host, port: flags.port, tls, gateway: controlPlane.gateway, onError });
+    const { gateway } = controlPlane;
+    broker = await startBroker({ host, port: flags.port, tls, gateway, serveHttp: http.accept, onError });
     controlPlane.startDeadlines();
     const { port, useCertificate, drain } = broker;
     const drained = (): Promise<void> => controlPlane.drain(drain).then(http?.idle);
