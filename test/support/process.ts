@@ -3,7 +3,7 @@ import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { createServer } from "node:net";
-import { tmpdir } from "node:os";
+import { constants, tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
@@ -21,8 +21,8 @@ process.on("exit", () => {
   for (const child of children) child.kill("SIGKILL");
   for (const folder of folders) rmSync(folder, { recursive: true, force: true, maxRetries: 5 });
 });
-// Ava ends a test file's process with SIGTERM, which would skip the clean-up above.
-process.on("SIGTERM", () => process.exit(1));
+// Ava ends a test file's process with SIGTERM. Like Ctrl-C, that would skip the clean-up above.
+for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => process.exit(128 + constants.signals[signal]));
 
 export function tempDir() {
   folders.push(mkdtempSync(join(tmpdir(), "muster-test-")));

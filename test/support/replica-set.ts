@@ -33,16 +33,9 @@ async function startMember(program, args) {
         "--setParameter",
         "diagnosticDataCollectionEnabled=false",
       ];
-      member.process = spawnProgram(program, [
-        "--replSet",
-        "test",
-        "--bind_ip",
-        "127.0.0.1",
-        "--nounixsocket",
-        ...place,
-        ...modest,
-        ...args,
-      ]);
+      const words = ["--replSet", "test", "--bind_ip", "127.0.0.1", "--nounixsocket", ...place, ...modest, ...args];
+      // Linux shares the CPU out by session. In the tests' own busy session, one write can take mongod over 10 s.
+      member.process = spawnProgram(program, words, { detached: true });
       await until(member.hello);
     },
   };
