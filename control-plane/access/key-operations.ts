@@ -9,7 +9,7 @@ export function keyOperations(
   keys: Keys,
   endpoints: () => { urls: string[]; ca: string; plainHttp: boolean },
   endReservations: (keyId: string, by: string) => Promise<void>,
-  queueUsed: (keyId: string) => number = () => 0,
+  queueUsed: (keyId: string) => number,
 ) {
   return {
     "keys/create": async (terms, { keyId }) => {

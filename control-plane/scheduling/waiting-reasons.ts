@@ -3,7 +3,7 @@ import { RESERVE } from "../../schemas/entities/reservation.ts";
 import type { Waiting } from "../../schemas/entities/task.ts";
 import { pagesOf } from "../../system/pages.ts";
 import { ATTACHED, type DeviceRecord, type DeviceStore, REMOVED_FROM_CONFIG } from "../model/device.ts";
-import type { HostRecord, HostStore } from "../model/host.ts";
+import { blockingProblem, type HostRecord, type HostStore } from "../model/host.ts";
 import { requirementConditions } from "../model/labels.ts";
 import { unreportedAttempt, type WorkRecord } from "../model/work.ts";
 import { runnableActions } from "./eligibility.ts";
@@ -18,6 +18,7 @@ type Reason = Waiting["reason"];
 /** Ordered by how close the task is to running. The first reason that applies to any matching device is reported. */
 const explanations: Record<Reason, (action: string) => string> = {
   busy: () => "Every device that matches is busy. The task starts when its turn comes.",
+  host_problem: () => "The devices that match are on hosts that take no work.",
   host_draining: () => "The devices that match are on draining hosts. See `muster hosts resume`.",
   host_pending: () => "The devices that match are on hosts that wait for approval. See `muster hosts approve`.",
   quarantined: () =>
@@ -40,9 +41,9 @@ export function describeUnreported(task: WorkRecord): string | undefined {
   return `The task ${task._id} (${task.action}) may still be running on ${attempt.device_id}: its lease ended, and its host has reported no result. ${advice}`;
 }
 
-function reasonFor({ action, deviceId }: Demand, host: HostRecord, device: DeviceRecord): Reason {
+export function reasonFor({ action, deviceId }: Demand, host: HostRecord, device: DeviceRecord): Reason {
   const named = deviceId !== undefined;
-  if (runnableActions(host, device, named).includes(action)) return "busy";
+  if (runnableActions(host, device, named).includes(action)) return blockingProblem(host) ? "host_problem" : "busy";
   if (host.state.admission === "revoked") return "no_match";
   if (host.state.admission === "pending") return "host_pending";
   if (host.state.admission === "draining") return "host_draining";
@@ -73,13 +74,19 @@ export async function explainWaiting(hosts: HostStore, devices: DeviceStore, tar
   const demand = demandOf(target);
   const conditions = matching(demand);
   let reason: Reason = "no_match";
+  let hostProblem: string | undefined;
   async function scan(among: Document, enough: (seen: DeviceRecord[]) => boolean): Promise<void> {
     const pages = pagesOf((cursor) =>
       devices.page([...conditions, among], { limit: cursor ? LATER_PAGES : FIRST_PAGE, cursor }),
     );
     for await (const page of pages) {
       const reasons = await Promise.all(
-        page.map(async (device) => reasonFor(demand, await hosts.get(device.host_id), device)),
+        page.map(async (device) => {
+          const host = await hosts.get(device.host_id);
+          const found = reasonFor(demand, host, device);
+          if (found === "host_problem") hostProblem ??= `${host._id} reports: ${blockingProblem(host)?.message}`;
+          return found;
+        }),
       );
       reason = reasonsByRank.find((candidate) => candidate === reason || reasons.includes(candidate)) as Reason;
       if (reason === "busy" || enough(page)) return;
@@ -93,5 +100,6 @@ export async function explainWaiting(hosts: HostStore, devices: DeviceStore, tar
     await scan({ "state.presence": "offline" }, (seen) => reason !== "no_match" && !seen.some(recovers));
   if (reason === "no_match" && target.device_id && (await devices.find(target.device_id))?.removed)
     return { reason, message: REMOVED_FROM_CONFIG };
-  return { reason, message: explanations[reason](target.action) };
+  const message = explanations[reason](target.action);
+  return { reason, message: hostProblem && !foundFit() ? `${message} ${hostProblem}` : message };
 }

@@ -84,7 +84,16 @@ export const attempt = z.object({
 });
 
 export const waiting = z.object({
-  reason: z.enum(["no_match", "host_pending", "host_draining", "quarantined", "offline", "fault", "busy"]),
+  reason: z.enum([
+    "no_match",
+    "host_pending",
+    "host_draining",
+    "host_problem",
+    "quarantined",
+    "offline",
+    "fault",
+    "busy",
+  ]),
   message: z.string(),
 });
 
