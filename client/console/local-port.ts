@@ -1,6 +1,8 @@
 import { createServer, isIPv6, type Socket } from "node:net";
+import type { WebSocket } from "ws";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { listen } from "../../system/listen.ts";
+import { ifSlow } from "../../system/slow-waits.ts";
 import type { ControllerApi } from "../transport/controller-api.ts";
 import { addressToBind, requireSameUser } from "./local-access.ts";
 import { openStream } from "./open-stream.ts";
@@ -37,7 +39,7 @@ export interface ForwardOptions extends Pick<ServeOptions, "onNotice" | "share">
 
 async function listenLocally(
   { scheme, host, port, flag }: { scheme: string; host: string; port: number; flag: string },
-  accept: (tcp: Socket) => Promise<void>,
+  accept: (tcp: Socket) => Promise<void> | void,
   { onNotice, share }: ServeOptions,
 ): Promise<LocalPort> {
   const clients = new Set<Socket>();
@@ -87,23 +89,23 @@ export function parseServeUrl(url: string): { scheme: string; host: string; port
 
 /** Gives each client a console of its own. Like a port that has just been opened, it starts with what comes next. */
 export function serveConsole(
-  open: (options: ConsoleOptions) => Promise<SerialConsole>,
+  open: (options: ConsoleOptions) => SerialConsole,
   url: string,
   { port, onNotice, share }: ServeOptions,
 ): Promise<LocalPort> {
   const address = { ...parseServeUrl(url), flag: "--serve" };
-  async function accept(tcp: Socket): Promise<void> {
-    const serial = await open({
+  function accept(tcp: Socket): void {
+    // A client such as pyserial gives up unless it is answered at once, so it is served while the console opens.
+    const serial = open({
       port,
       replay: false,
       onNotice: ({ type, message }) => {
-        if (type !== "gap" && type !== "input_lost") return;
+        if (type !== "gap" && type !== "input_lost" && type !== "opening") return;
         onNotice?.(message);
         // The client has no way to be told, and must not mistake the later output for a continuation.
         if (type === "gap") tcp.destroy();
       },
     });
-    if (tcp.destroyed) return void serial.destroy();
     tcp.once("data", (first: Buffer) => {
       if (HTTP_REQUEST.test(first.toString("latin1")))
         serial.destroy(new Problem("A client that speaks HTTP was dropped."));
@@ -128,9 +130,13 @@ export function forwardPort(
   taskId: string,
   { host = LOOPBACK, port = 0, onNotice, share }: ForwardOptions,
 ): Promise<LocalPort> {
-  const accept = (tcp: Socket): Promise<void> =>
-    openStream(controller, taskId, { type: "forward" }, (socket) =>
-      pipeToTcp(socket, tcp, (reason) => onNotice?.(reason.message)),
+  function accept(tcp: Socket): Promise<void> {
+    const clientGone = new AbortController();
+    tcp.once("close", () => clientGone.abort());
+    const onReady = (socket: WebSocket): void => pipeToTcp(socket, tcp, (reason) => onNotice?.(reason.message));
+    return ifSlow(openStream(controller, taskId, { type: "forward" }, onReady, clientGone.signal), () =>
+      onNotice?.("Waiting for the forwarded port to open, through the server to its host."),
     );
+  }
   return listenLocally({ scheme: "tcp", host, port, flag: "--port" }, accept, { onNotice, share });
 }

@@ -16,6 +16,7 @@ import {
 } from "../../schemas/protocol/stream.ts";
 import { unlessAborted } from "../../system/async.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
+import { ifSlow } from "../../system/slow-waits.ts";
 import type { ControllerApi } from "../transport/controller-api.ts";
 import { RETRY_FOR_MS, retrying } from "../transport/retry.ts";
 import { ConsoleClient } from "./console-client.ts";
@@ -35,6 +36,7 @@ export type Notice = { message: string } & (
   | { type: "gap"; bytes: number }
   | { type: "port"; state: PortState["state"] }
   | { type: "link"; up: boolean }
+  | { type: "opening" }
   | { type: "input_lost" }
   | { type: "old_agent" }
 );
@@ -52,6 +54,8 @@ export interface ConsoleOptions {
 
 /** A reserved device's serial port. It rides out outages with no gap or repeat, and fails when the reservation ends. */
 export class SerialConsole extends Duplex {
+  /** Resolves when the host has first answered. If it rejects, the stream fails too. */
+  readonly opened: Promise<void>;
   readonly #controller: ControllerApi;
   readonly #taskId: string;
   readonly #options: ConsoleOptions;
@@ -70,14 +74,8 @@ export class SerialConsole extends Duplex {
   #hostHasMarks = false;
   #warnedOfOldAgent = false;
 
-  /** Use a reservation's `console`. */
-  static async open(controller: ControllerApi, taskId: string, options: ConsoleOptions): Promise<SerialConsole> {
-    const serial = new SerialConsole(controller, taskId, options);
-    await serial.#connect(RETRY_FOR_MS);
-    return serial;
-  }
-
-  private constructor(controller: ControllerApi, taskId: string, options: ConsoleOptions) {
+  /** Use a reservation's `console`. What is written before it has opened waits for that. */
+  constructor(controller: ControllerApi, taskId: string, options: ConsoleOptions) {
     super({ highWaterMark: limits.streamFrameBytes });
     this.#controller = controller;
     this.#taskId = taskId;
@@ -86,6 +84,9 @@ export class SerialConsole extends Duplex {
     setMaxListeners(0, this.#closing.signal);
     // A failure also reaches whoever calls a method, so it need not end a process that does not listen for it.
     this.on("error", ignoring(isLibraryError));
+    const message = "Waiting for the console to open, through the server to its host.";
+    this.opened = ifSlow(this.#connect(RETRY_FOR_MS), () => this.#notify({ type: "opening", message }));
+    this.opened.catch((error: Error) => this.destroy(error));
   }
 
   /**
@@ -179,7 +180,13 @@ export class SerialConsole extends Duplex {
   #connect(retryMs: number): Promise<void> {
     const attempt = (): Promise<void> => {
       const request = this.#client.request(this.#options.port);
-      return openStream(this.#controller, this.#taskId, request, (socket, ready) => this.#attach(socket, ready));
+      return openStream(
+        this.#controller,
+        this.#taskId,
+        request,
+        (socket, ready) => this.#attach(socket, ready),
+        this.#closing.signal,
+      );
     };
     return retrying(attempt, { retryMs, signal: this.#closing.signal });
   }

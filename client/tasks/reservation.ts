@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import type { Reservation as ReservationInfo, ReservationState } from "../../schemas/entities/reservation.ts";
 import type { Task, Waiting } from "../../schemas/entities/task.ts";
-import { MusterError } from "../../schemas/errors.ts";
+import { MusterError, Problem } from "../../schemas/errors.ts";
 import { onAbort, unlessAborted } from "../../system/async.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
 import { type LocalPort, type ServeOptions, serveConsole } from "../console/local-port.ts";
@@ -16,7 +16,8 @@ const WAIT_MS = 20_000;
 /** Most reservations are granted within this time. Only those that are not are reported as waiting. */
 const FIRST_WAIT_MS = 500;
 /** How long a release waits for what has been written to reach the port. */
-const FLUSH_MS = 2000;
+const FLUSH_MS = 5000;
+const UNCONFIRMED = "The console was closed before its host had confirmed the last input, which may be lost.";
 
 export type { ReservationInfo };
 
@@ -62,14 +63,14 @@ export class Reservation {
   }
 
   async console(options: ConsoleOptions = {}): Promise<SerialConsole> {
-    const serial = await SerialConsole.open(this.#controller, this.id, options);
-    if (!serial.destroyed) this.#consoles.add(serial.once("close", () => this.#consoles.delete(serial)));
+    const serial = this.#startConsole(options);
+    await serial.opened;
     return serial;
   }
 
   /** Offers the console on a local port, as `rfc2217://` or `socket://`, until the reservation is released. */
   async serve(url = "rfc2217://", options: ServeOptions = {}): Promise<LocalPort> {
-    const local = await serveConsole((each) => this.console(each), url, options);
+    const local = await serveConsole((each) => this.#startConsole(each), url, options);
     this.#cleanups.push(local.close);
     return local;
   }
@@ -100,7 +101,7 @@ export class Reservation {
       // A local port's client has just been dropped, and its console is closing by itself.
       await new Promise(setImmediate);
       serial.end(() => serial.destroy());
-      await closed.catch(() => serial.destroy());
+      await closed.catch(() => serial.destroy(new Problem(UNCONFIRMED)));
     };
     await Promise.all([...this.#consoles].map(flush));
   }
@@ -110,6 +111,12 @@ export class Reservation {
     await this.detach();
     const fields = { task_id: this.id, exit_code: exitCode };
     this.info = await this.#controller.request("reservations/release", fields, { retryMs });
+  }
+
+  #startConsole(options: ConsoleOptions): SerialConsole {
+    const serial = new SerialConsole(this.#controller, this.id, options);
+    this.#consoles.add(serial.once("close", () => this.#consoles.delete(serial)));
+    return serial;
   }
 }
 
@@ -128,6 +135,7 @@ export async function reserve(
     // A reservation that is to outlive its client must still not be granted to a client that has gone.
     waiting_lease_ms: leaseMs ? undefined : (terms.waiting_lease_ms ?? CLIENT_LEASE_MS),
   };
+  options.signal?.throwIfAborted();
   let info = await controller.request("reservations/create", fields, { ...options, retryMs: RETRY_FOR_MS });
   const { task_id } = info;
   const stopKeepingAlive = keepAlive(controller, task_id, leaseMs ?? (fields.waiting_lease_ms as number));

@@ -2,6 +2,7 @@ import type { Socket } from "node:net";
 import { messageOf, Problem } from "../../../schemas/errors.ts";
 import { limits } from "../../../schemas/limits.ts";
 import type { Lines, PortStatus, SerialSettings } from "../../../schemas/protocol/stream.ts";
+import { within } from "../../../system/async.ts";
 import type { SerialConsole } from "../serial-console.ts";
 import { type LineChange, sequenceOf } from "./line-sequence.ts";
 import { DO, DONT, encode, escapeData, type TelnetEvent, TelnetParser, WILL, WONT } from "./telnet.ts";
@@ -30,6 +31,16 @@ const GATHER = { quietMs: 300, longestMs: 2000 };
 const SIGNALS_EVERY_MS = 500;
 /** Well above what the board's output can leave unread, so a client that only writes is not held up by that. */
 const MAX_UNREAD_BYTES = 4 * limits.streamWindowBytes;
+/** So much is read from a client ahead of the console, which lets it negotiate while the console opens. */
+const READ_AHEAD_BYTES = 4096;
+/** pyserial waits 3 s for each reply, and on a slow link a console takes longer than that to open. */
+const EARLY_REPLY_MS = 2000;
+
+function encodeBaud(baud: unknown): Buffer {
+  const bytes = Buffer.alloc(4);
+  bytes.writeUInt32BE(baud as number);
+  return bytes;
+}
 
 /** Serves a console to one client as an RFC 2217 port. */
 export class ComPort {
@@ -47,6 +58,8 @@ export class ComPort {
   #modemState: number | undefined;
   #modemMask = 0xff;
   #suspended = false;
+  #unsentBytes = 0;
+  #hostHasAnswered = false;
 
   constructor(tcp: Socket, serial: SerialConsole, onFault: (message: string) => void) {
     this.#tcp = tcp;
@@ -56,10 +69,19 @@ export class ComPort {
     for (const key of this.#agreed) this.#asked.add(key);
     tcp.on("data", (chunk: Buffer) => {
       for (const event of this.#parser.parse(chunk)) this.#handle(event);
+      this.#unsentBytes += chunk.length;
       this.#applyBackpressure();
+      if (serial.writableEnded) return;
+      serial.write("", () => {
+        this.#unsentBytes -= chunk.length;
+        this.#applyBackpressure();
+      });
     });
     serial.on("data", (data: Buffer) => !tcp.writable || tcp.write(escapeData(data)) || serial.pause());
-    tcp.on("drain", () => this.#suspended || serial.resume());
+    tcp.on("drain", () => {
+      if (!this.#suspended) serial.resume();
+      this.#applyBackpressure();
+    });
   }
 
   /** Sends the line changes that are still gathered, since a client often resets the board just before it leaves. */
@@ -70,9 +92,8 @@ export class ComPort {
 
   /** Reads no more from the client until what it has sent is on its way, nor while it leaves its replies unread. */
   #applyBackpressure(): void {
-    const tcp = this.#tcp.pause();
-    const resume = (): unknown => (tcp.writableLength > MAX_UNREAD_BYTES ? tcp.once("drain", resume) : tcp.resume());
-    if (!this.#serial.writableEnded) this.#serial.write("", resume);
+    if (this.#unsentBytes > READ_AHEAD_BYTES || this.#tcp.writableLength > MAX_UNREAD_BYTES) this.#tcp.pause();
+    else this.#tcp.resume();
   }
 
   #handle(event: TelnetEvent): void {
@@ -112,12 +133,10 @@ export class ComPort {
       this.#reply(command, Buffer.of(code + ((await this.#serial.status()).lines[line] ? 1 : 2)));
     } else if (framing) {
       const base = command === CONTROL && code >= ASK_INBOUND_FLOW ? ASK_INBOUND_FLOW : 0;
-      const settings = await this.#set(framing.key, framing.values[code - base]);
-      this.#reply(command, Buffer.of(base + framing.values.indexOf(settings[framing.key])));
+      const codeOf = (setting: unknown): Buffer => Buffer.of(base + framing.values.indexOf(setting));
+      await this.#set(command, framing.key, framing.values[code - base], codeOf);
     } else if (command === BAUD && value.length === 4) {
-      const reply = Buffer.alloc(4);
-      reply.writeUInt32BE((await this.#set("baud", value.readUInt32BE() || undefined)).baud);
-      this.#reply(command, reply);
+      await this.#set(command, "baud", value.readUInt32BE() || undefined, encodeBaud);
     } else await this.#otherCommand(command, value);
   }
 
@@ -135,13 +154,28 @@ export class ComPort {
     if ([LINE_MASK, MODEM_MASK, PURGE].includes(command)) this.#reply(command, value);
   }
 
-  /** Resolves with the settings in force. A client sees from them that its own was refused. */
-  async #set(key: keyof SerialSettings, value: unknown): Promise<SerialSettings> {
-    const status = await this.#serial.configure(value === undefined ? {} : { [key]: value }).catch((error: unknown) => {
+  /**
+   * Replies with the value in force, from which a client sees that its own was refused. If the console is slow to open,
+   * the reply goes ahead of the host's, and a refusal ends the connection. A purge is never answered early, so
+   * pyserial's `open`, which ends with one, returns only once the host has made every change.
+   */
+  async #set(
+    command: number,
+    key: keyof SerialSettings,
+    value: unknown,
+    encodeValue: (value: unknown) => Buffer,
+  ): Promise<void> {
+    const change = this.#serial.configure(value === undefined ? {} : { [key]: value });
+    const early = value !== undefined && !this.#hostHasAnswered && !(await within(EARLY_REPLY_MS, change));
+    if (early) this.#reply(command, encodeValue(value));
+    const status = await change.catch((error: unknown) => {
+      if (early)
+        this.#serial.destroy(new Problem(`A client was dropped, since its ${key} was refused. ${messageOf(error)}`));
       this.#fault(error);
       return this.#serial.status();
     });
-    return status.settings;
+    this.#hostHasAnswered = true;
+    if (!early) this.#reply(command, encodeValue(status.settings[key]));
   }
 
   /** The reply goes at once: the client waits for it before its next change, and the network must not set the pace. */

@@ -5,6 +5,7 @@ import fc from "fast-check";
 import { ComPort } from "../../../client/console/rfc2217/com-port.ts";
 import { encode, IAC, TelnetParser } from "../../../client/console/rfc2217/telnet.ts";
 import { consoleCommand } from "../../../schemas/protocol/stream.ts";
+import { until } from "../../support/process.ts";
 
 const RUNS = { seed: 2217, numRuns: 400 };
 const [COM_PORT, REPLY, NOTIFY_MODEM_STATE] = [44, 100, 107];
@@ -162,4 +163,18 @@ test("a client that never reads its replies is itself no longer read, until it d
   await turn();
   t.is(tcp.readableLength, 0);
   port.finish();
+});
+
+test("while the console opens, a setting is answered early and a purge is not, and a refusal is loud", async (t) => {
+  const { tcp, serial, told } = connected();
+  let refuse;
+  const answer = new Promise((_, reject) => (refuse = reject));
+  Object.assign(serial, { configure: () => answer, status: () => answer });
+  const failed = new Promise((resolve) => serial.once("error", resolve));
+  const replies = () => told.flatMap(({ body }) => (body ? [[...body]] : []));
+  tcp.push(Buffer.concat([commandOf(12, [1]), commandOf(2, [5])].map(encode)));
+  await until(() => replies().length > 0);
+  refuse(new Error("The port refused the settings."));
+  t.regex((await failed).message, /dropped, since its data_bits was refused\. The port refused/);
+  t.deepEqual(replies(), [[COM_PORT, 2 + REPLY, 5]]);
 });

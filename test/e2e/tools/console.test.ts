@@ -170,7 +170,7 @@ test.serial(
     const settings = { baud: 9600, data_bits: 8, parity: "none", stop_bits: 1, flow_control: "none" };
     const status = async () => ({ settings, lines: {} });
     const setLines = (...steps) => new Promise(() => sequences.push(steps));
-    const open = async () => Object.assign(new PassThrough(), { status, configure: status, setLines });
+    const open = () => Object.assign(new PassThrough(), { status, configure: status, setLines });
     const local = await serveConsole(open, "rfc2217://", {});
     t.teardown(local.close);
     const script = `
