@@ -1,14 +1,23 @@
+import { fstatSync } from "node:fs";
 import { createRequire } from "node:module";
 import { destination, type Logger, levels, pino } from "pino";
 import { Problem } from "../schemas/errors.ts";
 import { ignoring, isSystemError, logBugsWith } from "../system/bugs.ts";
 import { escapeControls, escapeControlsInLines } from "./terminal.ts";
 
+/** How much of the log may wait for a reader that has stalled. */
+const MAX_UNREAD_BYTES = 4 << 20;
+
 /** The pretty printer turns JSON's escapes back into the characters, so those are replaced in the values first. */
 function withEscapedValues(line: string): string {
   const escaped = (key: string, value: unknown): unknown =>
     typeof value === "string" ? (key === "stack" ? escapeControlsInLines : escapeControls)(value) : value;
   return `${JSON.stringify(JSON.parse(line), escaped)}\n`;
+}
+
+function prettyPrinter(): (line: string) => string {
+  const { prettyFactory } = createRequire(import.meta.url)("pino-pretty") as typeof import("pino-pretty");
+  return prettyFactory({ singleLine: true, translateTime: "SYS:HH:MM:ss" });
 }
 
 function openLog(defaultLevel: string): Logger {
@@ -21,12 +30,26 @@ function openLog(defaultLevel: string): Logger {
     base: undefined,
     hooks: { streamWrite: process.stderr.isTTY ? withEscapedValues : escapeControlsInLines },
   };
-  if (!process.stderr.isTTY) {
+  const target = fstatSync(2);
+  if (!process.stderr.isTTY && !(target.isFIFO() || target.isSocket())) {
     // A log that cannot be written, on a full disk say, must not stop the program.
     return pino(options, destination({ fd: 2, sync: true, maxLength: 1 << 20 }).on("error", ignoring(isSystemError)));
   }
-  const pretty = createRequire(import.meta.url)("pino-pretty") as typeof import("pino-pretty");
-  return pino(options, pretty({ destination: 2, sync: true, singleLine: true, translateTime: "SYS:HH:MM:ss" }));
+  const { stderr } = process;
+  const format = stderr.isTTY ? prettyPrinter() : (line: string): string => line;
+  let dropped = 0;
+  function reportDropped(): void {
+    const lines = dropped;
+    dropped = 0;
+    log.error({ lines }, "Lines of this log were dropped here, because nothing was reading it");
+  }
+  // The program cannot wait for its log's reader, so past the limit it counts lines until the reader has caught up.
+  function write(line: string): void {
+    if (dropped === 0 && stderr.writableLength < MAX_UNREAD_BYTES) stderr.write(format(line));
+    else if (dropped++ === 0) stderr.once("drain", reportDropped);
+  }
+  const log = pino(options, { write });
+  return log;
 }
 
 /**

@@ -1,12 +1,13 @@
-import { once } from "node:events";
 import type { FleetEvent } from "../../client/index.ts";
 import type { FleetKind } from "../../schemas/protocol/topics.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
-import { ignoring, isAbort, isSystemError } from "../../system/bugs.ts";
+import { unlessAborted } from "../../system/async.ts";
+import { ignoring, isAbortOf } from "../../system/bugs.ts";
+import { SLOW_MS } from "../../system/slow-waits.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/requests.ts";
 import { stopSignal } from "../stop-signal.ts";
-import { escapeControls, printToStderr } from "../terminal.ts";
+import { escapeControls, print, printToStderr, roomToPrint } from "../terminal.ts";
 
 interface WatchFlags extends RemoteFlags {
   selector?: string;
@@ -46,6 +47,8 @@ export function watch(kinds: FleetKind[], flags: WatchFlags): Promise<void> {
   return withController(flags, async (controller) => {
     const lines = new ChangeLines();
     let synced = false;
+    const slow = setTimeout(() => synced || printToStderr("muster: Waiting for the fleet's present state."), SLOW_MS);
+    slow.unref();
     for await (const event of controller.watch(kinds.length > 0 ? kinds : ["hosts", "devices", "tasks"], {
       signal,
       onRetry,
@@ -56,8 +59,8 @@ export function watch(kinds: FleetKind[], flags: WatchFlags): Promise<void> {
       } else if (selectorMatches(selector, event.entity.labels)) {
         const line = lines.lineIfNew(event);
         if (!line || !(synced || flags.existing)) continue;
-        const flushed = process.stdout.write(`${escapeControls(flags.json ? JSON.stringify(event) : line)}\n`);
-        if (!flushed) await once(process.stdout, "drain", { signal }).catch(ignoring(isAbort, isSystemError));
+        print(escapeControls(flags.json ? JSON.stringify(event) : line));
+        await unlessAborted(roomToPrint(), signal).catch(ignoring(isAbortOf(signal)));
       }
     }
   });

@@ -1,15 +1,26 @@
 import { type Controller, connect } from "../../client/index.ts";
-import { localProfilePath } from "../../client/profile.ts";
+import { loadProfile, localProfilePath } from "../../client/profile.ts";
+import { Interrupted } from "../exit-codes.ts";
+import { stopping } from "../stop-signal.ts";
+import { waitingFor } from "../terminal.ts";
 import type { RemoteFlags } from "./flags.ts";
+import { watchServerWaits } from "./server-waits.ts";
 
+/** Every command reaches the server through this, so each says when it waits for it, and gives up after a signal. */
 export async function withController<Result>(
   flags: RemoteFlags,
   work: (controller: Controller) => Promise<Result>,
 ): Promise<Result> {
-  const controller = await connect(flags.profile ?? localProfilePath(flags.dataDir));
+  const profile = await loadProfile(flags.profile ?? localProfilePath(flags.dataDir));
+  const connecting = connect(profile, { signal: stopping });
+  const controller = await waitingFor(`a connection to ${profile.urls.join(" or ")}`, connecting).catch(
+    (error: unknown) => Promise.reject(stopping.aborted ? new Interrupted("Stopped while connecting.") : error),
+  );
+  const stopWatching = watchServerWaits(controller);
   try {
     return await work(controller);
   } finally {
+    stopWatching();
     await controller.close();
   }
 }

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { addressToBind } from "../../client/console/local-access.ts";
 import type { Controller } from "../../client/index.ts";
 import { MusterError } from "../../schemas/errors.ts";
+import { unlessAborted } from "../../system/async.ts";
 import { ignoring, isAbortOf } from "../../system/bugs.ts";
 import { checkFlag, UsageProblem } from "../exit-codes.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
@@ -22,7 +23,7 @@ const POLL_MS = 500;
 async function waitUntilRunning(controller: Controller, task_id: string, signal: AbortSignal): Promise<void> {
   for (let reported = false; !signal.aborted; reported = true) {
     try {
-      await controller.request("streams/locate", { task_id }, { retryMs: Infinity, signal });
+      await unlessAborted(controller.request("streams/locate", { task_id }, { retryMs: Infinity, signal }), signal);
       return;
     } catch (error) {
       if (signal.aborted) return;

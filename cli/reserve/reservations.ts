@@ -1,10 +1,11 @@
 import type { Controller, Reservation, ReservationInfo, ReservationTerms } from "../../client/index.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import { CANCELLED_EXIT_CODE, reportLabFault, UsageProblem } from "../exit-codes.ts";
+import { reportLabFault, UsageProblem } from "../exit-codes.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { collect, withController } from "../remote/requests.ts";
 import { inOwnPool } from "../run/run.ts";
-import { printToStderr } from "../terminal.ts";
+import { stopping } from "../stop-signal.ts";
+import { printToStderr, waitingFor } from "../terminal.ts";
 
 export interface QueueFlags extends RemoteFlags {
   priority?: number;
@@ -78,7 +79,7 @@ export async function runForExitCode(
   try {
     process.exitCode = await withController(flags, work);
   } catch (error) {
-    process.exitCode = error === signal.reason ? CANCELLED_EXIT_CODE : reportLabFault(error);
+    process.exitCode = reportLabFault(error, signal);
   }
 }
 
@@ -92,9 +93,9 @@ export async function whileHeld(reservation: Reservation, signal: AbortSignal): 
 
 /** If the server stays out of reach, the reservation ends with its lease or its time. Only an exit code is retried. */
 export async function releaseOrWarn(reservation: Reservation, exitCode?: number): Promise<void> {
-  await reservation
-    .release({ retryMs: exitCode === undefined ? 0 : RECORD_EXIT_MS, exitCode })
-    .catch((error: Error) => {
-      printToStderr(`muster: ${reservation.id} was not released, and will end by itself. ${error.message}`);
-    });
+  const releasing = reservation.release({ retryMs: exitCode === undefined ? 0 : RECORD_EXIT_MS, exitCode });
+  await waitingFor(`${reservation.id} to be released`, releasing).catch((error: Error) => {
+    const cause = stopping.aborted ? "" : error.message;
+    printToStderr(`muster: ${reservation.id} was not released, and will end by itself. ${cause}`.trim());
+  });
 }

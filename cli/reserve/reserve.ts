@@ -3,15 +3,18 @@ import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { constants } from "node:os";
 import { resolve } from "node:path";
+import { isatty } from "node:tty";
 import type { Reservation } from "../../client/index.ts";
 import { localProfilePath } from "../../client/profile.ts";
 import { CLIENT_LEASE_MS } from "../../client/tasks/run.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
+import { unlessAborted } from "../../system/async.ts";
+import { SLOW_MS } from "../../system/slow-waits.ts";
 import { LAB_FAULT_EXIT_CODE } from "../exit-codes.ts";
 import { musterCommand } from "../self-invocation.ts";
-import { stopSignal } from "../stop-signal.ts";
-import { print, printJson, printToStderr } from "../terminal.ts";
+import { divertSignals, stopSignal } from "../stop-signal.ts";
+import { flushed, print, printJson, printToStderr } from "../terminal.ts";
 import {
   type QueueFlags,
   releaseOrWarn,
@@ -35,6 +38,7 @@ async function runCommand(
   reservation: Reservation,
   [program, ...args]: string[],
   flags: ReserveFlags,
+  signal: AbortSignal,
 ): Promise<number> {
   const onNotice = (message: string): void => printToStderr(`muster: ${message}`);
   const { url } = await reservation.serve("rfc2217://", { port: flags.uart, share: flags.share, onNotice });
@@ -47,12 +51,20 @@ async function runCommand(
     MUSTER_SERIAL_URL: url,
     MUSTER_DEVICE_ID: reservation.info.device_id ?? "",
   };
+  // The command's output must follow what has been printed here.
+  await unlessAborted(flushed(), signal);
   const child = spawn(program as string, args, { stdio: "inherit", env });
-  // A terminal sends Ctrl-C to the command by itself.
-  const forwarded: NodeJS.Signals[] = process.stdin.isTTY ? ["SIGTERM"] : ["SIGTERM", "SIGINT", "SIGHUP"];
-  for (const name of forwarded) process.on(name, () => child.kill(name));
+  let forwarded = false;
+  function forward(name: NodeJS.Signals, repeated: boolean): void {
+    // A terminal sends Ctrl-C to the command by itself, and a debugger or a shell carries on after any number of them.
+    if (name === "SIGINT" && isatty(0)) return;
+    child.kill(forwarded && repeated ? "SIGKILL" : name);
+    const waiting = `Waiting for ${program} to end. Another signal kills it.`;
+    if (!forwarded) setTimeout(() => finished.signal.aborted || onNotice(waiting), SLOW_MS).unref();
+    forwarded = true;
+  }
   const finished = new AbortController();
-  const exited = once(child, "exit")
+  const exited = divertSignals(forward, once(child, "exit"))
     .then(
       ([code, name]) => (code as number | null) ?? 128 + constants.signals[name as NodeJS.Signals],
       (error: unknown) => {
@@ -91,7 +103,7 @@ export function reserve(target: string, command: string[], flags: ReserveFlags):
     let exitCode = command.length > 0 ? LAB_FAULT_EXIT_CODE : undefined;
     try {
       if (command.length > 0) {
-        exitCode = await runCommand(reservation, command, flags);
+        exitCode = await runCommand(reservation, command, flags, signal);
         return exitCode;
       }
       if (flags.json) printJson(info);

@@ -1,7 +1,7 @@
 import { failureCauses, type Task } from "../../schemas/entities/task.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { CANCELLED_EXIT_CODE, LAB_FAULT_EXIT_CODE } from "../exit-codes.ts";
-import { escapeControls, printToStderr } from "../terminal.ts";
+import { escapeControls, printToStderr, waitingFor } from "../terminal.ts";
 
 const TIMEOUT_EXIT_CODE = 124;
 const REJECTED_EXIT_CODE = 126;
@@ -20,7 +20,7 @@ export function exitCodeOf({ state, cause, attempts }: Task): number {
 /** Waits for a download. If that fails, a task that had failed already keeps its own exit code. */
 export async function awaitDownload(task: Task, download: Promise<unknown>): Promise<boolean> {
   try {
-    await download;
+    await waitingFor(`the files of ${task.task_id}`, download);
     return true;
   } catch (error) {
     if (exitCodeOf(task) === 0 || !(error instanceof Problem)) throw error;

@@ -1,8 +1,6 @@
-import { once } from "node:events";
 import { StringDecoder } from "node:string_decoder";
 import type { Output } from "../../client/index.ts";
-import { ignoring, isSystemError } from "../../system/bugs.ts";
-import { escapeControls } from "../terminal.ts";
+import { escapeControls, roomToPrint } from "../terminal.ts";
 
 const ESCAPE = "\x1b";
 /** What a log may do on a terminal: lay out its lines, redraw the current one, and use colour. */
@@ -33,7 +31,7 @@ class StreamPrinter {
   async write(data: Buffer): Promise<void> {
     const raw = !this.#target.isTTY && !this.#prefix;
     this.#target.write(raw ? data : this.#render(this.#complete(this.#decoder.write(data))));
-    if (this.#target.writableNeedDrain) await once(this.#target, "drain").catch(ignoring(isSystemError));
+    await roomToPrint();
   }
 
   end(): void {

@@ -1,11 +1,13 @@
 import type { FileOptions } from "../../client/index.ts";
-import { escapeControls, printToStderr } from "../terminal.ts";
+import { SLOW_MS } from "../../system/slow-waits.ts";
+import { escapeControls, printToStderr, showProgress } from "../terminal.ts";
 
 const MIB = 1024 * 1024;
 const BAR_WIDTH = 30;
 /** An upload that ends within this time is not worth a word. */
 const FIRST_REMARK_MS = 1500;
 const UPLOAD_REMARK_MS = 5000;
+const PROGRESS_REMARK_MS = 10_000;
 
 function progressBar(name: string, bytes: number, size: number): string {
   const caption = `${Math.floor((100 * bytes) / size)}% of ${Math.round(size / MIB)} MiB ${escapeControls(name).slice(-30)}`;
@@ -13,10 +15,9 @@ function progressBar(name: string, bytes: number, size: number): string {
   return `[${"=".repeat(Math.round((width * bytes) / size)).padEnd(width, "-")}] ${caption}`;
 }
 
-/** Reports transfers: a bar for each large file on a terminal, a periodic line while a host uploads, and outages. */
+/** Reports transfers: a bar for each large file on a terminal, otherwise a line now and then, and outages. */
 export function transferReporter(prefix = ""): Required<Pick<FileOptions, "onProgress" | "onRetry" | "onUploading">> {
-  /** The unfinished bar that is on the screen, if any. */
-  let shownBar = "";
+  let nextProgressAt: number | undefined;
   let nextReportAt: number | undefined;
   return {
     onUploading({ sent_bytes, total_bytes }) {
@@ -31,15 +32,12 @@ export function transferReporter(prefix = ""): Required<Pick<FileOptions, "onPro
       );
     },
     onProgress({ name, bytes, size }) {
-      if (size < MIB || !process.stderr.isTTY) return;
-      const bar = progressBar(name, bytes, size);
-      if (bar !== shownBar) process.stderr.write(`\r${bar}\x1b[K${bytes < size ? "" : "\n"}`);
-      shownBar = bytes < size ? bar : "";
+      if (size >= MIB && process.stderr.isTTY) return showProgress(progressBar(name, bytes, size), bytes >= size);
+      nextProgressAt ??= performance.now() + SLOW_MS;
+      if (bytes >= size || performance.now() < nextProgressAt) return;
+      nextProgressAt = performance.now() + PROGRESS_REMARK_MS;
+      printToStderr(`muster: ${prefix}Transferring ${escapeControls(name)}: ${Math.floor((100 * bytes) / size)}%.`);
     },
-    onRetry(error) {
-      if (shownBar) process.stderr.write("\n");
-      shownBar = "";
-      printToStderr(`muster: ${error.message} Still trying.`);
-    },
+    onRetry: (error) => printToStderr(`muster: ${error.message} Still trying.`),
   };
 }

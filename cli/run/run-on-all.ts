@@ -9,7 +9,7 @@ import { DEFAULT_POOL, withinPool } from "../../schemas/selector.ts";
 import { CANCELLED_EXIT_CODE, LAB_FAULT_EXIT_CODE } from "../exit-codes.ts";
 import { collect } from "../remote/requests.ts";
 import { byName, printTable } from "../remote/tables.ts";
-import { counted, escapeControls, print, printToStderr } from "../terminal.ts";
+import { counted, escapeControls, print, printToStderr, waitingFor } from "../terminal.ts";
 import type { RunFlags } from "./flags.ts";
 import { awaitDownload, describeFailure, exitCodeOf } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
@@ -80,8 +80,11 @@ export async function runOnAll(
 ): Promise<number> {
   const devices = await matchesOf(controller, selector);
   const reporter = transferReporter();
-  const files = await uploadAll(controller, job.files, { ...reporter, signal });
-  setMaxListeners(0, signal, process.stdout, process.stderr);
+  const files = await waitingFor(
+    "the inputs to be uploaded",
+    uploadAll(controller, job.files, { ...reporter, signal }),
+  );
+  setMaxListeners(0, signal);
   let failures = 0;
 
   async function runOn({ device_id, name }: Device): Promise<Outcome> {

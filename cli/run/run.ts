@@ -1,13 +1,13 @@
 import { mkdir } from "node:fs/promises";
 import { outputsOf } from "../../client/files/task-files.ts";
 import type { Controller, Job } from "../../client/index.ts";
-import { submitJob } from "../../client/tasks/run.ts";
+import { submitJob, uploadAll } from "../../client/tasks/run.ts";
 import { MusterError, messageOf } from "../../schemas/errors.ts";
 import { parseSelector, withinPool } from "../../schemas/selector.ts";
-import { CANCELLED_EXIT_CODE, reportLabFault, UsageProblem } from "../exit-codes.ts";
+import { reportLabFault, UsageProblem } from "../exit-codes.ts";
 import { withController } from "../remote/requests.ts";
-import { stopSignal } from "../stop-signal.ts";
-import { counted, escapeControls, print, printJson, printToStderr } from "../terminal.ts";
+import { counted, escapeControls, print, printJson, printToStderr, waitingFor } from "../terminal.ts";
+import { cancelSignal, unlessCancelledLongAgo } from "./cancel.ts";
 import type { RunFlags } from "./flags.ts";
 import { awaitDownload, describeFailure, exitCodeOf } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
@@ -32,21 +32,10 @@ function jobOf(action: string, argv: string[], flags: RunFlags): Job {
   };
 }
 
-/** The first signal cancels, and the command waits for the device to be free. A later one leaves at once. */
-export function cancelSignal(): AbortSignal {
-  const signal = stopSignal();
-  signal.addEventListener("abort", () => {
-    printToStderr("muster: Cancelling. Press Ctrl-C again to leave without waiting.");
-    // Under npm one Ctrl-C arrives twice.
-    setTimeout(() => {
-      for (const name of ["SIGINT", "SIGTERM"] as const) process.on(name, () => process.exit(CANCELLED_EXIT_CODE));
-    }, 250).unref();
-  });
-  return signal;
-}
-
-async function runOnOne(controller: Controller, job: Job, flags: RunFlags, signal: AbortSignal): Promise<number> {
+async function runOnOne(controller: Controller, given: Job, flags: RunFlags, signal: AbortSignal): Promise<number> {
   const reporter = transferReporter();
+  const uploading = uploadAll(controller, given.files, { ...reporter, signal });
+  const job = { ...given, files: await waitingFor("the inputs to be uploaded", uploading) };
   if (flags.detach) {
     const task = await submitJob(controller, job, { ...reporter, signal });
     if (flags.json) printJson(task);
@@ -105,7 +94,8 @@ export async function run(action: string, argv: string[], flags: RunFlags): Prom
     }
     process.exitCode = await withController(flags, async (controller) => {
       const selector = on && (await inOwnPool(controller, on));
-      if (flags.all) return runOnAll(controller, job, selector as string, flags, signal);
+      if (flags.all)
+        return unlessCancelledLongAgo(runOnAll(controller, job, selector as string, flags, signal), signal);
       const device = reference === undefined ? undefined : await controller.request("devices/resolve", { reference });
       const target = { selector, device_id: device?.device_id };
       // The server checks this again. Asking first saves a large upload that nothing could use.
@@ -116,9 +106,9 @@ export async function run(action: string, argv: string[], flags: RunFlags): Prom
         !flags.reservation &&
         (await controller.request("tasks/explain", { action, ...target }));
       if (waiting && waiting.reason === "no_match") throw new MusterError("not_found", waiting.message);
-      return runOnOne(controller, { ...job, ...target }, flags, signal);
+      return unlessCancelledLongAgo(runOnOne(controller, { ...job, ...target }, flags, signal), signal);
     });
   } catch (error) {
-    process.exitCode = signal.aborted ? CANCELLED_EXIT_CODE : reportLabFault(error);
+    process.exitCode = reportLabFault(error, signal);
   }
 }

@@ -5,10 +5,11 @@ import { parseServeUrl } from "../../../client/console/local-port.ts";
 import { linePattern } from "../../../client/console/pattern.ts";
 import type { Controller, Notice, Reservation, SerialConsole } from "../../../client/index.ts";
 import { withoutStaleQueries } from "../../../schemas/protocol/replayed-terminal-queries.ts";
+import { unlessAborted } from "../../../system/async.ts";
 import { ignoring, isAbortOf } from "../../../system/bugs.ts";
 import { CANCELLED_EXIT_CODE, checkFlag, UsageProblem } from "../../exit-codes.ts";
 import { stopSignal } from "../../stop-signal.ts";
-import { escapeControls, print } from "../../terminal.ts";
+import { escapeControls, flushed, print, waitingFor } from "../../terminal.ts";
 import {
   findReservation,
   isTaskId,
@@ -69,23 +70,34 @@ function attachStreams(
   const { stdin, stdout, stderr } = process;
   output.pipe(stdout, { end: false });
   serial.resume();
+  output.on("drain", () => serial.resume());
   stdout.once("error", quit);
+  let detached = false;
+  // Changing a terminal's mode blocks for as long as a write to it does.
+  const setRawMode = (): Promise<unknown> =>
+    flushed([stdout, stderr].filter(({ isTTY }) => isTTY)).then(() => stdin.setRawMode(!detached));
   if (stdin.isTTY) {
     const keyboard = new Keyboard(serial, { say, quit, echo: (text) => stderr.write(text) });
-    stdin.setRawMode(true).on("data", (keys: Buffer) => keyboard.press(keys));
-    say("Ctrl-] opens the menu, and Ctrl-] q leaves.");
+    void setRawMode().then(() => {
+      if (detached) return;
+      stdin.on("data", (keys: Buffer) => keyboard.press(keys));
+      say("Ctrl-] opens the menu, and Ctrl-] q leaves.");
+    });
+    stdin.on("error", quit);
   } else stdin.pipe(serial, { end: false });
   return () => {
-    if (stdin.isTTY) stdin.setRawMode(false);
-    stdin.destroy();
+    detached = true;
+    void (stdin.isTTY ? setRawMode() : Promise.resolve()).then(() => stdin.destroy());
   };
 }
 
 /** Resolves with the exit code when the user leaves, and rejects if the console ends by itself. */
 async function runConsole({ reservation, flags, log, until, signal }: ConsoleRun): Promise<number> {
   const exited = new AbortController();
-  const screen = process.stdout.isTTY && !flags.serve ? new PassThrough() : undefined;
-  const filter = withoutStaleQueries();
+  // Output that waits here for a slow reader is still printed after the console has closed.
+  const screen = flags.serve ? undefined : new PassThrough();
+  const filter = process.stdout.isTTY ? withoutStaleQueries() : (data: Buffer): Buffer => data;
+  let attached: SerialConsole | undefined;
   let midLine = false;
   let portState = "open";
   function record(write: (file: LogFile) => void): void {
@@ -96,7 +108,9 @@ async function runConsole({ reservation, flags, log, until, signal }: ConsoleRun
     }
   }
   function say(text: string): void {
-    process.stderr.write(`${midLine && process.stdout.isTTY ? "\n" : ""}muster: ${escapeControls(text)}\n`);
+    // On the same terminal, a remark keeps its place in the output.
+    const target = attached && screen && Object.is(process.stdout, process.stderr) ? screen : process.stderr;
+    target.write(`${midLine && process.stdout.isTTY ? "\n" : ""}muster: ${escapeControls(text)}\n`);
     midLine = false;
   }
   function onNotice(notice: Notice): void {
@@ -107,13 +121,15 @@ async function runConsole({ reservation, flags, log, until, signal }: ConsoleRun
     record((file) => file.remark(escapeControls(notice.message)));
   }
   function onOutput(data: Buffer, at: Date, replayed: boolean): void {
-    screen?.write(filter(data, replayed));
+    if (screen?.write(filter(data, replayed)) === false) attached?.pause();
     midLine = data.at(-1) !== 0x0a;
     record((file) => file.write(data, at));
   }
 
-  const serial = await reservation.console({ port: flags.uart, replay: flags.replay, onNotice, onOutput });
-  if (flags.baud) await serial.configure({ baud: flags.baud });
+  const opening = reservation.console({ port: flags.uart, replay: flags.replay, onNotice, onOutput });
+  const serial = await unlessAborted(opening, signal);
+  if (flags.baud)
+    await unlessAborted(waitingFor("the host to set the baud rate", serial.configure({ baud: flags.baud })), signal);
   const quit = (): void => exited.abort(null);
   let detach = (): void => {};
   try {
@@ -121,7 +137,10 @@ async function runConsole({ reservation, flags, log, until, signal }: ConsoleRun
     if (flags.serve) {
       serial.resume();
       print((await reservation.serve(flags.serve, { port: flags.uart, share: flags.share, onNotice: say })).url);
-    } else detach = attachStreams(serial, screen ?? serial, say, quit);
+    } else {
+      attached = serial;
+      detach = attachStreams(serial, screen as PassThrough, say, quit);
+    }
     let matched = false;
     const found = (): void => {
       matched = true;

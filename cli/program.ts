@@ -1,0 +1,63 @@
+import { Command, CommanderError } from "commander";
+import { Problem } from "../schemas/errors.ts";
+import { logBugsWith, reportBug } from "../system/bugs.ts";
+import { version } from "../system/version.ts";
+import { addAccessCommands } from "./access/command.ts";
+import { addAgentCommand } from "./agent/command.ts";
+import { addApiCommand } from "./api/command.ts";
+import { addBackupCommands } from "./backup/command.ts";
+import { addCompletionCommands } from "./completion/command.ts";
+import { addDevicesCommand } from "./devices/command.ts";
+import { exitCodeFor, LAB_FAULT_EXIT_CODE, USAGE_EXIT_CODE } from "./exit-codes.ts";
+import { addHostsCommand } from "./hosts/command.ts";
+import { addMonitoringCommands } from "./monitoring/command.ts";
+import { addReservationCommands } from "./reserve/command.ts";
+import { addRunCommand } from "./run/command.ts";
+import { addServerCommands } from "./server/command.ts";
+import { addSimulateCommand } from "./simulate/command.ts";
+import { exitSoon } from "./stop-signal.ts";
+import { addTasksCommand } from "./tasks/command.ts";
+import { escapeControlsInLines, printToStderr } from "./terminal.ts";
+import { addTokenCommand } from "./tokens/command.ts";
+
+logBugsWith(({ message, stack }) =>
+  process.stderr.write(escapeControlsInLines(`muster: ${message}\n${stack ? `${stack}\n` : ""}`)),
+);
+// Unhandled rejections come here too. Memory may be wrong after either, and a new process rebuilds it from what is stored.
+process.on("uncaughtException", (error) => {
+  reportBug(error);
+  process.exit(LAB_FAULT_EXIT_CODE);
+});
+
+// Command files only declare flags. Each action imports what it runs, so that a command loads no other's code.
+const program = new Command("muster")
+  .description("A control plane for edge hosts and the USB and serial devices plugged into them.")
+  .version(version)
+  .showHelpAfterError("Add --help to see what this command takes.")
+  .exitOverride();
+
+addServerCommands(program);
+addBackupCommands(program);
+addAgentCommand(program);
+addTokenCommand(program);
+addHostsCommand(program);
+addDevicesCommand(program);
+addRunCommand(program);
+addTasksCommand(program);
+addReservationCommands(program);
+addMonitoringCommands(program);
+addAccessCommands(program);
+addSimulateCommand(program);
+addApiCommand(program);
+addCompletionCommands(program);
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : USAGE_EXIT_CODE;
+  else if (error instanceof Problem) {
+    printToStderr(`muster: ${error.message}`);
+    process.exitCode = exitCodeFor(error);
+  } else throw error;
+}
+exitSoon();
