@@ -1,11 +1,14 @@
 import { existsSync } from "node:fs";
 import { mkdtemp, rm, stat, writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
+import { probeStreams } from "../client/console/stream-socket.ts";
 import { Connection } from "../client/transport/connection.ts";
+import { type Hop, HopFailed } from "../client/transport/hops.ts";
+import { fetchPinnedCa, WrongServer } from "../client/transport/pinning.ts";
 import { messageOf, Problem } from "../schemas/errors.ts";
+import { isIngress } from "../schemas/protocol/http.ts";
 import { parseJoinString } from "../schemas/protocol/join-string.ts";
 import { ignoring, isProblem } from "../system/bugs.ts";
-import { findCa } from "./connection/dialer.ts";
 import { checkPorts } from "./discovery/check-permissions.ts";
 import { identityPath, type KnownServer, readIdentity } from "./identity/file.ts";
 import { readHardware } from "./identity/hardware.ts";
@@ -14,11 +17,14 @@ import { checkIsolation } from "./process/check-isolation.ts";
 
 /** Older than any copy of Muster, so a clock that shows less has not been set. */
 const EARLIEST_PLAUSIBLE_TIME = Date.UTC(2026, 0, 1);
+const STEP_MS = 10_000;
 
 export interface Finding {
   check: "clock" | "folder" | "identity" | "programs" | "ports" | "server";
   ok: boolean;
   message: string;
+  /** Where on the way to a server the connection failed. */
+  hop?: Hop;
 }
 
 export interface DoctorOptions {
@@ -71,18 +77,30 @@ async function checkIdentity({ stateDir, join }: DoctorOptions): Promise<string>
 }
 
 /** Connects as a joining host would, and sends no request. Logging in as the host would look like a duplicate agent. */
-async function checkAddress(url: string, server: KnownServer): Promise<string> {
-  const ca = server.ca ?? (await findCa(url, server.fingerprint));
-  const connection = await Connection.open({ url, ca, scope: "join", connectTimeoutMs: 10_000 });
+async function reach(url: string, server: KnownServer): Promise<string> {
+  const inTime = (): AbortSignal => AbortSignal.timeout(STEP_MS);
+  const ca = isIngress(url) ? undefined : (server.ca ?? (await fetchPinnedCa(url, server.fingerprint, inTime())));
+  const connection = await Connection.open({ url, ca, scope: "join", connectTimeoutMs: STEP_MS });
   await connection.close();
-  return `${url} answers, with a certificate from the pinned CA.`;
+  await probeStreams({ url, ca }, inTime());
+  return `${url} answers, with a certificate ${ca ? "from the pinned CA" : "that this system trusts"}.`;
+}
+
+function checkAddress(url: string, server: KnownServer): Promise<Finding> {
+  return reach(url, server).then(
+    (message) => ({ check: "server", ok: true, message }),
+    (error: unknown) => {
+      const hop = error instanceof HopFailed ? error.hop : error instanceof WrongServer ? "TLS" : "server";
+      return { ...failure("server")(error), hop };
+    },
+  );
 }
 
 async function checkServer({ stateDir, join }: DoctorOptions): Promise<Finding[]> {
   const known = (await readIdentity(stateDir).catch(ignoring(isProblem)))?.server;
   const server = join ? serverFrom(parseJoinString(join), known) : known;
   if (!server) throw new Problem("No server is known. Give a join string with --join to check the way to one.");
-  return Promise.all(server.urls.map((url) => finding("server", () => checkAddress(url, server))));
+  return Promise.all(server.urls.map((url) => checkAddress(url, server)));
 }
 
 /** Looks for what would keep an agent from working. It changes nothing, and is safe beside a running agent. */

@@ -12,6 +12,7 @@ import { pagesOf } from "../system/pages.ts";
 import type { ForwardOptions, LocalPort } from "./console/local-port.ts";
 import { downloadOutputs, type FileOptions, uploadInput } from "./files/task-files.ts";
 import { loadProfile } from "./profile.ts";
+import { cancelMatching, type TaskFilter } from "./tasks/cancel.ts";
 import { type LogOptions, type Output, readLog } from "./tasks/logs.ts";
 import type { Reservation, ReservationTerms, ReserveOptions } from "./tasks/reservation.ts";
 import { type Job, type RunOptions, runJob } from "./tasks/run.ts";
@@ -52,6 +53,10 @@ export class Controller implements ControllerApi {
     return this.#current.connection.url;
   }
 
+  get direct(): boolean {
+    return this.#servers.direct;
+  }
+
   /** Aborts when `close` is called. */
   get closing(): AbortSignal {
     return this.#closing.signal;
@@ -75,7 +80,8 @@ export class Controller implements ControllerApi {
         } catch (error) {
           if (error instanceof NotServing) await monitor.firstProbe;
           else mayHaveRun = true;
-          const failedOver = !connection.open && (this.#servers.several || !mayHaveRun) && !this.closing.aborted;
+          const anotherMayWork = this.#servers.several || connection.abandoned.aborted || !mayHaveRun;
+          const failedOver = !connection.open && anotherMayWork && !this.closing.aborted;
           if (!failedOver || !isRetryable(error) || !repeatable() || failovers === MAX_FAILOVERS) throw error;
         }
       }
@@ -103,6 +109,11 @@ export class Controller implements ControllerApi {
   /** Runs a task and resolves with it once it has ended, however it ended. If this process dies, the task is cancelled. */
   run(job: Job, options?: RunOptions): Promise<Task> {
     return runJob(this, job, options);
+  }
+
+  /** Cancels the unfinished tasks and reservations that match, and resolves with how many there were. */
+  cancelMatching(filter: TaskFilter): Promise<number> {
+    return cancelMatching(this, filter);
   }
 
   /** Waits for the sole use of a device. Without `for_ms` it is held until it is released, or this client ends. */
@@ -138,9 +149,10 @@ export class Controller implements ControllerApi {
 
   /** The HTTP API of the server that this client is connected to. */
   async httpEndpoint(): Promise<HttpEndpoint> {
-    const { http_port } = await this.request("server/info", {});
+    // This reconnects, or fails over, if need be.
+    await this.request("server/info", {});
     const { ca, key_id: id, secret } = this.profile;
-    return httpEndpointOf(this.#current.connection, http_port, ca, { id, secret });
+    return httpEndpointOf(this.#current.connection, ca, { id, secret });
   }
 
   async close(): Promise<void> {

@@ -1,3 +1,4 @@
+import { randomBytes } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { Connection } from "../../client/transport/connection.ts";
 import { type Endpoint, logInToAny } from "../../client/transport/failover.ts";
@@ -8,6 +9,7 @@ import { ServerList } from "../../client/transport/server-list.ts";
 import type { ServerAddress } from "../../schemas/entities/fleet.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
+import { isIngress } from "../../schemas/protocol/http.ts";
 import { withSecret } from "../identity/secrets.ts";
 import type { IdentityStore } from "../identity/store.ts";
 
@@ -36,6 +38,7 @@ function noneReached(urls: string[], failures: Map<string, unknown>): Error {
 export class Dialer {
   readonly #store: IdentityStore;
   readonly #servers: ServerList;
+  #lastConnectionId: string | undefined;
 
   constructor(store: IdentityStore) {
     const { urls, learnt_urls: learnt } = store.current.server;
@@ -58,9 +61,18 @@ export class Dialer {
     const events: ConnectedServer["events"] = new EventEmitter();
     const onMessage = (_topic: string, event: unknown): boolean => events.emit("event", event as HostEvent);
     return this.#connectToAny(signal, async (endpoint) => {
+      const ids = { id: randomBytes(12).toString("hex"), replaces: this.#lastConnectionId };
       const connection = await withSecret(this.#store, (secret) =>
-        Connection.open({ ...endpoint, scope: "host", credential: { id, secret }, onMessage, keepaliveSeconds: 0 }),
+        Connection.open({
+          ...endpoint,
+          scope: "host",
+          credential: { id, secret },
+          ids,
+          onMessage,
+          keepaliveSeconds: 0,
+        }),
       );
+      this.#lastConnectionId = ids.id;
       // The agent may have been stopped while a rotated secret was being saved.
       if (signal.aborted) await connection.close();
       new FailoverMonitor(connection, this.#servers, endpoint.ca);
@@ -68,10 +80,10 @@ export class Dialer {
     });
   }
 
-  /** The pinned CA. The first call fetches it, by the fingerprint in the join string. */
-  async #ca(signal: AbortSignal): Promise<string> {
+  /** The pinned CA. The first call fetches it, by the fingerprint in the join string. An ingress needs none. */
+  async #ca(signal: AbortSignal): Promise<string | undefined> {
     const { server } = this.#store.current;
-    if (server.ca) return server.ca;
+    if (server.ca || server.urls.every(isIngress)) return server.ca;
     const urls = this.#servers.inOrder();
     const failures = new Map<string, unknown>();
     const reach = (url: string, attempt: AbortSignal): Promise<string> =>
@@ -100,9 +112,4 @@ export class Dialer {
     signal.throwIfAborted();
     throw noneReached(urls, failures);
   }
-}
-
-/** `fetchPinnedCa` with a deadline. */
-export function findCa(url: string, fingerprint: string): Promise<string> {
-  return fetchPinnedCa(url, fingerprint, AbortSignal.timeout(ADDRESS_TIMEOUT_MS));
 }

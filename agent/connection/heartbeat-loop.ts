@@ -109,10 +109,10 @@ export class HeartbeatLoop {
     const enrolled = this.#devicesEnrolled;
     const timeoutMs = Math.max(MIN_TIMEOUT_MS, 2 * this.#intervalMs);
     // The request's own timeout would look like an `unavailable` reply, which shows that the connection works.
-    const watchdog = setTimeout(
-      () => onLost(new MusterError("unavailable", `The server at ${server.url} has stopped answering.`)),
-      timeoutMs,
-    );
+    const watchdog = setTimeout(() => {
+      if (server.connection.sending) watchdog.refresh();
+      else onLost(new MusterError("unavailable", `The server at ${server.url} has stopped answering.`));
+    }, timeoutMs);
     try {
       const reply = await server.connection.request("heartbeat", { devices: devices.statuses() }, 2 * timeoutMs);
       if (reply.heartbeat_ms !== this.#intervalMs && server.connection.open) {

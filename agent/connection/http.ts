@@ -3,15 +3,14 @@ import type { IdentityStore } from "../identity/store.ts";
 import type { ConnectedServer } from "./dialer.ts";
 
 /** Calls `use` with the server's HTTP API, and once more if the host's secret was rotated while it ran. */
-export async function withHttpEndpoint<T>(
+export function withHttpEndpoint<T>(
   { connection }: ConnectedServer,
   store: IdentityStore,
   use: (endpoint: HttpEndpoint) => Promise<T>,
 ): Promise<T> {
-  const { http_port } = await connection.request("server/info", {});
   const useSecret = (secret: string): Promise<T> => {
     const { host_id, server } = store.current;
-    return use(httpEndpointOf(connection, http_port, server.ca as string, { id: host_id as string, secret }));
+    return use(httpEndpointOf(connection, server.ca, { id: host_id as string, secret }));
   };
   const { secret } = store.current;
   return useSecret(secret).catch((error: unknown) => {

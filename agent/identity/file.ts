@@ -19,16 +19,14 @@ function fingerprintOf(pem: string): string | undefined {
   return tryIgnoring(isLibraryError, () => createHash("sha256").update(new X509Certificate(pem).raw).digest("hex"));
 }
 
-const url = z.url({ protocol: /^(mqtts|wss)$/ });
-
 const server = z
   .object({
-    urls: z.array(url).min(1),
+    urls: z.array(z.url({ protocol: /^(mqtts|wss|https)$/ })).min(1),
     fingerprint: digest,
     /** Saved once the server is pinned. Until then, nothing has been sent to it. */
     ca: z.string().optional(),
     /** The addresses that the servers have announced since the join. */
-    learnt_urls: z.array(url).optional(),
+    learnt_urls: z.array(z.url({ protocol: /^(mqtts|wss)$/ })).optional(),
   })
   .refine(({ ca, fingerprint }) => !ca || fingerprintOf(ca) === fingerprint, "the CA does not fit its fingerprint");
 

@@ -4,6 +4,7 @@ import type { Logger } from "pino";
 import { Problem } from "../../schemas/errors.ts";
 import { describeFaults, type Labels } from "../../schemas/fields.ts";
 import { joinOperations } from "../../schemas/operations/join.ts";
+import { isIngress } from "../../schemas/protocol/http.ts";
 import { type JoinDetails, parseJoinString } from "../../schemas/protocol/join-string.ts";
 import {
   backUp,
@@ -53,11 +54,22 @@ export function requireSameHardware(stateDir: string, saved: Identity, hardware:
   );
 }
 
+/** Anyone can quote a fingerprint, so it does not vouch for an ingress that the host has not trusted before. */
+function isSameServer({ urls, fingerprint }: JoinDetails, known: KnownServer): boolean {
+  const trusted = known.urls.filter(isIngress).map((url) => new URL(url).hostname);
+  const vouchedFor = (url: string): boolean => !isIngress(url) || trusted.includes(new URL(url).hostname);
+  return fingerprint === known.fingerprint && urls.every(vouchedFor);
+}
+
 export function requireSameServer(stateDir: string, saved: Identity, join: JoinDetails): void {
-  if (!saved.host_id || join.fingerprint === saved.server.fingerprint) return;
+  if (!saved.host_id || isSameServer(join, saved.server)) return;
+  const other =
+    join.fingerprint === saved.server.fingerprint
+      ? "an ingress that it has no reason to trust"
+      : "a server with another CA";
   throw new Problem(
     `This machine is ${saved.host_id} on the server at ${saved.server.urls.join(", ")}, and the join string is for ` +
-      `a server with another CA. To stay, leave out --join. To move, run ${resetCommand(stateDir)} first.`,
+      `${other}. To stay, leave out --join. To move, run ${resetCommand(stateDir)} first.`,
   );
 }
 
@@ -97,10 +109,10 @@ export async function openIdentity(options: IdentityOptions): Promise<IdentitySt
   const saved = await readIdentity(stateDir);
 
   if (saved && "secret" in saved) {
-    if (!join || join.fingerprint === saved.server.fingerprint) return resume(saved, join, description, options);
+    if (!join || isSameServer(join, saved.server)) return resume(saved, join, description, options);
     requireSameServer(stateDir, saved, join);
     // The first server may have seen this secret, and even made a host of it. The second gets another.
-    if (saved.server.ca) {
+    if (saved.server.ca || saved.server.urls.some(isIngress)) {
       const backup = await backUp(identityPath(stateDir));
       log.warn(`Giving up the unfinished join to ${saved.server.urls.join(", ")}. Its details are kept in ${backup}.`);
     }

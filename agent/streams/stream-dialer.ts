@@ -50,14 +50,9 @@ export class StreamDialer {
     const ended = AbortSignal.any([action.ended.signal]);
     try {
       const { openStreamSocket, sendMessage } = await import("../../client/console/stream-socket.ts");
-      const server = await this.#serverLink.retryUntilAnswered(
-        async ({ url, connection }) => {
-          const { http_port: httpPort } = await connection.request("server/info", {});
-          return { host: new URL(url).hostname, httpPort, ca: this.#store.current.server.ca as string };
-        },
-        { signal: ended },
-      );
-      const socket = await openStreamSocket(server, { ticket });
+      const url = await this.#serverLink.retryUntilAnswered(async (server) => server.url, { signal: ended });
+      const socket = await openStreamSocket({ url, ca: this.#store.current.server.ca }, ended);
+      sendMessage(socket, { ticket });
       const terminate = (): void => socket.terminate();
       ended.addEventListener("abort", terminate);
       socket.once("close", () => ended.removeEventListener("abort", terminate));

@@ -1,15 +1,26 @@
 import { type Command, Option } from "commander";
 import { defaultDataDir, lazy, repeated, setting, wholeNumber } from "../options.ts";
-import { remoteCommand, webSocketOption } from "../remote/flags.ts";
+import { remoteCommand, withRouteOptions } from "../remote/flags.ts";
 
 export function addAccessCommands(program: Command): void {
   const keys = program.command("keys").alias("key").description("Make and manage the keys of people and CI jobs.");
   const actions = (): Promise<typeof import("./keys.ts")> => import("./keys.ts");
 
-  remoteCommand(keys, "create <name>", "Make a key, and print its profile on one line, for MUSTER_PROFILE.")
+  withRouteOptions(
+    remoteCommand(keys, "create <name>", "Make a key, and print its profile on one line, for MUSTER_PROFILE."),
+  )
     .addOption(new Option("--role <role>", "what it may do").choices(["viewer", "runner", "admin"]).default("viewer"))
     .option("--pool <pool>", "confine it to this pool; may be repeated", repeated)
-    .addOption(webSocketOption())
+    .option(
+      "--max-priority <number>",
+      "the highest priority it may give (default: 100, or 1000000 for an admin)",
+      wholeNumber(0, 1_000_000),
+    )
+    .option(
+      "--queue-share <percent>",
+      "how much of the queue it may take (default: 10, or 50 for an admin)",
+      wholeNumber(1, 80),
+    )
     .action(lazy(async () => (await actions()).create));
 
   remoteCommand(keys, "list", "List keys. Their secrets are not stored, so they cannot be shown.")

@@ -2,21 +2,28 @@ import { formatProfile } from "../../client/profile.ts";
 import type { Key, Role } from "../../schemas/entities/access.ts";
 import { runBulk } from "../remote/bulk.ts";
 import { externalUrls } from "../remote/external-urls.ts";
-import type { RemoteFlags, WebSocketFlags } from "../remote/flags.ts";
+import type { RemoteFlags, RouteFlags } from "../remote/flags.ts";
 import { collect, withController } from "../remote/requests.ts";
 import { byName, type Columns, printList, relativeTime } from "../remote/tables.ts";
 import { print, printJson, printToStderr } from "../terminal.ts";
 
-interface KeyCreateFlags extends RemoteFlags, WebSocketFlags {
+interface KeyCreateFlags extends RemoteFlags, RouteFlags {
   role: Role;
   pool?: string[];
+  maxPriority?: number;
+  queueShare?: number;
 }
 
-const columns: Columns<Key> = {
+const columns: Columns<Key & { queue_used?: number }> = {
   KEY: ({ key_id }) => key_id,
   NAME: ({ name }) => name,
   ROLE: ({ role }) => role,
   POOLS: ({ pools }) => pools?.join(",") ?? "all",
+  PRIORITY: ({ role, max_priority }) => (role === "viewer" ? undefined : `up to ${max_priority}`),
+  QUEUE: ({ role, queue_share, queue_used }) =>
+    role === "viewer"
+      ? undefined
+      : `${queue_used === undefined ? "" : `${Number(queue_used.toFixed(1))}% of `}${queue_share}%`,
   CREATED: ({ created_at, created_by }) => `${relativeTime(created_at)} by ${created_by}`,
   REVOKED: ({ revoked_at }) => revoked_at && relativeTime(revoked_at),
 };
@@ -25,7 +32,13 @@ export function create(name: string, flags: KeyCreateFlags): Promise<void> {
   return withController(flags, async (controller) => {
     const urls = await externalUrls(controller, flags);
     const pools = flags.pool?.flatMap((list) => list.split(",").map((pool) => pool.trim()));
-    const made = await controller.request("keys/create", { name, role: flags.role, pools });
+    const made = await controller.request("keys/create", {
+      name,
+      role: flags.role,
+      pools,
+      max_priority: flags.maxPriority,
+      queue_share: flags.queueShare,
+    });
     const { key } = made;
     const profile = { ...made.profile, urls };
     if (flags.json) return printJson({ key, profile, line: formatProfile(profile) });

@@ -7,7 +7,8 @@ export async function doctor({ stateDir, join, config, json }: DoctorFlags): Pro
   const findings = await checkHost({ stateDir, join, configFile: config });
   if (findings.some(({ ok }) => !ok)) process.exitCode = FAILURE_EXIT_CODE;
   if (json) return printJson(findings);
-  for (const { check, ok, message } of findings) {
-    print(`${ok ? "ok  " : "FAIL"}  ${check.padEnd(8)}  ${escapeControlsInLines(message)}`);
+  for (const { check, ok, message, hop } of findings) {
+    const where = hop ? `The failing hop: ${hop}. ` : "";
+    print(`${ok ? "ok  " : "FAIL"}  ${check.padEnd(8)}  ${where}${escapeControlsInLines(message)}`);
   }
 }

@@ -13,7 +13,9 @@ export interface TargetFlags extends RemoteFlags {
   yes?: boolean;
 }
 
-export interface WebSocketFlags {
+/** How the holder of a token or key is to reach the server. */
+export interface RouteFlags {
+  ingress?: { host: string; port: number };
   /** Overrides the server's advertised names or its HTTP port. */
   websocket?: true | { host?: string; port?: number };
 }
@@ -26,10 +28,19 @@ function externalAddress(text: string): { host?: string; port?: number } {
   throw new InvalidArgumentError("Give PORT or NAME:PORT, such as 443 or lab.example:443.");
 }
 
-export function webSocketOption(): Option {
-  const description =
-    "for a network that passes only HTTPS: use the HTTP port, or a PORT or NAME:PORT that leads to it";
-  return new Option("--websocket [address]", description).argParser(externalAddress);
+function ingressAddress(text: string): { host?: string; port?: number } {
+  if (/^([\w.-]*[a-z][\w.-]*|[\d.]{7,}|\[[0-9a-f:.]+\])(:\d+)?$/i.test(text) && URL.canParse(`https://${text}`))
+    return externalAddress(/:\d+$/.test(text) ? text : `${text}:443`);
+  throw new InvalidArgumentError("Give NAME or NAME:PORT, such as muster.example.com.");
+}
+
+export function withRouteOptions(command: Command): Command {
+  const websocket = "for a network that passes only HTTPS: use the HTTP port, or a PORT or NAME:PORT that leads to it";
+  const ingress =
+    "go through a proxy at NAME or NAME:PORT that ends TLS, and trust the system's CAs in place of the pin";
+  return command
+    .addOption(new Option("--websocket [address]", websocket).argParser(externalAddress))
+    .addOption(new Option("--ingress <address>", ingress).argParser(ingressAddress).conflicts("websocket"));
 }
 
 export function reservationOption(): Option {

@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
 import { duration, keyValue, lazy, wholeNumber } from "../options.ts";
-import { remoteCommand, webSocketOption } from "../remote/flags.ts";
+import { remoteCommand, withRouteOptions } from "../remote/flags.ts";
 
 function withTerms(command: Command): Command {
   return command
@@ -12,19 +12,20 @@ export function addTokenCommand(program: Command): void {
   const token = program.command("token").alias("tokens").description("Make and manage one-time tokens for joining.");
   const actions = (): Promise<typeof import("./handlers.ts")> => import("./handlers.ts");
 
-  withTerms(remoteCommand(token, "create", "Make a token, and print the command that joins a machine with it."))
+  withRouteOptions(
+    withTerms(remoteCommand(token, "create", "Make a token, and print the command that joins a machine with it.")),
+  )
     .option("--count <number>", "make this many, and print one join string a line", wholeNumber(1, 100_000))
     .addOption(new Option("--recover <host>", "give a reimaged machine this host's id and devices").conflicts("count"))
-    .addOption(webSocketOption())
     .action(lazy(async () => (await actions()).create));
 
   withTerms(remoteCommand(token, "import <file>", "Accept tokens that were made elsewhere, one a line.")).action(
     lazy(async () => (await actions()).importFile),
   );
 
-  remoteCommand(token, "join-string", "Print the join string with no token, to register with or to add /TOKEN to.")
-    .addOption(webSocketOption())
-    .action(lazy(async () => (await actions()).joinString));
+  withRouteOptions(
+    remoteCommand(token, "join-string", "Print the join string with no token, to register with or to add /TOKEN to."),
+  ).action(lazy(async () => (await actions()).joinString));
 
   remoteCommand(token, "list", "List tokens. Their secrets are not stored, so they cannot be shown.")
     .addOption(

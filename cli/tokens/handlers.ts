@@ -5,7 +5,7 @@ import { limits } from "../../schemas/limits.ts";
 import { shellWord } from "../../schemas/text.ts";
 import { runBulk } from "../remote/bulk.ts";
 import { joinRewriter } from "../remote/external-urls.ts";
-import type { RemoteFlags, WebSocketFlags } from "../remote/flags.ts";
+import type { RemoteFlags, RouteFlags } from "../remote/flags.ts";
 import { chunks, collect, withController } from "../remote/requests.ts";
 import { type Columns, formatLabels, printList, relativeTime } from "../remote/tables.ts";
 import { print, printJson, printToStderr } from "../terminal.ts";
@@ -16,7 +16,7 @@ interface TokenTermsFlags extends RemoteFlags {
   label?: Labels;
 }
 
-interface TokenCreateFlags extends TokenTermsFlags, WebSocketFlags {
+interface TokenCreateFlags extends TokenTermsFlags, RouteFlags {
   count?: number;
   recover?: string;
 }
@@ -94,7 +94,7 @@ export async function importFile(path: string, flags: TokenTermsFlags): Promise<
   });
 }
 
-export function joinString(flags: RemoteFlags & WebSocketFlags): Promise<void> {
+export function joinString(flags: RemoteFlags & RouteFlags): Promise<void> {
   return withController(flags, async (controller) => {
     const rewrite = await joinRewriter(controller, flags);
     const join = rewrite((await controller.request("server/info", {})).join);

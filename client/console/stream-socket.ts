@@ -1,52 +1,57 @@
-import { once } from "node:events";
 import type { Socket } from "node:net";
-import { WebSocket } from "ws";
-import { MusterError, messageOf } from "../../schemas/errors.ts";
+import type { TLSSocket } from "node:tls";
+import type { WebSocket } from "ws";
+import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { StreamHello, StreamMessage } from "../../schemas/protocol/stream.ts";
 import { NO_CLOSE_FRAME, STAMP_BYTES, STREAM_PATH, STREAM_PING_MS } from "../../schemas/protocol/stream-constants.ts";
+import { withTimeLimit } from "../../system/async.ts";
 import { isSyntaxError, reportUnless } from "../../system/bugs.ts";
-import { connectPinned } from "../transport/pinning.ts";
+import { Liveness } from "../transport/liveness.ts";
+import { bytesReceived, connectVerified, type Route } from "../transport/pinning.ts";
+import { openWebSocket } from "../transport/websocket.ts";
 
-const MISSED_PINGS = 3;
+const CHECK_MS = 3000;
+const PATIENCE_MS = 2000;
+/** With no word from the server for this many checks, and no other connection either, it is gone. */
+const SILENT_CHECKS = (3 * STREAM_PING_MS) / CHECK_MS;
 
-export interface StreamServer {
-  host: string;
-  httpPort: number;
-  ca: string;
+function connect(route: Route, cancel: AbortSignal): Promise<{ socket: WebSocket; tls: TLSSocket }> {
+  const timedOut = (): Error => new MusterError("unavailable", `The server at ${route.url} did not answer in time.`);
+  return withTimeLimit(limits.handshakeMs, timedOut, cancel, async (signal) => {
+    const tls = await connectVerified(route, "http", signal);
+    const maxPayload = limits.streamFrameBytes + STAMP_BYTES;
+    const socket = await openWebSocket({ url: route.url, socket: tls, path: STREAM_PATH }, signal, { maxPayload });
+    return { socket: socket.on("error", () => tls.destroy()), tls };
+  });
 }
 
-/** Opens a WebSocket over pinned TLS and says hello. It is closed if the server falls silent. */
-export async function openStreamSocket(
-  { host, httpPort, ca }: StreamServer,
-  hello: StreamHello,
-  cancel?: AbortSignal,
-): Promise<WebSocket> {
-  const origin = `wss://${host}:${httpPort}`;
-  const signal = AbortSignal.any([AbortSignal.timeout(limits.handshakeMs), ...(cancel ? [cancel] : [])]);
-  const tls = await connectPinned(origin, ca, signal);
-  const socket = new WebSocket(origin + STREAM_PATH, {
-    createConnection: () => tls,
-    perMessageDeflate: false,
-    maxPayload: limits.streamFrameBytes + STAMP_BYTES,
-  });
-  socket.on("error", () => tls.destroy());
-  await once(socket, "open", { signal }).catch((error: unknown) => {
-    socket.terminate();
-    throw new MusterError("unavailable", `Cannot open a WebSocket to ${origin} (${messageOf(error)}).`);
+/** Shows that a stream could be opened by this route. */
+export async function probeStreams(route: Route, signal: AbortSignal): Promise<void> {
+  (await connect(route, signal)).socket.terminate();
+}
+
+/** Opens a WebSocket to the relay, which the caller must send a hello. It is closed if the server falls silent. */
+export async function openStreamSocket(route: Route, signal: AbortSignal): Promise<WebSocket> {
+  const { socket, tls } = await connect(route, signal);
+  const liveness = new Liveness({
+    socket: tls,
+    ping: () => socket.ping(),
+    probe: (limit) => probeStreams(route, limit),
+    onDead: () => socket.terminate(),
+    paused: () => socket.isPaused,
   });
   let [heard, silences] = [0, 0];
   const watchdog = setInterval(() => {
-    silences = tls.bytesRead === heard && !socket.isPaused ? silences + 1 : 0;
-    heard = tls.bytesRead;
-    if (silences >= MISSED_PINGS) socket.terminate();
-  }, STREAM_PING_MS).unref();
-  socket.once("close", () => clearInterval(watchdog));
-  socket.send(JSON.stringify(hello));
-  return socket;
+    silences = bytesReceived(tls) === heard && !socket.isPaused ? silences + 1 : 0;
+    heard = bytesReceived(tls);
+    if (silences >= SILENT_CHECKS) socket.terminate();
+    else liveness.check(PATIENCE_MS);
+  }, CHECK_MS).unref();
+  return socket.once("close", () => clearInterval(watchdog));
 }
 
-export function sendMessage(socket: WebSocket, message: StreamMessage): void {
+export function sendMessage(socket: WebSocket, message: StreamMessage | StreamHello): void {
   socket.send(JSON.stringify(message));
 }
 

@@ -6,24 +6,34 @@ import { ConnectionRefused, connackCodes, MusterError, NotServing, type RefusalR
 import { limits } from "../../schemas/limits.ts";
 import type { OperationName, RequestOf, ResultOf } from "../../schemas/operations/index.ts";
 import { fromWire, type Reply, type RequestId } from "../../schemas/protocol/envelope.ts";
-import { type Scope, scopePrefix } from "../../schemas/protocol/topics.ts";
+import {
+  type ConnectionIds,
+  formatUsername,
+  RECEIVING,
+  type Scope,
+  scopePrefix,
+} from "../../schemas/protocol/topics.ts";
 import { never, withTimeLimit } from "../../system/async.ts";
-import { connectPinned } from "./pinning.ts";
+import { HopFailed } from "./hops.ts";
+import { Liveness } from "./liveness.ts";
+import { connectVerified, type Route } from "./pinning.ts";
 
 const CONNECT_TIMEOUT_MS = 30_000;
 const REQUEST_TIMEOUT_MS = 30_000;
+/** A request that has waited this share of its time limit, within these bounds, has the connection checked. */
+const PATIENCE = { share: 1 / 6, leastMs: 1000, mostMs: 5000 };
+/** How long the server's word that a request is still arriving holds. */
+const SENDING_MS = 5000;
 /** Room for the topic and the packet's header. */
 const PACKET_OVERHEAD_BYTES = 512;
 
-export interface ConnectionOptions<S extends Scope> {
-  url: string;
-  /** The only CA to trust, as PEM. */
-  ca: string;
-  /** A connection to `url` that is already pinned. If it has been closed, another is made. */
+export interface ConnectionOptions<S extends Scope> extends Route {
+  /** A connection to `url` that is already verified. If it has been closed, another is made. */
   socket?: TLSSocket;
   scope: S;
   /** The host's or key's id, and its secret. A joining host has none. */
   credential?: { id: string; secret: string };
+  ids?: ConnectionIds;
   /** Gets every message but replies: a host's events, and whatever `subscribe` asked for. */
   onMessage?: (topic: string, message: unknown) => void;
   /** MQTT's keepalive. Zero suits a caller whose own regular requests show that the connection is alive. */
@@ -50,13 +60,20 @@ function refusalFrom(error: Error): ConnectionRefused | undefined {
   return reason && new ConnectionRefused(reason);
 }
 
-async function openStream({ url, ca, socket: ready }: ConnectionOptions<Scope>, signal: AbortSignal): Promise<Duplex> {
-  const webSockets = url.startsWith("wss:") ? await import("./websocket.ts") : undefined;
-  const socket = ready && !ready.destroyed ? ready : await connectPinned(url, ca, signal);
-  return webSockets ? webSockets.openWebSocket(url, socket, signal) : socket;
+interface Transport {
+  /** What carries MQTT: the TLS connection itself, or a WebSocket on it. */
+  stream: Duplex;
+  tls: TLSSocket;
 }
 
-/** Requests and replies over one pinned TLS connection. It never reconnects: its owner opens another. */
+async function openTransport(route: Route & { socket?: TLSSocket }, signal: AbortSignal): Promise<Transport> {
+  const { url, socket: ready } = route;
+  const webSockets = url.startsWith("mqtts:") ? undefined : await import("./websocket.ts");
+  const tls = ready && !ready.destroyed ? ready : await connectVerified(route, "mqtt", signal);
+  return { tls, stream: webSockets ? await webSockets.openMqttWebSocket(url, tls, signal) : tls };
+}
+
+/** Requests and replies over one verified TLS connection. It never reconnects: its owner opens another. */
 export class Connection<S extends Scope> {
   /** Resolves with the reason once the connection has ended. It never rejects. */
   readonly closed: Promise<Error>;
@@ -67,27 +84,29 @@ export class Connection<S extends Scope> {
   readonly #abandoned = new AbortController();
   readonly #client: MqttClient;
   readonly #socket: Duplex;
+  readonly #liveness: Liveness;
   readonly #prefix: string;
   readonly #maxPayloadBytes: number;
   readonly #pending = new Map<RequestId | null, PendingRequest>();
   #requests = 0;
+  #progressAt = -Infinity;
   #endReason: Error | undefined;
 
   /** Rejects with ConnectionRefused, WrongServer, or a MusterError whose code is `unavailable`. */
   static open<S extends Scope>(options: ConnectionOptions<S>): Promise<Connection<S>> {
     const { url, scope, connectTimeoutMs = CONNECT_TIMEOUT_MS, signal: cancel = never() } = options;
-    const timedOut = (): Error => new MusterError("unavailable", `The server at ${url} did not answer in time.`);
+    const timedOut = (): Error => new HopFailed("server", url, "no answer in time", "Check its log.");
     return withTimeLimit(connectTimeoutMs, timedOut, cancel, async (signal) => {
-      const connection = new Connection(await openStream(options, signal), options);
+      const connection = new Connection(await openTransport(options, signal), options);
       signal.onabort = () => connection.#end(timedOut());
       await connection.#unlessClosed(new Promise((resolve) => connection.#client.once("connect", resolve)));
-      const channels = scope === "host" ? ["reply", "event"] : ["reply"];
+      const channels = scope === "host" ? ["reply", RECEIVING, "event"] : ["reply", RECEIVING];
       await connection.subscribe(channels.map((channel) => connection.#prefix + channel));
       return connection;
     });
   }
 
-  private constructor(socket: Duplex, options: ConnectionOptions<S>) {
+  private constructor({ stream: socket, tls }: Transport, options: ConnectionOptions<S>) {
     const clientId = clientIdFor(options);
     this.url = options.url;
     this.#socket = socket;
@@ -96,7 +115,7 @@ export class Connection<S extends Scope> {
       (options.scope === "join" ? limits.joinPacketBytes : limits.packetBytes) - PACKET_OVERHEAD_BYTES;
     this.#client = new MqttClient(() => socket, {
       clientId,
-      username: options.credential?.id,
+      username: options.credential && formatUsername(options.credential.id, options.ids),
       password: options.credential?.secret,
       protocolVersion: 4,
       keepalive: options.keepaliveSeconds ?? 30,
@@ -107,10 +126,18 @@ export class Connection<S extends Scope> {
       // The cache costs 65,536 buffers at start-up to save one small allocation a packet.
       writeCache: false,
     });
-    const replyTopic = `${this.#prefix}reply`;
+    const { url, ca } = options;
+    this.#liveness = new Liveness({
+      socket: tls,
+      ping: () => this.#client.sendPing(),
+      probe: async (signal) => void (await openTransport({ url, ca }, signal)).tls.destroy(),
+      onDead: () => this.abandon(`The connection to ${url} has stopped answering, though a new one gets through.`),
+    });
+    const [replyTopic, progressTopic] = [`${this.#prefix}reply`, this.#prefix + RECEIVING];
     this.#client.on("message", (topic, payload) => {
       const message: unknown = JSON.parse(payload.toString());
       if (topic === replyTopic) this.#settle(message as Reply);
+      else if (topic === progressTopic) this.#progressAt = performance.now();
       else options.onMessage?.(topic, message);
     });
     this.#client.on("error", (error) =>
@@ -125,7 +152,12 @@ export class Connection<S extends Scope> {
     return this.#endReason === undefined;
   }
 
-  /** Aborts on failover to another server. Other work with this one, such as a transfer, should then start again. */
+  /** Whether a long request is still arriving at the server, so that later ones are late through no fault of it. */
+  get sending(): boolean {
+    return performance.now() - this.#progressAt < SENDING_MS;
+  }
+
+  /** Aborts once a new connection is known to work where this does not. Transfers should then start again too. */
   get abandoned(): AbortSignal {
     return this.#abandoned.signal;
   }
@@ -147,12 +179,22 @@ export class Connection<S extends Scope> {
       if (payload.length > this.#maxPayloadBytes) {
         throw new MusterError("invalid_request", `A request can be at most ${this.#maxPayloadBytes} bytes. Send less.`);
       }
-      const timer = setTimeout(() => {
+      const patienceMs = Math.min(Math.max(timeoutMs * PATIENCE.share, PATIENCE.leastMs), PATIENCE.mostMs);
+      const deadline = performance.now() + timeoutMs;
+      const onOverdue = (): void => {
+        this.#liveness.check(patienceMs);
+        const leftMs = deadline - performance.now();
+        if (leftMs > 0) {
+          pending.timer = setTimeout(onOverdue, Math.min(patienceMs, leftMs));
+          return;
+        }
         this.#pending.delete(requestId);
-        this.#recordFailure("silent");
+        if (!this.sending) this.#recordFailure("silent");
         reject(new MusterError("unavailable", `The server did not answer ${operation} within ${timeoutMs} ms.`));
-      }, timeoutMs);
-      this.#pending.set(requestId, { resolve: resolve as PendingRequest["resolve"], reject, timer });
+      };
+      const dueMs = Math.min(((fields as { wait_ms?: number }).wait_ms ?? 0) + patienceMs, timeoutMs);
+      const pending = { resolve: resolve as PendingRequest["resolve"], reject, timer: setTimeout(onOverdue, dueMs) };
+      this.#pending.set(requestId, pending);
       this.#client.publish(this.#prefix + operation, payload);
     });
   }

@@ -10,6 +10,8 @@ export type Result<N extends ControllerOperation> = ResultOf<"controller", N>;
 export interface ControllerApi {
   readonly profile: Profile;
   readonly url: string;
+  /** Whether this client reaches the servers at the addresses that they advertise. */
+  readonly direct: boolean;
   readonly closing: AbortSignal;
   request<N extends ControllerOperation>(operation: N, fields: Request<N>, options?: RetryOptions): Promise<Result<N>>;
 }

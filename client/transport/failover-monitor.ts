@@ -24,7 +24,7 @@ export class FailoverMonitor {
   firstProbe: Promise<unknown> = Promise.resolve();
   readonly #connection: Connection<"host">;
   readonly #servers: ServerList;
-  readonly #ca: string;
+  readonly #ca: string | undefined;
   readonly #probes: number;
   /** The round in which each address last refused a probe. Those that have waited longest are asked first. */
   readonly #refusedIn = new Map<string, number>();
@@ -34,7 +34,7 @@ export class FailoverMonitor {
   #nextRoundAt = 0;
   #failedAt = -Infinity;
 
-  constructor(connection: Watched, servers: ServerList, ca: string, probes = 1) {
+  constructor(connection: Watched, servers: ServerList, ca: string | undefined, probes = 1) {
     // The one request that is made here is the same in both scopes.
     this.#connection = connection as Connection<"host">;
     this.#servers = servers;

@@ -3,13 +3,13 @@ import { isRetryable } from "../../schemas/errors.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
 import type { ConnectionOptions } from "./connection.ts";
 import { firstAnswer, type RaceTiming } from "./first-answer.ts";
-import { connectPinned, WrongServer } from "./pinning.ts";
+import { connectVerified, WrongServer } from "./pinning.ts";
 
 /** The options of `Connection.open` that every login shares. Nothing has been sent on the socket yet. */
 export type Endpoint = Pick<ConnectionOptions<"join">, "url" | "socket" | "ca" | "connectTimeoutMs" | "signal">;
 
 interface Failover<Result> extends RaceTiming {
-  ca: string;
+  ca: string | undefined;
   logIn(endpoint: Endpoint): Promise<Result>;
   maxLogins?: number;
 }
@@ -25,7 +25,7 @@ export async function logInToAny<Result>(
   { ca, logIn, maxLogins = Infinity, ...timing }: Failover<Result>,
 ): Promise<Result | undefined> {
   const reach = async (url: string, signal: AbortSignal): Promise<TLSSocket> =>
-    (await connectPinned(url, ca, signal)).on("error", ignoring(isLibraryError));
+    (await connectVerified({ url, ca }, "mqtt", signal)).on("error", ignoring(isLibraryError));
   for (let logins = 0; logins < maxLogins; logins++) {
     const first = await firstAnswer(urls, failures, { ...timing, reach, discard: (socket) => socket.destroy() });
     if (!first) break;

@@ -14,6 +14,7 @@ interface Race<Answer> extends RaceTiming {
 
 /**
  * The first of the addresses to answer, so that one which is frozen or unreachable costs only its head start.
+ * The first address, which may be the only one that can work, is tried again while others hang.
  * Undefined if none does. Addresses that fail are added to `failures`, and those already in it are left out.
  */
 export function firstAnswer<Answer>(
@@ -22,11 +23,13 @@ export function firstAnswer<Answer>(
   { reach, discard, headStartMs, timeoutMs, signal }: Race<Answer>,
 ): Promise<{ url: string; answer: Answer } | undefined> {
   const untried = urls.filter((url) => !failures.has(url));
+  const [best] = untried;
   const running = new Set<AbortController>();
   const abortAll = (): void => {
     for (const attempt of running) attempt.abort();
   };
   let headStart: NodeJS.Timeout | undefined;
+  let retry: NodeJS.Timeout | undefined;
   let won = false;
   signal?.addEventListener("abort", abortAll);
 
@@ -42,6 +45,7 @@ export function firstAnswer<Answer>(
       try {
         const answer = await reach(url, attempt.signal);
         if (won) discard?.(answer);
+        else failures.delete(url);
         won = true;
         resolve({ url, answer });
       } catch (error) {
@@ -49,11 +53,18 @@ export function firstAnswer<Answer>(
       }
       clearTimeout(deadline);
       running.delete(attempt);
-      if (!won) void tryNext();
+      if (won) return;
+      void tryNext();
+      if (url !== best || running.size === 0) return;
+      retry = setTimeout(() => {
+        untried.push(url);
+        void tryNext();
+      }, headStartMs);
     }
     void tryNext();
   }).finally(() => {
     clearTimeout(headStart);
+    clearTimeout(retry);
     signal?.removeEventListener("abort", abortAll);
     abortAll();
   });

@@ -1,24 +1,24 @@
 import type { TLSSocket } from "node:tls";
-import { type Credential, httpAuthority } from "../../schemas/protocol/http.ts";
-import { connectPinned } from "./pinning.ts";
+import { authorityOf, type Credential } from "../../schemas/protocol/http.ts";
+import { connectVerified } from "./pinning.ts";
 
 /** How to reach the HTTP API of the server that a client is connected to. */
 export interface HttpEndpoint {
   /** For the `Host` header. */
   authority: string;
   credential: Credential;
-  /** Aborts on failover to another server. Requests should then fail, as if their connection were lost. */
+  /** Aborts when the client gives its connection up for another. Requests should then fail, as if their connection were lost. */
   abandoned?: AbortSignal;
   /** Opens a TLS connection on which the server has been verified. */
   connect(signal: AbortSignal): Promise<TLSSocket>;
 }
 
+/** Whichever port a connection's URL leads to also serves HTTP. */
 export function httpEndpointOf(
   { url, abandoned }: { url: string; abandoned?: AbortSignal },
-  httpPort: number,
-  ca: string,
+  ca: string | undefined,
   credential: Credential,
 ): HttpEndpoint {
-  const authority = httpAuthority(url, httpPort);
-  return { authority, credential, abandoned, connect: (signal) => connectPinned(`https://${authority}`, ca, signal) };
+  const connect = (signal: AbortSignal): Promise<TLSSocket> => connectVerified({ url, ca }, "http", signal);
+  return { authority: authorityOf(url), credential, abandoned, connect };
 }

@@ -1,63 +1,111 @@
 import { X509Certificate } from "node:crypto";
 import { once } from "node:events";
+import { isIP, type Socket } from "node:net";
 import {
   type ConnectionOptions,
+  checkServerIdentity,
   connect,
   createSecureContext,
   type DetailedPeerCertificate,
   type SecureContext,
   type TLSSocket,
 } from "node:tls";
-import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
-import { portOf } from "../../schemas/protocol/http.ts";
-import { SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/tls.ts";
+import { messageOf, Problem } from "../../schemas/errors.ts";
+import { bareHostname, isIngress } from "../../schemas/protocol/http.ts";
+import { FLEET_HTTP, SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/tls.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
+import { causeOf, HopFailed } from "./hops.ts";
+import { systemCertificates } from "./system-trust.ts";
+import { connectTcp } from "./tcp.ts";
 
-/** Something answered at the server's address, but it is not the server that was pinned. No secret was sent. */
+const IF_TLS_IS_ENDED = "If a proxy on the way ends TLS, the token or key must be made with --ingress.";
+
+/** Something answered at the server's address, but its certificate is not the one expected. No secret was sent. */
 export class WrongServer extends Problem {
   override name = "WrongServer";
 }
 
+/** An address, and how to recognise the server there. */
+export interface Route {
+  url: string;
+  /** The only CA to trust, as PEM. An `https:` URL needs none: it leads to an ingress that the system trusts. */
+  ca: string | undefined;
+}
+
+const socketsBeneath = new WeakMap<TLSSocket, Socket>();
+
+/** Unlike the socket's own count, this includes the part of a TLS record that has arrived so far. */
+export function bytesReceived(socket: TLSSocket): number {
+  return (socketsBeneath.get(socket) ?? socket).bytesRead;
+}
+
+function untrusted(url: string, cause: string): WrongServer {
+  return new WrongServer(
+    isIngress(url)
+      ? `The ingress at ${url} has no certificate that this system trusts (${cause}). ` +
+          "Check this machine's clock, and add the certificate's CA to the system's store."
+      : `The server at ${url} has no valid certificate from the trusted CA (${cause}). ` +
+          "Check the address and this machine's clock. If the server's data folder was replaced, its CA is new. " +
+          IF_TLS_IS_ENDED,
+  );
+}
+
+function alpnFor(url: string, protocol: "mqtt" | "http"): string[] {
+  if (isIngress(url)) return ["http/1.1"];
+  // With the second name, a proxy that ends TLS shows its certificate, and so can be named as the fault.
+  return protocol === "http" || url.startsWith("wss:") ? [FLEET_HTTP, "http/1.1"] : [];
+}
+
 async function handshake(url: string, options: ConnectionOptions, signal: AbortSignal): Promise<TLSSocket> {
-  const socket = connect({
-    host: new URL(url).hostname.replace(/^\[|\]$/g, ""),
-    port: portOf(url),
-    servername: SERVER_NAME,
-    ecdhCurve: TLS_CURVES,
-    ...options,
-  });
-  socket.setNoDelay(true);
+  const host = bareHostname(url);
+  const tcp = await connectTcp(url, signal);
+  // Routers go by SNI, in which an IP address is not allowed.
+  const servername = !isIP(host) ? host : isIngress(url) ? undefined : SERVER_NAME;
+  const socket = connect({ socket: tcp, host, servername, ...options });
+  socketsBeneath.set(socket, tcp);
   try {
     await once(socket, "secureConnect", { signal });
     return socket;
   } catch (error) {
     socket.on("error", ignoring(isLibraryError)).destroy();
-    if (socket.authorizationError) {
-      throw new WrongServer(
-        `The server at ${url} has no valid certificate from the trusted CA (${messageOf(error)}). ` +
-          "Check the address and this machine's clock. If the server's data folder was replaced, its CA is new.",
-      );
-    }
-    const cause = signal.aborted ? "no answer in time" : ((error as NodeJS.ErrnoException).code ?? messageOf(error));
-    throw new MusterError("unavailable", `Cannot reach ${url} (${cause}). Check that the server is running.`);
+    if (socket.authorizationError) throw untrusted(url, messageOf(error));
+    const advice = `Check that the server is running, and that any router on the way passes ${host} on to it.`;
+    throw new HopFailed("TLS", url, causeOf(error, signal), advice);
   }
 }
 
 /** Building a context costs more than a handshake, and one process rarely trusts more than one CA. */
-let trusted: { ca: string; secureContext: SecureContext } | undefined;
+let pinned: { ca: string; context: SecureContext } | undefined;
+let system: SecureContext | undefined;
 
-/** A TLS connection that trusts this CA alone. Nothing has been sent on it yet. */
-export function connectPinned(url: string, ca: string, signal: AbortSignal): Promise<TLSSocket> {
-  if (trusted?.ca !== ca) trusted = { ca, secureContext: createSecureContext({ ca, ecdhCurve: TLS_CURVES }) };
-  return handshake(url, { secureContext: trusted.secureContext }, signal);
+function trustFor({ url, ca }: Route): ConnectionOptions {
+  if (isIngress(url)) {
+    system ??= createSecureContext({ ca: systemCertificates() });
+    return { secureContext: system };
+  }
+  // With no CA, Node would trust every public one.
+  if (!ca) throw new Error(`No CA is pinned for ${url}.`);
+  if (pinned?.ca !== ca) pinned = { ca, context: createSecureContext({ ca, ecdhCurve: TLS_CURVES }) };
+  return {
+    secureContext: pinned.context,
+    checkServerIdentity: (_, certificate) => checkServerIdentity(SERVER_NAME, certificate),
+  };
+}
+
+/** A TLS connection on which the server has been verified. Nothing has been sent on it yet. */
+export function connectVerified(route: Route, protocol: "mqtt" | "http", signal: AbortSignal): Promise<TLSSocket> {
+  // Spelt out, so that NODE_TLS_REJECT_UNAUTHORIZED cannot turn verification off.
+  const options = { ...trustFor(route), rejectUnauthorized: true, ALPNProtocols: alpnFor(route.url, protocol) };
+  return handshake(route.url, options, signal);
 }
 
 /**
  * Finds the CA with this fingerprint in the server's chain, and returns it as PEM. The probe verifies nothing and
- * sends nothing; the server proves itself when the CA is used with `connectPinned`.
+ * sends nothing; the server proves itself when the CA is used with `connectVerified`.
  */
 export async function fetchPinnedCa(url: string, fingerprint: string, signal: AbortSignal): Promise<string> {
-  const socket = await handshake(url, { rejectUnauthorized: false }, signal);
+  const options = { rejectUnauthorized: false, ecdhCurve: TLS_CURVES, ALPNProtocols: alpnFor(url, "mqtt") };
+  const socket = await handshake(url, options, signal);
   let certificate: DetailedPeerCertificate | undefined = socket.getPeerCertificate(true);
   socket.destroy();
   for (let depth = 0; certificate?.raw && depth < 8; depth++, certificate = certificate.issuerCertificate) {
@@ -67,6 +115,6 @@ export async function fetchPinnedCa(url: string, fingerprint: string, signal: Ab
   }
   throw new WrongServer(
     `The server at ${url} is not the one that issued this join string: its CA has another fingerprint. ` +
-      "Nothing was sent. Get a new join string from `muster token create`.",
+      `Nothing was sent. Get a new join string from \`muster token create\`. ${IF_TLS_IS_ENDED}`,
   );
 }

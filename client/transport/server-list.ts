@@ -1,5 +1,5 @@
 import type { ServerAddress } from "../../schemas/entities/fleet.ts";
-import { webSocketUrl } from "../../schemas/protocol/http.ts";
+import { isIngress, webSocketUrl } from "../../schemas/protocol/http.ts";
 
 const MAX_LIVE = 32;
 /** Addresses that are no longer listed are kept for a while, since their servers may only be restarting. */
@@ -27,7 +27,7 @@ export class ServerList {
   /** With `spread`, equally good addresses are tried in random order. */
   constructor(given: string[], { learnt = [], spread = false }: { learnt?: string[]; spread?: boolean } = {}) {
     this.#given = given;
-    this.learnt = learnt;
+    this.learnt = given.some(isIngress) ? [] : learnt;
     this.#order = spread ? shuffled : (urls) => urls;
   }
 
@@ -38,6 +38,8 @@ export class ServerList {
   learn(servers: ServerAddress[], via?: string): boolean {
     const byWebSocket = this.#given.every((url) => url.startsWith("wss:"));
     this.several = servers.length > 1;
+    // An ingress is the only way in, and chooses the server itself.
+    if (this.#given.some(isIngress)) return false;
     this.#live = servers.map(({ urls, http_port }) =>
       urls
         .filter((url) => url.startsWith("mqtts://") && URL.canParse(url))
@@ -51,16 +53,20 @@ export class ServerList {
     return this.learnt.length !== before.length || this.learnt.some((url) => !before.includes(url));
   }
 
+  /** Whether a given address is one that the servers advertise. If not, it is a tunnel, and may be the only way in. */
+  get direct(): boolean {
+    return this.#given.some((url) => this.learnt.includes(url));
+  }
+
   prefer(url: string): void {
     this.#preferred = [url];
   }
 
   /** Every address, best first. Given ones that no server advertises lead through a tunnel or a proxy, and come first. */
   inOrder(): string[] {
-    const direct = this.#given.some((url) => this.learnt.includes(url));
     const live = this.#live.length > 0 ? this.#live.flat() : this.learnt;
     const all = [...new Set([...this.#given, ...this.learnt])];
-    const best = direct ? all.filter((url) => live.includes(url)) : this.#given;
+    const best = this.direct ? all.filter((url) => live.includes(url)) : this.#given;
     return [...new Set([...this.#preferred, ...this.#order(best), ...this.#order(all)])];
   }
 

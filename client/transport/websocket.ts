@@ -1,24 +1,40 @@
 import { once } from "node:events";
 import type { Duplex } from "node:stream";
 import type { TLSSocket } from "node:tls";
-import { WebSocket } from "ws";
-import { MusterError, messageOf } from "../../schemas/errors.ts";
+import { type ClientOptions, WebSocket } from "ws";
+import { authorityOf, isIngress } from "../../schemas/protocol/http.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
 import { streamOver } from "../../system/websocket-stream.ts";
+import { causeOf, HopFailed } from "./hops.ts";
 
-/** Upgrades a connection that is already pinned. */
-export async function openWebSocket(url: string, socket: TLSSocket, signal: AbortSignal): Promise<Duplex> {
-  const webSocket = new WebSocket(url, "mqtt", { createConnection: () => socket, perMessageDeflate: false });
+/** Upgrades a connection to `url` that is already verified. */
+export async function openWebSocket(
+  { url, socket, path }: { url: string; socket: TLSSocket; path: string },
+  signal: AbortSignal,
+  options: Pick<ClientOptions, "maxPayload" | "protocol"> = {},
+): Promise<WebSocket> {
+  const webSocket = new WebSocket(`wss://${authorityOf(url)}${path}`, options.protocol, {
+    ...options,
+    createConnection: () => socket,
+    perMessageDeflate: false,
+  });
   try {
     await once(webSocket, "open", { signal });
-    return streamOver(webSocket, socket);
+    return webSocket;
   } catch (error) {
     webSocket.on("error", ignoring(isLibraryError)).terminate();
     socket.destroy();
-    const cause = signal.aborted ? "no answer in time" : messageOf(error);
-    throw new MusterError(
-      "unavailable",
-      `Cannot open ${url} (${cause}). Check that it leads to the server's HTTP port.`,
-    );
+    const cause = causeOf(error, signal);
+    if (!isIngress(url)) throw new HopFailed("server", url, cause, "Check that it leads to the server's HTTP port.");
+    const advice = `Check that the server is running, and that the ingress passes WebSockets at ${path} on to it.`;
+    throw new HopFailed("ingress", url, cause, advice);
   }
+}
+
+export async function openMqttWebSocket(url: string, socket: TLSSocket, signal: AbortSignal): Promise<Duplex> {
+  const { pathname, search } = new URL(url);
+  return streamOver(
+    await openWebSocket({ url, socket, path: pathname + search }, signal, { protocol: "mqtt" }),
+    socket,
+  );
 }

@@ -47,7 +47,7 @@ export function mqttGateway(
     if (freshness.draining) throw new ConnectionRefused("unavailable");
     if (principal.kind === "join") return openJoin(connection);
     if (principal.kind === "host")
-      return connectedHosts.open(principal.hostId, principal.secret, connection, hostMailbox);
+      return connectedHosts.open(principal.hostId, principal.secret, connection, hostMailbox, principal.ids);
     const cut = (): void => connection.close("its credential has ended");
     const { operator, release } = await keys.authenticate(principal.keyId, principal.secret, connection.address, cut);
     const mailbox = new Mailbox(controllerMailbox, connection, operator);

@@ -6,7 +6,7 @@ export const profile = z.object({
   urls: z
     .array(
       z.url({
-        protocol: /^(mqtts|wss)$/,
+        protocol: /^(mqtts|wss|https)$/,
         error: "must be a URL such as mqtts://lab.example:8883 or wss://lab.example/mqtt",
       }),
     )

@@ -61,9 +61,14 @@ export const METRICS_PATH = "/metrics";
 /** MQTT over WebSocket, with the subprotocol `mqtt`. */
 export const MQTT_PATH = "/mqtt";
 
-/** The `host:port` of the HTTP side of the server that `url` leads to. A WebSocket is on that very port. */
-export function httpAuthority(url: string, httpPort: number): string {
-  return `${new URL(url).hostname}:${url.startsWith("wss:") ? portOf(url) : httpPort}`;
+/** `host:port`, with the port even if it is the default. */
+export function authorityOf(url: string): string {
+  return `${new URL(url).hostname}:${portOf(url)}`;
+}
+
+/** The name or address to connect to, without an IPv6 address's brackets. */
+export function bareHostname(url: string): string {
+  return new URL(url).hostname.replace(/^\[|\]$/g, "");
 }
 
 export function portOf(url: string): number {
@@ -72,6 +77,15 @@ export function portOf(url: string): number {
 
 export function webSocketUrl(authority: string): string {
   return `wss://${authority}${MQTT_PATH}`;
+}
+
+/** A WebSocket through an ingress that ends TLS. The scheme alone makes a client trust the system's CAs, not the pin. */
+export function ingressUrl(authority: string): string {
+  return `https://${authority}${MQTT_PATH}`;
+}
+
+export function isIngress(url: string): boolean {
+  return url.startsWith("https:");
 }
 
 /** For a URL's `hostname`. */

@@ -87,8 +87,8 @@ export async function startProxy(server: { url: string; ca: string }) {
 
     function describe(packet: Packet): Step {
       if (packet.cmd === "connect") {
-        link.hostId = packet.username;
-        return { name: "connect", body: { username: packet.username } };
+        link.hostId = packet.username?.split("/")[0];
+        return { name: "connect", body: { username: link.hostId } };
       }
       if (packet.cmd !== "publish") return { name: packet.cmd };
       const body = JSON.parse(packet.payload.toString());

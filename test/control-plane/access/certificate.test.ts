@@ -67,6 +67,9 @@ for (const keyType of [["rsa:2048"], ["ec", "-pkeyopt", "ec_paramgen_curve:P-256
     t.is((await certificateAt(own.httpPort, readFileSync(cert), "lab.example")).subject, "CN=lab.example");
     t.is((await certificateAt(own.httpPort, own.ca, SERVER_NAME)).subject, "CN=Muster server");
     t.is((await certificateAt(own.port, own.ca, "lab.example")).subject, "CN=Muster server");
+    const byName = await connect({ ...own.admin.profile, urls: [`wss://localhost:${own.httpPort}/mqtt`] });
+    await t.notThrowsAsync(byName.request("server/info", {}));
+    await byName.close();
   });
 }
 

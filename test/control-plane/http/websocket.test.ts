@@ -7,7 +7,7 @@ import { WebSocket } from "ws";
 import { connect } from "../../../client/index.ts";
 import { newAuthorityPem } from "../../../control-plane/access/certificate-authority.ts";
 import { limits } from "../../../schemas/limits.ts";
-import { httpAuthority } from "../../../schemas/protocol/http.ts";
+import { authorityOf } from "../../../schemas/protocol/http.ts";
 import { formatJoinString, parseJoinString } from "../../../schemas/protocol/join-string.ts";
 import { newMachine } from "../../support/agent.ts";
 import { overWebSocket } from "../../support/callers.ts";
@@ -47,14 +47,15 @@ test("an agent and a controller that reach one HTTPS port alone join, work, move
   t.regex((await runMuster(["dashboard"], { env })).stdout, new RegExp(`^https://127.0.0.1:${tunnel.port}/#login=`));
 });
 
-test("files and links go to the WebSocket's own port, 443 included", (t) => {
+test("files and links go to the address's own port, 443 included", (t) => {
   const text = `muster+wss://lab.example:443,[::1]:8443/${"a".repeat(64)}/token`;
   const details = parseJoinString(text);
   t.is(formatJoinString(details), text);
-  t.deepEqual(
-    [...details.urls, "mqtts://lab.example:8883"].map((url) => httpAuthority(url, 9)),
-    ["lab.example:443", "[::1]:8443", "lab.example:9"],
-  );
+  t.deepEqual([...details.urls, "mqtts://lab.example:8883"].map(authorityOf), [
+    "lab.example:443",
+    "[::1]:8443",
+    "lab.example:8883",
+  ]);
 });
 
 test("--websocket names the HTTP port, or the address that it is given", async (t) => {
