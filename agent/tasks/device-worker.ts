@@ -90,6 +90,7 @@ export class DeviceWorker {
   readonly #scope: AttemptScope = {
     acquire: (signal) => this.#acquire(signal),
     handlerFor: async (action, context, info) => {
+      if (action.builtin === "serial") return (await import("./serial-run.ts")).serialHandler(context);
       if (action.builtin !== "reserve")
         return action.builtin ? builtinHandlers[action.builtin] : commandHandler(action);
       // Loaded at first use, since it brings in the WebSocket code.
