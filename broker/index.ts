@@ -23,7 +23,7 @@ export interface BrokerOptions {
   tls: SecureContextOptions;
   gateway: Gateway;
   /** Takes over a TLS connection on which one of Muster's own clients has asked for HTTP. */
-  serveHttp?(socket: Socket): void;
+  serveHttp(socket: Socket): void;
   /** Called when a connection cannot be accepted, as when file descriptors run out. */
   onError(error: Error): void;
 }
@@ -58,7 +58,7 @@ export async function startBroker(options: BrokerOptions): Promise<Broker> {
   server.on("connection", (socket) => unauthenticated.add(socket));
   server.on("tlsClientError", (_error, socket) => socket.destroy());
   server.on("secureConnection", (socket) => {
-    if (socket.alpnProtocol !== FLEET_HTTP || !serveHttp) return serve(socket, socket);
+    if (socket.alpnProtocol !== FLEET_HTTP) return serve(socket, socket);
     unauthenticated.forget(socketKey(socket));
     serveHttp(socket);
   });

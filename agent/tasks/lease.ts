@@ -97,6 +97,8 @@ export class Lease extends EventEmitter<LeaseEvents> {
           const timeoutMs = Math.max(offeredMs / 3, MIN_TIMEOUT_MS, Math.min(2 * lastWaitMs, MAX_TIMEOUT_MS));
           return connection.request("renew", { task_id, lease_id, enforces_timeout: true }, timeoutMs).finally(() => {
             lastWaitMs = performance.now() - sentAt;
+            // It is stuck behind this host's own data, on a link that has slowed down. A new connection has no backlog.
+            if (lastWaitMs >= timeoutMs && connection.sending) void connection.close();
           });
         },
         { signal, longestPauseMs: offeredMs / 10 },

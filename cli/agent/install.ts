@@ -12,13 +12,12 @@ import { print, printToStderr } from "../terminal.ts";
 import type { InstallFlags } from "./flags.ts";
 import { awaitJoin, requireSystemWideMuster, runTool, startService, UNIT } from "./install-service.ts";
 import { JOIN_FILE, readJoinFile } from "./join-file.ts";
+import { PROXY_PATH, proxyFileContent } from "./service-proxy.ts";
 
 const UNIT_PATH = `/etc/systemd/system/${UNIT}`;
 const BOOT_LINK = `/etc/systemd/system/multi-user.target.wants/${UNIT}`;
 const CONFIG_PATH = "/etc/muster/agent.yaml";
 const JOIN_PATH = `/etc/muster/${JOIN_FILE}`;
-const PROXY_PATH = "/etc/muster/proxy.env";
-const PROXY_VARIABLES = ["HTTPS_PROXY", "NO_PROXY"];
 const STATE_DIR = "/var/lib/muster-agent";
 const FIRST_CONFIG = "# This host's devices and actions. The agent reloads this file when it is saved.\nactions: []\n";
 
@@ -48,13 +47,6 @@ async function systemFiles(flags: InstallFlags): Promise<Record<string, string>>
   };
 }
 
-/** The caller's proxy settings as a systemd environment file, or undefined if it has no proxy. */
-function proxySettings(): string | undefined {
-  const values = PROXY_VARIABLES.map((name) => process.env[name.toLowerCase()] || process.env[name] || "");
-  if (!values[0]) return undefined;
-  return values.map((value, index) => `${PROXY_VARIABLES[index]}="${value.replace(/["\\$`]/g, "\\$&")}"\n`).join("");
-}
-
 async function joinGiven({ join: text, joinFile }: InstallFlags): Promise<JoinDetails | undefined> {
   if (text && joinFile) throw new UsageProblem("Give --join (or MUSTER_JOIN) or --join-file, not both.");
   if (!joinFile) return text ? parseJoinString(text) : undefined;
@@ -74,8 +66,7 @@ async function writeFiles(root: string, files: Record<string, string>, joining?:
   process.umask(0o022);
   for (const [path, content] of Object.entries(files)) await writeAndReport(join(root, path), content, 0o644);
   if (!existsSync(join(root, CONFIG_PATH))) await writeAndReport(join(root, CONFIG_PATH), FIRST_CONFIG, 0o644);
-  const proxy = proxySettings();
-  // It may hold a password. systemd reads it as root.
+  const proxy = proxyFileContent();
   if (proxy) await writeAndReport(join(root, PROXY_PATH), proxy, 0o600);
   if (joining) await writeAndReport(join(root, JOIN_PATH), `${formatJoinString(joining)}\n`, 0o600);
   const link = join(root, BOOT_LINK);

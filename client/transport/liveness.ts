@@ -64,7 +64,7 @@ export class Liveness {
         if (probing || now < this.#probeAt) continue;
         probing = true;
         this.#probeUntilAnswered(ended.signal).then(
-          (tookMs) => (deadAt = performance.now() + Math.max(LEAST_GRACE_MS, tookMs)),
+          (tookMs) => (deadAt = performance.now() + Math.max(LEAST_GRACE_MS, tookMs / 2)),
           ignoring(isAbortOf(ended.signal)),
         );
       }

@@ -1,4 +1,6 @@
 import { randomBytes } from "node:crypto";
+import { once } from "node:events";
+import { connect as connectTcp } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import test, { type ExecutionContext } from "ava";
 import { connect } from "../../../client/index.ts";
@@ -82,4 +84,26 @@ test("a connection is kept through an outage in which no new one would work", as
   await client.request("server/info", {});
   t.true(link.refused > 0);
   t.false(abandoned?.aborted);
+});
+
+test("a forwarded connection ends at both ends when its holder's flow is forgotten", async (t) => {
+  const program = `require("net").createServer((tcp) => tcp.resume().on("close", process.exit).write("hello"))
+    .listen(process.argv[1], "127.0.0.1")`;
+  const serve = { name: "serve", forward: "auto", run: [process.execPath, "-e", program, "{forward}"] };
+  const lab = await newLab(t, server, { link: await startShapedLink(t, server), config: { actions: [serve] } });
+  const link = await startShapedLink(t, server);
+  const client = await connect(link.profile());
+  t.teardown(() => client.close());
+  const task = await lab.submit("serve");
+  await until(async () => (await lab.get(task)).state === "running");
+  const local = await client.forward(task.task_id);
+  t.teardown(local.close);
+  const tcp = connectTcp(local.port, "127.0.0.1");
+  await once(tcp, "data");
+  // The holder's first ping tells the server that it would not stay silent for long.
+  await sleep(8000);
+  link.forgetFlows();
+  await once(tcp, "close");
+  await until(async () => (await lab.get(task)).state !== "running", "the program's end", 180_000);
+  t.is((await lab.get(task)).state, "succeeded");
 });
