@@ -64,13 +64,11 @@ test("a link of 64 kbit/s that logs and files fill costs neither end its connect
   const { link, lab, client } = await labBehind(t, { roundTripMs: 300 });
   const { abandoned } = await client.httpEndpoint();
   const before = await connectionsOf(lab.hostId);
-  // The log's batches grow while the link is fast, so that the first slow one holds up renewals for long.
-  const flood = `head -c 600000 /dev/urandom; ${awaiting("slow")}; head -c 60000 /dev/urandom`;
-  const task = await lab.start(flood, { lease_ms: 60_000 });
-  await until(() => link.bytes.up > 600_000);
   link.bitsPerSecond = 64_000;
-  lab.touch("slow");
-  await Promise.all([1, 2].map(() => client.upload(fileWith(randomBytes(50_000)))));
+  const task = await lab.start("head -c 30000 /dev/urandom");
+  // Pings wait behind this request for many seconds. The server ignores the field.
+  const longRequest = client.request("hosts/list", { padding: "x".repeat(50_000) });
+  await Promise.all([longRequest, client.upload(fileWith(randomBytes(40_000)))]);
   t.is((await lab.ended(task)).task.state, "succeeded");
   t.is(await connectionsOf(lab.hostId), before);
   t.false(abandoned?.aborted);
@@ -87,7 +85,7 @@ test("a connection is kept through an outage in which no new one would work", as
 });
 
 test("a forwarded connection ends at both ends when its holder's flow is forgotten", async (t) => {
-  const program = `require("net").createServer((tcp) => tcp.resume().on("close", process.exit).write("hello"))
+  const program = `require("net").createServer((tcp) => tcp.resume().on("close", () => process.exit()).write("hello"))
     .listen(process.argv[1], "127.0.0.1")`;
   const serve = { name: "serve", forward: "auto", run: [process.execPath, "-e", program, "{forward}"] };
   const lab = await newLab(t, server, { link: await startShapedLink(t, server), config: { actions: [serve] } });
