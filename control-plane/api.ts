@@ -32,6 +32,7 @@ import { offerWithdrawal } from "./scheduling/offer-withdrawal.ts";
 import { type AuthenticatorParts, authenticateHttp, mqttGateway } from "./sessions/authenticator.ts";
 import { joinSessions } from "./sessions/join-session.ts";
 import type { Database } from "./storage/database.ts";
+import type { DiskSpace } from "./storage/disk-space.ts";
 import type { TaskServices } from "./tasks/index.ts";
 import { leaseOperations } from "./tasks/lease-operations.ts";
 import { operatorTaskOperations } from "./tasks/operations.ts";
@@ -45,6 +46,7 @@ export interface ApiOptions {
 }
 
 interface ApiParts extends ApiOptions {
+  diskSpace: DiskSpace;
   cluster: Cluster;
   work: TaskServices;
   inheritance: LabelInheritance;
@@ -100,7 +102,14 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
       "streams/locate": async ({ task_id }, operator) => ({
         places: [...(await relay.locate(task_id, operator)), { host: null, http_port: endpoints().httpPort }],
       }),
-      ...monitoringOperations({ ...work, keys, audit, tokens }),
+      ...monitoringOperations({
+        ...work,
+        keys,
+        audit,
+        tokens,
+        diskSpace: parts.diskSpace,
+        serverId: parts.database.serverId,
+      }),
     },
     audit,
   );
@@ -109,7 +118,7 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
 /** Gives every operation its handler, and serves them over MQTT and HTTP. */
 export function createApi(authenticator: AuthenticatorParts, parts: ApiParts): { gateway: Gateway; http: HttpApp } {
   const { keys, freshness, handleError } = authenticator;
-  const { database, work, enrollment, log } = parts;
+  const { database, diskSpace, work, enrollment, log } = parts;
   const requestMetrics = new RequestMetrics(work.tasks);
   const hostRoutes = requestMetrics.meterRoutes("host", routesForHosts(parts));
   const controllerRoutes = requestMetrics.meterRoutes("controller", routesForControllers(keys, parts));
@@ -121,7 +130,7 @@ export function createApi(authenticator: AuthenticatorParts, parts: ApiParts): {
     freshness,
     handleError,
   })
-    .route("/", metricsRoutes({ database, work, keys, requestMetrics }))
+    .route("/", metricsRoutes({ database, diskSpace, work, keys, requestMetrics }))
     .route("/", operationRoutes(controllerRoutes, keys, freshness))
     .route("/", dashboardRoutes())
     .route("/", fileRoutes(work.tasks, work.files));

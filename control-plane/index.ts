@@ -12,6 +12,7 @@ import type { HttpApp } from "./http/app.ts";
 import type { Upgrade } from "./http/websocket.ts";
 import { type DeviceRecord, deviceIndexes } from "./model/device.ts";
 import { type HostRecord, hostIndexes } from "./model/host.ts";
+import { watchDisk } from "./monitoring/disk-watch.ts";
 import { Relay } from "./relay/relay.ts";
 import { createErrorHandler } from "./requests/error-handler.ts";
 import { stoppingError } from "./requests/freshness-gate.ts";
@@ -28,8 +29,8 @@ const DRAIN_SPREAD_MS = 5000;
 export interface ControlPlaneOptions extends ApiOptions {
   heartbeatMs: number;
   retention: Retention;
-  /** Names the database's disk in messages. */
-  diskName: string;
+  /** The data folder, if the database is a private mongod in it. */
+  mongodDataDir: string | undefined;
 }
 
 export interface ControlPlane {
@@ -59,7 +60,11 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const { database, folder, registration, heartbeatMs, retention, endpoints, log } = options;
   const { serverId } = database;
   const { certificate: ca, fingerprint } = folder.authority;
-  const handleError = createErrorHandler(log);
+  const diskSpace = new DiskSpace(database.longRunning, {
+    dataDir: options.mongodDataDir,
+    replicated: database.shared,
+  });
+  const handleError = createErrorHandler(log, () => diskSpace.explainOutage());
 
   const [hosts, devices] = await Promise.all([
     EntityStore.open<HostRecord>(database, "host", hostIndexes),
@@ -69,7 +74,6 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const cluster = await openCluster({ database, hosts, devices, inheritance, fingerprint, endpoints, handleError });
   const { membership, hostLocations, freshness } = cluster;
   const connectedHosts = new ConnectedHosts({ hosts, devices, serverId, membership, heartbeatMs, handleError, log });
-  const diskSpace = new DiskSpace(database.longRunning, { name: options.diskName, replicated: database.shared });
   const taskOptions = { database, diskSpace, hosts, devices, connectedHosts, hostLocations, retention, handleError };
   const work = await startTasks(taskOptions);
   const connections = new OpenConnections(hosts);
@@ -85,11 +89,12 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const publisher = new FleetPublisher(work, freshness, handleError);
   const { gateway, http } = createApi(
     { keys, connectedHosts, connections, publisher, freshness, handleError },
-    { ...options, cluster, work, inheritance, enrollment, tokens, audit, views, runs, relay },
+    { ...options, diskSpace, cluster, work, inheritance, enrollment, tokens, audit, views, runs, relay },
   );
 
   await keys.addLocalAdmin(folder.admin);
   await cluster.join({ work, connectedHosts, keys, connections, publisher });
+  const stopWatchingDisk = watchDisk(diskSpace, log);
 
   return {
     gateway,
@@ -110,6 +115,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
       freshness.interruptAll(stoppingError());
     },
     async stop(closeConnections) {
+      stopWatchingDisk();
       for (const part of [connectedHosts, runs, work]) part.stop();
       for (const store of [hosts, devices]) store.close();
       await closeConnections();

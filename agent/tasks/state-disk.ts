@@ -1,9 +1,10 @@
-import { accessSync, constants, statfsSync } from "node:fs";
+import { accessSync, constants } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Logger } from "pino";
 import { pause, unlessAborted } from "../../system/async.ts";
 import { ignoring, isAbortOf, isSystemError, reportUnless } from "../../system/bugs.ts";
+import { diskOf } from "../../system/disk-size.ts";
 import { tryIgnoring } from "../../system/try.ts";
 import { printableText } from "../discovery/usb-device.ts";
 import type { HostStatus } from "../status/host-status.ts";
@@ -15,7 +16,6 @@ const RECOVERY_CHECK_MS = 1000;
 const PROBE_BYTES = 64 * 1024;
 /** With less free than this, only a write can tell: root may use blocks that are not counted as free. */
 const DOUBTFUL_BYTES = 1024 * 1024;
-const DOUBTFUL_INODES = 64;
 
 const CAUSES: Record<string, string> = {
   ENOSPC: "its disk is full. Free some space there",
@@ -68,10 +68,8 @@ export class StateDisk {
 
   #looksFine(): boolean {
     const { stateDir } = this.#options;
-    const stats = tryIgnoring(isSystemError, () => accessSync(stateDir, constants.W_OK) ?? statfsSync(stateDir));
-    if (!stats) return false;
-    // A file system with no fixed number of inodes reports none.
-    return stats.bavail * stats.bsize >= DOUBTFUL_BYTES && (stats.files === 0 || stats.ffree >= DOUBTFUL_INODES);
+    const writable = tryIgnoring(isSystemError, () => accessSync(stateDir, constants.W_OK) ?? true) ?? false;
+    return writable && (diskOf(stateDir)?.freeBytes ?? Infinity) >= DOUBTFUL_BYTES;
   }
 
   #check(): Promise<void> {

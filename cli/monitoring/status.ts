@@ -13,6 +13,7 @@ const HEADINGS: Record<Concern["concern"], string> = {
   flapping: "Devices that keep dropping off",
   occupied: "Devices that a lost task still occupies",
   unservable: "Tasks that nothing can serve",
+  deferred: "Queued tasks that do not fit in the server's memory",
 };
 
 function describeCounts(states: Record<string, number>): string {

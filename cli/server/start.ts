@@ -72,7 +72,7 @@ export async function withServer(
 
     let uri = flags.mongodbUri;
     if (!uri) {
-      const mongod = await startPrivateMongod({ dataDir, cacheDir, report: printToStderr, signal });
+      const mongod = await startPrivateMongod({ dataDir, cacheDir, report: printToStderr, signal, longLived: true });
       stops.push(mongod.stop);
       uri = mongod.uri;
     }
@@ -92,7 +92,7 @@ export async function withServer(
         plainHttp: addresses.loopback && !browserTls,
       }),
       retention: { filesMs: flags.keepFiles ?? 30 * DAY_MS, tasksMs: flags.keepTasks },
-      diskName: flags.mongodbUri ? "the disk of its MongoDB" : `the disk of ${dataDir} on ${hostname()}`,
+      mongodDataDir: flags.mongodbUri ? undefined : dataDir,
       log,
     }).catch((error: unknown) => {
       if (!isOutage(error)) throw error;

@@ -5,6 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { MongoClient } from "mongodb";
 import { Problem } from "../../schemas/errors.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
+import { fullDisk } from "./disk.ts";
 import { spawnTethered, type Tethered, withLock } from "./exit-with-parent.ts";
 import { firstError, trimLog } from "./log.ts";
 import { passwordPath, preparePassword, readPassword } from "./password.ts";
@@ -50,6 +51,9 @@ export async function launch(folder: string, settings: LaunchSettings): Promise<
   };
   return withLock(join(folder, "running.lock"), whileEarlierRuns, async (lock) => {
     const madeBy = await dataVersion(folder);
+    // A database that ran out of room while it was being created might never open.
+    const full = madeBy ? undefined : fullDisk(folder);
+    if (full) throw full;
     const program = await findProgram(madeBy, settings);
     if (!madeBy) await recordDataVersion(folder, program.version);
     const password = settings.passwordless ? undefined : await preparePassword(folder, settings.password);
@@ -69,6 +73,8 @@ function flags(folder: string, socket: string): string[] {
     "--wiredTigerEngineConfigString=log=(file_max=32MB)",
     "--quiet",
     "--slowms=1000",
+    // By default a new index, as after an upgrade, is refused with under 500 MB free.
+    "--setParameter=indexBuildMinAvailableDiskSpaceMB=32",
     "--setParameter=diagnosticDataCollectionEnabled=false",
   ];
 }

@@ -7,14 +7,16 @@ import { addressOf } from "../../system/listen.ts";
 import type { Keys } from "../access/keys.ts";
 import type { HttpEnvironment } from "../http/app.ts";
 import type { Database } from "../storage/database.ts";
+import type { DiskSpace } from "../storage/disk-space.ts";
 import { digestOf } from "../storage/ids.ts";
 import { isOutage } from "../storage/outages.ts";
 import type { TaskServices } from "../tasks/index.ts";
 import type { RequestMetrics } from "./request-metrics.ts";
-import { countFleet } from "./status.ts";
+import { countFleet, countTroubledHosts } from "./status.ts";
 
 interface Parts {
   database: Database;
+  diskSpace: DiskSpace;
   work: TaskServices;
   keys: Keys;
   requestMetrics: RequestMetrics;
@@ -36,13 +38,26 @@ function unlessBug(error: unknown): undefined {
 }
 
 /** While the database is out of reach the counts are left out, since a stale or zero count would mislead. */
-async function fleetMetrics({ database, work }: Parts): Promise<Registry> {
+async function fleetMetrics({ database, diskSpace, work }: Parts): Promise<Registry> {
   const registry = new Registry();
   const gauge = (name: string, help: string, labelNames: string[] = []): Gauge =>
     new Gauge({ name: `muster_${name}`, help, labelNames, registers: [registry] });
-  const counts = (await database.reachable()) && (await countFleet(work, { pools: undefined }).catch(unlessBug));
+  const everyone = { pools: undefined };
+  const measure = () =>
+    Promise.all([countFleet(work, everyone), countTroubledHosts(work, everyone), diskSpace.usage()]);
+  const [counts, troubledHosts = 0, usage] = ((await database.reachable()) && (await measure().catch(unlessBug))) || [];
   gauge("database_up", "Whether MongoDB answers.").set(counts ? 1 : 0);
+  const disk = usage ?? diskSpace.size;
+  if (disk) {
+    gauge("disk_size_bytes", "The size of the database's disk.").set(disk.totalBytes);
+    gauge("disk_free_bytes", "The free space on the database's disk.").set(disk.freeBytes);
+  }
+  if (usage) {
+    gauge("disk_reserve_bytes", "What uploads leave free for the fleet's own records.").set(usage.reserveBytes);
+    gauge("disk_room_bytes", "How much more can be uploaded.").set(usage.roomBytes);
+  }
   if (!counts) return registry;
+  gauge("hosts_with_problems", "The hosts that report a problem.").set(troubledHosts);
   for (const kind of ["hosts", "devices"] as const) {
     const byState = gauge(kind, `The fleet's ${kind}, by state.`, ["state"]);
     for (const [state, count] of Object.entries(counts[kind].states)) byState.set({ state }, count);

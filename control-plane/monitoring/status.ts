@@ -1,3 +1,4 @@
+import { hostname } from "node:os";
 import type { Collection, Document } from "mongodb";
 import { hostState } from "../../schemas/entities/fleet.ts";
 import { describeHostProblem } from "../../schemas/entities/host-problem.ts";
@@ -7,19 +8,24 @@ import { ATTACHED } from "../model/device.ts";
 import { flappingSince } from "../model/device-changes.ts";
 import { HAS_PROBLEMS, type HostRecord, problemsOf } from "../model/host.ts";
 import { canSee, type Viewer, visibleTo } from "../model/operator.ts";
-import { shownState, unreportedAttempt, type WorkRecord } from "../model/work.ts";
-import { describeUnreported, explainWaiting } from "../scheduling/waiting-reasons.ts";
+import { OPEN, shownState, unreportedAttempt } from "../model/work.ts";
+import { describeUnreported } from "../scheduling/waiting-reasons.ts";
+import type { DiskSpace } from "../storage/disk-space.ts";
 import type { Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 import type { TaskServices } from "../tasks/index.ts";
 import { describeConflict } from "./diagnosis.ts";
+import { unservable } from "./unservable.ts";
 
 const EXAMPLES = 5;
 const RECENT_TASKS = 1000;
-/** Only the queue's largest groups are checked, so that a status stays quick however many there are. */
-const GROUPS_CHECKED = 200;
 
-export const TROUBLED = { ...HAS_PROBLEMS, "state.admission": { $ne: "revoked" } };
+export interface StatusServices extends TaskServices {
+  diskSpace: DiskSpace;
+  serverId: string;
+}
+
+const TROUBLED = { ...HAS_PROBLEMS, "state.admission": { $ne: "revoked" } };
 
 function count({ collection }: { collection: unknown }, viewer: Viewer, condition: Document): Promise<number> {
   return (collection as Collection).countDocuments({ $and: [condition, ...visibleTo(viewer)] });
@@ -54,7 +60,13 @@ async function countTasks({ tasks }: TaskServices, viewer: Viewer): Promise<Flee
   ]);
   for (const { _id: state, count } of await recent.toArray()) if (isFinal(state)) states[state] = count;
   for (const task of tasks.values()) if (!isFinal(task.state) && canSee(viewer, task)) states[shownState(task.state)]++;
+  if (tasks.deferredKeys.length > 0)
+    states.queued = await count(tasks.store, viewer, { $and: [OPEN, { state: "queued" }] });
   return { states };
+}
+
+export function countTroubledHosts({ hosts }: TaskServices, viewer: Viewer): Promise<number> {
+  return count(hosts, viewer, TROUBLED);
 }
 
 export async function countFleet(services: TaskServices, viewer: Viewer): Promise<Omit<FleetStatus, "attention">> {
@@ -66,22 +78,34 @@ export async function countFleet(services: TaskServices, viewer: Viewer): Promis
   return { hosts, devices, tasks };
 }
 
-async function unservable({ scheduler, tasks, hosts, devices }: TaskServices, viewer: Viewer): Promise<Concern> {
-  const groups = [...scheduler.queue.heads()]
-    .map(({ id, size }) => ({ task: tasks.cached(id) as WorkRecord, size }))
-    .filter(({ task }) => canSee(viewer, task))
-    .sort((one, other) => other.size - one.size)
-    .slice(0, GROUPS_CHECKED);
-  const explained = await Promise.all(
-    groups.map(async (group) => ({ ...group, waiting: await explainWaiting(hosts, devices, group.task) })),
-  );
-  const stuck = explained.filter(({ waiting }) => waiting.reason !== "busy");
-  const examples = stuck.slice(0, EXAMPLES).map(({ task, waiting }) => ({
-    id: task._id,
-    name: `${task.action} on ${task.device_id ?? task.selector}`,
-    detail: waiting.message,
-  }));
-  return { concern: "unservable", kind: "task", count: stuck.reduce((sum, { size }) => sum + size, 0), examples };
+async function diskShortage({ diskSpace, serverId }: StatusServices): Promise<Concern> {
+  const shortage = await diskSpace.shortage();
+  const examples = shortage ? [{ id: serverId, name: hostname(), detail: shortage.message }] : [];
+  return { concern: "disk_space", kind: "server", count: examples.length, examples };
+}
+
+/** Queued tasks that do not fit in this server's memory, and so wait until others have ended. */
+async function deferred({ tasks }: TaskServices, viewer: Viewer): Promise<Concern> {
+  const found: Concern = { concern: "deferred", kind: "task", count: 0, examples: [] };
+  if (tasks.deferredKeys.length === 0) return found;
+  const loaded = new Map<string, number>();
+  for (const task of tasks.values()) {
+    if (task.state === "queued" && canSee(viewer, task))
+      loaded.set(task.submitter, (loaded.get(task.submitter) ?? 0) + 1);
+  }
+  const stored = tasks.store.collection.aggregate<{ _id: string; count: number; id: string }>([
+    { $match: { $and: [OPEN, { state: "queued", submitter: { $in: tasks.deferredKeys } }, ...visibleTo(viewer)] } },
+    { $group: { _id: "$submitter", count: { $sum: 1 }, id: { $max: "$_id" } } },
+    { $sort: { count: -1 } },
+  ]);
+  for await (const { _id: keyId, count, id } of stored) {
+    const excess = count - (loaded.get(keyId) ?? 0);
+    if (excess <= 0) continue;
+    found.count += excess;
+    const detail = `They wait until others have ended. Raise the server's heap, or: \`muster tasks cancel --key ${keyId}\`.`;
+    if (found.examples.length < EXAMPLES) found.examples.push({ id, name: `${excess} of the key ${keyId}`, detail });
+  }
+  return found;
 }
 
 /** Devices that wait for a lost task to end. On a host that is offline they could take no work anyway. */
@@ -103,7 +127,7 @@ function describePending({ address, hardware_serial }: HostRecord): string {
   return `From ${address}, with ${hardware_serial ? `the serial ${hardware_serial}` : "no serial"}.`;
 }
 
-export async function fleetStatus(services: TaskServices, viewer: Viewer): Promise<FleetStatus> {
+export async function fleetStatus(services: StatusServices, viewer: Viewer): Promise<FleetStatus> {
   async function concern<Doc extends Entity & { name: string }>(
     name: Concern["concern"],
     kind: Concern["kind"],
@@ -126,6 +150,7 @@ export async function fleetStatus(services: TaskServices, viewer: Viewer): Promi
   const flapping = { flapped_at: { $gt: flappingSince() } };
   const [counts, ...concerns] = await Promise.all([
     countFleet(services, viewer),
+    diskShortage(services),
     concern("host_problems", "host", hosts, TROUBLED, (host) => problemsOf(host).map(describeHostProblem).join(" ")),
     concern("pending_hosts", "host", hosts, pending, describePending),
     concern("conflicts", "host", hosts, conflicted, describeConflict),
@@ -133,7 +158,8 @@ export async function fleetStatus(services: TaskServices, viewer: Viewer): Promi
     concern("faults", "device", devices, faulty, (device) => device.fault ?? ""),
     concern("flapping", "device", devices, flapping, () => "It keeps dropping off and coming back."),
     occupied(services, viewer),
-    unservable(services, viewer),
+    unservable(services, viewer, EXAMPLES),
+    deferred(services, viewer),
   ]);
   return { ...counts, attention: concerns.filter(({ count }) => count > 0) };
 }

@@ -23,7 +23,8 @@ export function toWire(error: MusterError, recipient: "host" | "controller"): Wi
   return { code, message, retry_after_ms: retryAfterMs, try_elsewhere: error instanceof NotServing || undefined };
 }
 
-export function createErrorHandler(log: Logger): ErrorHandler {
+/** `explainOutage` gives the cause of an outage, where that is known. */
+export function createErrorHandler(log: Logger, explainOutage: () => string | undefined): ErrorHandler {
   let outageLoggedAt = -Infinity;
   return (error) => {
     if (error instanceof MusterError) return error;
@@ -34,12 +35,13 @@ export function createErrorHandler(log: Logger): ErrorHandler {
         "The server hit a bug. Please report it, with the stack from the server's log.",
       );
     }
+    const cause = explainOutage();
     if (performance.now() - outageLoggedAt > OUTAGE_LOG_INTERVAL_MS) {
       outageLoggedAt = performance.now();
       // The driver's message is left out, since it can quote stored values.
       const { name, code } = error as NodeJS.ErrnoException;
-      log.error({ error: name, code }, "MongoDB is not answering; requests fail until it does");
+      log.error({ error: name, code }, cause ?? "MongoDB is not answering; requests fail until it does");
     }
-    return new MusterError("unavailable", "The server cannot reach its database. Try again shortly.", 1000);
+    return new MusterError("unavailable", cause ?? "The server cannot reach its database. Try again shortly.", 1000);
   };
 }

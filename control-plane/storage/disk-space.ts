@@ -1,9 +1,12 @@
+import { hostname } from "node:os";
 import { type Db, MongoServerError } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
 import { formatBytes } from "../../schemas/text.ts";
+import { type DiskSize, diskOf } from "../../system/disk-size.ts";
 
 const MIB = 1024 * 1024;
-const LEAST_RESERVE = 256 * MIB;
+/** About three journal files, which the private mongod makes smaller than the default. */
+const LEAST_RESERVE = { private: 96 * MIB, external: 256 * MIB };
 const MOST_RESERVE = 2048 * MIB;
 /** Of the disk. It is also MongoDB's default for the oplog, which is at least `LEAST_OPLOG`. */
 const RESERVE_SHARE = 0.05;
@@ -12,14 +15,13 @@ const MEASUREMENT_LASTS_MS = 1000;
 /** MongoDB makes a checkpoint every 60 s. That puts what it has cached on the disk, and removes the older journal. */
 const CHECKPOINT_WITHIN_MS = 90_000;
 const CHECKPOINT_RETRY_MS = 10_000;
+const ADVICE = "Free some space there, enlarge the disk, or give the server a shorter --keep-files.";
 const NOT_PERMITTED = new Set<unknown>([13 /* Unauthorized */, 59 /* CommandNotFound */, 8000 /* AtlasError */]);
 
 /** Files stop at the reserve. Logs, which tell why a task failed, may use half of it. */
 export type Content = "file" | "log";
 
-export interface DiskUsage {
-  totalBytes: number;
-  freeBytes: number;
+export interface DiskUsage extends DiskSize {
   /** What files leave free for the fleet's own records. */
   reserveBytes: number;
   /** How much more of files fits. It includes what removed files left inside MongoDB's own, which never shrink. */
@@ -33,9 +35,15 @@ export class DiskFull extends MusterError {
   }
 }
 
+export interface Shortage {
+  /** `low`: files will soon be refused. `full`: they are. */
+  level: "low" | "full";
+  message: string;
+}
+
 interface DiskSpaceOptions {
-  /** Names the disk for a person, as in "the disk of /var/lib/muster on lab-1". */
-  name: string;
+  /** The server's data folder, if it runs a private mongod there. */
+  dataDir: string | undefined;
   /** Whether each write is also kept in an oplog. */
   replicated: boolean;
 }
@@ -45,20 +53,21 @@ interface DiskSpaceOptions {
  * next measurement, and the reserve absorbs that. A MongoDB that does not tell its disk's size is taken to have room.
  */
 export class DiskSpace {
-  readonly name: string;
   /** The collections that hold files' content. Space that is free inside them counts as room. */
   fileCollections: string[] = [];
   readonly #db: Db;
+  readonly #dataDir: string | undefined;
   readonly #replicated: boolean;
   #inFlight = 0;
   /** Bytes that the disk may not show in full yet, by the period of `CHECKPOINT_WITHIN_MS` in which they were written. */
   readonly #recent = new Map<number, number>();
   #measurement: { at: number; usage: Promise<DiskUsage | undefined> } | undefined;
+  #lastKnown: DiskSize | undefined;
   #checkpoint: Promise<void> | undefined;
 
-  constructor(db: Db, { name, replicated }: DiskSpaceOptions) {
+  constructor(db: Db, { dataDir, replicated }: DiskSpaceOptions) {
     this.#db = db;
-    this.name = name;
+    this.#dataDir = dataDir;
     this.#replicated = replicated;
   }
 
@@ -68,6 +77,28 @@ export class DiskSpace {
       this.#measurement = { at: performance.now(), usage: this.#measure() };
     }
     return this.#measurement.usage;
+  }
+
+  /** Needs no answer from MongoDB. For an external one, it is the last measurement. */
+  get size(): DiskSize | undefined {
+    return this.#dataDir ? diskOf(this.#dataDir) : this.#lastKnown;
+  }
+
+  /** What an operator should know, if the disk is short of space. */
+  async shortage(): Promise<Shortage | undefined> {
+    const usage = await this.usage();
+    if (!usage || usage.roomBytes >= usage.reserveBytes) return undefined;
+    const level = usage.roomBytes > 0 ? "low" : "full";
+    const effect = level === "low" ? `Only ${formatBytes(usage.roomBytes)} more of files fits` : "Uploads are refused";
+    return { level, message: `${effect}: ${this.#describe(usage)} ${ADVICE}` };
+  }
+
+  /** For a MongoDB that does not answer: the disk, if that may be why. */
+  explainOutage(): string | undefined {
+    const { size } = this;
+    if (!size || size.freeBytes >= this.#leastReserve) return undefined;
+    const free = `${formatBytes(size.freeBytes)} free${this.#dataDir ? "" : " when it last answered"}`;
+    return `The server's database is down, and ${this.#name} is full (${free}). Free some space there.`;
   }
 
   /** Throws `DiskFull` unless an upload of this size would fit now. It holds nothing: each part still needs `write`. */
@@ -110,12 +141,22 @@ export class DiskSpace {
     this.#inFlight += held;
   }
 
-  #refusal(bytes: number, content: Content, { freeBytes, reserveBytes }: DiskUsage): DiskFull {
-    return new DiskFull(
-      `The server has no room for ${formatBytes(bytes)} more of ${content}s: ${this.name} has ` +
-        `${formatBytes(freeBytes)} free, and ${formatBytes(reserveBytes)} is kept for the fleet's own records. ` +
-        "Free some space there, enlarge the disk, or give the server a shorter --keep-files.",
-    );
+  #refusal(bytes: number, content: Content, usage: DiskUsage): DiskFull {
+    const what = `${formatBytes(bytes)} more of ${content}s`;
+    return new DiskFull(`The server has no room for ${what}: ${this.#describe(usage)} ${ADVICE}`);
+  }
+
+  #describe({ freeBytes, totalBytes, reserveBytes }: DiskUsage): string {
+    const [free, total, reserve] = [freeBytes, totalBytes, reserveBytes].map(formatBytes);
+    return `${this.#name} has ${free} of ${total} free, and ${reserve} is kept for the fleet's own records.`;
+  }
+
+  get #name(): string {
+    return this.#dataDir ? `the disk of ${this.#dataDir} on ${hostname()}` : "the disk of its MongoDB";
+  }
+
+  get #leastReserve(): number {
+    return LEAST_RESERVE[this.#dataDir ? "private" : "external"];
   }
 
   #recentBytes(): number {
@@ -150,7 +191,8 @@ export class DiskSpace {
     if (!(stats?.fsTotalSize > 0)) return undefined;
     const totalBytes = Number(stats?.fsTotalSize);
     const freeBytes = totalBytes - Number(stats?.fsUsedSize);
-    const reserveBytes = Math.round(Math.min(Math.max(totalBytes * RESERVE_SHARE, LEAST_RESERVE), MOST_RESERVE));
+    this.#lastKnown = { totalBytes, freeBytes };
+    const reserveBytes = Math.round(Math.min(Math.max(totalBytes * RESERVE_SHARE, this.#leastReserve), MOST_RESERVE));
     const roomBytes = reusable.reduce((sum, bytes) => sum + bytes, freeBytes - reserveBytes);
     return {
       totalBytes,

@@ -29,6 +29,7 @@ const concerns: Record<Concern["concern"], { text: string; tone: Tone; query?: R
   faults: { text: "with a fault", tone: "bad", query: { state: "fault" } },
   flapping: { text: "flapping", tone: "warn" },
   occupied: { text: "occupied by a lost task", tone: "bad" },
+  deferred: { text: "that the server's memory cannot hold", tone: "warn" },
   unservable: { text: "that nothing can serve", tone: "warn", query: { state: "queued" } },
 };
 

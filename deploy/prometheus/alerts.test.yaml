@@ -48,6 +48,38 @@ tests:
           - exp_labels: { job: muster, instance: a, severity: critical }
             exp_annotations: { summary: "a cannot reach MongoDB." }
 
+  - name: MusterDiskLow fires once the room for uploads has stayed below the reserve
+    interval: 1m
+    input_series:
+      - series: 'muster_disk_room_bytes{job="muster", instance="a"}'
+        values: 9e9x9 1e9x10
+      - series: 'muster_disk_reserve_bytes{job="muster", instance="a"}'
+        values: 2e9x20
+    alert_rule_test:
+      - { alertname: MusterDiskLow, eval_time: 13m }
+      - alertname: MusterDiskLow
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { job: muster, instance: a, severity: warning }
+            exp_annotations: { summary: "The database's disk of a has little room for uploads. Run: muster status" }
+
+  - name: MusterDiskFull fires when uploads are refused, and when MongoDB is down on a full disk
+    interval: 1m
+    input_series:
+      - series: 'muster_disk_room_bytes{job="muster", instance="a"}'
+        values: 1e9x9 0x10
+      - series: 'muster_disk_free_bytes{job="muster", instance="b"}'
+        values: 3e9x9 4096x10
+    alert_rule_test:
+      - { alertname: MusterDiskFull, eval_time: 9m }
+      - alertname: MusterDiskFull
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { job: muster, instance: a, severity: critical }
+            exp_annotations: { summary: "The database's disk of a is full. Free some space there." }
+          - exp_labels: { job: muster, instance: b, severity: critical }
+            exp_annotations: { summary: "The database's disk of b is full. Free some space there." }
+
   - name: MusterRequestsUnavailable fires when failures rise from 1% to 10%, among many heartbeats
     interval: 1m
     input_series:
@@ -146,6 +178,20 @@ tests:
           - exp_labels: { job: muster, severity: warning }
             exp_annotations:
               { summary: "Two machines use one host's identity. Look for CONFLICT in: muster hosts list" }
+
+  - name: MusterHostProblems fires for a problem that outlasts one failed task's
+    interval: 1m
+    input_series:
+      - series: 'muster_hosts_with_problems{job="muster", instance="a"}'
+        values: 1x30
+    alert_rule_test:
+      - { alertname: MusterHostProblems, eval_time: 16m }
+      - alertname: MusterHostProblems
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: { job: muster, severity: warning }
+            exp_annotations:
+              { summary: "Hosts report a problem, such as a bad config or a full disk. Run: muster status" }
 
   - name: MusterDevicesQuarantined fires when a device stays quarantined
     interval: 1m

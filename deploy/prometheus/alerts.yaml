@@ -17,6 +17,18 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations: { summary: "{{ $labels.instance }} cannot reach MongoDB." }
+      - alert: MusterDiskLow
+        expr: muster_disk_room_bytes < muster_disk_reserve_bytes
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          { summary: "The database's disk of {{ $labels.instance }} has little room for uploads. Run: muster status" }
+      - alert: MusterDiskFull
+        # The second half holds while a full disk keeps MongoDB down.
+        expr: muster_disk_room_bytes == 0 or muster_disk_free_bytes < 96 * 1024 * 1024
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "The database's disk of {{ $labels.instance }} is full. Free some space there." }
       - alert: MusterRequestsUnavailable
         # Heartbeats are answered from memory, and would drown the rest.
         expr: >-
@@ -54,6 +66,11 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations: { summary: "Two machines use one host's identity. Look for CONFLICT in: muster hosts list" }
+      - alert: MusterHostProblems
+        expr: max by (job) (muster_hosts_with_problems) > 0
+        for: 20m
+        labels: { severity: warning }
+        annotations: { summary: "Hosts report a problem, such as a bad config or a full disk. Run: muster status" }
       - alert: MusterDevicesQuarantined
         expr: max by (job) (muster_devices{state="quarantined"}) > 0
         for: 30m

@@ -54,6 +54,7 @@ export const concern = z.object({
     "flapping",
     "occupied",
     "unservable",
+    "deferred",
   ]),
   kind: z.enum([...entityKind.options, "server"]),
   count: z.int(),
