@@ -1,8 +1,11 @@
-import { CANCELLED_EXIT_CODE } from "./exit-codes.ts";
+import { onAbort, unlessAborted } from "../system/async.ts";
+import { CANCELLED_EXIT_CODE, Interrupted } from "./exit-codes.ts";
 
 const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
 /** Under npm, one Ctrl-C arrives both from the terminal and from npm. */
 const SAME_SIGNAL_MS = 250;
+/** Enough for a host to stop an action that ignores SIGTERM. */
+const GRACE_MS = 10_000;
 /** How long a command that has finished may be kept alive by a socket, or after a signal by unread output. */
 const LINGER_MS = 1500;
 
@@ -54,6 +57,13 @@ export function stopSignal(): AbortSignal {
   }
   listening = true;
   return stopping;
+}
+
+/** Rejects with the message if the work goes on for long after a signal, as when a host or a database is silent. */
+export function withGrace<T>(work: Promise<T>, message: string): Promise<T> {
+  const overdue = new AbortController();
+  onAbort(stopping, () => setTimeout(() => overdue.abort(new Interrupted(message)), GRACE_MS).unref());
+  return unlessAborted(work, overdue.signal);
 }
 
 /** Signals go to the handler until the work has ended. If there was one, this command then stops too. */

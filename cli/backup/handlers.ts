@@ -7,8 +7,8 @@ import { shellWord } from "../../schemas/text.ts";
 import { cacheDir } from "../options.ts";
 import { musterCommand } from "../self-invocation.ts";
 import type { ServerFlags } from "../server/flags.ts";
-import { stopSignal } from "../stop-signal.ts";
-import { counted, print, printToStderr } from "../terminal.ts";
+import { stopSignal, withGrace } from "../stop-signal.ts";
+import { counted, print, printToStderr, waitingFor } from "../terminal.ts";
 
 type StorageFlags = Pick<ServerFlags, "dataDir" | "mongodbUri">;
 
@@ -21,7 +21,8 @@ function withStorage<T>(flags: StorageFlags, ifStopped: string, work: (_: Storag
     report: printToStderr,
     signal,
   };
-  return work(storage).catch((error: unknown) => Promise.reject(signal.aborted ? new Problem(ifStopped) : error));
+  const working = waitingFor("MongoDB", withGrace(work(storage), ifStopped));
+  return working.catch((error: unknown) => Promise.reject(signal.aborted ? new Problem(ifStopped) : error));
 }
 
 export async function backUpTo(file: string, flags: StorageFlags): Promise<void> {

@@ -5,8 +5,8 @@ import { stopping } from "../stop-signal.ts";
 import { printToStderr } from "../terminal.ts";
 
 const CHECK_MS = 500;
-/** After a signal, a server that leaves a request unanswered for this long is given up. Leases free what was held. */
-const STOP_MS = 5000;
+/** After a signal, a silent server is given up after this long, which is enough to replace a dead connection. */
+const STOP_MS = 8000;
 
 /**
  * Watches every request of a command, also those that the library makes for it. It says when the server is not

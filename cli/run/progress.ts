@@ -1,5 +1,6 @@
 import type { FileOptions } from "../../client/index.ts";
 import { SLOW_MS } from "../../system/slow-waits.ts";
+import { stopping } from "../stop-signal.ts";
 import { escapeControls, printToStderr, showProgress } from "../terminal.ts";
 
 const MIB = 1024 * 1024;
@@ -38,6 +39,8 @@ export function transferReporter(prefix = ""): Required<Pick<FileOptions, "onPro
       nextProgressAt = performance.now() + PROGRESS_REMARK_MS;
       printToStderr(`muster: ${prefix}Transferring ${escapeControls(name)}: ${Math.floor((100 * bytes) / size)}%.`);
     },
-    onRetry: (error) => printToStderr(`muster: ${error.message} Still trying.`),
+    onRetry(error) {
+      if (!stopping.aborted) printToStderr(`muster: ${error.message} Still trying.`);
+    },
   };
 }

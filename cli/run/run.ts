@@ -4,15 +4,19 @@ import type { Controller, Job } from "../../client/index.ts";
 import { submitJob, uploadAll } from "../../client/tasks/run.ts";
 import { MusterError, messageOf } from "../../schemas/errors.ts";
 import { parseSelector, withinPool } from "../../schemas/selector.ts";
-import { reportLabFault, UsageProblem } from "../exit-codes.ts";
+import { onAbort } from "../../system/async.ts";
+import { Interrupted, reportLabFault, UsageProblem } from "../exit-codes.ts";
 import { withController } from "../remote/requests.ts";
+import { stopSignal, withGrace } from "../stop-signal.ts";
 import { counted, escapeControls, print, printJson, printToStderr, waitingFor } from "../terminal.ts";
-import { cancelSignal, unlessCancelledLongAgo } from "./cancel.ts";
 import type { RunFlags } from "./flags.ts";
 import { awaitDownload, describeFailure, exitCodeOf } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
 import { transferReporter } from "./progress.ts";
 import { runOnAll } from "./run-on-all.ts";
+
+const STILL_STOPPING =
+  "Not waiting any longer. `muster tasks list` shows what is still stopping, and `muster tasks download` gets any files.";
 
 function jobOf(action: string, argv: string[], flags: RunFlags): Job {
   return {
@@ -38,6 +42,10 @@ async function runOnOne(controller: Controller, given: Job, flags: RunFlags, sig
   const job = { ...given, files: await waitingFor("the inputs to be uploaded", uploading) };
   if (flags.detach) {
     const task = await submitJob(controller, job, { ...reporter, signal });
+    if (signal.aborted) {
+      await controller.request("tasks/cancel", { task_id: task.task_id });
+      throw new Interrupted(`Cancelled ${task.task_id}, which had just been submitted.`);
+    }
     if (flags.json) printJson(task);
     else print(task.task_id);
     return 0;
@@ -84,7 +92,8 @@ export async function run(action: string, argv: string[], flags: RunFlags): Prom
   if (!flags.all && (flags.parallel ?? flags.maxFailures))
     throw new UsageProblem("--parallel and --max-failures work only with --all. Add it, or leave them out.");
   const job = jobOf(action, argv, flags);
-  const signal = cancelSignal();
+  const signal = stopSignal();
+  onAbort(signal, () => printToStderr("muster: Cancelling. Press Ctrl-C again to leave without waiting."));
   try {
     // A folder that cannot be made should stop the command before the work, not after it.
     if (out !== undefined) {
@@ -94,8 +103,7 @@ export async function run(action: string, argv: string[], flags: RunFlags): Prom
     }
     process.exitCode = await withController(flags, async (controller) => {
       const selector = on && (await inOwnPool(controller, on));
-      if (flags.all)
-        return unlessCancelledLongAgo(runOnAll(controller, job, selector as string, flags, signal), signal);
+      if (flags.all) return withGrace(runOnAll(controller, job, selector as string, flags, signal), STILL_STOPPING);
       const device = reference === undefined ? undefined : await controller.request("devices/resolve", { reference });
       const target = { selector, device_id: device?.device_id };
       // The server checks this again. Asking first saves a large upload that nothing could use.
@@ -106,7 +114,7 @@ export async function run(action: string, argv: string[], flags: RunFlags): Prom
         !flags.reservation &&
         (await controller.request("tasks/explain", { action, ...target }));
       if (waiting && waiting.reason === "no_match") throw new MusterError("not_found", waiting.message);
-      return unlessCancelledLongAgo(runOnOne(controller, { ...job, ...target }, flags, signal), signal);
+      return withGrace(runOnOne(controller, { ...job, ...target }, flags, signal), STILL_STOPPING);
     });
   } catch (error) {
     process.exitCode = reportLabFault(error, signal);

@@ -8,8 +8,8 @@ import { SIMULATED_ACTION, SIMULATED_POOL } from "../../schemas/simulation.ts";
 import { ignoring, isAbortOf, isProblem, reportUnless } from "../../system/bugs.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { chunks, withController } from "../remote/requests.ts";
-import { stopSignal } from "../stop-signal.ts";
-import { print, printJson, printToStderr } from "../terminal.ts";
+import { stopSignal, withGrace } from "../stop-signal.ts";
+import { print, printJson, printToStderr, waitingFor } from "../terminal.ts";
 import { type PlannedHost, planHost } from "./fleet-plan.ts";
 import { SimulatedHost, type Simulation } from "./host.ts";
 
@@ -114,7 +114,13 @@ export function simulate(flags: SimulateFlags): Promise<void> {
       if (!flags.keep) await remove(controller, flags, run);
     };
     try {
-      await startHosts(controller, { url, ca, signal, connectLimit: pLimit(CONNECTS_AT_ONCE) }, plans, started);
+      const starting = startHosts(
+        controller,
+        { url, ca, signal, connectLimit: pLimit(CONNECTS_AT_ONCE) },
+        plans,
+        started,
+      );
+      await waitingFor("the hosts to join", withGrace(starting, "Stopped while the hosts were joining."));
     } catch (error) {
       await cleanUp().catch(ignoring(isProblem));
       throw error;

@@ -106,6 +106,16 @@ test("commands say that the server has fallen silent, and a signal ends them", a
   t.regex(run.stderr(), /Leaving without the server's answer|Not waiting any longer/);
 });
 
+test("a signal frees the board even if the command's connection has just been forgotten", async (t) => {
+  const lab = await newLab(t, server, { link: await startShapedLink(t, server) });
+  const link = await startShapedLink(t, server);
+  const reserve = start(t, link.profile(), ["reserve", lab.deviceId, ...LEASE]);
+  const [, task_id] = await reserve.waitFor(/MUSTER_RESERVATION=(t_\w+)/);
+  link.forgetFlows();
+  t.is(await reserve.stop("SIGTERM"), 0);
+  t.like(await lab.ended({ task_id }), { state: "succeeded" });
+});
+
 test("a cancelled run does not wait out a silent host, and a second signal waits for nothing", async (t) => {
   const link = await startShapedLink(t, server);
   const devices = ["a", "b"].map((name) => ({ name, driver: "simulated" }));

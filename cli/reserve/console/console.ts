@@ -134,6 +134,7 @@ async function runConsole({ reservation, flags, log, until, signal }: ConsoleRun
   let detach = (): void => {};
   try {
     say(`Connected to ${reservation.info.device_name}, in ${reservation.id}.`);
+    if (until) say(`Waiting for output that matches ${flags.until}`);
     if (flags.serve) {
       serial.resume();
       print((await reservation.serve(flags.serve, { port: flags.uart, share: flags.share, onNotice: say })).url);
