@@ -1,5 +1,6 @@
 import { type OnlineHost, runAgent } from "../../agent/index.ts";
 import { keepInspectorClosed } from "../../system/disable-debugger.ts";
+import { SLOW_MS } from "../../system/slow-waits.ts";
 import { createLogger } from "../logger.ts";
 import { stopSignal } from "../stop-signal.ts";
 import { escapeControls, print } from "../terminal.ts";
@@ -12,12 +13,17 @@ function announce({ host_id: hostId, state }: OnlineHost): void {
 
 export function run({ config, label, ...flags }: AgentFlags): Promise<void> {
   keepInspectorClosed();
+  const log = createLogger();
+  const slow = setTimeout(() => log.info("Waiting for a connection to the server."), SLOW_MS).unref();
   return runAgent({
     ...flags,
     configFile: config,
     labels: label,
-    log: createLogger(),
+    log,
     signal: stopSignal(),
-    onOnline: announce,
+    onOnline(host) {
+      clearTimeout(slow);
+      announce(host);
+    },
   });
 }

@@ -3,9 +3,9 @@ import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import test from "ava";
 import { isFinal } from "../../schemas/entities/task.ts";
-import { spawnMuster, until } from "../support/process.ts";
+import { spawnMuster, tempDir, until } from "../support/process.ts";
 import { awaiting, EXEC, fileWith, newLab, sh } from "../support/real-host.ts";
-import { newLink, newLoopbackAddress, startShapedLink } from "../support/shaped-link.ts";
+import { newLink, startShapedLink } from "../support/shaped-link.ts";
 import { sharedServer } from "../support/shared-server.ts";
 
 /** So long that nothing here is freed by a lease. */
@@ -21,20 +21,24 @@ function start(t, profile, args) {
 }
 
 /** A port that accepts connections and never answers. */
-async function silentPort(t, host = "127.0.0.1", port = 0) {
+async function silentPort(t) {
   const listener = createServer((socket) => socket.on("error", () => socket.destroy()).resume());
-  await once(listener.listen(port, host), "listening");
+  await once(listener.listen(0, "127.0.0.1"), "listening");
   t.teardown(() => listener.close());
   return listener.address().port;
 }
 
-/** A profile by which requests work, and streams and files get no answer. */
-async function withSilentHttp(t) {
-  const [link, host] = [newLink(), newLoopbackAddress()];
+/** A profile whose first connection works. Later ones, which carry streams and files, get no answer. */
+async function withSilentStreams(t) {
+  const [link, silent] = [newLink(), await silentPort(t)];
   t.teardown(link.close);
-  await link.listen({ host: "127.0.0.1", port: server.port }, { host, port: server.port });
-  await silentPort(t, host, server.httpPort);
-  return { ...server.admin.profile, urls: [`mqtts://${host}:${server.port}`] };
+  const port = await link.listen({
+    host: "127.0.0.1",
+    get port() {
+      return link.connections > 1 ? silent : server.port;
+    },
+  });
+  return { ...server.admin.profile, urls: [`mqtts://127.0.0.1:${port}`] };
 }
 
 function fallSilent(link) {
@@ -56,24 +60,31 @@ test("a command says that it is connecting, and a signal ends that", async (t) =
   }
 });
 
+test("an agent says that it is connecting, and a signal ends that", async (t) => {
+  const { join } = await server.admin.request("tokens/create", {});
+  const silent = join.replace(/\/\/[^/]+/, `//127.0.0.1:${await silentPort(t)}`);
+  const agent = spawnMuster(["agent", "--state-dir", tempDir(), "--join", silent]);
+  await agent.waitFor("Waiting for a connection to the server");
+  t.is(await agent.stop("SIGHUP"), 0);
+});
+
 test("a console, forward or upload that gets no answer says so, and a signal frees the board", async (t) => {
   const lab = await newLab(t, server, {
     link: await startShapedLink(t, server),
     config: { actions: [EXEC, { name: "gdb", run: sh(awaiting("end")), forward: "auto" }] },
   });
-  const profile = await withSilentHttp(t);
-  const viewer = start(t, profile, ["console", lab.deviceId, ...LEASE]);
+  const viewer = start(t, await withSilentStreams(t), ["console", lab.deviceId, ...LEASE]);
   await viewer.waitFor("Waiting for the console to open");
   const [{ task_id }] = (await server.admin.request("reservations/list", { device_id: lab.deviceId })).items;
   t.is(await viewer.stop("SIGINT"), 130);
   await until(() => hasEnded(task_id));
 
   const file = `image=${fileWith(randomBytes(1 << 20))}`;
-  const run = start(t, profile, ["run", "exec", "--device", lab.deviceId, "--file", file]);
+  const run = start(t, await withSilentStreams(t), ["run", "exec", "--device", lab.deviceId, "--file", file]);
   await run.waitFor("Waiting for the inputs to be uploaded");
   t.is(await run.stop("SIGHUP"), 130);
 
-  const forward = start(t, profile, ["forward", (await lab.submit("gdb")).task_id]);
+  const forward = start(t, await withSilentStreams(t), ["forward", (await lab.submit("gdb")).task_id]);
   const [, port] = await forward.waitFor(/^127\.0\.0\.1:(\d+)$/m);
   const dropped = once(connect(Number(port), "127.0.0.1").resume(), "close");
   await forward.waitFor("Waiting for the forwarded port to open");
