@@ -58,6 +58,8 @@ function openLog(defaultLevel: string): Logger {
  */
 export function createLogger(defaultLevel = "info"): Logger {
   const log = openLog(defaultLevel);
+  // Nor must what is printed beside the log stop a program whose output goes to a full disk.
+  for (const stream of [process.stdout, process.stderr]) stream.on("error", ignoring(isSystemError));
   logBugsWith(({ message, count, stack }) => log.error({ bug: true, count, stack }, message));
   return log;
 }

@@ -4,6 +4,7 @@ import { Interrupted } from "../exit-codes.ts";
 import { stopping } from "../stop-signal.ts";
 import { waitingFor } from "../terminal.ts";
 import type { RemoteFlags } from "./flags.ts";
+import { rethrowWithCause } from "./outage-cause.ts";
 import { watchServerWaits } from "./server-waits.ts";
 
 /** Every command reaches the server through this, so each says when it waits for it, and gives up after a signal. */
@@ -12,7 +13,9 @@ export async function withController<Result>(
   work: (controller: Controller) => Promise<Result>,
 ): Promise<Result> {
   const profile = await loadProfile(flags.profile ?? localProfilePath(flags.dataDir));
-  const connecting = connect(profile, { signal: stopping });
+  const connecting = connect(profile, { signal: stopping }).catch((error: unknown) =>
+    rethrowWithCause(error, profile, stopping),
+  );
   const controller = await waitingFor(`a connection to ${profile.urls.join(" or ")}`, connecting).catch(
     (error: unknown) => Promise.reject(stopping.aborted ? new Interrupted("Stopped while connecting.") : error),
   );
