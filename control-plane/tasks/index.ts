@@ -52,11 +52,13 @@ export async function startTasks(options: TaskOptions): Promise<TaskServices> {
   const deadlines = new Deadlines(database, overdue, hostLocations, handleError);
   enforceDeadlines(tasks, deadlines);
   await tasks.load();
+  const stopScheduler = scheduler.start();
 
   const stopSweeping = startSweeping(tasks, logs, files, retention, handleError);
   const stopCancellations = sendCancellations(tasks, connectedHosts);
 
   function stop(): void {
+    stopScheduler();
     stopCancellations();
     stopSweeping();
     deadlines.stop();

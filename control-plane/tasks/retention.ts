@@ -37,7 +37,9 @@ async function sweep(tasks: OpenTasks, logs: Logs, files: FileStore, retention: 
   }
   await removeOldLogs(tasks, logs, cutoff);
   const needed = new Set<string>();
-  for (const task of tasks.values()) for (const { sha256 } of Object.values(termsOf(task).files)) needed.add(sha256);
+  // Memory may not hold every queued task.
+  for await (const task of tasks.store.collection.find(OPEN, { projection: { action: 1, files: 1 } }))
+    for (const { sha256 } of Object.values(termsOf(task).files)) needed.add(sha256);
   await files.removeUnusedSince(cutoff, needed);
 }
 
