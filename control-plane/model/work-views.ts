@@ -1,4 +1,5 @@
 import type { Assignment, Attempt, Task } from "../../schemas/entities/task.ts";
+import type { JsonObject } from "../../schemas/fields.ts";
 import type { DeviceRecord } from "./device.ts";
 import {
   type AttemptReport,
@@ -11,6 +12,23 @@ import {
   type WorkRecord,
 } from "./work.ts";
 
+/** Parsed JSON can take 20 times the memory of its text, so this stands in for it until the reply is serialized. */
+class StoredJson {
+  readonly #text: string;
+
+  constructor(text: string) {
+    this.#text = text;
+  }
+
+  toJSON(): unknown {
+    return JSON.parse(this.#text);
+  }
+}
+
+function parsedWhenSent(text: string): JsonObject {
+  return new StoredJson(text) as unknown as JsonObject;
+}
+
 export function assignmentOf(task: WorkRecord, device: DeviceRecord): Assignment {
   const { lease_id, device_id } = task.lease as Lease;
   const terms = termsOf(task);
@@ -22,7 +40,7 @@ export function assignmentOf(task: WorkRecord, device: DeviceRecord): Assignment
     lease_ms: task.lease_ms,
     device_id,
     action: task.action,
-    params: JSON.parse(terms.params),
+    params: parsedWhenSent(terms.params),
     timeout_ms: terms.timeout_ms ?? null,
     files: terms.files,
     reservation: terms.reservation,
@@ -40,7 +58,7 @@ function reportView(
   return {
     exit_code: exit_code ?? null,
     message,
-    output: output === undefined ? undefined : JSON.parse(output),
+    output: output === undefined ? undefined : parsedWhenSent(output),
     files,
   };
 }
@@ -78,7 +96,7 @@ function view(task: WorkRecord, whole: boolean): Task {
       upload_error: whole ? attempt.upload_error : undefined,
       late: late && { at: late.at.toISOString(), outcome: late.outcome, ...reportView(late, whole) },
     })),
-    params: whole ? JSON.parse(terms.params) : undefined,
+    params: whole ? parsedWhenSent(terms.params) : undefined,
     files: whole ? terms.files : undefined,
     created_at: task.created_at.toISOString(),
     ended_at: task.ended_at?.toISOString() ?? null,

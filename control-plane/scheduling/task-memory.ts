@@ -1,20 +1,28 @@
 // An upper bound on the heap that an open task takes, in the cache, the queue and the deadlines together.
 // test/control-plane/scheduling/task-memory.test.ts compares it with the real heap.
+import { limits } from "../../schemas/limits.ts";
 import { type AttemptReport, termsOf, type WorkRecord } from "../model/work.ts";
 
 /** The record with its fields of fixed size, its places in the cache and the queue, and a group of its own. */
 const TASK_BYTES = 2400;
-const DEADLINE_BYTES = 900;
+const DEADLINE_BYTES = 1200;
 /** A history entry, an attempt, a lease or a file, without its free text. */
 const ENTRY_BYTES = 500;
 /** A label's property, with the hidden class that a new key makes, and the headers of its strings. */
 const LABEL_BYTES = 300;
 /** Each short value in a list becomes a string of its own. */
 const BYTES_PER_SELECTOR_CHARACTER = 24;
+/** A term with a list, which starts with room for 17 values. */
+const SELECTOR_LIST_BYTES = 200;
 
 /** One character beyond Latin-1 makes V8 use two bytes for each, in that string and in any made from it. */
 function textBytes(text: string | undefined): number {
   return 2 * (text?.length ?? 0);
+}
+
+function selectorBytes(selector = ""): number {
+  const lists = selector.split("(", limits.selectorTerms + 1).length - 1;
+  return BYTES_PER_SELECTOR_CHARACTER * selector.length + SELECTOR_LIST_BYTES * lists;
 }
 
 function reportBytes({ message, output, files = [] }: AttemptReport): number {
@@ -26,7 +34,7 @@ function reportBytes({ message, output, files = [] }: AttemptReport): number {
 export function heapBytesOf(task: WorkRecord): number {
   const { params, files } = termsOf(task);
   let bytes = TASK_BYTES + textBytes(params) + textBytes(task.idempotency_key);
-  bytes += BYTES_PER_SELECTOR_CHARACTER * (task.selector?.length ?? 0);
+  bytes += selectorBytes(task.selector);
   // Each label is held twice: as a property and as a tag.
   for (const tag of task.tags) bytes += LABEL_BYTES + 2 * textBytes(tag);
   for (const name in files) bytes += ENTRY_BYTES + LABEL_BYTES + textBytes(files[name]?.filename);

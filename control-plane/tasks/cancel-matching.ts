@@ -8,11 +8,13 @@ import { UNFINISHED, type WorkRecord } from "../model/work.ts";
 import { andThen, requestStop, type WorkChange } from "../model/work-changes.ts";
 import { taskView } from "../model/work-views.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
+import { heapBytesOf } from "../scheduling/task-memory.ts";
 
 /** A request stops after this many, so that its reply is never late. */
 const TASKS_PER_REQUEST = 2000;
-/** A task that is not in memory is read whole, and so is each one on the other servers. */
-const TASKS_AT_ONCE = 100;
+/** Every other server reads each changed task whole, and so does this one if the task is not in its memory. */
+const BYTES_AT_ONCE = 8 * 2 ** 20;
+const DEFERRED_TASK_BYTES = 128 * 1024;
 const EXAMPLES = 10;
 
 type Request = ValidRequest<"controller", "tasks/cancel-matching">;
@@ -40,6 +42,17 @@ async function preview({ store }: OpenTasks, conditions: Document[]): Promise<Re
   return { count, examples: items.map(taskView), cursor };
 }
 
+function* batchesOf(ids: string[], tasks: OpenTasks): Iterable<string[]> {
+  let [start, bytes] = [0, 0];
+  for (const [index, id] of ids.entries()) {
+    const task = tasks.cached(id);
+    bytes += task ? heapBytesOf(task) : DEFERRED_TASK_BYTES;
+    if (bytes < BYTES_AT_ONCE && index < ids.length - 1) continue;
+    yield ids.slice(start, index + 1);
+    [start, bytes] = [index + 1, 0];
+  }
+}
+
 /** The newest go first, so that a device which is freed does not take a task that is about to be cancelled. */
 export async function cancelMatching(tasks: OpenTasks, request: Request, operator: Operator): Promise<Result> {
   const conditions = conditionsFor(request, operator);
@@ -49,8 +62,7 @@ export async function cancelMatching(tasks: OpenTasks, request: Request, operato
     .map(({ _id }) => _id)
     .toArray();
   let count = 0;
-  for (let start = 0; start < ids.length; start += TASKS_AT_ONCE) {
-    const batch = ids.slice(start, start + TASKS_AT_ONCE);
+  for (const batch of batchesOf(ids, tasks)) {
     const ended = await Promise.all(batch.map((id) => tasks.update(id, (task) => cancel(task, operator))));
     count += ended.filter(({ state, stop }) => state === "cancelled" || stop).length;
   }

@@ -19,10 +19,13 @@ import type { TaskServices } from "./index.ts";
 type Submission = ValidRequest<"controller", "tasks/submit"> &
   Pick<ReservationRecord, "hold_ms" | "outlives_client" | "runs_command">;
 
+/** A submission whose parameters are JSON text, as they are stored. */
+type Draft = Omit<Submission, "params"> & { params: string; request_digest: string | undefined };
+
 export interface SubmissionServices extends TaskServices {
   /** Implemented by reservations/views.ts. */
   reservations?: {
-    admitRun(request: Submission, operator: Operator): Promise<string>;
+    admitRun(request: Draft, operator: Operator): Promise<string>;
     nameHolders(task: WorkRecord, waiting: Waiting, operator: Operator): Promise<Waiting>;
   };
 }
@@ -55,14 +58,14 @@ export async function poolsFor(
   );
 }
 
-function newTask(id: string, request: Submission, pools: string[], operator: Operator): WorkRecord {
+function newTask(id: string, request: Draft, pools: string[], operator: Operator): WorkRecord {
   const { keyId } = operator;
   const { params, files, max_attempts, labels, start_within_ms, require_match, ...terms } = request;
   const why = { cause: "submitted", by: keyId };
   const ownFields =
     request.action === RESERVE
       ? ({ action: RESERVE, ...reservationLifecycle.begin("submit", why) } as const)
-      : { params: JSON.stringify(params), files, max_attempts, ...taskLifecycle.begin("submit", why) };
+      : { params, files, max_attempts, ...taskLifecycle.begin("submit", why) };
   return {
     _id: id,
     ...terms,
@@ -72,7 +75,6 @@ function newTask(id: string, request: Submission, pools: string[], operator: Ope
     labels: selfAssigned(labels),
     tags: [...new Set(pools.flatMap((pool) => mergeLabels(selfAssigned(labels), { pool }).tags))],
     submitter: keyId,
-    request_digest: request.idempotency_key && requestDigest(request),
     require_match: require_match || undefined,
     start_by: start_within_ms === undefined ? undefined : fromNow(start_within_ms),
     client_expires_at: request.client_lease_ms === undefined ? undefined : fromNow(request.client_lease_ms),
@@ -97,15 +99,19 @@ const copies = new KeyedQueue<WorkRecord>();
 export function submit(services: SubmissionServices, request: Submission, operator: Operator): Promise<WorkRecord> {
   // The id fixes the task's place in the queue, so it is taken before anything is waited for.
   const id = newOrderedId("t");
-  const store = (): Promise<WorkRecord> => storeOrFind(services, id, request, operator);
   const { idempotency_key } = request;
+  const request_digest = idempotency_key && requestDigest(request);
+  const draft = { ...request, params: JSON.stringify(request.params), request_digest };
+  // The caller holds the request until the reply, and parsed JSON can take 20 times the memory of its text.
+  request.params = {};
+  const store = (): Promise<WorkRecord> => storeOrFind(services, id, draft, operator);
   return idempotency_key === undefined ? store() : copies.run(`${operator.keyId} ${idempotency_key}`, store);
 }
 
 async function storeOrFind(
   { tasks, hosts, devices, files, reservations }: SubmissionServices,
   id: string,
-  request: Submission,
+  request: Draft,
   operator: Operator,
 ): Promise<WorkRecord> {
   const { idempotency_key } = request;
@@ -130,6 +136,6 @@ async function storeOrFind(
   const earlier =
     idempotency_key && (await tasks.store.collection.findOne({ submitter: operator.keyId, idempotency_key }));
   if (!earlier) throw refusal ?? new MusterError("unavailable", "The task was not stored. Try again.");
-  if (earlier.request_digest === requestDigest(request)) return earlier;
+  if (earlier.request_digest === request.request_digest) return earlier;
   throw new MusterError("conflict", `That idempotency key made ${earlier._id}, from another request. Use a new key.`);
 }
