@@ -42,9 +42,13 @@ export function reservationOperations(work: TaskServices, views: ReservationView
     },
 
     "reservations/get": async ({ task_id, while_state, wait_ms }, operator) => {
-      await views.find(task_id, operator);
+      const found = await views.find(task_id, operator);
+      const mayBeDeferred = found.state === "queued" && tasks.deferredKeys.includes(found.submitter);
+      let unloaded = mayBeDeferred && !tasks.cached(task_id) ? found : undefined;
       const movedOn = (): boolean => {
-        const task = tasks.cached(task_id);
+        const task = tasks.cached(task_id) ?? unloaded;
+        // Each later call follows a change that reached memory.
+        unloaded = undefined;
         return !task || reservationStateOf(task) !== while_state;
       };
       await watchers.until(task_id, movedOn, wait_ms);
