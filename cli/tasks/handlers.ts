@@ -11,7 +11,7 @@ import { type Columns, formatLabels, printDetails, printList, relativeTime } fro
 import { describeFailure } from "../run/outcome.ts";
 import { outputPrinter } from "../run/output.ts";
 import { transferReporter } from "../run/progress.ts";
-import { counted, escapeControls, print, printJson, printToStderr } from "../terminal.ts";
+import { counted, escapeControls, print, printJson, printToStderr, roomToPrint, waitingFor } from "../terminal.ts";
 
 interface TaskListFlags extends RemoteFlags {
   selector?: string;
@@ -88,12 +88,15 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
 /** With `--json`: a line for each piece of output, its bytes in base64. */
 export function logs(reference: string, { follow, ...flags }: RemoteFlags & { follow?: boolean }): Promise<void> {
   return withController(flags, async (controller) => {
-    const { task_id } = await controller.request("tasks/resolve", { reference });
+    const { task_id, state } = await controller.request("tasks/resolve", { reference });
+    if (follow && (state === "queued" || state === "offered"))
+      printToStderr(`muster: Waiting for ${task_id} to start.`);
     const printer = outputPrinter();
     const { onRetry, onUploading } = transferReporter();
     for await (const output of controller.logs(task_id, { follow, onRetry, onUploading })) {
       if (flags.json) print(JSON.stringify({ stream: output.stream, data: output.data.toString("base64") }));
       else await printer.write(output);
+      await roomToPrint();
       if (process.stdout.errored) break;
     }
     printer.end();
@@ -105,7 +108,10 @@ export function download(reference: string, flags: RemoteFlags & { out: string }
     const task = await controller.request("tasks/resolve", { reference });
     // A log is as private as the files are, so this refuses those who would otherwise just see none.
     if (!task.params) await controller.request("tasks/logs", { task_id: task.task_id });
-    const saved = await controller.download(task, flags.out, transferReporter());
+    const saved = await waitingFor(
+      `the files of ${task.task_id}`,
+      controller.download(task, flags.out, transferReporter()),
+    );
     if (flags.json) printJson(saved);
     else if (saved.length === 0) printToStderr(`${task.task_id} is ${task.state}, and has no files.`);
     else for (const path of saved) print(escapeControls(path));

@@ -22,6 +22,7 @@ export interface CachingParts {
 export function cacheSync(membership: Membership, hostLocations: HostLocations, parts: CachingParts): ChangeSubscriber {
   const { work, connectedHosts, keys, connections, publisher } = parts;
   const { hosts, devices, tasks, logs } = work;
+  tasks.shareWith(membership);
 
   // A task waits for earlier host and device changes, or it could be offered to a device that was quarantined first.
   let earlierReads: Promise<unknown> = Promise.resolve();

@@ -2,7 +2,9 @@ import { notifyAll } from "../../system/bugs.ts";
 import type { Operator } from "../model/operator.ts";
 import { isOpen, OPEN, type WorkRecord, type WorkStore } from "../model/work.ts";
 import type { Decide } from "../storage/entity.ts";
-import { QueueBudget } from "./queue-budget.ts";
+import { QueueBudget, type Room } from "./queue-budget.ts";
+import { type Servers, SubmissionPacer } from "./submission-pacer.ts";
+import { heapBytesOf } from "./task-memory.ts";
 
 /** Each task that is being read takes memory that nothing counts yet. */
 const READS_AT_ONCE = 100;
@@ -26,6 +28,7 @@ export class OpenTasks {
   readonly #arriving = new Map<string, WorkRecord>();
   /** The keys that may have deferred tasks, and when one was last deferred. */
   readonly #deferredAt = new Map<string, number>();
+  #pacer: SubmissionPacer | undefined;
 
   constructor(store: WorkStore) {
     this.store = store;
@@ -94,11 +97,15 @@ export class OpenTasks {
 
   /** Stores a new task, if its key has room for it. False if a unique index refuses it. */
   insert(task: WorkRecord, operator: Operator): Promise<boolean> {
-    this.budget.requireRoom(operator);
-    // It counts while it is being written, so that simultaneous submissions cannot all take the same room.
-    this.#arriving.set(task._id, task);
-    this.budget.replace(undefined, task);
-    return this.store.insert(task).finally(() => this.#arrived(task._id));
+    const room = (): Room => this.budget.requireRoom(operator);
+    if (this.#pacer) return this.#pacer.run(operator.keyId, heapBytesOf(task), room, () => this.#write(task));
+    room();
+    return this.#write(task);
+  }
+
+  /** From now on, `insert` allows for what these servers may be accepting at the same time. */
+  shareWith(servers: Servers): void {
+    this.#pacer = new SubmissionPacer(servers);
   }
 
   observe(task: WorkRecord): void {
@@ -112,6 +119,13 @@ export class OpenTasks {
     else this.#tasks.set(task._id, task);
     this.budget.replace(before, this.#tasks.get(task._id));
     notifyAll(this.#listeners, task, before);
+  }
+
+  /** A task counts while it is being written, so that simultaneous submissions cannot all take the same room. */
+  #write(task: WorkRecord): Promise<boolean> {
+    this.#arriving.set(task._id, task);
+    this.budget.replace(undefined, task);
+    return this.store.insert(task).finally(() => this.#arrived(task._id));
   }
 
   /** Stops counting a task as being written. False if it was not. */

@@ -9,6 +9,12 @@ const RETRY_AFTER_MS = 5000;
 /** Memory holds this much more than submissions may fill, since tasks grow, and other servers accept some too. */
 const SLACK_PERCENT = 5;
 
+/** A key's share, and what is left of it, in bytes. */
+export interface Room {
+  share: number;
+  left: number;
+}
+
 /** The rest of the heap is for hosts, requests in flight and garbage. */
 function capacityOfHeap(): number {
   const spare = getHeapStatistics().heap_size_limit - limits.queueHeapSetAsideBytes;
@@ -50,9 +56,11 @@ export class QueueBudget {
   }
 
   /** A key below its limits may submit a task of any size, so it can pass them by one task. */
-  requireRoom({ keyId, queueShare }: Operator): void {
-    const overShare = this.usedBy(keyId) >= queueShare;
-    if (!overShare && this.hasRoomFor(keyId)) return;
+  requireRoom({ keyId, queueShare }: Operator): Room {
+    const share = (this.#capacity * queueShare) / 100;
+    const left = share - (this.#byKey.get(keyId)?.bytes ?? 0);
+    const overShare = left <= 0;
+    if (!overShare && this.hasRoomFor(keyId)) return { left, share };
     const own = `${this.#byKey.get(keyId)?.tasks} unfinished tasks and reservations`;
     const capacity = mebibytes(this.#capacity);
     const cancel = `Wait for some to end, or cancel some: \`muster tasks cancel\` takes --selector, or --key ${keyId} for all.`;

@@ -1,13 +1,16 @@
 import test from "ava";
 import { connect } from "../../../client/index.ts";
 import { formatProfile } from "../../../client/profile.ts";
-import { post } from "../../support/callers.ts";
+import { asKey, post } from "../../support/callers.ts";
 import { runMuster, until } from "../../support/process.ts";
 import { fill, heapOf, newRunner, shapes } from "../../support/queue.ts";
 import { codeOf, random, tally, times } from "../../support/raw-client.ts";
 import { labOn, leaseOf } from "../../support/raw-host.ts";
+import { startReplicaSet } from "../../support/replica-set.ts";
 import { controllerServerCaughtUp } from "../../support/replication.ts";
+import { startServer } from "../../support/server.ts";
 import { sharedServer } from "../../support/shared-server.ts";
+import { siblingOf, untilAllListed } from "../cluster/support.ts";
 
 // The queue is 20 MiB, and a large task takes 0.6% of it.
 const env = heapOf(128);
@@ -34,6 +37,23 @@ test.serial("a burst stops at its key's share, while other keys and its own retr
 
   await greedy.call("tasks/cancel-matching", { key_id: greedy.key_id });
   t.like(await greedy.call("tasks/submit", small), { state: "queued" });
+});
+
+test.serial("bursts on several servers at once keep to one share", async (t) => {
+  const mongo = await startReplicaSet();
+  t.teardown(() => mongo.stop());
+  const first = await startServer({ env, mongoUri: mongo.uri, sibling: server });
+  t.teardown(() => first.dispose());
+  const servers = [first, await siblingOf(t, first, { env })];
+  await untilAllListed(...servers);
+  const { profile } = await newRunner(t, first, { queue_share: 30 });
+  const links = await Promise.all(servers.map((each) => asKey(each, profile)));
+  for (const link of links) t.teardown(link.end);
+  const bursts = await Promise.all(links.map((link) => fill(link, large, 60)));
+  for (const { refusal } of bursts) t.regex(refusal.message, /its share/);
+  // One server alone accepts 48.
+  const accepted = bursts[0].accepted + bursts[1].accepted;
+  t.true(accepted >= 48 && accepted < 72, `${accepted}`);
 });
 
 test.serial("simultaneous copies of the submission that uses up a share all get its task", async (t) => {
