@@ -8,7 +8,7 @@ import { anotherDatabase, startServer } from "../../support/server.ts";
 
 const MIB = 2 ** 20;
 const HEAP_MIB = Number(process.env.QUEUE_HEAP_MIB ?? 128);
-const QUICK = ["tasks with deadlines and selectors of their own", "64 long labels", "64 KB of two-byte parameters"];
+const QUICK = ["tasks with deadlines and selectors of their own", "64 long labels"];
 
 const mongo = await startMongo();
 test.after.always(() => mongo.stop());
