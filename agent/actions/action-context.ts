@@ -42,7 +42,7 @@ export interface ActionArgs extends RunOptions {
 export interface ActionHandler extends Signature {
   /** Stops the action when its lease is lost. Otherwise only a retryable task is stopped once its action has begun. */
   endsWithLease?: boolean;
-  setUp?(before: Hook | undefined, args?: ActionArgs): Promise<void>;
+  setUp?(before: Hook | undefined, args: ActionArgs): Promise<void>;
   /** Resolves with the task's `output`, and rejects if the action fails. */
   run(context: ActionContext, args: ActionArgs, action: Action): Promise<unknown>;
   /** Serves a console that the task's owner opens during `run`. */

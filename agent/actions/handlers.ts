@@ -3,7 +3,6 @@ import type { Param } from "../config/params.ts";
 import { MissingProgram } from "../process/executable.ts";
 import type { ActionHandler } from "./action-context.ts";
 import { runCommand } from "./run-command.ts";
-import { serialAction } from "./serial-action.ts";
 import { simulatedActions } from "./simulated-actions.ts";
 import { Failure } from "./verdict.ts";
 
@@ -35,9 +34,8 @@ const exec: ActionHandler = {
   },
 };
 
-export const builtinHandlers: Record<Exclude<Builtin, "reserve">, ActionHandler> = {
+export const builtinHandlers: Record<Exclude<Builtin, "reserve" | "serial">, ActionHandler> = {
   exec,
-  serial: serialAction,
   ...simulatedActions,
 };
 

@@ -1,9 +1,9 @@
-import type { Duplex } from "node:stream";
 import { linePattern } from "../../client/console/pattern.ts";
-import { withTimeLimit } from "../../system/async.ts";
+import { Problem } from "../../schemas/errors.ts";
+import { unlessAborted, withTimeLimit } from "../../system/async.ts";
 import { asPattern, asText, choiceParam, integerParam, type Param } from "../config/params.ts";
-import type { Recording } from "../devices/device-lock.ts";
-import { type ActionContext, type ActionHandler, retryDuringReset } from "./action-context.ts";
+import type { SharedPorts } from "../devices/device-lock.ts";
+import type { ActionArgs, ActionContext } from "./action-context.ts";
 import { PortClosed, SerialExpect } from "./serial-expect.ts";
 import { Failure } from "./verdict.ts";
 
@@ -11,20 +11,34 @@ const NEWLINES: Record<string, string> = { crlf: "\r\n", lf: "\n", cr: "\r", non
 /** With these bounds, the `output` is well within its limit even if every character needs an escape. */
 const REPORTED = { characters: 512, groups: 16 };
 
+/** A board that has just been reset gets this long to come back, however short the task's timeout. */
+const LEAST_PORT_WAIT_MS = 3000;
+
 const anyText: Param = { expected: "text", read: asText, optional: true };
 
-function logged(context: ActionContext, port: Duplex): SerialExpect {
-  return new SerialExpect(port, (data) => context.workspace.spool.write("stdout", data));
-}
+export const serialParams: Record<string, Param> = {
+  send: anyText,
+  expect: { expected: "a regular expression", read: (value) => asPattern(asText(value)), optional: true },
+  timeout_ms: { ...integerParam(1, 86_400_000), default: 10_000 },
+  newline: { ...choiceParam(Object.keys(NEWLINES)), default: "crlf" },
+  port: anyText,
+};
 
-/** Opens a port of the locked device, and copies its output to the log. */
-export async function openSerial(context: ActionContext, signal: AbortSignal, port?: string): Promise<SerialExpect> {
-  return logged(context, await retryDuringReset(() => context.lock.open(port), signal));
+export interface SerialUse {
+  ports: SharedPorts;
+  /** The action's name. */
+  name: string;
+  /** Whether a missing port is the lab's fault even for a run that only listens. A holder may have cut the power. */
+  needsPort: boolean;
+  /** Gets the output that is searched. */
+  onOutput(data: Buffer): void;
 }
 
 /** A wrong name is the task's mistake, and must not count towards a quarantine. */
 function checkPortName({ device }: ActionContext, name: string | undefined): void {
   const { parts } = device.resolved;
+  // A part that is switched off may yet bring a port of that name.
+  if (parts.some(({ present }) => !present)) return;
   const names = parts
     .flatMap((part) => (part.ports.length > 1 ? part.ports : [part, ...part.ports]))
     .map((each) => each.name);
@@ -33,50 +47,50 @@ function checkPortName({ device }: ActionContext, name: string | undefined): voi
   throw new Failure("rejected", `The parameter port must be one of ${ports.join(", ")}.`);
 }
 
-export const serialAction: ActionHandler = {
-  params: {
-    send: anyText,
-    expect: { expected: "a regular expression", read: (value) => asPattern(asText(value)), optional: true },
-    timeout_ms: { ...integerParam(1, 86_400_000), default: 10_000 },
-    newline: { ...choiceParam(Object.keys(NEWLINES)), default: "crlf" },
-    port: anyText,
-  },
+export function checkSerialParams(context: ActionContext, { params }: ActionArgs): void {
+  if (params.get("send") === undefined && params.get("expect") === undefined) {
+    throw new Failure("rejected", "Give the parameter send, the parameter expect, or both.");
+  }
+  checkPortName(context, asText(params.get("port")));
+}
 
-  async run(context, { params, signal: stop }, action) {
-    const [send, expect, port, newline] = ["send", "expect", "port", "newline"].map((name) => asText(params.get(name)));
-    const timeoutMs = params.get("timeout_ms") as number;
-    if (send === undefined && expect === undefined) {
-      throw new Failure("rejected", "Give the parameter send, the parameter expect, or both.");
-    }
-    checkPortName(context, port);
-    const { sharedPorts } = context.lock;
-    let recording: Recording | undefined;
-    async function open(signal: AbortSignal, sender?: string): Promise<SerialExpect> {
-      if (!sharedPorts) return openSerial(context, signal, port);
-      recording = await retryDuringReset(async () => sharedPorts.openRecording(port, sender), signal);
-      return logged(context, recording);
-    }
-    let serial = await open(stop, send === undefined ? undefined : action.name);
+/** Sends text, waits for a pattern, or both. Resolves with the task's `output`. */
+export async function runSerial({ params, signal: stop }: ActionArgs, use: SerialUse): Promise<unknown> {
+  const { ports, needsPort, onOutput } = use;
+  const [send, expect, port, newline] = ["send", "expect", "port", "newline"].map((name) => asText(params.get(name)));
+  const timeoutMs = params.get("timeout_ms") as number;
+  const portWaitMs = Math.max(timeoutMs, LEAST_PORT_WAIT_MS);
+  const noPort = (): Error =>
+    new Problem(`The serial port did not open within ${portWaitMs} ms. ${ports.faultOf(port)}`);
+  if (needsPort || send !== undefined) {
+    await withTimeLimit(portWaitMs, noPort, stop, (signal) => unlessAborted(ports.opened(port, signal), signal));
+  }
+  if (send !== undefined) await unlessAborted(ports.settled(port), stop);
+
+  let recording = ports.openRecording(port, send === undefined ? undefined : use.name);
+  let serial = new SerialExpect(recording, onOutput);
+  function tooLong(): Error {
     const goal = expect === undefined ? "The port did not take the text" : "The expected pattern did not appear";
-    const tooLong = (): Error => new Failure("action", `${goal} within ${timeoutMs} ms.`, 1);
-
-    async function sendAndExpect(signal: AbortSignal): Promise<unknown> {
-      if (send !== undefined) await serial.send(send + NEWLINES[newline as string], signal);
-      while (expect !== undefined) {
-        try {
-          const found = await serial.expect(linePattern(expect), signal);
-          recording?.matched(serial.matchedBytes);
-          const [match, ...groups] = [...found].map((text) => text?.slice(0, REPORTED.characters) ?? null);
-          return { match, groups: groups.slice(0, REPORTED.groups) };
-        } catch (error) {
-          if (!(error instanceof PortClosed)) throw error;
-          // A board with native USB leaves the bus when it reboots.
-          await serial.close();
-          serial = await open(signal);
-        }
+    const [summary, fault] = [`${goal} within ${timeoutMs} ms.`, needsPort && ports.faultOf(port)];
+    return fault ? new Problem(`${summary} ${fault}`) : new Failure("action", summary, 1);
+  }
+  async function sendAndExpect(signal: AbortSignal): Promise<unknown> {
+    if (send !== undefined) await serial.send(send + NEWLINES[newline as string], signal);
+    while (expect !== undefined) {
+      try {
+        const found = await serial.expect(linePattern(expect), signal);
+        recording.matched(serial.matchedBytes);
+        const [match, ...groups] = [...found].map((text) => text?.slice(0, REPORTED.characters) ?? null);
+        return { match, groups: groups.slice(0, REPORTED.groups) };
+      } catch (error) {
+        if (!(error instanceof PortClosed)) throw error;
+        // The search has fallen so far behind that output was lost.
+        await serial.close();
+        recording = ports.openRecording(port);
+        serial = new SerialExpect(recording, onOutput);
       }
-      return undefined;
     }
-    return withTimeLimit(timeoutMs, tooLong, stop, sendAndExpect).finally(() => serial.close());
-  },
-};
+    return undefined;
+  }
+  return withTimeLimit(timeoutMs, tooLong, stop, sendAndExpect).finally(() => serial.close());
+}

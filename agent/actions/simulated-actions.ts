@@ -5,8 +5,7 @@ import { pause, withTimeLimit } from "../../system/async.ts";
 import { choiceParam } from "../config/params.ts";
 import { flashSimulatedBoard } from "../devices/simulated-board.ts";
 import type { ActionArgs, ActionContext, ActionHandler } from "./action-context.ts";
-import { openSerial } from "./serial-action.ts";
-import type { SerialExpect } from "./serial-expect.ts";
+import { SerialExpect } from "./serial-expect.ts";
 import { Failure } from "./verdict.ts";
 
 /** Slow enough to watch the log arrive live. */
@@ -40,7 +39,7 @@ function reboot<T>(
   const silent = (): Error => new Failure("action", "The board did not answer.", 1);
   return withTimeLimit(REPLY_MS, silent, args.signal, async (signal) => {
     print(context, "Rebooting");
-    const board = await openSerial(context, signal);
+    const board = new SerialExpect(await context.lock.open(), (data) => context.workspace.spool.write("stdout", data));
     try {
       const [, firmware = ""] = await board.expect(/firmware: (\w+).*ready\n/s, signal);
       return await work(board, firmware, signal);

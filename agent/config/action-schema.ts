@@ -1,4 +1,3 @@
-import ms from "ms";
 import { z } from "zod";
 import { RESERVE } from "../../schemas/entities/reservation.ts";
 import { inputName } from "../../schemas/entities/task.ts";
@@ -9,22 +8,14 @@ import { parseSelector, type Selector } from "../../schemas/selector.ts";
 import { param } from "./params.ts";
 import { errorInArgument, errorInVariable, type Inputs, NO_INPUTS, narrowedFor } from "./placeholder-checks.ts";
 import { variableSuffix } from "./placeholders.ts";
-import { flag, oneOf, scalar, section, textLike, wholeNumber } from "./scalars.ts";
+import { flag, oneOf, scalar, section, textLike, timeSpan, truth, wholeNumber } from "./scalars.ts";
 
 const MOST_ENTRIES = 1000;
 const MOST_VALUES = 64;
 /** Leaves room for a simulated board's built-in actions. */
 const MOST_NAMES = limits.actionsPerDevice - 8;
-const DURATION = /^\d+(\.\d+)? ?(ms|s|m|h|d)$/;
 
-const duration = scalar(
-  "a time with its unit, such as 90s or 5m, of at most 24d",
-  (text) => {
-    const millis = DURATION.test(text) ? ms(text as ms.StringValue) : 0;
-    return millis >= 1 && millis <= ms("24d") ? millis : undefined;
-  },
-  { pattern: DURATION.source },
-);
+const duration = timeSpan("90s or 5m", 1, "24d");
 
 const on = z
   .string("expected a selector, such as board=esp32")
@@ -76,6 +67,12 @@ const forward = scalar("a port from 1024 to 65535, or auto", (text) =>
   text.toLowerCase() === "auto" ? ("auto" as const) : wholeNumber(1024, 65_535).safeParse(text).data,
 );
 
+const usesSerial = scalar(
+  "true, false or exclusive",
+  (text) => (text.toLowerCase() === "exclusive" ? ("exclusive" as const) : truth.safeParse(text).data),
+  { enum: [true, false, "exclusive"] },
+);
+
 const file = z.strictObject({ optional: flag.optional() }).nullable();
 
 const action = z
@@ -87,7 +84,7 @@ const action = z
       .optional()
       .describe("Send and expect on a port; run any command at all; or allow reservations, with their consoles."),
     forward: forward.optional().describe("A loopback port that it listens on, for `muster forward`. It is {forward}."),
-    uses_serial: flag.optional().describe("Whether an open console gives up the port while this runs."),
+    uses_serial: usesSerial.optional().describe("Whether consoles lend it the port. With exclusive, they close it."),
     params: boundedMap(inputName, param, MOST_VALUES).nullish(),
     files: boundedMap(inputName, file, limits.inputFiles).nullish(),
     env,

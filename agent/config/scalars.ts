@@ -1,3 +1,4 @@
+import ms from "ms";
 import { z } from "zod";
 
 // The file is parsed with every scalar left as text, so 0403 and 0001 arrive as they were typed. Editors parse it as
@@ -35,6 +36,17 @@ export function wholeNumber(minimum: number, maximum: number): z.ZodType<number>
   const read = (text: string): number | undefined =>
     /^\d+$/.test(text) && Number(text) >= minimum && Number(text) <= maximum ? Number(text) : undefined;
   return scalar(`a whole number from ${minimum} to ${maximum}`, read, { minimum, maximum, pattern: "^\\d+$" });
+}
+
+const DURATION = /^(0|\d+(\.\d+)? ?(ms|s|m|h|d))$/;
+
+/** A time with its unit, as milliseconds. Only 0 needs no unit. */
+export function timeSpan(examples: string, leastMs: number, most: ms.StringValue): z.ZodType<number> {
+  const read = (text: string): number | undefined => {
+    const millis = DURATION.test(text) ? ms(text as ms.StringValue) : -1;
+    return millis >= leastMs && millis <= ms(most) ? millis : undefined;
+  };
+  return scalar(`a time with its unit, such as ${examples}, of at most ${most}`, read, { pattern: DURATION.source });
 }
 
 export const truth = z.stringbool();

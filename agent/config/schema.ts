@@ -3,7 +3,7 @@ import { boundedMap, labelKey, labelValue, name, printable } from "../../schemas
 import { limits } from "../../schemas/limits.ts";
 import type { SerialSettings } from "../../schemas/protocol/stream.ts";
 import { taskSections } from "./action-schema.ts";
-import { flag, oneOf, scalar, section, textLike, usbId, wholeNumber } from "./scalars.ts";
+import { flag, oneOf, scalar, section, textLike, timeSpan, usbId, wholeNumber } from "./scalars.ts";
 
 export const configLimits = { bytes: 1024 * 1024, entries: 1000, labels: 32, parts: 8, portNames: 64 } as const;
 
@@ -71,6 +71,12 @@ const uart = z
     parity: oneOf("none", "even", "odd").optional(),
     stop_bits: oneOf(1, 2).optional(),
     flow_control: oneOf("none", "rtscts", "xonxoff").optional(),
+    dtr: flag.optional().describe("The level at which DTR rests while the port is open. The default is true."),
+    rts: flag.optional().describe("The level at which RTS rests while the port is open. The default is true."),
+    char_delay: timeSpan("5ms", 0, "1s").optional().describe("A pause after each byte sent, for a slow reader."),
+    open_wait: timeSpan("2s", 0, "1m")
+      .optional()
+      .describe("How long input is held after the port opens. By default a USB port waits for output, up to 2s."),
   })
   .meta({ id: "uart", description: "Serial settings. The default is 115200 baud, 8N1, with no flow control." });
 

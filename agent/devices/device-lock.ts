@@ -3,9 +3,10 @@ import { Problem } from "../../schemas/errors.ts";
 import type { Action } from "../config/device-actions.ts";
 import type { Uart } from "../config/schema.ts";
 import type { Part, Port, ResolvedDevice } from "../discovery/resolve-devices.ts";
+import type { OpenOptions, PortStream } from "./port-controls.ts";
 import { openSimulatedPort } from "./simulated-board.ts";
 
-interface PortOfPart {
+export interface PortOfPart {
   part: Part;
   port: Port;
 }
@@ -37,9 +38,16 @@ export interface Recording extends Duplex {
 
 /** The ports that a reservation keeps open for its consoles, as the actions inside it see them. */
 export interface SharedPorts {
-  /** Closes the ports if the action may need them, and marks the action's start in their output. */
+  /** Lends the ports to the action if it may need them, and marks its start in their output. */
   beginAction(action: Action): Promise<void>;
-  /** `sender` names an action that will send: its start is marked, and a port that is not open is a Problem. */
+  /** Takes the ports back, if they were lent. */
+  record(): Promise<void>;
+  /** Why the port is not open, if it is not. */
+  faultOf(name: string | undefined): string | undefined;
+  opened(name: string | undefined, signal: AbortSignal): Promise<void>;
+  /** Resolves when the wait after the port's opening is over. */
+  settled(name: string | undefined): Promise<void>;
+  /** `sender` names an action that will send, whose start is marked. */
   openRecording(name: string | undefined, sender?: string): Recording;
 }
 
@@ -71,22 +79,27 @@ export class DeviceLock {
     });
   }
 
-  /**
-   * Opens a port by its name, or by its part's if that has only one. With no name: the only port, else `console`.
-   * Destroy the stream to close the port. A real port's stream is a SerialPort. `settings` override the config's.
-   */
-  async open(name?: string, settings?: Uart): Promise<Duplex> {
-    const chosen = choosePort(this.#name, await this.resolve(), name);
+  /** A port by its name, or by its part's if that has only one. With no name: the only port, else `console`. */
+  async findPort(name?: string): Promise<PortOfPart> {
+    return choosePort(this.#name, await this.resolve(), name);
+  }
+
+  /** Opens a port that `findPort` names. Destroy the stream to close it. `settings` override the config's. */
+  async open(name?: string, settings?: Uart, options: OpenOptions = {}): Promise<PortStream & { where: PortOfPart }> {
+    const chosen = await this.findPort(name).catch(async (error: unknown) => {
+      await options.held?.close();
+      throw error;
+    });
     const { path, uart } = chosen.port;
     const stream = path
-      ? await (await import("./serial-port.ts")).openSerialPort(path, { ...uart, ...settings })
+      ? await (await import("./serial-port.ts")).openSerialPort(path, { ...uart, ...settings }, options)
       : openSimulatedPort(this.#name);
     const closed = new Promise((resolve) => stream.once("close", resolve));
     this.#streams.set(stream, { location: locationOf(chosen), closed });
     stream.once("close", () => this.#streams.delete(stream));
     try {
       // The tty's name could have passed to another board between the scan and the open.
-      if (locationOf(choosePort(this.#name, await this.resolve(), name)) === locationOf(chosen)) return stream;
+      if (locationOf(await this.findPort(name)) === locationOf(chosen)) return Object.assign(stream, { where: chosen });
       throw new Problem(`${this.#name} was plugged in again while its port was being opened. Try again.`);
     } catch (error) {
       stream.destroy();

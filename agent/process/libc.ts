@@ -8,7 +8,7 @@ type Declared = ReturnType<Koffi.LibraryHandle["func"]>;
 let loaded: { koffi: typeof Koffi; symbols: Koffi.LibraryHandle } | undefined;
 const declared = new Map<string, Declared>();
 
-/** Loads at first use, so that an agent that runs no programs does not pay its 4 MB. */
+/** Loads at first use, so that an idle agent does not pay its 4 MB. */
 function library(): NonNullable<typeof loaded> {
   try {
     if (!loaded) {
@@ -18,7 +18,9 @@ function library(): NonNullable<typeof loaded> {
     return loaded;
   } catch (cause) {
     const advice = "Install Muster again on this machine, without --omit=optional.";
-    throw new Problem(`The agent cannot load koffi, which programs need (${messageOf(cause)}). ${advice}`, { cause });
+    throw new Problem(`The agent cannot load koffi, which programs and ports need (${messageOf(cause)}). ${advice}`, {
+      cause,
+    });
   }
 }
 
@@ -29,11 +31,26 @@ export function cFunction(prototype: string): Declared {
   return found;
 }
 
+function lastError(name: string): Error {
+  const code = getSystemErrorName(-library().koffi.errno());
+  return Object.assign(new Error(`${name} failed with ${code}`), { code });
+}
+
 /** Passes on the result of the call just made. For -1 it throws an error with a `code`, as Node's own calls do. */
 export function checked(name: string, result: number): number {
-  if (result !== -1) return result;
-  const code = getSystemErrorName(-library().koffi.errno());
-  throw Object.assign(new Error(`${name} failed with ${code}`), { code });
+  if (result === -1) throw lastError(name);
+  return result;
+}
+
+/** Makes a call that may block on another thread, and gives its result as `checked` does. */
+export function callAsync(name: string, prototype: string, ...args: unknown[]): Promise<number> {
+  return new Promise((resolve, reject) => {
+    cFunction(prototype).async(...args, (error: unknown, result: number) => {
+      // Only in this callback is errno that of the call.
+      if (error || result === -1) reject(error ?? lastError(name));
+      else resolve(result);
+    });
+  });
 }
 
 /** A machine word. A buffer is passed as its address. */

@@ -1,38 +1,27 @@
 import { EventEmitter, once } from "node:events";
-import type { Duplex } from "node:stream";
 import pLimit from "p-limit";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { LineStep, Lines, Mark, PortState, PortStatus, SerialSettings } from "../../schemas/protocol/stream.ts";
-import { onAbort, pause, within } from "../../system/async.ts";
-import { ignoring, isAbortOf, isLibraryError, isSystemError } from "../../system/bugs.ts";
-import { tryIgnoring } from "../../system/try.ts";
-import { DEFAULT_UART, type Uart } from "../config/schema.ts";
+import { onAbort, pause, unlessAborted } from "../../system/async.ts";
+import { ignoring, isAbortOf, isLibraryError, isProblem } from "../../system/bugs.ts";
+import type { Uart } from "../config/schema.ts";
 import type { DeviceLock } from "../devices/device-lock.ts";
+import { levelsOf, settingsOf } from "../devices/port-controls.ts";
+import { TTY_SUPPORTED, type Tty } from "../devices/tty.ts";
+import { asksForBootloader, HeldPort } from "./held-port.ts";
+import { OpenPort } from "./open-port.ts";
+import type { Handover } from "./port-use.ts";
 import { ReplayBuffer } from "./replay-buffer.ts";
-import { UnreadOutput } from "./unread-output.ts";
 
 /** A port that has just gone, or that an action may bring up, is retried quickly, to catch its first output. */
 const FAST_RETRY = { everyMs: 50, forMs: 15_000 };
 const RETRY_MS = 500;
-/** Flow control may hold output back for ever, and a reset may be what would free it. */
-const DRAIN_MS = 5000;
 
-/** The modem lines and settings of a real port. A simulated port has none. */
-export interface PortControls {
-  set(lines: { dtr: boolean; rts: boolean; brk: boolean }): Promise<void>;
-  update(options: { baudRate: number }): Promise<void>;
-  get(): Promise<{ cts: boolean; dsr: boolean; dcd: boolean }>;
-  drain(): Promise<void>;
-}
-
-type OpenPort = Duplex & { port?: PortControls };
-
-/** A pty has no modem lines, and a port can go at any moment. The binding says so with errors that have no code. */
-const ignorePortFault = ignoring(isLibraryError);
+type Lock = Pick<DeviceLock, "open" | "findPort">;
 
 /** Keeps one serial port of a reserved device open whenever it can be, and records its output. */
-export class PortRecorder extends EventEmitter<{ change: [] }> {
+export class PortRecorder extends EventEmitter<{ change: []; output: [Buffer] }> {
   readonly replay = new ReplayBuffer(limits.consoleReplayBytes);
   readonly name: string | undefined;
   /** Replaced at each change. `offset` is where in the output the change happened. */
@@ -40,19 +29,18 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
   mark: Mark = { offset: 0 };
   /** Where a `serial` action starts to search: at the mark, or after what an earlier one has matched since. */
   unmatched = 0;
-  readonly #lock: Pick<DeviceLock, "open">;
+  readonly #lock: Lock;
   readonly #configured: () => Uart | undefined;
   readonly #mutex = pLimit(1);
   #overrides: Partial<SerialSettings> = {};
-  /** The system raises both lines when it opens a port. */
-  #lines: Lines = { dtr: true, rts: true, break: false };
   #port: OpenPort | undefined;
-  #unread: UnreadOutput | undefined;
-  #undrained = false;
+  #held: HeldPort | undefined;
+  /** What the port holds at the first try is from before this recording. */
+  #tried = false;
   #fastRetryUntil = 0;
   #loop: { stop: AbortController; ended: Promise<void> } | undefined;
 
-  constructor(lock: Pick<DeviceLock, "open">, name: string | undefined, configured: () => Uart | undefined) {
+  constructor(lock: Lock, name: string | undefined, configured: () => Uart | undefined) {
     super();
     this.setMaxListeners(0);
     this.#lock = lock;
@@ -61,24 +49,25 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
   }
 
   get settings(): SerialSettings {
-    return { ...DEFAULT_UART, ...this.#configured(), ...this.#overrides } as SerialSettings;
+    return settingsOf({ ...this.#configured(), ...this.#overrides });
   }
 
   /** Resolves after the first try at opening the port. Later tries go on until `stop`. */
   start(): Promise<void> {
-    return this.#mutex(async () => {
-      this.#unread?.collect((data) => this.#append(data));
-      await this.#startLoop();
-      this.#unread?.close();
-    });
+    return this.#mutex(async () => this.#startLoop(await this.#takeHeld()));
   }
 
-  /** Closes the port for others. With `keptTty`, output that they leave unread is recorded at the next `start`. */
-  stop(state: PortState, keptTty?: string): Promise<void> {
+  /** Leaves the port to others. Unless it is closed, output that they leave unread is recorded at the next `start`. */
+  stop(state: PortState, handover: Handover = "close"): Promise<void> {
     return this.#mutex(async () => {
-      this.#unread?.close();
-      this.#unread = keptTty && this.#port ? tryIgnoring(isSystemError, () => new UnreadOutput(keptTty)) : undefined;
+      const port = this.#port;
+      const holds = handover !== "close" && TTY_SUPPORTED;
+      const tty = holds ? await port?.keepOpen(handover === "hang-up") : undefined;
       await this.#stopLoop();
+      if (holds) {
+        const find = (): ReturnType<Lock["findPort"]> => this.#lock.findPort(this.name);
+        this.#held ??= new HeldPort(port && tty && { tty, where: port.where }, { find, overrides: this.#overrides });
+      } else await (await this.#takeHeld())?.close();
       this.#setState(state);
     });
   }
@@ -106,83 +95,81 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
     while (!this.#port) await once(this, "change", { signal });
   }
 
+  /** Resolves when the wait after the port's opening is over, or the port has closed. */
+  async settled(): Promise<void> {
+    await this.#port?.settled;
+  }
+
+  /** Resolves when the port is open and takes input. */
+  async writable(signal: AbortSignal): Promise<void> {
+    for (let port: OpenPort | undefined; !port || port !== this.#port || port.stream.destroyed; ) {
+      if (port?.stream.destroyed && port === this.#port) await once(this, "change", { signal });
+      await this.opened(signal);
+      port = this.#port;
+      await unlessAborted(this.settled(), signal);
+    }
+  }
+
   async write(data: Buffer): Promise<void> {
-    const port = this.#port;
-    this.#undrained = true;
-    const written = await new Promise<boolean>((resolve) => {
-      if (!port) return resolve(false);
-      const onClose = (): void => resolve(false);
-      port.once("close", onClose).write(data, (error) => {
-        port.off("close", onClose);
-        resolve(!error);
-      });
-    });
-    if (!written) throw new Problem(`The port went away while ${data.length} bytes were being written to it.`);
+    if (!this.#port) throw new Problem(`${data.length} bytes could not be written to the port. ${this.state.message}`);
+    await this.#port.write(data);
   }
 
   /** Resolves once all that was written has left the port, however long flow control holds it back. */
   async drained(): Promise<void> {
-    await this.#port?.port?.drain().catch(ignorePortFault);
+    await this.#port?.drained();
   }
 
   /** The settings last for the reservation, through every reopening. */
   async configure(wanted: Partial<SerialSettings>): Promise<void> {
     const before = this.settings;
-    const changed = (Object.keys(wanted) as (keyof SerialSettings)[]).filter((key) => wanted[key] !== before[key]);
-    if (changed.length === 0) return;
-    await this.#drain();
+    if ((Object.keys(wanted) as (keyof SerialSettings)[]).every((key) => wanted[key] === before[key])) return;
+    await this.#port?.drainBriefly();
     await this.#mutex(async () => {
       const overridesBefore = this.#overrides;
       this.#overrides = { ...overridesBefore, ...wanted };
-      const controls = this.#port?.port;
+      const controls = this.#port?.stream.controls;
       try {
-        if (!controls) return;
-        if (changed.join() === "baud") return await controls.update({ baudRate: this.settings.baud });
-        // `serialport` can change nothing else on an open port.
+        if (!controls || (await controls.configure(this.settings))) return;
         await this.#stopLoop();
         await this.#startLoop();
         if (!this.#port) throw new Problem(this.state.message);
       } catch (error) {
         this.#overrides = overridesBefore;
-        throw new Problem(`The port refused the settings. ${messageOf(error)}`);
+        await controls?.configure(this.settings).catch(ignoring(isLibraryError, isProblem));
+        throw new Problem(`The port refused the settings: ${messageOf(error)}`);
       }
     });
   }
 
-  /** Sets the modem lines step by step. The timing is done here, so that network delay does not affect it. */
   async drive(steps: LineStep[], signal: AbortSignal): Promise<void> {
-    await this.#drain();
-    for (const { hold_ms, ...step } of steps) {
-      const lines = { ...this.#lines, ...step } as Lines;
-      if (JSON.stringify(lines) !== JSON.stringify(this.#lines)) {
-        if (!this.#port) throw new Problem(`The lines cannot be set now. ${this.state.message}`);
-        await this.#port.port?.set({ dtr: lines.dtr, rts: lines.rts, brk: lines.break }).catch((error: unknown) => {
-          throw new Problem(`The port's lines cannot be set (${messageOf(error)}). A pty has none.`);
-        });
-        this.#lines = lines;
-      }
-      if (hold_ms) await pause(hold_ms, signal);
-    }
+    if (this.#port) return this.#port.drive(steps, signal);
+    // pyserial asks for the usual levels whenever it connects.
+    const changes = (step: LineStep): boolean =>
+      Object.entries(this.#lines).some(([line, level]) => (step[line as keyof Lines] ?? level) !== level);
+    if (steps.some(changes)) throw new Problem(`The lines cannot be set now. ${this.state.message}`);
   }
 
   async status(): Promise<PortStatus> {
-    const read = await this.#port?.port?.get().catch(ignorePortFault);
-    const signals = read && { cts: read.cts, dsr: read.dsr, dcd: read.dcd };
+    const signals = await this.#port?.signals();
     return { settings: this.settings, lines: this.#lines, signals };
   }
 
-  /** A change of speed throws away what has not left the port. */
-  async #drain(): Promise<void> {
-    const controls = this.#undrained && this.#port?.port;
-    this.#undrained = false;
-    if (controls) await within(DRAIN_MS, controls.drain());
+  get #lines(): Lines {
+    return this.#port?.lines ?? { ...levelsOf(this.#configured()), break: false };
   }
 
-  #startLoop(): Promise<void> {
+  #takeHeld(): Promise<Tty | undefined> | undefined {
+    const held = this.#held;
+    this.#held = undefined;
+    return held?.take();
+  }
+
+  #startLoop(held?: Tty): Promise<void> {
     if (this.#loop) return Promise.resolve();
     const stop = new AbortController();
     return new Promise((tried) => {
-      this.#loop = { stop, ended: this.#keepOpen(stop.signal, tried) };
+      this.#loop = { stop, ended: this.#keepOpen(stop.signal, tried, held) };
     });
   }
 
@@ -192,11 +179,17 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
     this.#loop = undefined;
   }
 
-  async #keepOpen(signal: AbortSignal, tried: () => void): Promise<void> {
+  async #keepOpen(signal: AbortSignal, tried: () => void, first: Tty | undefined): Promise<void> {
     let gone: PortState | undefined;
-    for (this.retryQuickly(); !signal.aborted; ) {
+    this.retryQuickly();
+    for (let held = first; !signal.aborted; held = undefined) {
       try {
-        await this.#record(await this.#lock.open(this.name, this.#overrides), signal, tried);
+        const keepOutput = this.#tried;
+        this.#tried = true;
+        const stream = await this.#lock.open(this.name, this.#overrides, { held, keepOutput });
+        await this.#record(new OpenPort(stream, stream.where), signal, tried);
+        // With that rate again, the board would go back to its bootloader as soon as it returned.
+        if (asksForBootloader(stream.where, this.#overrides.baud)) delete this.#overrides.baud;
         if (signal.aborted) break;
         this.retryQuickly();
         this.#setState({ state: "away", message: "The port has gone. The console goes on when it is back." });
@@ -214,18 +207,15 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
   }
 
   async #record(port: OpenPort, signal: AbortSignal, onOpen: () => void): Promise<void> {
-    const closed = port.closed || new Promise((resolve) => port.once("close", resolve));
-    const stopListening = onAbort(signal, () => port.destroy());
-    port.on("error", () => port.destroy());
-    const { dtr, rts } = this.#lines;
-    this.#lines = { dtr, rts, break: false };
-    if (!(dtr && rts)) await port.port?.set({ dtr, rts, brk: false }).catch(ignorePortFault);
-    if (!port.destroyed) {
+    const { stream } = port;
+    const closed = stream.closed || new Promise((resolve) => stream.once("close", resolve));
+    const stopListening = onAbort(signal, () => stream.destroy());
+    stream.on("error", () => stream.destroy());
+    if (!stream.destroyed) {
       this.#port = port;
       this.#setState({ state: "open", message: `The port is open, at ${this.settings.baud} baud.` });
       // The port is read even with no viewer, since an unread UART drops bytes silently.
-      this.#unread?.close();
-      port.on("data", (data: Buffer) => this.#append(data));
+      stream.on("data", (data: Buffer) => this.#append(data));
       onOpen();
     }
     await closed;
@@ -235,6 +225,7 @@ export class PortRecorder extends EventEmitter<{ change: [] }> {
 
   #append(data: Buffer): void {
     this.replay.append(data, Date.now());
+    this.emit("output", data);
     this.emit("change");
   }
 

@@ -1,4 +1,3 @@
-import { existsSync, realpathSync } from "node:fs";
 import { type CommandTemplate, factsNeededBy } from "../actions/build-command.ts";
 import type { Action } from "../config/device-actions.ts";
 
@@ -8,9 +7,13 @@ function namesTty(command: Command): boolean {
   return factsNeededBy(command).some((fact) => /(^|\.)tty$/.test(fact));
 }
 
-/** Whether the tty must be fully closed. A board with native USB can take the last close as a signal to reset. */
-export function needsPortClosed(command: Command, tty: string): boolean {
-  return command.uses_serial === true || (namesTty(command) && existsSync(tty) && realpathSync(tty).includes("ttyACM"));
+/** What becomes of a port that consoles give up: it stays open, or stays open with DTR and RTS dropped, or is closed. */
+export type Handover = "hold" | "hang-up" | "close";
+
+/** A tool that is given the tty finds the lines as after a close, since its opening may be meant to reset the board. */
+export function handoverTo(command: Command): Handover {
+  if (command.uses_serial === "exclusive") return "close";
+  return namesTty(command) ? "hang-up" : "hold";
 }
 
 /**
@@ -18,8 +21,8 @@ export function needsPortClosed(command: Command, tty: string): boolean {
  * a script that reads MUSTER_DEVICE_TTY, and two readers of one port would each get half.
  */
 export function usesSerial(command: Command): boolean {
-  if (command.builtin) return command.uses_serial ?? true;
+  if (command.builtin) return command.uses_serial !== false;
   const facts = factsNeededBy(command);
   if (namesTty(command)) return true;
-  return command.uses_serial ?? (facts.length === 0 && !command.recovery && !command.forward);
+  return !!(command.uses_serial ?? (facts.length === 0 && !command.recovery && !command.forward));
 }

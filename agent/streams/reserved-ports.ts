@@ -1,15 +1,15 @@
 import { setMaxListeners } from "node:events";
 import type { WebSocket } from "ws";
-import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
+import { MusterError, messageOf } from "../../schemas/errors.ts";
 import type { ConsoleRequest, PortState } from "../../schemas/protocol/stream.ts";
 import { isProblem } from "../../system/bugs.ts";
 import { tryIgnoring } from "../../system/try.ts";
-import type { Action } from "../config/device-actions.ts";
+import type { Action, Hook } from "../config/device-actions.ts";
 import type { Device } from "../devices/device.ts";
 import { choosePort, type DeviceLock, type Recording, type SharedPorts } from "../devices/device-lock.ts";
 import type { Port } from "../discovery/resolve-devices.ts";
 import { PortRecorder } from "./port-recorder.ts";
-import { needsPortClosed, usesSerial } from "./port-use.ts";
+import { type Handover, handoverTo, usesSerial } from "./port-use.ts";
 import { RecordingStream } from "./recording-stream.ts";
 import { Viewer } from "./viewer.ts";
 
@@ -27,10 +27,12 @@ export class ReservedPorts implements SharedPorts {
   /** Why the ports are to stay closed, if they are. */
   #stoppedState: PortState | undefined = { state: "lent", message: "The reservation is being set up." };
 
-  constructor(device: Device, lock: DeviceLock) {
+  /** `first` names the port to record from the start, instead of the default one. `onOutput` gets its output. */
+  constructor(device: Device, lock: DeviceLock, first?: string, onOutput?: (data: Buffer) => void) {
     this.#device = device;
     this.#lock = lock;
-    this.#addRecorder(undefined);
+    const recorder = this.#addRecorder(first);
+    if (onOutput) recorder.on("output", onOutput);
     // Each viewer that is timing a modem line step adds a listener.
     setMaxListeners(0, this.#closing.signal);
   }
@@ -42,19 +44,43 @@ export class ReservedPorts implements SharedPorts {
     await Promise.all(this.#recorders.map((recorder) => recorder.start()));
   }
 
+  /** The hook may power the board on, so recording starts first. If the hook may need the port, it is only held. */
+  async beginHook(before: Hook | undefined): Promise<void> {
+    await this.record();
+    if (before && usesSerial(before)) await this.#stopRecording("The before hook has the port.", handoverTo(before));
+  }
+
   async beginAction(action: Action): Promise<void> {
     // The `serial` action shares the port. It sets a mark only if it sends, since listening does not affect the board.
     if (action.builtin === "serial") return;
     const took_port = usesSerial(action);
-    if (took_port) await this.#stopRecording(`The action ${action.name} has the port.`, action);
+    if (took_port) await this.#stopRecording(`The action ${action.name} has the port.`, handoverTo(action));
     else this.#expectPorts();
     for (const recorder of this.#recorders) recorder.setMark({ action: action.name, took_port });
+  }
+
+  faultOf(name: string | undefined): string | undefined {
+    try {
+      const { state, message } = this.#recorderFor(name).state;
+      return state === "open" ? undefined : message;
+    } catch (error) {
+      if (error instanceof MusterError) return error.message;
+      throw error;
+    }
+  }
+
+  opened(name: string | undefined, signal: AbortSignal): Promise<void> {
+    this.#expectPorts();
+    return this.#recorderFor(name).opened(signal);
+  }
+
+  settled(name: string | undefined): Promise<void> {
+    return this.#recorderFor(name).settled();
   }
 
   openRecording(name: string | undefined, sender?: string): Recording {
     const recorder = this.#recorderFor(name);
     if (sender !== undefined) {
-      if (recorder.state.state !== "open") throw new Problem(recorder.state.message);
       for (const each of this.#recorders) each.setMark({ action: sender });
       this.#expectPorts();
     }
@@ -78,15 +104,11 @@ export class ReservedPorts implements SharedPorts {
     }
   }
 
-  async #stopRecording(message: string, action?: Action): Promise<void> {
+  async #stopRecording(message: string, handover?: Handover): Promise<void> {
+    if (handover && this.#closing.signal.aborted) return;
     const state: PortState = { state: "lent", message };
     this.#stoppedState = state;
-    await Promise.all(
-      this.#recorders.map((recorder) => {
-        const tty = this.#portOf(recorder.name)?.path;
-        return recorder.stop(state, tty && action && !needsPortClosed(action, tty) ? tty : undefined);
-      }),
-    );
+    await Promise.all(this.#recorders.map((recorder) => recorder.stop(state, handover)));
   }
 
   #expectPorts(): void {

@@ -111,8 +111,8 @@ export class Viewer {
   async #execute(input: Buffer | ConsoleCommand, signal: AbortSignal): Promise<void> {
     const recorder = this.#recorder;
     const bytes = Buffer.isBuffer(input);
-    // Bytes wait until the port is open.
-    if (bytes) await recorder.opened(signal).catch(ignoring(isAbortOf(signal)));
+    // Bytes wait until the port is open, and its board listens.
+    if (bytes) await recorder.writable(signal).catch(ignoring(isAbortOf(signal)));
     if (signal.aborted) return;
     const done: Done = { type: "done", count: ++this.#started };
     try {

@@ -1,7 +1,6 @@
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { ActionContext, ActionHandler } from "../actions/action-context.ts";
-import { usesSerial } from "../streams/port-use.ts";
 import { ReservedPorts } from "../streams/reserved-ports.ts";
 import type { AttemptInfo } from "../workspace/journal.ts";
 import { runAttempt } from "./attempt.ts";
@@ -26,8 +25,7 @@ export function reservationHandler(
   });
   return {
     endsWithLease: true,
-    // The hook may power the board on, so recording starts first, unless the hook needs the port.
-    setUp: async (before) => (before && usesSerial(before) ? undefined : ports.record()),
+    setUp: (before) => ports.beginHook(before),
     attachConsole: (socket, request) => ports.attach(socket, request),
     tearDown: () => ports.close(),
     // Rejects with the signal's reason, after the run that was in progress has been cleaned up.

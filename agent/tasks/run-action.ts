@@ -33,5 +33,7 @@ export async function runAction(dialer: StreamDialer, leaseId: string, prepared:
     return await dialer.acceptDuring(leaseId, onStream, () => withTimeLimit(action.timeout, tooLong, args.signal, run));
   } finally {
     if (port) port.release();
+    // At once, since a tool may have left another baud rate while the board boots.
+    await context.lock.sharedPorts?.record();
   }
 }

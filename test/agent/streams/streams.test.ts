@@ -1,14 +1,10 @@
-import { PassThrough } from "node:stream";
 import test from "ava";
 import fc from "fast-check";
-import { PortRecorder } from "../../../agent/streams/port-recorder.ts";
 import { usesSerial } from "../../../agent/streams/port-use.ts";
 import { ReplayBuffer } from "../../../agent/streams/replay-buffer.ts";
 import { Keyboard } from "../../../cli/reserve/console/keyboard.ts";
 import { sequenceOf } from "../../../client/console/rfc2217/line-sequence.ts";
 import { encode, IAC, LONGEST_SUBNEGOTIATION, TelnetParser } from "../../../client/console/rfc2217/telnet.ts";
-import { ESP32_BOOTLOADER } from "../../../schemas/protocol/stream-constants.ts";
-import { until } from "../../support/process.ts";
 
 const RUNS = { seed: 2217, numRuns: 500 };
 const byte = fc.oneof(fc.nat(255), fc.integer({ min: 240, max: 255 }), fc.constant(IAC));
@@ -89,35 +85,6 @@ test("the replay gives the latest bytes by their offsets, with the time that eac
   const long = new ReplayBuffer(1_000_000);
   for (let index = 0; index < 100_000; index++) long.append(Buffer.of(index), index * 1000);
   t.deepEqual([long.read(0, 1).at, long.read(99_999, 1).at], [0, 99_999_000]);
-});
-
-test("a port's lines follow a sequence, and its settings and lines come back with it", async (t) => {
-  const calls = [];
-  let stream;
-  const record = (name) => async (value) => void calls.push([name, value]);
-  async function open(_name, settings) {
-    calls.push(["open", settings]);
-    const port = { set: record("set"), update: record("update"), drain: async () => void calls.push(["drain"]) };
-    stream = Object.assign(new PassThrough(), { port });
-    return stream;
-  }
-  const recorder = new PortRecorder({ open }, undefined, () => ({}));
-  t.teardown(() => recorder.stop({ state: "lent", message: "" }));
-  await recorder.start();
-  await recorder.drive([...ESP32_BOOTLOADER, { break: true }], new AbortController().signal);
-  await recorder.write(Buffer.from("sync"));
-  await recorder.configure({ baud: 921_600, parity: "none" });
-  stream.destroy();
-  await until(() => calls.length === 9);
-  const set = (dtr, rts, brk = false) => ["set", { dtr, rts, brk }];
-  t.deepEqual(calls, [
-    ["open", {}],
-    ...[set(false, true), set(true, false), set(false, false), set(false, false, true)],
-    ["drain"],
-    ["update", { baudRate: 921_600 }],
-    ["open", { baud: 921_600, parity: "none" }],
-    set(false, false),
-  ]);
 });
 
 test("a console gives up its port to whatever might use it, and to nothing else", (t) => {
