@@ -5,6 +5,7 @@ import { connect } from "../../client/index.ts";
 import { startMongo } from "./mongo.ts";
 import { freePort, runMuster, spawnMuster, tempDir } from "./process.ts";
 import { startReplicaSet } from "./replica-set.ts";
+import { newLink, newLoopbackAddress, SLOW } from "./shaped-link.ts";
 
 /** The hosts of the replica sets that `startPair` has made. */
 const replicaSets = new Set();
@@ -45,6 +46,13 @@ export async function startPair({ args = [], env = {}, mongoUri = undefined }) {
   };
 }
 
+/** Moves a server to another address, and puts a slow link to it where every client will look for it. */
+async function behindSlowLink(...ports: number[]) {
+  const [link, host] = [newLink(SLOW), newLoopbackAddress()];
+  for (const port of ports) await link.listen({ host, port }, { port });
+  return { env: { MUSTER_LISTEN: host, MUSTER_ADVERTISE: `127.0.0.1:${ports[0]}` }, close: link.close };
+}
+
 /** A real `muster server` on a real MongoDB: its own, unless `mongoUri` names one. With a `sibling` it joins that
  * server's cluster. It keeps its ports across restarts. */
 async function startOne({ args = [], env = {}, mongoUri = undefined, sibling = undefined } = {}) {
@@ -54,6 +62,7 @@ async function startOne({ args = [], env = {}, mongoUri = undefined, sibling = u
   const dataDir = tempDir();
   if (sibling) copyFileSync(join(sibling.dataDir, "ca-key.pem"), join(dataDir, "ca-key.pem"));
   const [port, httpPort] = [await freePort(), await freePort()];
+  const slow = process.env.MUSTER_TEST_SLOW_LINK ? await behindSlowLink(port, httpPort) : undefined;
   const profilePath = join(dataDir, "admin.json");
   const mongoClient = new MongoClient(uri);
   const server = {
@@ -70,7 +79,7 @@ async function startOne({ args = [], env = {}, mongoUri = undefined, sibling = u
     process: undefined,
     async start(extraArgs = args) {
       const place = ["--data-dir", dataDir, "--port", `${port}`, "--http-port", `${httpPort}`, "--mongodb-uri", uri];
-      server.process = spawnMuster(["server", ...place, ...extraArgs], { env });
+      server.process = spawnMuster(["server", ...place, ...extraArgs], { env: { ...slow?.env, ...env } });
       await server.process.waitFor("is ready");
       server.ca = readFileSync(join(dataDir, "ca.pem"), "utf8");
       await server.admin?.close();
@@ -82,6 +91,7 @@ async function startOne({ args = [], env = {}, mongoUri = undefined, sibling = u
     async dispose() {
       await server.admin?.close();
       await server.stop("SIGKILL");
+      slow?.close();
       await mongoClient.close();
       await mongo?.stop();
     },
