@@ -10,9 +10,8 @@ export const actionLogFolder = (folder: string) => join(folder, "action-logs");
 export const switchFile = (folder: string, deviceId: string, name: "broken" | "stop") =>
   join(actionLogFolder(folder), `${deviceId}.${name}`);
 
-/** `drive N` stands for a tool that talks to the board, four times a second. A full disk spares the action logs. */
+/** `drive N` stands for a tool that talks to the board, four times a second. */
 const PRELUDE = `
-ulimit -S -f unlimited
 export BOARD=$ACTION_LOGS/$MUSTER_DEVICE_ID
 note() { echo "$1 $MUSTER_TASK_ID $MUSTER_ATTEMPT \${EPOCHREALTIME//[.,]/} $2" >> "$BOARD"; }
 drive() { for ((i = 0; i < $1; i++)); do note drive; sleep 0.25; done; }
@@ -20,6 +19,8 @@ finish() { note exit "$1"; exit "$1"; }
 export -f note drive
 seconds=$MUSTER_PARAM_SECONDS code=$MUSTER_PARAM_CODE
 `;
+
+export const OUTPUT_BYTES = 2_500_000;
 
 /** Each runs for `seconds` and exits with `code`. What one leaves behind gives up by itself after 10 s. */
 const SCRIPTS = {
@@ -30,7 +31,7 @@ const SCRIPTS = {
   background: `drive 40 & sleep $seconds`,
   "job-control": `set -m; drive 40 & sleep $seconds`,
   detached: `setsid nohup bash -c 'drive 40' > /dev/null 2>&1 & sleep $seconds`,
-  "large-output": `head -c 2500000 /dev/urandom > out/dump.bin; note output $(sha256sum < out/dump.bin)`,
+  "large-output": `head -c ${OUTPUT_BYTES} /dev/urandom > out/dump.bin; note output $(sha256sum < out/dump.bin)`,
   endless: `until [ -e "$BOARD.stop" ] || [ ! -d "$ACTION_LOGS" ]; do drive 1; done`,
 };
 

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { SLOW } from "../support/shaped-link.ts";
 import { eventually, note, seen } from "./history.ts";
 import { now } from "./recorder.js";
 import { seededRandom } from "./seeded-random.ts";
@@ -64,10 +65,19 @@ function faultsOn({ mongo }, clients, workload) {
     await link.close();
   }
 
+  /** MongoDB aborts when it cannot write. A checkpoint, which it would make within a minute, brings that on. */
+  async function outOfSpace(member, meanwhile) {
+    const disk = mongo.diskOf(member);
+    const { child } = member.process;
+    const aborted = () => child.exitCode !== null || child.signalCode || member.command({ fsync: 1 }).then(() => false);
+    await during(disk.fill, disk.free, () => eventually("the primary aborts", aborted).then(meanwhile));
+    await member.start();
+  }
+
   async function onPrimary(strike, hold) {
     const member = await mongo.primary();
     const target = {
-      start: member.start,
+      ...member,
       kill: () => member.process.stop("SIGKILL"),
       signal: (name) => member.process.child.kill(name),
     };
@@ -108,16 +118,28 @@ function faultsOn({ mongo }, clients, workload) {
         const refused = (entry) => entry.group === group.name && entry.op === "exit" && !entry.refused;
         const meanwhile = () =>
           hold(seen("a new agent cannot save its identity", refused), workload.addAgents(1, [group]));
-        return during(
-          () => group.limitFileSize(0),
-          () => group.limitFileSize("unlimited"),
-          meanwhile,
-        );
+        return during(group.disk.fill, group.disk.free, meanwhile);
       },
+      "agents' flows forgotten": (group, hold) => {
+        group.link.forgetFlows();
+        const since = now();
+        const back = ({ op, code, sent, group: name }) =>
+          name === group.name && op === "connect" && code === "ok" && sent > since;
+        return hold(seen("an agent connects again", back));
+      },
+      "agents' link slow": ({ link }, hold) =>
+        during(
+          () => Object.assign(link, SLOW),
+          () => Object.assign(link, { roundTripMs: 0, bitsPerSecond: Infinity }),
+          () => hold(sleep(2 * HEARTBEAT_MS)),
+        ),
     },
     database: {
       "primary killed": (_, hold) => onPrimary(killed, hold),
       "primary frozen": (_, hold) => onPrimary(frozen, hold),
+      "primary cut off from the other members": (_, hold) =>
+        onPrimary((member, meanwhile) => during(() => mongo.isolate(member), mongo.reconnect, meanwhile), hold),
+      "primary's disk full": (_, hold) => onPrimary(outOfSpace, hold),
       "primary steps down": () =>
         eventually("the primary steps down", async () =>
           (await mongo.primary()).command({ replSetStepDown: 5, secondaryCatchUpPeriodSecs: 3 }),

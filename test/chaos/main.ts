@@ -35,8 +35,7 @@ if (violations.length > 0) {
   const folder = mkdtempSync(join(tmpdir(), "muster-chaos-"));
   writeFileSync(join(folder, "evidence.json"), JSON.stringify(run));
   for (const { name, server } of testbed.nodes) writeFileSync(join(folder, `${name}.log`), server.process.output());
-  for (const { name, output } of [...testbed.groups, testbed.spareGroup])
-    writeFileSync(join(folder, `${name}.log`), output());
+  for (const { name, output } of testbed.allGroups) writeFileSync(join(folder, `${name}.log`), output());
   console.log(`The histories and logs are in ${folder}.`);
 }
 await testbed.stop();

@@ -78,6 +78,10 @@ export const taskMutations = {
     actionLog.splice(exit, 0, line("output", { value: "digest" }));
     run.history.push({ op: "outputs", task_id: task._id, digests: [], sent: 0, ended: 0 });
   }),
+  "lease lost to a forgotten flow": onSuccess(({ run, task, attempt }) => {
+    attempt.late = { outcome: "succeeded", exit_code: 0 };
+    run.history.push({ op: "forgotten", task_id: task._id, sent: 0, ended: 0 });
+  }),
   "granted before its hook passed": onSuccess(({ run, task }) =>
     run.history.push({ op: "reserved", task_id: task._id, ended: 0 }),
   ),

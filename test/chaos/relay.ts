@@ -18,20 +18,19 @@ export async function socksPort(client: Socket) {
   return request.readUInt16BE(request.length - 2);
 }
 
-/**
- * Carries connections to the loopback port that `route` names, each client's bytes at `bytesPerSecond` if that is
- * given. Each way to break them lasts until `heal`.
- */
-export async function startRelay(rng, route: (client: Socket) => number | Promise<number>, bytesPerSecond?: number) {
-  const links = new Set<{ dead: boolean; streaming: boolean; cut(): void }>();
+/** Carries connections to the loopback port that `route` names. Each way to break them lasts until `heal`. */
+export async function startRelay(rng, route: (client: Socket) => number | Promise<number>) {
+  const links = new Set<{ dead: boolean; streaming: boolean; hello?: Buffer; cut(): void }>();
   let mode: "up" | "cut" | "silent" | "lossy" | "no change streams" = "up";
+  let silenced = (_hello: Buffer): unknown => true;
 
   async function carry(client: Socket) {
     client.on("error", () => {});
     if (mode === "cut") return client.destroy();
     const sockets = [client];
     const link = {
-      dead: mode === "silent",
+      dead: false,
+      hello: undefined,
       streaming: false,
       cut() {
         links.delete(link);
@@ -44,13 +43,11 @@ export async function startRelay(rng, route: (client: Socket) => number | Promis
     const upstream = connect({ host: "127.0.0.1", port, noDelay: true }).on("error", () => {});
     sockets.push(upstream);
     client.on("data", (bytes) => {
+      link.hello ??= bytes;
       link.streaming = readsChangeStream(bytes);
+      link.dead ||= mode === "silent" && Boolean(silenced(link.hello));
       link.dead ||= link.streaming && mode === "no change streams";
-      if (link.dead) return;
-      upstream.write(bytes);
-      if (!bytesPerSecond) return;
-      client.pause();
-      setTimeout(() => client.resume(), (1000 * bytes.length) / bytesPerSecond);
+      if (!link.dead) upstream.write(bytes);
     });
     upstream.on("data", (bytes) => {
       if (link.dead) return;
@@ -83,10 +80,13 @@ export async function startRelay(rng, route: (client: Socket) => number | Promis
       mode = "no change streams";
       for (const link of links) link.dead ||= link.streaming;
     },
-    /** Nothing crosses, and neither end learns when the other closes. These links stay dead after `heal`. */
-    silence() {
-      mode = "silent";
-      for (const link of links) link.dead = true;
+    /**
+     * Nothing crosses, and neither end learns when the other closes. These links stay dead after `heal`. `fits` picks
+     * them by their client's first message.
+     */
+    silence(fits: typeof silenced = () => true) {
+      [mode, silenced] = ["silent", fits];
+      for (const link of links) link.dead ||= Boolean(link.hello && fits(link.hello));
     },
     /** Requests arrive, and some replies are swallowed. A stream cannot go on past a gap, so its link is then cut. */
     loseReplies() {
@@ -94,6 +94,11 @@ export async function startRelay(rng, route: (client: Socket) => number | Promis
     },
     heal() {
       mode = "up";
+    },
+    /** The same, and both ends of each dead link see it close. */
+    healAndReset() {
+      mode = "up";
+      for (const link of links) if (link.dead) link.cut();
     },
     close() {
       listener.close();

@@ -4,7 +4,7 @@ import { connect } from "../../client/index.ts";
 import { isFinal } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { random } from "../support/raw-client.ts";
-import { LINGERING, readActionLog, switchFile } from "./actions.ts";
+import { LINGERING, OUTPUT_BYTES, readActionLog, switchFile } from "./actions.ts";
 import { DEADLINE_TIMEOUT_MS, eventually, history, note } from "./history.ts";
 import { now } from "./recorder.js";
 import { seededRandom } from "./seeded-random.ts";
@@ -30,6 +30,7 @@ function boardOn({ folder }, controller, device_id: string) {
     ask,
     did,
     submit,
+    hasEnded,
     ends,
     run: (action, fields = {}) => submit(action, fields).then(ends),
     /** Resolves with whether the task has taken the step, or has ended without. */
@@ -85,14 +86,35 @@ async function reservations(board, rng) {
   return [refused, released, failed].every((task) => board.did(task, "before"));
 }
 
-/** The upload takes 20 s, which is far past the time limit. */
-async function largeOutput({ controller, terms, did }, rng) {
+/** The upload takes 20 s, which is far past the time limit. Its link is cut halfway. */
+async function largeOutput({ controller, terms, did }, rng, { group: { link } }) {
   const sent = now();
   const job = { ...terms, action: "large-output", params: { code: rng.pick([0, 0, 3]) }, timeout_ms: 6000 };
-  const task = await controller.run(job);
+  const halfway = link.bytes.up + OUTPUT_BYTES / 2;
+  let task: Awaited<ReturnType<typeof controller.run>>;
+  const cut = eventually("half is sent", () => task || link.bytes.up > halfway, DEADLINE_TIMEOUT_MS).then(link.cut);
+  await Promise.all([controller.run(job).then((ended) => (task = ended)), cut]);
   const digests = (task.attempts.at(-1)?.files ?? []).map(({ sha256 }) => sha256);
   note({ op: "outputs", task_id: task.task_id, digests, sent });
   return did(task, "exit");
+}
+
+/** While an endless action runs, its host's connections go silent. New ones work. */
+async function forgottenFlow(board, _rng, { group }) {
+  const task = await board.submit("endless", { lease_ms: 20_000 });
+  const { task_id } = task;
+  if (!(await board.reaches(task, "drive"))) return false;
+  group.link.forgetFlows();
+  const sent = now();
+  const renewed = ({ op, code, fields, sent: at }) =>
+    op === "renew" && code === "ok" && fields.task_id === task_id && at > sent;
+  const over = () => history.some(renewed) || board.hasEnded(task);
+  await eventually("the lease is renewed, or lost", over, DEADLINE_TIMEOUT_MS);
+  note({ op: "forgotten", task_id, sent });
+  await board.withSwitch("stop", () => board.reaches(task, "exit").then(() => board.ends(task)));
+  await board.ask("tasks/cancel", { task_id });
+  await board.run("plain");
+  return true;
 }
 
 /** An endless action's host is frozen until its lease has lapsed. Then an operator looks at the board, and cancels. */
@@ -143,17 +165,18 @@ const SCENARIOS = {
   reservations,
   "large output": largeOutput,
   "lapsed lease": lapsedLease,
+  "forgotten flow": forgottenFlow,
 };
 
 /** Gives each scenario a host outside the default pool. Faults strike those hosts too, but none is revoked. */
 export async function startScenarios(testbed, clients) {
-  const { seed, nodes, groups, spareGroup, profile, db } = testbed;
+  const { seed, nodes, groups, spareGroups, profile, db } = testbed;
   const controller = await connect({ ...profile, urls: nodes.map(({ frontUrl }) => frontUrl) });
   const tokens = await clients.newTokens(Object.keys(SCENARIOS).length, { pool: "scenarios" });
   const runners = await Promise.all(
     Object.entries(SCENARIOS).map(async ([title, scenario], index) => {
       const name = `scenario-${index}`;
-      const group = scenario === lapsedLease ? spareGroup : groups[index % groups.length];
+      const group = spareGroups[title] ?? groups[index % groups.length];
       group.add(name, tokens[index].join);
       const { _id: device_id, host_id } = await eventually(`${name} has its boards`, () => {
         const host_id = history.find((entry) => entry.op === "online" && entry.name === name)?.who;

@@ -1,4 +1,4 @@
-// A run with one server on a standalone MongoDB. It has no change stream, and offers a new task in its first write.
+// A run with one server on a standalone MongoDB. It has no change stream.
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -13,7 +13,7 @@ const FAULTS = { "links cut": 8, "agents killed": 6, "server killed": 2, "agents
 
 /** Keeps few devices busy with many tasks. Each fault strikes once a batch is under way, while more is submitted. */
 export async function runSingleServer(testbed, taskCount: number) {
-  const { seed, nodes, groups, db, folder, devicesEach } = testbed;
+  const { seed, nodes, groups, db, devicesEach } = testbed;
   const [node] = nodes;
   const rng = seededRandom(seed, "single server");
   const controller = await connect({ ...testbed.profile, urls: [node.server.url] });
@@ -66,7 +66,10 @@ export async function runSingleServer(testbed, taskCount: number) {
   await Promise.all(submissions);
   await reach(taskCount, "tasks", ENDED);
   await eventually("no agent has an attempt left on its disk", () =>
-    items.every((_, index) => readdirSync(join(folder, "hosts", `host-${index}`, "attempts")).length === 0),
+    items.every(
+      (_, index) =>
+        readdirSync(join(groups[index % groups.length].disk.path, `host-${index}`, "attempts")).length === 0,
+    ),
   );
   await controller.close();
   return evidenceOf(testbed, history);

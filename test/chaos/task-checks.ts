@@ -6,6 +6,8 @@ import { byId, granted } from "./evidence.ts";
 /** A connected host gets this long, and this many granted heartbeats, to stop a cancelled action. */
 const CANCEL_MS = 15_000;
 const CANCEL_HEARTBEATS = 8;
+/** A fault may cost a lease for this long after it has ended. */
+const RECOVERY_MS = 20_000;
 
 function groupBy(items, keyOf) {
   const groups = new Map();
@@ -116,6 +118,15 @@ function* outputsArrive({ history, actionLogs }) {
   }
 }
 
+function* leasesOutlastForgottenFlows({ history, stored }) {
+  const tasks = byId(stored.tasks);
+  for (const entry of history.filter(({ op }) => op === "forgotten")) {
+    if (tasks.get(entry.task_id)?.state !== "lost" && !tasks.get(entry.task_id)?.attempts[0].late) continue;
+    if (!duringAFault(history, { ...entry, sent: entry.sent - RECOVERY_MS }))
+      yield `lease lost to a forgotten flow: ${entry.task_id}`;
+  }
+}
+
 function* reservationsFollowTheirHooks({ history, actionLogs, stored }) {
   const stepsOf = stepsIn(actionLogs);
   for (const { task_id, ended } of history.filter(({ op }) => op === "reserved")) {
@@ -155,6 +166,7 @@ export const taskInvariants = [
   everyTaskEnds,
   verdictsAreTrue,
   outputsArrive,
+  leasesOutlastForgottenFlows,
   reservationsFollowTheirHooks,
   runningActionsCanBeSeenAndStopped,
 ];

@@ -1,5 +1,4 @@
 // What the faults act on: a replica set, servers behind relays, and processes full of agents.
-import { execFileSync } from "node:child_process";
 import { renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -8,17 +7,18 @@ import { MongoClient } from "mongodb";
 import { FAKE_TIME } from "../support/faketime.ts";
 import { startMongo } from "../support/mongo.ts";
 import { spawnProgram, tempDir } from "../support/process.ts";
-import { startReplicaSet } from "../support/replica-set.ts";
+import { times } from "../support/raw-client.ts";
 import { startServer } from "../support/server.ts";
+import { newLink, SLOW } from "../support/shaped-link.ts";
 import { fakeMachine } from "../support/sysfs.ts";
 import { writeAgentConfig } from "./actions.ts";
+import { startDatabase } from "./database.ts";
+import { newDisk } from "./disk.ts";
 import { eventually, note } from "./history.ts";
 import { socksPort, startRelay } from "./relay.ts";
 import { seededRandom } from "./seeded-random.ts";
 
 const GROUPS = 3;
-/** Agents upload at 1 Mbit/s. */
-const FILE_BYTES_PER_SECOND = 125_000;
 export const HEARTBEAT_MS = 2000;
 const AGENTS = fileURLToPath(new URL("agents.js", import.meta.url));
 
@@ -51,23 +51,23 @@ function watchForCrash(program, name: string) {
 async function startNode(seed: number, name: string, mongo, sibling) {
   const clock = newClock();
   const front = await startRelay(seededRandom(seed, `${name} front`), () => server.port);
-  const back = await startRelay(seededRandom(seed, `${name} back`), socksPort);
+  const back = await startRelay(seededRandom(seed, `${name} back`), (client) =>
+    socksPort(client).then(mongo.directPort),
+  );
   const server = await startServer({
     sibling,
     mongoUri: mongo.members ? `${mongo.uri}?proxyHost=127.0.0.1&proxyPort=${back.port}` : mongo.uri,
     args: ["--advertise", `127.0.0.1:${front.port}`, "--heartbeat-seconds", `${HEARTBEAT_MS / 1000}`],
     env: clock.env,
   });
-  const files = await startRelay(undefined, () => server.httpPort, FILE_BYTES_PER_SECOND);
   watchForCrash(server.process, name);
   return {
     name,
     server,
     clock,
-    /** The relay from hosts and controllers, the one to the database, and the one for agents' files. */
+    /** The relay from hosts and controllers, and the one to the database. */
     front,
     back,
-    files,
     frontUrl: `mqtts://127.0.0.1:${front.port}`,
     signal: (signal) => server.process.child.kill(signal),
     kill: () => server.stop("SIGKILL"),
@@ -80,9 +80,10 @@ async function startNode(seed: number, name: string, mongo, sibling) {
   };
 }
 
-function startGroup(name: string, folder: string, nodes) {
-  const detours = Object.fromEntries(nodes.map(({ server, files }) => [server.httpPort, files.port]));
-  const args = ["--trace-warnings", AGENTS, folder, JSON.stringify(detours)];
+async function startGroup(name: string, folder: string, nodes, shape = {}) {
+  const [link, disk, detours] = [newLink(shape), newDisk(), {}];
+  for (const { front } of nodes) detours[front.port] = await link.listen({ host: "127.0.0.1", port: front.port });
+  const args = ["--trace-warnings", AGENTS, folder, disk.path, JSON.stringify(detours)];
   const clock = newClock();
   const env = { ...fakeMachine().env, ...clock.env, MUSTER_HARDWARE_ROOT: tempDir(), HOME: folder };
   const lines: string[] = [];
@@ -90,6 +91,8 @@ function startGroup(name: string, folder: string, nodes) {
   const group = {
     name,
     clock,
+    link,
+    disk,
     start() {
       program = spawnProgram(process.execPath, args, { env, stdio: "pipe" });
       program.child.stdin.on("error", () => {}).write(lines.join(""));
@@ -104,7 +107,6 @@ function startGroup(name: string, folder: string, nodes) {
     },
     signal: (signal) => program.child.kill(signal),
     kill: () => program.stop("SIGKILL"),
-    limitFileSize: (bytes) => execFileSync("prlimit", ["--pid", `${program.child.pid}`, `--fsize=${bytes}:`]),
     output: () => program.stderr(),
   };
   group.start();
@@ -113,7 +115,7 @@ function startGroup(name: string, folder: string, nodes) {
 
 /** Several servers share a replica set of three. A single one has a standalone MongoDB. */
 export async function startTestbed(seed: number, { servers = 3, devicesEach = 2 } = {}) {
-  const mongo = await (servers > 1 ? startReplicaSet({ members: 3, electionMs: 2000 }) : startMongo());
+  const mongo = await (servers > 1 ? startDatabase() : startMongo());
   const first = await startNode(seed, "server 1", mongo, undefined);
   const others = Array.from({ length: servers - 1 }, (_, index) =>
     startNode(seed, `server ${index + 2}`, mongo, first.server),
@@ -121,16 +123,22 @@ export async function startTestbed(seed: number, { servers = 3, devicesEach = 2 
   const nodes = [first, ...(await Promise.all(others))];
   const folder = tempDir();
   writeAgentConfig(folder, devicesEach);
-  const groups = Array.from({ length: GROUPS }, (_, index) => startGroup(`agents ${index + 1}`, folder, nodes));
-  const spareGroup = startGroup("spare agents", folder, nodes);
+  const groups = await times(GROUPS, (index) => startGroup(`agents ${index + 1}`, folder, nodes));
+  const spareGroups = {
+    "lapsed lease": await startGroup("an agent to freeze", folder, nodes),
+    "large output": await startGroup("an agent to cut off", folder, nodes, SLOW),
+    "forgotten flow": await startGroup("an agent behind a NAT", folder, nodes, SLOW),
+  };
+  const allGroups = [...groups, ...Object.values(spareGroups)];
   const client = new MongoClient(mongo.uri, { readConcern: { level: "majority" }, socketTimeoutMS: 10_000 });
   return {
     seed,
     mongo,
     nodes,
     groups,
-    /** No fault strikes it, so a scenario may. */
-    spareGroup,
+    /** Each is for the scenario of that name to strike. No fault does. */
+    spareGroups,
+    allGroups,
     devicesEach,
     folder,
     profile: first.server.admin.profile,
@@ -138,10 +146,11 @@ export async function startTestbed(seed: number, { servers = 3, devicesEach = 2 
     async stop() {
       await Promise.all([
         client.close(),
-        ...[...groups, spareGroup].map((group) => group.kill()),
+        ...allGroups.map((group) => group.kill()),
         ...nodes.map(({ server }) => server.dispose()),
       ]);
-      for (const relay of nodes.flatMap(({ front, back, files }) => [front, back, files])) relay.close();
+      for (const relay of nodes.flatMap(({ front, back }) => [front, back])) relay.close();
+      for (const { link } of allGroups) link.close();
       await mongo.stop();
     },
   };

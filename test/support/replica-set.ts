@@ -15,8 +15,10 @@ async function command(port, document) {
   }
 }
 
-async function startMember(program, args) {
-  const [port, folder] = [await freePort(), tempDir()];
+async function startMember(program, args, folderFor) {
+  const port = await freePort();
+  const folder = folderFor(port);
+  const log = `${tempDir()}/mongod.log`;
   const member = {
     port,
     process: undefined,
@@ -24,7 +26,7 @@ async function startMember(program, args) {
     hello: () => command(port, { hello: 1 }).catch(() => undefined),
     /** Also starts it again, on the same data, after it was killed. */
     async start() {
-      const place = ["--dbpath", folder, "--logpath", `${folder}/mongod.log`, "--logappend", "--port", `${port}`];
+      const place = ["--dbpath", folder, "--logpath", log, "--logappend", "--port", `${port}`];
       const modest = [
         "--wiredTigerCacheSizeGB",
         "0.25",
@@ -43,11 +45,20 @@ async function startMember(program, args) {
   return member;
 }
 
-/** A real replica set on loopback, with a fresh database in the URI. Its elections take about `electionMs`. */
-export async function startReplicaSet({ members: count = 1, electionMs = 3000, args = [] } = {}) {
+/**
+ * A real replica set on loopback, with a fresh database in the URI. Its elections take about `electionMs`. Given a
+ * member's port, `folderFor` gives its data folder, and `publish` the port that the set lists for it.
+ */
+export async function startReplicaSet({
+  members: count = 1,
+  electionMs = 3000,
+  args = [],
+  folderFor = tempDir,
+  publish = (port) => port,
+} = {}) {
   const program = await findProgram(undefined, { dataDir: tempDir(), cacheDir, report: console.error });
-  const members = await Promise.all(Array.from({ length: count }, () => startMember(program.path, args)));
-  const hosts = members.map(({ port }) => `127.0.0.1:${port}`);
+  const members = await Promise.all(Array.from({ length: count }, () => startMember(program.path, args, folderFor)));
+  const hosts = await Promise.all(members.map(async ({ port }) => `127.0.0.1:${await publish(port)}`));
   await members[0].command({
     replSetInitiate: {
       _id: "test",

@@ -1,4 +1,4 @@
-import { copyFileSync, readFileSync } from "node:fs";
+import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { MongoClient } from "mongodb";
 import { connect } from "../../client/index.ts";
@@ -63,7 +63,7 @@ async function startOne({ args = [], env = {}, mongoUri = undefined, sibling = u
   if (sibling) copyFileSync(join(sibling.dataDir, "ca-key.pem"), join(dataDir, "ca-key.pem"));
   const [port, httpPort] = [await freePort(), await freePort()];
   const slow = process.env.MUSTER_TEST_SLOW_LINK ? await behindSlowLink(port, httpPort) : undefined;
-  const profilePath = join(dataDir, "admin.json");
+  const profilePath = join(dataDir, slow ? "slow.json" : "admin.json");
   const mongoClient = new MongoClient(uri);
   const server = {
     dataDir,
@@ -82,6 +82,10 @@ async function startOne({ args = [], env = {}, mongoUri = undefined, sibling = u
       server.process = spawnMuster(["server", ...place, ...extraArgs], { env: { ...slow?.env, ...env } });
       await server.process.waitFor("is ready");
       server.ca = readFileSync(join(dataDir, "ca.pem"), "utf8");
+      if (slow) {
+        const admin = JSON.parse(readFileSync(join(dataDir, "admin.json"), "utf8"));
+        writeFileSync(profilePath, JSON.stringify({ ...admin, urls: [server.url] }), { mode: 0o600 });
+      }
       await server.admin?.close();
       server.admin = await connect(profilePath);
     },
