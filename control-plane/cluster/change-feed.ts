@@ -60,6 +60,10 @@ export class ChangeFeed {
   readonly #subscriber: ChangeSubscriber;
   readonly #handleError: ErrorHandler;
   #stream: ChangeStream<Document, Document> | undefined;
+  /** The primary when the stream was opened. */
+  #source: string | undefined;
+  /** Each opening reloads the caches, which makes up for any earlier change that failed. */
+  #openings = 0;
   #stopped = false;
 
   constructor(database: Database, subscriber: ChangeSubscriber, handleError: ErrorHandler) {
@@ -79,9 +83,24 @@ export class ChangeFeed {
     await this.#close();
   }
 
+  #watch(resumeAfter?: unknown): ChangeStream<Document, Document> {
+    const pipeline = pipelineFor(Object.keys(this.#subscriber.handlers), this.#database.serverId);
+    this.#source = this.#database.primary;
+    this.#stream = this.#database.watch(pipeline, resumeAfter);
+    return this.#stream;
+  }
+
+  /** A stream stays on a former primary, which goes on answering with nothing if it is cut off from the other members. */
+  #followPrimary(): void {
+    const resumeAfter = this.#stream?.resumeToken;
+    if (!resumeAfter || this.#source === this.#database.primary) return;
+    void this.#close();
+    this.#watch(resumeAfter);
+  }
+
   async #open(): Promise<void> {
-    this.#stream = this.#database.watch(pipelineFor(Object.keys(this.#subscriber.handlers), this.#database.serverId));
-    const first = await this.#stream.tryNext();
+    this.#openings++;
+    const first = await this.#watch().tryNext();
     await this.#subscriber.catchUp();
     if (first) this.#handle(first);
   }
@@ -94,6 +113,7 @@ export class ChangeFeed {
           const change = await this.#stream.tryNext();
           this.#subscriber.answered();
           if (change) this.#handle(change);
+          this.#followPrimary();
         }
       } catch (error) {
         this.#report(error);
@@ -104,12 +124,12 @@ export class ChangeFeed {
   }
 
   #handle(change: Document): void {
-    const stream = this.#stream;
+    const opening = this.#openings;
     const handled = this.#subscriber.handlers[change.collection]?.(change as ForeignChange);
     if (!(handled instanceof Promise)) return;
     handled.catch((error: unknown) => {
       this.#report(error);
-      if (stream === this.#stream) void this.#close();
+      if (opening === this.#openings) void this.#close();
     });
   }
 

@@ -78,6 +78,8 @@ export class Database {
   failures = 0;
   /** Whether other servers may be using it too. That takes a replica set, whose change streams they follow. */
   shared = false;
+  /** The address of the replica set's last known primary. */
+  primary: string | undefined;
   /** Names this run of this server. */
   readonly serverId = newId("s");
   /** Identifies this server's machine and data folder across restarts. It is stored as `place`. */
@@ -110,6 +112,9 @@ export class Database {
     this.installationId = digestOf(installation);
     const appName = serverAppName(name, this.installationId);
     this.#client = clientFor(uri, appName, TIMEOUT_MS);
+    this.#client.on("serverDescriptionChanged", ({ address, newDescription }) => {
+      if (newDescription.type === "RSPrimary") this.primary = address;
+    });
     this.#longRunningClient = clientFor(uri, appName, LONG_RUNNING_TIMEOUT_MS);
     this.#db = this.#client.db(name);
     this.longRunning = this.#longRunningClient.db(this.#db.databaseName);
@@ -127,8 +132,8 @@ export class Database {
     return this.shared ? { ...fields, writer: `${this.serverId} ${this.#stamps++}` } : fields;
   }
 
-  watch(pipeline: Document[]): ChangeStream<Document, Document> {
-    return this.#db.watch(pipeline, { maxAwaitTimeMS: 200, batchSize: 5000 });
+  watch(pipeline: Document[], resumeAfter?: unknown): ChangeStream<Document, Document> {
+    return this.#db.watch(pipeline, { resumeAfter, maxAwaitTimeMS: 200, batchSize: 5000 });
   }
 
   insert({ namespace }: { namespace: string }, document: Document): Promise<WriteOutcome> {
