@@ -1,7 +1,7 @@
 import type { Socket } from "node:net";
 import { messageOf, Problem } from "../../../schemas/errors.ts";
 import { limits } from "../../../schemas/limits.ts";
-import type { Lines, PortStatus, SerialSettings } from "../../../schemas/protocol/stream.ts";
+import type { LineStep, Lines, PortStatus, SerialSettings } from "../../../schemas/protocol/stream.ts";
 import { within } from "../../../system/async.ts";
 import type { SerialConsole } from "../serial-console.ts";
 import { type LineChange, sequenceOf } from "./line-sequence.ts";
@@ -199,7 +199,19 @@ export class ComPort {
     );
     this.#changes = [];
     clearTimeout(this.#gathering);
-    this.#serial.setLines(...steps).catch((error: unknown) => this.#fault(error));
+    this.#setLines(steps).catch((error: unknown) => this.#fault(error));
+  }
+
+  /** The changes have been acknowledged, so only the end of its connection can tell a client that they failed. */
+  async #setLines(steps: LineStep[]): Promise<void> {
+    try {
+      await this.#serial.setLines(...steps);
+    } catch (error) {
+      this.#fault(error);
+      // A pty or an absent port has no lines, and pyserial must still work there.
+      if ((await this.#serial.status()).signals)
+        this.#serial.destroy(new Problem("A client was dropped, since its change of the modem lines failed."));
+    }
   }
 
   #poll(): void {

@@ -178,3 +178,20 @@ test("while the console opens, a setting is answered early and a purge is not, a
   t.regex((await failed).message, /dropped, since its data_bits was refused\. The port refused/);
   t.deepEqual(replies(), [[COM_PORT, 2 + REPLY, 5]]);
 });
+
+test("a failed change of the lines is reported, and drops the client only if the port has such lines", async (t) => {
+  for (const signals of [{ cts: true, dsr: true, dcd: false }, undefined]) {
+    const { tcp, serial, faults } = connected();
+    Object.assign(
+      serial.on("error", (error) => faults.push(error.message)),
+      {
+        setLines: () => Promise.reject(new Error("The port refused.")),
+        status: async () => ({ settings: SETTINGS, lines: LINES, signals }),
+      },
+    );
+    tcp.push(encode(commandOf(5, [9])));
+    await until(() => faults.length > 0);
+    t.is(faults[0], "The port refused.");
+    t.is(serial.destroyed, signals !== undefined);
+  }
+});
