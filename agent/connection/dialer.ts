@@ -22,8 +22,8 @@ const TIMING = { headStartMs: 2000, timeoutMs: ADDRESS_TIMEOUT_MS };
 export interface ConnectedServer {
   url: string;
   connection: Connection<"host">;
-  /** The events that the server pushes. */
-  events: EventEmitter<{ event: [HostEvent] }>;
+  /** The events that the server pushes, and at last the connection that follows this one. */
+  events: EventEmitter<{ event: [HostEvent]; replaced: [ConnectedServer] }>;
 }
 
 function noneReached(urls: string[], failures: Map<string, unknown>): Error {
@@ -38,7 +38,7 @@ function noneReached(urls: string[], failures: Map<string, unknown>): Error {
 export class Dialer {
   readonly #store: IdentityStore;
   readonly #servers: ServerList;
-  #lastConnectionId: string | undefined;
+  #last: { id: string; events: ConnectedServer["events"] } | undefined;
 
   constructor(store: IdentityStore) {
     const { urls, learnt_urls: learnt } = store.current.server;
@@ -61,7 +61,7 @@ export class Dialer {
     const events: ConnectedServer["events"] = new EventEmitter();
     const onMessage = (_topic: string, event: unknown): boolean => events.emit("event", event as HostEvent);
     return this.#connectToAny(signal, async (endpoint) => {
-      const ids = { id: randomBytes(12).toString("hex"), replaces: this.#lastConnectionId };
+      const ids = { id: randomBytes(12).toString("hex"), replaces: this.#last?.id };
       const connection = await withSecret(this.#store, (secret) =>
         Connection.open({
           ...endpoint,
@@ -72,11 +72,13 @@ export class Dialer {
           keepaliveSeconds: 0,
         }),
       );
-      this.#lastConnectionId = ids.id;
       // The agent may have been stopped while a rotated secret was being saved.
       if (signal.aborted) await connection.close();
       new FailoverMonitor(connection, this.#servers, endpoint.ca);
-      return { url: endpoint.url, connection, events };
+      const server = { url: endpoint.url, connection, events };
+      this.#last?.events.emit("replaced", server);
+      this.#last = { id: ids.id, events };
+      return server;
     });
   }
 

@@ -29,13 +29,17 @@ function reportServerBug(): ServerBug {
 export interface PersistOptions {
   signal: AbortSignal;
   longestPauseMs?: number;
+  /** Uses a new connection at once, without waiting until the server has this host's devices again. */
+  urgent?: boolean;
   /** Called for each failure on a connection that is still open. It may throw, to give up. */
   onFailure?(error: unknown, failures: number): void;
 }
 
 /** How tasks and streams reach the server: it uses the current connection, and waits out each outage. */
-export class ServerLink extends EventEmitter<{ linked: []; event: [HostEvent] }> {
+export class ServerLink extends EventEmitter<{ connected: []; linked: []; event: [HostEvent] }> {
   #server: ConnectedServer | undefined;
+  /** `#server`, or a later connection that has yet to be attached. */
+  #newest: ConnectedServer | undefined;
 
   constructor() {
     super();
@@ -51,7 +55,15 @@ export class ServerLink extends EventEmitter<{ linked: []; event: [HostEvent] }>
     if (server === this.#server) return;
     this.#server = server;
     server.events.on("event", (event) => this.emit("event", event));
+    this.#follow(server);
     this.emit("linked");
+  }
+
+  #follow(server: ConnectedServer): void {
+    if (server === this.#newest) return;
+    this.#newest = server;
+    server.events.on("replaced", (next) => this.#follow(next));
+    this.emit("connected");
   }
 
   /**
@@ -59,11 +71,13 @@ export class ServerLink extends EventEmitter<{ linked: []; event: [HostEvent] }>
    * ServerBug if repeating is no use.
    */
   async retryUntilAnswered<T>(work: (server: ConnectedServer) => Promise<T>, options: PersistOptions): Promise<T> {
-    const { signal, longestPauseMs = Infinity, onFailure: onSetback } = options;
+    const { signal, longestPauseMs = Infinity, urgent, onFailure: onSetback } = options;
+    const current = (): ConnectedServer | undefined => (urgent ? this.#newest : this.#server);
     for (let failures = 0, bugs = 0; ; ) {
-      while (!this.online) await once(this, "linked", { signal }).catch(() => signal.throwIfAborted());
+      while (!current()?.connection.open)
+        await once(this, urgent ? "connected" : "linked", { signal }).catch(() => signal.throwIfAborted());
       signal.throwIfAborted();
-      const server = this.#server as ConnectedServer;
+      const server = current() as ConnectedServer;
       try {
         return await unlessAborted(work(server), signal);
       } catch (error) {

@@ -101,7 +101,8 @@ export class Lease extends EventEmitter<LeaseEvents> {
             if (lastWaitMs >= timeoutMs && connection.sending) void connection.close();
           });
         },
-        { signal, longestPauseMs: offeredMs / 10 },
+        // An offer can be accepted only once the device is online again.
+        { signal, longestPauseMs: offeredMs / 10, urgent: this.takenAt !== Infinity },
       );
       if (signal.aborted) return;
       this.checkTime();
