@@ -6,6 +6,7 @@ import type { Action, Hook } from "../config/device-actions.ts";
 import type { Device } from "../devices/device.ts";
 import type { DeviceLock } from "../devices/device-lock.ts";
 import type { LeaseDeadline } from "../process/lease-watchdog.ts";
+import type { ListenObserver } from "../process/listen-observer.ts";
 import type { Sandboxes } from "../process/sandboxes.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import type { PlaceholderValues } from "./build-command.ts";
@@ -31,6 +32,8 @@ export interface RunOptions extends Pick<PlaceholderValues, "params" | "files" |
   signal: AbortSignal;
   /** A lease that programs must not outlive. */
   lease?: LeaseDeadline | undefined;
+  /** Guards the forwarded port. */
+  listens?: ListenObserver | undefined;
 }
 
 export interface ActionArgs extends RunOptions {

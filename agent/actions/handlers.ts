@@ -24,12 +24,14 @@ const argv: Param = {
 const exec: ActionHandler = {
   params: { argv },
   files: "any",
-  async run(context, { params, ...options }, { env }) {
+  async run(context, { params, ...options }, action) {
     const verbatim = params.get("argv") as string[];
-    const code = await runCommand(context, { env }, options, { verbatim }).catch((error: unknown) => {
-      // A mistyped command is no fault of the lab, and must not count towards a quarantine.
-      throw error instanceof MissingProgram ? new Failure("action", error.message, NOT_FOUND) : error;
-    });
+    const code = await runCommand(context, { env: action.env }, options, { verbatim, action }).catch(
+      (error: unknown) => {
+        // A mistyped command is no fault of the lab, and must not count towards a quarantine.
+        throw error instanceof MissingProgram ? new Failure("action", error.message, NOT_FOUND) : error;
+      },
+    );
     requireSuccess(code);
   },
 };
@@ -44,6 +46,6 @@ export function commandHandler(action: Action): ActionHandler {
   return {
     params: action.params,
     files: action.files,
-    run: async (context, args) => requireSuccess(await runCommand(context, action, args)),
+    run: async (context, args) => requireSuccess(await runCommand(context, action, args, { action })),
   };
 }

@@ -1,30 +1,36 @@
 import ms from "ms";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { withTimeLimit } from "../../system/async.ts";
-import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
-import type { Hook } from "../config/device-actions.ts";
+import { ignoring, isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
+import type { Action, Hook } from "../config/device-actions.ts";
 import type { Role } from "../process/process-marks.ts";
 import { type ActionContext, type RunOptions, retryDuringReset } from "./action-context.ts";
 import { buildCommand, type CommandTemplate, factsNeededBy } from "./build-command.ts";
 import { factsOf, requireFacts } from "./device-facts.ts";
+import { filesOf, otherBoardsOf } from "./other-boards.ts";
 import { needsOf, tempDirOf } from "./sandbox-needs.ts";
 
 /** How much of a failed health check's output goes into the error. */
 const TAIL_BYTES = 300;
+const CAME_BACK =
+  "The board came back under new device files, which the action's sandbox may have refused. " +
+  "If it needs them, give the action `reenumerates: true` in the host's config.";
 
 interface CommandOptions {
   /** Arguments to append as they are, with no placeholders filled in. */
   verbatim?: string[];
   onOutput?: (data: Buffer) => void;
   role?: Role;
+  /** The action that the command is, which keeps it from other boards. */
+  action?: Action;
 }
 
 /** Runs a command in the workspace's sandbox, against the device as it is now, and resolves with the exit code. */
 export async function runCommand(
   context: ActionContext,
   template: CommandTemplate,
-  { signal, lease, params, files, forward }: RunOptions,
-  { verbatim = [], onOutput, role = "action" }: CommandOptions = {},
+  { signal, lease, params, files, forward, listens }: RunOptions,
+  { verbatim = [], onOutput, role = "action", action }: CommandOptions = {},
 ): Promise<number> {
   const { device, workspace, configDir } = context;
   const { workDir, outDir } = workspace;
@@ -37,7 +43,8 @@ export async function runCommand(
   // An earlier program may have removed `out`.
   workspace.create();
   const sandbox = context.sandboxes.of(workspace, () => needsOf(context, parts));
-  return sandbox.run({
+  const otherBoards = action && otherBoardsOf(device, action);
+  const code = await sandbox.run({
     argv: [...argv, ...verbatim],
     env: {
       TMPDIR: tempDirOf(workDir),
@@ -51,8 +58,15 @@ export async function runCommand(
     role,
     signal,
     lease,
+    otherBoards,
+    listens,
     onOutput: onOutput ? (_, data) => onOutput(data) : (stream, data) => workspace.spool.write(stream, data),
   });
+  if (code !== 0 && otherBoards && otherBoards.newFiles !== "any" && context.sandboxes.isolates) {
+    const now = await context.lock.resolve().catch(ignoring(isProblem));
+    if (filesOf(now ?? []).some((path) => !filesOf(parts).includes(path))) workspace.spool.writeNotice(CAME_BACK);
+  }
+  return code;
 }
 
 /** Rejects with a Problem if the hook fails. A health check's output is not logged, but its end is in the error. */

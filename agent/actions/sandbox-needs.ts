@@ -6,6 +6,7 @@ import type { SandboxNeeds } from "../process/sandboxes.ts";
 import { entriesOf, ifReachable } from "../process/try-read.ts";
 import type { ActionContext } from "./action-context.ts";
 import type { CommandTemplate } from "./build-command.ts";
+import { filesOf } from "./other-boards.ts";
 
 /** TMPDIR: beside the working folder, so that programs start in a folder with nothing of ours but `in` and `out`. */
 export function tempDirOf(workDir: string): string {
@@ -39,7 +40,6 @@ export function needsOf(
     }),
   );
   const searchPaths = [process.env.PATH, ...templates.map(({ env }) => env?.PATH)];
-  const nodes = parts.flatMap(({ usb, ports }) => [usb?.node, ...ports.map(({ path }) => path)]);
   mkdirSync(tempDirOf(workDir), { recursive: true, mode: 0o700 });
   return {
     deviceId,
@@ -47,6 +47,6 @@ export function needsOf(
     revoke: () => replaceFolder(workDir),
     programs: [...new Set(named)].filter((path) => ifReachable(() => statSync(path).isFile())),
     searchFolders: [...new Set(searchPaths.flatMap((path) => (path ? filled(path).split(":") : [])))],
-    devicePaths: [thisPlatform().devRoot, ...nodes.flatMap((path) => path ?? [])],
+    devicePaths: [thisPlatform().devRoot, ...filesOf(parts)],
   };
 }

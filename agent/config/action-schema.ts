@@ -84,6 +84,8 @@ const action = z
       .optional()
       .describe("Send and expect on a port; run any command at all; or allow reservations, with their consoles."),
     forward: forward.optional().describe("A loopback port that it listens on, for `muster forward`. It is {forward}."),
+    share_forward: flag.optional().describe("Leave that port open to every user and program of the host."),
+    reenumerates: flag.optional().describe("Whether its board may come back under new device files while it runs."),
     uses_serial: usesSerial.optional().describe("Whether consoles lend it the port. With exclusive, they close it."),
     params: boundedMap(inputName, param, MOST_VALUES).nullish(),
     files: boundedMap(inputName, file, limits.inputFiles).nullish(),
@@ -106,6 +108,7 @@ const action = z
       refuse([], "expected `name: reserve` and `builtin: reserve` only together");
     }
     if (entry.forward && !entry.run) refuse(["forward"], "expected only beside `run`");
+    if (entry.share_forward && !entry.forward) refuse(["share_forward"], "expected only beside `forward`");
     if (entry.forward) names.push("forward");
     const params = entry.params ?? {};
     const omissible = [

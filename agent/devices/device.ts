@@ -16,6 +16,7 @@ const FAULT_LENGTH = 512;
 
 export interface DeviceOwner {
   readonly config: AgentConfig;
+  readonly devices: ReadonlyMap<string, Device>;
   /** Resolves once a scan begun after the call has reached every device. */
   rescan(): Promise<void>;
   deviceChanged(device: Device, what: "description" | "status"): void;
@@ -55,6 +56,11 @@ export class Device {
   /** Whether it is locked, or rebooting after that. Whatever appears in its socket meanwhile is taken to be it. */
   get inUse(): boolean {
     return this.#actor.getSnapshot().value.use !== "free";
+  }
+
+  /** The host's other devices. */
+  get neighbours(): Device[] {
+    return [...this.#owner.devices.values()].filter((device) => device !== this);
   }
 
   update(resolved: ResolvedDevice): void {

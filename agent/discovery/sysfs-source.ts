@@ -7,6 +7,7 @@ import { classify, type UsbInterface } from "./classify.ts";
 import { portId, type UsbDevice, type UsbSource, type UsbStrings, usbStrings } from "./usb-device.ts";
 
 const DEVICE_NAME = /^\d+-[\d.]+$/;
+const HID_NAME = /^0003:/;
 const SUPER_SPEED_MBPS = 5000;
 
 /** What cannot change until the device enumerates again. */
@@ -134,8 +135,9 @@ export class SysfsSource implements UsbSource {
     const descriptors = earlier?.enumeration === enumeration ? earlier.descriptors : await readDescriptors(link, name);
     const interfaces: UsbInterface[] = [];
     const ttys: Record<string, string> = {};
+    const hidraw: string[] = [];
     for (const entry of readdirSync(link)) {
-      if (entry.startsWith(`${name}:`)) interfaces.push(this.#readInterface(`${link}/${entry}`, ttys));
+      if (entry.startsWith(`${name}:`)) interfaces.push(this.#readInterface(`${link}/${entry}`, ttys, hidraw));
     }
     const { builtIn, ...facts } = descriptors;
     const numbers = [facts.bus, facts.address].map((number) => String(number).padStart(3, "0"));
@@ -144,13 +146,14 @@ export class SysfsSource implements UsbSource {
       kind: classify({ ...descriptors, interfaces, hasTty: Object.keys(ttys).length > 0 }),
       busPath: name,
       ttys,
+      ...(hidraw.length > 0 && { hidraw }),
       node: `${this.#devRoot}/bus/usb/${numbers.join("/")}`,
     };
     return { enumeration, descriptors, device };
   }
 
-  /** Adds the interface's serial ports to `ttys`. */
-  #readInterface(folder: string, ttys: Record<string, string>): UsbInterface {
+  /** Adds the interface's files to `ttys` and `hidraw`. */
+  #readInterface(folder: string, ttys: Record<string, string>, hidraw: string[]): UsbInterface {
     const number = Number(folder.slice(folder.lastIndexOf(".") + 1));
     const entries = readdirSync(folder);
     for (const entry of entries) {
@@ -159,6 +162,8 @@ export class SysfsSource implements UsbSource {
         for (const tty of readdirSync(`${folder}/tty`)) ttys[portId(number)] = `${this.#devRoot}/${tty}`;
       } else if (entry.startsWith("tty")) {
         ttys[portId(number, Number(attribute(`${folder}/${entry}`, "port_number")))] = `${this.#devRoot}/${entry}`;
+      } else if (HID_NAME.test(entry) && existsSync(`${folder}/${entry}/hidraw`)) {
+        for (const name of readdirSync(`${folder}/${entry}/hidraw`)) hidraw.push(`${this.#devRoot}/${name}`);
       }
     }
     return {

@@ -26,6 +26,8 @@ export interface UsbDevice extends UsbIds {
   ttys: Record<string, string>;
   /** The file through which libusb reaches the device, on Linux. */
   node?: string;
+  /** Its hidraw files, if it has any, as a CMSIS-DAP v1 probe does. */
+  hidraw?: string[];
   /** Why the latest scan could not read the device. The other fields are then from an earlier scan. */
   unreadable?: string;
 }

@@ -29,6 +29,8 @@ export interface AccessPolicy {
   devicePaths: string[];
   /** Raw devices that the rules must deny, because no mount namespace hides them. */
   deniedDevices: string[];
+  /** The files of other boards. */
+  deniedBoards: string[];
 }
 
 /** The real paths of the grants that exist. */
@@ -68,10 +70,14 @@ function switchesInSys(): string[] {
   ]);
 }
 
+export function hasAdb({ searchFolders, programs }: Pick<AccessPolicy, "searchFolders" | "programs">): boolean {
+  return !!findExecutable("adb", searchFolders.join(":")) || programs.some((path) => path.endsWith("/adb"));
+}
+
 /** adb makes its key at first use, which it could not do in a home folder that it cannot write. */
-function adbKeys(home: string, { searchFolders, programs }: AccessPolicy): string[] {
+function adbKeys(home: string, policy: AccessPolicy): string[] {
   const folder = join(home, ".android");
-  if (findExecutable("adb", searchFolders.join(":")) || programs.some((path) => path.endsWith("/adb"))) {
+  if (hasAdb(policy)) {
     tryIgnoringCodes(["EEXIST", "EROFS", "ENOSPC"], () => ifReachable(() => mkdirSync(folder, { mode: 0o700 })));
   }
   return realPaths([folder]);
@@ -118,7 +124,7 @@ export function accessRules(policy: AccessPolicy): AccessRule[] {
   return [
     ...grant("read", [...realPaths([...SYSTEM, ...SYSTEM_STATE]), ...read]),
     ...implied.flatMap((path) => grant("read", [path], holdsHome(path) ? personal : [])),
-    ...grant("use", [...realPaths(["/dev", ...policy.devicePaths]), ...switchesInSys()]),
+    ...grant("use", [...realPaths(["/dev", ...policy.devicePaths]), ...switchesInSys()], policy.deniedBoards),
     ...grant("write", [...realPaths(SYSTEM_SCRATCH), ...adbKeys(home, policy), ...write], ["/proc"]),
   ];
 }

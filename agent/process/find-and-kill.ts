@@ -24,8 +24,8 @@ export interface Search {
   programs?: number[];
   /** Matches the commands of shared daemons. One is left out, with the rest of a session that it leads. */
   daemons: RegExp | undefined;
-  /** The shell that starts the programs. It is left out, and its own child never counts as a daemon. */
-  shell?: number | undefined;
+  /** The shells that start the programs. They are left out, and their own children never count as daemons. */
+  shells?: number[];
   /** No process can have become another user's, which allows a faster search. */
   sameUser?: boolean;
 }
@@ -49,9 +49,10 @@ function statusOf(pid: number): { parent: number; session: number } | undefined 
 
 function findInProc(search: Search): MarkedProcess[] {
   const markOf = search.sameUser ? markOfOwn : markOfAny;
+  const { shells = [] } = search;
   const isDaemon = (pid: number): boolean =>
-    !!search.daemons?.test(commandOf(pid)) && statusOf(pid)?.parent !== search.shell;
-  const seen = new Set([process.pid, search.shell]);
+    !!search.daemons?.test(commandOf(pid)) && !shells.includes(statusOf(pid)?.parent ?? 0);
+  const seen = new Set([process.pid, ...shells]);
   const found: MarkedProcess[] = [];
   // A process may fork and exit between the listing and the read, so "none" needs a listing with nothing new.
   for (let listings = 0; listings < MOST_LISTINGS && found.length === 0; listings++) {

@@ -1,6 +1,6 @@
 import { closeSync, constants, fstatSync, openSync } from "node:fs";
 import { CannotStart } from "./executable.ts";
-import { allocate, cFunction, checked, type Word, wordOf } from "./libc.ts";
+import { allocate, syscall } from "./libc.ts";
 import type { Call } from "./native-thread.ts";
 import { ifReachable } from "./try-read.ts";
 
@@ -41,11 +41,6 @@ const RIGHTS = {
 export interface AccessRule {
   path: string;
   access: keyof typeof RIGHTS;
-}
-
-function syscall(name: string, ...args: [number, Word, Word, Word, Word]): number {
-  const call = cFunction("long syscall(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t)");
-  return checked(name, call(...args.map(wordOf)));
 }
 
 const WHY_MISSING: Record<string, string> = {

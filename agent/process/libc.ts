@@ -62,6 +62,12 @@ export function wordOf(value: Word): bigint {
   return Buffer.isBuffer(value) ? library().koffi.address(value) : BigInt(value);
 }
 
+/** A system call by its number, for those that the C library has no function for. Throws as `checked` does. */
+export function syscall(name: string, ...args: [number, Word, Word, Word, Word]): number {
+  const call = cFunction("long syscall(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t)");
+  return checked(name, call(...args.map(wordOf)));
+}
+
 export function addressOfFunction(name: string): bigint {
   return library().symbols.symbol(name);
 }

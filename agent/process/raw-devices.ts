@@ -1,6 +1,8 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, constants, lstatSync, openSync } from "node:fs";
+import { LRUCache } from "lru-cache";
+import { reportBug } from "../../system/bugs.ts";
 import { canAccess, entriesOf } from "./try-read.ts";
 
 /** Beside block devices: what gives root a way to disks, memory, or the machine's own screen and keyboard. */
@@ -8,7 +10,11 @@ const RAW =
   /^(k?mem|port|kmsg|snapshot|uinput|vcs.*|nvme\d+|ng\d.*|sg\d+|bsg|mtd.*|ubi.*|mapper|zfs|(loop|btrfs)-control)$/;
 /** Desktops open these to ordinary users. */
 const REMOVABLE = /^(sr|fd)\d+$/;
-const SCRIPT = `for node; do mount --no-mtab --bind -o nodev "$node" "$node" || exit; done; echo; read -r _`;
+/** A board may be unplugged meanwhile. */
+const SCRIPT = `
+for node; do mount --no-mtab --bind -o nodev "$node" "$node" || [ ! -e "$node" ] || exit; done
+echo; read -r _`;
+const MOST_NAMESPACES = 64;
 
 /** The paths in /dev through which this user could get round file permissions. A plain user mostly has none. */
 export function rawDevices(): string[] {
@@ -36,30 +42,35 @@ async function createNamespace(nodes: string[]): Promise<number | undefined> {
   }
 }
 
+async function closeNamespace(pending: Promise<number | undefined>): Promise<void> {
+  // A failure to make it has gone to whoever asked for it.
+  const [made] = await Promise.allSettled([pending]);
+  if (made.status === "fulfilled" && made.value !== undefined) closeSync(made.value);
+}
+
 /**
- * Keeps a mount namespace in which raw devices cannot be opened. Landlock can allow a tty that does not exist yet only
- * by allowing all of /dev, so this is what lets root's programs follow a board that re-enumerates.
+ * Keeps mount namespaces in which some device files cannot be opened. Landlock can allow a tty that does not exist yet
+ * only by allowing all of /dev, so this is what lets root's programs follow a board that re-enumerates.
  */
 export class DeviceMask {
-  #current: { key: string; namespace: Promise<number | undefined> } | undefined;
+  readonly #namespaces = new LRUCache<string, Promise<number | undefined>>({
+    max: MOST_NAMESPACES,
+    dispose: (namespace) => void closeNamespace(namespace).catch(reportBug),
+  });
 
   /** A descriptor of the namespace, for the caller to close. Undefined if this user or container cannot make one. */
   async open(nodes: string[]): Promise<number | undefined> {
     if (nodes.length === 0 || process.geteuid?.() !== 0) return undefined;
-    const key = nodes.map((path) => `${path} ${lstatSync(path, { throwIfNoEntry: false })?.ino}`).join();
-    if (this.#current?.key !== key) {
-      void this.close();
-      this.#current = { key, namespace: createNamespace(nodes) };
-    }
-    const namespace = await this.#current.namespace;
+    // A pty that is made again has the inode number of the last.
+    const stamps = nodes.map((path) => lstatSync(path, { throwIfNoEntry: false }));
+    const key = JSON.stringify([nodes, stamps.map((file) => [file?.ino, file?.ctimeMs])]);
+    const pending = this.#namespaces.get(key) ?? createNamespace(nodes);
+    this.#namespaces.set(key, pending);
+    const namespace = await pending;
     return namespace === undefined ? undefined : openSync(`/proc/self/fd/${namespace}`, "r");
   }
 
-  async close(): Promise<void> {
-    const pending = this.#current?.namespace;
-    this.#current = undefined;
-    // A failure to make it has gone to whoever asked for it.
-    const [made] = await Promise.allSettled([pending]);
-    if (made.status === "fulfilled" && made.value !== undefined) closeSync(made.value);
+  close(): void {
+    this.#namespaces.clear();
   }
 }

@@ -1,9 +1,11 @@
 import { closeSync } from "node:fs";
 import { unlessAborted, within } from "../../system/async.ts";
 import { isAbortOf } from "../../system/bugs.ts";
+import type { OtherBoards } from "./board-files.ts";
 import { requireExecutable } from "./executable.ts";
 import { endProcesses, findProcesses, type MarkedProcess, type Search, untilNone } from "./find-and-kill.ts";
 import { type LeaseDeadline, LeaseGuard } from "./lease-watchdog.ts";
+import type { ListenObserver } from "./listen-observer.ts";
 import { OutputPipe } from "./pipes.ts";
 import { programMark, type Role } from "./process-marks.ts";
 import { type Command, KILLED, Shell } from "./shell.ts";
@@ -12,7 +14,13 @@ import type { Confinement } from "./spawn-confined.ts";
 /** How long output may trail a program's exit, as it does through a `tee` in the background. */
 const TRAILING_MS = 250;
 
-export interface Program extends Command {
+/** What an action is kept from, and its hooks are not. */
+export interface Restrictions {
+  otherBoards?: OtherBoards | undefined;
+  listens?: ListenObserver | undefined;
+}
+
+export interface Program extends Command, Restrictions {
   role: Role;
   signal: AbortSignal;
   /** A lease that the program, and all that it starts, must not outlive. */
@@ -26,7 +34,7 @@ export interface SandboxOptions {
   /** From `daemonPattern`. */
   daemons: string;
   /** Undefined for `isolation: none`. The sandbox closes the namespace's descriptor. */
-  confine: (() => Promise<Confinement>) | undefined;
+  confine: ((restrictions: Restrictions) => Promise<Confinement>) | undefined;
   /** Called at the close if a shared daemon stays behind, and so keeps this sandbox's access. */
   onDaemonLeft(): void;
   /** Whether this unkillable process has already failed an earlier attempt. It must not fail a recovery action too. */
@@ -44,7 +52,8 @@ export class Sandbox {
   readonly #running = new Set<number>();
   readonly #started = new Set<number>();
   #onOutput: Program["onOutput"] | undefined;
-  #shell: Shell | undefined;
+  /** Programs share a shell, and so a Landlock domain, unless one has restrictions. */
+  readonly #shells = new Map<"common" | "restricted", Shell>();
   #guard: LeaseGuard | undefined;
 
   constructor(options: SandboxOptions) {
@@ -60,7 +69,7 @@ export class Sandbox {
     const { agentMark, deviceId, daemons } = this.#options;
     const mark = programMark(deviceId, role);
     requireExecutable(program.argv[0] ?? "", program.env.PATH, program.cwd);
-    const shell = await this.#liveShell();
+    const shell = await this.#liveShell(program);
     if (lease) {
       this.#guard ??= await LeaseGuard.start(lease, agentMark, daemons);
       this.#guard.watch(mark);
@@ -99,18 +108,22 @@ export class Sandbox {
       this.#guard?.stop();
       this.#stdout.close();
       this.#stderr.close();
-      await this.#shell?.close();
+      await Promise.all([...this.#shells.values()].map((shell) => shell.close()));
     }
   }
 
-  async #liveShell(): Promise<Shell> {
-    if (this.#shell && (await this.#shell.isAlive())) return this.#shell;
-    await this.#shell?.close();
-    this.#shell = undefined;
-    const confinement = await this.#options.confine?.();
+  async #liveShell({ otherBoards, listens }: Restrictions): Promise<Shell> {
+    const { confine } = this.#options;
+    const kind = confine && (otherBoards || listens) ? "restricted" : "common";
+    const earlier = this.#shells.get(kind);
+    if (kind === "common" && earlier && (await earlier.isAlive())) return earlier;
+    await earlier?.close();
+    this.#shells.delete(kind);
+    const confinement = await confine?.({ otherBoards, listens });
     try {
-      this.#shell = await Shell.start(this.#stdout.writer, this.#stderr.writer, confinement);
-      return this.#shell;
+      const shell = await Shell.start(this.#stdout.writer, this.#stderr.writer, confinement);
+      this.#shells.set(kind, shell);
+      return shell;
     } finally {
       if (confinement?.namespace !== undefined) closeSync(confinement.namespace);
     }
@@ -129,7 +142,8 @@ export class Sandbox {
 
   #search(programs: number[]): Search {
     const { agentMark: agent, daemons, confine } = this.#options;
-    return { agent, programs, daemons: new RegExp(daemons), shell: this.#shell?.pid, sameUser: !!confine };
+    const shells = [...this.#shells.values()].map(({ pid }) => pid);
+    return { agent, programs, daemons: new RegExp(daemons), shells, sameUser: !!confine };
   }
 
   async #end(programs: number[], graceMs = 0): Promise<void> {

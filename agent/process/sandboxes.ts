@@ -1,12 +1,13 @@
 import type { Logger } from "pino";
 import { Problem } from "../../schemas/errors.ts";
 import type { AgentConfig } from "../config/schema.ts";
-import { type AccessPolicy, accessRules, grantedPaths } from "./access-rules.ts";
+import { type AccessPolicy, accessRules, grantedPaths, hasAdb } from "./access-rules.ts";
+import { closedFiles } from "./board-files.ts";
 import { endProcesses, findProcesses, type MarkedProcess, type Search, sendSignal } from "./find-and-kill.ts";
 import { landlockVersion } from "./landlock.ts";
 import { agentMark, programMarksOf } from "./process-marks.ts";
 import { DeviceMask, rawDevices } from "./raw-devices.ts";
-import { Sandbox } from "./sandbox.ts";
+import { type Restrictions, Sandbox } from "./sandbox.ts";
 import { daemonPattern } from "./shared-daemons.ts";
 import type { Confinement } from "./spawn-confined.ts";
 
@@ -58,6 +59,11 @@ export class Sandboxes {
     return sandbox;
   }
 
+  /** Whether a new sandbox confines its programs. */
+  get isolates(): boolean {
+    return this.#options.config().isolation !== "none";
+  }
+
   /** Ends all that the workspace's programs have left. Rejects with a Problem if something cannot be killed. */
   async close(workspace: object): Promise<void> {
     const sandbox = this.#open.get(workspace);
@@ -90,7 +96,7 @@ export class Sandboxes {
   async stop(): Promise<void> {
     // What cannot be killed has been logged.
     await Promise.allSettled([...this.#open.keys()].map((workspace) => this.close(workspace)));
-    await this.#mask.close();
+    this.#mask.close();
   }
 
   #search(): Search {
@@ -110,22 +116,30 @@ export class Sandboxes {
       agentMark: this.#mark,
       deviceId: needs.deviceId,
       daemons: daemonPattern(config),
-      confine: config.isolation === "none" ? undefined : () => this.#confinement(config, needs),
+      confine:
+        config.isolation === "none" ? undefined : (restrictions) => this.#confinement(config, needs, restrictions),
       onDaemonLeft: () => needs.revoke?.(),
       isSurvivor: (pid) => this.#survivors.has(pid),
       onSurvivors: (survivors) => this.#noteSurvivors(survivors),
     });
   }
 
-  async #confinement({ sandbox }: AgentConfig, needs: SandboxNeeds): Promise<Confinement> {
+  async #confinement(
+    config: AgentConfig,
+    needs: SandboxNeeds,
+    { otherBoards, listens }: Restrictions,
+  ): Promise<Confinement> {
     landlockVersion();
+    const { sandbox, shared_daemons, share_adb = true } = config;
     const { stateDir, dataDir, configDir } = this.#options;
     const granted = grantedPaths([...(sandbox?.read ?? []), ...(sandbox?.write ?? [])], configDir);
     const raw = rawDevices().filter((path) => !granted.includes(path));
-    const namespace = await this.#mask.open(raw);
+    const sharedUsb = !!otherBoards && (shared_daemons.length > 0 || (share_adb && hasAdb(needs)));
+    const { denied: deniedBoards, masked } = closedFiles(otherBoards, granted, sharedUsb);
+    const namespace = await this.#mask.open([...raw, ...masked]);
     const deniedDevices = namespace === undefined ? raw : [];
-    const rules = accessRules({ sandbox, stateDir, dataDir, configDir, deniedDevices, ...needs });
+    const rules = accessRules({ sandbox, stateDir, dataDir, configDir, deniedDevices, deniedBoards, ...needs });
     for (const path of needs.ownFolders) rules.push({ path, access: "write" });
-    return { rules, namespace, anyUnixSocket: sandbox?.unix_sockets ?? false };
+    return { rules, namespace, listens, anyUnixSocket: sandbox?.unix_sockets ?? false };
   }
 }

@@ -3,23 +3,44 @@ import { allocate } from "./libc.ts";
 import { RLIMIT_LOCKS } from "./process-marks.ts";
 
 /** One way to call the kernel: its AUDIT_ARCH value, and its numbers for the calls that are filtered. */
-interface Abi {
+export interface Abi {
   id: number;
   setrlimit: number;
   prlimit: number;
   kill: number;
   socket: number;
   socketcall?: number;
+  listen: number;
+  seccomp: number;
   truncate: number[];
 }
 
 const X86: Abi[] = [
-  { id: 0xc000003e, setrlimit: 160, prlimit: 302, kill: 62, socket: 41, truncate: [76] },
-  { id: 0x40000003, setrlimit: 75, prlimit: 340, kill: 37, socket: 359, socketcall: 102, truncate: [92, 193] },
+  { id: 0xc000003e, setrlimit: 160, prlimit: 302, kill: 62, socket: 41, listen: 50, seccomp: 317, truncate: [76] },
+  {
+    id: 0x40000003,
+    setrlimit: 75,
+    prlimit: 340,
+    kill: 37,
+    socket: 359,
+    listen: 363,
+    seccomp: 354,
+    socketcall: 102,
+    truncate: [92, 193],
+  },
 ];
 const ARM: Abi[] = [
-  { id: 0xc00000b7, setrlimit: 164, prlimit: 261, kill: 129, socket: 198, truncate: [45] },
-  { id: 0x40000028, setrlimit: 75, prlimit: 369, kill: 37, socket: 281, truncate: [92, 193] },
+  { id: 0xc00000b7, setrlimit: 164, prlimit: 261, kill: 129, socket: 198, listen: 201, seccomp: 277, truncate: [45] },
+  {
+    id: 0x40000028,
+    setrlimit: 75,
+    prlimit: 369,
+    kill: 37,
+    socket: 281,
+    listen: 284,
+    seccomp: 383,
+    truncate: [92, 193],
+  },
 ];
 /** A 64-bit kernel takes the calls of 32-bit programs too. */
 export const ABIS = ({ x64: X86, ia32: X86, arm64: ARM, arm: ARM } as Record<string, Abi[]>)[process.arch];
@@ -40,6 +61,7 @@ const skipUnless = (value: number, count: number): Instruction => [0x15, 0, coun
 const skipIfBelow = (value: number, count: number): Instruction => [0x35, 0, count, value];
 const fail = (errno: number): Instruction => [0x06, 0, 0, 0x50000 | errno];
 const ALLOW: Instruction = [0x06, 0, 0, 0x7fff0000];
+const NOTIFY: Instruction = [0x06, 0, 0, 0x7fc00000];
 
 /** Runs the body if the 32 bits at an offset have the value. */
 function when(offset: number, value: number, ...body: Instruction[]): Instruction[] {
@@ -78,10 +100,18 @@ function checksFor(abi: Abi, denials: Denials): Instruction[] {
 
 /** An array of `struct sock_filter` that makes these denials, and keeps a process from changing its mark. */
 export function buildFilter(abis: Abi[], denials: Denials): Buffer {
-  const program = [
+  return assemble([
     ...abis.flatMap((abi) => when(ARCH, abi.id, ...checksFor(abi, denials))),
     fail(constants.errno.ENOSYS),
-  ];
+  ]);
+}
+
+/** A filter that holds each `listen` until its listener has answered. */
+export function buildListenFilter(abis: Abi[]): Buffer {
+  return assemble([...abis.flatMap((abi) => when(ARCH, abi.id, ...when(NUMBER, abi.listen, NOTIFY))), ALLOW]);
+}
+
+function assemble(program: Instruction[]): Buffer {
   const filter = allocate(8 * program.length);
   for (const [index, [code, ifTrue, ifFalse, operand]] of program.entries()) {
     filter.writeUInt16LE(code, 8 * index);

@@ -3,6 +3,7 @@ import { promisify } from "node:util";
 import { sendSignal } from "./find-and-kill.ts";
 import { type AccessRule, cannotIsolate, createRuleset, enforceRuleset, landlockVersion, SINCE } from "./landlock.ts";
 import { allocate, cFunction, cString, words } from "./libc.ts";
+import { type ListenObserver, observeListens } from "./listen-observer.ts";
 import { type Call, callOnNewThread } from "./native-thread.ts";
 import { hasControlSockets } from "./private-paths.ts";
 import { ABIS, buildFilter, type Denials } from "./seccomp.ts";
@@ -27,6 +28,7 @@ export interface Confinement {
   anyUnixSocket: boolean;
   /** A descriptor of the mount namespace to enter. */
   namespace: number | undefined;
+  listens?: ListenObserver | undefined;
 }
 
 export interface Child {
@@ -85,7 +87,7 @@ function spawnAfter(calls: Call[], argv: string[], stdio: number[]): number {
  * Landlock leaves no trace in /proc, so the caller must see the process fail to read something before trusting it.
  */
 export async function spawnConfined(argv: string[], stdio: number[], confinement: Confinement): Promise<Child> {
-  const { rules, anyUnixSocket, namespace } = confinement;
+  const { rules, anyUnixSocket, namespace, listens } = confinement;
   const version = landlockVersion();
   if (!ABIS) throw cannotIsolate("Use an x86 or Arm processor");
   const own = statusOf("self");
@@ -98,13 +100,18 @@ export async function spawnConfined(argv: string[], stdio: number[], confinement
     ["prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, words(filter.length / 8, filter), 0, 0],
   ];
   if (namespace !== undefined) calls.unshift(["unshare", CLONE_FS], ["setns", namespace, CLONE_NEWNS]);
+  const observation = listens && observeListens(ABIS, listens);
+  if (observation) calls.push(observation.call);
   let pid: number;
+  let observed: boolean | undefined;
   try {
     pid = spawnAfter(calls, argv, stdio);
   } finally {
     closeSync(ruleset);
     // C has only the filter's address, so this use keeps it from being garbage collected until now.
     filter.fill(0);
+    observed = observation?.start();
+    if (observed === false) listens?.onFailure(new Error("seccomp gives no notifications here"));
   }
   if (pid === 0)
     throw new Error(`The host cannot start ${argv[0]}. Check that it has memory and process ids to spare.`);
@@ -117,7 +124,7 @@ export async function spawnConfined(argv: string[], stdio: number[], confinement
   const applied = {
     no_new_privs: its("NoNewPrivs") === 1n,
     capset: (its("CapPrm") & ~KEPT_CAPABILITIES) === 0n,
-    seccomp: its("Seccomp_filters") > own("Seccomp_filters"),
+    seccomp: its("Seccomp_filters") > own("Seccomp_filters") + (observed ? 1n : 0n),
     setns: namespace === undefined || readlinkSync(`/proc/${pid}/ns/mnt`) !== readlinkSync("/proc/self/ns/mnt"),
   };
   const [refused] = Object.entries(applied).find(([, done]) => !done) ?? [];

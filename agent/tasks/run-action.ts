@@ -17,16 +17,21 @@ export interface PreparedAction {
 /** Runs an action within its time limit. Meanwhile the task's owner can reach its consoles or its forwarded port. */
 export async function runAction(dialer: StreamDialer, leaseId: string, prepared: PreparedAction): Promise<unknown> {
   const { action, handler, context, args } = prepared;
+  const guarded = !action.share_forward && context.sandboxes.isolates;
   const port =
-    action.forward && (await (await import("../streams/forwarded-port.ts")).ForwardedPort.claim(action.forward));
+    action.forward &&
+    (await (await import("../streams/forwarded-port.ts")).ForwardedPort.claim(action.forward, guarded));
   const onStream: StreamHandler = (socket, request, ended) => {
     if (request.type === "console" && handler.attachConsole) return handler.attachConsole(socket, request);
     if (request.type === "forward" && port) return port.attach(socket, ended);
     throw new MusterError("forbidden", `The action ${action.name} declares no port to forward, in its host's config.`);
   };
   const tooLong = (): Error => new Failure("timeout", `The host allows ${action.name} ${ms(action.timeout ?? 0)}.`);
-  const run = (signal: AbortSignal): Promise<unknown> =>
-    handler.run(context, { ...args, signal, forward: port ? port.number : undefined }, action);
+  const run = (signal: AbortSignal): Promise<unknown> => {
+    if (!port) return handler.run(context, { ...args, signal }, action);
+    const forwarding = { forward: port.number, listens: guarded ? port : undefined };
+    return handler.run(context, { ...args, ...forwarding, signal: AbortSignal.any([signal, port.failed]) }, action);
+  };
   try {
     // Only now, so that the board's output while the inputs were fetched counts as before the action.
     await context.lock.sharedPorts?.beginAction(action);

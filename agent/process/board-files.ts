@@ -1,0 +1,37 @@
+import { isWithin, realPaths } from "./try-read.ts";
+
+/** The device files of the boards that an action has not leased. */
+export interface OtherBoards {
+  /** Their ttys and hidraw files. */
+  ports: string[];
+  /** Their files in /dev/bus/usb. */
+  usbNodes: string[];
+  /** Files that the action gets all the same, such as a part that its board shares. */
+  except: string[];
+  /** Which files its own board may come back under while the action runs. */
+  newFiles: "none" | "usb" | "any";
+}
+
+/** Real paths. */
+export interface ClosedFiles {
+  /** Those that Landlock can deny. */
+  denied: string[];
+  /** Those that only a mount namespace can close. */
+  masked: string[];
+}
+
+/**
+ * Landlock can allow a file that does not exist yet only by allowing its whole folder. So it denies nothing in a folder
+ * where the action's board may get a new file, or in /dev/pts, where programs make terminals of their own. With
+ * `sharedUsb`, a daemon that the action starts may come to serve every USB device, as adb's server does.
+ */
+export function closedFiles(boards: OtherBoards | undefined, granted: string[], sharedUsb: boolean): ClosedFiles {
+  if (!boards) return { denied: [], masked: [] };
+  const own = realPaths(boards.except);
+  const closed = (paths: string[]): string[] =>
+    realPaths(paths).filter((path) => !own.includes(path) && !granted.some((folder) => isWithin(path, folder)));
+  const [ports, usbNodes] = [closed(boards.ports), sharedUsb ? [] : closed(boards.usbNodes)];
+  const deniable = { none: [...ports, ...usbNodes], usb: ports, any: [] }[boards.newFiles];
+  const denied = deniable.filter((path) => !isWithin(path, "/dev/pts"));
+  return { denied, masked: [...ports, ...usbNodes].filter((path) => !denied.includes(path)) };
+}
