@@ -2,14 +2,21 @@ import { Problem } from "../../schemas/errors.ts";
 import { isSerial } from "../config/placeholders.ts";
 import { MAIN_PART } from "../discovery/device-spec.ts";
 import type { Part } from "../discovery/resolve-devices.ts";
+import type { UsbDevice } from "../discovery/usb-device.ts";
 
 /** What is known of a device right now, by placeholder: `tty`, or with its part or port, `console.tty`. */
 export type Facts = Map<string, string>;
 
+/** An older ST-Link/V2 gives its serial number as twelve raw bytes, which tools write in hexadecimal. */
+function serialOf({ vendor, product, rawSerial }: UsbDevice): string | undefined {
+  const binary = vendor === "0483" && product === "3748" && rawSerial?.length === 12 && /\W/.test(rawSerial);
+  return binary ? Buffer.from(rawSerial, "latin1").toString("hex").toUpperCase() : rawSerial?.replaceAll("\0", "");
+}
+
 function factsOfPart({ usb, ports, socket }: Part): Record<string, string | number | undefined> {
   const path = usb?.busPath ?? socket;
   const [, hub, hubPort] = /^(.+)[-.](\d+)$/.exec(path ?? "") ?? [];
-  const serial = usb?.rawSerial?.replaceAll("\0", "");
+  const serial = usb && serialOf(usb);
   return {
     tty: (ports.length === 1 ? ports[0] : ports.find(({ name }) => name === "console"))?.path,
     serial,

@@ -1,6 +1,6 @@
 import { existsSync, lstatSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { readFile } from "node:fs/promises";
-import { basename, join } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { messageOf } from "../../schemas/errors.ts";
 import { isLibraryError, isSystemError, reportUnless } from "../../system/bugs.ts";
 import { classify, type UsbInterface } from "./classify.ts";
@@ -9,6 +9,8 @@ import { portId, type UsbDevice, type UsbSource, type UsbStrings, usbStrings } f
 const DEVICE_NAME = /^\d+-[\d.]+$/;
 const HID_NAME = /^0003:/;
 const SUPER_SPEED_MBPS = 5000;
+/** The PCI ids of the Raspberry Pi 4's controller. The USB 2 halves of its sockets are behind a hub on port 1. */
+const VL805 = "0x1106,0x3483";
 
 /** What cannot change until the device enumerates again. */
 interface Descriptors extends UsbStrings, Pick<UsbDevice, "vendor" | "product" | "usbPort" | "bus" | "address"> {
@@ -42,13 +44,19 @@ async function lockedString(folder: string, name: string): Promise<string | unde
 /** Names a socket by its controller's address, since bus numbers follow the order in which drivers load. */
 function usbPortOf(link: string, bus: string, chain: string): string {
   const steps = readlinkSync(link).split("/");
+  const above = steps.slice(0, steps.lastIndexOf(`usb${bus}`));
   // Controllers such as xhci-hcd.1.auto are numbered in that order too, but their parents have an address.
-  const [parent, own = ""] = steps.slice(0, steps.lastIndexOf(`usb${bus}`)).slice(-2);
+  const [parent, own = ""] = above.slice(-2);
   const controller = /^xhci-hcd\.|\.auto$/.test(own) && parent !== "platform" ? parent : own;
   if (Number(optionalAttribute(link, "speed") ?? 0) < SUPER_SPEED_MBPS) return `${controller}-${chain}`;
   // A USB 3 socket is two ports. It is named after its USB 2 half, which is where a bootloader would appear.
   // A hub is on both halves at once, so its fast half keeps a name of its own.
-  const peer = attribute(link, "bDeviceClass") === "09" ? undefined : linkName(`${link}/port/peer`);
+  if (attribute(link, "bDeviceClass") === "09") return `${controller}-ss${chain}`;
+  const folder = resolve(dirname(link), above.join("/"));
+  // The kernel pairs ports of equal depth, so here its peers are wrong or missing.
+  if (["vendor", "device"].map((file) => optionalAttribute(folder, file)).join() === VL805)
+    return `${controller}-1.${chain}`;
+  const peer = linkName(`${link}/port/peer`);
   return `${controller}-${peer?.replace(/^(usb\d+-port|\d+-)/, "").replace("-port", ".") ?? `ss${chain}`}`;
 }
 

@@ -1,6 +1,8 @@
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
+import { factsOf } from "../../../agent/actions/device-facts.ts";
+import { SysfsSource } from "../../../agent/discovery/sysfs-source.ts";
 import { tempDir } from "../../support/process.ts";
 import { fileWith, newLab } from "../../support/real-host.ts";
 import { sharedServer } from "../../support/shared-server.ts";
@@ -10,6 +12,9 @@ const server = await sharedServer(test);
 const folder = new URL("../../../examples/configs/", import.meta.url);
 const withIds = (ids, model) => ({ ...model, ids });
 
+/** Prints its arguments. Like dfu-util with many chips, it exits with 74 when it tells one to leave its bootloader. */
+const STAND_IN = '#!/bin/sh\necho $(env | grep ^PROBE_SOCKET) "$@"; case "$*" in *:leave*) exit 74; esac';
+
 /** For each tool: a device, and for each action its task's fields and the arguments that the tool must get. */
 const examples = {
   esptool: {
@@ -18,18 +23,22 @@ const examples = {
     erase: [{}, "--port TTY erase-flash"],
   },
   openocd: {
-    model: hardware.stLink("066DFF535752"),
+    model: hardware.stLink("W\xffr\x06"),
     flash: [
       { file: "app.elf" },
-      "PROBE_SERIAL=066DFF535752 -f interface/stlink.cfg -c adapter serial $::env(PROBE_SERIAL) " +
+      "PROBE_SOCKET=3-2.4 -f interface/stlink.cfg -c adapter usb location $::env(PROBE_SOCKET) " +
         "-c gdb_port disabled; tcl_port disabled; telnet_port disabled -f target/stm32f4x.cfg " +
         "-c program $::env(MUSTER_FILE_FIRMWARE) verify reset exit",
     ],
   },
-  nrfjprog: {
+  nrfutil: {
     model: withIds("1366:1015", hardware.pico("000683123456")),
-    flash: [{ file: "app.hex" }, "--snr 683123456 --program in/firmware.hex --sectorerase --verify --reset"],
-    recover: [{}, "--snr 683123456 --recover"],
+    flash: [
+      { file: "app.hex" },
+      "device program --serial-number 683123456 --firmware in/firmware.hex " +
+        "--options chip_erase_mode=ERASE_RANGES_TOUCHED_BY_FIRMWARE,verify=VERIFY_READ,reset=RESET_SYSTEM",
+    ],
+    recover: [{}, "device recover --serial-number 683123456"],
   },
   picotool: {
     model: hardware.pico("E660"),
@@ -37,7 +46,11 @@ const examples = {
   },
   "dfu-util": {
     model: hardware.stm32Dfu("2061"),
-    flash: [{ file: "app.bin" }, "--path 3-2.4 --alt 0 --dfuse-address 0x08000000:leave --download in/firmware.bin"],
+    flash: [
+      { file: "app.bin" },
+      "--path 3-2.4 --alt 0 --dfuse-address 0x08000000 --download in/firmware.bin\n" +
+        "--path 3-2.4 --alt 0 --dfuse-address 0x08000000:leave",
+    ],
   },
   adb: {
     model: hardware.phone("9A1X"),
@@ -67,7 +80,7 @@ test("every example config is tested", (t) => {
 for (const [tool, { model, ...actions }] of Object.entries(examples)) {
   test(`the example for ${tool} pins it to the leased device`, async (t) => {
     const bin = tempDir();
-    writeFileSync(join(bin, tool), '#!/bin/sh\necho $(env | grep ^PROBE_SERIAL) "$@"', { mode: 0o755 });
+    writeFileSync(join(bin, tool), STAND_IN, { mode: 0o755 });
     const machine = fakeMachine();
     machine.plug("1", hardware.stm32("first-found"));
     const { ttys } = machine.plug("2.4", model, { bus: 3 });
@@ -83,3 +96,11 @@ for (const [tool, { model, ...actions }] of Object.entries(examples)) {
     }
   });
 }
+
+test("the binary serial number of an ST-Link/V2 is given to tools as they write it", async (t) => {
+  const machine = fakeMachine();
+  const serial = "57FF72067265575742132067";
+  machine.plug("1", hardware.stLink(Buffer.from(serial, "hex").toString("latin1")));
+  const [usb] = await new SysfsSource(machine.env.MUSTER_SYSFS_ROOT, machine.dev).scan();
+  t.is(factsOf([{ name: "main", present: true, usb, ports: [] }]).get("serial"), serial);
+});

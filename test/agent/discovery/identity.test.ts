@@ -1,6 +1,8 @@
 import { renameSync, rmSync, statSync } from "node:fs";
-import { join } from "node:path";
+import { join, join } from "node:path";
 import test from "ava";
+import { SysfsSource } from "../../../agent/discovery/sysfs-source.ts";
+import { writeTree } from "../../support/agent.ts";
 import { until } from "../../support/process.ts";
 import { startServer } from "../../support/server.ts";
 import { CONTROLLER, hardware } from "../../support/sysfs.ts";
@@ -161,6 +163,23 @@ test("a phone restarted by hand from USB 3 into fastboot on USB 2 is the same de
   host.unplug("1.3", 2);
   host.plug("4.3", fastboot("9A2X"));
   t.is(await host.idAt("4.3"), id);
+});
+
+test("a Raspberry Pi 4's USB 3 sockets are named after their USB 2 halves, behind its own hub", async (t) => {
+  const machine = fakeMachine();
+  const controller = "platform/scb/fd500000.pcie/pci0000:00/0000:00:00.0/0000:01:00.0";
+  const fast = { controller, bus: 2, attributes: { speed: 5000 } };
+  machine.plug("1.3", phone("black socket"), { controller });
+  // The kernel takes the internal hub for the other half of the first socket, and finds none for the second.
+  machine.plug("1.3", phone("behind a hub"), { ...fast, peer: "1-1-port3" });
+  machine.plug("2", phone("blue socket"), fast);
+  writeTree(join(machine.env.MUSTER_SYSFS_ROOT, "devices", controller), { vendor: "0x1106\n", device: "0x3483\n" });
+  const found = await new SysfsSource(machine.env.MUSTER_SYSFS_ROOT, machine.dev).scan();
+  t.deepEqual(Object.fromEntries(found.map(({ serial, usbPort }) => [serial, usbPort])), {
+    "black socket": "0000:01:00.0-1.3",
+    "behind a hub": "0000:01:00.0-1.1.3",
+    "blue socket": "0000:01:00.0-1.2",
+  });
 });
 
 test("an RP2040 in its boot ROM is the board last seen in that socket", async (t) => {
