@@ -1,11 +1,11 @@
 import { renameSync, rmSync, statSync } from "node:fs";
-import { join, join } from "node:path";
+import { join } from "node:path";
 import test from "ava";
 import { SysfsSource } from "../../../agent/discovery/sysfs-source.ts";
 import { writeTree } from "../../support/agent.ts";
 import { until } from "../../support/process.ts";
 import { startServer } from "../../support/server.ts";
-import { CONTROLLER, hardware } from "../../support/sysfs.ts";
+import { CONTROLLER, fakeMachine, hardware } from "../../support/sysfs.ts";
 import { newInProcessHost, pathsOf } from "../devices/support.ts";
 
 const { ft232, ch340, cp2102, pico, picoRom, stm32, stm32Dfu, teensy, teensyLoader, phone, fastboot } = hardware;
