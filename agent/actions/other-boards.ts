@@ -6,7 +6,7 @@ import type { OtherBoards } from "../process/board-files.ts";
 
 /** Tools update the firmware of these vendors' probes unasked, or load it at each use: SEGGER, TI and Altera. */
 const SELF_UPDATING = ["1366", "0451", "09fb"];
-const DEVICE_FILE = /\/dev\/[\w.:+/-]+/g;
+const DEVICE_FILE = /(?<![\w./-])\/dev\/[\w.:+/-]+/g;
 
 const portsOf = (parts: Part[]): string[] =>
   parts.flatMap(({ usb, ports }) => [...ports.flatMap(({ path }) => path ?? []), ...(usb?.hidraw ?? [])]);
