@@ -54,8 +54,8 @@ export interface ActionHandler extends Signature {
 }
 
 /** Retries for a few seconds, since a board is off the bus while it resets. */
-export async function retryDuringReset<T>(action: () => Promise<T>, signal: AbortSignal): Promise<T> {
-  for (const deadline = performance.now() + RESET_MS; ; await pause(RETRY_MS, signal)) {
+export async function retryDuringReset<T>(action: () => Promise<T>, signal: AbortSignal, forMs = RESET_MS): Promise<T> {
+  for (const deadline = performance.now() + forMs; ; await pause(RETRY_MS, signal)) {
     try {
       return await action();
     } catch (error) {

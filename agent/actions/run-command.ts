@@ -12,6 +12,8 @@ import { needsOf, tempDirOf } from "./sandbox-needs.ts";
 
 /** How much of a failed health check's output goes into the error. */
 const TAIL_BYTES = 300;
+/** How long a part that comes and goes with the power may take to appear, for an action that needs it. */
+const POWER_UP_MS = 30_000;
 const CAME_BACK =
   "The board came back under new device files, which the action's sandbox may have refused. " +
   "If it needs them, give the action `reenumerates: true` in the host's config.";
@@ -34,11 +36,16 @@ export async function runCommand(
 ): Promise<number> {
   const { device, workspace, configDir } = context;
   const { workDir, outDir } = workspace;
-  const parts = await retryDuringReset(async () => {
-    const current = await context.lock.resolve();
-    requireFacts(factsOf(current), factsNeededBy(template), device.description.name as string);
-    return current;
-  }, signal);
+  const powersUp = action && device.resolved.parts.some(({ spec }) => spec.optional);
+  const parts = await retryDuringReset(
+    async () => {
+      const current = await context.lock.resolve();
+      requireFacts(factsOf(current), factsNeededBy(template), device.description.name as string);
+      return current;
+    },
+    signal,
+    powersUp ? POWER_UP_MS : undefined,
+  );
   const { argv, env } = buildCommand(template, { facts: factsOf(parts), params, files, forward, outDir, configDir });
   // An earlier program may have removed `out`.
   workspace.create();

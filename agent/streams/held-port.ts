@@ -7,10 +7,11 @@ import { levelsOf, settingsOf } from "../devices/port-controls.ts";
 import { Tty } from "../devices/tty.ts";
 import { entriesOf, ifReachable, processIds } from "../process/try-read.ts";
 
+/** A port that has just gone, or that an action may bring up, is looked for often, to catch its first output. */
+export const FAST_RETRY = { everyMs: 50, forMs: 15_000 };
 /** A port that has gone must be closed quickly, or it would come back under another name. */
 const CHECK_MS = 10;
-const SEARCH_MS = 50;
-const IN_USE_MS = 500;
+const SLOW_MS = 500;
 /** A board with native USB takes these rates as a request to enter its bootloader: Teensy's, and everyone else's. */
 const BOOTLOADER_RATES = [134, 1200];
 
@@ -44,6 +45,7 @@ export class HeldPort {
   readonly #options: HeldPortOptions;
   readonly #stop = new AbortController();
   readonly #ended: Promise<Tty | undefined>;
+  #seenAt = performance.now();
 
   /** `open` is the port as the recorder had it, if it was there. */
   constructor(open: { tty: Tty; where: PortOfPart } | undefined, options: HeldPortOptions) {
@@ -67,7 +69,8 @@ export class HeldPort {
         await this.#untilGone(held.where);
         held = undefined;
       }
-      await this.#pause(held ? CHECK_MS : SEARCH_MS);
+      if (held) this.#seenAt = performance.now();
+      await this.#pause(held ? CHECK_MS : this.#searchMs);
     }
     return held?.tty;
   }
@@ -82,7 +85,7 @@ export class HeldPort {
     while (part.usb && !this.#stop.signal.aborted) {
       const now = await this.#options.find().catch(ignorePortFault);
       if (!now || now.port.path !== port.path || now.part.usb?.address !== part.usb.address) return;
-      await this.#pause(SEARCH_MS);
+      await this.#pause(this.#searchMs);
     }
   }
 
@@ -90,7 +93,7 @@ export class HeldPort {
     const where = await this.#options.find();
     const { path, uart } = where.port;
     // Opening raises DTR and RTS, which would upset a tool that is already driving them.
-    if (!path || isOpenInAnyProcess(path)) return void (await this.#pause(IN_USE_MS));
+    if (!path || isOpenInAnyProcess(path)) return void (await this.#pause(SLOW_MS));
     const tty = await Tty.open(path);
     try {
       if (!(await tty.mode()).echoes) return { tty, where };
@@ -100,9 +103,13 @@ export class HeldPort {
       return { tty, where };
     } catch (error) {
       await tty.close();
-      await this.#pause(IN_USE_MS);
+      await this.#pause(SLOW_MS);
       throw error;
     }
+  }
+
+  get #searchMs(): number {
+    return performance.now() - this.#seenAt < FAST_RETRY.forMs ? FAST_RETRY.everyMs : SLOW_MS;
   }
 
   #pause(ms: number): Promise<void> {

@@ -9,13 +9,11 @@ import type { Uart } from "../config/schema.ts";
 import type { DeviceLock } from "../devices/device-lock.ts";
 import { levelsOf, settingsOf } from "../devices/port-controls.ts";
 import { TTY_SUPPORTED, type Tty } from "../devices/tty.ts";
-import { asksForBootloader, HeldPort } from "./held-port.ts";
+import { asksForBootloader, FAST_RETRY, HeldPort } from "./held-port.ts";
 import { OpenPort } from "./open-port.ts";
 import type { Handover } from "./port-use.ts";
 import { ReplayBuffer } from "./replay-buffer.ts";
 
-/** A port that has just gone, or that an action may bring up, is retried quickly, to catch its first output. */
-const FAST_RETRY = { everyMs: 50, forMs: 15_000 };
 const RETRY_MS = 500;
 
 type Lock = Pick<DeviceLock, "open" | "findPort">;

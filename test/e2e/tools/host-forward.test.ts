@@ -36,7 +36,13 @@ async function strangerConnects(port, timeout) {
 
 asRoot("only a plain user's agent reaches its action's forwarded port, unless the config shares it", async (t) => {
   const actions = [echo("four", "127.0.0.1"), echo("six", "::"), echo("shared", "127.0.0.1", { share_forward: true })];
-  const lab = await newLab(t, server, { config: { actions } });
+  // The agent may not take a socket from this process, as from none in a container without CAP_SYS_PTRACE.
+  const sealed = {
+    name: "sealed",
+    forward: "auto",
+    run: [PYTHON, "-c", `import ctypes; ctypes.CDLL(None).prctl(4, 0)${ECHO}`, "127.0.0.1"],
+  };
+  const lab = await newLab(t, server, { config: { actions: [...actions, sealed] } });
   await lab.agent.stop();
   execFileSync("chown", ["-R", `${AGENT}`, lab.home, join(lab.stateDir, "..")]);
   // It keeps one capability, to read a checkout in root's home.
@@ -64,4 +70,7 @@ asRoot("only a plain user's agent reaches its action's forwarded port, unless th
     await lab.cancel(task);
     await lab.ended(task);
   }
+  const refused = await lab.run("sealed");
+  t.like(refused, { cause: "lab", stdout: "" });
+  t.regex(refused.message, /cannot close port \d+ to its other users .*EPERM.*share_forward/);
 });

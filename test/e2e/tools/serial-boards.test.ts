@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
 import { BREAK_PULSE, ESP32_BOOTLOADER, RESET_PULSE } from "../../../schemas/protocol/stream-constants.ts";
@@ -162,14 +162,25 @@ test.serial("the boot output of a board that `before` switches on is kept, for a
 });
 
 test.serial("a run waits for a UART that appears late for as long as its timeout allows", async (t) => {
-  const lab = await labWith(t, "uart", { off: true, uart: { open_wait: 0 }, hooks: [{ before: sh("touch ~/on") }] });
-  const began = performance.now();
-  const task = await lab.submit("serial", { params: { send: "late", expect: "got late", timeout_ms: 60_000 } });
-  await until(() => existsSync(join(lab.home, "on")) && performance.now() - began > 4000);
-  lab.plug();
-  t.is((await lab.ended(task)).state, "succeeded");
-
-  lab.machine.unplug("1");
+  const lab = await labWith(t, "uart", {
+    off: true,
+    uart: { open_wait: 0 },
+    actions: [{ name: "name", run: ["echo", "{tty}"] }],
+    hooks: [{ before: sh("touch ~/on") }],
+  });
+  for (const [action, params] of [
+    ["serial", { send: "late", expect: "got late", timeout_ms: 60_000 }],
+    ["name", {}],
+  ]) {
+    const task = await lab.submit(action, { params });
+    await until(() => existsSync(join(lab.home, "on")));
+    const poweredAt = performance.now();
+    await until(() => performance.now() - poweredAt > 3500);
+    lab.plug();
+    t.is((await lab.ended(task)).state, "succeeded");
+    lab.machine.unplug("1");
+    rmSync(join(lab.home, "on"));
+  }
   const never = await lab.serial({ expect: "boot", timeout_ms: 100 });
   t.is(never.cause, "lab");
   t.regex(never.message, /did not open within 3000 ms. dut has no serial port now/);
