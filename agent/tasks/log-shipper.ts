@@ -1,7 +1,10 @@
 import type { LogPart } from "../../schemas/entities/task.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import { isAbortOf, isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
+import type { ResultOf } from "../../schemas/operations/index.ts";
+import { never } from "../../system/async.ts";
+import { isAbortOf, isProblem, isSystemError, reportUnless, settled } from "../../system/bugs.ts";
+import { FlowWindow } from "../../system/flow-window.ts";
 import type { ConnectedServer } from "../connection/dialer.ts";
 import { hasCode } from "../connection/server-link.ts";
 import type { AttemptInfo } from "../workspace/journal.ts";
@@ -9,23 +12,32 @@ import { type Cursor, FRAME_BYTES, type Frame, type Spool, type Stream } from ".
 import type { WorkContext } from "./work-context.ts";
 
 const SMALLEST_BATCH = 2 * FRAME_BYTES;
-const LARGEST_BATCH = 384 * 1024;
-/** Renewals and heartbeats queue behind a batch, so batches are sized to take about this long on the link. */
-const BATCH_MS = 150;
+const LARGEST_BATCH = 256 * 1024;
 const START: Cursor = { position: 0, offset: 0 };
 
-function partsOf(frames: Frame[]): LogPart[] {
+interface Batch {
+  from: Cursor;
+  to: Cursor;
+  reply: Promise<ResultOf<"host", "log">>;
+}
+
+/** As many of the frames as one request can hold, and where those end. */
+async function partsOf(frames: Frame[]): Promise<{ parts: LogPart[]; to: Cursor }> {
   const runs: { stream: Stream; chunks: Buffer[] }[] = [];
-  for (const { stream, data } of frames) {
+  let to: Cursor | undefined;
+  for (const { stream, data, next } of frames) {
     const last = runs.at(-1);
     if (last?.stream === stream) last.chunks.push(data);
     else if (runs.length < limits.logPartsPerRequest) runs.push({ stream, chunks: [data] });
     else break;
+    to = next;
   }
-  return runs.map(({ stream, chunks }) => ({ stream, data: Buffer.concat(chunks).toString("base64") }));
+  if (!to) throw new Error("The spool has been damaged.");
+  const { packLogPart } = await import("../../system/compression.ts");
+  return { parts: await Promise.all(runs.map(({ stream, chunks }) => packLogPart(stream, Buffer.concat(chunks)))), to };
 }
 
-/** Sends a spool to the server as it grows, one request at a time. */
+/** Sends a spool to the server as it grows. Renewals and heartbeats queue behind it, so batches are sized to the link. */
 export class LogShipper {
   /** How many bytes the server has. */
   stored = 0;
@@ -37,8 +49,7 @@ export class LogShipper {
   /** The frame that holds the first byte that the server lacks. */
   #cursor = START;
   #skipBacklogAt = Infinity;
-  #batchBytes = 4 * SMALLEST_BATCH;
-  #quickestMs = Infinity;
+  readonly #window = new FlowWindow(SMALLEST_BATCH, LARGEST_BATCH);
   #finished = false;
   #sending: Promise<void> | undefined;
 
@@ -51,7 +62,7 @@ export class LogShipper {
   /** Resolves once the server has all that is spooled, or will take no more. It never rejects. */
   async flush(): Promise<void> {
     while (!this.#finished && this.stored < this.#spool.length) {
-      this.#sending ??= this.#sendBatch();
+      this.#sending ??= this.#sendPersistently();
       await this.#sending;
     }
   }
@@ -66,15 +77,13 @@ export class LogShipper {
     this.#skipBacklogAt = Math.min(this.#skipBacklogAt, performance.now() + ms);
   }
 
-  async #sendBatch(): Promise<void> {
+  async #sendPersistently(): Promise<void> {
     const { serverLink, exiting, urgentTransfers } = this.#work;
     try {
-      const batch = serverLink.retryUntilAnswered((link) => this.#send(link), { signal: exiting });
-      const { offset, capped } = await urgentTransfers.track(batch);
-      this.#finished = capped;
-      this.#seek(offset);
+      const sent = serverLink.retryUntilAnswered((link) => this.#sendBacklog(link), { signal: exiting });
+      await urgentTransfers.track(sent);
       // Only a reply proves that the server has nothing past the cursor, so that the rest can be rewritten.
-      if (performance.now() >= this.#skipBacklogAt && this.#cursor.offset === offset)
+      if (performance.now() >= this.#skipBacklogAt && this.#cursor.offset === this.stored)
         this.#spool.skipFrom(this.#cursor);
     } catch (error) {
       this.#finished = true;
@@ -86,22 +95,27 @@ export class LogShipper {
     }
   }
 
-  async #send({ connection }: ConnectedServer): Promise<{ offset: number; capped: boolean }> {
+  /** While there is a backlog, each batch follows the last without waiting for its reply, which keeps the link full. */
+  async #sendBacklog(link: ConnectedServer): Promise<void> {
+    for (let batch: Batch | undefined = await this.#send(link, this.#cursor); batch; ) {
+      const inStep: boolean = this.stored === batch.from.offset && !this.#finished && performance.now() < this.#skipBacklogAt;
+      const backlog: boolean = inStep && this.#spool.length - batch.to.offset >= SMALLEST_BATCH;
+      const following: Batch | undefined = backlog ? await this.#send(link, batch.to) : undefined;
+      const { offset, capped } = await batch.reply;
+      this.#finished = capped;
+      this.#seek(offset);
+      batch = following;
+    }
+  }
+
+  async #send({ connection }: ConnectedServer, from: Cursor): Promise<Batch> {
     const { task_id, lease_id } = this.#info;
-    const size = this.#batchBytes;
-    const frames = this.#spool.read(this.#cursor, size);
-    const bytes = (frames.at(-1)?.next.position ?? 0) - this.#cursor.position;
-    if (frames.length === 0) throw new Error("The spool has been damaged.");
-    const sentAt = performance.now();
-    this.#batchBytes = SMALLEST_BATCH;
-    const parts = partsOf(frames);
-    const reply = await connection.request("log", { task_id, lease_id, offset: this.#cursor.offset, parts });
-    // The quickest round trip is taken as the latency, and the rest as transfer time.
-    const tookMs = performance.now() - sentAt;
-    this.#quickestMs = Math.min(this.#quickestMs, tookMs);
-    const factor = tookMs - this.#quickestMs > BATCH_MS || tookMs > 10 * BATCH_MS ? 0.5 : bytes > size / 2 ? 2 : 1;
-    this.#batchBytes = Math.max(SMALLEST_BATCH, Math.min(LARGEST_BATCH, Math.round(size * factor)));
-    return reply;
+    const slot = await this.#window.acquire(never());
+    const { parts, to } = await partsOf(this.#spool.read(from, slot.bytes));
+    const request = (): Batch["reply"] => connection.request("log", { task_id, lease_id, offset: from.offset, parts });
+    const reply = slot.use(to.offset - from.offset, request);
+    void settled(reply);
+    return { from, to, reply };
   }
 
   #seek(offset: number): void {

@@ -11,12 +11,14 @@ import {
 } from "../../schemas/entities/task.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import { taskFilePath, uploadPath } from "../../schemas/protocol/http.ts";
+import type { FileDigest } from "../../schemas/protocol/pieces.ts";
 import { portableName, transferName } from "../../system/file-names.ts";
 import type { ControllerApi } from "../transport/controller-api.ts";
 import type { HttpEndpoint } from "../transport/http-endpoint.ts";
 import { RETRY_FOR_MS, type RetryOptions, retrying } from "../transport/retry.ts";
-import { digestFile, downloadFile, type FileDigest, uploadFile } from "./transfer.ts";
+import { digestFile } from "./digest.ts";
+import type { DownloadFile } from "./partial-file.ts";
+import type { Retry } from "./transfer.ts";
 
 const UPLOAD_POLL_MS = 500;
 
@@ -42,15 +44,22 @@ async function digestInput(path: string): Promise<FileDigest> {
   }
 }
 
+function retryWith(controller: FileApi, options: FileOptions): Retry {
+  return (attempt) =>
+    retrying(async () => attempt(await controller.httpEndpoint()), { retryMs: RETRY_FOR_MS, ...options });
+}
+
 export async function uploadInput(controller: FileApi, path: string, options: FileOptions = {}): Promise<InputFile> {
   const { sha256, size } = await digestInput(path);
   const name = basename(path);
   const onProgress = (bytes: number): void => options.onProgress?.({ name, bytes, size });
-  const upload = async (): Promise<void> => {
-    if ((await controller.request("files/keep", { sha256 })).stored) return;
-    await uploadFile(await controller.httpEndpoint(), uploadPath(sha256), path, { onProgress, signal: options.signal });
-  };
-  await retrying(upload, { retryMs: RETRY_FOR_MS, ...options });
+  const retry = { retryMs: RETRY_FOR_MS, ...options };
+  if (!(await controller.request("files/keep", { sha256 }, retry)).stored) {
+    const { Upload } = await import("./upload.ts");
+    await new Upload([{ sha256, size, path, onProgress }], { signal: options.signal }).run(
+      retryWith(controller, options),
+    );
+  }
   return { sha256, size, filename: inputFile.shape.filename.safeParse(transferName(Buffer.from(name))).data };
 }
 
@@ -107,23 +116,19 @@ export async function downloadOutputs(
   options: FileOptions = {},
 ): Promise<string[]> {
   const task = await afterUploads(controller, given, options);
-  const saved: string[] = [];
-  for (const file of outputsOf(task)) {
-    const { path: name, sha256, size } = file;
-    const target = await safePathIn(folder, name).catch((cause: unknown) => {
+  const files: DownloadFile[] = [];
+  for (const { path: name, sha256, size } of outputsOf(task)) {
+    const path = await safePathIn(folder, name).catch((cause: unknown) => {
       const advice = `Choose another folder, with \`muster tasks download ${task.task_id} --out FOLDER\`.`;
       throw new Problem(`Cannot save ${name} in ${folder} (${messageOf(cause)}). ${advice}`, { cause });
     });
-    const transfer = {
-      onProgress: (bytes: number) => options.onProgress?.({ name, bytes, size }),
-      signal: options.signal,
-    };
-    const download = async (): Promise<void> =>
-      downloadFile(await controller.httpEndpoint(), taskFilePath(task.task_id, sha256), target, file, transfer);
-    await retrying(download, { retryMs: RETRY_FOR_MS, ...options });
-    saved.push(target);
+    files.push({ sha256, size, path, onProgress: (bytes) => options.onProgress?.({ name, bytes, size }) });
+  }
+  if (files.length > 0) {
+    const { Download } = await import("./download.ts");
+    await new Download(files, { taskId: task.task_id, signal: options.signal }).run(retryWith(controller, options));
   }
   const missing = task.attempts.at(-1)?.upload_error;
   if (missing) throw new Problem(`Files of ${task.task_id} may be missing. ${missing}`);
-  return saved;
+  return files.map(({ path }) => path);
 }

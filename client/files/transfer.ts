@@ -1,153 +1,128 @@
-import { createHash, randomUUID } from "node:crypto";
-import { once } from "node:events";
-import { createReadStream, createWriteStream, type PathLike } from "node:fs";
-import { rename, rm } from "node:fs/promises";
-import { type ClientRequest, type IncomingMessage, request } from "node:http";
-import { dirname, join } from "node:path";
-import { json } from "node:stream/consumers";
-import { pipeline } from "node:stream/promises";
-import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
-import { fromWire, type WireError } from "../../schemas/protocol/envelope.ts";
-import { formatBearer } from "../../schemas/protocol/http.ts";
-import { ignoring, isLibraryError, isSystemError } from "../../system/bugs.ts";
+import type { PathLike } from "node:fs";
+import { isRetryable, messageOf, Problem } from "../../schemas/errors.ts";
+import { type FileDigest, PAGE_BYTES, PAGES_PER_REQUEST } from "../../schemas/protocol/pieces.ts";
+import { isSystemError, settled } from "../../system/bugs.ts";
 import type { HttpEndpoint } from "../transport/http-endpoint.ts";
+import { PieceSession, Stalled } from "./piece-session.ts";
 
-const CONNECT_TIMEOUT_MS = 30_000;
-const STALL_TIMEOUT_MS = 60_000;
-const READ_BYTES = 1024 * 1024;
+/** The largest piece takes 8 s at 64 kbit/s. Each stall in a row doubles the limit, for links that are slower still. */
+const STALL_MS = 30_000;
+const LONGEST_STALL_MS = 240_000;
+const BATCHES_AT_ONCE = 4;
 
-export interface FileDigest {
-  sha256: string;
-  size: number;
+export interface TransferFile extends FileDigest {
+  /** Gets how many of the file's bytes the receiver has, whenever that grows. */
+  onProgress?: ((bytes: number) => void) | undefined;
 }
 
 export interface TransferOptions {
-  /** Gets the number of bytes passed so far. */
-  onProgress?: (bytes: number) => void;
-  /** An upload waits for this before each chunk. */
-  beforeChunk?: () => Promise<void>;
-  signal?: AbortSignal;
+  /** With none, a key uploads inputs. */
+  taskId?: string | undefined;
+  signal?: AbortSignal | undefined;
 }
 
-/** Node's own SHA-256 is used for files: it is over ten times as fast as one in JavaScript. */
-export async function digestFile(path: PathLike): Promise<FileDigest> {
-  const hash = createHash("sha256");
-  let size = 0;
-  for await (const chunk of createReadStream(path, { highWaterMark: READ_BYTES })) {
-    hash.update(chunk);
-    size += chunk.length;
-  }
-  return { sha256: hash.digest("hex"), size };
+/** Calls `attempt` until it resolves, or is not worth calling again. */
+export type Retry = (attempt: (server: HttpEndpoint) => Promise<boolean>) => Promise<boolean>;
+
+/** A local disk's error is for the user to fix. Unlike the network's, it does not lead to another try. */
+export function onDisk<T>(path: PathLike, work: Promise<T>): Promise<T> {
+  return work.catch((cause: unknown) => {
+    if (!isSystemError(cause)) throw cause;
+    const advice = "Check the path, its permissions and the disk.";
+    throw new Problem(`Cannot transfer ${path} (${messageOf(cause)}). ${advice}`, { cause });
+  });
 }
 
-async function openRequest(
-  server: HttpEndpoint,
-  method: string,
-  path: string,
-  cancelled?: AbortSignal,
-): Promise<ClientRequest> {
-  const signal = AbortSignal.any([cancelled ?? [], server.abandoned ?? []].flat());
-  const timeout = AbortSignal.timeout(CONNECT_TIMEOUT_MS);
-  const socket = await server.connect(AbortSignal.any([signal, timeout]));
-  const headers = { authorization: formatBearer(server.credential), host: server.authority };
-  const outgoing = request({ createConnection: () => socket, method, path, headers, signal });
-  return outgoing.setTimeout(STALL_TIMEOUT_MS, () => outgoing.destroy(new Error("the transfer stalled")));
-}
-
-async function successfulResponse(outgoing: ClientRequest): Promise<IncomingMessage> {
-  const [response] = (await once(outgoing, "response")) as [IncomingMessage];
-  if (response.statusCode === 200) return response;
-  const { error } = (await json(response)) as { error: WireError };
-  throw fromWire(error);
-}
-
-/** A local disk error is for the user to fix. Any other becomes `unavailable`, so that the transfer is retried. */
-function explain(error: unknown, file: PathLike, signal?: AbortSignal): unknown {
-  if (error instanceof Problem || signal?.aborted) return error;
-  const { code = "", syscall, path } = error as NodeJS.ErrnoException;
-  if (path !== undefined || (syscall && /^E(NOSPC|DQUOT|FBIG|IO|ISDIR|ROFS)$/.test(code))) {
-    return new Problem(`Cannot transfer ${file} (${messageOf(error)}). Check the path, its permissions and the disk.`);
-  }
-  if (!isLibraryError(error)) return error;
-  return new MusterError("unavailable", `The transfer of ${file} broke off (${messageOf(error)}). Try again.`);
-}
-
-function metered(
-  onChunk: (chunk: Buffer, total: number) => unknown,
-): (chunks: AsyncIterable<Buffer>) => AsyncIterable<Buffer> {
-  return async function* meter(chunks) {
-    let total = 0;
-    for await (const chunk of chunks) {
-      total += chunk.length;
-      await onChunk(chunk, total);
-      yield chunk;
+/** Groups pages into what one request can list: a full page, or many small files. */
+export async function* inBatches<Item>(
+  pages: AsyncIterable<Item> | Iterable<Item>,
+  bytesOf: (page: Item) => number,
+): AsyncIterable<Item[]> {
+  let batch: Item[] = [];
+  let bytes = 0;
+  for await (const page of pages) {
+    if (batch.length === PAGES_PER_REQUEST || (batch.length > 0 && bytes + bytesOf(page) > PAGE_BYTES)) {
+      yield batch;
+      [batch, bytes] = [[], 0];
     }
-  };
+    batch.push(page);
+    bytes += bytesOf(page);
+    if (bytes < PAGE_BYTES * 0.9) continue;
+    yield batch;
+    [batch, bytes] = [[], 0];
+  }
+  if (batch.length > 0) yield batch;
 }
 
-/** Streams a file to `urlPath`, which names its digest. The server verifies it, and answers once it is stored. */
-export async function uploadFile(
-  server: HttpEndpoint,
-  urlPath: string,
-  file: PathLike,
-  { onProgress, beforeChunk, signal }: TransferOptions = {},
+/**
+ * Works on a few batches at once, and finishes them in order. It starts with one, so that a link which is cut every few
+ * seconds carries pieces rather than lists.
+ */
+export async function pipelined<Batch, Result>(
+  session: PieceSession,
+  batches: AsyncIterable<Batch>,
+  work: (batch: Batch) => Promise<Result>,
+  finish: (result: Result) => unknown,
 ): Promise<void> {
-  let outgoing: ClientRequest | undefined;
+  const running: Promise<Result>[] = [];
   try {
-    outgoing = await openRequest(server, "PUT", urlPath, signal);
-    const body = outgoing.setHeader("expect", "100-continue");
-    const answered = successfulResponse(body);
-    body.flushHeaders();
-    // The server answers at once if it refuses the file or has it already.
-    if (await Promise.race([once(body, "continue"), answered.then(() => false)])) {
-      const source = createReadStream(file, { highWaterMark: READ_BYTES });
-      await Promise.all([
-        answered,
-        pipeline(
-          source,
-          metered((_, total) => {
-            onProgress?.(total);
-            return beforeChunk?.();
-          }),
-          body,
-        ),
-      ]);
+    let room = 1;
+    for await (const batch of batches) {
+      if (running.length === room) {
+        await finish(await (running.shift() as Promise<Result>));
+        room = Math.min(BATCHES_AT_ONCE, 2 * room);
+      }
+      const result = work(batch);
+      result.catch((error: unknown) => session.end(error));
+      running.push(result);
     }
+    while (running.length > 0) await finish(await (running.shift() as Promise<Result>));
   } catch (error) {
-    throw explain(error, file, signal);
-  } finally {
-    outgoing?.on("error", ignoring(isLibraryError)).destroy();
+    session.end(error);
+    await settled(Promise.allSettled(running));
+    throw session.signal.reason;
   }
 }
 
-/** Streams `urlPath` into `file`, which appears only once it is whole and has the expected digest. */
-export async function downloadFile(
-  server: HttpEndpoint,
-  urlPath: string,
-  file: string,
-  expected: FileDigest,
-  { onProgress, signal }: TransferOptions = {},
-): Promise<void> {
-  const partial = join(dirname(file), `.muster-${randomUUID()}`);
-  const hash = createHash("sha256");
-  let outgoing: ClientRequest | undefined;
-  try {
-    outgoing = (await openRequest(server, "GET", urlPath, signal)).end();
-    const meter = metered((chunk, total) => {
-      hash.update(chunk);
-      onProgress?.(total);
-    });
-    const response = await successfulResponse(outgoing);
-    outgoing.on("error", (error) => response.destroy(error));
-    await pipeline(response, meter, createWriteStream(partial, { flags: "wx", highWaterMark: READ_BYTES }));
-    if (hash.digest("hex") !== expected.sha256) {
-      throw new Problem(`What arrived for ${file} does not match its SHA-256, and was discarded. Upload it again.`);
-    }
-    await rename(partial, file);
-  } catch (error) {
-    await rm(partial, { force: true }).catch(ignoring(isSystemError));
-    throw explain(error, file, signal);
-  } finally {
-    outgoing?.on("error", ignoring(isLibraryError)).destroy();
+/** Files on their way to or from the server. It outlasts any number of failures, so long as it moves between them. */
+export abstract class Transfer {
+  readonly #options: TransferOptions;
+  readonly #reported = new Map<TransferFile, number>();
+  #progress = 0;
+
+  constructor(options: TransferOptions) {
+    this.#options = options;
+  }
+
+  /** `retry` starts afresh after each try that made progress, so its limits count only failures in a row. */
+  async run(retry: Retry): Promise<void> {
+    let stallMs = STALL_MS;
+    const attempt = async (server: HttpEndpoint): Promise<boolean> => {
+      const { taskId, signal } = this.#options;
+      const session = new PieceSession(server, taskId, stallMs, signal);
+      const before = this.#progress;
+      try {
+        await this.resume(session);
+        return true;
+      } catch (error) {
+        if (this.#progress > before && isRetryable(error) && !signal?.aborted) return false;
+        if (error instanceof Stalled) stallMs = Math.min(LONGEST_STALL_MS, 2 * stallMs);
+        throw error;
+      } finally {
+        session.close();
+      }
+    };
+    while (!(await retry(attempt)));
+  }
+
+  /** Goes on from whatever the receiver has. */
+  protected abstract resume(session: PieceSession): Promise<void>;
+
+  protected report(file: TransferFile, bytes: number): void {
+    const before = this.#reported.get(file);
+    if (before === undefined ? bytes === 0 && file.size > 0 : bytes <= before) return;
+    this.#reported.set(file, bytes);
+    this.#progress++;
+    file.onProgress?.(bytes);
   }
 }

@@ -6,6 +6,7 @@ import { messageOf, Problem } from "../../schemas/errors.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
 import { openDataFolder, refuseUnfinishedRestore } from "../data-folder.ts";
+import { fullDisk } from "../mongod/disk.ts";
 import { readPassword } from "../mongod/password.ts";
 import { isListening, prepareSocket, uriOf } from "../mongod/socket.ts";
 import { FORMAT_ID, metaOf, readableFormat } from "../storage/migrate.ts";
@@ -26,7 +27,7 @@ const LEFT_OUT = ["servers", "logins"];
  * Each collection is read before those that it refers to, so no reference dangles. Unlisted collections go first. A
  * snapshot read would not do: a standalone MongoDB has none, and a replica set keeps one for only five minutes.
  */
-const ORDER = ["audit", "tasks", "logs", "fs.files", "fs.chunks", "devices", "hosts", "tokens", "keys"];
+const ORDER = ["audit", "tasks", "logs", "files", "file_pages", "file_pieces", "devices", "hosts", "tokens", "keys"];
 
 const SAME_FLAGS = "Give the --data-dir, and any --mongodb-uri, that the server has.";
 
@@ -58,6 +59,8 @@ async function withFleetDatabase<Result>(location: StorageLocation, work: Databa
     ({ release } = lockFolder(dataDir, "server", "--data-dir"));
   } catch (error) {
     if ((error as Error).cause) throw error;
+    const full = fullDisk(folder);
+    if (full) throw full;
     throw new Problem(
       `A server is using ${dataDir}, and its private database is not running. If it is starting or stopping, try again. ` +
         "If it has --mongodb-uri, give that here too.",

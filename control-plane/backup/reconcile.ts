@@ -1,9 +1,10 @@
-import type { Collection, Db, Document, GridFSFile } from "mongodb";
+import type { Collection, Db, Document } from "mongodb";
 import { cancellationOf, type TokenRecord } from "../access/tokens.ts";
 import { inherit } from "../devices/label-inheritance.ts";
 import type { DeviceRecord } from "../model/device.ts";
 import { type HostRecord, hostIndexes } from "../model/host.ts";
 import { taskIndexes } from "../model/work.ts";
+import { FileStore } from "../storage/file-store.ts";
 
 const BATCH = 1000;
 
@@ -53,28 +54,6 @@ async function inheritLabels(db: Db): Promise<void> {
   }
 }
 
-/** A file's retention can end between the reading of its record and of its chunks. */
-async function dropRemovedFiles(db: Db): Promise<void> {
-  const [files, chunks] = [db.collection<GridFSFile>("fs.files"), db.collection("fs.chunks")];
-  await chunks.createIndex({ files_id: 1, n: 1 }, { unique: true });
-  const counted = files.aggregate<GridFSFile & { found: { chunks: number }[] }>([
-    {
-      $lookup: {
-        from: "fs.chunks",
-        localField: "_id",
-        foreignField: "files_id",
-        pipeline: [{ $count: "chunks" }],
-        as: "found",
-      },
-    },
-  ]);
-  for await (const { _id, length, chunkSize, found } of counted) {
-    if ((found[0]?.chunks ?? 0) >= Math.ceil(length / chunkSize)) continue;
-    await files.deleteOne({ _id });
-    await chunks.deleteMany({ files_id: _id });
-  }
-}
-
 /** Repairs what changed while the backup was read. Building the unique indexes proves that a server will start. */
 export async function reconcile(db: Db): Promise<void> {
   await leaveToNewest(db.collection("hosts"), "instance_id");
@@ -83,7 +62,7 @@ export async function reconcile(db: Db): Promise<void> {
   await Promise.all([
     db.collection("hosts").createIndexes(hostIndexes),
     db.collection("tasks").createIndexes(taskIndexes),
-    dropRemovedFiles(db),
+    FileStore.open(db).then((files) => files.repair()),
   ]);
   await inheritLabels(db);
 }

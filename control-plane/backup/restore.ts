@@ -9,7 +9,7 @@ import { lockFolder } from "../../system/folder-lock.ts";
 import { openDataFolder, RESTORE_MARK, saveFile } from "../data-folder.ts";
 import { newId } from "../storage/ids.ts";
 import { FORMAT_ID, metaOf } from "../storage/migrate.ts";
-import { FORMAT_VERSION } from "../storage/migrations.ts";
+import { FORMAT_VERSION, migrations } from "../storage/migrations.ts";
 import { type Entry, type Manifest, unpackArchive, unreadable } from "./archive.ts";
 import { collectionNames, type StorageLocation, withDatabase, withPrivateDatabase } from "./connect.ts";
 import { cancelUnspentTokens, reconcile } from "./reconcile.ts";
@@ -120,6 +120,7 @@ async function restoreLocked(source: Source, location: StorageLocation): Promise
 
     const { format, tasks } = await load(db, source);
     await reconcile(db);
+    for (const each of migrations) if (each.format > source.manifest.database_format) await each.convert?.(db);
     const tokens = await cancelUnspentTokens(db, created_at);
     await metaOf(db).replaceOne(FORMAT_ID, { ...format, migrating_from: undefined, version: FORMAT_VERSION, restore });
     return { tasks, tokens };

@@ -27,6 +27,8 @@ interface Parts {
   /** Rejects with ConnectionRefused. Until `release` is called, it calls `close` if the credential is revoked. */
   authenticate(credential: Credential, address: string, close: () => void): Promise<AuthenticatedCaller>;
   databaseReachable(): Promise<boolean>;
+  /** Why the database is down, if that is known. Anyone may read it. */
+  outageCause?(): string | undefined;
   freshness: FreshnessGate;
   handleError: ErrorHandler;
 }
@@ -50,13 +52,15 @@ function servedOnceMade(make: () => object): Handler {
 }
 
 /** The health checks, the API's descriptions, and authentication for `/v1/`. The caller adds the other routes. */
-export function httpApp({ authenticate, databaseReachable, freshness, handleError }: Parts): HttpApp {
+export function httpApp({ authenticate, databaseReachable, outageCause, freshness, handleError }: Parts): HttpApp {
   return new Hono<HttpEnvironment>()
     .get("/healthz", (context) => context.text("ok\n"))
     .get("/readyz", async (context) => {
       if (freshness.draining) return context.text("stopping\n", 503);
       const ready = (await freshness.waitUntilFresh()) && (await databaseReachable());
-      return ready ? context.text("ready\n") : context.text("MongoDB is out of reach\n", 503);
+      if (ready) return context.text("ready\n");
+      const cause = outageCause?.();
+      return context.text(`MongoDB is out of reach\n${cause ? `${cause}\n` : ""}`, 503);
     })
     .get(
       "/openapi.json",

@@ -1,115 +1,196 @@
 import { createHash } from "node:crypto";
-import type { Readable } from "node:stream";
-import { finished } from "node:stream/promises";
-import { promisify } from "node:util";
-import { type Collection, GridFSBucket, type GridFSFile, ObjectId } from "mongodb";
+import { type Collection, type Db, type Filter, ObjectId } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import type { Database } from "./database.ts";
-import { reportUnlessOutage } from "./outages.ts";
+import type { FileDigest } from "../../schemas/protocol/pieces.ts";
+import { type Packed, pack, unpack } from "../../system/compression.ts";
+import { bytesOf, cutPages, type Page, type Piece, pageNumber, totalSize } from "../../system/pieces/chunking.ts";
+import type { DiskSpace } from "./disk-space.ts";
+import { FileSpace } from "./file-space.ts";
+import { PIECES, PieceStore, pageKey } from "./piece-store.ts";
 
-/** GridFS writes one chunk at a time and each waits for the journal, so chunks are large. */
-const CHUNK_BYTES = 4 * 1024 * 1024;
-/** Chunks with no file after this long are from an upload that a crash cut short. */
-const ABANDONED_AFTER_MS = 7 * 86_400_000;
+export const FILES = "files";
+/** An upload that has not moved for this long will not be resumed. */
+const ABANDONED_AFTER_MS = 86_400_000;
+
+export interface FileRecord extends FileDigest {
+  _id: ObjectId;
+  owner: string;
+  /** A `removed` file's record stays until its pages have gone. */
+  state: "uploading" | "stored" | "removed";
+  used_at: Date;
+  /** While it is uploaded in pieces: a unique name, by which any server finds the upload again. */
+  upload?: string;
+  /** While it is uploaded in pieces: every piece before this offset is stored. */
+  received?: number;
+}
+
+export function contentMismatch(): MusterError {
+  return new MusterError("invalid_request", "The content does not match its SHA-256. Did the file change meanwhile?");
+}
+
+export function noLongerKept(): MusterError {
+  return new MusterError("not_found", "The server no longer keeps this file.");
+}
+
+export function idsOf(pieces: Piece[]): string[] {
+  return pieces.map(({ id }) => id);
+}
+
+/** The bytes of each piece in order, or undefined if one is absent or not of its listed size. */
+export function contentOf(pieces: Piece[], found: Map<string, Packed>): Buffer[] | undefined {
+  const unpacked = new Map<string, Buffer>();
+  const content: Buffer[] = [];
+  for (const { id, size } of pieces) {
+    const packed = found.get(id);
+    const data = unpacked.get(id) ?? (packed && unpack(packed, size));
+    if (data?.length !== size) return undefined;
+    unpacked.set(id, data);
+    content.push(data);
+  }
+  return content;
+}
 
 /**
- * Files in GridFS, named by their SHA-256. Each belongs to the key or host that uploaded it, and no two owners share
- * a copy: knowing a hash neither gets a file nor tells whether someone else has it.
+ * Files, named by their SHA-256 and stored as pieces. Each belongs to the key or host that uploaded it, and no two
+ * owners share a piece: knowing a hash neither gets any content nor tells whether someone else has it.
  */
 export class FileStore {
-  readonly #bucket: GridFSBucket;
-  readonly #files: Collection<GridFSFile>;
-  readonly #chunks: Collection<{ files_id: ObjectId }>;
+  readonly records: Collection<FileRecord>;
+  readonly pieces: PieceStore;
+  readonly space: FileSpace;
 
-  static async open(database: Database): Promise<FileStore> {
-    await Promise.all([
-      database.collection("fs.files", [{ key: { filename: 1, uploadDate: 1 } }, { key: { "metadata.used_at": 1 } }]),
-      database.collection("fs.chunks", [{ key: { files_id: 1, n: 1 }, unique: true }]),
+  static async open(db: Db, disk?: DiskSpace): Promise<FileStore> {
+    const store = new FileStore(db, disk);
+    await store.pieces.createIndexes();
+    await store.records.createIndexes([
+      { key: { owner: 1, sha256: 1 } },
+      { key: { state: 1, used_at: 1 } },
+      { key: { upload: 1 }, unique: true, sparse: true },
     ]);
-    return new FileStore(database);
+    if (disk) disk.fileCollections = [PIECES];
+    return store;
   }
 
-  /** Transfers have connections of their own, so that they never hold up a heartbeat or a lease. */
-  private constructor({ longRunning: db }: Database) {
-    this.#bucket = new GridFSBucket(db, { chunkSizeBytes: CHUNK_BYTES });
-    this.#files = db.collection("fs.files");
-    this.#chunks = db.collection("fs.chunks");
+  private constructor(db: Db, disk: DiskSpace | undefined) {
+    this.records = db.collection(FILES);
+    this.space = new FileSpace(db, disk);
+    this.pieces = new PieceStore(db, this.space);
   }
 
   /** Whether the owner has the file. If so, its retention starts again. */
-  async keep(owner: string, sha256: string, size?: number): Promise<boolean> {
-    const { matchedCount } = await this.#files.updateMany(
-      { filename: sha256, "metadata.owner": owner, ...(size !== undefined && { length: size }) },
-      { $set: { "metadata.used_at": new Date() } },
-    );
-    return matchedCount > 0;
+  async keep(owner: string, sha256: string): Promise<boolean> {
+    return (await this.touch({ owner, sha256, state: "stored" })) > 0;
   }
 
-  async requireAll(owner: string, files: { sha256: string; size: number }[]): Promise<void> {
-    for (const { sha256, size } of files) {
-      if (await this.keep(owner, sha256, size)) continue;
-      throw new MusterError(
-        "invalid_request",
-        `You have uploaded no file ${sha256} of ${size} bytes. Upload it first.`,
-      );
-    }
+  /** Like `keep`, but throws unless the owner has them all. */
+  async requireAll(owner: string, files: FileDigest[]): Promise<void> {
+    if (files.length === 0) return;
+    await this.touch({ owner, sha256: { $in: files.map(({ sha256 }) => sha256) }, state: "stored" });
+    const stored = await this.find(owner, files);
+    const absent = files.find(({ sha256, size }) => stored.get(sha256)?.size !== size);
+    if (!absent) return;
+    const message = `You have uploaded no file ${absent.sha256} of ${absent.size} bytes. Upload it first.`;
+    throw new MusterError("invalid_request", message);
+  }
+
+  async touch(filter: Filter<FileRecord>): Promise<number> {
+    return (await this.records.updateMany(filter, { $set: { used_at: new Date() } })).matchedCount;
+  }
+
+  /** Those that the owner has, by SHA-256. Of two copies it gives the one that will be kept longer. */
+  async find(owner: string, files: { sha256: string }[]): Promise<Map<string, FileRecord>> {
+    const filter = { owner, sha256: { $in: files.map(({ sha256 }) => sha256) }, state: "stored" } as const;
+    const found = await this.records.find(filter, { hint: { owner: 1, sha256: 1 } }).toArray();
+    return new Map(found.sort((a, b) => +a.used_at - +b.used_at).map((file) => [file.sha256, file]));
   }
 
   /** Stores a stream. The file appears only if all of it arrived and its SHA-256 matches. */
-  async put(owner: string, sha256: string, body: AsyncIterable<Buffer>): Promise<void> {
-    const upload = this.#bucket.openUploadStream(sha256, { metadata: { owner, used_at: new Date() } });
+  async put(owner: string, sha256: string, body: AsyncIterable<Buffer>, usedAt?: Date): Promise<void> {
+    const _id = new ObjectId();
+    const uploading = { _id, state: "uploading" } as const;
     const hash = createHash("sha256");
     let size = 0;
-    async function* verified(): AsyncIterable<Buffer> {
-      for await (const chunk of body) {
-        size += chunk.length;
+    try {
+      await this.records.insertOne({ ...uploading, owner, sha256, size, used_at: new Date() });
+      for await (const page of cutPages(body)) {
+        size += page.data.length;
         if (size > limits.fileBytes)
           throw new MusterError("invalid_request", `A file can be at most ${limits.fileBytes} bytes.`);
-        hash.update(chunk);
-        yield chunk;
+        hash.update(page.data);
+        if (page.offset > 0) await this.touch(uploading);
+        await this.#putPage(owner, _id, page);
       }
-      if (hash.digest("hex") === sha256) return;
-      throw new MusterError(
-        "invalid_request",
-        "The content does not match its SHA-256. Did the file change meanwhile?",
-      );
-    }
-    // Errors come through the callbacks. Unlike `pipeline`, this leaves no chunk on its way when the body breaks off.
-    const write = promisify<Buffer, void>(upload.on("error", reportUnlessOutage).write.bind(upload));
-    try {
-      for await (const chunk of verified()) await write(chunk);
-      await finished(upload.end());
+      if (hash.digest("hex") !== sha256) throw contentMismatch();
+      const stored = { state: "stored", size, used_at: usedAt ?? new Date() } as const;
+      if ((await this.records.updateOne(uploading, { $set: stored })).matchedCount > 0) return;
+      throw new MusterError("unavailable", "The upload stood still for too long. Send it again.");
     } catch (error) {
-      // The last write may have been stored though it failed, and a file must never be left without its chunks.
-      await this.#files.deleteOne({ _id: upload.id });
-      await this.#chunks.deleteMany({ files_id: upload.id });
+      await this.remove(uploading);
       throw error;
     }
   }
 
-  async open(owner: string, sha256: string): Promise<{ size: number; content: Readable }> {
-    const file = await this.#files.findOne({ filename: sha256, "metadata.owner": owner });
-    if (!file) throw new MusterError("not_found", "The server no longer keeps this file.");
-    const content = this.#bucket.openDownloadStream(file._id);
-    // The driver would leave the cursor open if the reader goes away.
-    return { size: file.length, content: content.once("close", () => void content.abort().catch(reportUnlessOutage)) };
+  /** A stored file's bytes. It throws if the file is removed meanwhile. */
+  async *content({ _id, owner, size }: FileRecord): AsyncIterable<Buffer> {
+    for (let offset = 0; offset < size; ) {
+      const [page] = (await this.pieces.pages([pageKey(_id, pageNumber(offset))])).values();
+      const content = page && contentOf(page.pieces, await this.pieces.read(owner, idsOf(page.pieces)));
+      if (!page || !content) throw noLongerKept();
+      yield Buffer.concat(content);
+      offset += totalSize(page.pieces);
+    }
+  }
+
+  /** Removes the file if it still matches the filter. The next sweep finishes a removal that was interrupted. */
+  async remove(filter: Filter<FileRecord> & { _id: ObjectId }): Promise<void> {
+    const removal = { $set: { state: "removed" }, $unset: { upload: true } } as const;
+    if ((await this.records.updateOne(filter, removal)).matchedCount === 0) return;
+    await this.pieces.removePagesOf(filter._id.toHexString());
+    await this.records.deleteOne({ _id: filter._id });
   }
 
   async removeUnusedSince(cutoff: Date, needed: Set<string>): Promise<void> {
-    const unused = { "metadata.used_at": { $lt: cutoff } };
-    for await (const { _id, filename } of this.#files.find(unused)) {
-      // The condition is repeated, so that a file which has just been asked for stays.
-      const removed = !needed.has(filename) && (await this.#files.deleteOne({ _id, ...unused })).deletedCount > 0;
-      if (removed) await this.#chunks.deleteMany({ files_id: _id });
+    const abandoned = new Date(Date.now() - ABANDONED_AFTER_MS);
+    const filters: Filter<FileRecord>[] = [
+      { state: "removed" },
+      { state: "uploading", used_at: { $lt: abandoned } },
+      { state: "stored", used_at: { $lt: cutoff } },
+    ];
+    for (const filter of filters) {
+      for await (const { _id, sha256, state } of this.records.find(filter, { batchSize: 16 })) {
+        // The filter is repeated, so that a file which has just been asked for stays.
+        if (state !== "stored" || !needed.has(sha256)) await this.remove({ ...filter, _id });
+      }
     }
-    const longAgo = ObjectId.createFromTime((Date.now() - ABANDONED_AFTER_MS) / 1000);
-    const owners = this.#chunks.aggregate<{ _id: ObjectId }>([
-      { $match: { files_id: { $lt: longAgo } } },
-      { $group: { _id: "$files_id" } },
-      { $lookup: { from: "fs.files", localField: "_id", foreignField: "_id", as: "file" } },
-      { $match: { file: [] } },
-    ]);
-    for await (const { _id } of owners) await this.#chunks.deleteMany({ files_id: _id });
+  }
+
+  /** For a restored database: drops each file that was not whole when the backup read it, and what no file needs. */
+  async repair(): Promise<void> {
+    await this.records.deleteMany({ state: { $ne: "stored" } });
+    for await (const file of this.records.find({}, { batchSize: 16 })) {
+      if (!(await this.#isWhole(file))) await this.records.deleteOne({ _id: file._id });
+    }
+    await this.pieces.repair(async (id) => (await this.records.findOne({ _id: new ObjectId(id) })) !== null);
+  }
+
+  async #isWhole({ _id, owner, size }: FileRecord): Promise<boolean> {
+    for (let offset = 0; offset < size; ) {
+      const [page] = (await this.pieces.pages([pageKey(_id, pageNumber(offset))])).values();
+      const present = page && (await this.pieces.present(owner, idsOf(page.pieces)));
+      if (!page?.pieces.every(({ id }) => present?.has(id))) return false;
+      offset += totalSize(page.pieces);
+    }
+    return true;
+  }
+
+  async #putPage(owner: string, file: ObjectId, page: Page): Promise<void> {
+    await this.pieces.addPages(owner, new Map([[pageKey(file, pageNumber(page.offset)), page]]));
+    const present = await this.pieces.read(owner, idsOf(page.pieces), { content: false });
+    const missing = new Map(page.pieces.filter(({ id }) => !present.has(id)).map((piece) => [piece.id, piece]));
+    const packed = [...missing].map(
+      async ([id, piece]): Promise<[string, Packed]> => [id, await pack(bytesOf(page, piece))],
+    );
+    await this.pieces.add(owner, await Promise.all(packed));
   }
 }

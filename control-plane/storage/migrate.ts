@@ -85,7 +85,8 @@ async function refuseOlderServers(db: Db, ownInstallationId: string): Promise<vo
 }
 
 /** Every step can be repeated, also while another server takes the same steps or has begun to serve. */
-async function run(db: Db, { droppedIndexes, documents }: Migration): Promise<void> {
+async function run(db: Db, { droppedIndexes, documents, convert }: Migration): Promise<void> {
+  await convert?.(db);
   for (const [name, { filter, upgrade }] of Object.entries(documents)) {
     const collection = db.collection(name);
     const next = (): Promise<Document[]> => collection.find(filter, { limit: BATCH }).toArray();

@@ -1,4 +1,5 @@
-import type { Document } from "mongodb";
+import type { Db, Document } from "mongodb";
+import { moveFilesOutOfGridFs } from "./gridfs-migration.ts";
 
 /** What changes in the database from one format to the next. */
 export interface Migration {
@@ -8,6 +9,8 @@ export interface Migration {
   droppedIndexes: Record<string, string[]>;
   /** By collection. `filter` finds each document that needs `upgrade`, which must leave any other as it is. */
   documents: Record<string, { filter: Document; upgrade(doc: Document): Document }>;
+  /** What cannot be done a document at a time. It must be safe to repeat. */
+  convert?(db: Db): Promise<void>;
 }
 
 function format2State({ action, state }: Document, stopping: unknown): string {
@@ -19,8 +22,9 @@ function format2State({ action, state }: Document, stopping: unknown): string {
 /** Oldest first. A released one is never edited, and none imports today's model, which goes on changing. */
 export const migrations: Migration[] = [
   {
-    // Reservations have their own states, `stopping` and a fault are states, and the lock is a list.
+    // Reservations have their own states, `stopping` and a fault are states, the lock is a list, and files are pieces.
     format: 2,
+    convert: moveFilesOutOfGridFs,
     droppedIndexes: { tasks: ["held_device_1"], devices: ["fault_1"] },
     documents: {
       tasks: {

@@ -6,6 +6,7 @@ import type { ErrorHandler } from "../requests/error-handler.ts";
 import { OpenTasks } from "../scheduling/open-tasks.ts";
 import { Scheduler } from "../scheduling/scheduler.ts";
 import type { Database } from "../storage/database.ts";
+import type { DiskSpace } from "../storage/disk-space.ts";
 import { EntityStore } from "../storage/entity-store.ts";
 import { FileStore } from "../storage/file-store.ts";
 import { sendCancellations } from "./cancellations.ts";
@@ -28,6 +29,7 @@ export interface TaskServices {
 
 interface TaskOptions {
   database: Database;
+  diskSpace: DiskSpace;
   hosts: HostStore;
   devices: DeviceStore;
   connectedHosts: ConnectedHosts;
@@ -42,12 +44,13 @@ export async function startTasks(options: TaskOptions): Promise<TaskServices> {
   const [store, logCollection, files, overdue] = await Promise.all([
     EntityStore.open<WorkRecord>(database, "task", taskIndexes),
     database.collection<LogChunk>("logs", []),
-    FileStore.open(database),
+    // Transfers have connections of their own, so that they never hold up a heartbeat or a lease.
+    FileStore.open(database.longRunning, options.diskSpace),
     OverdueStore.open(database),
   ]);
   const tasks = new OpenTasks(store);
   const scheduler = new Scheduler(tasks, hosts, devices, handleError);
-  const logs = new Logs(database, logCollection, tasks, retention.filesMs);
+  const logs = new Logs(database, options.diskSpace, logCollection, tasks, retention.filesMs);
 
   const deadlines = new Deadlines(database, overdue, hostLocations, handleError);
   enforceDeadlines(tasks, deadlines);

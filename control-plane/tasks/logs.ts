@@ -1,12 +1,15 @@
 import { LRUCache } from "lru-cache";
 import type { Collection } from "mongodb";
 import { isFinal, type LogPart } from "../../schemas/entities/task.ts";
+import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import type { ResultOf } from "../../schemas/operations/index.ts";
+import type { ResultOf, ValidRequest } from "../../schemas/operations/index.ts";
+import { packLogPart, unpack } from "../../system/compression.ts";
 import { KeyedListeners } from "../../system/keyed-listeners.ts";
 import { isRunning, shownState, uploadInProgress, type WorkRecord } from "../model/work.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
-import type { Database } from "../storage/database.ts";
+import type { Database, WriteOutcome } from "../storage/database.ts";
+import type { DiskSpace } from "../storage/disk-space.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
 
 const READ_BYTES = 1024 * 1024;
@@ -28,6 +31,7 @@ export interface LogChunk {
 }
 
 type LogPage = ResultOf<"controller", "tasks/logs">;
+type PageFormat = Pick<ValidRequest<"controller", "tasks/logs">, "max_bytes" | "compress">;
 
 function chunkId(taskId: string, attempt: number, offset: number): string {
   return `${taskId}:${`${attempt}`.padStart(3, "0")}:${`${offset}`.padStart(16, "0")}`;
@@ -41,15 +45,36 @@ function toWire({ stream, data }: StoredPart): LogPart {
   return { stream, data: data.toString("base64") };
 }
 
+/** Compressed parts may be no larger together than plain ones could. */
+function fromWire(parts: LogPart[]): StoredPart[] {
+  let room = limits.packetBytes;
+  return parts.map(({ stream, data, encoding }) => {
+    const bytes = unpack({ data: Buffer.from(data, "base64"), deflated: encoding === "deflate" }, room);
+    if (!bytes) throw new MusterError("invalid_request", `parts: must inflate to at most ${limits.packetBytes} bytes.`);
+    room -= bytes.length;
+    return { stream, data: bytes };
+  });
+}
+
+/** Neighbours of one stream are joined first, since a longer text compresses better. */
+function toCompressedWire(parts: StoredPart[]): Promise<LogPart[]> {
+  const runs: { stream: LogPart["stream"]; chunks: Buffer[] }[] = [];
+  for (const { stream, data } of parts) {
+    const last = runs.at(-1);
+    if (last?.stream === stream && stream !== "muster") last.chunks.push(data);
+    else runs.push({ stream, chunks: [data] });
+  }
+  return Promise.all(runs.map(({ stream, chunks }) => packLogPart(stream, Buffer.concat(chunks))));
+}
+
 /** The bytes from `from` to `to` of parts that begin at `offset`. */
-function slice(parts: LogPart[], offset: number, from: number, to: number): { kept: StoredPart[]; end: number } {
+function slice(parts: StoredPart[], offset: number, from: number, to: number): { kept: StoredPart[]; end: number } {
   const kept: StoredPart[] = [];
   let position = offset;
   for (const { stream, data } of parts) {
-    const bytes = Buffer.from(data, "base64");
-    const wanted = bytes.subarray(Math.max(0, from - position), Math.max(0, to - position));
+    const wanted = data.subarray(Math.max(0, from - position), Math.max(0, to - position));
     if (wanted.length > 0) kept.push({ stream, data: wanted });
-    position += bytes.length;
+    position += data.length;
   }
   return { kept, end: position };
 }
@@ -58,14 +83,22 @@ function slice(parts: LogPart[], offset: number, from: number, to: number): { ke
 export class Logs {
   readonly collection: Collection<LogChunk>;
   readonly #database: Database;
+  readonly #disk: DiskSpace;
   readonly #tasks: OpenTasks;
   readonly #retentionMs: number;
   readonly #ends = new LRUCache<string, number>({ max: ATTEMPTS_REMEMBERED });
   readonly #appends = new KeyedQueue();
   readonly #readers = new KeyedListeners();
 
-  constructor(database: Database, collection: Collection<LogChunk>, tasks: OpenTasks, retentionMs: number) {
+  constructor(
+    database: Database,
+    disk: DiskSpace,
+    collection: Collection<LogChunk>,
+    tasks: OpenTasks,
+    retentionMs: number,
+  ) {
     this.#database = database;
+    this.#disk = disk;
     this.collection = collection;
     this.#tasks = tasks;
     this.#retentionMs = retentionMs;
@@ -77,11 +110,12 @@ export class Logs {
     });
   }
 
-  append(taskId: string, attempt: number, offset: number, parts: LogPart[]): Promise<ResultOf<"host", "log">> {
+  append(taskId: string, attempt: number, offset: number, sent: LogPart[]): Promise<ResultOf<"host", "log">> {
     const key = chunkId(taskId, attempt, 0);
     return this.#appends.run(key, async () => {
+      const parts = fromWire(sent);
       // The first bytes need no read: if they are a repeat, their write is refused.
-      const opens = offset === 0 && parts[0]?.data;
+      const opens = offset === 0 && parts[0]?.data.length;
       let stored = this.#ends.get(key) ?? (opens ? 0 : await this.#storedEnd(taskId, attempt));
       // If the write fails, what is stored has to be read again.
       this.#ends.delete(key);
@@ -90,7 +124,8 @@ export class Logs {
         if (end <= stored) break;
         if (end > limits.logBytes) kept.push(mark(`\nThe log stops here, at its limit of ${limits.logBytes} bytes.`));
         const chunk = { _id: chunkId(taskId, attempt, stored), end: Math.min(end, limits.logBytes + 1), parts: kept };
-        const written = (await this.#database.insert(this.collection, chunk)) === "written";
+        const insert = (): Promise<WriteOutcome> => this.#database.insert(this.collection, chunk);
+        const written = (await this.#disk.write(chunk.end - stored, "log", insert)) === "written";
         stored = written ? chunk.end : await this.#storedEnd(taskId, attempt);
         this.wakeReaders(taskId);
       }
@@ -100,7 +135,7 @@ export class Logs {
   }
 
   /** The log after the cursor. With nothing new, it waits for output, a change of state or uploads, or the timeout. */
-  async read(taskId: string, cursor: string, waitMs: number, _format?: object): Promise<LogPage> {
+  async read(taskId: string, cursor: string, waitMs: number, format: PageFormat = {}): Promise<LogPage> {
     let wake = (): void => {};
     const woken = new Promise<void>((resolve) => {
       wake = resolve;
@@ -108,10 +143,10 @@ export class Logs {
     const stopListening = this.#readers.add(taskId, wake);
     const timer = setTimeout(wake, waitMs).unref();
     try {
-      const page = await this.#readNow(await this.#tasks.get(taskId), cursor);
+      const page = await this.#readNow(await this.#tasks.get(taskId), cursor, format);
       if (page.done || page.parts.length > 0 || waitMs === 0) return page;
       await woken;
-      return await this.#readNow(await this.#tasks.get(taskId), cursor);
+      return await this.#readNow(await this.#tasks.get(taskId), cursor, format);
     } finally {
       clearTimeout(timer);
       stopListening();
@@ -119,7 +154,7 @@ export class Logs {
   }
 
   /** The task must have been read first: a host sends all of its log before the result that ends its uploads. */
-  async #readNow(task: WorkRecord, cursor: string): Promise<LogPage> {
+  async #readNow(task: WorkRecord, cursor: string, format: PageFormat): Promise<LogPage> {
     const { _id: id, attempts, ended_at } = task;
     const state = shownState(task.state);
     const [first, start] = cursor.split("_").map(Number) as [number, number];
@@ -129,27 +164,47 @@ export class Logs {
     const last =
       attempts.findIndex((each, index) => index + 1 >= first && uploadInProgress(each)) + 1 || attempts.length;
     for (let attempt = first, offset = start; attempt <= last; attempt++, offset = 0) {
-      const range = { $gte: chunkId(id, attempt, offset), $lt: chunkId(id, attempt, offset + READ_BYTES) };
-      const options = { sort: { _id: 1 }, limit: READ_CHUNKS, batchSize: READ_CHUNKS, promoteBuffers: true } as const;
-      const found: StoredPart[] = [];
-      let chunks = 0;
-      let end: number | undefined;
-      for await (const chunk of this.collection.find({ _id: range }, options)) {
-        chunks++;
-        end = chunk.end;
-        if (found.push(...chunk.parts) >= READ_PARTS) break;
-      }
-      if (end === undefined) continue;
+      const limit = offset + Math.min(READ_BYTES, format.max_bytes ?? Infinity);
+      const { found, end, full } = await this.#readRange(id, attempt, offset, limit);
+      if (end === offset) continue;
       const heading =
         attempt > 1 && offset === 0 ? [mark(`Attempt ${attempt}, on ${attempts[attempt - 1]?.device_id}`)] : [];
-      const full = end >= offset + READ_BYTES || chunks === READ_CHUNKS || found.length >= READ_PARTS;
       const more = full || attempt < attempts.length;
-      const parts = [...heading, ...found].map(toWire);
+      const all = [...heading, ...found];
+      const parts = format.compress ? await toCompressedWire(all) : all.map(toWire);
       return { parts, cursor: `${attempt}_${end}`, state, uploading, done: ended && !more };
     }
     const expired = start === 0 && ended_at && Date.now() - ended_at.getTime() > this.#retentionMs;
     const parts = expired ? [toWire(mark("The server no longer keeps this task's log and files."))] : [];
     return { parts, cursor, state, uploading, done: ended };
+  }
+
+  /** An attempt's bytes from `offset` up to `limit`, or fewer if they are in very many parts. */
+  async #readRange(
+    taskId: string,
+    attempt: number,
+    offset: number,
+    limit: number,
+  ): Promise<{ found: StoredPart[]; end: number; full: boolean }> {
+    const at = (position: number): string => chunkId(taskId, attempt, position);
+    // The chunk that holds `offset` may start before it.
+    const before = { _id: { $gte: at(0), $lte: at(offset) } };
+    const first = offset > 0 && (await this.collection.findOne(before, { sort: { _id: -1 }, projection: { end: 1 } }));
+    const range = { $gte: first && first.end > offset ? first._id : at(offset), $lt: at(limit) };
+    const options = { sort: { _id: 1 }, limit: READ_CHUNKS, batchSize: READ_CHUNKS, promoteBuffers: true } as const;
+    const found: StoredPart[] = [];
+    let [chunks, end] = [0, offset];
+    for await (const chunk of this.collection.find({ _id: range }, options)) {
+      const start = Number(chunk._id.split(":")[2]);
+      // It was stored between the two reads, after one that holds `offset`.
+      if (start > end) return { found, end, full: true };
+      chunks++;
+      end = Math.min(chunk.end, limit);
+      // The notice that ends a full log takes only one byte of its offsets.
+      const { kept } = slice(chunk.parts, start, offset, chunk.end > limit ? limit : Infinity);
+      if (found.push(...kept) >= READ_PARTS) break;
+    }
+    return { found, end, full: end === limit || chunks === READ_CHUNKS || found.length >= READ_PARTS };
   }
 
   async #storedEnd(taskId: string, attempt: number): Promise<number> {

@@ -31,9 +31,9 @@ test("an action can spoil neither the cache nor a later input, and a cached file
   writeFileSync(cached, "evil");
   t.is((await lab.sh("cat in/image", { files })).stdout, "good");
 
-  const chunks = (await server.db.collections()).find(({ collectionName }) => collectionName.endsWith(".chunks"));
+  const pieces = server.db.collection("file_pieces");
   t.is(
-    (await chunks.updateOne({ data: Buffer.from("good") }, { $set: { data: Buffer.from("rot!") } })).modifiedCount,
+    (await pieces.updateOne({ data: Buffer.from("good") }, { $set: { data: Buffer.from("rot!") } })).modifiedCount,
     1,
   );
   t.is((await lab.sh("cat in/image", { files })).stdout, "good");

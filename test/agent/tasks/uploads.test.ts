@@ -4,14 +4,14 @@ import test from "ava";
 import { spawnMuster, tempDir, until } from "../../support/process.ts";
 import { http } from "../../support/raw-host.ts";
 import { newLab } from "../../support/real-host.ts";
+import { startShapedLink } from "../../support/shaped-link.ts";
 import { sharedServer } from "../../support/shared-server.ts";
-import { startSlowLink } from "../../support/slow-link.ts";
 
 const server = await sharedServer(test);
 const LARGE_OUTPUT = "head -c 8000000 /dev/urandom > out/dump.bin";
 
 async function slowLab(t) {
-  const link = await startSlowLink(t, server);
+  const link = await startShapedLink(t, server, { bitsPerSecond: 1e6 });
   const lab = await newLab(t, server, { link });
   const run = (flags, script) =>
     spawnMuster([
@@ -86,14 +86,14 @@ for (const [when, ending] of [
   test.serial(`a task that is cancelled ${when} frees its board, and sends only the end of a backlog`, async (t) => {
     const { lab, reaches } = await slowLab(t);
     const task = await lab.start(
-      `yes | head -c 70000000; echo last words; touch ~/printed; echo > ~/printed; ${ending}`,
+      `head -c 3000000 /dev/urandom | base64; yes | head -c 67000000; echo last words; touch ~/printed; echo > ~/printed; ${ending}`,
     );
     await until(() => lab.read("printed"));
     if (ending === "true") await reaches(task, "succeeded");
     await lab.cancel(task);
     t.is((await lab.sh("echo next")).stdout, "next\n");
     const { stdout, remarks } = await lab.ended(task);
-    t.true(stdout.startsWith("y\ny\n") && stdout.endsWith("y\nlast words\n"));
+    t.true(/^[\w+/]{76}\n/.test(stdout) && stdout.endsWith("y\nlast words\n"));
     t.regex(remarks, /\d+ bytes of the log are left out here, since the task was cancelled/);
   });
 }
@@ -101,14 +101,14 @@ for (const [when, ending] of [
 test.serial("outputs are not given up when their link fails after the time limit", async (t) => {
   const { link, lab, run, taskOf, reaches } = await slowLab(t);
   const out = tempDir();
-  link.filesBlocked = true;
+  link.refuses = () => true;
   const command = run(["--timeout", "2s", "--out", out], "echo 1 > out/a");
   const task = await reaches(await taskOf(command), "succeeded");
   await command.waitFor(/the host keeps trying/);
   await until(() => Date.now() > Date.parse(task.attempts[0].started_at) + task.timeout_ms);
   const refused = link.refused;
   await until(() => link.refused > refused);
-  link.filesBlocked = false;
+  link.refuses = () => false;
   t.is(await command.exited, 0);
   t.is(readFileSync(join(out, "a"), "utf8"), "1\n");
   t.is((await lab.get(task)).attempts[0].upload_error, undefined);

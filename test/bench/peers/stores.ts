@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
-import { digestFile } from "../../../client/files/transfer.ts";
+import { digestFile } from "../../../client/files/digest.ts";
 import { tempDir } from "../../support/process.ts";
 import type { Bench, Peer } from "../harness/bench.ts";
 import { packageVersion, programVersion } from "../harness/machine.ts";

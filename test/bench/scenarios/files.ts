@@ -2,8 +2,9 @@ import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { digestFile, downloadFile, uploadFile } from "../../../client/files/transfer.ts";
-import { taskFilePath, uploadPath } from "../../../schemas/protocol/http.ts";
+import { digestFile } from "../../../client/files/digest.ts";
+import { Download } from "../../../client/files/download.ts";
+import { Upload } from "../../../client/files/upload.ts";
 import { tempDir } from "../../support/process.ts";
 import type { Scenario } from "../harness/bench.ts";
 import { startMuster } from "../harness/muster.ts";
@@ -18,15 +19,16 @@ export const files: Scenario = async (bench, scope) => {
   const image = await digestFile(original);
   const amount = { count: image.size / 2 ** 20, unit: "MiB/s" };
   const server = await muster.admin.httpEndpoint();
+  const once = (attempt) => attempt(server);
 
-  const upload = await muster.measure("upload", amount, () => uploadFile(server, uploadPath(image.sha256), original));
+  const upload = await muster.measure("upload", amount, () => new Upload([{ ...image, path: original }]).run(once));
   const { task_id } = await muster.admin.request("tasks/submit", {
     action: ACTION,
     selector: "board",
     files: { image },
   });
   const download = await muster.measure("download", amount, () =>
-    downloadFile(server, taskFilePath(task_id, image.sha256), copy, image),
+    new Download([{ ...image, path: copy }], { taskId: task_id }).run(once),
   );
   assert.deepEqual(await digestFile(copy), image);
 

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { digestFile } from "../../../client/files/transfer.ts";
+import { digestFile } from "../../../client/files/digest.ts";
 import { MAIN, tempDir } from "../../support/process.ts";
 import type { Scenario } from "../harness/bench.ts";
 import { measure, medianOf, timed } from "../harness/meter.ts";

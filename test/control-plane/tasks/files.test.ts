@@ -31,16 +31,16 @@ test.serial("an upload that does not match its name, or breaks off, leaves nothi
   const body = randomBytes(9 * MIB);
   const wrong = await http(server, "PUT", `/v1/files/${sha256Of("other")}`, { body });
   t.like([wrong.status, await wrong.json()], [400, { error: { code: "invalid_request" } }]);
-  t.is(await count("fs.chunks"), 0);
+  t.is(await count("file_pieces"), 0);
 
   const { key_id, secret } = server.admin.profile;
   const headers = { authorization: `Bearer ${key_id}.${secret}`, "content-length": 2 * body.length };
   const cut = request(`http://127.0.0.1:${server.httpPort}/v1/files/${sha256Of(body)}`, { method: "PUT", headers });
   cut.on("error", () => {}).write(body);
-  await until(() => count("fs.chunks"));
+  await until(() => count("file_pieces"));
   cut.destroy();
-  await until(async () => (await count("fs.chunks")) === 0);
-  t.is(await count("fs.files"), 0);
+  await until(async () => (await count("files")) === 0);
+  t.deepEqual([await count("file_pieces"), await count("file_pages")], [0, 0]);
   t.notRegex(server.process.stderr(), /unexpected/);
 });
 
@@ -124,8 +124,9 @@ test("a link in the folder is never written through", async (t) => {
 
 test("a download that does not match its SHA-256 is discarded", async (t) => {
   const task = await producing(t, { report: "as sent" });
-  const { _id } = await server.db.collection("fs.files").findOne({ filename: sha256Of("as sent") });
-  await server.db.collection("fs.chunks").updateOne({ files_id: _id }, { $set: { data: Buffer.from("damaged") } });
+  await server.db
+    .collection("file_pieces")
+    .updateOne({ data: Buffer.from("as sent") }, { $set: { data: Buffer.from("damaged") } });
   const out = tempDir();
   await t.throwsAsync(server.admin.download(task, out), { message: /does not match/ });
   t.deepEqual(readdirSync(out), []);
@@ -142,7 +143,7 @@ test("old logs and files go, a waiting task's inputs stay, and history stays unl
   const lease = await host.start();
   await host.link.call("log", { ...lease, offset: 0, parts: [part("words")] });
   await host.finish(lease);
-  await until(async () => (await count("logs", own)) === 0 && (await count("fs.chunks", own)) === 1);
+  await until(async () => (await count("logs", own)) === 0 && (await count("file_pieces", own)) === 1);
   t.regex(await logOf(own, done), /no longer keeps/);
   t.regex(await (await fetchFile(done, spent, undefined, own)).text(), /no longer keeps/);
   t.is(await (await fetchFile(waiting, needed, undefined, own)).text(), "needed");

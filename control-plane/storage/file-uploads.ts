@@ -1,0 +1,249 @@
+import { createHash, type Hash } from "node:crypto";
+import { LRUCache } from "lru-cache";
+import { ObjectId } from "mongodb";
+import { MusterError } from "../../schemas/errors.ts";
+import {
+  type FileDigest,
+  LARGEST_PIECE_BYTES,
+  PAGE_BYTES,
+  type PageName,
+  PIECES_PER_REQUEST,
+  type PieceRequest,
+  SMALLEST_PIECE_BYTES,
+  type UploadStatus,
+} from "../../schemas/protocol/pieces.ts";
+import { type Packed, unpack } from "../../system/compression.ts";
+import { decodeList, type Piece, pageNumber, pieceId, totalSize } from "../../system/pieces/chunking.ts";
+import { malformed, writeAsTheyCome } from "../../system/pieces/frames.ts";
+import { DiskFull } from "./disk-space.ts";
+import { contentMismatch, contentOf, type FileRecord, type FileStore, idsOf } from "./file-store.ts";
+import { reportUnlessOutage } from "./outages.ts";
+import { insertNew, pageKey, type StoredPage } from "./piece-store.ts";
+
+/** A `verify` answers after about this long, well inside any proxy's time limit. */
+const VERIFY_MS = 5000;
+const HASHES_REMEMBERED = 10_000;
+const TOUCH_AFTER_MS = 60_000;
+/** What a file's record is counted as, so that empty files are not free. */
+const RECORD_BYTES = 512;
+
+/** How far this server has hashed an upload. If that is lost, it reads the stored pieces again. */
+interface RunningHash {
+  hash: Hash;
+  offset: number;
+}
+
+function uploadName(owner: string, { sha256, size }: FileDigest): string {
+  return `${owner}/${sha256}/${size}`;
+}
+
+function startAgain(): MusterError {
+  return new MusterError("unavailable", "The server has dropped this upload. Send it again.");
+}
+
+/** These rules bound the documents that a file makes. Where the cuts are is otherwise the sender's business. */
+function parsePage({ size, page, offset, list }: PieceRequest<"offer">["pages"][number]): StoredPage {
+  const pieces = decodeList(Buffer.from(list, "base64"), offset);
+  const end = offset + totalSize(pieces);
+  const fits = (piece: Piece): boolean =>
+    pageNumber(piece.offset) === page && (piece.size >= SMALLEST_PIECE_BYTES || piece.offset + piece.size === size);
+  if (end > offset && pieces.every(fits) && (end === size || (end < size && pageNumber(end) > page)))
+    return { offset, pieces };
+  throw new MusterError("invalid_request", `The list does not hold the pieces that start in page ${page} of the file.`);
+}
+
+/** The steps of an upload in pieces. Each can be repeated, and sent to any server. */
+export class FileUploads {
+  readonly #files: FileStore;
+  readonly #hashes = new LRUCache<string, RunningHash>({ max: HASHES_REMEMBERED });
+
+  constructor(files: FileStore) {
+    this.#files = files;
+  }
+
+  /** Stores the pages' lists, and returns the positions in each of the pieces that the owner lacks. */
+  async offer(owner: string, offered: PieceRequest<"offer">["pages"]): Promise<number[][]> {
+    const pages = offered.map(parsePage);
+    if (pages.flatMap(({ pieces }) => pieces).length > PIECES_PER_REQUEST) throw malformed();
+    const files = await this.#begin(owner, offered);
+    const open = new Map<string, StoredPage>();
+    const keys = offered.map(({ page }, index) => {
+      const { _id, state } = files[index] as FileRecord;
+      if (state === "uploading") open.set(pageKey(_id, page), pages[index] as StoredPage);
+      return pageKey(_id, page);
+    });
+    await this.#writing(files, [], async () => {
+      const repeated = await this.#files.pieces.addPages(owner, open);
+      for (const [key, earlier] of repeated.length > 0 ? await this.#files.pieces.pages(repeated) : []) {
+        if (JSON.stringify(earlier) === JSON.stringify(open.get(key))) continue;
+        // The file changed during an earlier try, or is changing now.
+        await this.#drop([files[keys.indexOf(key)] as FileRecord]);
+        throw startAgain();
+      }
+    });
+    const present = await this.#files.pieces.present(owner, idsOf([...open.values()].flatMap(({ pieces }) => pieces)));
+    return keys.map((key) => open.get(key)?.pieces.flatMap(({ id }, index) => (present.has(id) ? [] : index)) ?? []);
+  }
+
+  /** Stores each piece that arrives whole, if one of these pages lists it. */
+  async store(owner: string, names: PageName[], frames: AsyncIterable<Packed>): Promise<void> {
+    const files = await this.#find(owner, names);
+    if (!files.every((file) => file !== undefined)) throw startAgain();
+    const keys = names.map(({ page }, index) => pageKey((files[index] as FileRecord)._id, page));
+    const pages = await this.#files.pieces.pages(keys);
+    if (keys.some((key) => !pages.has(key))) throw startAgain();
+    const listed = new Set(idsOf([...pages.values()].flatMap(({ pieces }) => pieces)));
+    const arrived: string[] = [];
+    async function* verified(): AsyncIterable<[string, Packed]> {
+      for await (const frame of frames) {
+        const data = unpack(frame, LARGEST_PIECE_BYTES);
+        if (!data || frame.data.length > data.length || arrived.length === PIECES_PER_REQUEST) throw malformed();
+        const id = pieceId(data);
+        if (!listed.has(id)) throw contentMismatch();
+        arrived.push(id);
+        yield [id, frame];
+      }
+    }
+    const add = (batch: [string, Packed][]): Promise<void> => this.#files.pieces.add(owner, batch);
+    await this.#writing(files, arrived, () => writeAsTheyCome(verified(), add));
+  }
+
+  /** Hashes what has arrived of each file. One appears once all of it has, if its SHA-256 matches. */
+  async verify(owner: string, digests: FileDigest[]): Promise<UploadStatus[]> {
+    const files = await this.#begin(owner, digests);
+    const open = new Map<FileRecord, RunningHash>();
+    for (const file of files.filter(({ state }) => state === "uploading")) {
+      const running = this.#hashes.get(`${file._id}`) ?? { hash: createHash("sha256"), offset: 0 };
+      this.#hashes.set(`${file._id}`, running);
+      open.set(file, running);
+    }
+    const incomplete = new Set<FileRecord>();
+    for (const deadline = performance.now() + VERIFY_MS; performance.now() < deadline; ) {
+      const next = [...open].filter(([file, { offset }]) => offset < file.size && !incomplete.has(file));
+      if (next.length === 0) break;
+      for (const file of await this.#hashNextPages(owner, next)) incomplete.add(file);
+    }
+    await this.#record(open);
+    return files.map((file) => {
+      const offset = open.get(file)?.offset ?? file.size;
+      return offset === file.size || incomplete.has(file)
+        ? { state: offset === file.size ? "stored" : "incomplete", offset }
+        : { state: "verifying", offset: Math.max(offset, file.received ?? 0) };
+    });
+  }
+
+  /** Hashes one page each of as many files as are read together. Returns those whose page is not all there. */
+  async #hashNextPages(owner: string, files: [FileRecord, RunningHash][]): Promise<FileRecord[]> {
+    let bytes = 0;
+    const batch = files.flatMap(([file, running]) => {
+      if (bytes >= PAGE_BYTES) return [];
+      bytes += file.size - running.offset;
+      return { file, running, offset: running.offset, key: pageKey(file._id, pageNumber(running.offset)) };
+    });
+    const pages = await this.#files.pieces.pages(batch.map(({ key }) => key));
+    const present = await this.#files.pieces.present(owner, idsOf([...pages.values()].flatMap(({ pieces }) => pieces)));
+    const whole = [...pages.values()].filter(({ pieces }) => pieces.every(({ id }) => present.has(id)));
+    const found = await this.#files.pieces.read(owner, idsOf(whole.flatMap(({ pieces }) => pieces)));
+    const incomplete: FileRecord[] = [];
+    for (const { file, running, offset, key } of batch) {
+      const page = pages.get(key);
+      // Another request has hashed it meanwhile.
+      if (running.offset !== offset) continue;
+      if (!page?.pieces.every(({ id }) => found.has(id))) {
+        incomplete.push(file);
+        continue;
+      }
+      const content = page.offset === offset && contentOf(page.pieces, found);
+      if (!content) return this.#refuse([file]);
+      for (const data of content) running.hash.update(data);
+      running.offset += totalSize(page.pieces);
+    }
+    return incomplete;
+  }
+
+  async #record(open: Map<FileRecord, RunningHash>): Promise<void> {
+    const ended = [...open].filter(([{ size }, { offset }]) => offset === size);
+    const wrong = ended.filter(([{ sha256 }, { hash }]) => hash.copy().digest("hex") !== sha256);
+    if (wrong.length > 0) await this.#refuse(wrong.map(([file]) => file));
+    const stored = {
+      $set: { state: "stored", used_at: new Date() },
+      $unset: { upload: true, received: true },
+    } as const;
+    const updates = [...open].flatMap(([{ _id, size, received = 0 }, { offset }]) => {
+      const filter = { _id, state: { $ne: "removed" } } as const;
+      if (offset < size && offset <= received) return [];
+      return { updateOne: { filter, update: offset === size ? stored : { $max: { received: offset } } } };
+    });
+    if (updates.length > 0 && (await this.#files.records.bulkWrite(updates)).matchedCount < updates.length)
+      throw startAgain();
+    for (const [{ _id }] of ended) this.#hashes.delete(`${_id}`);
+  }
+
+  /** For each, the stored file, or else the upload under way. */
+  async #find(owner: string, digests: FileDigest[]): Promise<(FileRecord | undefined)[]> {
+    const filter = { owner, sha256: { $in: digests.map(({ sha256 }) => sha256) } };
+    const found = new Map<string, FileRecord>();
+    for await (const file of this.#files.records.find(filter)) {
+      const name = uploadName(owner, file);
+      if (file.state === "stored" || (file.upload && !found.has(name))) found.set(name, file);
+    }
+    return digests.map((digest) => found.get(uploadName(owner, digest)));
+  }
+
+  /** Like `#find`, but starts the uploads that are new, if they would fit even with nothing shared or compressed. */
+  async #begin(owner: string, digests: FileDigest[]): Promise<FileRecord[]> {
+    let files = await this.#find(owner, digests);
+    const aging = files.filter((file) => file && (!file.upload || Date.now() - +file.used_at > TOUCH_AFTER_MS));
+    const fresh = digests
+      .filter((_, index) => !files[index])
+      .map(({ sha256, size }): FileRecord => {
+        const upload = uploadName(owner, { sha256, size });
+        return { _id: new ObjectId(), owner, sha256, size, state: "uploading", used_at: new Date(), upload };
+      });
+    await this.#files.space.require(owner, totalSize(fresh) + fresh.length * RECORD_BYTES);
+    await insertNew(this.#files.records, fresh);
+    if (aging.length > 0) await this.#files.touch({ _id: { $in: aging.map((file) => (file as FileRecord)._id) } });
+    if (aging.length + fresh.length > 0) files = await this.#find(owner, digests);
+    if (!files.every((file) => file !== undefined)) throw startAgain();
+    return files;
+  }
+
+  /** Leaves nothing behind of an upload that does not fit, or that another request has dropped during the write. */
+  async #writing(files: FileRecord[], pieceIds: string[], write: () => Promise<void>): Promise<void> {
+    const { records, pieces } = this.#files;
+    const removeStrays = async (): Promise<void> => {
+      const live = await records.distinct("_id", {
+        _id: { $in: files.map(({ _id }) => _id) },
+        state: { $ne: "removed" },
+      });
+      const liveIds = new Set(live.map(String));
+      for (const { _id, owner } of files.filter(({ _id }) => !liveIds.has(`${_id}`))) {
+        await pieces.removePagesOf(`${_id}`);
+        await pieces.removeUnlisted(owner, pieceIds);
+      }
+    };
+    try {
+      await write();
+    } catch (error) {
+      if (error instanceof DiskFull) await this.#drop(files);
+      throw error;
+    } finally {
+      await removeStrays();
+    }
+  }
+
+  /** Removing a large upload takes a while, so the caller waits only until no request can find it. */
+  async #drop(files: FileRecord[]): Promise<void> {
+    const ids = files.map(({ _id }) => _id);
+    const removal = { $set: { state: "removed" }, $unset: { upload: true } } as const;
+    await this.#files.records.updateMany({ _id: { $in: ids }, state: "uploading" }, removal);
+    void (async () => {
+      for (const _id of ids) await this.#files.remove({ _id, state: "removed" });
+    })().catch(reportUnlessOutage);
+  }
+
+  async #refuse(files: FileRecord[]): Promise<never> {
+    await this.#drop(files);
+    throw contentMismatch();
+  }
+}
