@@ -13,6 +13,17 @@ const ACTIONS = [
   { name: ACTION, run: ["true"] },
   { name: "print", run: ["head", "-c", "{params.bytes}", "/dev/urandom"], params: { bytes: { type: "integer" } } },
   { name: "copy", run: ["cp", "{files.image}", "{out}/image"], files: { image: {} } },
+  { name: "take", run: ["test", "-s", "{files.image}"], files: { image: {} } },
+  {
+    name: "text",
+    run: ["sh", "-c", 'base64 /dev/urandom | head -c "$0"', "{params.bytes}"],
+    params: { bytes: { type: "integer" } },
+  },
+  {
+    name: "scatter",
+    run: ["sh", "-c", 'for n in $(seq "$0"); do echo $n > out/$n; done', "{params.count}"],
+    params: { count: { type: "integer" } },
+  },
 ];
 
 /** Joins the real agent with simulated boards, and waits until they are online. */

@@ -12,6 +12,7 @@ import { interfaces } from "./interfaces.ts";
 import { lists } from "./lists.ts";
 import { logs } from "./logs.ts";
 import { latency, queue, tasks } from "./tasks.ts";
+import { images, slowLinks } from "./transfers.ts";
 import { work } from "./work.ts";
 
 /** In the order that they run. A group shares its servers, so `scale`, `queue` and `bulk`, which grow them, come last. */
@@ -21,5 +22,13 @@ export const scenarioGroups: Record<string, Scenario>[] = [
   { lists, dashboard, bulk },
   { interfaces, cluster },
   { consoles },
-  { files, cli, agent, work, discovery: ({ sizes, report }) => benchDiscovery(report, sizes.discovery) },
+  {
+    files,
+    images,
+    "slow-links": slowLinks,
+    cli,
+    agent,
+    work,
+    discovery: ({ sizes, report }) => benchDiscovery(report, sizes.discovery),
+  },
 ];

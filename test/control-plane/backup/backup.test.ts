@@ -35,7 +35,7 @@ test("a working fleet moves from the private mongod to a replica set, and back",
   ]);
   const rotatingDevices = await fleet.deviceIds(rotatingId);
 
-  // The file takes more than one of GridFS's chunks.
+  // The file takes more than one page of pieces.
   writeFileSync(join(lab.home, "image"), randomBytes(5 * 1024 * 1024));
   const done = await lab.sh('echo flashed; cp ~/image "$MUSTER_OUT_DIR/image"');
   const results = await resultsOf(old.admin, done.task_id);
@@ -111,7 +111,7 @@ test("a working fleet moves from the private mongod to a replica set, and back",
   // With no server running, the backup starts the private mongod itself.
   await succeeds(muster("backup", third, privatePlace));
   await succeeds(muster("restore", third, lastPlace));
-  for (const name of ["tasks", "logs", "fs.files", "fs.chunks", "tokens", "keys", "audit"]) {
+  for (const name of ["tasks", "logs", "files", "file_pages", "file_pieces", "tokens", "keys", "audit"]) {
     const [before, after] = await Promise.all(
       [db, databaseAt(t, lastPlace.uri)].map((each) => each.collection(name).find().sort("_id").toArray()),
     );

@@ -79,12 +79,14 @@ test("a backup that is read while hosts join and tasks run restores to a coheren
   // Every collection is read at another moment, with new hosts, devices, tasks, logs and files in between.
   const acknowledged = { hosts: [...hosts], tasks: structuredClone(tasks) };
   const delayed = [];
-  relay.delayReads((name) => !["meta", "keys", "audit"].includes(name) && delayed.push(name) && fleet.lap());
+  relay.delayReads(
+    (name) => !["meta", "file_usage", "keys", "audit"].includes(name) && delayed.push(name) && fleet.lap(),
+  );
   const file = newFile();
   await succeeds(muster("backup", file, { dataDir: old.dataDir, uri: `${relay.uri}?directConnection=true` }));
   await fleet.lap();
   await fleet.stop();
-  t.deepEqual(delayed, ["tasks", "logs", "fs.files", "fs.chunks", "devices", "hosts", "tokens"]);
+  t.deepEqual(delayed, ["tasks", "logs", "files", "file_pages", "file_pieces", "devices", "hosts", "tokens"]);
   await old.stop("SIGKILL");
 
   const place = { dataDir: newFolder(), uri: anotherDatabase(mongo.uri) };

@@ -203,8 +203,8 @@ test("what changed while a backup was being read is made good", async (t) => {
   await tasks.updateOne({ _id: task._id }, { $set: { idempotency_key: "nightly" } });
   await tasks.insertOne({ ...task, _id: "t_later", idempotency_key: "nightly", created_at: later });
   await tasks.updateMany({ state: "cancelled" }, { $set: { state: "queued", held_devices: ["d_1"] } });
-  const [removed, ...kept] = await db.collection("fs.files").distinct("_id");
-  await db.collection("fs.chunks").deleteMany({ files_id: removed });
+  const [removed, ...kept] = await db.collection("files").distinct("_id", { size: { $gt: 0 } });
+  await db.collection("file_pages").deleteOne({ _id: `${removed}/0` });
 
   const file = newFile();
   await backUp(file, place);
@@ -214,5 +214,5 @@ test("what changed while a backup was being read is made good", async (t) => {
   t.deepEqual(await after.collection("tasks").distinct("_id", { idempotency_key: "nightly" }), ["t_later"]);
   t.deepEqual(await after.collection("tasks").distinct("held_devices"), []);
   t.not(kept.length, 0);
-  t.deepEqual(await after.collection("fs.files").distinct("_id"), kept);
+  t.deepEqual(await after.collection("files").distinct("_id", { size: { $gt: 0 } }), kept);
 });

@@ -104,7 +104,11 @@ test("a compressed part of a log cannot swell past a request's limit", async (t)
   const lab = labOn(t, server);
   const host = await lab.host();
   await lab.submit();
-  const part = { stream: "stdout", encoding: "deflate", data: deflateRawSync(Buffer.alloc(600_000)).toString("base64") };
+  const part = {
+    stream: "stdout",
+    encoding: "deflate",
+    data: deflateRawSync(Buffer.alloc(600_000)).toString("base64"),
+  };
   const log = { ...(await host.start()), offset: 0 };
   t.like(await host.link.ask("log", { ...log, parts: [part, part] }), { error: { code: "invalid_request" } });
   t.like(await host.link.call("log", { ...log, parts: [part] }), { offset: 600_000 });
