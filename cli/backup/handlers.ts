@@ -28,7 +28,9 @@ function withStorage<T>(flags: StorageFlags, ifStopped: string, work: (_: Storag
 export async function backUpTo(file: string, flags: StorageFlags): Promise<void> {
   const counts = await withStorage(flags, "Stopped. No backup was written.", (storage) => backUp(file, storage));
   const [devices, tasks] = [counted(counts.devices, "device"), counted(counts.tasks, "task")];
-  print(`Saved the fleet in ${file}, with ${devices}, ${tasks} and ${counted(counts["fs.files"], "file")}.`);
+  // A database that is still in format 1 has its files in GridFS.
+  const files = counted((counts.files ?? 0) + (counts["fs.files"] ?? 0), "file");
+  print(`Saved the fleet in ${file}, with ${devices}, ${tasks} and ${files}.`);
   print("It holds the CA's key and an admin's secret. Keep it private, and away from this machine.");
 }
 

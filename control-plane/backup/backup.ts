@@ -22,19 +22,35 @@ import {
 
 /** Live servers and dashboard sessions mean nothing after a restore. */
 const LEFT_OUT = ["servers", "logins"];
+/** Only a database that has not been migrated from format 1 has these. */
+const GRIDFS = ["fs.files", "fs.chunks"];
 
 /**
  * Each collection is read before those that it refers to, so no reference dangles. Unlisted collections go first. A
  * snapshot read would not do: a standalone MongoDB has none, and a replica set keeps one for only five minutes.
  */
-const ORDER = ["audit", "tasks", "logs", "files", "file_pages", "file_pieces", "devices", "hosts", "tokens", "keys"];
+const ORDER = [
+  "audit",
+  "tasks",
+  "logs",
+  ...GRIDFS,
+  "files",
+  "file_pages",
+  "file_pieces",
+  "devices",
+  "hosts",
+  "tokens",
+  "keys",
+];
 
 const SAME_FLAGS = "Give the --data-dir, and any --mongodb-uri, that the server has.";
 
 async function* entriesOf(db: Db, manifest: Manifest, counts: Counts, signal: AbortSignal): AsyncIterable<Entry> {
   yield { kind: "manifest", manifest };
-  const others = (await collectionNames(db)).filter((name) => !ORDER.includes(name) && !LEFT_OUT.includes(name));
-  for (const name of [...others.sort(), ...ORDER]) {
+  const names = await collectionNames(db);
+  const listed = ORDER.filter((name) => !GRIDFS.includes(name) || names.includes(name));
+  const others = names.filter((name) => !ORDER.includes(name) && !LEFT_OUT.includes(name));
+  for (const name of [...others.sort(), ...listed]) {
     yield { kind: "collection", name };
     let count = 0;
     // Reading in id order returns each document once even if it changes meanwhile, and leaves no gap in a log.
