@@ -98,7 +98,8 @@ export class LogShipper {
   /** While there is a backlog, each batch follows the last without waiting for its reply, which keeps the link full. */
   async #sendBacklog(link: ConnectedServer): Promise<void> {
     for (let batch: Batch | undefined = await this.#send(link, this.#cursor); batch; ) {
-      const inStep: boolean = this.stored === batch.from.offset && !this.#finished && performance.now() < this.#skipBacklogAt;
+      const inStep: boolean =
+        this.stored === batch.from.offset && !this.#finished && performance.now() < this.#skipBacklogAt;
       const backlog: boolean = inStep && this.#spool.length - batch.to.offset >= SMALLEST_BATCH;
       const following: Batch | undefined = backlog ? await this.#send(link, batch.to) : undefined;
       const { offset, capped } = await batch.reply;
