@@ -99,7 +99,7 @@ test("an upload goes on where it was, in another client and after the server was
   const content = randomBytes(10 * MIB);
   const path = fileWith(content);
   const stop = new AbortController();
-  const onProgress = ({ bytes }) => bytes > 6 * MIB && stop.abort();
+  const onProgress = ({ bytes }) => bytes > 6 * MIB && stop.abort(new Error("stopped"));
   const first = await throughLink(t, { bitsPerSecond: 40e6 }, own);
   await t.throwsAsync(first.controller.upload(path, { signal: stop.signal, onProgress }));
   await own.stop("SIGKILL");
@@ -117,7 +117,7 @@ test("a download goes on where an earlier one stopped, and trusts nothing that i
   const [task, out] = [await producing(t, content), tempDir()];
   const { link, controller } = await throughLink(t, { bitsPerSecond: 40e6 });
   const stop = new AbortController();
-  const onProgress = ({ bytes }) => bytes > 3 * MIB && stop.abort();
+  const onProgress = ({ bytes }) => bytes > 3 * MIB && stop.abort(new Error("stopped"));
   await t.throwsAsync(controller.download(task, out, { signal: stop.signal, onProgress }));
   const [partial] = readdirSync(out);
   t.regex(partial, /^\.muster-/);
