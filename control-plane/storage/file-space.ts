@@ -58,8 +58,8 @@ export class FileSpace {
     if (used + bytes <= share) return;
     throw new DiskFull(
       `The files of ${owner} take ${formatBytes(used)}, and ${formatBytes(bytes)} more would pass its share of ` +
-        `${formatBytes(share)}, which is ${limits.fileSharePercent}% of the space that it could use on ${this.#disk?.name}. ` +
-        "Free some space there, enlarge the disk, or give the server a shorter --keep-files.",
+        `${formatBytes(share)}, which is ${limits.fileSharePercent}% of the space that it could use on the server. ` +
+        "Free some space on the database's disk, enlarge it, or give the server a shorter --keep-files.",
     );
   }
 }

@@ -167,7 +167,6 @@ test("an unfinished upload outlasts retention, until it has been left for a day"
 test("an owner gets half of the space that it could use, and others still get theirs", async (t) => {
   let written = 0;
   const disk = {
-    name: "the disk",
     usage: async () => ({ roomBytes: 4 * MIB - written }),
     require: async () => {},
     write: (bytes, _content, write) => write().finally(() => (written += bytes)),
