@@ -18,7 +18,7 @@ function print({ workspace }: ActionContext, line: string): void {
 }
 
 async function flash(context: ActionContext, { files, signal }: ActionArgs): Promise<string> {
-  const { digestFile } = await import("../../client/files/transfer.ts");
+  const { digestFile } = await import("../../client/files/digest.ts");
   const { sha256, size } = await digestFile(files.get("firmware") as string);
   const { name } = context.device.resolved.spec;
   print(context, `Flashing ${size} bytes to ${name}. No hardware is involved.`);
