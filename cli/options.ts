@@ -14,6 +14,11 @@ export function setting(flags: string, description: string): Option {
   return option.env(variable);
 }
 
+/** For a command that works on one device of a reservation. `reservationFor` takes its value. */
+export function roleOption(): Option {
+  return new Option("--as <role>", "which device, in a reservation of several");
+}
+
 /** An action whose code is imported only when its command runs. It gets the command's arguments, then its flags. */
 export function lazy<Args extends unknown[]>(
   load: () => Promise<(...args: Args) => Promise<void>>,

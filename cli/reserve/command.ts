@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { duration, keyValue, lazy, wholeNumber } from "../options.ts";
+import { duration, keyValue, lazy, roleOption, wholeNumber } from "../options.ts";
 import { remoteCommand, reservationOption } from "../remote/flags.ts";
 
 const TARGET = "\nThe target is a selector, such as board=esp32, or a device's name or id";
@@ -27,6 +27,7 @@ export function addReservationCommands(program: Command): void {
 
   queueCommand(program, "console [target]", "Open a device's serial console. Ctrl-] opens its menu.")
     .addOption(reservationOption())
+    .addOption(roleOption())
     .option("--baud <rate>", "instead of the rate in the host's config", wholeNumber(50, 50_000_000))
     .option("--no-replay", "leave out the output from before this command")
     .option("--log <file>", "append the output to a file, with the time of each line")
@@ -40,6 +41,7 @@ export function addReservationCommands(program: Command): void {
 
   remoteCommand(program, "forward [task]", "Reach the port that a running action declares, such as a GDB server's.")
     .addOption(reservationOption())
+    .addOption(roleOption())
     .option("--port <number>", "the port to listen on here; 0 is any that is free", wholeNumber(0, 65_535), 0)
     .option("--bind <address>", "the address to listen on here (default: 127.0.0.1); beyond loopback it needs --share")
     .addOption(shareOption("the port"))

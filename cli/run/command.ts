@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
 import { limits } from "../../schemas/limits.ts";
-import { duration, keyValue, lazy, wholeNumber } from "../options.ts";
+import { duration, keyValue, lazy, roleOption, wholeNumber } from "../options.ts";
 import { remoteCommand, reservationOption } from "../remote/flags.ts";
 
 const EXIT_CODES = `
@@ -12,6 +12,7 @@ export function addRunCommand(program: Command): void {
     .option("--on <selector>", "any device whose labels match, such as board=esp32")
     .addOption(new Option("--device <device>", "this device, by name or id").conflicts(["on", "all"]))
     .addOption(reservationOption())
+    .addOption(roleOption())
     .option("--param <name=value>", "a parameter of the action; may be repeated", keyValue)
     .option("--file <name=path>", "a file for the action; may be repeated", keyValue)
     .option("--out <folder>", "where to save the files that the action produces")

@@ -5,6 +5,7 @@ export interface RunFlags extends RemoteFlags {
   on?: string;
   device?: string;
   reservation?: string;
+  as?: string;
   param?: Labels;
   file?: Labels;
   label?: Labels;

@@ -3,10 +3,10 @@ import { outputsOf } from "../../client/files/task-files.ts";
 import type { Controller, Job } from "../../client/index.ts";
 import { submitJob, uploadAll } from "../../client/tasks/run.ts";
 import { MusterError, messageOf } from "../../schemas/errors.ts";
-import { parseSelector, withinPool } from "../../schemas/selector.ts";
 import { onAbort } from "../../system/async.ts";
 import { Interrupted, reportLabFault, UsageProblem } from "../exit-codes.ts";
 import { withController } from "../remote/requests.ts";
+import { inOwnPool, reservationFor } from "../reserve/reservations.ts";
 import { stopSignal, withGrace } from "../stop-signal.ts";
 import { counted, escapeControls, print, printJson, printToStderr, waitingFor } from "../terminal.ts";
 import type { RunFlags } from "./flags.ts";
@@ -75,18 +75,13 @@ async function runOnOne(controller: Controller, given: Job, flags: RunFlags, sig
   return exitCodeOf(task);
 }
 
-/** For a key that is confined to one pool, a selector that names no pool means that one. */
-export async function inOwnPool(controller: Controller, selector: string): Promise<string> {
-  if (parseSelector(selector).some(({ key }) => key === "pool")) return selector;
-  const [pool, ...others] = (await controller.request("keys/self", {})).pools ?? [];
-  return pool === undefined || others.length > 0 ? selector : withinPool(selector, pool);
-}
-
 export async function run(action: string, argv: string[], flags: RunFlags): Promise<void> {
   const { on, device: reference, out } = flags;
   // An empty selector matches everything, and is most often a shell variable that was not set.
   if (!on?.trim() && !reference && !flags.reservation)
     throw new UsageProblem("Say where to run it, with --on SELECTOR or --device NAME.");
+  if (flags.as !== undefined && !flags.reservation)
+    throw new UsageProblem("--as names a role in a reservation. Give --reservation, or set MUSTER_RESERVATION.");
   if (flags.all && flags.reservation)
     throw new UsageProblem("A reservation holds one device, so --all cannot run in it. Unset MUSTER_RESERVATION.");
   if (!flags.all && (flags.parallel ?? flags.maxFailures))
@@ -106,6 +101,7 @@ export async function run(action: string, argv: string[], flags: RunFlags): Prom
       if (flags.all) return withGrace(runOnAll(controller, job, selector as string, flags, signal), STILL_STOPPING);
       const device = reference === undefined ? undefined : await controller.request("devices/resolve", { reference });
       const target = { selector, device_id: device?.device_id };
+      if (flags.reservation) job.reservation = await reservationFor(controller, flags.reservation, flags.as);
       // The server checks this again. Asking first saves a large upload that nothing could use.
       const waiting =
         flags.file &&

@@ -7,6 +7,18 @@ export const RESERVE = "reserve";
 
 export const reservationState = z.enum(["waiting", "held", "ending", "ended"]);
 
+/** It becomes part of a variable's name, so it has one case and no dashes. */
+export const roleName = z
+  .string()
+  .regex(/^[a-z][a-z0-9_]{0,31}$/, "must be a lower-case letter, then up to 31 lower-case letters, digits or _");
+
+const member = z.object({
+  role: roleName,
+  task_id: id.nullable().describe("The reservation of this role's device. Null until the devices are chosen."),
+  device_id: id.nullable(),
+  device_name: z.string().nullable(),
+});
+
 export const reservation = z.object({
   task_id: id,
   state: reservationState.describe(
@@ -14,6 +26,8 @@ export const reservation = z.object({
   ),
   device_id: id.nullable(),
   device_name: z.string().nullable(),
+  members: z.array(member).optional().describe("For a group, which has no device of its own: one for each role."),
+  group: id.optional().describe("For a member: the group that it begins and ends with."),
   holder: z.object({ key_id: id, name: z.string() }),
   started_at: time.nullable(),
   ends_at: time.nullable().describe("Null until it is held, and if it lasts as long as its client."),
