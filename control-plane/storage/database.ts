@@ -38,11 +38,14 @@ function outcomeOf(index: number, result: ClientBulkWriteResult | undefined, ref
     : new MongoServerError({ message: `MongoDB refused a write with code ${code}`, code });
 }
 
-/** The driver's `timeoutMS` has no effect, so each way to wait has a limit of its own. */
-export function clientFor(uri: string, appName: string, socketTimeoutMS: number): MongoClient {
+/**
+ * The driver's `timeoutMS` has no effect, so each way to wait has a limit of its own. A standalone MongoDB 8 answers a
+ * `majority` write before its journal has it, even with `journal: true`, so there a write asks for `w: 1`.
+ */
+export function clientFor(uri: string, appName: string, socketTimeoutMS: number, standalone = false): MongoClient {
   return new MongoClient(uri, {
     appName,
-    writeConcern: { w: "majority", journal: true },
+    writeConcern: { w: standalone ? 1 : "majority", journal: true },
     readConcern: { level: "majority" },
     readPreference: "primary",
     socketTimeoutMS,
@@ -54,6 +57,15 @@ export function clientFor(uri: string, appName: string, socketTimeoutMS: number)
     maxPoolSize: 16,
     ignoreUndefined: true,
   });
+}
+
+/** Asks on a connection of its own, since the answer decides how the others write. */
+export async function isStandalone(client: MongoClient): Promise<boolean> {
+  try {
+    return (await client.db("admin").command({ hello: 1 })).setName === undefined;
+  } finally {
+    await client.close();
+  }
 }
 
 export function databaseNameIn(uri: string): string {
@@ -77,7 +89,7 @@ export class Database {
   /** How many group commits an outage has failed. */
   failures = 0;
   /** Whether other servers may be using it too. That takes a replica set, whose change streams they follow. */
-  shared = false;
+  readonly shared: boolean;
   /** The address of the replica set's last known primary. */
   primary: string | undefined;
   /** Names this run of this server. */
@@ -94,28 +106,31 @@ export class Database {
   /** `installation` tells this server from any other: its machine and its data folder. */
   static async open(uri: string, installation: string): Promise<Database> {
     let database: Database | undefined;
+    let probe: MongoClient | undefined;
     try {
-      database = new Database(uri, installation);
+      probe = clientFor(uri, "muster-probe", TIMEOUT_MS);
+      database = new Database(uri, installation, await isStandalone(probe));
       await database.#check();
       return database;
     } catch (cause) {
       await database?.close();
       if (cause instanceof Problem) throw cause;
       // The driver's complaints about a URI can quote it, password and all.
-      const reason = database ? messageOf(cause) : "it is not a valid mongodb:// or mongodb+srv:// URI";
+      const reason = probe ? messageOf(cause) : "it is not a valid mongodb:// or mongodb+srv:// URI";
       throw new Problem(`Cannot use MongoDB (${reason}). Check --mongodb-uri, and that the database is running.`);
     }
   }
 
-  private constructor(uri: string, installation: string) {
+  private constructor(uri: string, installation: string, standalone: boolean) {
+    this.shared = !standalone;
     const name = databaseNameIn(uri);
     this.installationId = digestOf(installation);
     const appName = serverAppName(name, this.installationId);
-    this.#client = clientFor(uri, appName, TIMEOUT_MS);
+    this.#client = clientFor(uri, appName, TIMEOUT_MS, standalone);
     this.#client.on("serverDescriptionChanged", ({ address, newDescription }) => {
       if (newDescription.type === "RSPrimary") this.primary = address;
     });
-    this.#longRunningClient = clientFor(uri, appName, LONG_RUNNING_TIMEOUT_MS);
+    this.#longRunningClient = clientFor(uri, appName, LONG_RUNNING_TIMEOUT_MS, standalone);
     this.#db = this.#client.db(name);
     this.longRunning = this.#longRunningClient.db(this.#db.databaseName);
   }
@@ -190,7 +205,6 @@ export class Database {
 
   async #check(): Promise<void> {
     await refuseUnfitMongo(this.#db);
-    this.shared = (await this.#db.command({ hello: 1 })).setName !== undefined;
     if (!this.shared) await this.#refuseSecondServer();
     await migrate(this.longRunning, this.installationId);
   }
