@@ -106,7 +106,12 @@ export class Audit {
       this.#tasks.page([{ submitter: by, _id: target }], { ...paging, cursor: cursor && `t${cursor.slice(1)}` }),
     ]);
     const merged = [...actions.items.map(actionEntry), ...submissions.items.map(submissionEntry)];
-    const items = merged.sort((one, other) => (one.audit_id < other.audit_id ? 1 : -1)).slice(0, limit);
+    // A page can end early, and then what is older than its end has gaps.
+    const ends = [actions.cursor ?? "", submissions.cursor ? `a${submissions.cursor.slice(1)}` : ""];
+    const items = merged
+      .filter(({ audit_id }) => ends.every((end) => audit_id >= end))
+      .sort((one, other) => (one.audit_id < other.audit_id ? 1 : -1))
+      .slice(0, limit);
     const more = merged.length > limit || actions.cursor !== null || submissions.cursor !== null;
     return { items, cursor: more ? (items.at(-1) as AuditEntry).audit_id : null };
   }

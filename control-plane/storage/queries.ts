@@ -42,7 +42,10 @@ export function lookupOne<Doc extends Identified>(
   return async (value) => (await lookup(value))[0];
 }
 
-/** One page in the order of ids. The cursor is the last id, so paging never skips or repeats what stays in place. */
+/**
+ * One page in the order of ids. The cursor is the last id, so paging never skips or repeats what stays in place. A page
+ * is one reply from MongoDB, so large documents end it early, at 16 MiB, rather than fill the heap.
+ */
 export async function findPage<Doc extends Identified>(
   collection: Collection<Doc>,
   conditions: Filter<Doc>[],
@@ -51,11 +54,17 @@ export async function findPage<Doc extends Identified>(
   const filter = {
     $and: [...conditions, { _id: newestFirst ? { $lt: cursor ?? "~" } : { $gt: cursor ?? "" } }],
   } as Filter<Doc>;
-  const docs = (await collection
-    .find(filter, { sort: { _id: newestFirst ? -1 : 1 }, limit: limit + 1, batchSize: limit + 1 })
-    .toArray()) as Doc[];
+  const found = collection.find(filter, {
+    sort: { _id: newestFirst ? -1 : 1 },
+    limit: limit + 1,
+    batchSize: limit + 1,
+  });
+  await found.hasNext();
+  const docs = found.readBufferedDocuments() as Doc[];
+  const more = docs.length > limit || found.id?.isZero() === false;
+  await found.close();
   const items = docs.slice(0, limit);
-  return { items, cursor: docs.length > limit ? (items.at(-1) as Doc)._id : null };
+  return { items, cursor: more ? (items.at(-1) as Doc)._id : null };
 }
 
 /** Matches every id that starts with the text. Ids hold only characters that sort before `~`. */

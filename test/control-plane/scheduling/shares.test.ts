@@ -157,6 +157,8 @@ test.serial("a server starts with more queued than its heap holds, serves other 
 
   t.like(await post(server, other.profile, "tasks/submit", small), { status: 200 });
   t.like(await post(server, greedy.profile, "tasks/submit", small), { status: 429 });
+  const listed = await server.cli("tasks", "list", "--selector", "kind=bulk", "--limit", "2000");
+  t.is(listed.stdout.match(/^t_/gm).length, 1201);
   const host = await lab.host();
   t.is(await host.claim(), null);
   t.is(await server.admin.cancelMatching({ selector: "kind=bulk" }), 1201);
