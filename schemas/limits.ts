@@ -67,6 +67,7 @@ export const limits = {
   streamFrameBytes: 64 * KIB,
   streamWindowBytes: 256 * KIB,
   streamsPerTask: 64,
+  serviceStreamsPerTask: 512,
   lineSteps: 64,
   lineHoldMs: 10_000,
 } as const;
