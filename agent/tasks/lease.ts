@@ -11,6 +11,13 @@ const MIN_TIMEOUT_MS = 2000;
 const MAX_TIMEOUT_MS = 60_000;
 /** After this many renewals slower than the lease, it counts as expiring. Otherwise work might never start. */
 const STALE_REPLIES = 3;
+/** The time that an unanswered renewal may need on a slow link, to be found out and repeated on a new connection. */
+const RECONNECT_MS = 12_000;
+
+/** A third of the lease, or down to a fifth where that leaves time to reconnect. */
+function renewalIntervalMs(leaseMs: number): number {
+  return Math.max(leaseMs / 5, Math.min(leaseMs / 3, leaseMs - STOPPING_MARGIN_MS - RECONNECT_MS));
+}
 
 interface LeaseEvents {
   renewed: [];
@@ -108,7 +115,7 @@ export class Lease extends EventEmitter<LeaseEvents> {
       this.checkTime();
       if (cancel) this.#notify("cancel");
       this.#extend(sentAt, lease_ms);
-      if (!signal.aborted) await this.#renewal.sleep(sentAt + lease_ms / 3);
+      if (!signal.aborted) await this.#renewal.sleep(sentAt + renewalIntervalMs(lease_ms));
     }
   }
 

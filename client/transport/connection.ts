@@ -182,7 +182,7 @@ export class Connection<S extends Scope> {
       const patienceMs = Math.min(Math.max(timeoutMs * PATIENCE.share, PATIENCE.leastMs), PATIENCE.mostMs);
       const deadline = performance.now() + timeoutMs;
       const onOverdue = (): void => {
-        this.#liveness.check(patienceMs);
+        this.#liveness.check(patienceMs / 2);
         const leftMs = deadline - performance.now();
         if (leftMs > 0) {
           pending.timer = setTimeout(onOverdue, Math.min(patienceMs, leftMs));
