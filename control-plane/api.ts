@@ -127,6 +127,8 @@ export function createApi(authenticator: AuthenticatorParts, parts: ApiParts): {
   const http = httpApp({
     authenticate: (...request) => authenticateHttp(authenticator, ...request),
     databaseReachable: () => database.reachable(),
+    outageCause: () =>
+      diskSpace.explainOutage() && "Its disk is full. Free some space there; the server's log says more.",
     freshness,
     handleError,
   })

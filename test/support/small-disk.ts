@@ -1,7 +1,7 @@
 // Really full file systems. Each is a tmpfs in a mount namespace of its own, which takes root.
 import { appendFileSync, rmSync, statfsSync } from "node:fs";
 import { join } from "node:path";
-import { finished, MAIN, spawnProgram, tempDir } from "./process.ts";
+import { MAIN, spawnProgram, tempDir } from "./process.ts";
 
 export const MIB = 2 ** 20;
 const BLOCK = Buffer.alloc(2 ** 16);
@@ -39,7 +39,6 @@ export async function smallDisk(t, mebibytes) {
       return program;
     },
     musterCommand: (args) => [process.execPath, MAIN, ...args],
-    remount: (options) => finished(inNamespace(["mount", "--no-mtab", "-o", `remount,${options}`, path])),
     freeBytes: () => statfsSync(outside()).bavail * statfsSync(outside()).bsize,
     fill,
     /** Like a runaway log, this also takes whatever is freed later. */

@@ -1,0 +1,144 @@
+import { randomBytes } from "node:crypto";
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { connect } from "../../../client/index.ts";
+import { bearer, httpUrl } from "../../support/callers.ts";
+import { testWithMounts as test } from "../../support/deploy.ts";
+import { finished, freePort, runMuster, tempDir, until } from "../../support/process.ts";
+import { http, sha256Of } from "../../support/raw-host.ts";
+import { fileWith } from "../../support/real-host.ts";
+import { MIB, smallDisk } from "../../support/small-disk.ts";
+
+/** A server whose private mongod is on the disk. With `logOnDisk`, so is its output. */
+async function serverOn(t, disk, { logOnDisk = false } = {}) {
+  const [port, httpPort] = [await freePort(), await freePort()];
+  const dataDir = join(disk.path, "data");
+  const server = {
+    dataDir,
+    httpPort,
+    admin: undefined,
+    process: undefined,
+    profilePath: "",
+    launch() {
+      const argv = disk.musterCommand([
+        "server",
+        "--data-dir",
+        dataDir,
+        "--port",
+        `${port}`,
+        "--http-port",
+        `${httpPort}`,
+      ]);
+      server.process = disk.spawn(logOnDisk ? ["sh", "-c", 'exec "$@" >> "$0/log" 2>&1', disk.path, ...argv] : argv);
+      t.teardown(() => server.process.stop());
+      return server.process;
+    },
+    async start() {
+      server.launch();
+      await until(async () => existsSync(disk.outside("data/admin.json")) && (await server.isReady()));
+      server.profilePath = fileWith(readFileSync(disk.outside("data/admin.json")));
+      server.admin = await connect(server.profilePath);
+      t.teardown(() => server.admin.close());
+      return server;
+    },
+    isReady: () =>
+      fetch(httpUrl(server, "/readyz")).then(
+        ({ ok }) => ok,
+        () => false,
+      ),
+    cli: (...words) => runMuster([...words, "--profile", server.profilePath]),
+    backUp: () => finished(disk.spawn(disk.musterCommand(["backup", join(tempDir(), "fleet"), "--data-dir", dataDir]))),
+    put: (body) => http(server, "PUT", `/v1/files/${sha256Of(body)}`, { body }),
+    async metric(name) {
+      const text = await (await fetch(httpUrl(server, "/metrics"), { headers: bearer(server.admin.profile) })).text();
+      return Number(new RegExp(`^muster_${name} (.*)`, "m").exec(text)?.[1]);
+    },
+    killMongod: () =>
+      process.kill(Number(readFileSync(disk.outside("data/mongodb/data/mongod.lock"), "utf8")), "SIGKILL"),
+  };
+  return server;
+}
+
+test("uploads that cannot fit, alone or together, are refused, and the fleet's records still have room", async (t) => {
+  const disk = await smallDisk(t, 260);
+  const server = await (await serverOn(t, disk)).start();
+  const run = await server.cli(
+    "run",
+    "flash",
+    "--on",
+    "a=b",
+    "--wait",
+    "1m",
+    "--file",
+    `image=${fileWith(randomBytes(150 * MIB))}`,
+  );
+  t.regex(run.stderr, new RegExp(`no room for .*the disk of ${server.dataDir}`));
+  const tooLarge = await server.put(randomBytes(150 * MIB));
+  t.is(tooLarge.status, 409);
+  const { message } = (await tooLarge.json()).error;
+  t.regex(message, new RegExp(`no room for 150 MiB.*the disk of ${server.dataDir} on .* free.*Free some space`));
+
+  const bodies = Array.from({ length: 8 }, () => randomBytes(25 * MIB));
+  const statuses = await Promise.all(bodies.map(async (body) => (await server.put(body)).status));
+  t.true(statuses.includes(409) && statuses.every((status) => [200, 409].includes(status)), `${statuses}`);
+  await until(async () => (await server.put(randomBytes(8 * MIB))).status === 409);
+  t.true(disk.freeBytes() > 32 * MIB, `${disk.freeBytes()}`);
+  t.true((await server.metric("disk_room_bytes")) < (await server.metric("disk_reserve_bytes")));
+  t.regex((await server.cli("status")).stdout, /short of disk space: 1\n.*the disk of .* is kept for the fleet's/);
+  t.truthy((await server.admin.request("tokens/create", {})).token);
+  t.is((await server.backUp()).code, 0);
+  t.notRegex(server.process.output(), /stopped unexpectedly/);
+});
+
+test("a disk that something else fills is named, the fleet goes on from its spare space, and nothing is lost", async (t) => {
+  const disk = await smallDisk(t, 420);
+  const server = await (await serverOn(t, disk, { logOnDisk: true })).start();
+  await until(() => existsSync(disk.outside("data/mongodb/spare-space")));
+  const { token_id } = await server.admin.request("tokens/create", {});
+  disk.fill();
+  await until(async () => /Uploads are refused: the disk of/.test((await server.cli("status")).stdout));
+  t.is((await server.put(randomBytes(MIB))).status, 409);
+  server.killMongod();
+  await until(async () => !existsSync(disk.outside("data/mongodb/spare-space")) && (await server.isReady()));
+  t.is((await server.backUp()).code, 0);
+  t.like(await server.admin.request("tokens/resolve", { reference: token_id }, { retryMs: 30_000 }), { token_id });
+  disk.free();
+  await until(async () => (await server.put(randomBytes(MIB))).ok);
+  t.regex((await server.cli("status")).stdout, /Nothing needs attention/);
+});
+
+test("while a full disk keeps MongoDB down every command says so, and the server recovers by itself", async (t) => {
+  const disk = await smallDisk(t, 260);
+  const server = await (await serverOn(t, disk)).start();
+  await server.metric("database_up");
+  disk.keepFull();
+  const stored = [];
+  const create = () => server.admin.request("tokens/create", { labels: { a: randomBytes(128).toString("hex") } });
+  const refusal = await until(
+    () =>
+      create().then(
+        (token) => void stored.push(token.token_id),
+        (error) => error,
+      ),
+    "a refusal",
+    180_000,
+  );
+  t.regex(refusal.message, /the disk of .* is full/);
+  await server.process.waitFor(/The disk of .* is full.*goes on by itself/);
+  const [status, backup] = await Promise.all([server.cli("status"), server.backUp()]);
+  t.regex(status.stderr, /Its disk is full/);
+  t.regex(backup.stderr, /The disk of .* is full/);
+  t.true((await server.metric("disk_free_bytes")) < MIB);
+
+  await server.process.stop();
+  t.regex((await server.backUp()).stderr, /The disk of .* is full/);
+  await server.launch().waitFor(/The disk of .* is full.*goes on by itself/);
+  disk.free();
+  await server.process.waitFor("is ready");
+  const known = [];
+  for await (const { token_id } of server.admin.list("tokens/list", {})) known.push(token_id);
+  t.deepEqual(
+    stored.filter((id) => !known.includes(id)),
+    [],
+  );
+});
