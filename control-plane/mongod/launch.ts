@@ -69,8 +69,8 @@ function flags(folder: string, socket: string): string[] {
     `--bind_ip=${socket}`,
     "--nounixsocket",
     "--wiredTigerCacheSizeGB=0.5",
-    // Two journal files are allocated in advance, at 100 MB each by default.
-    "--wiredTigerEngineConfigString=log=(file_max=32MB)",
+    // Journal files are 100 MB by default, and under load more and more are allocated in advance.
+    "--wiredTigerEngineConfigString=log=(file_max=32MB,prealloc=false)",
     "--quiet",
     "--slowms=1000",
     // By default a new index, as after an upgrade, is refused with under 500 MB free.

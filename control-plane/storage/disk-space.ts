@@ -11,7 +11,11 @@ const MOST_RESERVE = 2048 * MIB;
 /** Of the disk. It is also MongoDB's default for the oplog, which is at least `LEAST_OPLOG`. */
 const RESERVE_SHARE = 0.05;
 const LEAST_OPLOG = 990 * MIB;
+/** The disk is measured again after this long, or this much written. */
 const MEASUREMENT_LASTS_MS = 1000;
+const MEASUREMENT_LASTS_BYTES = 4 * MIB;
+/** Other uploads go on during a checkpoint, so one may not settle whether a write fits. */
+const MOST_CHECKPOINTS = 3;
 /** MongoDB makes a checkpoint every 60 s. That puts what it has cached on the disk, and removes the older journal. */
 const CHECKPOINT_WITHIN_MS = 90_000;
 const CHECKPOINT_RETRY_MS = 10_000;
@@ -61,7 +65,7 @@ export class DiskSpace {
   #inFlight = 0;
   /** Bytes that the disk may not show in full yet, by the period of `CHECKPOINT_WITHIN_MS` in which they were written. */
   readonly #recent = new Map<number, number>();
-  #measurement: { at: number; usage: Promise<DiskUsage | undefined> } | undefined;
+  #measurement: { at: number; writtenSince: number; usage: Promise<DiskUsage | undefined> } | undefined;
   #lastKnown: DiskSize | undefined;
   #checkpoint: Promise<void> | undefined;
 
@@ -74,7 +78,7 @@ export class DiskSpace {
   /** At most a second old. */
   usage(): Promise<DiskUsage | undefined> {
     if (!this.#measurement || performance.now() - this.#measurement.at > MEASUREMENT_LASTS_MS) {
-      this.#measurement = { at: performance.now(), usage: this.#measure() };
+      this.#measurement = { at: performance.now(), writtenSince: 0, usage: this.#measure() };
     }
     return this.#measurement.usage;
   }
@@ -113,13 +117,15 @@ export class DiskSpace {
       return await write();
     } finally {
       this.#inFlight -= bytes;
+      if (this.#measurement) this.#measurement.writtenSince += bytes;
+      if ((this.#measurement?.writtenSince ?? 0) > MEASUREMENT_LASTS_BYTES) this.#measurement = undefined;
       const period = currentPeriod();
       this.#recent.set(period, (this.#recent.get(period) ?? 0) + bytes);
     }
   }
 
   async #admit(bytes: number, content: Content, held: number): Promise<void> {
-    for (let flushed = false; bytes > 0; flushed = true) {
+    for (let checkpoints = 0; bytes > 0; checkpoints++) {
       const usage = await this.usage();
       if (!usage) break;
       const { totalBytes, freeBytes, reserveBytes, roomBytes } = usage;
@@ -134,8 +140,7 @@ export class DiskSpace {
       );
       if (spare >= recent) break;
       // A checkpoint frees the journal, and ends the doubt about how much of the recent writes the disk shows.
-      if (flushed && spare >= 0) break;
-      if (flushed || spare + recent < 0) throw this.#refusal(bytes, content, usage);
+      if (checkpoints === MOST_CHECKPOINTS || spare + recent < 0) throw this.#refusal(bytes, content, usage);
       await this.#flush();
     }
     this.#inFlight += held;

@@ -1,5 +1,5 @@
 // Really full file systems. Each is a tmpfs in a mount namespace of its own, which takes root.
-import { appendFileSync, rmSync, statfsSync } from "node:fs";
+import { appendFileSync, mkdirSync, rmSync, statfsSync } from "node:fs";
 import { join } from "node:path";
 import { MAIN, spawnProgram, tempDir } from "./process.ts";
 
@@ -8,7 +8,7 @@ const BLOCK = Buffer.alloc(2 ** 16);
 
 export async function smallDisk(t, mebibytes) {
   const path = tempDir();
-  const script = 'mount --no-mtab -t tmpfs -o "size=$1m" tmpfs "$2" && echo mounted && exec cat';
+  const script = 'mount --no-mtab -t tmpfs -o "size=$1m,nr_inodes=1000" tmpfs "$2" && echo mounted && exec cat';
   const holder = spawnProgram("unshare", ["--mount", "sh", "-c", script, "sh", `${mebibytes}`, path], {
     stdio: "pipe",
   });
@@ -21,12 +21,19 @@ export async function smallDisk(t, mebibytes) {
   let refilling: NodeJS.Timeout | undefined;
   t.teardown(() => clearInterval(refilling));
 
-  function fill() {
+  function untilFull(take) {
     try {
-      for (;;) appendFileSync(outside("filler"), BLOCK);
+      mkdirSync(outside("filler"), { recursive: true });
+      for (;;) take();
     } catch (error) {
       if (error.code !== "ENOSPC") throw error;
     }
+  }
+  const fill = () => untilFull(() => appendFileSync(outside("filler/blocks"), BLOCK));
+  let files = 0;
+  function fillWithFiles() {
+    fill();
+    untilFull(() => appendFileSync(outside(`filler/${files++}`), ""));
   }
 
   return {
@@ -41,14 +48,14 @@ export async function smallDisk(t, mebibytes) {
     musterCommand: (args) => [process.execPath, MAIN, ...args],
     freeBytes: () => statfsSync(outside()).bavail * statfsSync(outside()).bsize,
     fill,
-    /** Like a runaway log, this also takes whatever is freed later. */
+    /** Like a runaway program, this takes the inodes too, and whatever is freed later. */
     keepFull() {
-      fill();
-      refilling = setInterval(fill, 5);
+      fillWithFiles();
+      refilling = setInterval(fillWithFiles, 5);
     },
     free() {
       clearInterval(refilling);
-      rmSync(outside("filler"));
+      rmSync(outside("filler"), { recursive: true });
     },
   };
 }

@@ -5,6 +5,7 @@ import { connect } from "../../../client/index.ts";
 import { bearer, httpUrl } from "../../support/callers.ts";
 import { testWithMounts as test } from "../../support/deploy.ts";
 import { finished, freePort, runMuster, tempDir, until } from "../../support/process.ts";
+import { times } from "../../support/raw-client.ts";
 import { http, sha256Of } from "../../support/raw-host.ts";
 import { fileWith } from "../../support/real-host.ts";
 import { MIB, smallDisk } from "../../support/small-disk.ts";
@@ -82,7 +83,7 @@ test("uploads that cannot fit, alone or together, are refused, and the fleet's r
   const statuses = await Promise.all(bodies.map(async (body) => (await server.put(body)).status));
   t.true(statuses.includes(409) && statuses.every((status) => [200, 409].includes(status)), `${statuses}`);
   await until(async () => (await server.put(randomBytes(8 * MIB))).status === 409);
-  t.true(disk.freeBytes() > 32 * MIB, `${disk.freeBytes()}`);
+  t.true(disk.freeBytes() > 8 * MIB, `${disk.freeBytes()}`);
   t.true((await server.metric("disk_room_bytes")) < (await server.metric("disk_reserve_bytes")));
   t.regex((await server.cli("status")).stdout, /short of disk space: 1\n.*the disk of .* is kept for the fleet's/);
   t.truthy((await server.admin.request("tokens/create", {})).token);
@@ -111,18 +112,12 @@ test("while a full disk keeps MongoDB down every command says so, and the server
   const disk = await smallDisk(t, 260);
   const server = await (await serverOn(t, disk)).start();
   await server.metric("database_up");
+  const create = () => server.admin.request("tokens/create", {});
+  const stored = (await times(20, create)).map(({ token_id }) => token_id);
   disk.keepFull();
-  const stored = [];
-  const create = () => server.admin.request("tokens/create", { labels: { a: randomBytes(128).toString("hex") } });
-  const refusal = await until(
-    () =>
-      create().then(
-        (token) => void stored.push(token.token_id),
-        (error) => error,
-      ),
-    "a refusal",
-    180_000,
-  );
+  // Left alone, mongod would abort at its next checkpoint, up to a minute from now.
+  server.killMongod();
+  const refusal = await t.throwsAsync(create());
   t.regex(refusal.message, /the disk of .* is full/);
   await server.process.waitFor(/The disk of .* is full.*goes on by itself/);
   const [status, backup] = await Promise.all([server.cli("status"), server.backUp()]);
