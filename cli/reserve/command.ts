@@ -8,9 +8,12 @@ function shareOption(port: string): Option {
   return new Option("--share", `let anyone who can reach ${port} use it, not only this user`);
 }
 
-function queueCommand(program: Command, nameAndArguments: string, description: string): Command {
+function uartOption(): Option {
+  return new Option("--uart <name>", "which serial port, if the device has several");
+}
+
+export function queueCommand(program: Command, nameAndArguments: string, description: string): Command {
   return remoteCommand(program, nameAndArguments, description)
-    .option("--uart <name>", "which serial port, if the device has several")
     .option("--priority <number>", "higher goes first (default: 0)", wholeNumber(-1_000_000, 1_000_000))
     .option("--start-within <time>", "give up if no device is free by then", duration)
     .option("--lease <time>", "how long its host, or this command, may be silent (default: 60s and 45s)", duration)
@@ -19,6 +22,7 @@ function queueCommand(program: Command, nameAndArguments: string, description: s
 
 export function addReservationCommands(program: Command): void {
   queueCommand(program, "reserve <target> [command...]", "Hold a device for a time, for one command, or until Ctrl-C.")
+    .addOption(uartOption())
     .option("--for <time>", "keep it this long, such as 30m; with a command, at most this long", duration)
     .option("--label <key=value>", "a label to find the reservation by; may be repeated", keyValue)
     .addOption(shareOption("MUSTER_SERIAL_URL"))
@@ -28,6 +32,7 @@ export function addReservationCommands(program: Command): void {
   queueCommand(program, "console [target]", "Open a device's serial console. Ctrl-] opens its menu.")
     .addOption(reservationOption())
     .addOption(roleOption())
+    .addOption(uartOption())
     .option("--baud <rate>", "instead of the rate in the host's config", wholeNumber(50, 50_000_000))
     .option("--no-replay", "leave out the output from before this command")
     .option("--log <file>", "append the output to a file, with the time of each line")
@@ -39,7 +44,11 @@ export function addReservationCommands(program: Command): void {
     .addHelpText("after", `${TARGET}, or a reservation's id.`)
     .action(lazy(async () => (await import("./console/console.ts")).openConsole));
 
-  remoteCommand(program, "forward [task]", "Reach the port that a running action declares, such as a GDB server's.")
+  remoteCommand(
+    program,
+    "forward [service-or-task]",
+    "Reach a service of the reserved device, or a running action's port.",
+  )
     .addOption(reservationOption())
     .addOption(roleOption())
     .option("--port <number>", "the port to listen on here; 0 is any that is free", wholeNumber(0, 65_535), 0)

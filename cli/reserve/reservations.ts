@@ -102,6 +102,31 @@ export function waitForDevice(
   );
 }
 
+/** Uses a reservation that was named, or MUSTER_RESERVATION if that holds the target. Otherwise it makes one. */
+export async function findOrReserve(
+  controller: Controller,
+  target: string | undefined,
+  flags: QueueFlags & { reservation?: string; as?: string },
+  signal: AbortSignal,
+): Promise<{ reservation: Reservation; own: boolean }> {
+  if (target === undefined || isTaskId(target)) {
+    const id = await findReservation(controller, target, flags.reservation);
+    return { reservation: await controller.reservation(await reservationFor(controller, id, flags.as)), own: false };
+  }
+  if (flags.as !== undefined)
+    throw new UsageProblem("--as names a role in a reservation. Give it or a device, not both.");
+  const device = await resolveTarget(controller, target);
+  const { reservation: inherited } = flags;
+  const held =
+    inherited &&
+    (await listReservations(controller, device)).find(
+      ({ task_id, group }) => task_id.startsWith(inherited) || group?.startsWith(inherited),
+    );
+  if (held) return { reservation: await controller.reservation(held.task_id), own: false };
+  const reservation = await waitForDevice(controller, { ...device, client_lease_ms: flags.lease }, flags, signal);
+  return { reservation, own: true };
+}
+
 /** Runs a command that holds a device. Like `muster run`, it exits with 125 for a fault of the lab or of Muster. */
 export async function runForExitCode(
   flags: RemoteFlags,

@@ -10,7 +10,10 @@ export const hostReservationOperations = {
   "reservations/claim": {
     summary:
       "Ask for the next task inside a reservation, as an ordinary assignment. The first call grants the reservation.",
-    request: oneLease.extend({ wait_ms: waitMs }),
+    request: oneLease.extend({
+      wait_ms: waitMs,
+      serving: id.optional().describe("The lease of a run that serves a port. It goes on, and gives up its turn."),
+    }),
     result: z.object({ assignment: assignment.nullable() }),
   },
 } as const satisfies Operations;

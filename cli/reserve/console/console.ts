@@ -3,28 +3,20 @@ import { PassThrough, type Readable } from "node:stream";
 import { addressToBind } from "../../../client/console/local-access.ts";
 import { parseServeUrl } from "../../../client/console/local-port.ts";
 import { linePattern } from "../../../client/console/pattern.ts";
-import type { Controller, Notice, Reservation, SerialConsole } from "../../../client/index.ts";
+import type { Notice, Reservation, SerialConsole } from "../../../client/index.ts";
 import { withoutStaleQueries } from "../../../schemas/protocol/replayed-terminal-queries.ts";
 import { unlessAborted } from "../../../system/async.ts";
 import { ignoring, isAbortOf } from "../../../system/bugs.ts";
 import { CANCELLED_EXIT_CODE, checkFlag, UsageProblem } from "../../exit-codes.ts";
 import { stopSignal } from "../../stop-signal.ts";
 import { escapeControls, flushed, print, waitingFor } from "../../terminal.ts";
-import {
-  findReservation,
-  isTaskId,
-  listReservations,
-  type QueueFlags,
-  releaseOrWarn,
-  resolveTarget,
-  runForExitCode,
-  waitForDevice,
-} from "../reservations.ts";
+import { findOrReserve, type QueueFlags, releaseOrWarn, runForExitCode } from "../reservations.ts";
 import { Keyboard } from "./keyboard.ts";
 import { LogFile } from "./log-file.ts";
 
 interface ConsoleFlags extends QueueFlags {
   reservation?: string;
+  as?: string;
   baud?: number;
   replay: boolean;
   log?: string;
@@ -38,26 +30,6 @@ interface ConsoleRun {
   log: LogFile | undefined;
   until: RegExp | undefined;
   signal: AbortSignal;
-}
-
-/** Uses a reservation that was named, or MUSTER_RESERVATION if that holds the target. Otherwise it makes one. */
-async function findOrReserve(
-  controller: Controller,
-  target: string | undefined,
-  flags: ConsoleFlags,
-  signal: AbortSignal,
-): Promise<{ reservation: Reservation; own: boolean }> {
-  if (target === undefined || isTaskId(target)) {
-    const id = await findReservation(controller, target, flags.reservation);
-    return { reservation: await controller.reservation(id), own: false };
-  }
-  const device = await resolveTarget(controller, target);
-  const { reservation: inherited } = flags;
-  const held =
-    inherited && (await listReservations(controller, device)).find(({ task_id }) => task_id.startsWith(inherited));
-  if (held) return { reservation: await controller.reservation(held.task_id), own: false };
-  const reservation = await waitForDevice(controller, { ...device, client_lease_ms: flags.lease }, flags, signal);
-  return { reservation, own: true };
 }
 
 /** Connects the console to standard input and output. A pipe's bytes pass as they are; only a terminal has the menu. */
