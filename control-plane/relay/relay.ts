@@ -47,6 +47,8 @@ interface RelayParts {
 /** A stream's task, and the host's connection number when the stream began. */
 interface StreamInfo {
   taskId: string;
+  /** Connections to services are counted apart, so that they cannot lock a console out. */
+  service: boolean;
   connection: number;
 }
 
@@ -159,7 +161,7 @@ export class Relay {
       const task = await this.#target(hello, operator);
       const host = await work.hosts.get((task.lease as Lease).host_id);
       onAccepted();
-      this.#abortWhenHoldEnds(stream, task, host);
+      this.#abortWhenHoldEnds(stream, task, host, hello.open.type === "service");
       if (!stream.isOpen) return;
       const elsewhere = hello.hopped ? undefined : membership?.live(host.server_id);
       if (elsewhere) stream.join(await proxyTo(elsewhere, ca, hello));
@@ -174,17 +176,17 @@ export class Relay {
   async #target({ task_id, open }: HolderHello, operator: Operator): Promise<WorkRecord> {
     const { views, runs } = this.#parts;
     requireRole(operator, "runner", `A ${open.type}`);
-    const task = await (open.type === "console" ? views.find(task_id, operator) : views.findTask(task_id, operator));
+    const task = await (open.type === "forward" ? views.findTask(task_id, operator) : views.find(task_id, operator));
     await views.requireHolder(task, operator);
     await views.requireHeld(task);
-    if (open.type === "console" || !isReservation(task)) return task;
+    if (open.type !== "forward" || !isReservation(task)) return task;
     const run = runs.current(task_id);
     if (run && isHeld(run)) return run;
     throw new MusterError("conflict", `Nothing runs in ${task_id}. Start an action that declares a port to forward.`);
   }
 
   /** Aborts the stream when its task or reservation stops holding the device, or its host disconnects. */
-  #abortWhenHoldEnds(stream: RelayedStream, task: WorkRecord, host: HostRecord): void {
+  #abortWhenHoldEnds(stream: RelayedStream, task: WorkRecord, host: HostRecord, service: boolean): void {
     const { work, views, runs, handleError } = this.#parts;
     const { lease_id } = task.lease as Lease;
     for (const id of [termsOf(task).reservation ?? [], task._id].flat()) {
@@ -198,10 +200,10 @@ export class Relay {
       check();
     }
     const streams = this.#streams.get(host._id) ?? new Map<RelayedStream, StreamInfo>();
-    if ([...streams.values()].filter(({ taskId }) => taskId === task._id).length >= limits.streamsPerTask) {
-      throw new MusterError("conflict", `${task._id} has ${limits.streamsPerTask} connections open. Close some.`);
-    }
-    this.#streams.set(host._id, streams.set(stream, { taskId: task._id, connection: host.connection }));
+    const most = service ? limits.serviceStreamsPerTask : limits.streamsPerTask;
+    if ([...streams.values()].filter((each) => each.taskId === task._id && each.service === service).length >= most)
+      throw new MusterError("conflict", `${task._id} has ${most} connections open. Close some.`);
+    this.#streams.set(host._id, streams.set(stream, { taskId: task._id, service, connection: host.connection }));
     stream.onEnd(() => {
       if (streams.delete(stream) && streams.size === 0) this.#streams.delete(host._id);
     });

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { ErrorCode } from "../errors.ts";
-import { id, printable } from "../fields.ts";
+import { id, identifier, printable } from "../fields.ts";
 import { limits } from "../limits.ts";
 
 const consoleRequest = z.object({
@@ -11,7 +11,12 @@ const consoleRequest = z.object({
   /** The first byte of output that is wanted. Without it: whatever comes next. */
   offset: z.int().min(0).optional(),
 });
-const streamRequest = z.discriminatedUnion("type", [consoleRequest, z.object({ type: z.literal("forward") })]);
+const streamRequest = z.discriminatedUnion("type", [
+  consoleRequest,
+  z.object({ type: z.literal("forward") }),
+  /** Only a name: the address is in the host's config. */
+  z.object({ type: z.literal("service"), name: identifier }),
+]);
 
 /** The first message: a holder's, or that of a host that was told to dial. A server that passes one on sets `hopped`. */
 export const streamHello = z.union([
