@@ -8,6 +8,7 @@ const HEADINGS: Record<Concern["concern"], string> = {
   host_problems: "Hosts that report a problem",
   pending_hosts: "Hosts that wait for approval",
   conflicts: "Hosts whose identity a second machine has",
+  moved: "Devices that seem to have moved",
   quarantined: "Quarantined devices",
   faults: "Devices with a fault",
   flapping: "Devices that keep dropping off",

@@ -25,6 +25,7 @@ const concerns: Record<Concern["concern"], { text: string; tone: Tone; query?: R
   host_problems: { text: "with a problem", tone: "bad", query: { state: "problem" } },
   pending_hosts: { text: "waiting for approval", tone: "warn", query: { state: "pending" } },
   conflicts: { text: "with an identity conflict", tone: "bad", query: { state: "conflict" } },
+  moved: { text: "that may have moved", tone: "warn" },
   quarantined: { text: "in quarantine", tone: "warn", query: { state: "quarantined" } },
   faults: { text: "with a fault", tone: "bad", query: { state: "fault" } },
   flapping: { text: "flapping", tone: "warn" },

@@ -54,10 +54,14 @@ export const device = z.object({
   labels: labels.describe("All that a selector sees: the device's labels and its host's."),
   actions: z.array(z.string()),
   recovery_actions: z.array(z.string()),
+  services: z.array(z.string()).optional().describe("The names of its TCP services. Only its host has the addresses."),
   state: deviceState,
   online: z.boolean(),
   fault: z.string().nullable().describe("Why an attached device cannot be used."),
   quarantine: z.object({ reason: z.string(), by: z.string() }).nullable(),
+  moved_from: id.optional().describe("The absent device whose serial or declared name it had when it appeared."),
+  replaces: z.array(id).optional().describe("The devices that it has replaced, by `devices/replace`."),
+  replaced_by: id.optional(),
   ...tracked,
 });
 

@@ -49,6 +49,7 @@ export const concern = z.object({
     "host_problems",
     "pending_hosts",
     "conflicts",
+    "moved",
     "quarantined",
     "faults",
     "flapping",

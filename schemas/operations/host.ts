@@ -26,6 +26,7 @@ export const hostOperations = {
         .max(limits.actionsPerDevice)
         .optional()
         .describe("Those of `actions` that may also run while the device is absent, faulty or quarantined."),
+      services: z.array(identifier).max(limits.actionsPerDevice).optional().describe("The names of its TCP services."),
     }),
     result: z.object({ device_id: id }),
   },
