@@ -9,7 +9,8 @@ export const RLIMIT_LOCKS = 10;
 export const MARK_VARIABLE = "MUSTER_MARK";
 
 const BITS = WORD_BYTES === 8 ? 48 : 30;
-const ROLES = ["before", "action", "after", "health"] as const;
+/** `server` is an action that serves a port. Another action may run beside it, and must not end its processes. */
+const ROLES = ["before", "action", "after", "health", "server"] as const;
 
 export type Role = (typeof ROLES)[number];
 
