@@ -1,4 +1,5 @@
 import { resolve } from "node:path";
+import type { Vars } from "../config/device-values.ts";
 import { fillIn, isFact, placeholdersIn, variableSuffix } from "../config/placeholders.ts";
 import type { Params, Signature } from "./check-inputs.ts";
 import type { Facts } from "./device-facts.ts";
@@ -14,6 +15,7 @@ export interface CommandTemplate extends Pick<Signature, "params"> {
 
 export interface PlaceholderValues {
   facts: Facts;
+  vars?: Vars;
   params?: Params;
   /** The path of each input. */
   files?: Map<string, string>;
@@ -23,8 +25,12 @@ export interface PlaceholderValues {
   configDir: string;
 }
 
-export function factsNeededBy({ run = [], env }: CommandTemplate): string[] {
-  return [...run, ...Object.values(env ?? {})].flatMap(placeholdersIn).filter(isFact);
+export function templatesOf({ run = [], env }: CommandTemplate): string[] {
+  return [...run, ...Object.values(env ?? {})];
+}
+
+export function factsNeededBy(command: CommandTemplate): string[] {
+  return templatesOf(command).flatMap(placeholdersIn).filter(isFact);
 }
 
 /** The arguments and environment of a program. Each value stays inside the one argument that names it. */
@@ -32,12 +38,17 @@ export function buildCommand(
   template: CommandTemplate,
   values: PlaceholderValues,
 ): { argv: string[]; env: Record<string, string> } {
-  const { facts, params = [], files = [], outDir, configDir } = values;
+  const { facts, vars = {}, params = [], files = [], outDir, configDir } = values;
   const known = new Map([...facts, ["out", outDir], ["config_dir", configDir]]);
   // Python buffers its output when that is a pipe, and most lab tools are Python.
   const env: Record<string, string> = { PYTHONUNBUFFERED: "1", MUSTER_OUT_DIR: outDir };
   for (const name of INHERITED) if (process.env[name] !== undefined) env[name] = process.env[name];
   for (const [name, value] of facts) env[`MUSTER_DEVICE_${variableSuffix(name)}`] = value;
+  for (const [name, value] of Object.entries(vars)) {
+    known.set(`vars.${name}`, value);
+    // A command that is not the config's, as with `exec`, is a task's own, and gets only what `env` gives it.
+    if (template.run) env[`MUSTER_VAR_${variableSuffix(name)}`] = value;
+  }
   if (values.forward) {
     known.set("forward", `${values.forward}`);
     env.MUSTER_FORWARD = `${values.forward}`;

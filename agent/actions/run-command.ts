@@ -3,9 +3,10 @@ import { messageOf, Problem } from "../../schemas/errors.ts";
 import { withTimeLimit } from "../../system/async.ts";
 import { ignoring, isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
 import type { Action, Hook } from "../config/device-actions.ts";
+import { requireVars } from "../config/device-values.ts";
 import type { Role } from "../process/process-marks.ts";
 import { type ActionContext, type RunOptions, retryDuringReset } from "./action-context.ts";
-import { buildCommand, type CommandTemplate, factsNeededBy } from "./build-command.ts";
+import { buildCommand, type CommandTemplate, factsNeededBy, templatesOf } from "./build-command.ts";
 import { factsOf, requireFacts } from "./device-facts.ts";
 import { filesOf, otherBoardsOf } from "./other-boards.ts";
 import { needsOf, tempDirOf } from "./sandbox-needs.ts";
@@ -36,6 +37,8 @@ export async function runCommand(
 ): Promise<number> {
   const { device, workspace, configDir } = context;
   const { workDir, outDir } = workspace;
+  const { vars } = device.resolved.spec;
+  requireVars(templatesOf(template), device.resolved.spec);
   const powersUp = action && device.resolved.parts.some(({ spec }) => spec.optional);
   const parts = await retryDuringReset(
     async () => {
@@ -46,7 +49,15 @@ export async function runCommand(
     signal,
     powersUp ? POWER_UP_MS : undefined,
   );
-  const { argv, env } = buildCommand(template, { facts: factsOf(parts), params, files, forward, outDir, configDir });
+  const { argv, env } = buildCommand(template, {
+    facts: factsOf(parts),
+    vars,
+    params,
+    files,
+    forward,
+    outDir,
+    configDir,
+  });
   // An earlier program may have removed `out`.
   workspace.create();
   const sandbox = context.sandboxes.of(workspace, () => needsOf(context, parts));

@@ -36,7 +36,8 @@ export interface SerialUse {
 
 /** A wrong name is the task's mistake, and must not count towards a quarantine. */
 function checkPortName({ device }: ActionContext, name: string | undefined): void {
-  const { parts } = device.resolved;
+  const { parts, spec } = device.resolved;
+  if (spec.driver === "none") throw new Failure("rejected", `${spec.name} has no serial port.`);
   // A part that is switched off may yet bring a port of that name.
   if (parts.some(({ present }) => !present)) return;
   const names = parts

@@ -29,7 +29,12 @@ export function fillIn(template: string, lookUp: (name: string) => string): stri
 }
 
 export function isFact(name: string): boolean {
-  return !/^(params|files)\./.test(name) && FACT.test(name);
+  return !/^(params|files|vars)\./.test(name) && FACT.test(name);
+}
+
+/** The name of the device's var that a placeholder stands for, if it does. */
+export function varOf(placeholder: string): string | undefined {
+  return /^vars\.([a-z][a-z0-9_]*)$/.exec(placeholder)?.[1];
 }
 
 export function isSerial(name: string): boolean {
@@ -44,8 +49,8 @@ export function variableSuffix(name: string): string {
 /** What is wrong with the placeholders in a text. `inputs` are the `params.x` and `files.x` that it may name. */
 export function errorInTemplate(template: string, inputs: string[]): string | undefined {
   const known = [...inputs, ...folderNames];
-  const unknown = placeholdersIn(template).find((name) => !known.includes(name) && !isFact(name));
+  const unknown = placeholdersIn(template).find((name) => !known.includes(name) && !isFact(name) && !varOf(name));
   if (unknown === undefined) return undefined;
-  const names = [...known, ...factNames, "PART.tty"].join(", ");
+  const names = [...known, ...factNames, "PART.tty", "vars.NAME"].join(", ");
   return `{${unknown}} is unknown (for the text itself, write {{${unknown}}}); expected one of ${names}`;
 }

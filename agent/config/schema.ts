@@ -3,9 +3,19 @@ import { boundedMap, labelKey, labelValue, name, printable } from "../../schemas
 import { limits } from "../../schemas/limits.ts";
 import type { SerialSettings } from "../../schemas/protocol/stream.ts";
 import { taskSections } from "./action-schema.ts";
+import { fillInVars, missingVar, parseTcpAddress, type Vars } from "./device-values.ts";
+import { placeholdersIn, varOf } from "./placeholders.ts";
 import { flag, oneOf, scalar, section, textLike, timeSpan, usbId, wholeNumber } from "./scalars.ts";
 
-export const configLimits = { bytes: 1024 * 1024, entries: 1000, labels: 32, parts: 8, portNames: 64 } as const;
+export const configLimits = {
+  bytes: 1024 * 1024,
+  entries: 1000,
+  labels: 32,
+  parts: 8,
+  portNames: 64,
+  vars: 64,
+  services: 32,
+} as const;
 
 export const usbKinds = [
   "serial",
@@ -89,8 +99,42 @@ const labels = boundedMap(
   configLimits.labels,
 ).meta({ id: "labels", description: "Labels for selectors." });
 
+const vars = boundedMap(
+  partName,
+  z
+    .union([z.string(), z.number(), z.boolean()], "expected text")
+    .transform(String)
+    .refine((value) => value.length <= 4096 && !value.includes("\0"), "expected at most 4096 characters, and no NUL"),
+  configLimits.vars,
+).meta({ id: "vars", description: "Values for {vars.NAME} and MUSTER_VAR_NAME. They stay on this host." });
+
+const AN_ADDRESS = 'HOST:PORT, such as "{vars.ip}:22" or "[fd00::7]:22", with no placeholders but {vars.NAME}';
+
+const services = boundedMap(
+  z.string().regex(/^[a-z][a-z0-9_-]{0,31}$/, "expected a name of lower-case letters, digits, - and _"),
+  scalar(AN_ADDRESS, (template) => {
+    const names = placeholdersIn(template);
+    return (names.length > 0 ? names.every(varOf) : parseTcpAddress(template)) ? template : undefined;
+  }),
+  configLimits.services,
+).meta({ id: "services", description: "TCP addresses that the holder of a reservation may reach through this host." });
+
 /** What both a rule and a declared device can say about a device. */
-const traits = { labels: labels.nullish(), uart: uart.nullish() };
+const traits = { labels: labels.nullish(), uart: uart.nullish(), vars: vars.nullish(), services: services.nullish() };
+
+/** A declared device has all its vars in one entry, so what uses them is checked at once. */
+function checkVars(
+  entry: { vars?: Vars | null | undefined; services?: Vars | null | undefined },
+  context: z.RefinementCtx,
+): void {
+  const given = entry.vars ?? {};
+  for (const [service, template] of Object.entries(entry.services ?? {})) {
+    const missing = missingVar([template], given);
+    if (!missing && parseTcpAddress(fillInVars(template, given))) continue;
+    const message = missing ? `expected ${missing} among the device's vars` : "expected its vars to make HOST:PORT";
+    context.addIssue({ code: "custom", path: ["services", service], message });
+  }
+}
 
 const rule = z.strictObject({
   match,
@@ -140,13 +184,14 @@ const device = z
     hosts: z.array(text).min(1).optional().describe("The hostnames that have this device. The default is all."),
     ...traits,
     ...source,
-    driver: oneOf("simulated").optional().describe("A board that exists only inside the agent."),
+    driver: oneOf("simulated", "none").optional().describe("A board inside the agent, or a device with no port."),
     parts: boundedMap(partName, part, configLimits.parts)
       .refine((parts) => Object.keys(parts).length > 0, "expected at least one part")
       .optional()
       .describe("The pieces of a board that is leased as one."),
   })
-  .superRefine(oneSource("match", "path", "parts", "driver"));
+  .superRefine(oneSource("match", "path", "parts", "driver"))
+  .superRefine(checkVars, { when: ({ issues }) => issues.length === 0 });
 
 const grants = z.array(textLike("a path", printable(1, 512))).max(configLimits.entries);
 

@@ -4,6 +4,8 @@ import { messageOf } from "../../schemas/errors.ts";
 import { ConfigProblem } from "./config-problem.ts";
 
 const FAULTS_SHOWN = 5;
+/** What is under these keys may be a password, which must not reach a log. */
+const SECRET_KEYS: PropertyKey[] = ["vars", "power"];
 const shapes: Record<string, string> = { array: "a list", object: "keys with values", record: "keys with values" };
 
 /** The node at a path, and where its key starts. A missing path gives the position of its nearest ancestor. */
@@ -69,7 +71,8 @@ export function parseYamlFile<Shape extends z.ZodType>(file: string, text: strin
     const key = path.map((step) => (typeof step === "number" ? `[${step}]` : `.${String(step).slice(0, 60)}`)).join("");
     let message = issue.message;
     if (issue.code === "invalid_key") message = issue.issues[0]?.message ?? message;
-    else if (issue.code !== "unrecognized_keys") message += describeFound(node);
+    else if (issue.code !== "unrecognized_keys" && !path.some((step) => SECRET_KEYS.includes(step)))
+      message += describeFound(node);
     lines.add(lineOf(offset));
     return `${file}:${lineOf(offset)}: ${key.slice(1) || "the top level"}: ${message}`;
   });

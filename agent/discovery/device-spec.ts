@@ -1,5 +1,6 @@
 import type { Labels } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
+import type { Vars } from "../config/device-values.ts";
 import { shortHostname } from "../config/load.ts";
 import {
   type AgentConfig,
@@ -30,9 +31,13 @@ export interface PartSpec extends DeclaredPart {
 export interface DeviceSpec {
   localRef: string;
   name: string;
-  driver: "usb" | "serial" | "board" | "simulated";
+  driver: "usb" | "serial" | "board" | "simulated" | "none";
   identity: "serial" | "port" | "config";
   labels: Labels;
+  /** These may be secret: they are never described to the server. */
+  vars: Vars;
+  /** By name, each as HOST:PORT with its placeholders. `serviceAddress` fills them in. */
+  services: Record<string, string>;
   parts: PartSpec[];
 }
 
@@ -68,12 +73,15 @@ export function usbLabels(record: KnownUsb): Labels {
 export function declaredSpec(config: AgentConfig, device: DeclaredDevice): DeviceSpec {
   const { match, path, port, optional, driver } = device;
   const parts: Record<string, DeclaredPart> = device.parts ?? { [MAIN_PART]: { match, path, port, optional } };
+  const simulated = driver === "simulated";
   return {
     localRef: `config:${device.ref ?? device.name}`,
     name: device.name,
     driver: driver ?? (device.parts ? "board" : match ? "usb" : "serial"),
     identity: "config",
-    labels: { ...(driver && { board: "simulated" }), ...device.labels, ...(driver && { simulated: "true" }) },
+    labels: { ...(simulated && { board: "simulated" }), ...device.labels, ...(simulated && { simulated: "true" }) },
+    vars: device.vars ?? {},
+    services: device.services ?? {},
     parts: Object.entries(parts).map(([name, part]) => ({
       ...part,
       name,
@@ -100,7 +108,7 @@ function nameOf(record: KnownUsb, port: string | undefined, template: string | u
 /** The fleet devices that a discovered USB device makes: one, or one for each port if a rule splits it. */
 export function discoveredSpecs(config: AgentConfig, record: KnownUsb): DeviceSpec[] {
   const rules = rulesFor(config, record, record.usb_port);
-  const merged = <Key extends "labels" | "uart" | "ports">(key: Key): NonNullable<Rule[Key]> =>
+  const merged = <Key extends "labels" | "uart" | "ports" | "vars" | "services">(key: Key): NonNullable<Rule[Key]> =>
     Object.assign({}, ...rules.map((rule) => rule[key]));
   const { name, split }: Partial<Rule> = Object.assign({}, ...rules);
   const uart = { ...config.uart, ...merged("uart") };
@@ -110,6 +118,8 @@ export function discoveredSpecs(config: AgentConfig, record: KnownUsb): DeviceSp
     driver: "usb",
     identity: record.tied ? "port" : "serial",
     labels: { ...(port && { port }), ...merged("labels") },
+    vars: { ...merged("vars") },
+    services: { ...merged("services") },
     parts: [{ name: MAIN_PART, usbRef: record.ref, port, portNames: merged("ports"), uart }],
   }));
 }

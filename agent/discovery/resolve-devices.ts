@@ -175,7 +175,8 @@ function resolveDevice(
       return { ...resolveOnUsb(spec, hardware.records.get(before.record.ref), hardware), pinned: true };
     }
     if (spec.match) return resolveByMatch(spec, spec.match, hardware);
-    return { name: spec.name, spec, claims: [], present: true, ports: [{ name: spec.name, uart: spec.uart }] };
+    const ports = deviceSpec.driver === "simulated" ? [{ name: spec.name, uart: spec.uart }] : [];
+    return { name: spec.name, spec, claims: [], present: true, ports };
   });
   const missing = parts.find((part) => !part.present && !part.spec.optional);
   const present = !missing || parts.some((part) => part.present && !part.spec.shared);

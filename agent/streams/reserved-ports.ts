@@ -31,8 +31,8 @@ export class ReservedPorts implements SharedPorts {
   constructor(device: Device, lock: DeviceLock, first?: string, onOutput?: (data: Buffer) => void) {
     this.#device = device;
     this.#lock = lock;
-    const recorder = this.#addRecorder(first);
-    if (onOutput) recorder.on("output", onOutput);
+    const recorder = device.resolved.spec.driver === "none" ? undefined : this.#addRecorder(first);
+    if (onOutput) recorder?.on("output", onOutput);
     // Each viewer that is timing a modem line step adds a listener.
     setMaxListeners(0, this.#closing.signal);
   }
@@ -118,6 +118,7 @@ export class ReservedPorts implements SharedPorts {
   /** A port can be named by its own name, by its part's, or not at all. All must lead to the same recorder. */
   #recorderFor(name: string | undefined): PortRecorder {
     const { parts, spec } = this.#device.resolved;
+    if (spec.driver === "none") throw new MusterError("not_found", `${spec.name} has no serial port.`);
     const port = this.#portOf(name);
     const whole = parts.every(({ present }) => present) && parts.some(({ ports }) => ports.length > 0);
     const sameAbsentPort = (recorder: PortRecorder): boolean => (recorder.name ?? "console") === (name ?? "console");
