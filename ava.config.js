@@ -2,11 +2,10 @@ import { availableParallelism } from "node:os";
 import { bundle } from "./test/support/bundle.js";
 
 const script = process.env.npm_lifecycle_event;
-const namesFiles = process.argv.slice(2).some((word) => word.endsWith(".ts"));
+const namesFiles = process.argv.slice(2).some((word) => word.includes("test/"));
 
 /** These need Debian packages, install Muster or take minutes. Each has a script of its own. */
-const OTHER_SUITES = ["!test/e2e/**", "!test/dashboard/**", "!test/chaos/**"];
-const SLOW = "!test/**/*.slow.test.ts";
+const OTHER_SUITES = ["!test/e2e/**", "!test/dashboard/**", "!test/chaos/**", "!test/**/*.slow.test.ts"];
 
 const common = { files: ["test/**/*.test.ts"], workerThreads: false, timeout: "2m" };
 
@@ -15,7 +14,7 @@ const unbundled = () => ({ ...common, extensions: { ts: "module" }, nodeArgument
 
 const bundled = async () => ({
   ...common,
-  files: [...common.files, ...OTHER_SUITES, ...(namesFiles ? [] : [SLOW])],
+  files: [...common.files, ...(namesFiles ? [] : OTHER_SUITES)],
   extensions: { ts: "commonjs" },
   require: ["./test/support/load-bundled.cjs"],
   environmentVariables: { MUSTER_TEST_BUNDLE: await bundle() },
@@ -23,4 +22,4 @@ const bundled = async () => ({
   concurrency: 2 * availableParallelism(),
 });
 
-export default ["test", "test:cluster"].includes(script) ? bundled : unbundled;
+export default ["test", "test:slow", "test:cluster", "test:link"].includes(script) ? bundled : unbundled;
