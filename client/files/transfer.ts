@@ -5,8 +5,6 @@ import { isSystemError, settled } from "../../system/bugs.ts";
 import type { HttpEndpoint } from "../transport/http-endpoint.ts";
 import { PieceSession, Stalled } from "./piece-session.ts";
 
-export { digestFile } from "./digest.ts";
-
 /** The largest piece takes 8 s at 64 kbit/s. Each stall in a row doubles the limit, for links that are slower still. */
 const STALL_MS = 30_000;
 const LONGEST_STALL_MS = 240_000;

@@ -2,7 +2,13 @@ import { type Db, type MongoClient, MongoError } from "mongodb";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { startPrivateMongod } from "../mongod/index.ts";
 import type { MongodSettings } from "../mongod/settings.ts";
-import { clientFor, databaseNameIn, LONG_RUNNING_TIMEOUT_MS, refuseUnfitMongo } from "../storage/database.ts";
+import {
+  clientFor,
+  databaseNameIn,
+  isStandalone,
+  LONG_RUNNING_TIMEOUT_MS,
+  refuseUnfitMongo,
+} from "../storage/database.ts";
 
 /** Where a fleet is kept, or is to be: a server's `--data-dir` and `--mongodb-uri`. */
 export interface StorageLocation extends Required<MongodSettings> {
@@ -22,15 +28,17 @@ export async function collectionNames(db: Db): Promise<string[]> {
 /** Connects without registering as a server, and without writing anything. */
 export async function withDatabase<Result>(uri: string, work: DatabaseJob<Result>): Promise<Result> {
   let client: MongoClient | undefined;
-  let db: Db | undefined;
+  let name: string | undefined;
   try {
-    client = clientFor(uri, "muster-backup", LONG_RUNNING_TIMEOUT_MS);
-    db = client.db(databaseNameIn(uri));
+    const probe = clientFor(uri, "muster-backup", LONG_RUNNING_TIMEOUT_MS);
+    name = probe.db(databaseNameIn(uri)).databaseName;
+    client = clientFor(uri, "muster-backup", LONG_RUNNING_TIMEOUT_MS, await isStandalone(probe));
+    const db = client.db(name);
     await refuseUnfitMongo(db);
     return await work(db);
   } catch (cause) {
     // The driver's complaints about a URI can quote it, password and all.
-    if (!db) throw new Problem("--mongodb-uri is not a valid mongodb:// or mongodb+srv:// URI. Correct it.");
+    if (!name) throw new Problem("--mongodb-uri is not a valid mongodb:// or mongodb+srv:// URI. Correct it.");
     if (!(cause instanceof MongoError)) throw cause;
     throw new Problem(`MongoDB failed (${messageOf(cause)}). Check that it is running and has room, then try again.`);
   } finally {

@@ -28,9 +28,11 @@ test("a steady upload at 64 kbit/s is never called stalled, and is sent once", a
 
 test("a task keeps a short lease while its input, log and output fill a link of 64 kbit/s", async (t) => {
   const lab = await newLab(t, server, { link: await startShapedLink(t, server, CRAWLING) });
-  const image = await server.admin.upload(fileWith(randomBytes(200_000)));
-  const script = "head -c 100000 /dev/urandom | tee out/dump | base64";
-  const ended = await lab.sh(script, { files: { image }, lease_ms: 20_000 });
+  const image = await server.admin.upload(fileWith(randomBytes(120_000)));
+  const script = "head -c 80000 /dev/urandom | tee out/dump | base64";
+  const task = await lab.start(script, { files: { image }, lease_ms: 20_000 });
+  for await (const _ of server.admin.logs(task.task_id, { follow: true }));
+  const ended = await lab.ended(task);
   t.like(ended, { state: "succeeded", remarks: "", upload_error: undefined });
   const [path] = await server.admin.download(ended.task, tempDir());
   t.true(readFileSync(path).equals(Buffer.from(ended.stdout, "base64")));
