@@ -149,7 +149,10 @@ test("a restore that was killed is taken for a fleet by nothing, and can be run 
 
   const clean = await restored(t);
   for (const collection of await clean.db.collections()) {
-    t.deepEqual(await db.collection(collection.collectionName).distinct("_id"), await collection.distinct("_id"));
+    const name = collection.collectionName;
+    // A file that is moved out of GridFS gets a new id each time.
+    const field = { files: "sha256", file_pages: "refs" }[name] ?? "_id";
+    t.deepEqual(await db.collection(name).distinct(field), await collection.distinct(field));
   }
   const [one, other] = await Promise.all([place, clean.place].map(({ dataDir }) => openDataFolder(dataDir)));
   t.is(one.authority.fingerprint, other.authority.fingerprint);
