@@ -5,6 +5,7 @@ import type { ValidRequest } from "../../schemas/operations/index.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import type { Operator } from "../model/operator.ts";
 import type { WorkRecord, WorkStore } from "../model/work.ts";
+import { FOR_TASK_VIEW } from "../model/work-views.ts";
 import type { Database } from "../storage/database.ts";
 import { newOrderedId } from "../storage/ids.ts";
 import { reportUnlessOutage } from "../storage/outages.ts";
@@ -103,7 +104,11 @@ export class Audit {
     const paging = { limit, newestFirst: true };
     const [actions, submissions] = await Promise.all([
       findPage(this.#collection, [{ by, target }], { ...paging, cursor }),
-      this.#tasks.page([{ submitter: by, _id: target }], { ...paging, cursor: cursor && `t${cursor.slice(1)}` }),
+      this.#tasks.page([{ submitter: by, _id: target }], {
+        ...paging,
+        projection: FOR_TASK_VIEW,
+        cursor: cursor && `t${cursor.slice(1)}`,
+      }),
     ]);
     const merged = [...actions.items.map(actionEntry), ...submissions.items.map(submissionEntry)];
     // A page can end early, and then what is older than its end has gaps.

@@ -105,6 +105,9 @@ function view(task: WorkRecord, whole: boolean): Task {
   };
 }
 
+/** A projection that leaves out the large fields which `taskView` does not show. */
+export const FOR_TASK_VIEW = { params: 0, files: 0, "attempts.output": 0, "attempts.files": 0 };
+
 /** A task without its parameters, output and files: for lists and fleet topics. */
 export function taskView(task: WorkRecord): Task {
   return view(task, false);

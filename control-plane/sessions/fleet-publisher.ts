@@ -8,7 +8,7 @@ import { deviceView } from "../model/device.ts";
 import { hostView } from "../model/host.ts";
 import { canSee, type Operator, visibleTo } from "../model/operator.ts";
 import { UNFINISHED } from "../model/work.ts";
-import { taskView } from "../model/work-views.ts";
+import { FOR_TASK_VIEW, taskView } from "../model/work-views.ts";
 import { type ErrorHandler, toWire } from "../requests/error-handler.ts";
 import type { FreshnessGate } from "../requests/freshness-gate.ts";
 import type { Entity } from "../storage/entity.ts";
@@ -49,7 +49,13 @@ export class FleetPublisher {
     this.#handleError = handleError;
     this.#publish("hosts", hosts, hostView);
     this.#publish("devices", devices, deviceView);
-    this.#publish("tasks", tasks.store, taskView, { is: ({ state }) => isFinal(state), unless: UNFINISHED });
+    this.#publish(
+      "tasks",
+      tasks.store,
+      taskView,
+      { is: ({ state }) => isFinal(state), unless: UNFINISHED },
+      FOR_TASK_VIEW,
+    );
   }
 
   /** A `finished` entity's last change is published, but snapshots include it only if it is subscribed to by id. */
@@ -58,13 +64,14 @@ export class FleetPublisher {
     store: EntityStore<Doc>,
     view: (doc: Doc) => unknown,
     finished?: { is(doc: Doc): boolean; unless: object },
+    projection?: object,
   ): void {
     this.#sources.push({
       kind,
       view,
       page(ids, cursor, operator) {
         const wanted: object = ids ? { _id: { $in: ids } } : (finished?.unless ?? {});
-        return store.page([wanted, ...(visibleTo(operator) as object[])], { limit: SNAPSHOT_PAGE, cursor });
+        return store.page([wanted, ...(visibleTo(operator) as object[])], { limit: SNAPSHOT_PAGE, cursor, projection });
       },
     });
     const broadcast = (doc: Doc): void => {

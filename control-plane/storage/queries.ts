@@ -12,6 +12,7 @@ export interface PageRequest {
   cursor?: string | null | undefined;
   /** For ids that rise with time. */
   newestFirst?: boolean;
+  projection?: Document | undefined;
 }
 
 /** Finds the documents with a value in an indexed field or list, in one query for all who ask at the same time. */
@@ -49,12 +50,13 @@ export function lookupOne<Doc extends Identified>(
 export async function findPage<Doc extends Identified>(
   collection: Collection<Doc>,
   conditions: Filter<Doc>[],
-  { limit, cursor, newestFirst }: PageRequest,
+  { limit, cursor, newestFirst, projection }: PageRequest,
 ): Promise<Page<Doc>> {
   const filter = {
     $and: [...conditions, { _id: newestFirst ? { $lt: cursor ?? "~" } : { $gt: cursor ?? "" } }],
   } as Filter<Doc>;
   const found = collection.find(filter, {
+    projection,
     sort: { _id: newestFirst ? -1 : 1 },
     limit: limit + 1,
     batchSize: limit + 1,

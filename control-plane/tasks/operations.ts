@@ -5,7 +5,7 @@ import { canSee, type Operator, owns, requireOwner, visibleTo } from "../model/o
 import { viewPage } from "../model/search.ts";
 import { RUNNING_STATES, shownState, type WorkRecord } from "../model/work.ts";
 import { fromNow } from "../model/work-changes.ts";
-import { taskView, wholeTaskView } from "../model/work-views.ts";
+import { FOR_TASK_VIEW, taskView, wholeTaskView } from "../model/work-views.ts";
 import type { Handlers } from "../requests/routes.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
 import { explainWaiting } from "../scheduling/waiting-reasons.ts";
@@ -72,7 +72,10 @@ export function operatorTaskOperations(services: SubmissionServices) {
       if (device_id) conditions.push({ "attempts.device_id": device_id });
       if (states)
         conditions.push({ state: { $in: states.flatMap((state) => (state === "running" ? RUNNING_STATES : state)) } });
-      const page = viewPage(await tasks.store.page(conditions, { ...paging, newestFirst: true }), taskView);
+      const page = viewPage(
+        await tasks.store.page(conditions, { ...paging, newestFirst: true, projection: FOR_TASK_VIEW }),
+        taskView,
+      );
       return { ...page, items: await withWaitingReasons(services, page.items) };
     },
     "tasks/cancel": async ({ task_id }, operator) => {
