@@ -73,7 +73,7 @@ export async function runCommand(
       MUSTER_WORK_DIR: workDir,
     },
     cwd: workDir,
-    role,
+    role: forward ? "server" : role,
     signal,
     lease,
     otherBoards,

@@ -87,6 +87,7 @@ const action = z
     share_forward: flag.optional().describe("Leave that port open to every user and program of the host."),
     reenumerates: flag.optional().describe("Whether its board may come back under new device files while it runs."),
     uses_serial: usesSerial.optional().describe("Whether consoles lend it the port. With exclusive, they close it."),
+    uses_probe: flag.optional().describe("If false, it can run beside a debug server, or as one beside other runs."),
     params: boundedMap(inputName, param, MOST_VALUES).nullish(),
     files: boundedMap(inputName, file, limits.inputFiles).nullish(),
     env,

@@ -21,5 +21,6 @@ export function describeDevice({ spec, parts }: ResolvedDevice): Description {
       },
     },
     labels: { ...(driver !== "board" && usb[0] && usbLabels(usb[0])), identity, ...labels },
+    services: Object.keys(spec.services),
   };
 }
