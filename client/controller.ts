@@ -1,4 +1,5 @@
 import { setMaxListeners } from "node:events";
+import type { PowerCommand, PowerState } from "../schemas/entities/power.ts";
 import type { Profile } from "../schemas/entities/profile.ts";
 import type { InputFile, Task } from "../schemas/entities/task.ts";
 import { isRetryable, NotServing, Problem } from "../schemas/errors.ts";
@@ -14,6 +15,7 @@ import { downloadOutputs, type FileOptions, uploadInput } from "./files/task-fil
 import { loadProfile } from "./profile.ts";
 import { cancelMatching, type TaskFilter } from "./tasks/cancel.ts";
 import { type LogOptions, type Output, readLog } from "./tasks/logs.ts";
+import { type PowerTarget, switchPower } from "./tasks/power.ts";
 import type { Reservation, ReservationTerms, ReserveOptions } from "./tasks/reservation.ts";
 import { type Job, type RunOptions, runJob } from "./tasks/run.ts";
 import { type FleetEvent, type WatchOptions, watchFleet } from "./tasks/watch.ts";
@@ -109,6 +111,11 @@ export class Controller implements ControllerApi {
   /** Runs a task and resolves with it once it has ended, however it ended. If this process dies, the task is cancelled. */
   run(job: Job, options?: RunOptions): Promise<Task> {
     return runJob(this, job, options);
+  }
+
+  /** Switches or reads a device's power, and resolves with its state. A string is the id of a device that is free. */
+  power(target: PowerTarget | string, command: PowerCommand, options?: RunOptions): Promise<PowerState> {
+    return switchPower(this, typeof target === "string" ? { device_id: target } : target, command, options);
   }
 
   /** Cancels the unfinished tasks and reservations that match, and resolves with how many there were. */

@@ -2,6 +2,7 @@ import type { Action, Builtin } from "../config/device-actions.ts";
 import type { Param } from "../config/params.ts";
 import { MissingProgram } from "../process/executable.ts";
 import type { ActionHandler } from "./action-context.ts";
+import { powerHandler } from "./power-action.ts";
 import { runCommand } from "./run-command.ts";
 import { simulatedActions } from "./simulated-actions.ts";
 import { Failure } from "./verdict.ts";
@@ -38,6 +39,7 @@ const exec: ActionHandler = {
 
 export const builtinHandlers: Record<Exclude<Builtin, "reserve" | "serial">, ActionHandler> = {
   exec,
+  power: powerHandler,
   ...simulatedActions,
 };
 

@@ -8,6 +8,7 @@ import type { Role } from "../process/process-marks.ts";
 import { type ActionContext, type RunOptions, retryDuringReset } from "./action-context.ts";
 import { buildCommand, type CommandTemplate, factsNeededBy, templatesOf } from "./build-command.ts";
 import { factsOf, requireFacts } from "./device-facts.ts";
+import { VarMask } from "./mask-vars.ts";
 import { filesOf, otherBoardsOf } from "./other-boards.ts";
 import { needsOf, tempDirOf } from "./sandbox-needs.ts";
 
@@ -62,7 +63,10 @@ export async function runCommand(
   workspace.create();
   const sandbox = context.sandboxes.of(workspace, () => needsOf(context, parts));
   const otherBoards = action && otherBoardsOf(device, action);
-  const code = await sandbox.run({
+  const maskOf = (stream: "stdout" | "stderr"): VarMask =>
+    new VarMask(vars, onOutput ?? ((data) => workspace.spool.write(stream, data)));
+  const masks = { stdout: maskOf("stdout"), stderr: maskOf("stderr") };
+  const running = sandbox.run({
     argv: [...argv, ...verbatim],
     env: {
       TMPDIR: tempDirOf(workDir),
@@ -78,7 +82,10 @@ export async function runCommand(
     lease,
     otherBoards,
     listens,
-    onOutput: onOutput ? (_, data) => onOutput(data) : (stream, data) => workspace.spool.write(stream, data),
+    onOutput: (stream, data) => masks[stream].write(data),
+  });
+  const code = await running.finally(() => {
+    for (const mask of Object.values(masks)) mask.end();
   });
   if (code !== 0 && otherBoards && otherBoards.newFiles !== "any" && context.sandboxes.isolates) {
     const now = await context.lock.resolve().catch(ignoring(isProblem));

@@ -1,5 +1,6 @@
 import { mkdirSync, mkdtempSync, renameSync, statSync } from "node:fs";
 import { dirname, isAbsolute, join, resolve } from "node:path";
+import { commandsOf } from "../config/power-schema.ts";
 import { thisPlatform } from "../discovery/platform.ts";
 import type { Part } from "../discovery/resolve-devices.ts";
 import type { SandboxNeeds } from "../process/sandboxes.ts";
@@ -32,6 +33,9 @@ export function needsOf(
 ): SandboxNeeds {
   const { byName, before, after, health } = device.actions;
   const templates: CommandTemplate[] = [...byName.values(), before ?? {}, after ?? {}, health ?? {}];
+  const { power } = device.resolved.spec;
+  const { on, off, status, env } = (power && commandsOf(power)) ?? {};
+  templates.push(...[on, off, status].map((run) => ({ run, env })));
   const filled = (word: string): string => word.replaceAll("{config_dir}", configDir);
   const named = templates.flatMap(({ run = [] }) =>
     run.map(filled).flatMap((word, index) => {

@@ -33,33 +33,33 @@ const on = z
     }
   });
 
-const template = z
+export const template = z
   .union([z.string(), z.number(), z.boolean()], 'expected text (put quotes around a placeholder, as in "{tty}")')
   .transform(String)
   .refine((text) => !text.includes("\0"), "expected text without a NUL character");
 
-const command = z
+export const command = z
   .array(template, "expected a list of a program and its arguments, such as [make, test]; no shell splits a line")
   .min(1)
   .max(MOST_ENTRIES)
   .meta({ id: "command", description: "A program and its arguments. No shell reads them." });
 
 const variableName = z.string().regex(/^(?!MUSTER_)[A-Za-z_]\w*$/, "expected a variable's name, not starting MUSTER_");
-const env = boundedMap(variableName, template, MOST_VALUES).nullish().describe("More environment variables.");
+export const env = boundedMap(variableName, template, MOST_VALUES).nullish().describe("More environment variables.");
 
 type Refuse = (path: PropertyKey[], message: string | undefined) => void;
 
-function refuser(context: z.RefinementCtx): Refuse {
+export function refuser(context: z.RefinementCtx): Refuse {
   return (path, message) => {
     if (message) context.addIssue({ code: "custom", path, message });
   };
 }
 
-function checkCommand(refuse: Refuse, key: string, words: string[] = [], inputs = NO_INPUTS): void {
+export function checkCommand(refuse: Refuse, key: string, words: string[] = [], inputs = NO_INPUTS): void {
   for (const index of words.keys()) refuse([key, index], errorInArgument(words, index, inputs));
 }
 
-function checkEnv(refuse: Refuse, variables?: Record<string, string> | null, inputs = NO_INPUTS): void {
+export function checkEnv(refuse: Refuse, variables?: Record<string, string> | null, inputs = NO_INPUTS): void {
   for (const [key, value] of Object.entries(variables ?? {})) refuse(["env", key], errorInVariable(key, value, inputs));
 }
 

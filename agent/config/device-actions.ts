@@ -1,3 +1,4 @@
+import { POWER } from "../../schemas/entities/power.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { selectorMatches } from "../../schemas/selector.ts";
 import type { DeclaredAction } from "./action-schema.ts";
@@ -7,7 +8,7 @@ const HOOK_TIMEOUT_MS = 60_000;
 const HEALTH_INTERVAL_MS = 300_000;
 
 export type Builtin =
-  "serial" | "exec" | "reserve" | "simulated-flash" | "simulated-flash-and-test" | "simulated-power-cycle";
+  "serial" | "exec" | "reserve" | "power" | "simulated-flash" | "simulated-flash-and-test" | "simulated-power-cycle";
 export type Action = Omit<DeclaredAction, "on" | "builtin"> & { builtin?: Builtin | undefined };
 
 export interface Hook {
@@ -34,15 +35,22 @@ const simulatedActions: Action[] = [
   { name: "reserve", builtin: "reserve" },
 ];
 
-export function deviceActionsOf(config: AgentConfig, labels: Labels, simulated: boolean): DeviceActions {
+const powerAction: Action = { name: POWER, builtin: "power", recovery: true, uses_serial: false };
+
+export function deviceActionsOf(
+  config: AgentConfig,
+  labels: Labels,
+  { driver, power }: { driver: string; power?: object | undefined },
+): DeviceActions {
   const declared = config.actions.filter(({ on }) => selectorMatches(on, labels));
   const hooks = config.hooks.filter(({ on }) => selectorMatches(on, labels));
+  const actions = [...(driver === "simulated" ? simulatedActions : []), ...declared, ...(power ? [powerAction] : [])];
   function hook(name: Hook["name"]): Hook | undefined {
     const entry = hooks.findLast((each) => each[name]);
     return entry && { name, run: entry[name] as string[], env: entry.env, timeout: entry.timeout ?? HOOK_TIMEOUT_MS };
   }
   return {
-    byName: new Map([...(simulated ? simulatedActions : []), ...declared].map((action) => [action.name, action])),
+    byName: new Map(actions.map((action) => [action.name, action])),
     before: hook("before"),
     after: hook("after"),
     health: hook("health"),

@@ -5,6 +5,7 @@ import type { SerialSettings } from "../../schemas/protocol/stream.ts";
 import { taskSections } from "./action-schema.ts";
 import { fillInVars, missingVar, parseTcpAddress, type Vars } from "./device-values.ts";
 import { placeholdersIn, varOf } from "./placeholders.ts";
+import { type Power, power, powerTemplates } from "./power-schema.ts";
 import { flag, oneOf, scalar, section, textLike, timeSpan, usbId, wholeNumber } from "./scalars.ts";
 
 export const configLimits = {
@@ -120,14 +121,23 @@ const services = boundedMap(
 ).meta({ id: "services", description: "TCP addresses that the holder of a reservation may reach through this host." });
 
 /** What both a rule and a declared device can say about a device. */
-const traits = { labels: labels.nullish(), uart: uart.nullish(), vars: vars.nullish(), services: services.nullish() };
+const traits = {
+  labels: labels.nullish(),
+  uart: uart.nullish(),
+  vars: vars.nullish(),
+  services: services.nullish(),
+  power: power.nullish(),
+};
 
 /** A declared device has all its vars in one entry, so what uses them is checked at once. */
 function checkVars(
-  entry: { vars?: Vars | null | undefined; services?: Vars | null | undefined },
+  entry: { vars?: Vars | null | undefined; services?: Vars | null | undefined; power?: Power | null | undefined },
   context: z.RefinementCtx,
 ): void {
   const given = entry.vars ?? {};
+  const unset = entry.power && missingVar(powerTemplates(entry.power), given);
+  if (unset)
+    context.addIssue({ code: "custom", path: ["power"], message: `expected ${unset} among the device's vars` });
   for (const [service, template] of Object.entries(entry.services ?? {})) {
     const missing = missingVar([template], given);
     if (!missing && parseTcpAddress(fillInVars(template, given))) continue;

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { type Actor, createActor } from "xstate";
+import type { Downtime } from "../../schemas/entities/power.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { reportBug } from "../../system/bugs.ts";
 import { actionNames, type DeviceActions, deviceActionsOf } from "../config/device-actions.ts";
@@ -31,6 +32,8 @@ export class Device {
   status: DeviceStatus = { status: "absent" };
   /** Its hardware, as of the last scan. */
   resolved: ResolvedDevice;
+  #downtime: Downtime | undefined;
+  #booted: NodeJS.Timeout | undefined;
   #lock: DeviceLock | undefined;
   readonly #actor: Actor<typeof deviceMachine> = createActor(deviceMachine).start();
   readonly #owner: DeviceOwner;
@@ -58,6 +61,19 @@ export class Device {
     return this.#actor.getSnapshot().value.use !== "free";
   }
 
+  /** Set from when `power` switches it off until it has had time to boot. Nothing counts against it meanwhile. */
+  get downtime(): Downtime | undefined {
+    return this.resolved.spec.power && this.#downtime;
+  }
+
+  /** `booting` ends by itself, after `bootMs`. */
+  expectDown(downtime: Downtime | undefined, bootMs = 0): void {
+    clearTimeout(this.#booted);
+    this.#downtime = downtime;
+    if (downtime === "booting") this.#booted = setTimeout(() => this.expectDown(undefined), bootMs).unref();
+    this.update(this.resolved);
+  }
+
   /** The host's other devices. */
   get neighbours(): Device[] {
     return [...this.#owner.devices.values()].filter((device) => device !== this);
@@ -75,7 +91,9 @@ export class Device {
     if (resolved.parts.some(({ usb }) => usb?.unreadable)) return;
     const enumeration = resolved.parts.map(({ usb }) => `${usb?.busPath}@${usb?.address}`).join();
     const fault = resolved.fault && printableText(resolved.fault, FAULT_LENGTH);
-    this.#actor.send(resolved.present ? { type: "seen", enumeration, fault } : { type: "gone" });
+    // Parts that have no power are no fault.
+    const unpowered = this.downtime && resolved.parts.some(({ present, spec }) => !present && !spec.optional);
+    this.#actor.send(resolved.present && !unpowered ? { type: "seen", enumeration, fault } : { type: "gone" });
   }
 
   /** Locks the device, attached or not, so that a power cycle can bring it back. Throws if it is already locked. */
@@ -99,15 +117,15 @@ export class Device {
   }
 
   async stop(): Promise<void> {
+    clearTimeout(this.#booted);
     await this.#lock?.release();
     this.#actor.stop();
   }
 
   /** Also updates `actions`, which depend on the labels. */
   #describeDevice(): Description {
-    const description = describeDevice(this.resolved);
-    const simulated = description.driver.type === "simulated";
-    this.actions = deviceActionsOf(this.#owner.config, description.labels ?? {}, simulated);
+    const description = describeDevice(this.resolved, this.downtime);
+    this.actions = deviceActionsOf(this.#owner.config, description.labels ?? {}, this.resolved.spec);
     return { ...description, ...actionNames(this.actions) };
   }
 }

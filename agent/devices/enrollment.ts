@@ -70,6 +70,9 @@ export class DeviceEnrollment {
       for await (const page of pages) enrolled.push(...page);
       for (const device of enrolled) this.ids.set(device.local_ref, device.device_id);
       await this.#inventory.reidentify(restoreKnownUsb(enrolled, this.#cached));
+      // The server remembers which devices an earlier agent switched off.
+      for (const { local_ref, driver } of enrolled)
+        if (driver.metadata?.power === "off") this.#inventory.devices.get(local_ref)?.expectDown("off");
       this.synced = true;
     } catch (error) {
       // The connection handles an outage. A rate limit is only postponed, so that heartbeats go on.

@@ -2,6 +2,7 @@ import type { Labels } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { Vars } from "../config/device-values.ts";
 import { shortHostname } from "../config/load.ts";
+import type { Power } from "../config/power-schema.ts";
 import {
   type AgentConfig,
   type DeclaredDevice,
@@ -38,6 +39,7 @@ export interface DeviceSpec {
   vars: Vars;
   /** By name, each as HOST:PORT with its placeholders. `serviceAddress` fills them in. */
   services: Record<string, string>;
+  power?: Power | undefined;
   parts: PartSpec[];
 }
 
@@ -82,6 +84,7 @@ export function declaredSpec(config: AgentConfig, device: DeclaredDevice): Devic
     labels: { ...(simulated && { board: "simulated" }), ...device.labels, ...(simulated && { simulated: "true" }) },
     vars: device.vars ?? {},
     services: device.services ?? {},
+    power: device.power ?? undefined,
     parts: Object.entries(parts).map(([name, part]) => ({
       ...part,
       name,
@@ -110,7 +113,7 @@ export function discoveredSpecs(config: AgentConfig, record: KnownUsb): DeviceSp
   const rules = rulesFor(config, record, record.usb_port);
   const merged = <Key extends "labels" | "uart" | "ports" | "vars" | "services">(key: Key): NonNullable<Rule[Key]> =>
     Object.assign({}, ...rules.map((rule) => rule[key]));
-  const { name, split }: Partial<Rule> = Object.assign({}, ...rules);
+  const { name, split, power }: Partial<Rule> = Object.assign({}, ...rules);
   const uart = { ...config.uart, ...merged("uart") };
   return (split ? record.ports : [undefined]).map((port) => ({
     localRef: port ? `${record.ref}/${port}` : record.ref,
@@ -120,6 +123,7 @@ export function discoveredSpecs(config: AgentConfig, record: KnownUsb): DeviceSp
     labels: { ...(port && { port }), ...merged("labels") },
     vars: { ...merged("vars") },
     services: { ...merged("services") },
+    power: power ?? undefined,
     parts: [{ name: MAIN_PART, usbRef: record.ref, port, portNames: merged("ports"), uart }],
   }));
 }

@@ -90,18 +90,21 @@ function portsOf(spec: PartSpec, usb: UsbDevice): Port[] {
 }
 
 /** Another device that has moved into the socket must not have its power cut for this one. */
-function emptySocket({ usb_port }: KnownUsb, { attached, hubs }: Hardware): string | undefined {
-  if ([...attached.values(), ...hubs].some(({ usbPort }) => usbPort === usb_port)) return undefined;
-  const [, hubPort, number] = /^(.+)\.(\d+)$/.exec(usb_port) ?? [];
-  const hub = hubs.find(({ usbPort }) => usbPort === hubPort);
-  return hub && `${hub.busPath}.${number}`;
+function emptySocket(socket: string, { attached, hubs }: Hardware): string | undefined {
+  const [, hubPort, number] = /^(.+)\.(\d+)$/.exec(socket) ?? [];
+  // A socket that the config gives by its port numbers alone could be on several controllers.
+  const [hub, ...others] = hubs.filter(({ usbPort }) => usbPort === hubPort || usbPort.endsWith(`-${hubPort}`));
+  if (!hub || others.some(({ usbPort }) => usbPort !== hub.usbPort)) return undefined;
+  const taken = [...attached.values(), ...hubs].some(({ usbPort }) => usbPort === `${hub.usbPort}.${number}`);
+  return taken ? undefined : `${hub.busPath}.${number}`;
 }
 
 function resolveOnUsb(spec: PartSpec, record: KnownUsb | undefined, hardware: Hardware): ResolvedPart {
   const usb = record && hardware.attached.get(record.ref);
   const claims = record ? [{ hardware: record.ref, port: spec.port }] : [];
   if (!usb) {
-    const socket = record && emptySocket(record, hardware);
+    const where = record?.usb_port ?? spec.match?.usb_port;
+    const socket = where && emptySocket(where, hardware);
     return { name: spec.name, spec, record, claims, present: false, socket, ports: [] };
   }
   const ports = portsOf(spec, usb);

@@ -1,5 +1,6 @@
 import ms from "ms";
 import { createActor, toPromise, waitFor } from "xstate";
+import { POWER } from "../../schemas/entities/power.ts";
 import type { Assignment } from "../../schemas/entities/task.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { at, never, onAbort, unlessAborted } from "../../system/async.ts";
@@ -13,13 +14,14 @@ import { type AttemptInfo, thisBoot, type Verdict } from "../workspace/journal.t
 import { listOutputs, type Output } from "../workspace/outputs.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import { attemptMachine, type Steps } from "./attempt-machine.ts";
+import { excuseDowntime } from "./downtime.ts";
 import { FileTransfers } from "./file-transfers.ts";
 import { reportHealth, runHealthCheck } from "./health-check.ts";
 import { asFailedDownload, missingAction, unwritableState } from "./host-faults.ts";
 import { Lease } from "./lease.ts";
 import { ResultDelivery } from "./result-delivery.ts";
 import { type PreparedAction, runAction } from "./run-action.ts";
-import type { AttemptScope, DeviceGrant, WorkContext } from "./work-context.ts";
+import { type AttemptScope, type DeviceGrant, type WorkContext, withoutHooks } from "./work-context.ts";
 
 /** A flush to disk only matters after a power cut, so it is skipped if the server has the result within this time. */
 const FLUSH_AFTER_MS = 250;
@@ -156,7 +158,7 @@ class Attempt implements Steps {
   }
 
   async checkHealth(): Promise<void> {
-    const { health } = this.#grant.actions;
+    const health = this.#grant.device.downtime ? undefined : this.#grant.actions.health;
     this.#healthFault = health && (await runHealthCheck(this.#work, this.#context, health));
     if (this.#healthFault) this.#workspace.spool.writeNotice(`The device is quarantined. ${this.#healthFault}`);
   }
@@ -174,7 +176,7 @@ class Attempt implements Steps {
   }
 
   judge(verdict: Verdict, error: unknown): Promise<Verdict> {
-    return this.#work.hostFaults.judge(this.#info, verdict, error);
+    return this.#work.hostFaults.judge(this.#info, excuseDowntime(verdict, this.#info, this.#grant?.device), error);
   }
 
   async release(result: Verdict): Promise<void> {
@@ -226,6 +228,9 @@ class Attempt implements Steps {
     const { sandboxes, configDir } = this.#work;
     const { task_id, device_id, action, attempt } = this.#info;
     this.#grant = await this.#scope.acquire(signal);
+    // A hook could undo the switching, and a device that is unwell must still be switched.
+    if (this.#grant.actions.byName.get(action)?.builtin === POWER)
+      this.#grant = { ...this.#grant, actions: withoutHooks(this.#grant.actions), healthFault: undefined };
     const { device, lock } = this.#grant;
     const env = { MUSTER_TASK_ID: task_id, MUSTER_ATTEMPT: `${attempt}`, MUSTER_ACTION: action };
     this.#context = { deviceId: device_id, device, lock, workspace: this.#workspace, sandboxes, configDir, env };

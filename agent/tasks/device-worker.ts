@@ -62,7 +62,9 @@ export class DeviceWorker {
     if (config !== this.#healthConfig || status === "absent" || status === "fault") this.#checkDue = true;
     this.#healthConfig = config;
     const free = this.#mutex.activeCount === 0 && !this.#checking && this.#unfinished.length === 0;
-    if (!health || status !== "ready" || !this.#checkDue || !free || this.#work.stopping.aborted) return;
+    if (device?.downtime) this.#checkDue = true;
+    if (!health || status !== "ready" || device?.downtime || !this.#checkDue || !free || this.#work.stopping.aborted)
+      return;
     this.#checkDue = false;
     clearTimeout(this.#nextCheck);
     this.#checking = this.#check().finally(() => {

@@ -62,8 +62,9 @@ export function isFlapping({ flapped_at }: DeviceRecord): boolean {
   return flapped_at !== undefined && flapped_at > flappingSince();
 }
 
-/** Marks a device that is detaching as flapping, if it has done so repeatedly. */
-export function noteDrop({ history }: DeviceRecord): DeviceChange {
+/** Marks a device that is detaching as flapping, if it has done so repeatedly and its host has not just switched it. */
+export function noteDrop({ history, driver }: DeviceRecord): DeviceChange {
+  if (JSON.parse(driver.metadata ?? "{}").power) return undefined;
   const since = flappingSince().toISOString();
   const earlier = history.filter(({ event, at }) => event === "detach" && at > since).length;
   return earlier + 1 >= FLAPPING_DROPS ? { flapped_at: new Date() } : undefined;

@@ -8,6 +8,7 @@ import { RunTaskButton } from "../dialogs/run-task.tsx";
 import { type EventButton, EventButtons } from "../entity/event-buttons.tsx";
 import { LabelsPanel } from "../entity/labels.tsx";
 import { EntityPage, outOfService, type Verdict, verdictOf } from "../entity/page.tsx";
+import { PowerPanel } from "../entity/power.tsx";
 import { Field } from "../ui/dialog.tsx";
 import { DataFacts, Facts, Panel } from "../ui/layout.tsx";
 import { Badge, Presence } from "../ui/states.tsx";
@@ -70,6 +71,7 @@ export function DevicePage({ inspection }: { inspection: Inspection }): VNode {
       wide={state !== "retired" && actions.includes("reserve") && <ConsolePanel key={device_id} device={device} />}
       verdict={deviceVerdict(inspection, device)}
     >
+      <PowerPanel device={device} />
       <Panel title="Details" aside={<a href={href("tasks", { device: device_id })}>Its tasks</a>}>
         <Facts
           facts={{
