@@ -25,7 +25,7 @@ const KILL_AFTER_MS = 10_000;
 export async function runWhileHeld(
   reservation: Reservation,
   [program, ...args]: string[],
-  variables: Record<string, string>,
+  variables: NodeJS.ProcessEnv,
   flags: RemoteFlags,
   signal: AbortSignal,
 ): Promise<number> {

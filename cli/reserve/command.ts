@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { duration, keyValue, lazy, roleOption, wholeNumber } from "../options.ts";
+import { duration, keyValue, lazy, repeated, roleOption, wholeNumber } from "../options.ts";
 import { remoteCommand, reservationOption } from "../remote/flags.ts";
 
 const TARGET = "\nThe target is a selector, such as board=esp32, or a device's name or id";
@@ -21,12 +21,22 @@ export function queueCommand(program: Command, nameAndArguments: string, descrip
 }
 
 export function addReservationCommands(program: Command): void {
-  queueCommand(program, "reserve <target> [command...]", "Hold a device for a time, for one command, or until Ctrl-C.")
+  queueCommand(program, "reserve [target] [command...]", "Hold devices for a time, for one command, or until Ctrl-C.")
+    .option(
+      "--as <role:target>",
+      "in place of the target: a device for this role; repeat it to get all or none",
+      repeated,
+    )
+    .option("--same-host", "with --as: the devices must be on one host")
+    .option("--same <label>", "with --as: the devices must have this label, with one value")
     .addOption(uartOption())
     .option("--for <time>", "keep it this long, such as 30m; with a command, at most this long", duration)
     .option("--label <key=value>", "a label to find the reservation by; may be repeated", keyValue)
     .addOption(shareOption("MUSTER_SERIAL_URL"))
-    .addHelpText("after", `${TARGET}.\nA command follows --. It gets MUSTER_RESERVATION and MUSTER_SERIAL_URL.`)
+    .addHelpText(
+      "after",
+      `${TARGET}.\nA command follows --. It gets MUSTER_RESERVATION and MUSTER_SERIAL_URL.\nWith --as tx:TARGET, it gets MUSTER_TX_SERIAL_URL and so on.`,
+    )
     .action(lazy(async () => (await import("./reserve.ts")).reserve));
 
   queueCommand(program, "console [target]", "Open a device's serial console. Ctrl-] opens its menu.")

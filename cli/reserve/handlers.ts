@@ -10,7 +10,8 @@ type Flags = RemoteFlags & { reservation?: string };
 const columns: Columns<ReservationInfo> = {
   ID: ({ task_id }) => task_id,
   STATE: ({ state }) => state,
-  DEVICE: ({ device_name }) => device_name,
+  DEVICE: ({ device_name, members }) =>
+    members?.map(({ role, device_name }) => `${role}:${device_name ?? "?"}`).join(" ") ?? device_name,
   HOLDER: ({ holder }) => `${holder.name} (${holder.key_id})`,
   ENDS: ({ state, ends_at }) => (state === "held" ? (ends_at ? relativeTime(ends_at) : "with its client") : undefined),
 };

@@ -78,7 +78,9 @@ export async function findReservation(controller: Controller, target?: string, i
   if (reference === undefined) throw new UsageProblem("Name a reservation or a device, or set MUSTER_RESERVATION.");
   if (target === undefined || isTaskId(target)) return resolveTaskId(controller, reference);
   const [first, ...others] = await listReservations(controller, await resolveTarget(controller, target));
+  const inOneGroup = first?.group && others.every(({ group }) => group === first.group);
   if (first && others.length === 0) return first.task_id;
+  if (inOneGroup) return first.group as string;
   const fault = first
     ? `${others.length + 1} reservations hold ${target}. Name one.`
     : `Nobody has reserved ${target}.`;

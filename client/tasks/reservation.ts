@@ -44,13 +44,14 @@ function pollWhile(
   return signal ? unlessAborted(reply, signal) : reply;
 }
 
-/** The sole use of one device. */
+/** The sole use of one device, or of one for each of several roles. */
 export class Reservation {
   readonly id: string;
   /** As the server last described it. */
   info: ReservationInfo;
   readonly #controller: FileApi;
   readonly #consoles = new Set<SerialConsole>();
+  readonly #roles = new Map<string, Reservation>();
   readonly #cleanups: (() => void)[];
 
   /** Use a controller's `reserve` or `reservation`. */
@@ -60,6 +61,21 @@ export class Reservation {
     this.info = info;
     this.#cleanups = cleanups;
     cleanups.push(onAbort(controller.closing, () => void this.detach()));
+  }
+
+  /** The reservation of one role's device. Extending or releasing it does so for every role. */
+  role(name: string): Reservation {
+    const { members = [], state, summary } = this.info;
+    const member = members.find(({ role }) => role === name);
+    if (!member) {
+      const known = members.map(({ role }) => role).join(", ") || "none";
+      throw new MusterError("not_found", `${this.id} has no role ${name}. It has: ${known}.`);
+    }
+    const { task_id, device_id, device_name } = member;
+    if (!task_id || state === "waiting") throw new MusterError("conflict", summary);
+    const info = { ...this.info, task_id, device_id, device_name, members: undefined, group: this.id };
+    if (!this.#roles.has(name)) this.#roles.set(name, new Reservation(this.#controller, info));
+    return this.#roles.get(name) as Reservation;
   }
 
   async console(options: ConsoleOptions = {}): Promise<SerialConsole> {
@@ -103,7 +119,7 @@ export class Reservation {
       serial.end(() => serial.destroy());
       await closed.catch(() => serial.destroy(new Problem(UNCONFIRMED)));
     };
-    await Promise.all([...this.#consoles].map(flush));
+    await Promise.all([...[...this.#consoles].map(flush), ...[...this.#roles.values()].map((role) => role.detach())]);
   }
 
   /** Frees the device. Any `exitCode` but 0 records the work as failed. Calling it again does no more. */

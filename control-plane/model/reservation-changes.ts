@@ -1,18 +1,19 @@
 import type { Change } from "../storage/entity.ts";
-import { reservationLifecycle } from "./reservation-machine.ts";
-import type { Lease, ReservationRecord } from "./work.ts";
-import { finish, fromNow, type HostResult, requestStop, type WorkChange } from "./work-changes.ts";
+import type { ReservationRecord } from "./work.ts";
+import { finish, fromNow, type HostResult, lifecycleOf, requestStop, type WorkChange } from "./work-changes.ts";
 
 const CAUSES = { released: "Its holder released it.", expired: "Its time ran out." };
 
 /** The host has set the device up, so the holder may use it and its time begins. */
 export function grant(reservation: ReservationRecord): Change<ReservationRecord> | undefined {
   const { state, lease, hold_ms, outlives_client } = reservation;
-  const why = { cause: "The host has set the device up.", by: (lease as Lease).host_id };
-  const step = reservationLifecycle.step(state, { type: "grant" }, why);
+  const why = lease
+    ? { cause: "The host has set the device up.", by: lease.host_id }
+    : { cause: "Every device has been set up.", by: "server" };
+  const step = lifecycleOf(reservation).step(state, { type: "grant" }, why);
   const hold_until = hold_ms === undefined ? undefined : fromNow(hold_ms);
   const detached = outlives_client && { client_lease_ms: undefined, client_expires_at: undefined };
-  return step && { ...step, hold_until, ...detached };
+  return step && { ...step, hold_until, start_by: undefined, ...detached };
 }
 
 export function extend({ state, hold_until }: ReservationRecord, ms: number): Change<ReservationRecord> | undefined {

@@ -2,16 +2,20 @@
 import { type FailureCause, failureCauses, isFinal } from "../../schemas/entities/task.ts";
 import type { Change } from "../storage/entity.ts";
 import { newId } from "../storage/ids.ts";
+import { groupLifecycle } from "./group-machine.ts";
 import { type Cause, historyNote } from "./lifecycle.ts";
 import { reservationLifecycle } from "./reservation-machine.ts";
 import { type TaskEvent, taskLifecycle } from "./task-machine.ts";
 import {
   type AttemptRecord,
   type AttemptReport,
+  isGroup,
   isReservation,
   isRunning,
   type Lease,
   lockOf,
+  membershipOf,
+  type ReservationRecord,
   type StopCause,
   shownState,
   termsOf,
@@ -33,18 +37,22 @@ export function fromNow(ms: number): Date {
   return new Date(Date.now() + ms);
 }
 
+export function lifecycleOf(reservation: ReservationRecord): typeof reservationLifecycle | typeof groupLifecycle {
+  return isGroup(reservation) ? groupLifecycle : reservationLifecycle;
+}
+
 const UNLOCKED = { held_devices: undefined, stop: undefined };
 const RELEASED = { ...UNLOCKED, lease: undefined, lease_expires_at: undefined };
 
 /** Steps the record's own machine. A record that goes back to the queue, or ends, gives up its lease and its lock. */
-function advance(
+export function advance(
   task: WorkRecord,
   event: TaskEvent,
   why: Cause,
   fields: Omit<Change<WorkRecord>, "state">,
 ): WorkChange {
   const step = isReservation(task)
-    ? reservationLifecycle.step(task.state, event, why)
+    ? lifecycleOf(task).step(task.state, event, why)
     : taskLifecycle.step(task.state, event, why);
   if (!step) return undefined;
   if (step.state !== "queued" && !isFinal(step.state)) return { ...fields, ...step } as WorkChange;
@@ -58,7 +66,7 @@ function advance(
 export function offer(task: WorkRecord, host_id: string, device_id: string): WorkChange {
   const lease = { lease_id: newId("l"), host_id, device_id };
   const why = { cause: `claimed for ${device_id}`, by: host_id };
-  const held_devices = [lockOf(device_id, termsOf(task).reservation)];
+  const held_devices = [lockOf(device_id, termsOf(task).reservation ?? membershipOf(task)?.group)];
   return advance(task, { type: "offer" }, why, { held_devices, lease, lease_expires_at: fromNow(OFFER_MS) });
 }
 

@@ -3,8 +3,10 @@ import type { JsonObject } from "../../schemas/fields.ts";
 import type { DeviceRecord } from "./device.ts";
 import {
   type AttemptReport,
+  isGroup,
   isReservation,
   type Lease,
+  membershipOf,
   shownState,
   termsOf,
   unreportedAttempt,
@@ -75,6 +77,15 @@ function view(task: WorkRecord, whole: boolean): Task {
     holds: (task.lease ?? unreportedAttempt(task))?.device_id ?? null,
     reservation: terms.reservation,
     hold_until: isReservation(task) ? task.hold_until?.toISOString() : undefined,
+    roles: isGroup(task)
+      ? task.roles.map(({ name, selector, device_id }, index) => ({
+          name,
+          selector,
+          device_id,
+          task_id: task.members?.[index]?.task_id,
+        }))
+      : undefined,
+    group: membershipOf(task)?.group,
     priority: task.priority,
     labels: task.labels,
     submitter: task.submitter,

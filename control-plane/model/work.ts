@@ -104,13 +104,52 @@ export interface ReservationRecord extends Work {
   /** It ended as planned, and with what exit code if its holder gave one. */
   hold_ended?: "released" | "expired";
   holder_exit_code?: number;
+  /** The group that it begins and ends with, and the device that the group has locked for it. */
+  member_of?: { group: string; role: string; device_id: string };
 }
 
-export type WorkRecord = TaskRecord | ReservationRecord;
+export interface Role extends Pick<Work, "device_id" | "selector"> {
+  name: string;
+}
+
+export interface GroupTerms {
+  roles: Role[];
+  same_host?: boolean;
+  /** A label that must have one value on all the devices. */
+  same?: string;
+}
+
+export interface Member {
+  role: string;
+  task_id: string;
+  device_id: string;
+  pool?: string;
+}
+
+/** A reservation of several devices. It has their locks, and no lease: each has a member, an ordinary reservation. */
+export interface GroupRecord extends ReservationRecord, GroupTerms {
+  members?: Member[];
+  /** The role whose member ended first, and so ended the group. */
+  lost_role?: string;
+  /** It is giving its devices up, to queue again. */
+  restarting?: true;
+  /** Devices whose hosts did not take their members up. */
+  passed_over?: string[];
+}
+
+export type WorkRecord = TaskRecord | ReservationRecord | GroupRecord;
 export type WorkStore = EntityStore<WorkRecord>;
 
 export function isReservation(work: WorkRecord): work is ReservationRecord {
   return work.action === RESERVE;
+}
+
+export function isGroup(work: WorkRecord | undefined): work is GroupRecord {
+  return work !== undefined && (work as GroupRecord).roles !== undefined;
+}
+
+export function membershipOf(work: Partial<WorkRecord>): ReservationRecord["member_of"] {
+  return (work as ReservationRecord).member_of;
 }
 
 const NO_TERMS: TaskTerms = { params: "{}", files: {}, max_attempts: 1 };
@@ -136,7 +175,10 @@ export function isHeld(work: WorkRecord | undefined): boolean {
   return work?.state === "held" || work?.state === "running";
 }
 
-/** What work on a device locks. A reservation has the device's lock, so the runs inside it share one of their own. */
+/**
+ * What work on a device locks. A reservation has the device's lock, so the runs inside it share one of their own.
+ * A group has it too, so its member takes one in the same way.
+ */
 export function lockOf(deviceId: string, reservationId?: string): string {
   return reservationId ? `${deviceId}/${reservationId}` : deviceId;
 }

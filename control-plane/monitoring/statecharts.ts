@@ -1,6 +1,7 @@
 import type { AnyStateMachine, AnyStateNode } from "xstate";
 import type { MachineKind, Statechart } from "../../schemas/entities/monitoring.ts";
 import { deviceMachine } from "../model/device-machine.ts";
+import { groupMachine } from "../model/group-machine.ts";
 import { hostMachine } from "../model/host-machine.ts";
 import { reservationMachine } from "../model/reservation-machine.ts";
 import { taskMachine } from "../model/task-machine.ts";
@@ -33,4 +34,5 @@ export const statecharts: Statechart[] = [
   chartOf("device", deviceMachine),
   chartOf("task", taskMachine),
   chartOf("reservation", reservationMachine),
+  chartOf("group", groupMachine),
 ];

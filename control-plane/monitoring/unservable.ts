@@ -124,5 +124,12 @@ export async function unservable(services: TaskServices, viewer: Viewer, mostExa
     detail: (await explainWaiting(hosts, devices, task)).message,
   }));
   const count = stuck.reduce((sum, { size }) => sum + size, 0);
-  return { concern: "unservable", kind: "task", count, examples: await Promise.all(examples) };
+  const stuckGroups = [...scheduler.planner.unservable()].filter((group) => canSee(viewer, group));
+  const groupExamples = stuckGroups.slice(0, mostExamples - examples.length).map(async (group) => ({
+    id: group._id,
+    name: `${group.action} as ${group.roles.map(({ name }) => name).join(", ")}`,
+    detail: (await scheduler.planner.explain(group)).message,
+  }));
+  const all = await Promise.all([...examples, ...groupExamples]);
+  return { concern: "unservable", kind: "task", count: count + stuckGroups.length, examples: all };
 }

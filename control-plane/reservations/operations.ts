@@ -5,7 +5,7 @@ import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
 import { requireRole } from "../access/role-checks.ts";
 import { type Operator, visibleTo } from "../model/operator.ts";
 import { endHold, extend } from "../model/reservation-changes.ts";
-import { type ReservationRecord, UNFINISHED, type WorkRecord } from "../model/work.ts";
+import { isGroup, isHeld, type ReservationRecord, UNFINISHED, type WorkRecord } from "../model/work.ts";
 import { requestStop, type WorkChange } from "../model/work-changes.ts";
 import type { Handlers } from "../requests/routes.ts";
 import type { TaskServices } from "../tasks/index.ts";
@@ -21,10 +21,15 @@ export async function endReservationsOf({ tasks }: TaskServices, submitter: stri
 
 /** What controllers can do with reservations. */
 export function reservationOperations(work: TaskServices, views: ReservationViews, watchers: Watchers) {
-  const { tasks, devices } = work;
+  const { tasks, devices, scheduler } = work;
 
   async function update(id: string, decide: (stored: ReservationRecord) => WorkChange): Promise<ReservationRecord> {
     return (await tasks.update(id, (stored) => decide(stored as ReservationRecord))) as ReservationRecord;
+  }
+
+  /** A request that names a member changes its group, and is answered with the member. */
+  async function asAsked(changed: ReservationRecord, id: string, operator: Operator): Promise<ReservationRecord> {
+    return changed._id === id ? changed : views.find(id, operator);
   }
 
   async function holdingMatches(reservations: WorkRecord[], selector: string): Promise<WorkRecord[]> {
@@ -34,10 +39,20 @@ export function reservationOperations(work: TaskServices, views: ReservationView
   }
 
   return {
-    "reservations/create": async ({ for_ms: hold_ms, waiting_lease_ms, ...terms }, operator) => {
+    "reservations/create": async ({ for_ms: hold_ms, waiting_lease_ms, roles, ...terms }, operator) => {
       const untilHeld = !terms.client_lease_ms &&
         waiting_lease_ms && { client_lease_ms: waiting_lease_ms, outlives_client: true as const };
-      const request = { ...terms, ...untilHeld, hold_ms, action: RESERVE, params: {}, files: {}, max_attempts: 1 };
+      const group = roles && { roles: Object.entries(roles).map(([name, target]) => ({ name, ...target })) };
+      const request = {
+        ...terms,
+        ...group,
+        ...untilHeld,
+        hold_ms,
+        action: RESERVE,
+        params: {},
+        files: {},
+        max_attempts: 1,
+      };
       return views.view((await submit(work, request, operator)) as ReservationRecord, operator);
     },
 
@@ -57,17 +72,21 @@ export function reservationOperations(work: TaskServices, views: ReservationView
 
     "reservations/list": async ({ device_id, selector, ...paging }, operator) => {
       const conditions: Document[] = [UNFINISHED, { action: RESERVE }, ...visibleTo(operator)];
-      if (device_id) conditions.push({ held_devices: device_id });
+      const asMember = { "member_of.device_id": device_id };
+      // A device's holder is the member, which has its console. Otherwise the group stands for its members.
+      if (device_id) conditions.push({ $or: [{ held_devices: device_id, roles: { $exists: false } }, asMember] });
+      else if (selector === undefined) conditions.push({ member_of: { $exists: false } });
       const { items, cursor } = await tasks.store.page(conditions, paging);
       const shown = selector === undefined ? items : await holdingMatches(items, selector);
       return { items: await Promise.all(shown.map((task) => views.view(task as ReservationRecord, operator))), cursor };
     },
 
     "reservations/extend": async ({ task_id, for_ms }, operator) => {
-      await views.requireHolder(await views.find(task_id, operator), operator);
-      const task = await update(task_id, (stored) => extend(stored, for_ms));
-      await views.requireHeld(task);
-      if (task.hold_until) return views.view(task, operator);
+      const found = await views.find(task_id, operator);
+      await views.requireHolder(found, operator);
+      const task = await update(found.member_of?.group ?? task_id, (stored) => extend(stored, for_ms));
+      if (!isHeld(task)) throw await views.notHeld(task);
+      if (task.hold_until) return views.view(await asAsked(task, task_id, operator), operator);
       throw new MusterError("conflict", `${task_id} lasts as long as its client, so it has no end to move.`);
     },
 
@@ -77,10 +96,11 @@ export function reservationOperations(work: TaskServices, views: ReservationView
       const own = found.submitter === keyId;
       if (take_back && !own) requireRole(operator, "admin", "Taking a device back");
       else await views.requireHolder(found, operator);
-      const task = await update(task_id, (stored) =>
+      const task = await update(found.member_of?.group ?? task_id, (stored) =>
         own ? endHold(stored, "released", keyId, exit_code) : requestStop(stored, "cancelled", keyId),
       );
-      return views.view(task, operator);
+      if (isGroup(task)) await scheduler.members.reconcile(task._id);
+      return views.view(await asAsked(task, task_id, operator), operator);
     },
   } satisfies Partial<Handlers<"controller", Operator>>;
 }

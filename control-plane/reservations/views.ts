@@ -7,9 +7,12 @@ import type { DeviceRecord } from "../model/device.ts";
 import { requirementConditions } from "../model/labels.ts";
 import { canSee, type Operator, owns } from "../model/operator.ts";
 import {
+  type GroupRecord,
+  isGroup,
   isHeld,
   isReservation,
   lockOf,
+  membershipOf,
   type ReservationRecord,
   requirementsOf,
   type TaskRecord,
@@ -41,35 +44,76 @@ export class ReservationViews {
 
   async view(task: ReservationRecord, operator: Operator): Promise<Reservation> {
     const state = reservationStateOf(task);
-    const [device, key, summary] = await Promise.all([
+    const [device, key, summary, members, group] = await Promise.all([
       this.#deviceOf(task),
       this.#keys.find(task.submitter),
-      this.summary(task),
+      this.#story(task, operator),
+      isGroup(task) ? this.#membersOf(task, operator) : undefined,
+      task.member_of && this.#work.tasks.store.find(task.member_of.group),
     ]);
-    const { cause, attempts } = task;
-    const hostSays = (cause === "lab" || cause === "interrupted") && owns(operator, task) && attempts.at(-1)?.message;
+    const { hold_until, history } = (group ?? task) as ReservationRecord;
+    const lockedAt = members?.[0]?.task_id && history.findLast(({ event }) => event === "start")?.at;
     return {
       task_id: task._id,
       state,
       device_id: device?._id ?? null,
       device_name: device?.name ?? null,
+      members,
+      group: task.member_of?.group,
       holder: { key_id: task.submitter, name: key?.name ?? task.submitter },
-      started_at: task.attempts[0]?.started_at.toISOString() ?? null,
-      ends_at: task.hold_until?.toISOString() ?? null,
+      started_at: task.attempts[0]?.started_at.toISOString() ?? lockedAt ?? null,
+      ends_at: hold_until?.toISOString() ?? null,
       waiting: state === "waiting" ? await this.#waiting(task, operator) : undefined,
       exit_code: task.holder_exit_code,
-      summary: hostSays ? `${summary} ${hostSays}` : summary,
+      summary,
     };
   }
 
   /** It serves for any task that holds a device, not only for a reservation. */
   async summary(task: WorkRecord): Promise<string> {
-    const device = (await this.#deviceOf(task))?.name ?? "a device";
+    const roles = isGroup(task) && `the devices for ${task.roles.map(({ name }) => name).join(", ")}`;
+    const device = roles || ((await this.#deviceOf(task))?.name ?? "a device");
     const holder = await this.#who(task.submitter);
     if (reservationStateOf(task) === "waiting") return `${holder} is waiting for ${device}, as ${task._id}.`;
     if (!isHeld(task)) return this.#ending(task, device);
-    const until = isReservation(task) ? (task.hold_until?.toISOString() ?? "its client leaves") : `${task.action} ends`;
-    return `${holder} holds ${device} until ${until}, as ${task._id}.`;
+    const member = membershipOf(task);
+    const whole = (member && this.#work.tasks.cached(member.group)) ?? task;
+    const until = isReservation(whole)
+      ? (whole.hold_until?.toISOString() ?? "its client leaves")
+      : `${task.action} ends`;
+    return `${holder} holds ${device} until ${until}, as ${member ? `${member.role} of ${member.group}` : task._id}.`;
+  }
+
+  /** The summary, with what this operator may know of the cause: the host's message, or the member that was lost. */
+  async #story(task: WorkRecord, operator: Operator): Promise<string> {
+    const { store } = this.#work.tasks;
+    const member = reservationStateOf(task) !== "waiting" && !isHeld(task) && membershipOf(task);
+    const group = member && ((await store.find(member.group)) as GroupRecord | undefined);
+    const endedWithGroup = group && !isHeld(group) && (group.lost_role ?? member.role) !== member.role;
+    if (endedWithGroup) return this.#story(group, operator);
+    const summary = await this.summary(task);
+    const lostId = isGroup(task) && task.members?.find(({ role }) => role === task.lost_role)?.task_id;
+    const lost = lostId && (await store.find(lostId));
+    if (lost && canSee(operator, lost)) return `${summary} ${await this.#story(lost, operator)}`;
+    const { cause, attempts } = task;
+    const hostSays = (cause === "lab" || cause === "interrupted") && owns(operator, task) && attempts.at(-1)?.message;
+    return hostSays ? `${summary} ${hostSays}` : summary;
+  }
+
+  #membersOf({ roles, members }: GroupRecord, operator: Operator): Promise<NonNullable<Reservation["members"]>> {
+    return Promise.all(
+      roles.map(async ({ name: role }, index) => {
+        const member = members?.[index];
+        const found = member && (await this.#work.devices.find(member.device_id));
+        const device = found && canSee(operator, found) ? found : undefined;
+        return {
+          role,
+          task_id: member?.task_id ?? null,
+          device_id: device?._id ?? null,
+          device_name: device?.name ?? null,
+        };
+      }),
+    );
   }
 
   /** Only the submitting key passes, even if the caller is an admin. */
@@ -79,9 +123,22 @@ export class ReservationViews {
     throw new MusterError("forbidden", `${await this.summary(task)} ${advice}`);
   }
 
+  /** For using its one device, which a group does not have. */
   async requireHeld(task: WorkRecord): Promise<void> {
-    if (isHeld(task)) return;
-    throw new MusterError(reservationStateOf(task) === "waiting" ? "conflict" : "lease_lost", await this.summary(task));
+    if (!isHeld(task)) throw await this.notHeld(task);
+    if (!isGroup(task)) return;
+    const choices = task.members?.map(({ role, task_id }) => `${task_id} for ${role}`).join(", ");
+    throw new MusterError(
+      "invalid_request",
+      `${task._id} holds several devices. Use one role's reservation: ${choices}.`,
+    );
+  }
+
+  async notHeld(task: WorkRecord): Promise<MusterError> {
+    return new MusterError(
+      reservationStateOf(task) === "waiting" ? "conflict" : "lease_lost",
+      await this.summary(task),
+    );
   }
 
   /** The device of a reservation in which this key may run this action now. */
@@ -121,6 +178,8 @@ export class ReservationViews {
     const by = task.history.findLast(({ event }) => event === "request_stop" || event === "cancel")?.by;
     const cause = task.stop?.cause ?? task.cause;
     const subject = isReservation(task) ? `The reservation ${task._id} of ${device}` : `The task ${task._id}`;
+    if (isGroup(task) && task.lost_role)
+      return `The reservation ${task._id} lost ${task.lost_role}, so all its roles ended.`;
     if (isReservation(task) && task.hold_ended)
       return `${subject} ${task.hold_ended === "expired" ? "ran out of time" : "was released"}.`;
     if (cause === "cancelled" && by && by !== task.submitter && by !== "server") {
@@ -131,7 +190,7 @@ export class ReservationViews {
 
   /** Extends a task's waiting reason with the reservations and lost tasks that hold its devices. */
   async nameHolders(task: WorkRecord, waiting: Waiting, operator: Operator): Promise<Waiting> {
-    const { devices, tasks } = this.#work;
+    const { devices, tasks, scheduler } = this.#work;
     const { reservation } = termsOf(task);
     if (reservation) {
       const ahead = tasks.holderOf(lockOf(task.device_id as string, reservation));
@@ -139,23 +198,33 @@ export class ReservationViews {
       return { reason: "busy", message: `Runs inside a reservation go one at a time. ${lost}`.trim() };
     }
     if (waiting.reason !== "busy") return waiting;
-    const fitting = [
-      ...requirementConditions(requirementsOf(task)),
-      { actions: task.action, ...(task.device_id && { _id: task.device_id }) },
-    ];
-    const { items } = await devices.page(fitting, { limit: DEVICES_LOOKED_AT });
+    const $or = (isGroup(task) ? task.roles : [task]).map((target) => ({
+      $and: [
+        ...requirementConditions(requirementsOf(target)),
+        { actions: task.action, ...(target.device_id && { _id: target.device_id }) },
+      ],
+    }));
+    const { items } = await devices.page([{ $or }], { limit: DEVICES_LOOKED_AT });
     const holders = items
       .flatMap(({ _id }) => tasks.holderOf(_id) ?? [])
       .filter((holder) => canSee(operator, holder) && (unreportedAttempt(holder) || holder.state === "held"));
     const named = await Promise.all(
       holders.slice(0, HOLDERS_NAMED).map((holder) => describeUnreported(holder) ?? this.summary(holder)),
     );
-    return { ...waiting, message: [waiting.message, ...named].join(" ") };
+    const kept = items.flatMap(({ _id, name }) => {
+      const keeper = !tasks.holderOf(_id) && tasks.cached(scheduler.planner.keeperOf(_id)?.id ?? "");
+      if (!keeper || keeper._id === task._id || !canSee(operator, keeper)) return [];
+      return `${name} is kept for ${keeper._id}, which is ahead and needs several devices.`;
+    });
+    return { ...waiting, message: [waiting.message, ...named, ...kept.slice(0, HOLDERS_NAMED)].join(" ") };
   }
 
   async #waiting(task: WorkRecord, operator: Operator): Promise<Waiting> {
-    if (task.state === "preparing") return { reason: "busy", message: "Its host is setting the device up." };
-    return this.nameHolders(task, await explainWaiting(this.#work.hosts, this.#work.devices, task), operator);
+    const { hosts, devices, scheduler } = this.#work;
+    const preparing = isGroup(task) ? "Its hosts are setting the devices up." : "Its host is setting the device up.";
+    if (task.state === "preparing") return { reason: "busy", message: preparing };
+    const waiting = await (isGroup(task) ? scheduler.planner.explain(task) : explainWaiting(hosts, devices, task));
+    return this.nameHolders(task, waiting, operator);
   }
 
   async #who(keyId: string): Promise<string> {
@@ -163,8 +232,8 @@ export class ReservationViews {
     return key ? `${key.name} (${keyId})` : keyId;
   }
 
-  async #deviceOf({ attempts, device_id }: WorkRecord): Promise<DeviceRecord | undefined> {
-    const id = attempts.at(-1)?.device_id ?? device_id;
+  async #deviceOf(task: WorkRecord): Promise<DeviceRecord | undefined> {
+    const id = task.attempts.at(-1)?.device_id ?? membershipOf(task)?.device_id ?? task.device_id;
     return id === undefined ? undefined : this.#work.devices.find(id);
   }
 }

@@ -1,6 +1,6 @@
 import { notifyAll } from "../../system/bugs.ts";
 import type { Operator } from "../model/operator.ts";
-import { isOpen, OPEN, type WorkRecord, type WorkStore } from "../model/work.ts";
+import { isGroup, isOpen, lockOf, membershipOf, OPEN, type WorkRecord, type WorkStore } from "../model/work.ts";
 import type { Decide } from "../storage/entity.ts";
 import { QueueBudget, type Room } from "./queue-budget.ts";
 import { type Servers, SubmissionPacer } from "./submission-pacer.ts";
@@ -46,7 +46,7 @@ export class OpenTasks {
     const unseen = new Set(this.#tasks.keys());
     const began = performance.now();
     const reads: Promise<unknown>[] = [];
-    const projection = { revision: 1, state: 1, submitter: 1 };
+    const projection = { revision: 1, state: 1, submitter: 1, member_of: 1 };
     for await (const stored of this.store.collection.find(OPEN, { projection, batchSize: 10_000 })) {
       const cached = this.#tasks.get(stored._id);
       unseen.delete(stored._id);
@@ -80,8 +80,10 @@ export class OpenTasks {
     return this.#tasks.values();
   }
 
+  /** For a device of a group, that is its member, while that has been offered the device or is using it. */
   holderOf(lock: string): WorkRecord | undefined {
-    return this.#holders.get(lock);
+    const holder = this.#holders.get(lock);
+    return (isGroup(holder) && this.#holders.get(lockOf(lock, holder._id))) || holder;
   }
 
   holders(): Iterable<WorkRecord> {
@@ -134,7 +136,7 @@ export class OpenTasks {
     return this.#arriving.delete(id);
   }
 
-  #mustDefer({ state, submitter }: Pick<WorkRecord, "state" | "submitter">): boolean {
-    return state === "queued" && !this.budget.canHoldMore(submitter);
+  #mustDefer(task: WorkRecord): boolean {
+    return task.state === "queued" && !membershipOf(task) && !this.budget.canHoldMore(task.submitter);
   }
 }

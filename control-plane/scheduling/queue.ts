@@ -15,9 +15,13 @@ export function demandOf(task: TaskTarget): Demand {
   return { action: task.action, deviceId: task.device_id, requirements: requirementsOf(task) };
 }
 
-interface Entry {
+/** What fixes a task's place in the queue. */
+export interface Place {
   id: string;
   priority: number;
+}
+
+interface Entry extends Place {
   group: DemandGroup;
 }
 
@@ -28,7 +32,7 @@ interface DemandGroup extends Demand {
 }
 
 /** Ids rise with time, so the lower one is the older. */
-function precedence(one: Entry, other: Entry): number {
+export function precedence(one: Place, other: Place): number {
   return other.priority - one.priority || (one.id < other.id ? -1 : 1);
 }
 
@@ -75,9 +79,9 @@ export class TaskQueue {
     while (!isLive(group.heap.peek() as Entry)) group.heap.pop();
   }
 
-  /** Removes the first task for one of these actions that the device accepts, and returns its id. */
-  take(deviceId: string, actions: string[], accepts: (demand: Demand) => boolean): string | undefined {
-    let best: Entry | undefined;
+  /** The id of the first task for one of these actions that the device accepts. With `before`, only one ahead of that. */
+  first(deviceId: string, actions: string[], accepts: (demand: Demand) => boolean, before?: Place): string | undefined {
+    let best = before;
     for (const action of actions) {
       for (const key of [bucketKey(action, deviceId), bucketKey(action)]) {
         for (const group of this.#buckets.get(key)?.values() ?? []) {
@@ -86,8 +90,14 @@ export class TaskQueue {
         }
       }
     }
-    if (best) this.remove(best.id);
-    return best?.id;
+    return best === before ? undefined : best?.id;
+  }
+
+  /** Like `first`, but removes the task. */
+  take(deviceId: string, actions: string[], accepts: (demand: Demand) => boolean, before?: Place): string | undefined {
+    const id = this.first(deviceId, actions, accepts, before);
+    if (id) this.remove(id);
+    return id;
   }
 
   /** The first task of each group, with the group's size. */

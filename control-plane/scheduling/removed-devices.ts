@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { selectorMatches } from "../../schemas/selector.ts";
 import type { DeviceRecord, DeviceStore } from "../model/device.ts";
-import { requirementsOf, termsOf, type WorkRecord } from "../model/work.ts";
+import { isGroup, membershipOf, requirementsOf, termsOf, type WorkRecord } from "../model/work.ts";
 import { giveUpWaiting } from "../model/work-changes.ts";
 import type { ErrorHandler } from "../requests/error-handler.ts";
+import type { GroupPlanner } from "./group-planner.ts";
 import type { OpenTasks } from "./open-tasks.ts";
-import { demandOf } from "./queue.ts";
+import { demandOf, type TaskTarget } from "./queue.ts";
 import { hasMatch } from "./waiting-reasons.ts";
 
 /** The wait lets a device that replaces another in the same reload be enrolled first. */
@@ -15,10 +16,15 @@ const TASKS_AT_ONCE = 500;
 type GoneDevice = Pick<DeviceRecord, "_id" | "labels" | "actions" | "removed">;
 
 function isWaitingForMatch(task: WorkRecord | undefined): task is WorkRecord {
-  return task?.state === "queued" && !termsOf(task).reservation && Boolean(task.require_match || task.device_id);
+  if (task?.state !== "queued" || termsOf(task).reservation || membershipOf(task)) return false;
+  return task.require_match ?? targetsOf(task).some(({ device_id }) => device_id);
 }
 
-function couldHaveUsed(task: WorkRecord, gone: Map<string, GoneDevice>): boolean {
+function targetsOf(task: WorkRecord): TaskTarget[] {
+  return isGroup(task) ? task.roles.map((role) => ({ ...role, action: task.action })) : [task];
+}
+
+function couldHaveUsed(task: TaskTarget, gone: Map<string, GoneDevice>): boolean {
   if (task.device_id) return gone.has(task.device_id);
   const requirements = requirementsOf(task);
   for (const { actions, labels } of gone.values())
@@ -33,12 +39,14 @@ function couldHaveUsed(task: WorkRecord, gone: Map<string, GoneDevice>): boolean
 export class RemovedDevices {
   readonly #tasks: OpenTasks;
   readonly #devices: DeviceStore;
+  readonly #planner: GroupPlanner;
   readonly #removedIds = new Set<string>();
   /** The devices that have gone, and the tasks that have entered the queue and may need one, since the last check. */
   readonly #gone = new Map<string, GoneDevice>();
   readonly #entered = new Set<string>();
 
-  constructor(tasks: OpenTasks, devices: DeviceStore) {
+  constructor(tasks: OpenTasks, devices: DeviceStore, planner: GroupPlanner) {
+    this.#planner = planner;
     this.#tasks = tasks;
     this.#devices = devices;
     devices.onChange((device) => {
@@ -47,7 +55,8 @@ export class RemovedDevices {
     });
     tasks.onChange((task, before) => {
       if (before?.state === "queued" || !isWaitingForMatch(task)) return;
-      if (before || this.#removedIds.has(task.device_id as string)) this.#entered.add(task._id);
+      const namesRemoved = targetsOf(task).some(({ device_id }) => this.#removedIds.has(device_id as string));
+      if (before || namesRemoved) this.#entered.add(task._id);
     });
   }
 
@@ -85,11 +94,14 @@ export class RemovedDevices {
     const suspects = entered.map((id) => this.#tasks.cached(id)).filter(isWaitingForMatch);
     if (gone.size > 0)
       for (const task of this.#tasks.values())
-        if (isWaitingForMatch(task) && couldHaveUsed(task, gone)) suspects.push(task);
+        if (isWaitingForMatch(task) && targetsOf(task).some((target) => couldHaveUsed(target, gone)))
+          suspects.push(task);
     while (suspects.length > 0) {
       const answers = new Map<string, Promise<boolean>>();
       const failIfStranded = async (task: WorkRecord): Promise<void> => {
-        const target = JSON.stringify([task.action, task.device_id, task.selector, task.require_match]);
+        const target = isGroup(task)
+          ? task._id
+          : JSON.stringify([task.action, task.device_id, task.selector, task.require_match]);
         if (!answers.has(target)) answers.set(target, this.#isStranded(task));
         if (!(await answers.get(target))) return;
         await this.#tasks.update(task._id, (stored) =>
@@ -101,7 +113,9 @@ export class RemovedDevices {
   }
 
   async #isStranded(task: WorkRecord): Promise<boolean> {
-    if (task.require_match) return !(await hasMatch(this.#devices, demandOf(task)));
-    return (await this.#devices.find(task.device_id as string))?.removed === true;
+    if (task.require_match)
+      return !(await (isGroup(task) ? this.#planner.isPossible(task) : hasMatch(this.#devices, demandOf(task))));
+    const named = targetsOf(task).flatMap(({ device_id }) => (device_id ? this.#devices.find(device_id) : []));
+    return (await Promise.all(named)).some((device) => device?.removed);
   }
 }

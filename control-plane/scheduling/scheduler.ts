@@ -3,7 +3,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import type { HostActor } from "../hosts/actor.ts";
 import type { DeviceRecord, DeviceStore } from "../model/device.ts";
 import type { HostStore } from "../model/host.ts";
-import { termsOf, type WorkRecord } from "../model/work.ts";
+import { type GroupRecord, isGroup, membershipOf, termsOf, type WorkRecord } from "../model/work.ts";
 import { offer, unlockDevice } from "../model/work-changes.ts";
 import { assignmentOf } from "../model/work-views.ts";
 import type { ErrorHandler } from "../requests/error-handler.ts";
@@ -12,17 +12,22 @@ import { AbsentFallback } from "./absent-fallback.ts";
 import { Claim } from "./claim.ts";
 import { loadDeferredTasks } from "./deferred-tasks.ts";
 import { canRun, runnableActions } from "./eligibility.ts";
+import { GroupMembers } from "./group-members.ts";
+import { GroupPlanner } from "./group-planner.ts";
 import type { OpenTasks } from "./open-tasks.ts";
 import { ParkedClaims } from "./parked-claims.ts";
-import { type Demand, TaskQueue } from "./queue.ts";
+import { type Demand, demandOf, TaskQueue } from "./queue.ts";
 import { RemovedDevices } from "./removed-devices.ts";
 
 /**
  * Matches claims with queued tasks. Invariant: between events, no parked claim can run any queued task. So a new task
  * is checked against the claims only if it starts a group, and a claim again only if its device or host changes.
+ * The exception is a device that a group holds or waits for, whose claim is looked at whenever that may have changed.
  */
 export class Scheduler {
   readonly queue = new TaskQueue();
+  readonly planner: GroupPlanner;
+  readonly members: GroupMembers;
   readonly #tasks: OpenTasks;
   readonly #absentFallback: AbsentFallback;
   readonly #removedDevices: RemovedDevices;
@@ -35,9 +40,16 @@ export class Scheduler {
   constructor(tasks: OpenTasks, hosts: HostStore, devices: DeviceStore, handleError: ErrorHandler) {
     this.#tasks = tasks;
     this.#handleError = handleError;
-    this.#removedDevices = new RemovedDevices(tasks, devices);
+    const wake = (deviceId: string): void => this.#wake(deviceId);
+    this.planner = new GroupPlanner({ tasks, hosts, devices, queue: this.queue, handleError, wake });
+    this.members = new GroupMembers(tasks, handleError);
+    this.#removedDevices = new RemovedDevices(tasks, devices, this.planner);
     this.#absentFallback = new AbsentFallback(devices, handleError, (demand) => this.#wakeClaimsFor(demand));
-    tasks.onChange((task) => (task.state === "queued" ? this.#enqueue(task) : this.queue.remove(task._id)));
+    tasks.onChange((task, before) => {
+      if (isGroup(task)) new Set([...(before?.held_devices ?? []), ...(task.held_devices ?? [])]).forEach(wake);
+      else if (task.state === "queued") this.#enqueue(task);
+      else this.queue.remove(task._id);
+    });
     devices.onChange(({ _id }) => this.#wake(_id));
     hosts.onChange(({ _id }) => {
       for (const { deviceId } of this.#parked.ofHost(_id)) this.#wake(deviceId);
@@ -49,6 +61,8 @@ export class Scheduler {
     const stopping = new AbortController();
     void loadDeferredTasks(this.#tasks, this.#handleError, stopping.signal);
     void this.#removedDevices.run(this.#handleError, stopping.signal);
+    this.planner.start(stopping.signal);
+    this.members.start(stopping.signal);
     return () => stopping.abort();
   }
 
@@ -70,7 +84,8 @@ export class Scheduler {
       ? [this.#parked.ofDevice(demand.deviceId)]
       : this.#parked.candidates(demand.requirements);
     for (const claim of claims) {
-      if (claim && !claim.actor.closed && this.#accepts(claim, demand)) yield claim;
+      if (!claim || this.#tasks.holderOf(claim.deviceId) || this.planner.keeperOf(claim.deviceId)) continue;
+      if (!claim.actor.closed && this.#accepts(claim, demand)) yield claim;
     }
   }
 
@@ -87,6 +102,8 @@ export class Scheduler {
 
   #enqueue(task: WorkRecord): void {
     if (termsOf(task).reservation) return;
+    const membership = membershipOf(task);
+    if (membership) return void this.#wake(membership.device_id);
     const demand = this.queue.add(task);
     if (demand) this.#wakeClaimsFor(demand);
   }
@@ -110,16 +127,24 @@ export class Scheduler {
     else if (behindOffer) behindOffer.push(claim);
     else if (holder?.state === "offered")
       claim.answer(actions.includes(holder.action) ? assignmentOf(holder, device) : null);
-    else if (holder) {
+    else if (holder && !isGroup(holder)) {
       const message = `Task ${holder._id} holds this device. Report its result, or wait for its lease to end.`;
       claim.fail(new MusterError("conflict", message));
     } else {
       this.#parked.remove(deviceId)?.answer(null);
-      const taskId = this.queue.take(deviceId, actions, (demand) => this.#accepts(claim, demand));
+      const taskId = holder
+        ? this.#waitingMember(holder, claim)
+        : this.queue.take(deviceId, actions, (demand) => this.#accepts(claim, demand), this.planner.keeperOf(deviceId));
       if (taskId) void this.#offer(taskId, claim);
       else if (claim.mayWait) this.#park(claim, device);
       else claim.answer(null);
     }
+  }
+
+  #waitingMember({ members }: GroupRecord, { actor, deviceId }: Claim): string | undefined {
+    const member = this.#tasks.cached(members?.find(({ device_id }) => device_id === deviceId)?.task_id ?? "");
+    const fit = member?.state === "queued" && canRun(actor.host, actor.devices.get(deviceId), demandOf(member));
+    return fit ? member._id : undefined;
   }
 
   #park(claim: Claim, device: DeviceRecord): void {

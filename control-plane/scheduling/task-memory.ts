@@ -1,7 +1,7 @@
 // An upper bound on the heap that an open task takes, in the cache, the queue and the deadlines together.
 // test/control-plane/scheduling/task-memory.test.ts compares it with the real heap.
 import { limits } from "../../schemas/limits.ts";
-import { type AttemptReport, termsOf, type WorkRecord } from "../model/work.ts";
+import { type AttemptReport, isGroup, termsOf, type WorkRecord } from "../model/work.ts";
 
 /** The record with its fields of fixed size, its places in the cache and the queue, and a group of its own. */
 const TASK_BYTES = 2400;
@@ -35,6 +35,8 @@ export function heapBytesOf(task: WorkRecord): number {
   const { params, files } = termsOf(task);
   let bytes = TASK_BYTES + textBytes(params) + textBytes(task.idempotency_key);
   bytes += selectorBytes(task.selector);
+  // A role has its target, its member's entry and its lock. The member is counted by itself.
+  if (isGroup(task)) for (const { selector } of task.roles) bytes += 3 * ENTRY_BYTES + selectorBytes(selector);
   // Each label is held twice: as a property and as a tag.
   for (const tag of task.tags) bytes += LABEL_BYTES + 2 * textBytes(tag);
   for (const name in files) bytes += ENTRY_BYTES + LABEL_BYTES + textBytes(files[name]?.filename);

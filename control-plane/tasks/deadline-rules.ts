@@ -70,7 +70,8 @@ const rules: Rule[] = [
   },
   {
     name: "start",
-    stamp: (task) => task.start_by?.getTime(),
+    // A group keeps this deadline while it has devices, in case it must queue again.
+    stamp: (task) => (task.state === "queued" || task.state === "offered" ? task.start_by?.getTime() : undefined),
     ms: (task) => (task.start_by as Date).getTime() - Math.max(Date.now(), task.created_at.getTime()),
     spanMs: (task) => (task.start_by as Date).getTime() - task.created_at.getTime(),
     afterInterruptionMs: () => RETURN_MS,

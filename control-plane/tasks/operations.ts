@@ -3,7 +3,7 @@ import { isFinal, type Task, type Waiting } from "../../schemas/entities/task.ts
 import { selectorConditions } from "../model/labels.ts";
 import { canSee, type Operator, owns, requireOwner, visibleTo } from "../model/operator.ts";
 import { viewPage } from "../model/search.ts";
-import { RUNNING_STATES, shownState, type WorkRecord } from "../model/work.ts";
+import { isGroup, RUNNING_STATES, shownState, type WorkRecord } from "../model/work.ts";
 import { fromNow } from "../model/work-changes.ts";
 import { FOR_TASK_VIEW, taskView, wholeTaskView } from "../model/work-views.ts";
 import type { Handlers } from "../requests/routes.ts";
@@ -19,11 +19,17 @@ export async function resolveTask(tasks: OpenTasks, reference: string, operator:
 }
 
 /** Adds why each queued task waits. Tasks with the same target share one query. */
-function withWaitingReasons({ hosts, devices }: SubmissionServices, views: Task[]): Promise<Task[]> {
+function withWaitingReasons(
+  { hosts, devices, scheduler }: SubmissionServices,
+  tasks: WorkRecord[],
+  views: Task[],
+): Promise<Task[]> {
   const reasons = new Map<string, Promise<Waiting>>();
   return Promise.all(
-    views.map(async (view) => {
+    views.map(async (view, index) => {
       if (view.state !== "queued") return view;
+      const task = tasks[index];
+      if (isGroup(task)) return { ...view, waiting: await scheduler.planner.explain(task) };
       const target = {
         action: view.action,
         device_id: view.device_id ?? undefined,
@@ -39,7 +45,7 @@ function withWaitingReasons({ hosts, devices }: SubmissionServices, views: Task[
 /** As much of a task as this operator may read. */
 export async function describeTask(services: SubmissionServices, task: WorkRecord, operator: Operator): Promise<Task> {
   const shown = owns(operator, task) ? wholeTaskView(task) : taskView(task);
-  const [view] = (await withWaitingReasons(services, [shown])) as [Task];
+  const [view] = (await withWaitingReasons(services, [task], [shown])) as [Task];
   const { reservations } = services;
   if (view.waiting && reservations) view.waiting = await reservations.nameHolders(task, view.waiting, operator);
   return view;
@@ -72,11 +78,9 @@ export function operatorTaskOperations(services: SubmissionServices) {
       if (device_id) conditions.push({ "attempts.device_id": device_id });
       if (states)
         conditions.push({ state: { $in: states.flatMap((state) => (state === "running" ? RUNNING_STATES : state)) } });
-      const page = viewPage(
-        await tasks.store.page(conditions, { ...paging, newestFirst: true, projection: FOR_TASK_VIEW }),
-        taskView,
-      );
-      return { ...page, items: await withWaitingReasons(services, page.items) };
+      const stored = await tasks.store.page(conditions, { ...paging, newestFirst: true, projection: FOR_TASK_VIEW });
+      const page = viewPage(stored, taskView);
+      return { ...page, items: await withWaitingReasons(services, stored.items, page.items) };
     },
     "tasks/cancel": async ({ task_id }, operator) => {
       await checkOwner(task_id, operator);

@@ -8,7 +8,7 @@ import { mergeLabels, selfAssigned } from "../model/labels.ts";
 import { canSee, type Operator } from "../model/operator.ts";
 import { reservationLifecycle } from "../model/reservation-machine.ts";
 import { taskLifecycle } from "../model/task-machine.ts";
-import { type ReservationRecord, requirementsOf, type WorkRecord } from "../model/work.ts";
+import { type GroupTerms, type ReservationRecord, requirementsOf, type WorkRecord } from "../model/work.ts";
 import { fromNow } from "../model/work-changes.ts";
 import type { TaskTarget } from "../scheduling/queue.ts";
 import { explainWaiting } from "../scheduling/waiting-reasons.ts";
@@ -17,7 +17,8 @@ import { KeyedQueue } from "../storage/keyed-queue.ts";
 import type { TaskServices } from "./index.ts";
 
 type Submission = ValidRequest<"controller", "tasks/submit"> &
-  Pick<ReservationRecord, "hold_ms" | "outlives_client" | "runs_command">;
+  Pick<ReservationRecord, "hold_ms" | "outlives_client" | "runs_command"> &
+  Partial<GroupTerms>;
 
 /** A submission whose parameters are JSON text, as they are stored. */
 type Draft = Omit<Submission, "params"> & { params: string; request_digest: string | undefined };
@@ -58,6 +59,35 @@ export async function poolsFor(
   );
 }
 
+/** Pins the pool, so that work on a named device cannot run if that moves out of the confined key's pools. */
+function pinnedPool(
+  { device_id }: Pick<TaskTarget, "device_id">,
+  [pool]: string[],
+  { pools }: Operator,
+): { selector?: string } {
+  return pools && device_id ? { selector: `pool="${pool?.replace(/["\\]/g, "\\$&")}"` } : {};
+}
+
+/** Checks each role as the target of a single reservation is checked. */
+async function newGroup(
+  { devices, scheduler }: TaskServices,
+  id: string,
+  request: Draft & GroupTerms,
+  operator: Operator,
+): Promise<WorkRecord> {
+  const pools = await Promise.all(
+    request.roles.map((role) => poolsFor(devices, { ...role, action: RESERVE }, operator)),
+  );
+  const roles = request.roles.map((role, index) => ({
+    ...role,
+    ...pinnedPool(role, pools[index] as string[], operator),
+  }));
+  const group = { ...request, roles };
+  if (request.require_match && !(await scheduler.planner.isPossible(group)))
+    throw new MusterError("not_found", (await scheduler.planner.explain(group)).message);
+  return newTask(id, group, [...new Set(pools.flat())], operator);
+}
+
 function newTask(id: string, request: Draft, pools: string[], operator: Operator): WorkRecord {
   const { keyId } = operator;
   const { params, files, max_attempts, labels, start_within_ms, require_match, ...terms } = request;
@@ -69,8 +99,7 @@ function newTask(id: string, request: Draft, pools: string[], operator: Operator
   return {
     _id: id,
     ...terms,
-    // Pins the pool, so that the task cannot run if the device moves out of the confined key's pools.
-    ...(operator.pools && request.device_id && { selector: `pool="${pools[0]?.replace(/["\\]/g, "\\$&")}"` }),
+    ...pinnedPool(request, pools, operator),
     ...ownFields,
     labels: selfAssigned(labels),
     tags: [...new Set(pools.flatMap((pool) => mergeLabels(selfAssigned(labels), { pool }).tags))],
@@ -108,25 +137,37 @@ export function submit(services: SubmissionServices, request: Submission, operat
   return idempotency_key === undefined ? store() : copies.run(`${operator.keyId} ${idempotency_key}`, store);
 }
 
-async function storeOrFind(
-  { tasks, hosts, devices, files, reservations }: SubmissionServices,
+async function newSingle(
+  { hosts, devices, files, reservations }: SubmissionServices,
   id: string,
   request: Draft,
   operator: Operator,
 ): Promise<WorkRecord> {
-  const { idempotency_key } = request;
+  const reserved = request.reservation && (await reservations?.admitRun(request, operator));
+  const inside = reserved && { device_id: reserved, selector: undefined };
+  const target = inside ? { ...request, ...inside } : request;
+  const pools = await poolsFor(devices, target, operator);
+  await files.requireAll(operator.keyId, Object.values(request.files));
+  const waiting = request.require_match ? await explainWaiting(hosts, devices, target) : undefined;
+  if (waiting?.reason === "no_match") throw new MusterError("not_found", waiting.message);
+  return Object.assign(newTask(id, request, pools, operator), inside);
+}
+
+async function storeOrFind(
+  services: SubmissionServices,
+  id: string,
+  request: Draft,
+  operator: Operator,
+): Promise<WorkRecord> {
+  const { tasks } = services;
+  const { idempotency_key, roles } = request;
   let refusal: MusterError | undefined;
   try {
     checkPriority(request.priority, operator);
     tasks.budget.requireRoom(operator);
-    const reserved = request.reservation && (await reservations?.admitRun(request, operator));
-    const inside = reserved && { device_id: reserved, selector: undefined };
-    const target = inside ? { ...request, ...inside } : request;
-    const pools = await poolsFor(devices, target, operator);
-    await files.requireAll(operator.keyId, Object.values(request.files));
-    const waiting = request.require_match ? await explainWaiting(hosts, devices, target) : undefined;
-    if (waiting?.reason === "no_match") throw new MusterError("not_found", waiting.message);
-    const task = Object.assign(newTask(id, request, pools, operator), inside);
+    const task = await (roles
+      ? newGroup(services, id, { ...request, roles }, operator)
+      : newSingle(services, id, request, operator));
     if (await tasks.insert(task, operator)) return task;
   } catch (error) {
     if (!(error instanceof MusterError) || idempotency_key === undefined) throw error;

@@ -5,7 +5,7 @@ import { task, taskState } from "./task.ts";
 
 export const entityKind = z.enum(["host", "device", "task"]);
 
-export const machineKind = z.enum([...entityKind.options, "reservation"]);
+export const machineKind = z.enum([...entityKind.options, "reservation", "group"]);
 
 /** A state machine, laid out for drawing. Its regions run side by side; a task's machine has just one. */
 export const statechart = z.object({

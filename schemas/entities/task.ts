@@ -109,6 +109,15 @@ export const task = z.object({
     .describe("The device that it holds now. An ended task keeps it until its host reports a result."),
   reservation: id.optional().describe("The reservation that it runs inside."),
   hold_until: time.optional().describe("For a reservation with a fixed time: when it ends."),
+  roles: z
+    .array(
+      z.object({ name: z.string(), selector: z.string().optional(), device_id: id.optional(), task_id: id.optional() }),
+    )
+    .optional()
+    .describe(
+      "For a reservation of several devices: what each role asks for, and its own reservation once it has one.",
+    ),
+  group: id.optional().describe("For one role's reservation: the reservation of several devices that it is part of."),
   priority: z.int(),
   labels: z.record(z.string(), z.string()),
   submitter: id,

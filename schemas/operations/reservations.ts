@@ -1,10 +1,22 @@
 import { z } from "zod";
-import { reservation, reservationState } from "../entities/reservation.ts";
+import { reservation, reservationState, roleName } from "../entities/reservation.ts";
 import { assignment } from "../entities/task.ts";
-import { id, labels, opaque } from "../fields.ts";
+import { boundedMap, id, labelKey, labels, opaque } from "../fields.ts";
+import { limits } from "../limits.ts";
 import type { ControllerOperations, Operations } from "./define.ts";
 import { page, pageRequest } from "./paging.ts";
 import { leaseSpan, oneLease, oneTask, selector, span, waitMs } from "./tasks.ts";
+
+const target = {
+  device_id: id.optional(),
+  selector: selector.optional().describe("With no pool named: `pool=default`."),
+};
+
+const role = z
+  .strictObject(target)
+  .refine(({ device_id, selector }) => (device_id === undefined) !== (selector === undefined), {
+    error: "Give either device_id or selector.",
+  });
 
 export const hostReservationOperations = {
   "reservations/claim": {
@@ -20,12 +32,18 @@ export const hostReservationOperations = {
 
 export const controllerReservationOperations = {
   "reservations/create": {
-    summary: "Queue for the sole use of a device. A reservation is a task, and `tasks/keepalive` renews its client.",
+    summary:
+      "Queue for the sole use of a device, or of several. A reservation is a task, and `tasks/keepalive` renews its client.",
     role: "runner",
     request: z
       .object({
-        device_id: id.optional(),
-        selector: selector.optional().describe("With no pool named: `pool=default`."),
+        ...target,
+        roles: boundedMap(roleName, role, limits.roles)
+          .refine((roles) => Object.keys(roles).length > 0, "must have a role")
+          .optional()
+          .describe("Reserve a different device for each role, all at once or not at all."),
+        same_host: z.boolean().optional().describe("The roles' devices must be on one host."),
+        same: labelKey.optional().describe("The roles' devices must have this label, with one value."),
         for_ms: span.optional().describe("End it this long after it is first held."),
         client_lease_ms: leaseSpan.optional().describe("End it if `tasks/keepalive` stops for this long."),
         waiting_lease_ms: leaseSpan.optional().describe("Like `client_lease_ms`, but only until it is held."),
@@ -40,8 +58,15 @@ export const controllerReservationOperations = {
         idempotency_key: opaque(1, 256).optional(),
         require_match: z.boolean().default(false),
       })
-      .refine((fields) => (fields.device_id === undefined) !== (fields.selector === undefined), {
-        error: "Give either device_id or selector.",
+      .refine(
+        ({ device_id, selector, roles }) =>
+          [device_id, selector, roles].filter((given) => given !== undefined).length === 1,
+        {
+          error: "Give either device_id or selector, or roles for several devices.",
+        },
+      )
+      .refine(({ roles, same_host, same }) => roles || !(same_host || same), {
+        error: "same_host and same need roles.",
       })
       .refine((fields) => fields.for_ms ?? fields.client_lease_ms, { error: "Give for_ms, client_lease_ms or both." }),
     result: reservation,

@@ -47,7 +47,7 @@ function* nothingGetsTwoIds({ history, stored: { hosts, devices, tasks } }) {
   ]);
   yield* ambiguous(
     "one submission, two tasks",
-    tasks.map(({ _id, idempotency_key }) => [idempotency_key, _id]),
+    tasks.filter(({ member_of }) => !member_of).map(({ _id, idempotency_key }) => [idempotency_key, _id]),
   );
 }
 

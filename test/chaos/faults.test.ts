@@ -14,7 +14,7 @@ const SEED = Number(process.env.CHAOS_SEED ?? 1);
 const HOSTS = Number(process.env.CHAOS_HOSTS ?? 200);
 const SINGLE_SERVER_TASKS = 2000;
 const KINDS_OF_FAULT = 23;
-const SCENARIOS = 8;
+const SCENARIOS = 9;
 
 const kindsIn = (evidence) => [...new Set(violationsIn(evidence).map(kindOf))];
 let testbed: Awaited<ReturnType<typeof startTestbed>>;

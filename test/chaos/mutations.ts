@@ -89,6 +89,20 @@ export const taskMutations = {
     task.action = "reserve";
     run.history.push({ op: "reservations/release", code: "ok", fields: { task_id: task._id, exit_code: 7 } });
   }),
+  "group granted in part": onSuccess(({ run, task }) => {
+    Object.assign(task, { roles: [{}, {}], members: [] });
+    run.history.push({ op: "group reserved", task_id: task._id, members: [task._id], ended: Infinity });
+  }),
+  "member outlived its group": onSuccess(({ run, task }) => {
+    Object.assign(task, { roles: [{}], members: [] });
+    run.stored.tasks.push({ _id: "t_other", state: "held", attempts: [], member_of: { group: task._id } });
+  }),
+  "group succeeded without a member": onSuccess(({ task }) =>
+    Object.assign(task, { roles: [{}], members: [{ task_id: "t_other" }] }),
+  ),
+  "group's locks are not its members'": onSuccess(({ task }) =>
+    Object.assign(task, { roles: [{}], members: [], held_devices: ["d_other"] }),
+  ),
   "ran on after a cancel": onSuccess(({ run, task, attempt, actionLog, exit, line }) => {
     actionLog.splice(exit, 0, line("drive", { at: Infinity }));
     const heartbeat = { op: "heartbeat", code: "ok", who: attempt.host_id, sent: 1, ended: 60_000 };

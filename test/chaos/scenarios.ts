@@ -3,6 +3,7 @@ import { rmSync, writeFileSync } from "node:fs";
 import { connect } from "../../client/index.ts";
 import { isFinal } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
+import { ignoring } from "../../system/bugs.ts";
 import { random } from "../support/raw-client.ts";
 import { LINGERING, OUTPUT_BYTES, readActionLog, switchFile } from "./actions.ts";
 import { DEADLINE_TIMEOUT_MS, eventually, history, note } from "./history.ts";
@@ -86,6 +87,35 @@ async function reservations(board, rng) {
   return [refused, released, failed].every((task) => board.did(task, "before"));
 }
 
+/** Holds two boards, and then releases them or has one cancelled. Resolves with whether they were granted. */
+async function reservePair({ controller, ask, ends }, [tx, rx]: string[], ending: string) {
+  const roles = { tx: { device_id: tx }, rx: { device_id: rx } };
+  const terms = { roles, start_within_ms: START_WITHIN_MS, client_lease_ms: 45_000, require_match: false };
+  const fields = { ...terms, idempotency_key: random() };
+  const { task_id } = await ask("reservations/create", fields);
+  const pair = await controller.reserve(fields).catch(ignoring((error) => error instanceof MusterError));
+  if (pair) {
+    const members = pair.info.members.map((member) => member.task_id);
+    note({ op: "group reserved", task_id, members });
+    for (const member of members) note({ op: "reserved", task_id: member });
+    await ask(ending, { task_id: members[1] });
+  } else await ask("tasks/cancel", { task_id });
+  await ends({ task_id }).finally(() => pair?.detach());
+  return pair !== undefined;
+}
+
+/** Two groups want the same boards, on two hosts, in opposite orders. Tasks want each board too. */
+async function severalDevices(board, _rng, { partnerId }) {
+  const ids = [board.terms.device_id, partnerId];
+  await board.ask("devices/release", { device_id: partnerId });
+  const [released, cancelled] = await Promise.all([
+    reservePair(board, ids, "reservations/release"),
+    reservePair(board, ids.toReversed(), "tasks/cancel"),
+    ...ids.map((device_id) => board.run("plain", { device_id }).then(() => board.run("plain", { device_id }))),
+  ]);
+  return released && cancelled;
+}
+
 /** The upload takes 20 s, which is far past the time limit. Its link is cut halfway. */
 async function largeOutput({ controller, terms, did }, rng, { group: { link } }) {
   const sent = now();
@@ -163,6 +193,7 @@ async function lapsedLease(board, _rng, { group, host_id, beforeFaults }) {
 const SCENARIOS = {
   ...Object.fromEntries(LINGERING.map((action) => [action, handOver(action)])),
   reservations,
+  "several devices": severalDevices,
   "large output": largeOutput,
   "lapsed lease": lapsedLease,
   "forgotten flow": forgottenFlow,
@@ -172,20 +203,26 @@ const SCENARIOS = {
 export async function startScenarios(testbed, clients) {
   const { seed, nodes, groups, spareGroups, profile, db } = testbed;
   const controller = await connect({ ...profile, urls: nodes.map(({ frontUrl }) => frontUrl) });
-  const tokens = await clients.newTokens(Object.keys(SCENARIOS).length, { pool: "scenarios" });
+  const tokens = await clients.newTokens(Object.keys(SCENARIOS).length + 1, { pool: "scenarios" });
+  function addHost(group, index: number) {
+    const name = `scenario-${index}`;
+    group.add(name, tokens[index].join);
+    return eventually(`${name} has its boards`, () => {
+      const host_id = history.find((entry) => entry.op === "online" && entry.name === name)?.who;
+      return host_id && db.collection("devices").findOne({ host_id, name: "board-1" });
+    });
+  }
   const runners = await Promise.all(
     Object.entries(SCENARIOS).map(async ([title, scenario], index) => {
-      const name = `scenario-${index}`;
       const group = spareGroups[title] ?? groups[index % groups.length];
-      group.add(name, tokens[index].join);
-      const { _id: device_id, host_id } = await eventually(`${name} has its boards`, () => {
-        const host_id = history.find((entry) => entry.op === "online" && entry.name === name)?.who;
-        return host_id && db.collection("devices").findOne({ host_id, name: "board-1" });
-      });
+      const { _id: device_id, host_id } = await addHost(group, index);
+      // The next process of agents starts on another server.
+      const partner =
+        scenario === severalDevices ? await addHost(groups[(index + 1) % groups.length], tokens.length - 1) : undefined;
       const [board, rng] = [boardOn(testbed, controller, device_id), seededRandom(seed, title)];
       return async (beforeFaults: boolean) => {
         await board.ask("devices/release", { device_id });
-        const complete = Boolean(await scenario(board, rng, { group, host_id, beforeFaults }));
+        const complete = Boolean(await scenario(board, rng, { group, host_id, partnerId: partner?._id, beforeFaults }));
         note({ op: "scenario", kind: title, complete });
         return complete;
       };

@@ -142,6 +142,29 @@ function* reservationsFollowTheirHooks({ history, actionLogs, stored }) {
   }
 }
 
+function* groupsAreAllOrNone({ history, stored }) {
+  const tasks = byId(stored.tasks);
+  const renewals = groupBy(
+    history.filter(({ op }) => op === "renew"),
+    ({ fields }) => fields.task_id,
+  );
+  for (const { task_id, members, ended } of history.filter(({ op }) => op === "group reserved")) {
+    const begun = members.filter((id) => renewals.get(id)?.some(({ sent }) => sent < ended));
+    const devices = new Set(begun.map((id) => tasks.get(id)?.attempts[0]?.device_id));
+    if (devices.size !== tasks.get(task_id)?.roles.length) yield `group granted in part: ${task_id}`;
+  }
+  const membersOf = groupBy(stored.tasks, ({ member_of }) => member_of?.group);
+  for (const group of stored.tasks.filter(({ roles, state }) => roles && isFinal(state))) {
+    const { _id, state, held_devices = [] } = group;
+    const members = membersOf.get(_id) ?? [];
+    if (members.some((member) => !isFinal(member.state))) yield `member outlived its group: ${_id}`;
+    if (state === "succeeded" && group.members.some(({ task_id }) => tasks.get(task_id)?.state !== "succeeded"))
+      yield `group succeeded without a member: ${_id}`;
+    const inUse = members.filter((member) => member.held_devices).map(({ member_of }) => member_of.device_id);
+    if (`${held_devices.toSorted()}` !== `${inUse.sort()}`) yield `group's locks are not its members': ${_id}`;
+  }
+}
+
 function* runningActionsCanBeSeenAndStopped({ history, actionLogs, stored }) {
   const stepsOf = stepsIn(actionLogs);
   const tasks = byId(stored.tasks);
@@ -168,5 +191,6 @@ export const taskInvariants = [
   outputsArrive,
   leasesOutlastForgottenFlows,
   reservationsFollowTheirHooks,
+  groupsAreAllOrNone,
   runningActionsCanBeSeenAndStopped,
 ];
