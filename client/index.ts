@@ -1,4 +1,5 @@
 export type { Device, HistoryEntry, Host, Token } from "../schemas/entities/fleet.ts";
+export type { PowerCommand, PowerState } from "../schemas/entities/power.ts";
 export type { Profile } from "../schemas/entities/profile.ts";
 export type {
   Attempt,

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
+import type { PowerCommand, PowerState } from "../../schemas/entities/power.ts";
 import type { Reservation as ReservationInfo, ReservationState } from "../../schemas/entities/reservation.ts";
 import type { Task, Waiting } from "../../schemas/entities/task.ts";
 import { MusterError, Problem } from "../../schemas/errors.ts";
@@ -10,6 +11,7 @@ import { type ConsoleOptions, SerialConsole } from "../console/serial-console.ts
 import type { FileApi } from "../files/task-files.ts";
 import type { Request } from "../transport/controller-api.ts";
 import { RETRY_FOR_MS, type RetryOptions } from "../transport/retry.ts";
+import { switchPower } from "./power.ts";
 import { CLIENT_LEASE_MS, type Job, keepAlive, type RunOptions, runJob } from "./run.ts";
 
 const WAIT_MS = 20_000;
@@ -94,6 +96,11 @@ export class Reservation {
   /** Runs one of the device's actions inside the reservation. Resolves with the task, however it ended. */
   run(job: Omit<Job, "reservation">, options?: RunOptions): Promise<Task> {
     return runJob(this.#controller, { ...job, reservation: this.id }, options);
+  }
+
+  /** Switches or reads the device's power, and resolves with its state. Consoles stay open. */
+  power(command: PowerCommand, options?: RunOptions): Promise<PowerState> {
+    return switchPower(this.#controller, { reservation: this.id }, command, options);
   }
 
   /** Keeps it until at least this long from now. */
