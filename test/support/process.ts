@@ -12,7 +12,8 @@ export const SHIPPED_MAIN = fileURLToPath(new URL("../../dist/cli/main.js", impo
 const BUNDLE = process.env.MUSTER_TEST_BUNDLE;
 /** The `muster` command. Under `npm test` it is a bundle, which starts faster: see bundle.js. */
 export const MAIN = BUNDLE ? join(BUNDLE, "dist/cli/main.mjs") : SHIPPED_MAIN;
-const TIMEOUT_MS = 60_000;
+/** Under MUSTER_TEST_SLOW_LINK all the tests of a file share one slow link. */
+const TIMEOUT_MS = process.env.MUSTER_TEST_SLOW_LINK ? 200_000 : 60_000;
 
 const children = new Set<ReturnType<typeof spawn>>();
 const folders: string[] = [];
