@@ -3,13 +3,13 @@ import { limits } from "../../schemas/limits.ts";
 import type { ActionContext, ActionHandler } from "../actions/action-context.ts";
 import { ReservedPorts } from "../streams/reserved-ports.ts";
 import type { AttemptInfo } from "../workspace/journal.ts";
-import { runAttempt } from "./attempt.ts";
 import { CLAIM_TIMEOUT_MS, claimLoop } from "./claim-loop.ts";
-import { type AttemptScope, type WorkContext, withoutHooks } from "./work-context.ts";
+import { ReservedRuns } from "./reserved-runs.ts";
+import type { AttemptScope, WorkContext } from "./work-context.ts";
 
 const CLAIM_PAUSE_MS = 250;
 
-/** The action `reserve`. It serves the device's consoles, and runs its holder's tasks under the reservation's lock. */
+/** The action `reserve`. It serves the device's consoles and services, and runs its holder's tasks under the reservation's lock. */
 export function reservationHandler(
   work: WorkContext,
   parent: AttemptScope,
@@ -17,31 +17,31 @@ export function reservationHandler(
   { task_id, lease_id }: AttemptInfo,
 ): ActionHandler {
   const ports = new ReservedPorts(device, lock);
-  const acquire: AttemptScope["acquire"] = async () => ({
-    device,
-    lock,
-    actions: withoutHooks(device.actions),
-    release: () => ports.record(),
-  });
+  const runs = new ReservedRuns(work, parent, { device, lock });
   return {
     endsWithLease: true,
     setUp: (before) => ports.beginHook(before),
     attachConsole: (socket, request) => ports.attach(socket, request),
     tearDown: () => ports.close(),
-    // Rejects with the signal's reason, after the run that was in progress has been cleaned up.
+    // Rejects with the signal's reason, after the runs that were in progress have been cleaned up.
     async run(_context, { signal }) {
       signal.addEventListener("abort", () => void ports.close());
       lock.sharedPorts = ports;
       await ports.record();
-      const request = { task_id, lease_id, wait_ms: limits.longestWaitMs };
+      const request = () => ({ task_id, lease_id, serving: runs.serving, wait_ms: limits.longestWaitMs });
       const claim = () =>
-        work.serverLink.request("reservations/claim", request, signal, CLAIM_TIMEOUT_MS).catch((error: unknown) => {
+        work.serverLink.request("reservations/claim", request(), signal, CLAIM_TIMEOUT_MS).catch((error: unknown) => {
           // A refusal means that the reservation is ending. Its lease will report that shortly.
           if (error instanceof MusterError || signal.aborted) return undefined;
           throw error;
         });
-      for await (const assignment of claimLoop({ claim, signal, longestPauseMs: CLAIM_PAUSE_MS })) {
-        await runAttempt(work, { ...parent, acquire, ended: signal }, assignment);
+      const over = new AbortController();
+      try {
+        for await (const assignment of claimLoop({ claim, signal, longestPauseMs: CLAIM_PAUSE_MS }))
+          await runs.run(assignment, AbortSignal.any([signal, over.signal]));
+      } finally {
+        over.abort();
+        await runs.ended();
       }
       throw signal.reason;
     },

@@ -76,6 +76,7 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
       Details: device.driver.metadata && JSON.stringify(device.driver.metadata),
       Labels: formatLabels(device.labels),
       Actions: device.actions.join(", "),
+      Services: device.services?.join(", ") || undefined,
     };
     printDetails(facts, device.history);
   });

@@ -1,6 +1,7 @@
 import { createServer, isIPv6, type Socket } from "node:net";
 import type { WebSocket } from "ws";
 import { messageOf, Problem } from "../../schemas/errors.ts";
+import type { StreamRequest } from "../../schemas/protocol/stream.ts";
 import { listen } from "../../system/listen.ts";
 import { ifSlow } from "../../system/slow-waits.ts";
 import type { ControllerApi } from "../transport/controller-api.ts";
@@ -35,6 +36,8 @@ export interface ForwardOptions extends Pick<ServeOptions, "onNotice" | "share">
   host?: string | undefined;
   /** The default is any that is free. */
   port?: number | undefined;
+  /** One of the reserved device's services, instead of the port of a running action. */
+  service?: string | undefined;
 }
 
 async function listenLocally(
@@ -124,17 +127,18 @@ export function serveConsole(
   return listenLocally(address, accept, { onNotice, share });
 }
 
-/** Carries each connection to the port that the task's action declared. */
+/** Carries each connection to the port that the task's action declared, or to a service of the reservation's device. */
 export function forwardPort(
   controller: ControllerApi,
   taskId: string,
-  { host = LOOPBACK, port = 0, onNotice, share }: ForwardOptions,
+  { host = LOOPBACK, port = 0, onNotice, share, service }: ForwardOptions,
 ): Promise<LocalPort> {
+  const request: StreamRequest = service === undefined ? { type: "forward" } : { type: "service", name: service };
   function accept(tcp: Socket): Promise<void> {
     const clientGone = new AbortController();
     tcp.once("close", () => clientGone.abort());
     const onReady = (socket: WebSocket): void => pipeToTcp(socket, tcp, (reason) => onNotice?.(reason.message));
-    return ifSlow(openStream(controller, taskId, { type: "forward" }, onReady, clientGone.signal), () =>
+    return ifSlow(openStream(controller, taskId, request, onReady, clientGone.signal), () =>
       onNotice?.("Waiting for the forwarded port to open, through the server to its host."),
     );
   }

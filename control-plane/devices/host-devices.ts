@@ -28,13 +28,14 @@ interface Slot {
 }
 
 function descriptionOf(enrollment: DeviceEnrollment): DeviceDescription {
-  const { local_ref, name, driver, actions, recovery_actions = [], labels } = enrollment;
+  const { local_ref, name, driver, actions, recovery_actions = [], services, labels } = enrollment;
   const distinct = [...new Set(actions)];
   return {
     name: name ?? local_ref,
     driver: { type: driver.type, metadata: driver.metadata && JSON.stringify(driver.metadata) },
     actions: distinct,
     recovery_actions: distinct.filter((action) => recovery_actions.includes(action)),
+    services: services?.length ? [...new Set(services)] : undefined,
     own_labels: selfAssigned(labels),
   };
 }
@@ -46,6 +47,7 @@ function sameDescription(one: DeviceDescription, other: DeviceDescription): bool
     one.driver.metadata === other.driver.metadata &&
     one.actions.join() === other.actions.join() &&
     one.recovery_actions.join() === other.recovery_actions.join() &&
+    one.services?.join() === other.services?.join() &&
     sameLabels(one.own_labels, other.own_labels)
   );
 }

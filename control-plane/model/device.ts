@@ -14,6 +14,8 @@ export interface DeviceDescription {
   driver: { type: string; metadata?: string };
   actions: string[];
   recovery_actions: string[];
+  /** Names only. Absent if it has none. */
+  services?: string[] | undefined;
   own_labels: Labels;
 }
 
@@ -77,6 +79,7 @@ export function deviceView(device: DeviceRecord): Device {
     labels: device.labels,
     actions: device.removed ? [] : device.actions,
     recovery_actions: device.removed ? [] : device.recovery_actions,
+    services: (!device.removed && device.services) || [],
     state: device.state.admission,
     online: device.state.presence !== "offline",
     fault: device.fault ?? null,

@@ -6,12 +6,14 @@ import { grant } from "../model/reservation-changes.ts";
 import {
   isHeld,
   isReservation,
+  type Lease,
+  lockOf,
   type ReservationRecord,
   termsOf,
   unreportedAttempt,
   type WorkRecord,
 } from "../model/work.ts";
-import { offer, requestStop, unlockDevice } from "../model/work-changes.ts";
+import { offer, requestStop, unlockDevice, type WorkChange } from "../model/work-changes.ts";
 import { assignmentOf } from "../model/work-views.ts";
 import type { ErrorHandler } from "../requests/error-handler.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
@@ -20,7 +22,26 @@ import { Watchers } from "./watchers.ts";
 
 const RETRY_MS = 1000;
 
-/** The tasks inside reservations. They bypass the scheduler, run one at a time, and end with the reservation. */
+/** Whether the run has the lock that its reservation's runs take in turn. */
+function hasTurn(run: WorkRecord): boolean {
+  return run.held_devices?.includes(lockOf(run.device_id as string, termsOf(run).reservation)) ?? false;
+}
+
+/** A run that was lost has no lease any more, but its action may go on. */
+function leaseOf(run: WorkRecord): Lease | undefined {
+  return run.lease ?? unreportedAttempt(run);
+}
+
+/** Swaps the shared lock for one of the run's own, by which it still counts as running on the device. */
+function giveUpTurn(run: WorkRecord): WorkChange {
+  if (!hasTurn(run)) return undefined;
+  return { held_devices: [`${run.held_devices?.[0]}/${run._id}`] };
+}
+
+/**
+ * The tasks inside reservations. They bypass the scheduler, and end with the reservation. They run one at a time, but
+ * for one that serves a port: its host decides what can run beside it.
+ */
 export class Runs {
   readonly watchers: Watchers;
   readonly #tasks: OpenTasks;
@@ -39,13 +60,14 @@ export class Runs {
     this.watchers = new Watchers(tasks);
   }
 
-  /** The run that has the reservation's device, or has been offered it. */
+  /** The run whose port is the reservation's: the one that serves a port, or else one that may be about to. */
   current(reservationId: string): WorkRecord | undefined {
-    return this.#of(reservationId).find(({ lease }) => lease);
+    const running = this.#of(reservationId).filter(isHeld);
+    return running.find((run) => !hasTurn(run)) ?? running[0];
   }
 
   async claim(
-    { task_id, lease_id, wait_ms }: ValidRequest<"host", "reservations/claim">,
+    { task_id, lease_id, serving, wait_ms }: ValidRequest<"host", "reservations/claim">,
     actor: HostActor,
   ): Promise<Assignment | null> {
     const isServed = (task: WorkRecord | undefined): task is ReservationRecord =>
@@ -54,11 +76,12 @@ export class Runs {
       const parent = this.#tasks.cached(task_id);
       return isServed(parent) && isHeld(parent) ? parent.lease?.device_id : undefined;
     };
-    // A host asks for runs only once its health check and `before` have passed, and its last run is over.
+    // A host asks for runs only once its health check and `before` have passed, and its last run is over or serving.
     if (this.#tasks.cached(task_id)?.state === "preparing")
       await this.#tasks.update(task_id, (task) => (isServed(task) ? grant(task) : undefined));
-    const unreported = heldDevice() && this.#of(task_id).find(unreportedAttempt);
-    if (unreported) await this.#tasks.update(unreported._id, unlockDevice);
+    const settle = (run: WorkRecord): WorkChange =>
+      serving && leaseOf(run)?.lease_id === serving ? giveUpTurn(run) : unlockDevice(run);
+    for (const run of heldDevice() ? this.#of(task_id).filter(settle) : []) await this.#tasks.update(run._id, settle);
     await this.watchers.until(task_id, () => !heldDevice() || this.#next(task_id) !== undefined, wait_ms);
     const deviceId = heldDevice();
     if (!deviceId) throw new MusterError("lease_lost", "This host serves no such reservation now.");
@@ -83,12 +106,11 @@ export class Runs {
 
   /** An offer whose reply was lost is made again. */
   #next(reservationId: string): WorkRecord | undefined {
-    const current = this.current(reservationId);
+    const current = this.#of(reservationId).find(hasTurn);
     if (current) return current.state === "offered" ? current : undefined;
-    if (this.#of(reservationId).some(unreportedAttempt)) return undefined;
-    return this.#of(reservationId).sort(
-      (one, other) => other.priority - one.priority || (one._id < other._id ? -1 : 1),
-    )[0];
+    return this.#of(reservationId)
+      .filter(({ state }) => state === "queued")
+      .sort((one, other) => other.priority - one.priority || (one._id < other._id ? -1 : 1))[0];
   }
 
   #observe(task: WorkRecord): void {
