@@ -28,6 +28,9 @@ export function addDevicesCommand(program: Command): void {
     lazy(async () => (await actions()).label),
   );
 
+  const replace = "Retire a device whose board is now another, which gets its labels and quarantine.";
+  remoteCommand(devices, "replace <old> <new>", replace).action(lazy(async () => (await actions()).replace));
+
   for (const [verb, description] of Object.entries(changes)) {
     const command = targetedCommand(devices, `${verb} [devices...]`, description).action(
       async (references: string[], flags: TargetFlags) =>

@@ -11,8 +11,9 @@ import {
   formatLabels,
   printDetails,
   printList,
+  printTable,
 } from "../remote/tables.ts";
-import { printJson } from "../terminal.ts";
+import { printJson, printToStderr } from "../terminal.ts";
 
 interface DeviceListFlags extends RemoteFlags {
   selector?: string;
@@ -71,6 +72,9 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
       Presence: describeDevicePresence(device),
       Fault: device.fault,
       Quarantine: device.quarantine && `${device.quarantine.reason} (by ${device.quarantine.by})`,
+      "Moved from": device.replaces?.includes(device.moved_from ?? "") ? undefined : device.moved_from,
+      Replaces: device.replaces?.join(", "),
+      "Replaced by": device.replaced_by,
       Reference: device.local_ref,
       Driver: device.driver.type,
       Details: device.driver.metadata && JSON.stringify(device.driver.metadata),
@@ -79,6 +83,18 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
       Services: device.services?.join(", ") || undefined,
     };
     printDetails(facts, device.history);
+  });
+}
+
+export function replace(old: string, successor: string, flags: RemoteFlags): Promise<void> {
+  return withController(flags, async (controller) => {
+    const idOf = async (reference: string): Promise<string> =>
+      (await controller.request("devices/resolve", { reference })).device_id;
+    const ids = { device_id: await idOf(old), new_device_id: await idOf(successor) };
+    const device = await controller.request("devices/replace", ids);
+    if (flags.json) return printJson(device);
+    printTable([device], columns(await namesOfHosts(controller, [device])));
+    printToStderr(`muster: ${ids.device_id} is retired, and ${device.device_id} replaces it.`);
   });
 }
 

@@ -11,6 +11,8 @@ import { historyNote } from "../model/lifecycle.ts";
 import { type Decide, withoutHistory } from "../storage/entity.ts";
 import { newId } from "../storage/ids.ts";
 import { inherit } from "./label-inheritance.ts";
+import { MoveChecks, type MoveContext } from "./move-checks.ts";
+import { checkIfNew } from "./moves.ts";
 
 type DeviceEnrollment = ValidRequest<"host", "devices/enroll">;
 type DeviceReport = ValidRequest<"host", "heartbeat">["devices"][number];
@@ -73,11 +75,15 @@ export class HostDevices {
   readonly #slots = new Map<string, Slot>();
   /** Every reference that counts against the host's cap, with its id once it has one. */
   readonly #idsByRef = new Map<string, string | undefined>();
+  readonly #moves: MoveChecks;
+  /** How often the host has gone offline. */
+  #losses = 0;
 
-  constructor(store: DeviceStore, owner: Owner, serverId: string) {
-    this.#store = store;
+  constructor(context: MoveContext & { serverId: string }, owner: Owner) {
+    this.#store = context.devices;
     this.#owner = owner;
-    this.#serverId = serverId;
+    this.#serverId = context.serverId;
+    this.#moves = new MoveChecks(context);
   }
 
   /** To a host, another host's device looks exactly like one that does not exist. */
@@ -104,7 +110,11 @@ export class HostDevices {
     const redescribe = (stored: DeviceRecord): DeviceChange =>
       sameDescription(stored, description)
         ? inherit(this.#owner.host, stored)
-        : { ...description, ...deviceLabels(this.#owner.host, { ...stored, ...description }) };
+        : {
+            ...description,
+            ...deviceLabels(this.#owner.host, { ...stored, ...description }),
+            ...checkIfNew(description, stored),
+          };
     let device: DeviceRecord;
     do device = await this.#store.update(id, redescribe, this.get(id));
     while (inherit(this.#owner.host, device));
@@ -120,6 +130,11 @@ export class HostDevices {
       for (const report of reports) this.#slot(report.device_id).report = report;
       let writes: Promise<unknown>[] | undefined;
       for (const { device, report } of this.#slots.values()) {
+        if (device.move_check && isPresent(report)) {
+          writes ??= [];
+          writes.push(this.#reportAfterMoveCheck(device, report));
+          continue;
+        }
         if (!recheck && this.#agrees(device, report)) continue;
         writes ??= [];
         // A device that drops off is read, since its history says whether it is flapping.
@@ -141,6 +156,7 @@ export class HostDevices {
   }
 
   loseAll(cause: string): Promise<unknown> {
+    this.#losses++;
     const lose = (device: DeviceRecord): DeviceChange => loseHost(device, { cause, by: "server" });
     return Promise.all(Array.from(this.#slots.values(), ({ device }) => this.#updateOwn(device._id, lose, device)));
   }
@@ -187,6 +203,24 @@ export class HostDevices {
     };
   }
 
+  /** One write attaches the device and carries a quarantine to it, so that no task can start in between. */
+  async #reportAfterMoveCheck(device: DeviceRecord, report: DeviceReport | undefined): Promise<void> {
+    const losses = this.#losses;
+    const { conclude, holdBack } = await this.#moves.check(device);
+    // The report is out of date if the host went offline during the search.
+    if (holdBack || losses !== this.#losses) return;
+    await this.#updateOwn(
+      device._id,
+      (stored) => {
+        const moved = conclude?.(stored);
+        const attached = this.#reported({ ...stored, ...moved }, report);
+        const history = [...(moved?.history ?? []), ...(attached?.history ?? [])];
+        return (moved || attached) && { ...moved, ...attached, history };
+      },
+      device,
+    );
+  }
+
   /** Changes a device only if no newer connection of its host has reported on it. */
   #updateOwn(id: string, decide: Decide<DeviceRecord>, known?: DeviceRecord): Promise<DeviceRecord> {
     const decideIfCurrent = (device: DeviceRecord): DeviceChange =>
@@ -207,6 +241,7 @@ export class HostDevices {
       ...description,
       ...deviceLabels(host, { own_labels: description.own_labels, operator_labels }),
       ...deviceLifecycle.begin("enroll", { cause: "its host enrolled it", by: host._id }),
+      ...checkIfNew(description),
       connection: 0,
       created_at: new Date(),
       revision: 1,

@@ -3,11 +3,14 @@ import type { HostLabelLayers, HostRecord, HostStore } from "../model/host.ts";
 import { sameLabels } from "../model/labels.ts";
 import type { Change } from "../storage/entity.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
+import { checkIfPoolChanged } from "./moves.ts";
 
 /** The change that brings a device's labels in line with its host's, if they differ. */
 export function inherit(host: HostLabelLayers, device: DeviceRecord): Change<DeviceRecord> | undefined {
   const labelled = deviceLabels(host, device);
-  return sameLabels(labelled.labels, device.labels) ? undefined : labelled;
+  return sameLabels(labelled.labels, device.labels)
+    ? undefined
+    : { ...labelled, ...checkIfPoolChanged(device, labelled) };
 }
 
 export function sameLayers(one: HostLabelLayers, other: HostLabelLayers): boolean {

@@ -12,6 +12,8 @@ import type { Handlers } from "../requests/routes.ts";
 import type { Decide } from "../storage/entity.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
 import type { LabelInheritance } from "./label-inheritance.ts";
+import { checkIfPoolChanged } from "./moves.ts";
+import { replaceDevice } from "./replacement.ts";
 
 /** The one device that an id, a prefix, a name or a `host/name` pair means. */
 export async function resolveDevice(
@@ -81,16 +83,27 @@ export function operatorDeviceOperations(
       }),
     "devices/release": ({ device_id }, operator) => applyEvent(device_id, "release", operator),
     "devices/retire": ({ device_id }, operator) => applyEvent(device_id, "retire", operator),
-    "devices/restore": ({ device_id }, operator) => applyEvent(device_id, "restore", operator),
+    "devices/restore": ({ device_id }, operator) =>
+      change(device_id, (device) => {
+        const restored = changeAdmission(device, "restore", askedBy(operator));
+        return restored && { ...restored, replaced_by: undefined };
+      }),
+    "devices/replace": async ({ device_id: oldId, new_device_id: newId }, { keyId }) => {
+      const replacement = await replaceDevice(devices, inheritance, { oldId, newId, by: keyId });
+      await Promise.all([oldId, newId].map((id) => withdrawOffers(id)));
+      return deviceView(replacement);
+    },
     "devices/label": async (request, { keyId }) => {
       const { _id, host_id } = await devices.get(request.device_id);
       const labelled = await inheritance.withHost(host_id, (host) =>
         devices.update(_id, (device) => {
           const labels = changeOperatorLabels(device.operator_labels, device.labels, request);
           if (sameLabels(labels, device.operator_labels)) return undefined;
+          const merged = deviceLabels(host, { ...device, operator_labels: labels });
           return {
             operator_labels: labels,
-            ...deviceLabels(host, { ...device, operator_labels: labels }),
+            ...merged,
+            ...checkIfPoolChanged(device, merged),
             history: [historyNote(device.state.admission, "label", { cause: describeLabelChange(request), by: keyId })],
           };
         }),

@@ -72,7 +72,7 @@ export class HostActor implements MqttSession {
     this.#connection = connection;
     this.host = withoutHistory(host);
     this.connectionNumber = host.connection;
-    this.devices = new HostDevices(context.devices, this, context.serverId);
+    this.devices = new HostDevices(context, this);
     this.#mailbox = new Mailbox<HostActor>(mailbox, connection, this);
   }
 

@@ -30,6 +30,13 @@ export interface DeviceRecord extends Entity, Labelled, DeviceDescription {
   removed?: true;
   /** `automatic`: a health check or repeated lab faults caused it, so a passing health check ends it. */
   quarantine?: { reason: string; by: string; automatic: boolean };
+  /** It is yet to be compared with the pool's absent devices. See devices/moves.ts. */
+  move_check?: true;
+  /** The absent device that it seemed to be, and the reason of any quarantine that it got from that. */
+  moved?: { from: string; by: "serial" | "name"; at: Date; quarantine?: string };
+  /** Set by `devices/replace`. */
+  replaces?: string[];
+  replaced_by?: string;
   /** How many tasks in a row have ended in a lab fault. */
   lab_faults?: number;
   /** When it last dropped off, if that was one of several times in a short while. */
@@ -56,6 +63,7 @@ export const deviceIndexes: IndexDescription[] = [
     partialFilterExpression: { "state.admission": { $in: ["quarantined", "retired"] } },
   },
   { key: { flapped_at: 1 }, sparse: true },
+  { key: { "moved.from": 1 }, sparse: true },
   { key: { tags: 1, _id: 1 } },
 ];
 
@@ -84,6 +92,9 @@ export function deviceView(device: DeviceRecord): Device {
     online: device.state.presence !== "offline",
     fault: device.fault ?? null,
     quarantine: device.quarantine ? { reason: device.quarantine.reason, by: device.quarantine.by } : null,
+    moved_from: device.moved?.from,
+    replaces: device.replaces,
+    replaced_by: device.replaced_by,
     created_at: device.created_at.toISOString(),
     revision: device.revision,
     history: device.history,

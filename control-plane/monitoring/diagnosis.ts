@@ -35,7 +35,9 @@ export function diagnoseHost(host: HostRecord): string[] {
 /** `holder` says which task holds the device, as far as the caller may know it. */
 export function diagnoseDevice(device: DeviceRecord, host: HostRecord, holder: string | undefined): string[] {
   const { _id: id, state, quarantine, fault } = device;
-  if (state.admission === "retired") return [`It is retired. To bring it back: \`muster devices restore ${id}\`.`];
+  const replaced = device.replaced_by ? `, and replaced by ${device.replaced_by}` : "";
+  if (state.admission === "retired")
+    return [`It is retired${replaced}. To bring it back: \`muster devices restore ${id}\`.`];
   if (device.removed) return applicable(REMOVED_FROM_CONFIG, holder);
   const hostOnline = host.state.presence === "online";
   const blocking = hostOnline && blockingProblem(host);

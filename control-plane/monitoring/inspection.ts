@@ -76,7 +76,22 @@ async function wholeHistory({ audit }: InspectionServices, entity: Entity): Prom
   return [creation, ...earlier, ...historyOf(entity)];
 }
 
-/** An entity's own entries all stay; those of its devices and tasks fill the rest, newest first. */
+/** The devices that this one has replaced, and those that they had. */
+async function predecessorsOf(
+  { devices }: InspectionServices,
+  device: DeviceRecord,
+  operator: Operator,
+): Promise<DeviceRecord[]> {
+  const found = new Map([[device._id, device]]);
+  for (const { replaces = [] } of found.values()) {
+    const unseen = replaces.filter((id) => !found.has(id) && found.size < RELATED);
+    for (const old of await Promise.all(unseen.map((id) => devices.find(id))))
+      if (old && canSee(operator, old)) found.set(old._id, old);
+  }
+  return [...found.values()].slice(1);
+}
+
+/** An entity's own entries all stay; those of its devices or predecessors and its tasks fill the rest, newest first. */
 async function timelineOf(
   services: InspectionServices,
   entity: HostRecord | DeviceRecord,
@@ -84,10 +99,12 @@ async function timelineOf(
 ): Promise<TimelineEntry[]> {
   const isDevice = "host_id" in entity;
   const paging = { limit: RELATED, newestFirst: true };
+  const predecessors = isDevice ? await predecessorsOf(services, entity, operator) : [];
+  const ids = [entity, ...predecessors].map(({ _id }) => _id);
   const [own, tasks, devices] = await Promise.all([
     wholeHistory(services, entity),
     services.tasks.store.page(
-      [{ [isDevice ? "attempts.device_id" : "attempts.host_id"]: entity._id }, ...visibleTo(operator)],
+      [{ [isDevice ? "attempts.device_id" : "attempts.host_id"]: { $in: ids } }, ...visibleTo(operator)],
       paging,
     ),
     isDevice
@@ -96,8 +113,8 @@ async function timelineOf(
   ]);
   const byTime = (one: TimelineEntry, other: TimelineEntry): number => Date.parse(one.at) - Date.parse(other.at);
   const related = [
-    ...tasks.items.flatMap((task) => leasesOf(task, entity._id)),
-    ...(devices?.items.flatMap(historyOf) ?? []),
+    ...tasks.items.flatMap((task) => ids.flatMap((id) => leasesOf(task, id))),
+    ...(devices?.items ?? predecessors).flatMap(historyOf),
   ];
   return [...own, ...related.sort(byTime).slice(own.length - TIMELINE_ENTRIES)].sort(byTime);
 }

@@ -15,6 +15,7 @@ import type { Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 import type { TaskServices } from "../tasks/index.ts";
 import { describeConflict } from "./diagnosis.ts";
+import { movedDevices } from "./moved.ts";
 import { unservable } from "./unservable.ts";
 
 const EXAMPLES = 5;
@@ -154,6 +155,7 @@ export async function fleetStatus(services: StatusServices, viewer: Viewer): Pro
     concern("host_problems", "host", hosts, TROUBLED, (host) => problemsOf(host).map(describeHostProblem).join(" ")),
     concern("pending_hosts", "host", hosts, pending, describePending),
     concern("conflicts", "host", hosts, conflicted, describeConflict),
+    movedDevices(services, viewer, EXAMPLES),
     concern("quarantined", "device", devices, quarantined, (device) => device.quarantine?.reason ?? ""),
     concern("faults", "device", devices, faulty, (device) => device.fault ?? ""),
     concern("flapping", "device", devices, flapping, () => "It keeps dropping off and coming back."),

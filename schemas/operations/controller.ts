@@ -152,6 +152,11 @@ export const controllerOperations = {
   "devices/release": adminChange("End a device's quarantine.", oneDevice, device),
   "devices/retire": adminChange("Take a device out of the fleet. Its records are kept.", oneDevice, device),
   "devices/restore": adminChange("Bring a retired device back.", oneDevice, device),
+  "devices/replace": adminChange(
+    "Retire a device in favour of a new one, which gets its operators' labels and any quarantine, and is returned.",
+    oneDevice.extend({ new_device_id: id }),
+    device,
+  ),
   ...controllerTaskOperations,
   ...controllerReservationOperations,
   ...accessOperations,
