@@ -57,11 +57,13 @@ export function diagnoseDevice(device: DeviceRecord, host: HostRecord, holder: s
 }
 
 export function diagnoseTask(
-  { task_id, state, waiting, cause, stopping, holds, lease_expires_at, ended_at, attempts }: Task,
+  { task_id, state, waiting, cause, stopping, holds, lease_expires_at, ended_at, attempts, roles, group }: Task,
   host?: HostRecord,
 ): string[] {
   return applicable(
     waiting?.message,
+    ...(roles ?? []).map((role) => role.task_id && `Its role ${role.name} has the reservation ${role.task_id}.`),
+    group && `It is one role of ${group}, and begins and ends with that.`,
     state === "offered" && `It has been offered to ${holds}, whose host has a few seconds to take it up.`,
     stopping && "Its host has been told to stop it, and has yet to report.",
     host?.state.presence === "offline" &&

@@ -10,10 +10,10 @@ import { deviceLifecycle } from "../model/device-machine.ts";
 import { type HostRecord, hostView } from "../model/host.ts";
 import { hostLifecycle } from "../model/host-machine.ts";
 import { canSee, type Operator, visibleTo } from "../model/operator.ts";
-import { reservationLifecycle } from "../model/reservation-machine.ts";
 import { resolveHost } from "../model/search.ts";
 import { taskLifecycle } from "../model/task-machine.ts";
-import { isReservation, lockOf, type WorkRecord } from "../model/work.ts";
+import { isGroup, isReservation, lockOf, type WorkRecord } from "../model/work.ts";
+import { lifecycleOf } from "../model/work-changes.ts";
 import { describeUnreported } from "../scheduling/waiting-reasons.ts";
 import type { Entity } from "../storage/entity.ts";
 import type { TaskServices } from "../tasks/index.ts";
@@ -170,7 +170,7 @@ async function inspectTask(services: InspectionServices, record: WorkRecord, ope
     id: record._id,
     task,
     ...(isReservation(record)
-      ? { machine: "reservation", ...reservationLifecycle.describe(record.state) }
+      ? { machine: isGroup(record) ? "group" : "reservation", ...lifecycleOf(record).describe(record.state) }
       : { machine: "task", ...taskLifecycle.describe(record.state) }),
     diagnosis: diagnoseTask(task, host),
     timeline,
