@@ -70,6 +70,7 @@ const TABLE = {
   "devices/label": [adminOnly, { device_id, set: { checked: "yes" } }],
   "devices/quarantine": [adminOnly, { device_id }],
   "devices/release": [adminOnly, { device_id }],
+  "devices/replace": [adminOnly, { device_id: spareDevice, new_device_id: device_id }],
   "devices/retire": [adminOnly, { device_id: spareDevice }],
   "devices/restore": [adminOnly, { device_id: spareDevice }],
   "tasks/submit": [runInPool, { action: "flash", selector: "pool=lab" }],
