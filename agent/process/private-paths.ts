@@ -24,6 +24,7 @@ const SYSTEM_SECRETS = [
   "/etc/credstore",
   "/etc/NetworkManager/system-connections",
   "/etc/muster/server.env",
+  "/etc/muster/proxy.env",
   "/etc/muster/muster-join.txt",
 ];
 

@@ -15,7 +15,7 @@ import { bareHostname, isIngress } from "../../schemas/protocol/http.ts";
 import { FLEET_HTTP, SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/tls.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
 import { causeOf, HopFailed } from "./hops.ts";
-import { systemCertificates } from "./system-trust.ts";
+import { HOW_TO_TRUST, systemTrust } from "./system-trust.ts";
 import { connectTcp } from "./tcp.ts";
 
 const IF_TLS_IS_ENDED = "If a proxy on the way ends TLS, the token or key must be made with --ingress.";
@@ -42,8 +42,7 @@ export function bytesReceived(socket: TLSSocket): number {
 function untrusted(url: string, cause: string): WrongServer {
   return new WrongServer(
     isIngress(url)
-      ? `The ingress at ${url} has no certificate that this system trusts (${cause}). ` +
-          "Check this machine's clock, and add the certificate's CA to the system's store."
+      ? `The ingress at ${url} has no certificate that this system trusts (${cause}). ${HOW_TO_TRUST}`
       : `The server at ${url} has no valid certificate from the trusted CA (${cause}). ` +
           "Check the address and this machine's clock. If the server's data folder was replaced, its CA is new. " +
           IF_TLS_IS_ENDED,
@@ -76,13 +75,9 @@ async function handshake(url: string, options: ConnectionOptions, signal: AbortS
 
 /** Building a context costs more than a handshake, and one process rarely trusts more than one CA. */
 let pinned: { ca: string; context: SecureContext } | undefined;
-let system: SecureContext | undefined;
 
 function trustFor({ url, ca }: Route): ConnectionOptions {
-  if (isIngress(url)) {
-    system ??= createSecureContext({ ca: systemCertificates() });
-    return { secureContext: system };
-  }
+  if (isIngress(url)) return { secureContext: systemTrust("TLS", url) };
   // With no CA, Node would trust every public one.
   if (!ca) throw new Error(`No CA is pinned for ${url}.`);
   if (pinned?.ca !== ca) pinned = { ca, context: createSecureContext({ ca, ecdhCurve: TLS_CURVES }) };
@@ -93,7 +88,11 @@ function trustFor({ url, ca }: Route): ConnectionOptions {
 }
 
 /** A TLS connection on which the server has been verified. Nothing has been sent on it yet. */
-export function connectVerified(route: Route, protocol: "mqtt" | "http", signal: AbortSignal): Promise<TLSSocket> {
+export async function connectVerified(
+  route: Route,
+  protocol: "mqtt" | "http",
+  signal: AbortSignal,
+): Promise<TLSSocket> {
   // Spelt out, so that NODE_TLS_REJECT_UNAUTHORIZED cannot turn verification off.
   const options = { ...trustFor(route), rejectUnauthorized: true, ALPNProtocols: alpnFor(route.url, protocol) };
   return handshake(route.url, options, signal);

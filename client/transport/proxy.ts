@@ -3,11 +3,12 @@ import { type IncomingMessage, request as requestPlainly } from "node:http";
 import { request as requestSecurely } from "node:https";
 import { BlockList, isIP, type Socket } from "node:net";
 import { unescape as percentDecode } from "node:querystring";
+import type { TLSSocket } from "node:tls";
 import { getProxyForUrl } from "proxy-from-env";
 import { authorityOf, bareHostname, isLoopback, portOf } from "../../schemas/protocol/http.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
 import { causeOf, HopFailed } from "./hops.ts";
-import { systemCertificates } from "./system-trust.ts";
+import { HOW_TO_TRUST, systemTrust } from "./system-trust.ts";
 
 const FORM = "http://USER:PASSWORD@HOST:PORT";
 const BYPASS = "If the server needs no proxy, add its name to NO_PROXY.";
@@ -71,12 +72,20 @@ export async function tunnelIfProxied(setting: string, url: string, signal: Abor
     path: authorityOf(url),
     headers: { host: authorityOf(url), ...(proxy.username && { "proxy-authorization": `Basic ${login}` }) },
     agent: false,
-    ...(secure && { ca: systemCertificates(), servername: isIP(host) ? "" : host }),
+    ...(secure && {
+      secureContext: systemTrust("proxy", url),
+      servername: isIP(host) ? "" : host,
+      // Spelt out, so that NODE_TLS_REJECT_UNAUTHORIZED cannot send the login to an unverified proxy.
+      rejectUnauthorized: true,
+    }),
   });
   request.on("error", ignoring(isLibraryError)).end();
   const [{ statusCode }, socket] = (await once(request, "connect", { signal }).catch((error: unknown) => {
+    const untrusted = (request.socket as TLSSocket | null)?.authorizationError;
     request.destroy();
-    const advice = `Check HTTPS_PROXY, and that the proxy is running. ${BYPASS}`;
+    const advice = untrusted
+      ? `The proxy has no certificate that this system trusts. ${HOW_TO_TRUST}`
+      : `Check HTTPS_PROXY, and that the proxy is running. ${BYPASS}`;
     throw new HopFailed("proxy", url, `${causeOf(error, signal)} from ${proxy.host}`, advice);
   })) as [IncomingMessage, Socket];
   socket.on("error", ignoring(isLibraryError));

@@ -1,18 +1,17 @@
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { readFileSync, statSync } from "node:fs";
+import { copyFileSync, readFileSync, statSync } from "node:fs";
 import { connect } from "node:net";
 import { join } from "node:path";
 import test, { type ExecutionContext } from "ava";
 import { newMachine, occurrences, writeTree } from "../../support/agent.ts";
 import { CHECKOUT } from "../../support/deploy.ts";
 import { freePort, runMuster, spawnProgram, tempDir, until } from "../../support/process.ts";
+import { fileWith } from "../../support/real-host.ts";
 import { newLink } from "../../support/shaped-link.ts";
 import { sharedServer } from "../../support/shared-server.ts";
 import { useWholeRoute } from "../../support/whole-route.ts";
 
-// The address that it advertises leads nowhere, so that a client finds no way around.
-const server = await sharedServer(test, { args: ["--advertise", "127.0.0.2:1"] });
 const page = readFileSync(join(CHECKOUT, "docs/networks.md"), "utf8");
 const certificates = tempDir();
 const [cert, key] = [join(certificates, "lab.pem"), join(certificates, "lab.key")];
@@ -20,6 +19,11 @@ const subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localh
 const newKey = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"];
 execFileSync("openssl", ["req", "-x509", ...newKey, ...subject, "-out", cert, "-keyout", key], { stdio: "ignore" });
 const TRUSTING = { SSL_CERT_FILE: cert };
+// The address that it advertises leads nowhere, so that a client finds no way around. With a certificate for browsers,
+// each route has to ask for the fleet's.
+const server = await sharedServer(test, {
+  args: ["--advertise", "127.0.0.2:1", "--https-cert", cert, "--https-key", key],
+});
 
 /** A config from the manual, with its example values replaced. */
 function documented(language: string, values: Record<string, string>): string {
@@ -93,6 +97,25 @@ test.serial("every connection of an agent and of commands goes through tinyproxy
   await until(() => occurrences(proxy.output(), `CONNECT localhost:${port} `) === link.connections);
 });
 
+test.serial("an https:// proxy gets the login only once its certificate is verified", async (t) => {
+  const proxy = await tinyproxy(t, server.httpPort);
+  const pem = fileWith(readFileSync(cert, "utf8") + readFileSync(key, "utf8"));
+  const { port } = await startTool(t, ["haproxy", "-db", "-f"], (port) =>
+    [
+      "global\n  maxconn 100\nlisten proxy",
+      `bind 127.0.0.1:${port} ssl crt ${pem}`,
+      `server plain 127.0.0.1:${proxy.port}\n`,
+    ].join("\n  "),
+  );
+  const flags = ["--websocket", `localhost:${server.httpPort}`];
+  const env = { HTTPS_PROXY: `https://ann:s3-cret@localhost:${port}`, NODE_TLS_REJECT_UNAUTHORIZED: "0" };
+  const { stdout } = await newMachine(t, env).run("doctor", "--join", await joinString(...flags));
+  t.regex(stdout, /hop: proxy.*The proxy has no certificate that this system trusts/);
+  t.false(proxy.output().includes("CONNECT localhost"));
+  t.is(await failingHop(t, flags, { ...env, ...TRUSTING }), "none");
+  await until(() => proxy.output().includes("CONNECT localhost"));
+});
+
 test.serial("everything passes HAProxy, which routes by SNI", async (t) => {
   const { port } = await haproxy(t);
   await useWholeRoute(t, server, { flags: ["--websocket", `localhost:${port}`] });
@@ -119,6 +142,17 @@ test.serial("a pinned host or key never accepts an ingress, though the system tr
     /an ingress that it has no reason/,
   );
   t.regex(host.identity().server.urls.join(), /^wss:/);
+});
+
+test.serial("an agent trusts no CA while SSL_CERT_FILE is missing, and follows that file as it changes", async (t) => {
+  const store = join(tempDir(), "store.pem");
+  const ingress = `localhost:${(await nginx(t)).port}`;
+  const agent = newMachine(t, { SSL_CERT_FILE: store }).start("--join", await joinString("--ingress", ingress));
+  await agent.waitFor("Correct SSL_CERT_FILE");
+  copyFileSync(join(server.dataDir, "ca.pem"), store);
+  await agent.waitFor("no certificate that this system trusts");
+  copyFileSync(cert, store);
+  t.truthy(await agent.online());
 });
 
 test.serial("`agent doctor` names the hop that fails", async (t) => {
