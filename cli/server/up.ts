@@ -64,6 +64,8 @@ export function up(flags: UpFlags): Promise<void> {
   const log = createLogger("warn");
   const stateDir = resolve(flags.dataDir, "agent");
   return withServer(flags, { log, signal }, async (server) => {
+    // MongoDB has been downloaded by now, and what follows connects to this very process.
+    process.env.no_proxy = "*";
     const token = (await hasIdentity(stateDir)) ? undefined : await localToken(flags);
     const urls = [server.addresses.localUrl("mqtts", server.port)];
     let welcomed: Promise<void> | undefined;

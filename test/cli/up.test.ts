@@ -13,9 +13,13 @@ test("muster up enrolls this machine, prints commands that run as pasted, and ke
     t.is(code, 0, stderr);
     return stdout;
   };
+  // Nothing listens there, and its own server is not sought through a proxy.
+  const env = { https_proxy: `http://127.0.0.1:${await freePort()}`, no_proxy: "", NO_PROXY: "" };
   async function up() {
     const ports = ["--port", `${await freePort()}`, "--http-port", `${await freePort()}`];
-    const run = spawnMuster(["up", "--simulated", "--data-dir", dataDir, "--mongodb-uri", mongo.uri, ...ports]);
+    const run = spawnMuster(["up", "--simulated", "--data-dir", dataDir, "--mongodb-uri", mongo.uri, ...ports], {
+      env,
+    });
     t.teardown(() => run.stop("SIGKILL"));
     await run.waitFor("--listen 0.0.0.0");
     const ids = run.stdout().match(/\b[hd]_\w+/g);
