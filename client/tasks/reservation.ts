@@ -6,7 +6,7 @@ import type { Task, Waiting } from "../../schemas/entities/task.ts";
 import { MusterError, Problem } from "../../schemas/errors.ts";
 import { onAbort, unlessAborted } from "../../system/async.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
-import { type LocalPort, type ServeOptions, serveConsole } from "../console/local-port.ts";
+import { type ForwardOptions, forwardPort, type LocalPort, type ServeOptions, serveConsole } from "../console/local-port.ts";
 import { type ConsoleOptions, SerialConsole } from "../console/serial-console.ts";
 import type { FileApi } from "../files/task-files.ts";
 import type { Request } from "../transport/controller-api.ts";
@@ -89,6 +89,13 @@ export class Reservation {
   /** Offers the console on a local port, as `rfc2217://` or `socket://`, until the reservation is released. */
   async serve(url = "rfc2217://", options: ServeOptions = {}): Promise<LocalPort> {
     const local = await serveConsole((each) => this.#startConsole(each), url, options);
+    this.#cleanups.push(local.close);
+    return local;
+  }
+
+  /** Offers one of the device's services on a local port, until the reservation is released. */
+  async forward(service: string, options: Omit<ForwardOptions, "service"> = {}): Promise<LocalPort> {
+    const local = await forwardPort(this.#controller, this.id, { ...options, service });
     this.#cleanups.push(local.close);
     return local;
   }

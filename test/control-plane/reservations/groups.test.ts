@@ -31,6 +31,7 @@ test("overlapping selectors are all served, and the group is granted only when e
   await t.throwsAsync(bench.ask("streams/locate", { task_id: group.task_id }), { message: /t_\w+ for debugged/ });
   const { items } = await bench.ask("reservations/list", { device_id: radio.id });
   t.like(items, [{ task_id: slow.task_id, group: group.task_id }]);
+  t.like(await bench.ask("fleet/inspect", { reference: group.task_id }), { machine: "group", states: ["held"] });
   t.regex((await bench.ask("fleet/inspect", { reference: radio.id })).diagnosis.join(), new RegExp(slow.task_id));
 });
 
