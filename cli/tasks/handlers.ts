@@ -32,12 +32,16 @@ function describeAttempt({ device_id, host_id, outcome, exit_code, late }: Attem
   return `${outcome ?? "running"} on ${device_id} of ${host_id}${exit}${late ? `; a late result says ${late.outcome}` : ""}`;
 }
 
+function describeTarget({ device_id, selector, roles }: Task): string | null {
+  return roles?.map((role) => `${role.name}:${role.device_id ?? role.selector}`).join(" ") ?? device_id ?? selector;
+}
+
 const columns: Columns<Task> = {
   TASK: ({ task_id }) => task_id,
   ACTION: ({ action }) => action,
   STATE: describeState,
   EXIT: ({ attempts }) => attempts.at(-1)?.exit_code?.toString(),
-  FOR: ({ device_id, selector }) => device_id ?? selector,
+  FOR: describeTarget,
   DEVICE: ({ holds, attempts }) => holds ?? attempts.at(-1)?.device_id,
   SUBMITTED: ({ created_at }) => relativeTime(created_at),
 };
@@ -67,7 +71,7 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
       Action: task.action,
       State: describeState(task),
       Why: task.waiting?.message ?? describeFailure(task),
-      For: task.device_id ?? task.selector,
+      For: describeTarget(task),
       Priority: `${task.priority}`,
       Submitter: task.submitter,
       Labels: formatLabels(task.labels),

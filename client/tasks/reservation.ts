@@ -6,7 +6,13 @@ import type { Task, Waiting } from "../../schemas/entities/task.ts";
 import { MusterError, Problem } from "../../schemas/errors.ts";
 import { onAbort, unlessAborted } from "../../system/async.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
-import { type ForwardOptions, forwardPort, type LocalPort, type ServeOptions, serveConsole } from "../console/local-port.ts";
+import {
+  type ForwardOptions,
+  forwardPort,
+  type LocalPort,
+  type ServeOptions,
+  serveConsole,
+} from "../console/local-port.ts";
 import { type ConsoleOptions, SerialConsole } from "../console/serial-console.ts";
 import type { FileApi } from "../files/task-files.ts";
 import type { Request } from "../transport/controller-api.ts";
