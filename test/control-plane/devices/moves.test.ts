@@ -4,11 +4,11 @@ import { until } from "../../support/process.ts";
 import { asHost, enrollHost, random, ready } from "../../support/raw-client.ts";
 import { EXEC, newLab } from "../../support/real-host.ts";
 import { hostServerCaughtUp } from "../../support/replication.ts";
-import { sharedServer } from "../../support/shared-server.ts";
+import { ownServer, sharedServer } from "../../support/shared-server.ts";
 import { fakeMachine, hardware } from "../../support/sysfs.ts";
 
-const server = await sharedServer(test);
-const { admin } = server;
+const shared = await sharedServer(test);
+const { admin } = shared;
 const SMOKE = "smoke from U3";
 const get = ({ device_id }) => admin.request("devices/get", { device_id });
 const quarantine = ({ device_id }, reason = SMOKE) => admin.request("devices/quarantine", { device_id, reason });
@@ -16,7 +16,7 @@ const replace = (old, next) =>
   admin.request("devices/replace", { device_id: old.device_id, new_device_id: next.device_id });
 
 /** Each test has a pool of its own, and reads the status as a key that is confined to it. */
-async function newPool(t) {
+async function newPool(t, server = shared) {
   const pool = `pool-${random(4)}`;
   const { client } = await newKey(t, server, pool, "viewer", { pools: [pool] });
   const notices = async () =>
@@ -59,7 +59,7 @@ test("a quarantined board is quarantined on its next host before a waiting task 
   const machines = [fakeMachine(), fakeMachine()];
   machines[0].plug("1", board);
   const config = { devices: [], actions: [EXEC] };
-  const [first, second] = await Promise.all(machines.map((machine) => newLab(t, server, { machine, config })));
+  const [first, second] = await Promise.all(machines.map((machine) => newLab(t, shared, { machine, config })));
   const old = await until(async () => (await first.devices()).find(({ online }) => online));
   await quarantine(old);
   await admin.request("devices/label", { device_id: old.device_id, set: { owner: "radio" } });
@@ -72,12 +72,12 @@ test("a quarantined board is quarantined on its next host before a waiting task 
   t.like(moved, { state: "quarantined", quarantine: { reason: SMOKE }, moved_from: old.device_id });
   t.like(await first.get(task), { state: "queued", attempts: [] });
   const advice = `muster devices replace ${old.device_id} ${moved.device_id}`;
-  t.regex((await server.cli("status")).stdout, new RegExp(`has the serial of .* given its quarantine.*${advice}`));
+  t.regex((await shared.cli("status")).stdout, new RegExp(`has the serial of .* given its quarantine.*${advice}`));
 
-  t.like(await server.cli(...advice.split(" ").slice(1)), { code: 0 });
+  t.like(await shared.cli(...advice.split(" ").slice(1)), { code: 0 });
   t.like(await get(moved), { state: "quarantined", labels: { owner: "radio" }, replaces: [old.device_id] });
   t.like(await get(old), { state: "retired", replaced_by: moved.device_id });
-  t.false((await server.cli("status")).stdout.includes(advice));
+  t.false((await shared.cli("status")).stdout.includes(advice));
   const { timeline } = await admin.request("fleet/inspect", { reference: moved.device_id });
   t.true(timeline.some(({ subject, cause }) => subject === old.device_id && cause === SMOKE));
   const { items } = await admin.request("audit/list", { target: old.device_id });
@@ -113,6 +113,21 @@ test("a board stays offline while its quarantined device still shows as attached
   await moved.unplug();
   await moved.plug();
   t.is((await get(moved)).state, "enrolled", "a release lasts");
+});
+
+test("a board that shares its serial with an attached, quarantined one comes online after a wait", async (t) => {
+  const server = await ownServer(t, shared, "--heartbeat-seconds", "2");
+  const { attach } = await newPool(t, server);
+  const first = await attach({ serial: "A1" });
+  await server.admin.request("devices/quarantine", { device_id: first.device_id });
+  await first.plug();
+  const second = await attach({ serial: "A1" });
+  const online = await until(async () => {
+    await first.plug().then(second.plug);
+    const device = await server.admin.request("devices/get", { device_id: second.device_id });
+    return device.online && device;
+  });
+  t.like(online, { state: "enrolled", moved_from: undefined });
 });
 
 test("a declared name matches a device that its host has reported absent", async (t) => {
