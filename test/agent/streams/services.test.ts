@@ -41,8 +41,7 @@ test.serial("many connections to several services go on beside a run, and close 
   const data = randomBytes(2 ** 20);
   t.true((await exchange(Number(port), data)).equals(Buffer.concat([Buffer.from("web"), data])));
 
-  const local = await server.admin.forward(board.id, { service: "rpc" });
-  t.teardown(local.close);
+  const local = await board.forward("rpc");
   const clients = [];
   while (clients.length < 70) {
     clients.push(connect(local.port, "127.0.0.1"));
@@ -51,8 +50,10 @@ test.serial("many connections to several services go on beside a run, and close 
   // They leave room for a console.
   (await board.console()).destroy();
   const closed = Promise.all(clients.map((client) => once(client, "close")));
-  await board.release();
+  // Not by `board`, which would close its own local port.
+  await server.admin.request("reservations/release", { task_id: board.id });
   await closed;
+  await board.detach();
   await until(() => rpc.open.size === 0);
   t.is(await command.exited, 125);
 });
