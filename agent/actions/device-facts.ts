@@ -17,8 +17,10 @@ function factsOfPart({ usb, ports, socket }: Part): Record<string, string | numb
   const path = usb?.busPath ?? socket;
   const [, hub, hubPort] = /^(.+)[-.](\d+)$/.exec(path ?? "") ?? [];
   const serial = usb && serialOf(usb);
+  const port = ports.length === 1 ? ports[0] : ports.find(({ name }) => name === "console");
   return {
-    tty: (ports.length === 1 ? ports[0] : ports.find(({ name }) => name === "console"))?.path,
+    tty: port?.path,
+    tty_url: port?.url ?? port?.path,
     serial,
     serial_unpadded: serial?.replace(/^0+(?=.)/, ""),
     vendor: usb?.vendor,
@@ -40,10 +42,14 @@ export function factsOf(parts: Part[]): Facts {
     for (const [key, value] of Object.entries(factsOfPart(part))) {
       for (const prefix of prefixes) if (value) facts.set(prefix + key, String(value));
     }
-    for (const { name, path } of part.ports) if (path && name !== MAIN_PART) facts.set(`${name}.tty`, path);
+    for (const { name, path, url } of part.ports)
+      if (path && name !== MAIN_PART) facts.set(`${name}.tty`, path).set(`${name}.tty_url`, url ?? path);
   }
-  const console = facts.get("console.tty");
-  return console ? facts.set("tty", console) : facts;
+  for (const key of ["tty", "tty_url"]) {
+    const value = facts.get(`console.${key}`);
+    if (value) facts.set(key, value);
+  }
+  return facts;
 }
 
 /** A missing fact is an error, since a tool that is not told its device takes the first that it finds. */

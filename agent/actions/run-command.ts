@@ -66,6 +66,8 @@ export async function runCommand(
   const maskOf = (stream: "stdout" | "stderr"): VarMask =>
     new VarMask(vars, onOutput ?? ((data) => workspace.spool.write(stream, data)));
   const masks = { stdout: maskOf("stdout"), stderr: maskOf("stderr") };
+  const urls = factsNeededBy(template).flatMap((name) => (name.endsWith("tty_url") && factsOf(parts).get(name)) || []);
+  const takeBack = await context.lock.lendRemotePorts(urls);
   const running = sandbox.run({
     argv: [...argv, ...verbatim],
     env: {
@@ -86,6 +88,7 @@ export async function runCommand(
   });
   const code = await running.finally(() => {
     for (const mask of Object.values(masks)) mask.end();
+    return takeBack();
   });
   if (code !== 0 && otherBoards && otherBoards.newFiles !== "any" && context.sandboxes.isolates) {
     const now = await context.lock.resolve().catch(ignoring(isProblem));

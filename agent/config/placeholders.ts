@@ -1,6 +1,7 @@
 /** What is known of each part of a device. */
 const factNames = [
   "tty",
+  "tty_url",
   "serial",
   "serial_unpadded",
   "vendor",

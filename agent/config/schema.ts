@@ -5,6 +5,7 @@ import type { SerialSettings } from "../../schemas/protocol/stream.ts";
 import { taskSections } from "./action-schema.ts";
 import { fillInVars, missingVar, parseTcpAddress, type Vars } from "./device-values.ts";
 import { placeholdersIn, varOf } from "./placeholders.ts";
+import { parsePortUrl } from "./port-url.ts";
 import { type Power, power, powerTemplates } from "./power-schema.ts";
 import { flag, oneOf, scalar, section, textLike, timeSpan, usbId, wholeNumber } from "./scalars.ts";
 
@@ -57,8 +58,8 @@ const usbPort = textLike(
 
 const path = textLike(
   "the full path of a port whose name lasts, such as /dev/ttyAMA0 or COM3 (ttyUSB and ttyACM numbers pass from " +
-    "board to board, so for those use `match`, as `muster agent scan` shows)",
-  printable(1, 512).regex(/^(?!\/dev\/tty(USB|ACM)\d+$)(\/|\\\\|COM\d+$)/i),
+    "board to board, so for those use `match`, as `muster agent scan` shows), or rfc2217://HOST:PORT or socket://HOST:PORT",
+  printable(1, 512).refine((text) => /^(?!\/dev\/tty(USB|ACM)\d+$)(\/|\\\\|COM\d+$)/i.test(text) || parsePortUrl(text)),
 );
 
 const match = z
@@ -162,7 +163,7 @@ const rule = z.strictObject({
 
 const source = {
   match: match.optional(),
-  path: path.optional().describe("A serial port with a fixed name."),
+  path: path.optional().describe("A serial port with a fixed name, or on a terminal server."),
   port: portId.optional().describe("With `match`: take only this port of the adapter."),
   optional: flag.optional().describe("The device is usable while this is missing, as when it is powered off."),
 };

@@ -4,6 +4,7 @@ import type { Action } from "../config/device-actions.ts";
 import type { Uart } from "../config/schema.ts";
 import type { Part, Port, ResolvedDevice } from "../discovery/resolve-devices.ts";
 import type { OpenOptions, PortStream } from "./port-controls.ts";
+import type { RemotePorts } from "./remote-ports.ts";
 import { openSimulatedPort } from "./simulated-board.ts";
 
 export interface PortOfPart {
@@ -57,12 +58,19 @@ export class DeviceLock {
   sharedPorts: SharedPorts | undefined;
   readonly #name: string;
   readonly #rescan: () => Promise<ResolvedDevice>;
+  readonly #remotePorts: RemotePorts;
   readonly #free: () => Promise<void>;
   readonly #streams = new Map<Duplex, { location: string; closed: Promise<unknown> }>();
   #released: Promise<void> | undefined;
 
-  constructor(name: string, rescan: () => Promise<ResolvedDevice>, free: () => Promise<void>) {
+  constructor(
+    name: string,
+    remotePorts: RemotePorts,
+    rescan: () => Promise<ResolvedDevice>,
+    free: () => Promise<void>,
+  ) {
     this.#name = name;
+    this.#remotePorts = remotePorts;
     this.#rescan = rescan;
     this.#free = free;
   }
@@ -90,10 +98,7 @@ export class DeviceLock {
       await options.held?.close();
       throw error;
     });
-    const { path, uart } = chosen.port;
-    const stream = path
-      ? await (await import("./serial-port.ts")).openSerialPort(path, { ...uart, ...settings }, options)
-      : openSimulatedPort(this.#name);
+    const stream = await this.#openPort(chosen.port, { ...chosen.port.uart, ...settings }, options);
     const closed = new Promise((resolve) => stream.once("close", resolve));
     this.#streams.set(stream, { location: locationOf(chosen), closed });
     stream.once("close", () => this.#streams.delete(stream));
@@ -108,6 +113,12 @@ export class DeviceLock {
     }
   }
 
+  /** Disconnects from those of these that are on terminal servers, until the function that it gives is called. */
+  async lendRemotePorts(urls: string[]): Promise<() => Promise<unknown>> {
+    const lent = await Promise.all([...new Set(urls)].flatMap((url) => this.#remotePorts.get(url)?.lend() ?? []));
+    return () => Promise.all(lent.map((takeBack) => takeBack()));
+  }
+
   /** Closes the ports that have gone. `serialport` misses a hang-up between two reads, and then reads for ever. */
   closeMissingPorts({ parts }: ResolvedDevice): void {
     const locations = portsOf(parts).map(locationOf);
@@ -119,5 +130,13 @@ export class DeviceLock {
     for (const stream of this.#streams.keys()) stream.destroy();
     this.#released ??= Promise.all([...this.#streams.values()].map(({ closed }) => closed)).then(this.#free);
     return this.#released;
+  }
+
+  async #openPort({ path, url }: Port, uart: Uart, options: OpenOptions): Promise<PortStream> {
+    const remote = this.#remotePorts.get(url);
+    if (remote) return remote.open(uart, options);
+    return path
+      ? (await import("./serial-port.ts")).openSerialPort(path, uart, options)
+      : openSimulatedPort(this.#name);
   }
 }

@@ -12,12 +12,14 @@ import { printableText } from "../discovery/usb-device.ts";
 import { keyOf } from "../discovery/usb-identity.ts";
 import { DeviceLock } from "./device-lock.ts";
 import { type DeviceStatus, deviceMachine, statusOf } from "./machine.ts";
+import type { RemotePorts } from "./remote-ports.ts";
 
 const FAULT_LENGTH = 512;
 
 export interface DeviceOwner {
   readonly config: AgentConfig;
   readonly devices: ReadonlyMap<string, Device>;
+  readonly remotePorts: RemotePorts;
   /** Resolves once a scan begun after the call has reached every device. */
   rescan(): Promise<void>;
   deviceChanged(device: Device, what: "description" | "status"): void;
@@ -103,7 +105,10 @@ export class Device {
     if (this.#lock) throw new Problem(`${name} is in use. Wait for its work to end.`);
     if (this.resolved.conflicting) throw new Problem(`${name} cannot be used. ${this.resolved.fault}`);
     const rescan = (): Promise<ResolvedDevice> => this.#owner.rescan().then(() => this.resolved);
-    this.#lock = new DeviceLock(name, rescan, async () => {
+    const { remotePorts } = this.#owner;
+    const endUses = this.resolved.parts.flatMap(({ spec }) => remotePorts.get(spec.path)?.use() ?? []);
+    this.#lock = new DeviceLock(name, remotePorts, rescan, async () => {
+      for (const endUse of endUses) endUse();
       // The last action may have ended with a reset that no scan has seen yet.
       const { parts } = await rescan();
       const rebooting = parts.some(

@@ -1,22 +1,26 @@
 import pLimit from "p-limit";
 import type { Logger } from "pino";
 import { messageOf, Problem } from "../../schemas/errors.ts";
-import { isLibraryError, reportUnless } from "../../system/bugs.ts";
+import { isLibraryError, reportBug, reportUnless } from "../../system/bugs.ts";
 import type { AgentConfig } from "../config/schema.ts";
+import { declaredSpec } from "../discovery/device-spec.ts";
 import type { KnownUsb } from "../discovery/known-usb.ts";
 import { type Platform, scanUsb } from "../discovery/platform.ts";
 import { resolveDevices } from "../discovery/resolve-devices.ts";
 import type { UsbDevice } from "../discovery/usb-device.ts";
 import { Device, type DeviceOwner } from "./device.ts";
+import { RemotePorts } from "./remote-ports.ts";
 
 /** The agent's devices, kept in step with the hardware and the config. It knows nothing of the server. */
 export class Inventory implements DeviceOwner {
   /** By local reference. */
   readonly devices = new Map<string, Device>();
+  readonly remotePorts: RemotePorts;
   config: AgentConfig;
   known: KnownUsb[];
   #attached: UsbDevice[] = [];
   #failure: string | undefined;
+  #stopped = false;
   readonly #mutex = pLimit(1);
   #nextScan: Promise<void> | undefined;
   readonly #platform: Platform;
@@ -30,6 +34,7 @@ export class Inventory implements DeviceOwner {
     this.known = known;
     this.#log = log;
     this.#onChange = onChange;
+    this.remotePorts = new RemotePorts(log, () => void this.rescan().catch(reportBug));
   }
 
   deviceChanged({ description, status }: Device, what: "description" | "status"): void {
@@ -58,6 +63,8 @@ export class Inventory implements DeviceOwner {
   async stop(): Promise<void> {
     await this.#mutex(() => {});
     await Promise.all([...this.devices.values()].map((device) => device.stop()));
+    this.#stopped = true;
+    await this.#mutex(() => this.remotePorts.keep([]));
   }
 
   /** After a failed scan, the devices that were attached are kept, and marked unreadable. */
@@ -75,13 +82,18 @@ export class Inventory implements DeviceOwner {
   }
 
   async #scan({ fromScratch = false } = {}): Promise<void> {
+    if (this.#stopped) return;
     await this.#scanUsb();
     const current = [...this.devices];
+    const specsInUse = current.flatMap(([, device]) => (device.inUse ? device.resolved.spec : []));
+    const declared = this.config.devices.map((device) => declaredSpec(this.config, device));
+    await this.remotePorts.keep([...declared, ...specsInUse]);
     const { known, resolvedDevices } = resolveDevices({
       config: this.config,
       devices: this.#attached,
       devRoot: this.#platform.devRoot,
       known: this.known,
+      remoteState: this.remotePorts.stateOf,
       earlier: fromScratch ? undefined : new Map(current.map(([localRef, device]) => [localRef, device.resolved])),
       inUse: new Set(current.filter(([, device]) => device.inUse).map(([localRef]) => localRef)),
     });

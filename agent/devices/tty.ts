@@ -91,7 +91,11 @@ export class Tty {
   /** The lock that pyserial, picocom and `serialport` take. Throws if another program has it. */
   lock(): void {
     checked("flock", cFunction("int flock(int, int)")(this.fd, LOCK.exclusive | LOCK.noWait));
-    // A tool may have left the port exclusive, which only its last close would undo.
+    this.share();
+  }
+
+  /** A tool may have left the port exclusive, which only its last close would undo. */
+  share(): void {
     checked("TIOCNXCL", cFunction(IOCTL)(this.fd, REQUESTS.TIOCNXCL, null));
   }
 

@@ -7,6 +7,8 @@ export async function checkPorts(configFile?: string): Promise<{ ok: boolean; me
   return resolvedDevices.map(({ spec: { name }, parts, present, fault }) => {
     if (fault) return { ok: false, message: `${name}: ${fault}` };
     if (!present) return { ok: true, message: `${name} is not attached, so its ports were not checked.` };
+    if (parts.some(({ ports }) => ports.some(({ url }) => url)))
+      return { ok: true, message: `${name} is on a terminal server, which was not contacted.` };
     const paths = parts.flatMap(({ ports }) => ports.flatMap(({ path }) => path ?? []));
     return { ok: true, message: `${name} is usable${paths.length > 0 ? ` at ${paths.join(", ")}` : ""}.` };
   });

@@ -1,6 +1,7 @@
 import { existsSync, realpathSync } from "node:fs";
 import { isSystemError } from "../../system/bugs.ts";
 import { tryIgnoring } from "../../system/try.ts";
+import { parsePortUrl } from "../config/port-url.ts";
 import type { AgentConfig, Match, Uart } from "../config/schema.ts";
 import {
   type DeviceSpec,
@@ -21,6 +22,8 @@ export interface Port {
   name: string;
   /** The tty as it is named right now. A simulated port has none. */
   path?: string;
+  /** For a port on a terminal server. Its `path` is then a pty of the agent's. */
+  url?: string;
   uart: Uart;
 }
 
@@ -60,6 +63,12 @@ export interface Resolution extends Identified {
   resolvedDevices: Map<string, ResolvedDevice>;
 }
 
+/** A port on a terminal server has a `path` while it is connected, and a `fault` if this host can never use it. */
+export interface RemoteState {
+  path?: string | undefined;
+  fault?: string | undefined;
+}
+
 export interface ResolveInput {
   config: AgentConfig;
   devices: UsbDevice[];
@@ -68,12 +77,15 @@ export interface ResolveInput {
   /** The previous result, and which of its devices are in use. Those keep their specs and hardware. */
   earlier?: ReadonlyMap<string, ResolvedDevice>;
   inUse?: ReadonlySet<string>;
+  /** By URL. Without it, every port on a terminal server is taken to be there. */
+  remoteState?: (url: string) => RemoteState;
 }
 
 interface Hardware extends Identified {
   records: Map<string, KnownUsb>;
   devRoot: string;
   hubs: UsbDevice[];
+  remoteState: (url: string) => RemoteState;
 }
 
 export function underDevRoot(path: string, devRoot: string): string {
@@ -163,6 +175,11 @@ function resolveByPath(spec: PartSpec, given: string, hardware: Hardware, earlie
   return { name: spec.name, spec, claims: [{ hardware: real }], present: true, ports, fault };
 }
 
+function resolveRemote(spec: PartSpec, url: string, { path, fault }: RemoteState): ResolvedPart {
+  const ports = path ? [{ name: spec.name, path, url, uart: spec.uart }] : [];
+  return { name: spec.name, spec, claims: [{ hardware: url }], present: !!(path ?? fault), ports, fault };
+}
+
 function resolveDevice(
   deviceSpec: DeviceSpec,
   hardware: Hardware,
@@ -172,6 +189,7 @@ function resolveDevice(
   const parts = deviceSpec.parts.map((spec): ResolvedPart => {
     const before = earlier?.parts.find(({ name }) => name === spec.name);
     if (spec.usbRef) return resolveOnUsb(spec, hardware.records.get(spec.usbRef), hardware);
+    if (spec.path && parsePortUrl(spec.path)) return resolveRemote(spec, spec.path, hardware.remoteState(spec.path));
     if (spec.path) return resolveByPath(spec, spec.path, hardware, before?.record);
     // A device in use keeps its hardware through a reset, even if another match has been plugged in meanwhile.
     if (inUse && before?.record && (before.present || before.pinned) && !spec.match?.usb_port) {
@@ -224,6 +242,7 @@ export function resolveDevices({
   known,
   earlier,
   inUse = new Set(),
+  remoteState = (url) => ({ path: url }),
 }: ResolveInput): Resolution {
   const working = [...inUse].flatMap((localRef) => earlier?.get(localRef) ?? []);
   const declared = config.devices.map((device) => declaredSpec(config, device));
@@ -236,7 +255,7 @@ export function resolveDevices({
     inUse: new Set(working.flatMap(({ parts }) => parts.flatMap(({ record }) => record?.ref ?? []))),
   });
   const records = new Map(identified.known.map((each) => [each.ref, each]));
-  const hardware = { ...identified, devRoot, records, hubs: devices.filter(({ kind }) => kind === "hub") };
+  const hardware = { ...identified, devRoot, records, remoteState, hubs: devices.filter(({ kind }) => kind === "hub") };
 
   const resolvedDevices = new Map<string, ResolvedDevice>();
   const claims = new Claims();

@@ -86,7 +86,8 @@ export class OpenPort {
   /** An unlocked descriptor that outlasts the stream, where there can be one. `hangUp` drops the lines as a close would. */
   async keepOpen(hangUp: boolean): Promise<Tty | undefined> {
     const { controls } = this.stream;
-    const levels = hangUp && controls?.hasLines ? { dtr: false, rts: false } : {};
+    // A tool that opens a terminal server's pty would not raise the lines again.
+    const levels = hangUp && controls?.hasLines && !this.where.port.url ? { dtr: false, rts: false } : {};
     await this.#setLines({ ...this.lines, ...levels, break: false }).catch(ignoring(isProblem));
     if (this.stream.destroyed) return undefined;
     const tty = controls?.keepOpen?.();

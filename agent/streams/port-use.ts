@@ -4,7 +4,7 @@ import type { Action } from "../config/device-actions.ts";
 type Command = CommandTemplate & Partial<Pick<Action, "builtin" | "recovery" | "forward" | "uses_serial">>;
 
 function namesTty(command: Command): boolean {
-  return factsNeededBy(command).some((fact) => /(^|\.)tty$/.test(fact));
+  return factsNeededBy(command).some((fact) => /(^|\.)tty(_url)?$/.test(fact));
 }
 
 /** What becomes of a port that consoles give up: it stays open, or stays open with DTR and RTS dropped, or is closed. */
