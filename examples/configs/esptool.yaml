@@ -7,7 +7,7 @@ rules:
 actions:
   - name: flash
     on: board=esp32
-    run: [esptool, --port, "{tty}", --baud, "{params.baud}", write-flash, "{params.offset}", "{files.firmware}"]
+    run: [esptool, --port, "{tty_url}", --baud, "{params.baud}", write-flash, "{params.offset}", "{files.firmware}"]
     files: { firmware: {} }
     params:
       offset: { type: integer, default: 0x10000 } # 0 for a merged image
@@ -15,7 +15,7 @@ actions:
     timeout: 5m
   - name: erase
     on: board=esp32
-    run: [esptool, --port, "{tty}", erase-flash]
+    run: [esptool, --port, "{tty_url}", erase-flash]
     timeout: 5m
     recovery: true
   - { name: serial, on: board=esp32, builtin: serial }
