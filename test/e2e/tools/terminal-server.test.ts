@@ -73,6 +73,7 @@ async function labWith(t, scheme, { lines = true } = {}) {
 
 test("an rfc2217:// port takes a console, settings, modem lines, the serial action and tools", async (t) => {
   const lab = await labWith(t, "rfc2217");
+  const { connections } = lab.link;
   t.is(lab.baud(), "115200");
   t.like(await lab.run("serial", { params: { send: "one", expect: "got one" } }), { state: "succeeded" });
   t.regex((await lab.run("by-tty")).stdout, /got tool/);
@@ -89,7 +90,7 @@ test("an rfc2217:// port takes a console, settings, modem lines, the serial acti
   t.regex(lab.lines(), /s01 s11 s10 s00$/);
   t.is((await reservation.run({ action: "unread" })).state, "succeeded");
   await serial.expect("got unread", PATIENTLY);
-  t.is(lab.lines().match(/o/g).length, 1, "one connection has served everything");
+  t.is(lab.link.connections, connections, "one connection has served everything");
 
   const direct = await lab.ended(await reservation.run({ action: "by-url" }));
   t.regex(direct.stdout + direct.stderr, /got tool/);
