@@ -94,7 +94,9 @@ devices:
 });
 
 test("every config in the manual is valid", async (t) => {
-  const pages = ["agent-config.md", "devices.md", "power.md", "terminal-servers.md"].map((page) => readFileSync(docs(page), "utf8")).join();
+  const pages = ["agent-config.md", "devices.md", "power.md", "terminal-servers.md"]
+    .map((page) => readFileSync(docs(page), "utf8"))
+    .join();
   const examples = [...pages.matchAll(/```yaml\n(.*?)```/gs)];
   t.true(examples.length > 0);
   for (const [, example] of examples) await t.notThrowsAsync(load(example));
