@@ -8,7 +8,8 @@ devices:
       run:
         on: [snmpset, -v1, -c, "{vars.community}", "{vars.pdu}", ".1.3.6.1.4.1.318.1.1.4.4.2.1.3.{vars.outlet}", i, 1]
         off: [snmpset, -v1, -c, "{vars.community}", "{vars.pdu}", ".1.3.6.1.4.1.318.1.1.4.4.2.1.3.{vars.outlet}", i, 2]
-        status: [snmpget, -v1, -Oqve, -c, "{vars.community}", "{vars.pdu}", ".1.3.6.1.4.1.318.1.1.4.4.2.1.3.{vars.outlet}"]
+        status:
+          [snmpget, -v1, -Oqve, -c, "{vars.community}", "{vars.pdu}", ".1.3.6.1.4.1.318.1.1.4.4.2.1.3.{vars.outlet}"]
       on_pattern: ^1$
       off_pattern: ^2$
       off_time: 5s
