@@ -1,7 +1,6 @@
 import type { VNode } from "preact";
 import type { Device } from "../../schemas/entities/fleet.ts";
 import { POWER, POWER_START_WITHIN_MS, type PowerCommand, SWITCHED_OFF } from "../../schemas/entities/power.ts";
-import { failureCauses, isFinal } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { call } from "../data/api.ts";
 import { hasRole, self } from "../data/session.ts";
@@ -25,13 +24,13 @@ async function switchPower({ device_id, name }: Device, command: PowerCommand): 
   const target = held ? { reservation: held.task_id } : { device_id };
   const job = { ...target, action: POWER, params: { do: command }, start_within_ms: POWER_START_WITHIN_MS };
   let task = await call("tasks/submit", job);
-  while (!isFinal(task.state)) {
+  while (["queued", "offered", "running"].includes(task.state)) {
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
     task = await call("tasks/get", { task_id: task.task_id });
   }
   const { output, message } = task.attempts.at(-1) ?? {};
   if (task.state !== "succeeded")
-    throw new MusterError("conflict", message ?? (task.cause ? failureCauses[task.cause] : "It was cancelled."));
+    throw new MusterError("conflict", message ?? `${name} was not switched. See the task ${task.task_id}.`);
   notify(`The power of ${name} is ${(output as { state?: string } | undefined)?.state ?? "unknown"}.`);
 }
 
