@@ -61,7 +61,10 @@ export class Download extends Transfer {
 
   protected async resume(session: PieceSession): Promise<void> {
     const files = [...this.#unfinished];
-    for (const file of files) this.#held.set(file, file.offset);
+    for (const file of files) {
+      file.resume();
+      this.#held.set(file, file.offset);
+    }
     function* pages(): Iterable<PageOfFile> {
       for (const file of files) {
         const { sha256, size } = file.wanted;

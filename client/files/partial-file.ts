@@ -39,6 +39,7 @@ export class PartialFile {
   /** These two tell the file that was written to from a new one of the same name. */
   #inode: bigint | undefined;
   #length = 0;
+  #gone = false;
 
   constructor(wanted: DownloadFile) {
     const name = createHash("sha256")
@@ -49,9 +50,17 @@ export class PartialFile {
     this.bases = wanted.bases ?? [{ path: wanted.path }];
   }
 
+  /** Begins a try. If the last one lost the file, it starts again. */
+  resume(): void {
+    if (!this.#gone) return;
+    [this.offset, this.#length, this.#hash, this.#inode] = [0, 0, createHash("sha256"), undefined];
+    this.#gone = false;
+  }
+
   /** Reads into the page what an earlier try wrote of it, and returns the pieces that are still missing. */
   async load(page: Page): Promise<Piece[]> {
     const end = page.offset + (await this.#use((file) => readInto(file, page.data, page.offset))).length;
+    if (end > page.offset) this.#length = Math.max(this.#length, end);
     return page.pieces.filter((piece) => piece.offset + piece.size > end || pieceId(bytesOf(page, piece)) !== piece.id);
   }
 
@@ -69,7 +78,7 @@ export class PartialFile {
 
   /** Takes each page in order, once all of it is written. */
   async advance({ offset, pieces, data }: Page): Promise<void> {
-    if (offset !== this.offset) throw this.#takenAway();
+    if (this.#gone || offset !== this.offset) throw this.#takenAway();
     this.#hash.update(data);
     this.offset += data.length;
     const { listPath } = this.wanted;
@@ -101,7 +110,7 @@ export class PartialFile {
       const { ino, size } = await file.stat({ bigint: true });
       this.#inode ??= ino;
       // A new file can get the number of a removed one, but it starts empty.
-      if (ino !== this.#inode || size < known) throw this.#takenAway();
+      if (this.#gone || ino !== this.#inode || size < known) throw this.#takenAway();
       return work(file);
     });
     return onDisk(this.wanted.path, done);
@@ -109,7 +118,7 @@ export class PartialFile {
 
   /** Another download of the same file has finished it, or someone has removed it. */
   #takenAway(): MusterError {
-    [this.offset, this.#length, this.#hash, this.#inode] = [0, 0, createHash("sha256"), undefined];
+    this.#gone = true;
     return new MusterError("unavailable", `The unfinished copy of ${this.wanted.path} was taken away.`);
   }
 }
