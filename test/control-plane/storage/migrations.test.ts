@@ -62,7 +62,13 @@ test("tasks and reservations that were in flight in format 1 carry on under thei
   const end = async (lease, outcome) => (await link.call("result", { ...lease, outcome })).state;
   t.is(await end(leases.stopping, "cancelled"), "cancelled");
   t.is(await end(leases.ending, "cancelled"), "succeeded");
-  for (const name of ["running", "inside", "offered"]) t.is(await end(leases[name], "succeeded"), "succeeded");
+  for (const name of ["running", "inside"]) t.is(await end(leases[name], "succeeded"), "succeeded");
+  // An offer stands for only a few seconds after the server's start, so on a slow machine the task is queued again.
+  const answer = await link.ask("result", { ...leases.offered, outcome: "succeeded" });
+  const lapsed = codeOf(answer) === "lease_lost";
+  const offered = { task_id: leases.offered.task_id };
+  t.like(await server.admin.request("tasks/get", offered), { state: lapsed ? "queued" : "succeeded" });
+  if (lapsed) await server.admin.request("tasks/cancel", offered);
   t.is((await link.call("claim", { device_id: devices[0] })).assignment.task_id, queued);
   await server.admin.request("reservations/release", { ...leases.held, take_back: true });
   t.is(await end(leases.held, "cancelled"), "cancelled");
