@@ -5,6 +5,7 @@ import { requireRole } from "../access/role-checks.ts";
 import { owns } from "../model/operator.ts";
 import { acceptsUploads, termsOf, type WorkRecord } from "../model/work.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
+import { outputOwner } from "../storage/file-owners.ts";
 import { type FileRecord, type FileStore, noLongerKept } from "../storage/file-store.ts";
 import type { HttpCaller, HttpEnvironment } from "./app.ts";
 
@@ -23,7 +24,7 @@ function readableCopy(task: WorkRecord, sha256: string, caller: HttpCaller): str
   const produced = task.attempts.find(({ files, late }) =>
     (files ?? late?.files)?.some((file) => file.sha256 === sha256),
   );
-  return produced?.host_id;
+  return produced && outputOwner(task.submitter, produced.host_id);
 }
 
 /** The request stays open if its reader fails, so that the reason can still be sent. */
@@ -55,9 +56,9 @@ export class FileAccess {
       return caller.operator.keyId;
     }
     if (caller.kind !== "host") throw new MusterError("forbidden", "Only the host that runs a task adds files to it.");
-    const { attempts } = await this.#taskOf(context);
+    const { attempts, submitter } = await this.#taskOf(context);
     if (!attempts.some((attempt) => attempt.host_id === caller.hostId && acceptsUploads(attempt))) throw noSuchFile();
-    return caller.hostId;
+    return outputOwner(submitter, caller.hostId);
   }
 
   /** The record of each file. It throws unless the caller may read them all. */

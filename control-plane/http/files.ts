@@ -42,10 +42,15 @@ export function fileRoutes(tasks: OpenTasks, files: FileStore): Hono<HttpEnviron
     if (size > limits.fileBytes)
       throw new MusterError("invalid_request", `A file can be at most ${limits.fileBytes} bytes.`);
     if (!(await files.keep(owner, sha256))) {
-      await files.space.require(owner, Math.max(1, size));
-      if (incoming.headers.expect) outgoing.writeContinue();
-      const stopReporting = incoming.headers.expect ? reportProgress(context) : undefined;
-      await files.put(owner, sha256, bodyOf(context)).finally(stopReporting);
+      let stopReporting: (() => void) | undefined;
+      async function* body(): AsyncIterable<Buffer> {
+        if (incoming.headers.expect) {
+          outgoing.writeContinue();
+          stopReporting = reportProgress(context);
+        }
+        yield* bodyOf(context);
+      }
+      await files.put(owner, sha256, body(), { expectedBytes: size }).finally(() => stopReporting?.());
     }
     return context.json({ sha256 });
   }

@@ -105,9 +105,18 @@ export class DiskSpace {
     return `The server's database is down, and ${this.#name} is full (${free}). Free some space there.`;
   }
 
-  /** Throws `DiskFull` unless an upload of this size would fit now. It holds nothing: each part still needs `write`. */
-  require(bytes: number): Promise<void> {
-    return this.#admit(bytes, "file", 0);
+  /** Throws `DiskFull` unless an upload would fit now, beside what others have yet to store. Each part still needs `write`. */
+  require(bytes: number, othersBytes = 0): Promise<void> {
+    return this.#admit(bytes, "file", 0, othersBytes);
+  }
+
+  /** The room for files. If the journal may be all that keeps it below `wantedBytes`, a checkpoint frees that first. */
+  async room(wantedBytes: number): Promise<number> {
+    const measure = async (): Promise<number> => (await this.usage())?.roomBytes ?? Infinity;
+    const roomBytes = await measure();
+    if (roomBytes >= wantedBytes || roomBytes + this.#recentBytes() < wantedBytes) return roomBytes;
+    await this.#flush();
+    return measure();
   }
 
   /** Runs one write of a few MiB at most, or throws `DiskFull`. Its bytes count against every other write meanwhile. */
@@ -124,7 +133,7 @@ export class DiskSpace {
     }
   }
 
-  async #admit(bytes: number, content: Content, held: number): Promise<void> {
+  async #admit(bytes: number, content: Content, held: number, othersBytes = 0): Promise<void> {
     for (let checkpoints = 0; bytes > 0; checkpoints++) {
       const usage = await this.usage();
       if (!usage) break;
@@ -136,18 +145,20 @@ export class DiskSpace {
       const writing = stored(this.#inFlight + held) + this.#inFlight + held;
       const spare = Math.min(
         freeBytes - reserveBytes / 2 - writing,
-        content === "file" ? roomBytes - stored(this.#inFlight + bytes) : Infinity,
+        content === "file" ? roomBytes - stored(Math.max(this.#inFlight, othersBytes) + bytes) : Infinity,
       );
       if (spare >= recent) break;
       // A checkpoint frees the journal, and ends the doubt about how much of the recent writes the disk shows.
-      if (checkpoints === MOST_CHECKPOINTS || spare + recent < 0) throw this.#refusal(bytes, content, usage);
+      if (checkpoints === MOST_CHECKPOINTS || spare + recent < 0)
+        throw this.#refusal(bytes, content, usage, othersBytes);
       await this.#flush();
     }
     this.#inFlight += held;
   }
 
-  #refusal(bytes: number, content: Content, usage: DiskUsage): DiskFull {
-    const what = `${formatBytes(bytes)} more of ${content}s`;
+  #refusal(bytes: number, content: Content, usage: DiskUsage, othersBytes: number): DiskFull {
+    const others = othersBytes > 0 ? `, beside ${formatBytes(othersBytes)} of uploads under way` : "";
+    const what = `${formatBytes(bytes)} more of ${content}s${others}`;
     return new DiskFull(`The server has no room for ${what}: ${this.#describe(usage)} ${ADVICE}`);
   }
 

@@ -1,13 +1,23 @@
+import { LRUCache } from "lru-cache";
 import type { Collection, Db } from "mongodb";
+import pLimit from "p-limit";
 import { limits } from "../../schemas/limits.ts";
 import { formatBytes } from "../../schemas/text.ts";
 import { DiskFull, type DiskSpace } from "./disk-space.ts";
+import { payerOf } from "./file-owners.ts";
 
-/** Counts what each key's and host's files take, and keeps that within the disk and within the owner's share of it. */
+/** An upload that stands still for this long no longer keeps others out. */
+const HOLD_MS = 30_000;
+const MOST_HOLDS = 10_000;
+
+/** Counts what each key's inputs and outputs take, and keeps that within the disk and within the key's share of it. */
 export class FileSpace {
   /** A crash between a write and its count leaves the count off by that write. A restore counts afresh. */
   readonly #usage: Collection<{ _id: string; bytes: number }>;
   readonly #disk: DiskSpace | undefined;
+  /** What each upload that this server admitted has yet to store. Other servers' uploads show only as they are stored. */
+  readonly #holds = new LRUCache<string, { payer: string; bytes: number }>({ max: MOST_HOLDS, ttl: HOLD_MS });
+  readonly #admitting = pLimit(1);
 
   /** Without `disk` nothing is refused, which suits files that are only being converted. */
   constructor(db: Db, disk?: DiskSpace) {
@@ -15,10 +25,36 @@ export class FileSpace {
     this.#disk = disk;
   }
 
-  /** Throws `DiskFull` unless the owner could store this much more now. */
-  async require(owner: string, bytes: number): Promise<void> {
-    await this.#disk?.require(bytes);
-    await this.#requireShare(owner, bytes);
+  /**
+   * Holds space for new uploads, given by name and size, or throws `DiskFull` unless they fit beside those under way.
+   * Otherwise uploads that fit only one at a time would all start, and all fail.
+   */
+  async admit(owner: string, uploads: Map<string, number>): Promise<void> {
+    if (uploads.size === 0) return;
+    const payer = payerOf(owner);
+    const bytes = [...uploads.values()].reduce((sum, size) => sum + size, 0);
+    await this.#admitting(async () => {
+      const held = { own: 0, all: 0 };
+      for (const [name, hold] of this.#holds.entries()) {
+        if (uploads.has(name)) continue;
+        held.all += hold.bytes;
+        if (hold.payer === payer) held.own += hold.bytes;
+      }
+      await this.#disk?.require(bytes, held.all);
+      await this.#requireShare(payer, bytes, held);
+      for (const [name, size] of uploads) this.#holds.set(name, { payer, bytes: size });
+    });
+  }
+
+  /** Renews an upload's hold, if it still has one, for no more than what it has left to store. */
+  progress(upload: string, bytesLeft = Infinity): void {
+    const hold = this.#holds.get(upload);
+    if (hold && bytesLeft > 0) this.#holds.set(upload, { ...hold, bytes: Math.min(hold.bytes, bytesLeft) });
+    else this.release(upload);
+  }
+
+  release(upload: string): void {
+    this.#holds.delete(upload);
   }
 
   /** Runs a write of these items if they fit, and counts the ones that it returns. */
@@ -29,7 +65,7 @@ export class FileSpace {
     write: () => Promise<Item[]>,
   ): Promise<Item[]> {
     const total = (some: Item[]): number => some.reduce((sum, item) => sum + cost(item), 0);
-    const withinShare = (): Promise<Item[]> => this.#requireShare(owner, total(items)).then(write);
+    const withinShare = (): Promise<Item[]> => this.#requireShare(payerOf(owner), total(items)).then(write);
     const written = await (this.#disk ? this.#disk.write(total(items), "file", withinShare) : write());
     if (written.length > 0) await this.#count(owner, total(written));
     return written;
@@ -40,25 +76,29 @@ export class FileSpace {
   }
 
   async replaceUsage(usage: Map<string, number>): Promise<void> {
+    const totals = new Map<string, number>();
+    for (const [owner, bytes] of usage) totals.set(payerOf(owner), (totals.get(payerOf(owner)) ?? 0) + bytes);
     await this.#usage.deleteMany({});
-    if (usage.size > 0) await this.#usage.insertMany([...usage].map(([_id, bytes]) => ({ _id, bytes })));
+    if (totals.size > 0) await this.#usage.insertMany([...totals].map(([_id, bytes]) => ({ _id, bytes })));
   }
 
   /** It does not wait for the journal: the next write of the same upload does. */
   async #count(owner: string, bytes: number): Promise<void> {
     const writeConcern = { w: 1, journal: false };
-    await this.#usage.updateOne({ _id: owner }, { $inc: { bytes } }, { upsert: true, writeConcern });
+    await this.#usage.updateOne({ _id: payerOf(owner) }, { $inc: { bytes } }, { upsert: true, writeConcern });
   }
 
-  async #requireShare(owner: string, bytes: number): Promise<void> {
-    const disk = bytes > 0 ? await this.#disk?.usage() : undefined;
-    if (!disk) return;
-    const used = Math.max(0, (await this.#usage.findOne({ _id: owner }))?.bytes ?? 0);
-    const share = ((used + disk.roomBytes) * limits.fileSharePercent) / 100;
+  async #requireShare(payer: string, bytes: number, held = { own: 0, all: 0 }): Promise<void> {
+    if (!this.#disk || bytes === 0) return;
+    const used = Math.max(0, (await this.#usage.findOne({ _id: payer }))?.bytes ?? 0) + held.own;
+    const fraction = limits.fileSharePercent / 100;
+    const roomBytes = await this.#disk.room((used + bytes) / fraction - used + held.all);
+    const share = (used + Math.max(0, roomBytes - held.all)) * fraction;
     if (used + bytes <= share) return;
     throw new DiskFull(
-      `The files of ${owner} take ${formatBytes(used)}, and ${formatBytes(bytes)} more would pass its share of ` +
-        `${formatBytes(share)}, which is ${limits.fileSharePercent}% of the space that it could use on the server. ` +
+      `The files of ${payer} take ${formatBytes(used)}${held.own > 0 ? " with its uploads under way" : ""}, and ` +
+        `${formatBytes(bytes)} more would pass its share of ${formatBytes(share)}, which is ` +
+        `${limits.fileSharePercent}% of the space that it could use on the server. ` +
         "Free some space on the database's disk, enlarge it, or give the server a shorter --keep-files.",
     );
   }

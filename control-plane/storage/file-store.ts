@@ -6,12 +6,16 @@ import type { FileDigest } from "../../schemas/protocol/pieces.ts";
 import { type Packed, pack, unpack } from "../../system/compression.ts";
 import { bytesOf, cutPages, type Page, type Piece, pageNumber, totalSize } from "../../system/pieces/chunking.ts";
 import type { DiskSpace } from "./disk-space.ts";
+import { namesOf } from "./file-owners.ts";
 import { FileSpace } from "./file-space.ts";
-import { PIECES, PieceStore, pageKey } from "./piece-store.ts";
+import { insertNew, PIECES, PieceStore, pageKey } from "./piece-store.ts";
 
 export const FILES = "files";
 /** An upload that has not moved for this long will not be resumed. */
 const ABANDONED_AFTER_MS = 86_400_000;
+
+/** What a file's record is counted as, so that uploads which send nothing are not free. */
+export const RECORD_BYTES = 512;
 
 export interface FileRecord extends FileDigest {
   _id: ObjectId;
@@ -33,6 +37,10 @@ export function noLongerKept(): MusterError {
   return new MusterError("not_found", "The server no longer keeps this file.");
 }
 
+function storedAmong(owner: string, files: { sha256: string }[]): Filter<FileRecord> {
+  return { owner: { $in: namesOf(owner) }, sha256: { $in: files.map(({ sha256 }) => sha256) }, state: "stored" };
+}
+
 export function idsOf(pieces: Piece[]): string[] {
   return pieces.map(({ id }) => id);
 }
@@ -52,7 +60,7 @@ export function contentOf(pieces: Piece[], found: Map<string, Packed>): Buffer[]
 }
 
 /**
- * Files, named by their SHA-256 and stored as pieces. Each belongs to the key or host that uploaded it, and no two
+ * Files, named by their SHA-256 and stored as pieces. Each belongs to whoever uploaded it, and no two
  * owners share a piece: knowing a hash neither gets any content nor tells whether someone else has it.
  */
 export class FileStore {
@@ -86,12 +94,22 @@ export class FileStore {
   /** Like `keep`, but throws unless the owner has them all. */
   async requireAll(owner: string, files: FileDigest[]): Promise<void> {
     if (files.length === 0) return;
-    await this.touch({ owner, sha256: { $in: files.map(({ sha256 }) => sha256) }, state: "stored" });
+    await this.touch(storedAmong(owner, files));
     const stored = await this.find(owner, files);
     const absent = files.find(({ sha256, size }) => stored.get(sha256)?.size !== size);
     if (!absent) return;
     const message = `You have uploaded no file ${absent.sha256} of ${absent.size} bytes. Upload it first.`;
     throw new MusterError("invalid_request", message);
+  }
+
+  /** Leaves out any upload that another request has just begun. */
+  async addRecords(owner: string, files: FileRecord[]): Promise<void> {
+    await this.space.spend(
+      owner,
+      files,
+      () => RECORD_BYTES,
+      () => insertNew(this.records, files),
+    );
   }
 
   async touch(filter: Filter<FileRecord>): Promise<number> {
@@ -100,19 +118,26 @@ export class FileStore {
 
   /** Those that the owner has, by SHA-256. Of two copies it gives the one that will be kept longer. */
   async find(owner: string, files: { sha256: string }[]): Promise<Map<string, FileRecord>> {
-    const filter = { owner, sha256: { $in: files.map(({ sha256 }) => sha256) }, state: "stored" } as const;
-    const found = await this.records.find(filter, { hint: { owner: 1, sha256: 1 } }).toArray();
+    const found = await this.records.find(storedAmong(owner, files), { hint: { owner: 1, sha256: 1 } }).toArray();
     return new Map(found.sort((a, b) => +a.used_at - +b.used_at).map((file) => [file.sha256, file]));
   }
 
-  /** Stores a stream. The file appears only if all of it arrived and its SHA-256 matches. */
-  async put(owner: string, sha256: string, body: AsyncIterable<Buffer>, usedAt?: Date): Promise<void> {
+  /** Stores a stream, which is not read unless `expectedBytes` fit. The file appears only if its SHA-256 matches. */
+  async put(
+    owner: string,
+    sha256: string,
+    body: AsyncIterable<Buffer>,
+    { expectedBytes = 0, usedAt }: { expectedBytes?: number; usedAt?: Date } = {},
+  ): Promise<void> {
     const _id = new ObjectId();
     const uploading = { _id, state: "uploading" } as const;
     const hash = createHash("sha256");
     let size = 0;
+    // Streams of the same file share their pieces, and so their hold.
+    const hold = `${owner}/${sha256}`;
+    await this.space.admit(owner, new Map([[hold, Math.max(1, expectedBytes)]]));
     try {
-      await this.records.insertOne({ ...uploading, owner, sha256, size, used_at: new Date() });
+      await this.addRecords(owner, [{ ...uploading, owner, sha256, size, used_at: new Date() }]);
       for await (const page of cutPages(body)) {
         size += page.data.length;
         if (size > limits.fileBytes)
@@ -120,6 +145,7 @@ export class FileStore {
         hash.update(page.data);
         if (page.offset > 0) await this.touch(uploading);
         await this.#putPage(owner, _id, page);
+        this.space.progress(hold, expectedBytes - size);
       }
       if (hash.digest("hex") !== sha256) throw contentMismatch();
       const stored = { state: "stored", size, used_at: usedAt ?? new Date() } as const;
@@ -128,6 +154,8 @@ export class FileStore {
     } catch (error) {
       await this.remove(uploading);
       throw error;
+    } finally {
+      this.space.release(hold);
     }
   }
 
@@ -147,7 +175,8 @@ export class FileStore {
     const removal = { $set: { state: "removed" }, $unset: { upload: true } } as const;
     if ((await this.records.updateOne(filter, removal)).matchedCount === 0) return;
     await this.pieces.removePagesOf(filter._id.toHexString());
-    await this.records.deleteOne({ _id: filter._id });
+    const removed = await this.records.findOneAndDelete({ _id: filter._id });
+    if (removed) await this.space.refund(removed.owner, RECORD_BYTES);
   }
 
   async removeUnusedSince(cutoff: Date, needed: Set<string>): Promise<void> {
@@ -168,10 +197,12 @@ export class FileStore {
   /** For a restored database: drops each file that was not whole when the backup read it, and what no file needs. */
   async repair(): Promise<void> {
     await this.records.deleteMany({ state: { $ne: "stored" } });
+    const usage = new Map<string, number>();
     for await (const file of this.records.find({}, { batchSize: 16 })) {
-      if (!(await this.#isWhole(file))) await this.records.deleteOne({ _id: file._id });
+      if (await this.#isWhole(file)) usage.set(file.owner, (usage.get(file.owner) ?? 0) + RECORD_BYTES);
+      else await this.records.deleteOne({ _id: file._id });
     }
-    await this.pieces.repair(async (id) => (await this.records.findOne({ _id: new ObjectId(id) })) !== null);
+    await this.pieces.repair(async (id) => (await this.records.findOne({ _id: new ObjectId(id) })) !== null, usage);
   }
 
   async #isWhole({ _id, owner, size }: FileRecord): Promise<boolean> {

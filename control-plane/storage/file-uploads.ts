@@ -16,16 +16,14 @@ import { type Packed, unpack } from "../../system/compression.ts";
 import { decodeList, type Piece, pageNumber, pieceId, totalSize } from "../../system/pieces/chunking.ts";
 import { malformed, writeAsTheyCome } from "../../system/pieces/frames.ts";
 import { DiskFull } from "./disk-space.ts";
-import { contentMismatch, contentOf, type FileRecord, type FileStore, idsOf } from "./file-store.ts";
+import { contentMismatch, contentOf, type FileRecord, type FileStore, idsOf, RECORD_BYTES } from "./file-store.ts";
 import { reportUnlessOutage } from "./outages.ts";
-import { insertNew, pageKey, type StoredPage } from "./piece-store.ts";
+import { pageKey, type StoredPage } from "./piece-store.ts";
 
 /** A `verify` answers after about this long, well inside any proxy's time limit. */
 const VERIFY_MS = 5000;
 const HASHES_REMEMBERED = 10_000;
 const TOUCH_AFTER_MS = 60_000;
-/** What a file's record is counted as, so that empty files are not free. */
-const RECORD_BYTES = 512;
 
 /** How far this server has hashed an upload. If that is lost, it reads the stored pieces again. */
 interface RunningHash {
@@ -106,6 +104,8 @@ export class FileUploads {
     }
     const add = (batch: [string, Packed][]): Promise<void> => this.#files.pieces.add(owner, batch);
     await this.#writing(files, arrived, () => writeAsTheyCome(verified(), add));
+    for (const name of names)
+      this.#files.space.progress(uploadName(owner, name), name.size - (name.page + 1) * PAGE_BYTES);
   }
 
   /** Hashes what has arrived of each file. One appears once all of it has, if its SHA-256 matches. */
@@ -123,6 +123,7 @@ export class FileUploads {
       if (next.length === 0) break;
       for (const file of await this.#hashNextPages(owner, next)) incomplete.add(file);
     }
+    for (const [file, { offset }] of open) this.#files.space.progress(uploadName(owner, file), file.size - offset);
     await this.#record(open);
     return files.map((file) => {
       const offset = open.get(file)?.offset ?? file.size;
@@ -185,6 +186,7 @@ export class FileUploads {
     const found = new Map<string, FileRecord>();
     for await (const file of this.#files.records.find(filter)) {
       const name = uploadName(owner, file);
+      if (file.upload) this.#files.space.progress(name);
       if (file.state === "stored" || (file.upload && !found.has(name))) found.set(name, file);
     }
     return digests.map((digest) => found.get(uploadName(owner, digest)));
@@ -200,8 +202,11 @@ export class FileUploads {
         const upload = uploadName(owner, { sha256, size });
         return { _id: new ObjectId(), owner, sha256, size, state: "uploading", used_at: new Date(), upload };
       });
-    await this.#files.space.require(owner, totalSize(fresh) + fresh.length * RECORD_BYTES);
-    await insertNew(this.#files.records, fresh);
+    await this.#files.space.admit(
+      owner,
+      new Map(fresh.map((file) => [uploadName(owner, file), file.size + RECORD_BYTES])),
+    );
+    await this.#files.addRecords(owner, fresh);
     if (aging.length > 0) await this.#files.touch({ _id: { $in: aging.map((file) => (file as FileRecord)._id) } });
     if (aging.length + fresh.length > 0) files = await this.#find(owner, digests);
     if (!files.every((file) => file !== undefined)) throw startAgain();
@@ -234,6 +239,7 @@ export class FileUploads {
 
   /** Removing a large upload takes a while, so the caller waits only until no request can find it. */
   async #drop(files: FileRecord[]): Promise<void> {
+    for (const file of files) this.#files.space.release(uploadName(file.owner, file));
     const ids = files.map(({ _id }) => _id);
     const removal = { $set: { state: "removed" }, $unset: { upload: true } } as const;
     await this.#files.records.updateMany({ _id: { $in: ids }, state: "uploading" }, removal);

@@ -56,7 +56,7 @@ export async function moveFilesOutOfGridFs(db: Db): Promise<void> {
         await requireRoom(db, room);
       }
       room -= file.length;
-      await store.put(owner, sha256, contentOf(_id), used_at).catch((error: unknown) => {
+      await store.put(owner, sha256, contentOf(_id), { usedAt: used_at }).catch((error: unknown) => {
         // Chunks are missing if the file expired while a backup read it, or if the other server has moved it.
         if (!(error instanceof MusterError && error.code === "invalid_request")) throw error;
       });

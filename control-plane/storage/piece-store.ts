@@ -156,9 +156,11 @@ export class PieceStore {
     if (deletedCount > 0) await this.#space.refund(owner, freed);
   }
 
-  /** For a database that nothing else is using: removes pages without a file and pieces without a page, and recounts. */
-  async repair(hasFile: (file: string) => Promise<boolean>): Promise<void> {
-    const usage = new Map<string, number>();
+  /**
+   * For a database that nothing else is using: removes pages without a file and pieces without a page, and recounts.
+   * `usage` starts as what each owner has besides.
+   */
+  async repair(hasFile: (file: string) => Promise<boolean>, usage: Map<string, number>): Promise<void> {
     const count = (owner: string, bytes: number): unknown => usage.set(owner, (usage.get(owner) ?? 0) + bytes);
     let last = { file: "", exists: false };
     const pages = this.#pages.find({}, { promoteBuffers: true, sort: { _id: 1 }, projection: { refs: 0 } });

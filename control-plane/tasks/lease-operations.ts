@@ -11,6 +11,7 @@ import type { Handlers } from "../requests/routes.ts";
 import { canRun } from "../scheduling/eligibility.ts";
 import { demandOf } from "../scheduling/queue.ts";
 import type { Decide } from "../storage/entity.ts";
+import { outputOwner } from "../storage/file-owners.ts";
 import type { TaskServices } from "./index.ts";
 
 /** To a host, another host's lease looks exactly like one that does not exist. */
@@ -81,7 +82,11 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
     result: async ({ task_id, lease_id, exit_code, output, uploading, upload_error, host_fault, ...rest }, actor) => {
       const result: HostResult = { exit_code: exit_code ?? undefined, output: JSON.stringify(output), ...rest };
       const upload = { uploading, upload_error, files: result.files };
-      if (result.files?.length && !uploading) await files.requireAll(actor.host._id, result.files);
+      if (result.files?.length && !uploading) {
+        const task = await tasks.get(task_id).catch(asNoSuchLease);
+        locateLease(task, lease_id, actor);
+        await files.requireAll(outputOwner(task.submitter, actor.host._id), result.files);
+      }
       let fresh = false;
       const stored = await update(task_id, (task) => {
         const { current, index } = locateLease(task, lease_id, actor);

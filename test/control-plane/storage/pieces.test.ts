@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { deflateRawSync } from "node:zlib";
 import test from "ava";
 import { GridFSBucket, MongoClient } from "mongodb";
+import { outputOwner } from "../../../control-plane/storage/file-owners.ts";
 import { FileStore } from "../../../control-plane/storage/file-store.ts";
 import { FileUploads } from "../../../control-plane/storage/file-uploads.ts";
 import { moveFilesOutOfGridFs } from "../../../control-plane/storage/gridfs-migration.ts";
@@ -164,14 +165,57 @@ test("an unfinished upload outlasts retention, until it has been left for a day"
   t.deepEqual(await left(), [0, 0, 0, 0]);
 });
 
-test("an owner gets half of the space that it could use, and others still get theirs", async (t) => {
+function diskOf(roomBytes) {
   let written = 0;
-  const disk = {
-    usage: async () => ({ roomBytes: 4 * MIB - written }),
+  return {
+    room: async () => roomBytes - written,
     require: async () => {},
-    write: (bytes, _content, write) => write().finally(() => (written += bytes)),
+    async write(bytes, _content, write) {
+      const result = await write();
+      written += bytes;
+      return result;
+    },
   };
-  const { store, put } = await newStore(t, disk);
+}
+
+test("outputs count against the key of their task, on whichever host, and leave other keys their share", async (t) => {
+  const { put } = await newStore(t, diskOf(4 * MIB));
+  await put(outputOwner("k_greedy", "h_a"), randomBytes(1.5 * MIB));
+  for (const owner of ["k_greedy", outputOwner("k_greedy", "h_b")])
+    await t.throwsAsync(put(owner, randomBytes(800_000)), { message: /k_greedy take 1.5 MiB/ });
+  await put(outputOwner("k_other", "h_a"), randomBytes(800_000));
+});
+
+test("a host's upload is counted for the key that submitted the task", async (t) => {
+  const lab = labOn(t, server);
+  const host = await lab.host();
+  await lab.submit();
+  await upload(server, randomBytes(1000), host, await host.start());
+  t.deepEqual(await server.db.collection("file_usage").distinct("_id"), [server.admin.profile.key_id]);
+});
+
+test("uploads that are begun and never sent count against the share", async (t) => {
+  const { store, left } = await newStore(t);
+  await new FileUploads(store).verify("k_a", [digestOf("one"), digestOf("two")]);
+  t.deepEqual(await left(), [2, 0, 0, 1024]);
+});
+
+test("of uploads that do not fit together, those that do are admitted and finish", async (t) => {
+  const { store } = await newStore(t, diskOf(2 * MIB));
+  const uploads = new FileUploads(store);
+  const files = Array.from({ length: 8 }, () => partsOf(randomBytes(400_000)));
+  const offers = await Promise.allSettled(files.map(({ pages }) => uploads.offer("k_a", pages)));
+  const admitted = files.filter((_, index) => offers[index].status === "fulfilled");
+  t.is(admitted.length, 2);
+  for (const { pages, pieces, digest } of admitted) {
+    await uploads.store("k_a", pages, pieces);
+    t.like(await uploads.verify("k_a", [digest]), [{ state: "stored" }]);
+  }
+  await t.notThrowsAsync(uploads.offer("k_a", partsOf(randomBytes(100_000)).pages));
+});
+
+test("an owner gets half of the space that it could use, and others still get theirs", async (t) => {
+  const { store, put } = await newStore(t, diskOf(4 * MIB));
   await put("k_greedy", randomBytes(1.5 * MIB));
   const tooMuch = randomBytes(800_000);
   const refusal = { code: "conflict", message: /k_greedy take 1.5 MiB.*its share of 2 MiB/ };
@@ -208,4 +252,20 @@ test("files in GridFS are moved whole, with their owners and ages, also by two s
   for (const content of contents) t.true(content.equals(await read("k_a", content)));
   t.deepEqual(await store.records.distinct("used_at"), [used_at]);
   t.deepEqual(await db.listCollections({ name: /^fs\./ }).toArray(), []);
+});
+
+test("the move out of GridFS stops before the disk fills, loses nothing, and goes on once there is room", async (t) => {
+  const { db, read } = await newStore(t);
+  const content = randomBytes(100_000);
+  const metadata = { owner: "k_a", used_at: new Date() };
+  const stream = new GridFSBucket(db).openUploadStream(sha256Of(content), { metadata });
+  await new Promise((resolve) => stream.end(content, resolve));
+  const command = db.command.bind(db);
+  let freeBytes = 40 * MIB;
+  db.command = async (request) =>
+    request.dbStats ? { fsTotalSize: 1024 * MIB, fsUsedSize: 1024 * MIB - freeBytes } : command(request);
+  await t.throwsAsync(moveFilesOutOfGridFs(db), { message: /only 40 MiB free. Make 544 MiB free/ });
+  freeBytes = 544 * MIB;
+  await moveFilesOutOfGridFs(db);
+  t.true(content.equals(await read("k_a", content)));
 });

@@ -81,7 +81,7 @@ test("uploads that cannot fit, alone or together, are refused, and the fleet's r
 
   const bodies = Array.from({ length: 8 }, () => randomBytes(25 * MIB));
   const statuses = await Promise.all(bodies.map(async (body) => (await server.put(body)).status));
-  t.true(statuses.includes(409) && statuses.every((status) => [200, 409].includes(status)), `${statuses}`);
+  t.deepEqual([...new Set(statuses)].sort(), [200, 409]);
   await until(async () => (await server.put(randomBytes(8 * MIB))).status === 409);
   t.true(disk.freeBytes() > 8 * MIB, `${disk.freeBytes()}`);
   t.true((await server.metric("disk_room_bytes")) < (await server.metric("disk_reserve_bytes")));
