@@ -52,7 +52,7 @@ async function reopen(t, fixture, place) {
   const taskOnce = (task_id, condition) =>
     until(async () => {
       const task = await admin.request("tasks/get", { task_id });
-      return condition(task) && task;
+      return !task.attempts.some(({ uploading }) => uploading) && condition(task) && task;
     });
   return { admin, expected, taskOnce };
 }
