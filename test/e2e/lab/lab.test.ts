@@ -77,7 +77,8 @@ test("two Cortex-M boards are reserved together and talk, and GDB stops one as a
   rx.type("pong\r");
   await tx.expect(/received: pong\r/);
 
-  await run("run", "gdb", "--as", "rx", "--detach");
+  const server = await run("run", "gdb", "--as", "rx", "--detach");
+  await until(async () => JSON.parse(await run("tasks", "show", server, "--json")).state === "running");
   const commands = [
     ...["set remotetimeout 60", `target remote ${await forward("--as", "rx")}`, "break on_line", "continue"],
     ...['printf "line %d is %s\\n", (int)received + 1, (char *)&line', "detach"],
