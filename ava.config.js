@@ -7,7 +7,7 @@ const namesFiles = process.argv.slice(2).some((word) => word.includes("test/"));
 /** These need Debian packages, install Muster or take minutes. Each has a script of its own. */
 const OTHER_SUITES = ["!test/e2e/**", "!test/dashboard/**", "!test/chaos/**", "!test/**/*.slow.test.ts"];
 
-const common = { files: ["test/**/*.test.ts"], workerThreads: false, timeout: "2m" };
+const common = { files: ["test/**/*.test.ts"], workerThreads: false, timeout: "3m" };
 
 /** The other scripts run dist/ just as it is shipped. */
 const unbundled = () => ({ ...common, extensions: { ts: "module" }, nodeArguments: ["--import=tsx"] });

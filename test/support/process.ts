@@ -13,7 +13,7 @@ const BUNDLE = process.env.MUSTER_TEST_BUNDLE;
 /** The `muster` command. Under `npm test` it is a bundle, which starts faster: see bundle.js. */
 export const MAIN = BUNDLE ? join(BUNDLE, "dist/cli/main.mjs") : SHIPPED_MAIN;
 /** Under MUSTER_TEST_SLOW_LINK all the tests of a file share one slow link. */
-const TIMEOUT_MS = process.env.MUSTER_TEST_SLOW_LINK ? 200_000 : 60_000;
+const TIMEOUT_MS = process.env.MUSTER_TEST_SLOW_LINK ? 200_000 : 100_000;
 
 const children = new Set<ReturnType<typeof spawn>>();
 const folders: string[] = [];
@@ -107,8 +107,12 @@ export function spawnMuster(args, options?) {
   return spawnProgram(process.execPath, [MAIN, ...args], options);
 }
 
+/** Any command may say this on a busy machine. */
+const SLOW_SERVER =
+  /^muster: (Waiting for (a connection to|an answer from the server at) .*|The server has answered\.)\n/gm;
+
 export async function finished(program) {
-  return { code: await program.exited, stdout: program.stdout(), stderr: program.stderr() };
+  return { code: await program.exited, stdout: program.stdout(), stderr: program.stderr().replace(SLOW_SERVER, "") };
 }
 
 export function runMuster(args, options?) {

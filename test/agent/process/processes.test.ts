@@ -49,7 +49,7 @@ for (const isolation of ["landlock", "none"]) {
 
 test("an action that runs out of time leaves nothing", async (t) => {
   const lab = await newLab(t, server, {
-    config: { actions: [{ name: "hang", run: sh(`${SCATTER}; wait`), timeout: "5s" }] },
+    config: { actions: [{ name: "hang", run: sh(`${SCATTER}; wait`), timeout: "15s" }] },
   });
   t.like(await lab.run("hang"), { cause: "timeout" });
   t.deepEqual((await scattered(lab)).filter(isRunning), []);

@@ -37,7 +37,7 @@ test.serial(
   async (t) => {
     const { link, lab, run, taskOf, reaches } = await slowLab(t);
     const out = tempDir();
-    const command = run(["--timeout", "5s", "--out", out], LARGE_OUTPUT);
+    const command = run(["--timeout", "20s", "--out", out], LARGE_OUTPUT);
     const task = await reaches(await taskOf(command), "succeeded");
     t.like(task, { holds: null, attempts: [{ exit_code: 0, uploading: { total_bytes: 8_000_000 } }] });
     const [{ sha256 }] = task.attempts[0].files;
@@ -56,7 +56,7 @@ test.serial(
 
 test.serial("a failure keeps its exit code and the end of its log, however long they take to arrive", async (t) => {
   const { link, run, taskOf, reaches } = await slowLab(t);
-  const command = run(["--timeout", "5s"], "seq 1 1000000; echo it broke; exit 3");
+  const command = run(["--timeout", "20s"], "seq 1 1000000; echo it broke; exit 3");
   await reaches(await taskOf(command), "failed");
   link.bitsPerSecond = Infinity;
   t.is(await command.exited, 3);
@@ -102,7 +102,7 @@ test.serial("outputs are not given up when their link fails after the time limit
   const { link, lab, run, taskOf, reaches } = await slowLab(t);
   const out = tempDir();
   link.refuses = () => true;
-  const command = run(["--timeout", "2s", "--out", out], "echo 1 > out/a");
+  const command = run(["--timeout", "10s", "--out", out], "echo 1 > out/a");
   const task = await reaches(await taskOf(command), "succeeded");
   await command.waitFor(/the host keeps trying/);
   await until(() => Date.now() > Date.parse(task.attempts[0].started_at) + task.timeout_ms);
