@@ -18,6 +18,7 @@ import { MQTT_PATH } from "../../schemas/protocol/http.ts";
 import { STREAM_PATH } from "../../schemas/protocol/stream-constants.ts";
 import { keepInspectorClosed } from "../../system/disable-debugger.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
+import { ifSlow } from "../../system/slow-waits.ts";
 import { cacheDir } from "../../system/user-folders.ts";
 import { print, printToStderr } from "../terminal.ts";
 import { readTokenFile } from "../tokens/token-file.ts";
@@ -76,7 +77,11 @@ export async function withServer(
       stops.push(mongod.stop);
       uri = mongod.uri;
     }
-    const database = await Database.open(uri, `${hostname()} ${dataDir}`);
+    const database = await ifSlow(Database.open(uri, `${hostname()} ${dataDir}`), () =>
+      printToStderr(
+        "Waiting for the database. After an upgrade it is migrated first, which takes longer with many files.",
+      ),
+    );
     stops.push(() => database.close());
 
     let broker: Broker | undefined;

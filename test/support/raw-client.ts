@@ -25,7 +25,13 @@ export function tally(values) {
 }
 
 async function open(server, folder, options) {
-  const client = mqtt.connect(server.url, { ca: server.ca, protocolVersion: 4, reconnectPeriod: 0, ...options });
+  const client = mqtt.connect(server.url, {
+    ca: server.ca,
+    protocolVersion: 4,
+    reconnectPeriod: 0,
+    connectTimeout: 100_000,
+    ...options,
+  });
   const closed = new Promise<void>((resolve) => client.once("close", resolve));
   client.on("error", () => {});
   await Promise.race([once(client, "connect"), closed.then(() => Promise.reject(new Error("closed before CONNACK")))]);
