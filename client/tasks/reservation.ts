@@ -133,11 +133,14 @@ export class Reservation {
   async detach(): Promise<void> {
     for (const cleanUp of this.#cleanups.splice(0)) cleanUp();
     const flush = async (serial: SerialConsole): Promise<void> => {
-      const closed = once(serial, "close", { signal: AbortSignal.timeout(FLUSH_MS) });
+      // Handled at once, since a console that has just failed is about to emit its error.
+      const closed = once(serial, "close", { signal: AbortSignal.timeout(FLUSH_MS) }).catch(() =>
+        serial.destroy(new Problem(UNCONFIRMED)),
+      );
       // A local port's client has just been dropped, and its console is closing by itself.
       await new Promise(setImmediate);
       serial.end(() => serial.destroy());
-      await closed.catch(() => serial.destroy(new Problem(UNCONFIRMED)));
+      await closed;
     };
     await Promise.all([...[...this.#consoles].map(flush), ...[...this.#roles.values()].map((role) => role.detach())]);
   }
