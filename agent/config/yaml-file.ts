@@ -1,4 +1,4 @@
-import { type Document, isAlias, isMap, isNode, isScalar, isSeq, LineCounter, parseDocument } from "yaml";
+import { type Document, isAlias, isMap, isNode, isScalar, isSeq, LineCounter, parseDocument, visit } from "yaml";
 import type { z } from "zod";
 import { messageOf } from "../../schemas/errors.ts";
 import { ConfigProblem } from "./config-problem.ts";
@@ -34,6 +34,28 @@ function wording(issue: z.core.$ZodRawIssue): string | undefined {
   return `unknown key; expected one of ${Object.keys((issue.inst as z.ZodObject).shape).join(", ")}`;
 }
 
+/** The parser's own messages end with the text at fault, which may be a password that lacks its quotes. */
+function syntaxFault(document: Document): { cause: string; offset: number } | undefined {
+  const [error] = document.errors;
+  if (error) {
+    const cause = error.code === "MULTIPLE_DOCS" ? "A second document starts here" : error.message.replace(/: .*/s, "");
+    return { cause, offset: error.pos[0] };
+  }
+  let fault: { cause: string; offset: number } | undefined;
+  const anchors = new Set<string | undefined>();
+  visit(document, {
+    Node(_, node) {
+      const offset = node.range?.[0] ?? 0;
+      anchors.add(node.anchor);
+      // The parser would drop such a word: a password would be empty, and a selector would match every device.
+      if (node.tag?.startsWith("!")) fault ??= { cause: "Put quotes around a value that starts with !", offset };
+      if (isAlias(node) && !anchors.has(node.source))
+        fault ??= { cause: "Put quotes around a value that starts with *, or define its anchor first", offset };
+    },
+  });
+  return fault;
+}
+
 /** Parses YAML with every scalar left as text. Each fault in the Problem gives the file, line, key and expectation. */
 export function parseYamlFile<Shape extends z.ZodType>(file: string, text: string, shape: Shape): z.output<Shape> {
   const lineCounter = new LineCounter();
@@ -47,10 +69,10 @@ export function parseYamlFile<Shape extends z.ZodType>(file: string, text: strin
     prettyErrors: false,
     logLevel: "error",
   });
-  const [broken] = document.errors;
+  const broken = syntaxFault(document);
   if (broken) {
-    const cause = broken.code === "MULTIPLE_DOCS" ? "A second document starts here" : broken.message;
-    const line = lineOf(broken.pos[0]);
+    const { cause, offset } = broken;
+    const line = lineOf(offset);
     const message = `${file}:${line}: expected one valid YAML document. ${cause}.`;
     throw new ConfigProblem(message, `Line ${line} is not valid YAML.`);
   }

@@ -22,6 +22,8 @@ export interface AccessPolicy {
   /** A server's data folder that the agent is told of. */
   dataDir?: string | undefined;
   configDir: string;
+  /** The config's file, if it may hold passwords. */
+  secretConfig?: string | undefined;
   /** The files that the config's commands name by path, and the folders on each PATH that they get. */
   programs: string[];
   searchFolders: string[];
@@ -114,8 +116,12 @@ export function accessRules(policy: AccessPolicy): AccessRule[] {
   const beside = realPaths([configDir]);
   const { tools, folders, secrets } = findPaths(policy, home, [...new Set([...beside, ...read, ...write])]);
   const denied = [...secrets, ...policy.deniedDevices].filter((path) => ![...read, ...write].includes(path));
+  // A folder that programs may write stays whole: they could not create files in it otherwise.
+  const unreadable = realPaths(policy.secretConfig ? [policy.secretConfig] : []).filter((path) => !read.includes(path));
   const grant = (access: AccessRule["access"], paths: string[], more: string[] = []): AccessRule[] =>
-    paths.flatMap((path) => allow(path, access, folders, [...denied, ...more]));
+    paths.flatMap((path) =>
+      allow(path, access, folders, [...denied, ...more, ...(access === "read" ? unreadable : [])]),
+    );
   // A config in the home folder, or that folder on PATH, is no reason to give away ~/.ssh.
   const implied = [...beside, ...tools];
   const holdsHome = (path: string): boolean => isWithin(home, path);

@@ -12,6 +12,7 @@ import { daemonPattern } from "./shared-daemons.ts";
 import type { Confinement } from "./spawn-confined.ts";
 
 export interface SandboxesOptions extends Pick<AccessPolicy, "stateDir" | "dataDir" | "configDir"> {
+  configFile?: string | undefined;
   config(): AgentConfig;
   log: Pick<Logger, "warn">;
 }
@@ -35,6 +36,10 @@ function unkillable(survivors: MarkedProcess[]): Problem {
     `Process ${describe(survivors)} cannot be killed, and may still drive the device, so only recovery actions run ` +
       "on it. End the process as root, or replug the device if the process is stuck in a driver.",
   );
+}
+
+function mayHoldPasswords({ devices, rules }: AgentConfig): boolean {
+  return [...devices, ...rules].some(({ vars, power }) => vars || power);
 }
 
 /** An agent's sandboxes, each known by the workspace that it serves. */
@@ -131,14 +136,15 @@ export class Sandboxes {
   ): Promise<Confinement> {
     landlockVersion();
     const { sandbox, shared_daemons, share_adb = true } = config;
-    const { stateDir, dataDir, configDir } = this.#options;
+    const { stateDir, dataDir, configDir, configFile } = this.#options;
+    const own = { stateDir, dataDir, configDir, secretConfig: mayHoldPasswords(config) ? configFile : undefined };
     const granted = grantedPaths([...(sandbox?.read ?? []), ...(sandbox?.write ?? [])], configDir);
     const raw = rawDevices().filter((path) => !granted.includes(path));
     const sharedUsb = !!otherBoards && (shared_daemons.length > 0 || (share_adb && hasAdb(needs)));
     const { denied: deniedBoards, masked } = closedFiles(otherBoards, granted, sharedUsb);
     const namespace = await this.#mask.open([...raw, ...masked]);
     const deniedDevices = namespace === undefined ? raw : [];
-    const rules = accessRules({ sandbox, stateDir, dataDir, configDir, deniedDevices, deniedBoards, ...needs });
+    const rules = accessRules({ sandbox, ...own, deniedDevices, deniedBoards, ...needs });
     for (const path of needs.ownFolders) rules.push({ path, access: "write" });
     return { rules, namespace, listens, anyUnixSocket: sandbox?.unix_sockets ?? false };
   }

@@ -50,7 +50,7 @@ export async function startWork({ store, devices, status, configFile, dataDir, l
   setMaxListeners(0, stopping.signal, exiting.signal);
   const serverLink = new ServerLink();
   const configDir = configFile ? dirname(resolve(configFile)) : stateDir;
-  const sandboxes = new Sandboxes({ stateDir, dataDir, configDir, config: devices.config, log });
+  const sandboxes = new Sandboxes({ stateDir, dataDir, configDir, configFile, config: devices.config, log });
   const leftovers = await endLeftovers(attemptsDir, sandboxes, log);
   const cache = new InputCache(
     join(stateDir, "cache"),

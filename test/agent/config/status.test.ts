@@ -63,7 +63,7 @@ test("no kind of fault puts any of the file's text in what the server is told", 
     "devices:\n  - {name: a, driver: simulated, labels: {hunter2!: x}}":
       "A key or value is wrong or missing at line 2.",
     "a: 1\nb: |hunter2\n  x": "Line 2 is not valid YAML.",
-    "devices: *hunter2": "It is not valid YAML.",
+    "devices: *hunter2": "Line 1 is not valid YAML.",
   };
   for (const [text, summary] of Object.entries(texts)) {
     t.is(summaryOf(await t.throwsAsync(loadConfig(fileWith(text)))), summary);
