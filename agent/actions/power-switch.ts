@@ -2,7 +2,7 @@ import ms from "ms";
 import type { PowerState } from "../../schemas/entities/power.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { pause, withTimeLimit } from "../../system/async.ts";
-import { requireVars } from "../config/device-values.ts";
+import { fillInVars, requireVars } from "../config/device-values.ts";
 import { fillIn } from "../config/placeholders.ts";
 import { commandsOf, type Power, powerTemplates } from "../config/power-schema.ts";
 import type { ActionContext } from "./action-context.ts";
@@ -36,7 +36,7 @@ export class PowerSwitch {
   set(wanted: "on" | "off", stop: AbortSignal): Promise<void> {
     let fault = "The switch did not answer";
     const work = async (signal: AbortSignal): Promise<void> => {
-      if (wanted === "off") await this.#requireWayBack();
+      if (wanted === "off") await this.#requireSafeSocket();
       await this.#perform(wanted, signal);
       while (![wanted, "unknown"].includes(await this.#read(signal))) {
         fault = `The switch took the command, but did not turn ${wanted}`;
@@ -81,14 +81,28 @@ export class PowerSwitch {
     throw new Problem(`The command for ${step} exited with ${code}. ${text.slice(-KEPT.inError)}`.trim());
   }
 
-  /** A socket of the computer itself has no {hub} while it is empty, so it could not be switched on again. */
-  async #requireWayBack(): Promise<void> {
-    const location = this.#power.uhubctl?.location ?? "";
-    if (!/^\{(\w+\.)?hub\}$/.test(location)) return;
-    const facts = factsOf(await this.#context.lock.resolve());
-    if (!/^\d+$/.test(fillIn(location, (name) => facts.get(name) ?? ""))) return;
-    throw new Problem(
-      "It is on no hub. To switch a socket of the computer itself, give `uhubctl` a location and a port.",
+  /** Refuses to switch off a hub's port that could not be switched on again, or that other work depends on. */
+  async #requireSafeSocket(): Promise<void> {
+    const { uhubctl } = this.#power;
+    if (!uhubctl) return;
+    const { device, lock } = this.#context;
+    const facts = factsOf(await lock.resolve());
+    const [hub, port] = [uhubctl.location, uhubctl.port].map((text) =>
+      fillIn(text, (name) => facts.get(name) ?? fillInVars(`{${name}}`, device.resolved.spec.vars)),
     );
+    const onComputer = /^\d+$/.test(hub as string);
+    // A socket of the computer itself has no {hub} while it is empty.
+    if (onComputer && /^\{(\w+\.)?hub\}$/.test(uhubctl.location))
+      throw new Problem(
+        "It is on no hub. To switch a socket of the computer itself, give `uhubctl` a location and a port.",
+      );
+    const socket = `${hub}${onComputer ? "-" : "."}${port}.`;
+    const other = device.neighbours.find(
+      ({ inUse, resolved }) => inUse && resolved.parts.some(({ usb }) => `${usb?.busPath}.`.startsWith(socket)),
+    );
+    if (other)
+      throw new Problem(
+        `${other.resolved.spec.name} is on the same USB socket, and is in use. Wait for its work to end.`,
+      );
   }
 }
