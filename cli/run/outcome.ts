@@ -35,7 +35,8 @@ export function describeFailure({ task_id, cause, attempts, holds, stopping }: T
   if (!cause) return last?.upload_error ?? "";
   const runsOn = holds && !stopping && `It may still be running. To stop it: \`muster tasks cancel ${task_id}\`.`;
   const exit = cause === "action" && last?.exit_code ? `Its exit code was ${last.exit_code}.` : undefined;
-  return [failureCauses[cause], (last?.cause === cause && last.message) || exit, last?.upload_error, runsOn]
-    .filter(Boolean)
-    .join(" ");
+  const message = last?.cause === cause && last.message;
+  // A host may stop a run by itself, and then its message is the whole reason.
+  const general = cause === "cancelled" && message ? undefined : failureCauses[cause];
+  return [general, message || exit, last?.upload_error, runsOn].filter(Boolean).join(" ");
 }

@@ -45,7 +45,7 @@ export const failureCauses = {
   lease_lost: "The host stopped renewing its lease, so the outcome is unknown.",
   not_started: "No device took the task before its deadline.",
   device_removed: "The devices that could run it were removed from their hosts' configs, or retired, while it waited.",
-  cancelled: "Someone cancelled it.",
+  cancelled: "It was cancelled.",
   client_gone: "The client that was waiting for it went away.",
 } as const;
 

@@ -144,7 +144,7 @@ test.serial("a runner can cancel its own task alone, and the audit log tells an 
   t.is(await button(page, "Cancel task").count(), 0);
   await page.goto(`${origin}/#/tasks/${own.task_id}`);
   await button(page, "Cancel task").click();
-  await shows(panel(page, "Diagnosis"), "Someone cancelled it");
+  await shows(panel(page, "Diagnosis"), "It was cancelled");
 
   const audit = await dashboard.open(t, "audit");
   await audit.getByLabel("Key", { exact: true }).selectOption({ label: "nightly" });

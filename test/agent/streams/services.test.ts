@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { buffer } from "node:stream/consumers";
 import test from "ava";
+import { describeFailure } from "../../../cli/run/outcome.ts";
 import { newKey, rawStream } from "../../support/consoles.ts";
 import { freePort, runMuster, spawnMuster, until } from "../../support/process.ts";
 import { awaiting, BOARD, EXEC, isRunning, newLab, sh } from "../../support/real-host.ts";
@@ -110,7 +111,7 @@ test.serial("a debug server runs beside actions that need no probe, and is stopp
   t.like(flash, { state: "succeeded" });
   const stopped = await lab.ended(first);
   t.is(stopped.state, "cancelled");
-  t.regex(stopped.message, /stopped for exec, which may need the same probe/);
+  t.regex(describeFailure(stopped.task), /^It was stopped for exec, which may need the same probe/);
 
   const second = await serve("gdb");
   const web = await serve("web");
