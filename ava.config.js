@@ -5,7 +5,13 @@ const script = process.env.npm_lifecycle_event;
 const namesFiles = process.argv.slice(2).some((word) => word.includes("test/"));
 
 /** These need Debian packages, install Muster or take minutes. Each has a script of its own. */
-const OTHER_SUITES = ["!test/e2e/**", "!test/dashboard/**", "!test/chaos/**", "!test/**/*.slow.test.ts"];
+const OTHER_SUITES = [
+  "!test/e2e/**",
+  "!test/dashboard/**",
+  "!test/chaos/**",
+  "!test/bench/**",
+  "!test/**/*.slow.test.ts",
+];
 
 const common = { files: ["test/**/*.test.ts"], workerThreads: false, timeout: "3m" };
 

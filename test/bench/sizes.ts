@@ -58,7 +58,7 @@ export const smokeSizes: Sizes = {
   fileBytes: 5 * MIB,
   transfers: {
     halfZerosBytes: 1e6,
-    rootBytes: 8 * MIB,
+    rootBytes: 24 * MIB,
     tinyOutputs: 3,
     logBytes: 50_000,
     slow: { roundTripMs: 10, bitsPerSecond: 1e7 },

@@ -46,7 +46,7 @@ test.serial(
   },
 );
 
-test.serial("hundreds of hosts on three servers keep every guarantee through every kind of fault", async (t) => {
+test.serial("a fleet on three servers keeps every guarantee through every kind of fault", async (t) => {
   testbed = await startTestbed(SEED);
   run = await runChaos(testbed, { hosts: HOSTS, rounds: 1, longestMs: 3000 }, t.log);
   const counts = countsOf(run, testbed);

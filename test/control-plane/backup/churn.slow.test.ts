@@ -117,6 +117,10 @@ test("a backup that is read while hosts join and tasks run restores to a coheren
     t.true(state ? stored.get(task_id) === state : isFinal(stored.get(task_id)));
   }
   for (const { task_id, input } of tasks.filter(({ task_id }) => stored.get(task_id) === "succeeded")) {
+    // The backup may have met a later task while its host was still sending its files.
+    const { attempts } = await admin.request("tasks/get", { task_id });
+    if (attempts[0].upload_error && !acknowledged.tasks.some((task) => task.task_id === task_id && task.state))
+      continue;
     const id = `${task_id}\n`;
     t.deepEqual(await resultsOf(admin, task_id), { log: input + id, files: { id: btoa(id) } });
   }
