@@ -12,7 +12,7 @@ import { startTestbed } from "./testbed.ts";
 
 const SEED = Number(process.env.CHAOS_SEED ?? 1);
 const HOSTS = Number(process.env.CHAOS_HOSTS ?? 200);
-const SINGLE_SERVER_TASKS = 2000;
+const SINGLE_SERVER_TASKS = 10 * HOSTS;
 const KINDS_OF_FAULT = 23;
 const SCENARIOS = 9;
 
@@ -27,24 +27,21 @@ function violationsAfter(evidence, mutate) {
   return kindsIn(copy);
 }
 
-test.serial(
-  "thousands of tasks on a single server keep every guarantee, and each injected violation is noticed",
-  async (t) => {
-    const single = await startTestbed(SEED, { servers: 1, devicesEach: 4 });
-    t.teardown(() => single.stop().then(() => history.splice(0)));
-    const evidence = await runSingleServer(single, SINGLE_SERVER_TASKS);
-    const { tasks } = evidence.stored;
-    const endings = tally(tasks.flatMap(({ attempts }) => attempts).map(({ cause, outcome }) => cause ?? outcome));
-    t.log(`seed ${SEED}: ${JSON.stringify(endings)}`);
-    t.deepEqual(violationsIn(evidence), []);
-    const submitted = new Set(granted(evidence.history, "tasks/submit").map(({ result }) => result.task_id));
-    t.deepEqual([submitted.size, tasks.length], [SINGLE_SERVER_TASKS, SINGLE_SERVER_TASKS]);
-    t.true(endings.succeeded > SINGLE_SERVER_TASKS / 2, "Most tasks must have run.");
-    // An agent that takes longer than a lease to restart reports late, so either cause will do.
-    t.truthy(endings.interrupted ?? endings.lease_lost, "The faults must have hit running attempts.");
-    for (const [kind, mutate] of Object.entries(taskMutations)) t.deepEqual(violationsAfter(evidence, mutate), [kind]);
-  },
-);
+test.serial("tasks on a single server keep every guarantee, and each injected violation is noticed", async (t) => {
+  const single = await startTestbed(SEED, { servers: 1, devicesEach: 4 });
+  t.teardown(() => single.stop().then(() => history.splice(0)));
+  const evidence = await runSingleServer(single, SINGLE_SERVER_TASKS);
+  const { tasks } = evidence.stored;
+  const endings = tally(tasks.flatMap(({ attempts }) => attempts).map(({ cause, outcome }) => cause ?? outcome));
+  t.log(`seed ${SEED}: ${JSON.stringify(endings)}`);
+  t.deepEqual(violationsIn(evidence), []);
+  const submitted = new Set(granted(evidence.history, "tasks/submit").map(({ result }) => result.task_id));
+  t.deepEqual([submitted.size, tasks.length], [SINGLE_SERVER_TASKS, SINGLE_SERVER_TASKS]);
+  t.true(endings.succeeded > SINGLE_SERVER_TASKS / 2, "Most tasks must have run.");
+  // An agent that takes longer than a lease to restart reports late, so either cause will do.
+  t.truthy(endings.interrupted ?? endings.lease_lost, "The faults must have hit running attempts.");
+  for (const [kind, mutate] of Object.entries(taskMutations)) t.deepEqual(violationsAfter(evidence, mutate), [kind]);
+});
 
 test.serial("a fleet on three servers keeps every guarantee through every kind of fault", async (t) => {
   testbed = await startTestbed(SEED);
@@ -71,7 +68,12 @@ test.serial("the checker fails a fleet whose unique indexes are dropped", async 
     ["tokens_1", "one token, two hosts"],
     ["instance_id_1", "one instance, two ids"],
   ]) {
-    await testbed.db.collection("hosts").dropIndex(index);
+    // The members' links pass through this process, so the checker's long computations can cause an election.
+    const hosts = testbed.db.collection("hosts");
+    await eventually(
+      `${index} is dropped`,
+      async () => !(await hosts.indexExists(index)) || !(await hosts.dropIndex(index)),
+    );
     expected.push(kind);
     // The checker sees none of the new records: what the clients were told is enough.
     const told = () => kindsIn({ ...run, history }).filter((found) => found.startsWith("one "));

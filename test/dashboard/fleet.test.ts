@@ -154,16 +154,19 @@ test.serial("every state and transition of the server's machines is drawn, and n
   const { host_id, device_id } = await newHost(t, "drawn");
   const { task_id } = await server.admin.request("tasks/submit", { action: "x", device_id });
   const reserved = await server.admin.request("reservations/create", { device_id, for_ms: 600_000 });
+  const group = await server.admin.request("reservations/create", { roles: { a: { device_id } }, for_ms: 600_000 });
   const pages = {
     host: `hosts/${host_id}`,
     device: `devices/${device_id}`,
     task: `tasks/${task_id}`,
     reservation: `tasks/${reserved.task_id}`,
+    group: `tasks/${group.task_id}`,
   };
   const page = await dashboard.open(t);
   for (const { kind, regions } of (await server.admin.request("fleet/machines", {})).items) {
     await page.goto(`${dashboard.origin}/#/${pages[kind]}`);
-    // Two machines have the same first state, so it does not show that the page has changed.
+    // Some machines share states, which would be found on the previous page too.
+    await page.reload();
     for (const { name } of regions[0].states) await page.locator(".state", { hasText: name }).first().waitFor();
     const expected = regions.flatMap(({ states, transitions }) => [
       ...states.map(({ name }) => name),
