@@ -216,8 +216,9 @@ test("a blank RP2040 is a new device, not the adapter that was there, and keeps 
 
 test("a scan that fails halfway or entirely changes nothing, and work is not sent to a guess", async (t) => {
   const host = await newInProcessHost(t, server);
-  const { folder } = host.plug("1", ft232("A"));
-  host.plug("2", ft232("B"));
+  // No other test has these serial numbers, or the server would note a move when that test's host leaves.
+  const { folder } = host.plug("1", ft232("HALFWAY1"));
+  host.plug("2", ft232("HALFWAY2"));
   const before = await host.sync();
   const [a, b] = [host.hold(await host.at("1")), host.hold(await host.at("2"))];
 

@@ -72,7 +72,8 @@ test("a backup that is read while hosts join and tasks run restores to a coheren
     const task = await submit();
     task.state = (await lab.ended(task)).state;
   }
-  // More workers than boards, so that the backup meets unfinished tasks.
+  // The backup is sure to meet this one unfinished. With more workers than boards, it mostly meets others too.
+  await old.admin.request("tasks/submit", { action: "work", selector: "kind=none" });
   const fleet = churn([enroll, enroll, work, work, work, work, work]);
   await fleet.lap();
 
@@ -109,10 +110,10 @@ test("a backup that is read while hosts join and tasks run restores to a coheren
   );
   const tokens = [...hosts.map(({ token }) => token), ...spares];
   const replies = await Promise.all(tokens.map((token) => raw.join(old, "enroll", { ...raw.newIdentity(), token })));
-  t.deepEqual(new Set(replies.map(raw.codeOf)), new Set(["token_used", "invalid_token"]));
+  t.deepEqual([...new Set(replies.map(raw.codeOf))].sort(), ["invalid_token", "token_used"]);
 
   const stored = new Map((await db.collection("tasks").find().toArray()).map((task) => [task._id, task.state]));
-  t.deepEqual(new Set(stored.values()), new Set(["succeeded", "cancelled"]));
+  t.deepEqual([...new Set(stored.values())].sort(), ["cancelled", "succeeded"]);
   for (const { task_id, state } of acknowledged.tasks) {
     t.true(state ? stored.get(task_id) === state : isFinal(stored.get(task_id)));
   }

@@ -103,19 +103,18 @@ test.serial("of two servers that start together with CAs of their own, only one 
   const mongoUri = `${mongo.uri}_race`;
   const relay = await startMongoRelay(mongoUri);
   t.teardown(relay.close);
-  // The second has found no other server listed by the time that it reads the tasks.
-  let starting: ReturnType<typeof startServer>;
-  relay.delayReads((name) => {
-    if (name === "tasks") starting ??= startServer({ mongoUri });
-    return starting;
-  });
+  // The first is kept unlisted until the second reads the tasks, which is after it has looked for other servers.
+  const first = await startServer({ mongoUri });
+  t.teardown(() => first.dispose());
+  const listed = first.db.collection("servers");
+  first.process.child.kill("SIGSTOP");
+  await listed.deleteMany({});
+  relay.delayReads((name) => name === "tasks" && first.process.child.kill("SIGCONT") && until(() => listed.findOne()));
   const place = ["--data-dir", tempDir(), "--port", "0", "--http-port", "0"];
   const second = spawnMuster(["server", ...place, "--mongodb-uri", `${relay.uri}?directConnection=true`]);
   t.teardown(() => second.stop());
-  t.teardown(async () => (await starting)?.dispose());
   await second.waitFor(/another CA|is ready/);
-  const first = await starting;
   t.regex(second.stderr(), /another CA/);
   t.is(await second.exited, 1);
-  t.is(await first.db.collection("servers").countDocuments(), 1);
+  t.is(await listed.countDocuments(), 1);
 });
