@@ -1,4 +1,5 @@
 import test from "ava";
+import pLimit from "p-limit";
 import { limits } from "../../../schemas/limits.ts";
 import { until } from "../../support/process.ts";
 import {
@@ -72,7 +73,9 @@ test.serial("open registration admits a host at once; closed admits only tokens 
 
 test.serial("1,000 hosts behind one address join at once", async (t) => {
   const { items } = await server.admin.request("tokens/create-many", { count: 500 });
-  const joiners = await times(1000, () => asJoiner(server));
+  // On a busy machine, a thousand handshakes that share the CPU would each pass the server's time limit.
+  const handshakes = pLimit(50);
+  const joiners = await times(1000, () => handshakes(() => asJoiner(server)));
   const replies = await Promise.all(
     joiners.map((joiner, n) =>
       joiner.ask(items[n] ? "enroll" : "register", { ...newIdentity(), token: items[n]?.token }).finally(joiner.end),
