@@ -5,7 +5,7 @@ import { limits } from "../limits.ts";
 import { accessOperations } from "./access.ts";
 import type { ControllerOperations } from "./define.ts";
 import { monitoringOperations } from "./monitoring.ts";
-import { page, pageRequest } from "./paging.ts";
+import { namedPage, page, pageRequest, searchRequest, withHistory } from "./paging.ts";
 import { controllerReservationOperations } from "./reservations.ts";
 import { controllerTaskOperations } from "./tasks.ts";
 
@@ -26,11 +26,17 @@ const tokenTerms = z.object({
 });
 const issuedToken = z.object({ token_id: id, token: z.string(), join: z.string(), expires_at: time });
 
-const search = pageRequest.extend({
+const search = searchRequest.extend({
   selector: z.string().max(limits.selectorLength).optional(),
   host_id: id.optional(),
   online: z.boolean().optional(),
+  order: z.enum(["id", "name"]).default("id").describe("By name, devices are in the order of their hosts."),
+  history: withHistory,
 });
+const matches = z
+  .int()
+  .optional()
+  .describe(`In the order of names: how many there are on all pages, unless that is over ${limits.pageItems}.`);
 const reference = z.object({ reference: name.describe("An id, the start of one, or a name.") });
 const labelChange = {
   set: labels.optional(),
@@ -106,8 +112,8 @@ export const controllerOperations = {
   "hosts/list": {
     summary: "List hosts.",
     role: "viewer",
-    request: search.extend({ state: hostState.optional() }),
-    result: page(host),
+    request: search.extend({ state: hostState.optional(), trouble: z.enum(["conflict", "problem"]).optional() }),
+    result: namedPage(host).extend({ matches }),
   },
   "hosts/get": { summary: "Read a host.", role: "viewer", request: oneHost, result: host },
   "hosts/resolve": {
@@ -129,8 +135,13 @@ export const controllerOperations = {
   "devices/list": {
     summary: "List devices.",
     role: "viewer",
-    request: search.extend({ state: deviceState.optional() }),
-    result: page(device),
+    request: search.extend({
+      state: deviceState.optional(),
+      trouble: z.enum(["fault"]).optional(),
+      held: z.boolean().optional().describe("Whether a reservation or a task holds it."),
+      holder: id.optional().describe("Devices that this key's reservations and tasks hold."),
+    }),
+    result: namedPage(device).extend({ matches }),
   },
   "devices/get": { summary: "Read a device.", role: "viewer", request: oneDevice, result: device },
   "devices/resolve": {

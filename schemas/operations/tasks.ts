@@ -17,7 +17,7 @@ import {
 import { boundedMap, id, identifier, jsonObject, jsonValue, labels, name, opaque, printable } from "../fields.ts";
 import { limits } from "../limits.ts";
 import type { ControllerOperations, Operations } from "./define.ts";
-import { page, pageRequest } from "./paging.ts";
+import { namedPage, searchRequest, withHistory } from "./paging.ts";
 
 export const span = z.int().min(1).max(limits.longestTaskMs);
 export const leaseSpan = z.int().min(1000).max(limits.longestLeaseMs);
@@ -119,15 +119,16 @@ export const controllerTaskOperations = {
     unrepeatable: (fields) => !("idempotency_key" in fields && fields.idempotency_key),
   },
   "tasks/list": {
-    summary: "List tasks, newest first, without their private fields. The selector looks at a task's labels and pool.",
+    summary: "List tasks, newest first, without their private fields.",
     role: "viewer",
-    request: pageRequest.extend({
-      selector: selector.optional(),
+    request: searchRequest.extend({
+      selector: selector.optional().describe("It looks at a task's labels, its pool, and the labels that it asks for."),
+      history: withHistory,
       host_id: id.optional().describe("Tasks that have run on this host."),
       device_id: id.optional().describe("Tasks that have run on this device."),
       states: z.array(taskState).max(taskState.options.length).optional(),
     }),
-    result: page(task),
+    result: namedPage(task),
   },
   "tasks/explain": {
     summary: "Explain why a task would wait, without submitting it. `busy` means that it only has to queue.",
