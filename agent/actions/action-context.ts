@@ -1,4 +1,5 @@
 import type { WebSocket } from "ws";
+import type { Signature } from "../../schemas/entities/signature.ts";
 import { Problem } from "../../schemas/errors.ts";
 import type { ConsoleRequest } from "../../schemas/protocol/stream.ts";
 import { pause } from "../../system/async.ts";
@@ -10,7 +11,7 @@ import type { ListenObserver } from "../process/listen-observer.ts";
 import type { Sandboxes } from "../process/sandboxes.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import type { PlaceholderValues } from "./build-command.ts";
-import type { Params, Signature } from "./check-inputs.ts";
+import type { Params } from "./check-inputs.ts";
 
 /** How long a board that has just been reset may take to come back on the bus. */
 const RESET_MS = 3000;

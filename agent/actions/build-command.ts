@@ -1,14 +1,16 @@
 import { resolve } from "node:path";
 import type { Vars } from "../config/device-values.ts";
+import type { Param } from "../config/params.ts";
 import { fillIn, isFact, placeholdersIn, variableSuffix } from "../config/placeholders.ts";
-import type { Params, Signature } from "./check-inputs.ts";
+import type { Params } from "./check-inputs.ts";
 import type { Facts } from "./device-facts.ts";
 
 /** The only variables that a program inherits, since the agent's environment may hold a join token. */
 const INHERITED = ["PATH", "HOME", "USER", "LANG", "TZ"];
 
 /** A command as the config gives it. */
-export interface CommandTemplate extends Pick<Signature, "params"> {
+export interface CommandTemplate {
+  params?: Record<string, Param> | null | undefined;
   run?: string[] | undefined;
   env?: Record<string, string> | null | undefined;
 }

@@ -1,5 +1,5 @@
 import type { Action, Builtin } from "../config/device-actions.ts";
-import type { Param } from "../config/params.ts";
+import { builtinSignatures, signatureOf } from "../config/signatures.ts";
 import { MissingProgram } from "../process/executable.ts";
 import type { ActionHandler } from "./action-context.ts";
 import { powerHandler } from "./power-action.ts";
@@ -14,17 +14,8 @@ function requireSuccess(code: number): void {
   if (code !== 0) throw new Failure("action", `The action exited with ${code}.`, code);
 }
 
-const argv: Param = {
-  expected: "a list of a program and its arguments, given after --",
-  read: (value) =>
-    Array.isArray(value) && value[0] && value.every((word) => typeof word === "string" && !word.includes("\0"))
-      ? value
-      : undefined,
-};
-
 const exec: ActionHandler = {
-  params: { argv },
-  files: "any",
+  ...builtinSignatures.exec,
   async run(context, { params, ...options }, action) {
     const verbatim = params.get("argv") as string[];
     const code = await runCommand(context, { env: action.env }, options, { verbatim, action }).catch(
@@ -46,8 +37,7 @@ export const builtinHandlers: Record<Exclude<Builtin, "reserve" | "serial">, Act
 /** The handler of an action that has a `run` command in the config. */
 export function commandHandler(action: Action): ActionHandler {
   return {
-    params: action.params,
-    files: action.files,
+    ...signatureOf(action),
     run: async (context, args) => requireSuccess(await runCommand(context, action, args, { action })),
   };
 }

@@ -1,9 +1,9 @@
-import { type PowerState, powerCommands } from "../../schemas/entities/power.ts";
+import type { PowerState } from "../../schemas/entities/power.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { never, pause } from "../../system/async.ts";
 import { ignoring, isAbortOf, isProblem } from "../../system/bugs.ts";
-import { choiceParam } from "../config/params.ts";
 import type { Power } from "../config/power-schema.ts";
+import { builtinSignatures } from "../config/signatures.ts";
 import type { ActionContext, ActionHandler } from "./action-context.ts";
 
 const OFF_MS = 2000;
@@ -48,7 +48,7 @@ async function switchPower(context: ActionContext, command: string, signal: Abor
 
 /** The action `power`, of a device whose config has that key. */
 export const powerHandler: ActionHandler = {
-  params: { do: choiceParam([...powerCommands]) },
+  ...builtinSignatures.power,
   run: async (context, { params, signal }) => ({
     state: await switchPower(context, params.get("do") as string, signal),
   }),

@@ -1,28 +1,18 @@
 import { linePattern } from "../../client/console/pattern.ts";
 import { Problem } from "../../schemas/errors.ts";
+import { asText } from "../../schemas/inputs.ts";
 import { unlessAborted, withTimeLimit } from "../../system/async.ts";
-import { asPattern, asText, choiceParam, integerParam, type Param } from "../config/params.ts";
+import { builtinSignatures, NEWLINES } from "../config/signatures.ts";
 import type { SharedPorts } from "../devices/device-lock.ts";
 import type { ActionArgs, ActionContext } from "./action-context.ts";
 import { PortClosed, SerialExpect } from "./serial-expect.ts";
 import { Failure } from "./verdict.ts";
 
-const NEWLINES: Record<string, string> = { crlf: "\r\n", lf: "\n", cr: "\r", none: "" };
 /** With these bounds, the `output` is well within its limit even if every character needs an escape. */
 const REPORTED = { characters: 512, groups: 16 };
 
 /** A board that has just been reset gets this long to come back, however short the task's timeout. */
 const LEAST_PORT_WAIT_MS = 3000;
-
-const anyText: Param = { expected: "text", read: asText, optional: true };
-
-export const serialParams: Record<string, Param> = {
-  send: anyText,
-  expect: { expected: "a regular expression", read: (value) => asPattern(asText(value)), optional: true },
-  timeout_ms: { ...integerParam(1, 86_400_000), default: 10_000 },
-  newline: { ...choiceParam(Object.keys(NEWLINES)), default: "crlf" },
-  port: anyText,
-};
 
 export interface SerialUse {
   ports: SharedPorts;
@@ -35,7 +25,7 @@ export interface SerialUse {
 }
 
 /** A wrong name is the task's mistake, and must not count towards a quarantine. */
-function checkPortName({ device }: ActionContext, name: string | undefined): void {
+export function checkPortName({ device }: ActionContext, name: string | undefined): void {
   const { parts, spec } = device.resolved;
   if (spec.driver === "none") throw new Failure("rejected", `${spec.name} has no serial port.`);
   // A part that is switched off may yet bring a port of that name.
@@ -46,13 +36,6 @@ function checkPortName({ device }: ActionContext, name: string | undefined): voi
   const ports = parts.flatMap((part) => part.ports.map((port) => port.name));
   if (name === undefined ? ports.length <= 1 || names.includes("console") : names.includes(name)) return;
   throw new Failure("rejected", `The parameter port must be one of ${ports.join(", ")}.`);
-}
-
-export function checkSerialParams(context: ActionContext, { params }: ActionArgs): void {
-  if (params.get("send") === undefined && params.get("expect") === undefined) {
-    throw new Failure("rejected", "Give the parameter send, the parameter expect, or both.");
-  }
-  checkPortName(context, asText(params.get("port")));
 }
 
 /** Sends text, waits for a pattern, or both. Resolves with the task's `output`. */
@@ -94,4 +77,11 @@ export async function runSerial({ params, signal: stop }: ActionArgs, use: Seria
     return undefined;
   }
   return withTimeLimit(timeoutMs, tooLong, stop, sendAndExpect).finally(() => serial.close());
+}
+
+export const serialParams = builtinSignatures.serial.params;
+
+export function checkSerialParams(context: ActionContext, { params }: ActionArgs): void {
+  if (!params.has("send") && !params.has("expect")) throw new Failure("rejected", "Give the parameter send or expect.");
+  checkPortName(context, asText(params.get("port")));
 }

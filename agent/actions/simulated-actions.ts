@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { pause, withTimeLimit } from "../../system/async.ts";
-import { choiceParam } from "../config/params.ts";
+import { builtinSignatures } from "../config/signatures.ts";
 import { flashSimulatedBoard } from "../devices/simulated-board.ts";
 import type { ActionArgs, ActionContext, ActionHandler } from "./action-context.ts";
 import { SerialExpect } from "./serial-expect.ts";
@@ -84,13 +84,9 @@ async function flashAndTest(context: ActionContext, args: ActionArgs): Promise<u
 /** What a simulated board can do with no config. */
 export const simulatedActions = {
   "simulated-flash": {
-    files: { firmware: null },
+    ...builtinSignatures["simulated-flash"],
     run: (context, args) => flash(context, args).then(() => bootedFirmware(context, args)),
   },
-  "simulated-flash-and-test": {
-    files: { firmware: null },
-    params: { suite: { ...choiceParam(Object.keys(ECHO_CHECKS)), default: "smoke" } },
-    run: flashAndTest,
-  },
+  "simulated-flash-and-test": { ...builtinSignatures["simulated-flash-and-test"], run: flashAndTest },
   "simulated-power-cycle": { run: bootedFirmware },
 } satisfies Record<string, ActionHandler>;

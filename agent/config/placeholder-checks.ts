@@ -1,7 +1,7 @@
 // Checks each placeholder of a command, so that neither a task nor a device's own strings choose the code that runs.
 
 import { isShellScript, whyCode, whyCodeInVariable, whyCommand } from "./code-detection.ts";
-import type { Param } from "./params.ts";
+import { isFreeText, type Param } from "./params.ts";
 import { errorInTemplate, folderNames, isSerial, placeholdersIn, variableSuffix } from "./placeholders.ts";
 
 /** What a command's placeholders may name, besides the device's facts and the folders. */
@@ -16,7 +16,7 @@ export interface Inputs {
 export const NO_INPUTS: Inputs = { names: [], omissible: [], params: {} };
 
 function freeTextIn(template: string, { params }: Inputs): string[] {
-  return placeholdersIn(template).filter((name) => name.startsWith("params.") && params[paramOf(name)]?.asArgument);
+  return placeholdersIn(template).filter((name) => name.startsWith("params.") && isFreeText(params[paramOf(name)]));
 }
 
 function paramOf(placeholder: string): string {
@@ -66,7 +66,7 @@ export function narrowedFor(templates: string[], inputs: Inputs): Record<string,
   return Object.fromEntries(
     Object.entries(inputs.params).map(([name, param]) => [
       name,
-      placed.includes(name) ? { ...param, ...param.asArgument } : param,
+      placed.includes(name) ? { ...param, word: true } : param,
     ]),
   );
 }

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { boundedMap } from "../../schemas/fields.ts";
+import { asPattern } from "../../schemas/inputs.ts";
 import { checkCommand, checkEnv, command, env, refuser, template } from "./action-schema.ts";
-import { asPattern } from "./params.ts";
 import { errorInTemplate, placeholdersIn, varOf } from "./placeholders.ts";
 import { oneOf, scalar, timeSpan } from "./scalars.ts";
 

@@ -4,6 +4,7 @@ import { buildCommand } from "../../../agent/actions/build-command.ts";
 import { checkInputs } from "../../../agent/actions/check-inputs.ts";
 import { factsOf, requireFacts } from "../../../agent/actions/device-facts.ts";
 import { loadConfig } from "../../../agent/config/load.ts";
+import { signatureOf } from "../../../agent/config/signatures.ts";
 import { fileWith } from "../../support/real-host.ts";
 
 const load = (text) => loadConfig(fileWith(text));
@@ -54,7 +55,7 @@ test("text cannot become an option, or a path outside the folder, whatever its p
 
 test("unknown and missing parameters and files are named", async (t) => {
   const action = await actionWith("run: [tool], files: { image: , map: { optional: true } }");
-  const check = (params, files) => () => checkInputs({ action: "a", params, files }, action);
+  const check = (params, files) => () => checkInputs({ action: "a", params, files }, signatureOf(action));
   t.notThrows(check({}, { image: {} }));
   t.throws(check({ constructor: 1 }, { image: {} }), { message: 'a has no parameter "constructor". It takes: none.' });
   t.throws(check({}, { imgae: {} }), { message: 'a has no file "imgae". It takes: image, map.' });
