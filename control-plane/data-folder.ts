@@ -81,7 +81,8 @@ export async function openDataFolder(folder: string): Promise<DataFolder> {
 
   if (existsSync(serverPath)) await refuseOtherFormat(serverPath);
   const authority = await load(authorityPath, (pem) => new Authority(pem), `Every host trusts that CA. ${RESTORE}`);
-  await saveFile(certificatePath, authority.certificate, 0o644);
+  const published = await readFile(certificatePath, "utf8").catch(ignoring(isSystemError));
+  await saveFile(certificatePath, await authority.publicCertificate(published ?? ""), 0o644);
 
   const readAdmin = (): Promise<Profile> =>
     load(adminPath, (text) => profile.parse(JSON.parse(text)), "Delete it, and a new admin key is made.");

@@ -4,15 +4,18 @@ import { isIP } from "node:net";
 import type { SecureContextOptions } from "node:tls";
 import * as x509 from "@peculiar/x509";
 import { SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/tls.ts";
+import { isLibraryError } from "../../system/bugs.ts";
+import { tryIgnoring } from "../../system/try.ts";
 
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 const DAY_MS = 86_400_000;
 const CERTIFICATE_LIFE_MS = 365 * DAY_MS;
 const RENEW_AFTER_MS = 30 * DAY_MS;
-/** A board with no clock battery boots in 1970, and must still accept the server. */
-const VALID_FROM = new Date(-DAY_MS);
+/** A board with no clock battery boots in 1970, and must accept the server. rustls and Firefox refuse any earlier date. */
+const VALID_FROM = new Date(0);
 /** RFC 5280's date for "no expiry". Every host pins the CA, so it must outlast them all. */
 const NEVER = new Date("9999-12-31T23:59:59Z");
+const CERTIFICATE_PEM = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----\n/g;
 
 export interface ServerCertificate {
   /** The chain includes the CA, where a joining host finds it by its fingerprint. */
@@ -28,9 +31,7 @@ function privatePem(key: CryptoKey): string {
   return KeyObject.from(key as Parameters<typeof KeyObject.from>[0]).export({ type: "pkcs8", format: "pem" }) as string;
 }
 
-/** Makes a CA, as one PEM text that holds its key and its certificate. */
-export async function newAuthorityPem(): Promise<string> {
-  const keys = await newKeys();
+async function selfSigned(keys: CryptoKeyPair): Promise<string> {
   const keyId = await x509.SubjectKeyIdentifierExtension.create(keys.publicKey);
   const certificate = await x509.X509CertificateGenerator.createSelfSigned({
     name: `CN=Muster CA ${keyId.keyId.slice(0, 8)}`,
@@ -44,7 +45,13 @@ export async function newAuthorityPem(): Promise<string> {
       keyId,
     ],
   });
-  return `${privatePem(keys.privateKey)}${certificate.toString("pem")}\n`;
+  return `${certificate.toString("pem")}\n`;
+}
+
+/** Makes a CA, as one PEM text that holds its key and its certificate. */
+export async function newAuthorityPem(): Promise<string> {
+  const keys = await newKeys();
+  return privatePem(keys.privateKey) + (await selfSigned(keys));
 }
 
 /** The fleet's own certificate authority. It signs nothing but the certificates of Muster servers. */
@@ -63,11 +70,32 @@ export class Authority {
     this.fingerprint = certificate.fingerprint256.replaceAll(":", "").toLowerCase();
   }
 
+  /**
+   * The certificate for browsers and other outside clients. A CA that was made valid from 1969 is pinned by its
+   * fingerprint, so it stays, and they get a copy with the same name and key. One in `published` is used again.
+   */
+  async publicCertificate(published: string): Promise<string> {
+    const own = new x509.X509Certificate(this.certificate);
+    if (own.notBefore >= VALID_FROM) return this.certificate;
+    const isCopy = (pem: string): boolean => {
+      const other = new NodeCertificate(pem);
+      return (
+        other.checkPrivateKey(this.#key) && other.verify(other.publicKey) && new Date(other.validFrom) >= VALID_FROM
+      );
+    };
+    const copy = published.match(CERTIFICATE_PEM)?.find((pem) => tryIgnoring(isLibraryError, () => isCopy(pem)));
+    return copy ?? selfSigned({ privateKey: await this.#signingKey(), publicKey: await own.publicKey.export() });
+  }
+
+  #signingKey(): Promise<CryptoKey> {
+    const der = new Uint8Array(this.#key.export({ type: "pkcs8", format: "der" }));
+    return crypto.subtle.importKey("pkcs8", der, ALGORITHM, false, ["sign"]);
+  }
+
   /** A certificate for these names and addresses, with a new key that is never written to disk. */
   async issue(names: string[]): Promise<ServerCertificate> {
     const issuer = new x509.X509Certificate(this.certificate);
     const keys = await newKeys();
-    const der = new Uint8Array(this.#key.export({ type: "pkcs8", format: "der" }));
     const alternativeNames = [...new Set([SERVER_NAME, ...names])].map((value) => ({
       type: isIP(value) ? ("ip" as const) : ("dns" as const),
       value,
@@ -78,7 +106,7 @@ export class Authority {
       notBefore: VALID_FROM,
       notAfter: new Date(Date.now() + CERTIFICATE_LIFE_MS),
       publicKey: keys.publicKey,
-      signingKey: await crypto.subtle.importKey("pkcs8", der, ALGORITHM, false, ["sign"]),
+      signingKey: await this.#signingKey(),
       signingAlgorithm: ALGORITHM,
       extensions: [
         new x509.BasicConstraintsExtension(false, undefined, true),

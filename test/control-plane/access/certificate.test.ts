@@ -1,4 +1,5 @@
 import { execFileSync } from "node:child_process";
+import { X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { cpSync, existsSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -7,6 +8,7 @@ import test from "ava";
 import { startBroker } from "../../../broker/index.ts";
 import { connect, WrongServer } from "../../../client/index.ts";
 import { Authority, keepRenewing, newAuthorityPem } from "../../../control-plane/access/certificate-authority.ts";
+import { openDataFolder } from "../../../control-plane/data-folder.ts";
 import { parseJoinString } from "../../../schemas/protocol/join-string.ts";
 import { SERVER_NAME } from "../../../schemas/protocol/tls.ts";
 import { runMuster, tempDir, until } from "../../support/process.ts";
@@ -31,6 +33,29 @@ test("the certificate passes OpenSSL's strict checks, today and in 1970", async 
   const strict = ["-x509_strict", "-purpose", "sslserver", "-CAfile", join(server.dataDir, "ca.pem")];
   t.regex(openssl("verify", ...strict, "-verify_hostname", "localhost", file), /OK/);
   t.regex(openssl("verify", ...strict, "-attime", "1", file), /OK/);
+});
+
+test("no certificate starts before 1970, which rustls and Firefox refuse", async (t) => {
+  const certificates = [await certificateAt(server.port, server.ca), new X509Certificate(server.ca)];
+  for (const { validFrom } of certificates) t.is(Date.parse(validFrom), 0);
+});
+
+test("a CA from 1969 keeps its fingerprint, and outside clients get a lasting copy from 1970", async (t) => {
+  const folder = tempDir();
+  cpSync("test/fixtures/stored/format-1/server", folder, { recursive: true });
+  const published = () => readFileSync(join(folder, "ca.pem"), "utf8");
+  const pinned = published();
+  const { authority } = await openDataFolder(folder);
+  const copy = published();
+  t.is(authority.certificate, pinned);
+  t.is(Date.parse(new X509Certificate(copy).validFrom), 0);
+  await openDataFolder(folder);
+  t.is(published(), copy);
+
+  const { tls } = await authority.issue(["127.0.0.1"]);
+  const broker = await startBroker({ host: "127.0.0.1", port: 0, tls, gateway: undefined, onError: t.fail });
+  t.teardown(broker.close);
+  for (const ca of [pinned, copy]) t.is(Date.parse((await certificateAt(broker.port, ca)).validFrom), 0);
 });
 
 test("the certificate and join strings follow --advertise, and hosts keep their trust", async (t) => {
