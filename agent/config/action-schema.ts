@@ -83,6 +83,9 @@ const action = z
     builtin: oneOf("serial", "exec", RESERVE)
       .optional()
       .describe("Send and expect on a port; run any command at all; or allow reservations, with their consoles."),
+    keep_console: flag
+      .optional()
+      .describe("For `reserve`: whether the server stores its consoles. The default is true."),
     forward: forward.optional().describe("A loopback port that it listens on, for `muster forward`. It is {forward}."),
     share_forward: flag.optional().describe("Leave that port open to every user and program of the host."),
     reenumerates: flag.optional().describe("Whether its board may come back under new device files while it runs."),
@@ -108,6 +111,8 @@ const action = z
     if ((entry.name === RESERVE) !== (entry.builtin === RESERVE)) {
       refuse([], "expected `name: reserve` and `builtin: reserve` only together");
     }
+    if (entry.keep_console !== undefined && entry.builtin !== RESERVE)
+      refuse(["keep_console"], "expected only beside `builtin: reserve`");
     if (entry.forward && !entry.run) refuse(["forward"], "expected only beside `run`");
     if (entry.share_forward && !entry.forward) refuse(["share_forward"], "expected only beside `forward`");
     if (entry.forward) names.push("forward");

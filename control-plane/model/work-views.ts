@@ -48,6 +48,7 @@ export function assignmentOf(task: WorkRecord, device: DeviceRecord): Assignment
     reservation: terms.reservation,
     by_selector: task.device_id === undefined || undefined,
     quarantined: device.state.admission === "quarantined" || undefined,
+    keep_console: isReservation(task) ? task.keep_console : undefined,
     retryable: attempt < terms.max_attempts,
   };
 }
@@ -89,6 +90,7 @@ function view(task: WorkRecord, whole: boolean): Task {
     priority: task.priority,
     labels: task.labels,
     submitter: task.submitter,
+    share_logs: task.share_logs,
     max_attempts: terms.max_attempts,
     lease_ms: task.lease_ms,
     timeout_ms: terms.timeout_ms ?? null,

@@ -52,6 +52,8 @@ interface Work extends Entity, Labelled {
   selector?: string;
   priority: number;
   submitter: string;
+  /** Its key lets the runners of its pools read its log and outputs. */
+  share_logs?: true;
   idempotency_key?: string;
   request_digest?: string;
   /** It was accepted only because a device matched, so it does not wait on once none does. */
@@ -101,6 +103,7 @@ export interface ReservationRecord extends Work {
   /** It needs its client only until it is granted. */
   outlives_client?: true;
   runs_command?: true;
+  keep_console?: boolean;
   /** It ended as planned, and with what exit code if its holder gave one. */
   hold_ended?: "released" | "expired";
   holder_exit_code?: number;

@@ -56,12 +56,13 @@ export const reportedOutcome = z.enum(["succeeded", "failed", "cancelled"]);
 
 /** Marks what only the submitter and admins can read, and what never goes on a fleet topic. */
 const PRIVATE = "Only for the submitter and admins.";
+const SHAREABLE = "Only for the submitter and admins, and for runners if the task has `share_logs`.";
 
 const report = {
   exit_code: z.int().nullable(),
-  message: z.string().optional().describe(PRIVATE),
-  output: z.unknown().optional().describe(PRIVATE),
-  files: z.array(outputFile).optional().describe(PRIVATE),
+  message: z.string().optional().describe(SHAREABLE),
+  output: z.unknown().optional().describe(SHAREABLE),
+  files: z.array(outputFile).optional().describe(SHAREABLE),
 };
 
 export const uploadProgress = z.object({ sent_bytes: z.int().min(0), total_bytes: z.int().min(0) });
@@ -76,7 +77,7 @@ export const attempt = z.object({
   cause: failureCause.nullable(),
   ...report,
   uploading: uploadProgress.optional().describe("It has ended, and its host is still sending its log and files."),
-  upload_error: z.string().optional().describe(`Why some of its log or files never arrived. ${PRIVATE}`),
+  upload_error: z.string().optional().describe(`Why some of its log or files never arrived. ${SHAREABLE}`),
   late: z
     .object({ at: time, outcome: reportedOutcome, ...report })
     .optional()
@@ -121,6 +122,7 @@ export const task = z.object({
   priority: z.int(),
   labels: z.record(z.string(), z.string()),
   submitter: id,
+  share_logs: z.literal(true).optional().describe("The runners of its pools may read its log, consoles and outputs."),
   max_attempts: z.int(),
   lease_ms: z.int(),
   timeout_ms: z.int().nullable(),
@@ -152,11 +154,17 @@ export const assignment = z.object({
     .optional()
     .describe("A selector chose the device, so it must not be faulty or fail a check."),
   quarantined: z.literal(true).optional().describe("The device is quarantined, and this is a recovery action."),
+  keep_console: z.boolean().optional().describe("If false, the reservation's consoles must stay out of its log."),
   retryable: z.boolean().describe("The task may run elsewhere if this lease is lost, so stop before it ends."),
 });
 
+export const consoleName = z.string().regex(/^[\w-]{1,64}$/, "must be up to 64 letters, digits, _ or -");
+
 export const logPart = z.object({
   stream: z.enum(["stdout", "stderr", "muster"]).describe("`muster` is for messages from the agent or the server."),
+  console: consoleName
+    .optional()
+    .describe("The serial port of a reservation that this `stdout` came from. The default port is `console`."),
   data: z.base64(),
   encoding: z
     .literal("deflate")
