@@ -212,7 +212,7 @@ export function acceptsUploads({ answered, late, uploading }: AttemptRecord): bo
   return !(answered || late) || uploading !== undefined;
 }
 
-function onceAttempted(field: string): IndexDescription {
+function wherePresent(field: string): IndexDescription {
   return { key: { [field]: 1, _id: 1 }, partialFilterExpression: { [field]: { $exists: true } } };
 }
 
@@ -227,8 +227,9 @@ export const taskIndexes: IndexDescription[] = [
   { key: { state: 1, _id: 1 } },
   { key: { submitter: 1, _id: 1 } },
   { key: { tags: 1, _id: 1 } },
-  onceAttempted("attempts.host_id"),
-  onceAttempted("attempts.device_id"),
+  wherePresent("selector"),
+  wherePresent("attempts.host_id"),
+  wherePresent("attempts.device_id"),
 ];
 
 const parsedSelectors = new LRUCache<string, Selector>({
