@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { defaultDataDir, lazy, repeated, setting, wholeNumber } from "../options.ts";
+import { defaultDataDir, duration, lazy, repeated, setting, wholeNumber } from "../options.ts";
 import { remoteCommand, withRouteOptions } from "../remote/flags.ts";
 
 export function addAccessCommands(program: Command): void {
@@ -11,6 +11,8 @@ export function addAccessCommands(program: Command): void {
   )
     .addOption(new Option("--role <role>", "what it may do").choices(["viewer", "runner", "admin"]).default("viewer"))
     .option("--pool <pool>", "confine it to this pool; may be repeated", repeated)
+    .option("--ttl <time>", "end it after this long, such as 12h or 90d (default: never)", duration)
+    .option("--share-logs", "let the runners of its pools read its tasks' logs, consoles and outputs")
     .option(
       "--max-priority <number>",
       "the highest priority it may give (default: 100, or 1000000 for an admin)",
@@ -24,7 +26,7 @@ export function addAccessCommands(program: Command): void {
     .action(lazy(async () => (await actions()).create));
 
   remoteCommand(keys, "list", "List keys. Their secrets are not stored, so they cannot be shown.")
-    .option("--all", "include revoked keys")
+    .option("--all", "include revoked and expired keys")
     .action(lazy(async () => (await actions()).list));
 
   remoteCommand(keys, "revoke <keys...>", "End keys for good, by name or id, and close their connections.").action(
@@ -46,6 +48,7 @@ export function addAccessCommands(program: Command): void {
   remoteCommand(program, "audit", "List what keys have done, newest first.")
     .option("--by <key>", "only what this key did, by name or id")
     .option("--target <id>", "only what was done to the host, device, task, token or key with this id")
+    .option("--search <words>", "only entries with every word in their operation, details, outcome, target or key")
     .option("--limit <number>", "how many entries", wholeNumber(1, 1_000_000), 50)
     .action(lazy(async () => (await import("./audit.ts")).audit));
 }

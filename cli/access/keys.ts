@@ -10,6 +10,8 @@ import { print, printJson, printToStderr } from "../terminal.ts";
 interface KeyCreateFlags extends RemoteFlags, RouteFlags {
   role: Role;
   pool?: string[];
+  ttl?: number;
+  shareLogs?: boolean;
   maxPriority?: number;
   queueShare?: number;
 }
@@ -24,8 +26,11 @@ const columns: Columns<Key & { queue_used?: number }> = {
     role === "viewer"
       ? undefined
       : `${queue_used === undefined ? "" : `${Number(queue_used.toFixed(1))}% of `}${queue_share}%`,
+  LOGS: ({ role, share_logs }) => (role === "viewer" ? undefined : share_logs ? "shared" : "private"),
   CREATED: ({ created_at, created_by }) => `${relativeTime(created_at)} by ${created_by}`,
-  REVOKED: ({ revoked_at }) => revoked_at && relativeTime(revoked_at),
+  EXPIRES: ({ expires_at }) => expires_at && relativeTime(expires_at),
+  REVOKED: ({ revoked_at, expires_at }) =>
+    revoked_at && (revoked_at === expires_at ? "expired" : relativeTime(revoked_at)),
 };
 
 export function create(name: string, flags: KeyCreateFlags): Promise<void> {
@@ -36,6 +41,8 @@ export function create(name: string, flags: KeyCreateFlags): Promise<void> {
       name,
       role: flags.role,
       pools,
+      share_logs: flags.shareLogs,
+      ttl_seconds: flags.ttl && Math.ceil(flags.ttl / 1000),
       max_priority: flags.maxPriority,
       queue_share: flags.queueShare,
     });
@@ -43,6 +50,8 @@ export function create(name: string, flags: KeyCreateFlags): Promise<void> {
     const profile = { ...made.profile, urls };
     if (flags.json) return printJson({ key, profile, line: formatProfile(profile) });
     printToStderr(`Key ${key.key_id} has the role ${key.role}, in ${key.pools?.join(", ") ?? "every pool"}.`);
+    if (key.share_logs) printToStderr("Runners there can read its tasks' logs, consoles and outputs.");
+    if (key.expires_at) printToStderr(`It expires at ${key.expires_at}.`);
     printToStderr(
       "Its profile is a secret, and is not shown again. Put it in MUSTER_PROFILE, or in a file for --profile:\n",
     );

@@ -9,7 +9,8 @@ export function addTasksCommand(program: Command): void {
   const states: TaskState[] = ["queued", "offered", "running", "succeeded", "failed", "cancelled", "lost"];
 
   remoteCommand(tasks, "list", "List tasks, newest first, with why each queued one waits.")
-    .option("-l, --selector <selector>", "only those whose own labels or pool match")
+    .option("-l, --selector <selector>", "only those whose own labels, pool or target match")
+    .option("--search <words>", "only those with every word in their id, action, target, labels, device, host or key")
     .option("--host <host>", "only those that have run on this host")
     .option("--device <device>", "only those that have run on this device")
     .addOption(new Option("--state <states...>", "only those in these states").choices(states))

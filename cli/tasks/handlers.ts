@@ -15,6 +15,7 @@ import { counted, escapeControls, print, printJson, printToStderr, roomToPrint, 
 
 interface TaskListFlags extends RemoteFlags {
   selector?: string;
+  search?: string;
   host?: string;
   device?: string;
   state?: Task["state"][];
@@ -46,14 +47,14 @@ const columns: Columns<Task> = {
   SUBMITTED: ({ created_at }) => relativeTime(created_at),
 };
 
-export function list({ selector, host, device, state: states, limit, ...flags }: TaskListFlags): Promise<void> {
+export function list({ selector, search, host, device, state: states, limit, ...flags }: TaskListFlags): Promise<void> {
   return withController(flags, async (controller) => {
     const onHost = host === undefined ? undefined : await controller.request("hosts/resolve", { reference: host });
     const onDevice =
       device === undefined ? undefined : await controller.request("devices/resolve", { reference: device });
-    const search = { selector, states, host_id: onHost?.host_id, device_id: onDevice?.device_id };
+    const filter = { selector, search, states, host_id: onHost?.host_id, device_id: onDevice?.device_id };
     const { items: tasks, cursor } = await firstPages(
-      (cursor, limit) => controller.request("tasks/list", { ...search, limit, cursor }),
+      (cursor, limit) => controller.request("tasks/list", { ...filter, limit, cursor }),
       { maxItems: limit },
     );
     printList(flags, tasks, columns, "There are no such tasks. Start one with `muster run`.");

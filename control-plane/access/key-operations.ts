@@ -2,7 +2,8 @@ import { MusterError } from "../../schemas/errors.ts";
 import type { Operator } from "../model/operator.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { findPage, idPrefix, onlyMatch } from "../storage/queries.ts";
-import { type KeyRecord, type Keys, keyView, newKeyCredential } from "./keys.ts";
+import { isLive, type KeyRecord, keyView } from "./key-record.ts";
+import { type Keys, newKeyCredential } from "./keys.ts";
 
 /** What operators can do with keys. `endpoints` gives the URLs and the CA for a new key's profile. */
 export function keyOperations(
@@ -23,7 +24,7 @@ export function keyOperations(
     },
     "keys/resolve": async ({ reference }) => {
       const matches = await keys.collection.find({ $or: [idPrefix(reference), { name: reference }] }).toArray();
-      const live = matches.filter(({ _id, revoked_at }) => !revoked_at || _id === reference);
+      const live = matches.filter((key) => isLive(key) || key._id === reference);
       return keyView(onlyMatch("key", reference, live.length > 0 ? live : matches));
     },
     "keys/revoke": async ({ key_id }, { keyId }) => {

@@ -1,27 +1,19 @@
-import type { Collection } from "mongodb";
-import type { DashboardSession, Key } from "../../schemas/entities/access.ts";
+import { type Collection, MongoServerError } from "mongodb";
+import type { DashboardSession } from "../../schemas/entities/access.ts";
 import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
-import type { ValidRequest } from "../../schemas/operations/index.ts";
+import { at } from "../../system/async.ts";
 import type { Operator } from "../model/operator.ts";
 import type { FreshnessGate } from "../requests/freshness-gate.ts";
 import type { Database } from "../storage/database.ts";
 import { digestOf, newId, newSecret, sameDigest } from "../storage/ids.ts";
 import { lookupOne } from "../storage/queries.ts";
+import { isLive, type KeyRecord, type KeyTerms, keyIndexes, limitsOf } from "./key-record.ts";
 import type { OpenConnections } from "./open-connections.ts";
 
 const SESSION_PREFIX = "ks";
 const LOGOUT_REPLY_MS = 250;
-
-type KeyTerms = ValidRequest<"controller", "keys/create">;
-
-export interface KeyRecord extends KeyTerms {
-  _id: string;
-  secret_digest: string;
-  created_at: Date;
-  created_by: string;
-  revoked_at?: Date;
-}
+const DUPLICATE_KEY = 11_000;
 
 /** A login link, whose id is its code's digest, or the dashboard session that one was exchanged for. */
 interface LoginRecord {
@@ -38,21 +30,6 @@ export interface KeyCredential {
 
 export function newKeyCredential(): KeyCredential {
   return { key_id: newId("k"), secret: newSecret("musterkey") };
-}
-
-/** A key that was made without a limit has its role's default. */
-function limitsOf({ role, max_priority, queue_share }: KeyRecord): Pick<Key, "max_priority" | "queue_share"> {
-  const admin = role === "admin";
-  return {
-    max_priority: max_priority ?? (admin ? limits.adminPriority : limits.runnerPriority),
-    queue_share: queue_share ?? (admin ? limits.adminQueuePercent : limits.runnerQueuePercent),
-  };
-}
-
-export function keyView(key: KeyRecord): Key {
-  const { _id, name, role, pools, created_at, created_by, revoked_at } = key;
-  const times = { created_at: created_at.toISOString(), revoked_at: revoked_at?.toISOString() ?? null };
-  return { key_id: _id, name, role, pools: pools ?? null, ...limitsOf(key), created_by, ...times };
 }
 
 interface Parts {
@@ -74,7 +51,7 @@ export class Keys {
 
   static async open(database: Database, parts: Omit<Parts, "keys" | "logins">): Promise<Keys> {
     const [keys, logins] = await Promise.all([
-      database.collection<KeyRecord>("keys", [{ key: { name: 1 } }]),
+      database.collection<KeyRecord>("keys", keyIndexes),
       database.collection<LoginRecord>("logins", [{ key: { expires_at: 1 }, expireAfterSeconds: 0 }]),
     ]);
     return new Keys({ ...parts, keys, logins });
@@ -87,22 +64,27 @@ export class Keys {
     this.#findLogin = lookupOne(parts.logins, "_id");
   }
 
-  /** Stores a key. One that is already stored is left as it is, revoked or not. */
-  async add({ key_id, secret }: KeyCredential, terms: KeyTerms, createdBy: string): Promise<KeyRecord> {
-    const fields = { ...terms, secret_digest: digestOf(secret), created_at: new Date(), created_by: createdBy };
-    const options = { upsert: true, returnDocument: "after" } as const;
-    return (await this.collection.findOneAndUpdate({ _id: key_id }, { $setOnInsert: fields }, options)) as KeyRecord;
+  async add(credential: KeyCredential, terms: KeyTerms, createdBy: string): Promise<KeyRecord> {
+    const key = await this.#addIfNameFree(credential, terms, createdBy);
+    if (key) return key;
+    throw new MusterError("conflict", `A key is already named ${terms.name}. Choose another name, or revoke that key.`);
   }
 
-  addLocalAdmin(credential: KeyCredential): Promise<KeyRecord> {
-    return this.add(credential, { name: "admin", role: "admin" }, "server");
+  /** Each server has an admin key, and a lost one stays valid, so later ones are numbered. */
+  async addLocalAdmin(credential: KeyCredential): Promise<KeyRecord> {
+    let key = await this.find(credential.key_id);
+    for (let number = 1; !key; number++) {
+      const name = number === 1 ? "admin" : `admin-${number}`;
+      key = await this.#addIfNameFree(credential, { name, role: "admin" }, "server");
+    }
+    return key;
   }
 
-  async revoke(keyId: string): Promise<KeyRecord> {
+  async revoke(keyId: string, revokedAt = new Date()): Promise<KeyRecord> {
     try {
       await this.collection.updateOne(
         { _id: keyId, revoked_at: { $exists: false } },
-        { $set: { revoked_at: new Date() } },
+        { $set: { revoked_at: revokedAt }, $unset: { unique_name: true } },
       );
     } finally {
       // A write that failed may have been stored. If it was not, the key's holder simply connects again.
@@ -132,17 +114,19 @@ export class Keys {
     try {
       const session = id.startsWith(`${SESSION_PREFIX}_`) ? await this.#findLogin(id) : undefined;
       if (session && session.expires_at <= new Date()) throw new ConnectionRefused("bad_credential");
-      if (session) {
-        const expiry = setTimeout(close, session.expires_at.getTime() - Date.now()).unref();
-        removals.push(connections.add(session.key_id, close), () => clearTimeout(expiry));
-      }
+      if (session) removals.push(connections.add(session.key_id, close));
       const key = (await this.find(session?.key_id ?? id)) ?? (await this.#adopt(id));
       const digest = (session ?? key)?.secret_digest;
       if (!key || !digest || !sameDigest(digest, digestOf(secret))) throw new ConnectionRefused("bad_credential");
-      if (key.revoked_at) throw new ConnectionRefused("revoked");
-      const { _id: keyId, role, pools } = key;
+      if (!isLive(key)) throw new ConnectionRefused("revoked");
+      for (const end of [key.expires_at, session?.expires_at])
+        if (end) removals.push(at(performance.now() + end.getTime() - Date.now() + 1, close));
+      const { _id: keyId, role, pools, share_logs: sharesLogs } = key;
       const { max_priority: maxPriority, queue_share: queueShare } = limitsOf(key);
-      return { operator: { keyId, role, pools, maxPriority, queueShare, credentialId: id, address }, release };
+      return {
+        operator: { keyId, role, pools, sharesLogs, maxPriority, queueShare, credentialId: id, address },
+        release,
+      };
     } catch (error) {
       release();
       throw error;
@@ -166,7 +150,8 @@ export class Keys {
   async logIn(code: string): Promise<DashboardSession> {
     const { logins } = this.#parts;
     const link = await logins.findOneAndDelete({ _id: digestOf(code), expires_at: { $gt: new Date() } });
-    if (!link || (await this.find(link.key_id))?.revoked_at) {
+    const key = link && (await this.find(link.key_id));
+    if (!key || !isLive(key)) {
       throw new MusterError(
         "invalid_token",
         "This link has been used or has expired. Get another: `muster dashboard`.",
@@ -176,7 +161,7 @@ export class Keys {
     const expires_at = new Date(Date.now() + limits.dashboardSessionMs);
     await logins.insertOne({
       _id: session.key_id,
-      key_id: link.key_id,
+      key_id: key._id,
       secret_digest: digestOf(session.secret),
       expires_at,
     });
@@ -200,6 +185,35 @@ export class Keys {
   /** Closes the connections of a session that has ended. One that is logging out here is left to `logOut`. */
   closeSession(id: string): void {
     if (!this.#loggingOut.has(id)) this.#parts.connections.closeAll(id);
+  }
+
+  /** A key that is already stored is left as it is. The unique index decides between servers that race for a name. */
+  async #addIfNameFree(
+    { key_id, secret }: KeyCredential,
+    { ttl_seconds, ...terms }: KeyTerms,
+    createdBy: string,
+  ): Promise<KeyRecord | undefined> {
+    const namesakes = this.collection.find({ name: terms.name, _id: { $ne: key_id }, revoked_at: { $exists: false } });
+    for (const namesake of await namesakes.toArray()) {
+      if (isLive(namesake)) return undefined;
+      await this.revoke(namesake._id, namesake.expires_at);
+    }
+    const created_at = new Date();
+    const $setOnInsert = {
+      ...terms,
+      ...(ttl_seconds && { expires_at: new Date(created_at.getTime() + ttl_seconds * 1000) }),
+      unique_name: terms.name,
+      secret_digest: digestOf(secret),
+      created_at,
+      created_by: createdBy,
+    };
+    const options = { upsert: true, returnDocument: "after" } as const;
+    try {
+      return (await this.collection.findOneAndUpdate({ _id: key_id }, { $setOnInsert }, options)) as KeyRecord;
+    } catch (error) {
+      if (error instanceof MongoServerError && error.code === DUPLICATE_KEY) return this.find(key_id);
+      throw error;
+    }
   }
 
   /** Stores a key that was put in the data folder while the server ran, to replace a lost one. */

@@ -2,7 +2,7 @@ import type { Context } from "hono";
 import { MusterError } from "../../schemas/errors.ts";
 import { isLibraryError, reportUnless } from "../../system/bugs.ts";
 import { requireRole } from "../access/role-checks.ts";
-import { owns } from "../model/operator.ts";
+import { mayReadLogs, owns } from "../model/operator.ts";
 import { acceptsUploads, termsOf, type WorkRecord } from "../model/work.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
 import { outputOwner } from "../storage/file-owners.ts";
@@ -19,8 +19,8 @@ function noSuchFile(): MusterError {
 function readableCopy(task: WorkRecord, sha256: string, caller: HttpCaller): string | undefined {
   const isInput = Object.values(termsOf(task).files).some((file) => file.sha256 === sha256);
   if (caller.kind === "host") return isInput && task.lease?.host_id === caller.hostId ? task.submitter : undefined;
-  if (!owns(caller.operator, task)) return undefined;
-  if (isInput) return task.submitter;
+  if (!mayReadLogs(caller.operator, task)) return undefined;
+  if (isInput && owns(caller.operator, task)) return task.submitter;
   const produced = task.attempts.find(({ files, late }) =>
     (files ?? late?.files)?.some((file) => file.sha256 === sha256),
   );

@@ -8,6 +8,8 @@ export interface Operator {
   role: Role;
   /** The only pools that it sees and uses, if it is confined. */
   pools: string[] | undefined;
+  /** Whether the runners of its pools may read its tasks' logs and outputs. */
+  sharesLogs?: boolean | undefined;
   maxPriority: number;
   /** The percentage of the queue that its unfinished work can take. */
   queueShare: number;
@@ -31,6 +33,14 @@ export function visibleTo({ pools }: Viewer): Document[] {
 /** Whether the operator may cancel the task, and read its parameters, output, log and files. */
 export function owns({ keyId, role }: Operator, { submitter }: { submitter: string }): boolean {
   return role === "admin" || keyId === submitter;
+}
+
+/** Whether the operator may read the task's log, consoles and outputs, though perhaps not its parameters and inputs. */
+export function mayReadLogs(
+  operator: Operator,
+  task: { submitter: string; tags: string[]; share_logs?: true },
+): boolean {
+  return owns(operator, task) || (task.share_logs === true && operator.role === "runner" && canSee(operator, task));
 }
 
 export function requireOwner(operator: Operator, task: { _id: string; submitter: string }): void {

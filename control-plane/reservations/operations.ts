@@ -70,8 +70,9 @@ export function reservationOperations(work: TaskServices, views: ReservationView
       return views.view(await views.find(task_id, operator), operator);
     },
 
-    "reservations/list": async ({ device_id, selector, ...paging }, operator) => {
+    "reservations/list": async ({ device_id, selector, own, ...paging }, operator) => {
       const conditions: Document[] = [UNFINISHED, { action: RESERVE }, ...visibleTo(operator)];
+      if (own) conditions.push({ submitter: operator.keyId });
       const asMember = { "member_of.device_id": device_id };
       // A device's holder is the member, which has its console. Otherwise the group stands for its members.
       if (device_id) conditions.push({ $or: [{ held_devices: device_id, roles: { $exists: false } }, asMember] });

@@ -5,7 +5,7 @@ import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
 import type { Keys } from "../access/keys.ts";
 import type { DeviceRecord } from "../model/device.ts";
 import { requirementConditions } from "../model/labels.ts";
-import { canSee, type Operator, owns } from "../model/operator.ts";
+import { canSee, mayReadLogs, type Operator } from "../model/operator.ts";
 import {
   type GroupRecord,
   isGroup,
@@ -20,6 +20,7 @@ import {
   unreportedAttempt,
   type WorkRecord,
 } from "../model/work.ts";
+import { nameOtherPools } from "../scheduling/other-pools.ts";
 import { describeUnreported, explainWaiting } from "../scheduling/waiting-reasons.ts";
 import type { TaskServices } from "../tasks/index.ts";
 
@@ -96,7 +97,8 @@ export class ReservationViews {
     const lost = lostId && (await store.find(lostId));
     if (lost && canSee(operator, lost)) return `${summary} ${await this.#story(lost, operator)}`;
     const { cause, attempts } = task;
-    const hostSays = (cause === "lab" || cause === "interrupted") && owns(operator, task) && attempts.at(-1)?.message;
+    const hostSays =
+      (cause === "lab" || cause === "interrupted") && mayReadLogs(operator, task) && attempts.at(-1)?.message;
     return hostSays ? `${summary} ${hostSays}` : summary;
   }
 
@@ -188,7 +190,7 @@ export class ReservationViews {
     return `${subject} has ended.${cause ? ` ${failureCauses[cause]} See \`muster tasks show ${task._id}\`.` : ""}`;
   }
 
-  /** Extends a task's waiting reason with the reservations and lost tasks that hold its devices. */
+  /** Extends a task's waiting reason with the reservations and lost tasks that hold its devices, or other pools. */
   async nameHolders(task: WorkRecord, waiting: Waiting, operator: Operator): Promise<Waiting> {
     const { devices, tasks, scheduler } = this.#work;
     const { reservation } = termsOf(task);
@@ -197,7 +199,7 @@ export class ReservationViews {
       const lost = (ahead && describeUnreported(ahead)) ?? "";
       return { reason: "busy", message: `Runs inside a reservation go one at a time. ${lost}`.trim() };
     }
-    if (waiting.reason !== "busy") return waiting;
+    if (waiting.reason !== "busy") return nameOtherPools(this.#work, task, operator, waiting);
     const $or = (isGroup(task) ? task.roles : [task]).map((target) => ({
       $and: [
         ...requirementConditions(requirementsOf(target)),

@@ -9,11 +9,13 @@ export const key = z.object({
   name: z.string(),
   role,
   pools: z.array(z.string()).nullable().describe("The only pools that it sees and uses. Null is all."),
+  share_logs: z.boolean().describe("The runners of its pools may read its tasks' logs, consoles and outputs."),
   max_priority: z.int().describe("The highest priority that it can give a task or a reservation."),
   queue_share: z.int().describe("The percentage of the queue that its unfinished tasks and reservations can take."),
   created_at: time,
   created_by: z.string(),
-  revoked_at: time.nullable(),
+  expires_at: time.nullable(),
+  revoked_at: time.nullable().describe("When it was revoked, or expired."),
 });
 
 export const auditEntry = z.object({

@@ -3,7 +3,9 @@ import { auditEntry, key, role } from "../entities/access.ts";
 import { id, name, printable, time } from "../fields.ts";
 import { limits } from "../limits.ts";
 import type { ControllerOperations } from "./define.ts";
-import { page, pageRequest } from "./paging.ts";
+import { namedPage, page, pageRequest, searchRequest } from "./paging.ts";
+
+const LONGEST_TTL_SECONDS = 3660 * 86_400;
 
 const pool = printable(1, limits.labelValueLength).refine(
   (text) => text !== "*",
@@ -17,9 +19,19 @@ export const accessOperations = {
     audited: true,
     request: z
       .object({
-        name,
+        name: name.describe("No other live key may have it."),
         role,
         pools: z.array(pool).min(1).max(limits.poolsPerKey).optional(),
+        share_logs: z
+          .boolean()
+          .optional()
+          .describe("Let the runners of its pools read its tasks' logs, consoles and outputs, but not their inputs."),
+        ttl_seconds: z
+          .int()
+          .min(1)
+          .max(LONGEST_TTL_SECONDS, "must be at most 3660 days")
+          .optional()
+          .describe("After this long it ends, as if revoked. By default it does not expire."),
         max_priority: z
           .int()
           .min(0)
@@ -36,6 +48,9 @@ export const accessOperations = {
       })
       .refine(({ role, pools }) => role !== "admin" || !pools, {
         error: "An admin could move anything into its pools, so only viewers and runners can be confined.",
+      })
+      .refine(({ role, share_logs }) => role !== "viewer" || !share_logs, {
+        error: "A viewer submits no tasks, so it has no logs to share. Give it the role runner.",
       }),
     result: z.object({
       key,
@@ -79,7 +94,7 @@ export const accessOperations = {
   "audit/list": {
     summary: "List the audit log, newest first.",
     role: "admin",
-    request: pageRequest.extend({ by: id.optional(), target: id.optional() }),
-    result: page(auditEntry),
+    request: searchRequest.extend({ by: id.optional(), target: id.optional() }),
+    result: namedPage(auditEntry),
   },
 } as const satisfies ControllerOperations;

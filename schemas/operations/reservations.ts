@@ -51,6 +51,7 @@ export const controllerReservationOperations = {
           .literal(true)
           .optional()
           .describe("It is held for a command, so running out of time is a failure."),
+        keep_console: z.boolean().optional().describe("If false, what the devices print is not stored in its log."),
         lease_ms: leaseSpan.default(60_000).describe("How long its host may be silent."),
         priority: z.int().default(0),
         labels: labels.default({}),
@@ -81,7 +82,11 @@ export const controllerReservationOperations = {
   "reservations/list": {
     summary: "List the reservations that have not ended. With a device or a selector, those that hold such a device.",
     role: "viewer",
-    request: pageRequest.extend({ device_id: id.optional(), selector: selector.optional() }),
+    request: pageRequest.extend({
+      device_id: id.optional(),
+      selector: selector.optional(),
+      own: z.boolean().optional().describe("Only those of the calling key."),
+    }),
     result: page(reservation),
   },
   "reservations/extend": {

@@ -33,7 +33,9 @@ test("keys create prints one line, which works in a variable or a file until the
   for (const { code, stderr } of await Promise.all(forms.map(statusWith))) t.is(code, 0, stderr);
   t.regex((await server.cli("keys", "list")).stdout, /nightly +runner +ci,lab/);
   t.truthy((await json("keys", "revoke", "nightly")).revoked_at);
-  t.like(await statusWith(stdout), { code: 1, stderr: "muster: This credential has been revoked.\n" });
+  const refused = await statusWith(stdout);
+  t.is(refused.code, 1);
+  t.regex(refused.stderr, /^muster: This credential has been revoked.*\.\n$/);
 });
 
 test("a damaged profile in the variable is refused, and never quoted", async (t) => {
