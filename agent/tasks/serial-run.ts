@@ -1,6 +1,7 @@
+import { asText } from "../../schemas/inputs.ts";
 import type { ActionContext, ActionHandler } from "../actions/action-context.ts";
-import { checkSerialParams, runSerial, serialParams } from "../actions/serial-action.ts";
-import { asText } from "../config/params.ts";
+import { checkPortName, runSerial } from "../actions/serial-action.ts";
+import { builtinSignatures } from "../config/signatures.ts";
 import { ReservedPorts } from "../streams/reserved-ports.ts";
 
 /** The action `serial`. Outside a reservation it records its port itself, from before the `before` hook. */
@@ -9,9 +10,9 @@ export function serialHandler(context: ActionContext): ActionHandler {
   const log = (data: Buffer): void => workspace.spool.write("stdout", data);
   let own: ReservedPorts | undefined;
   return {
-    params: serialParams,
+    ...builtinSignatures.serial,
     async setUp(before, args) {
-      checkSerialParams(context, args);
+      checkPortName(context, asText(args.params.get("port")));
       if (lock.sharedPorts) return;
       own = new ReservedPorts(device, lock, asText(args.params.get("port")), log);
       await own.beginHook(before);
