@@ -1,0 +1,3 @@
+import type { ControllerOperations } from "./define.ts";
+
+export const upgradeOperations = {} as const satisfies ControllerOperations;
