@@ -43,6 +43,15 @@ export function mayReadLogs(
   return owns(operator, task) || (task.share_logs === true && operator.role === "runner" && canSee(operator, task));
 }
 
+export function requireLogReader(operator: Operator, task: Parameters<typeof mayReadLogs>[1] & { _id: string }): void {
+  if (mayReadLogs(operator, task)) return;
+  throw new MusterError(
+    "forbidden",
+    `Only its submitter, ${task.submitter}, or an admin can read the log and outputs of ${task._id}. ` +
+      "A key that is made with --share-logs lets the runners of its pools read them.",
+  );
+}
+
 export function requireOwner(operator: Operator, task: { _id: string; submitter: string }): void {
   if (owns(operator, task)) return;
   throw new MusterError(
