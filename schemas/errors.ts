@@ -9,6 +9,7 @@ export const errorCodes = {
   forbidden: "The caller may not do this.",
   not_found: "No such thing exists, or it belongs to someone else.",
   conflict: "The request contradicts the current state.",
+  rejected: "No device that matches would accept the task's parameters or files.",
   lease_lost: "The lease has ended.",
   rate_limited: "A limit was reached. Try again after `retry_after_ms`.",
   unavailable: "The server or its database is out of reach. The request may have taken effect; repeat it.",

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { device, deviceState, hostState, serverAddress } from "../entities/fleet.ts";
 import { hostProblems } from "../entities/host-problem.ts";
+import { signatures } from "../entities/signature.ts";
 import { sha256 } from "../entities/task.ts";
 import { id, identifier, jsonObject, labels, name, opaque, printable, secret } from "../fields.ts";
 import { limits } from "../limits.ts";
@@ -26,6 +27,9 @@ export const hostOperations = {
         .max(limits.actionsPerDevice)
         .optional()
         .describe("Those of `actions` that may also run while the device is absent, faulty or quarantined."),
+      signatures: signatures
+        .optional()
+        .describe("By action: its parameters and files. Every key of the pool can read them."),
       services: z.array(identifier).max(limits.actionsPerDevice).optional().describe("The names of its TCP services."),
     }),
     result: z.object({ device_id: id }),

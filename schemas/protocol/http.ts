@@ -12,6 +12,7 @@ export const httpStatusOf = {
   conflict: 409,
   token_used: 409,
   lease_lost: 409,
+  rejected: 422,
   rate_limited: 429,
   internal: 500,
   unavailable: 503,
