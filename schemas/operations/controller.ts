@@ -8,6 +8,7 @@ import { monitoringOperations } from "./monitoring.ts";
 import { namedPage, page, pageRequest, searchRequest, withHistory } from "./paging.ts";
 import { controllerReservationOperations } from "./reservations.ts";
 import { controllerTaskOperations } from "./tasks.ts";
+import { upgradeOperations } from "./upgrades.ts";
 
 const DAY_SECONDS = 86_400;
 
@@ -172,4 +173,5 @@ export const controllerOperations = {
   ...controllerReservationOperations,
   ...accessOperations,
   ...monitoringOperations,
+  ...upgradeOperations,
 } as const satisfies ControllerOperations;
