@@ -13,6 +13,8 @@ import { BrokerConnection, SERVER_STOPPED } from "./connection.ts";
 
 /** TCP's own probes end the dead connections of clients that turned MQTT's keepalive off. */
 const TCP_KEEPALIVE_MS = 300_000;
+/** ALPN names, best first. curl, in the install line, can ask only for the last. */
+const PROTOCOLS = [FLEET_HTTP, "mqtt", "http/1.1"];
 const DRAIN_STEP_MS = 50;
 const LEAST_PER_DRAIN_STEP = 25;
 const UNAUTHENTICATED_BUFFER_BYTES = 2 * limits.joinPacketBytes;
@@ -22,7 +24,7 @@ export interface BrokerOptions {
   port: number;
   tls: SecureContextOptions;
   gateway: Gateway;
-  /** Takes over a TLS connection on which one of Muster's own clients has asked for HTTP. */
+  /** Takes over a TLS connection on which the client has asked for HTTP. */
   serveHttp(socket: Socket): void;
   /** Called when a connection cannot be accepted, as when file descriptors run out. */
   onError(error: Error): void;
@@ -50,7 +52,7 @@ export async function startBroker(options: BrokerOptions): Promise<Broker> {
   const server = createServer({
     ...tls,
     handshakeTimeout: limits.handshakeMs,
-    ALPNCallback: ({ protocols }) => (protocols.includes(FLEET_HTTP) ? FLEET_HTTP : protocols[0]),
+    ALPNCallback: ({ protocols }) => PROTOCOLS.find((name) => protocols.includes(name)) ?? protocols[0],
     noDelay: true,
     keepAlive: true,
     keepAliveInitialDelay: TCP_KEEPALIVE_MS,
@@ -58,7 +60,7 @@ export async function startBroker(options: BrokerOptions): Promise<Broker> {
   server.on("connection", (socket) => unauthenticated.add(socket));
   server.on("tlsClientError", (_error, socket) => socket.destroy());
   server.on("secureConnection", (socket) => {
-    if (socket.alpnProtocol !== FLEET_HTTP) return serve(socket, socket);
+    if (socket.alpnProtocol !== FLEET_HTTP && socket.alpnProtocol !== "http/1.1") return serve(socket, socket);
     unauthenticated.forget(socketKey(socket));
     serveHttp(socket);
   });

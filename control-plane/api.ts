@@ -24,6 +24,7 @@ import { metricsRoutes } from "./monitoring/metrics.ts";
 import { monitoringOperations } from "./monitoring/operations.ts";
 import { RequestMetrics } from "./monitoring/request-metrics.ts";
 import type { Relay } from "./relay/relay.ts";
+import { upgradeOperations } from "./releases/operations.ts";
 import { type Routes, routesFor } from "./requests/routes.ts";
 import { endReservationsOf, reservationOperations } from "./reservations/operations.ts";
 import type { Runs } from "./reservations/runs.ts";
@@ -97,6 +98,7 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
       "audit/list": (request) => audit.list(request),
       ...operatorHostOperations(hosts, inheritance, withdrawOffers),
       ...operatorDeviceOperations(hosts, devices, inheritance, withdrawOffers),
+      ...upgradeOperations(work),
       ...operatorTaskOperations({ ...work, reservations: views }),
       ...reservationOperations(work, views, runs.watchers),
       "streams/locate": async ({ task_id }, operator) => ({

@@ -3,6 +3,7 @@ import { device, deviceState, hostState, serverAddress } from "../entities/fleet
 import { hostProblems } from "../entities/host-problem.ts";
 import { signatures } from "../entities/signature.ts";
 import { sha256 } from "../entities/task.ts";
+import { type UpgradeRequest, upgradeReport } from "../entities/upgrade.ts";
 import { id, identifier, jsonObject, labels, name, opaque, printable, secret } from "../fields.ts";
 import { limits } from "../limits.ts";
 import type { StreamRequest } from "../protocol/stream.ts";
@@ -75,6 +76,7 @@ export const hostOperations = {
       agent_version: printable(1, 64),
       config_digest: sha256.optional().describe("Of the config that is in force."),
       problems: hostProblems.optional(),
+      upgrade: upgradeReport.optional().describe("Left out while a new agent is on trial."),
       config_error: printable(1, 512).optional().describe("Short for a problem of the kind `config`."),
     }),
     result: z.object({}),
@@ -94,5 +96,7 @@ export type HostEvent =
   | { type: "probe" }
   /** Stop this attempt now, and report it. The next `renew` says the same. */
   | { type: "cancel"; task_id: string; lease_id: string }
+  /** An operator wants this release here. It is repeated with each heartbeat, until `describe` gives that version or a failure. */
+  | ({ type: "upgrade" } & UpgradeRequest)
   /** The holder of this lease's task is waiting. Open a WebSocket with the ticket. It is repeated until then. */
   | { type: "dial"; lease_id: string; ticket: string; open: StreamRequest };
