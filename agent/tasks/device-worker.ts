@@ -155,18 +155,21 @@ export class DeviceWorker {
         return Boolean(device?.actions.byName.size);
       },
     });
-    const { disk, stopping } = this.#work;
+    const { disk, gate, stopping } = this.#work;
     let hostFaults = 0;
     await disk.untilUsable();
+    await gate.untilOpen(stopping);
     for await (const assignment of assignments) {
       // An offer that is not taken up costs its task no attempt, and goes to another device.
-      const verdict = (await disk.isUsable()) ? await runAttempt(this.#work, this.#scope, assignment) : undefined;
+      const verdict =
+        (await disk.isUsable()) && gate.isOpen ? await runAttempt(this.#work, this.#scope, assignment) : undefined;
       hostFaults = verdict?.host_fault ? hostFaults + 1 : 0;
       if (hostFaults > 0) {
         const pauseMs = Math.min(FAULT_PAUSE_MS * 2 ** (hostFaults - 1), LONGEST_FAULT_PAUSE_MS);
         await pause(pauseMs, stopping).catch(ignoring(isAbortOf(stopping)));
       }
       await disk.untilUsable();
+      await gate.untilOpen(stopping);
       if (this.#checkMissed) this.#checkDue = true;
       // A board that has been recovered should not stay in quarantine until the next periodic check.
       if (this.#find()?.actions.byName.get(assignment.action)?.recovery) this.#checkDue = true;

@@ -21,6 +21,7 @@ import { InputCache } from "./input-cache.ts";
 import { PendingPromises } from "./pending-promises.ts";
 import { StateDisk } from "./state-disk.ts";
 import type { WorkContext } from "./work-context.ts";
+import { WorkGate } from "./work-gate.ts";
 
 const DEFAULT_CACHE_MIB = 16_384;
 /** How long a stopping agent tries to report. It allows for an action that has to be killed. */
@@ -36,6 +37,9 @@ export interface WorkOptions {
 }
 
 export interface Work {
+  gate: WorkGate;
+  /** Resolves once no attempt is running or uploading. Close the gate first. */
+  idle(): Promise<void>;
   /** Called for each heartbeat that the server accepts, once it has this host's devices. */
   synced(link: ConnectedServer): void;
   /** Ends every action and cleans up after it. A result that cannot be delivered soon stays on disk. */
@@ -65,6 +69,7 @@ export async function startWork({ store, devices, status, configFile, dataDir, l
     store,
     cache,
     disk,
+    gate: new WorkGate(),
     hostFaults: new HostFaults(disk, status),
     urgentTransfers: new PendingPromises(),
     log,
@@ -100,6 +105,8 @@ export async function startWork({ store, devices, status, configFile, dataDir, l
   });
 
   return {
+    gate: work.gate,
+    idle: () => work.background.untilEmpty(),
     synced(link) {
       work.serverLink.attach(link);
       for (const { info } of unfinished) workerOf(info.device_id).start(undefined);

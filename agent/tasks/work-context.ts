@@ -13,6 +13,7 @@ import type { HostFaults } from "./host-faults.ts";
 import type { InputCache } from "./input-cache.ts";
 import type { PendingPromises } from "./pending-promises.ts";
 import type { StateDisk } from "./state-disk.ts";
+import type { WorkGate } from "./work-gate.ts";
 
 /** What all the work on a host shares. */
 export interface WorkContext {
@@ -20,6 +21,7 @@ export interface WorkContext {
   store: IdentityStore;
   cache: InputCache;
   disk: StateDisk;
+  gate: WorkGate;
   hostFaults: HostFaults;
   /** Transfers of logs and files. A cancelled task uploads its outputs only while there are none. */
   urgentTransfers: PendingPromises;
