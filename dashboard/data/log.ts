@@ -15,6 +15,7 @@ const PIECE = new RegExp(`([^\\n]{0,${LINE_LENGTH}})(\\n?)`, "gu");
 
 export interface Chunk {
   stream: LogPart["stream"];
+  console?: string | undefined;
   bytes: Uint8Array<ArrayBuffer>;
 }
 
@@ -24,7 +25,7 @@ export async function* readLog(task_id: string, following: boolean, signal?: Abo
   while (!signal?.aborted) {
     try {
       const page = await call("tasks/logs", { task_id, cursor, wait_ms: following ? WAIT_MS : 0 }, signal);
-      yield page.parts.map(({ stream, data }) => ({ stream, bytes: fromBase64(data) }));
+      yield page.parts.map(({ stream, console, data }) => ({ stream, console, bytes: fromBase64(data) }));
       if (page.done || (!following && page.parts.length === 0)) return;
       cursor = page.cursor;
     } catch (error) {
