@@ -1,4 +1,5 @@
 import { assign, type SnapshotFrom, setup, stateIn } from "xstate";
+import type { DeviceDelay } from "../../schemas/entities/fleet.ts";
 import type { DeviceStatuses } from "../connection/device-reporter.ts";
 
 const DROPS_REMEMBERED = 8;
@@ -9,7 +10,10 @@ export type DeviceEvent =
   | { type: "gone" }
   | { type: "acquire" }
   /** `rebooting`: the board was left off the bus or in its bootloader, so it may come back with other USB ids. */
-  | { type: "release"; rebooting: boolean };
+  | { type: "release"; rebooting: boolean }
+  /** Its work is held back, from now until `resume`. */
+  | { type: "delay"; reason: DeviceDelay }
+  | { type: "resume" };
 
 interface Context {
   enumeration: string | undefined;

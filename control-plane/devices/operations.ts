@@ -54,6 +54,8 @@ export function operatorDeviceOperations(
   devices: DeviceStore,
   inheritance: LabelInheritance,
   withdrawOffers: (deviceId: string) => Promise<unknown>,
+  _views?: unknown,
+  _endReservations?: (deviceId: string, by: string) => Promise<void>,
 ) {
   async function change(id: string, decide: Decide<DeviceRecord>): Promise<Device> {
     const device = await devices.update(id, decide);

@@ -57,6 +57,8 @@ export class HostActor implements MqttSession {
   /** The value of `host.connection` that this actor was opened with. */
   readonly connectionNumber: number;
   readonly devices: HostDevices;
+  /** When its last request arrived, on the wall clock. */
+  heardAt = Date.now();
   readonly #context: HostActorContext;
   readonly #connection: MqttConnection;
   readonly #mailbox: Mailbox<HostActor>;
@@ -81,6 +83,7 @@ export class HostActor implements MqttSession {
   }
 
   receive(operation: string, payload: Buffer): void {
+    this.heardAt = Date.now();
     this.#onProbeAnswer?.(true);
     // A heartbeat that has to be turned away is still a sign of life.
     if (operation === "heartbeat" && this.#context.membership?.current === false) {
@@ -244,7 +247,10 @@ export class HostActor implements MqttSession {
   }
 
   #step(type: HostEventType, cause: Cause): Promise<HostRecord> {
-    return this.#updateOwn((host) => stepHost(host, type, cause));
+    return this.#updateOwn((host) => {
+      const step = stepHost(host, type, cause);
+      return step && { ...step, last_seen_at: new Date(this.heardAt) };
+    });
   }
 
   /** Changes the host only while this is its newest connection. */

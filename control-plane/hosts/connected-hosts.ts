@@ -16,6 +16,7 @@ import {
   type HostMailbox,
   TICKS_PER_HEARTBEAT,
 } from "./actor.ts";
+import type { LastHeard } from "./last-heard.ts";
 
 const RETRY_WRITE_MS = 1000;
 const BATCH_WINDOW_MS = 25;
@@ -23,6 +24,7 @@ const CHALLENGE_POLL_MS = 100;
 const PROBES_AT_ONCE = 200;
 
 interface ConnectedHostsOptions extends HostActorOptions {
+  lastHeard?: LastHeard;
   handleError: ErrorHandler;
   log: Logger;
 }
@@ -59,6 +61,7 @@ export class ConnectedHosts {
     hosts.onChange((host) => this.#withActor(host._id, (actor) => actor.observe(host)));
     devices.onChange((device) => this.#withActor(device.host_id, (actor) => actor.devices.observe(device)));
     membership?.onAddresses(() => void this.#pushServerList());
+    options.lastHeard?.follow({ of: (hostId) => this.#actors.get(hostId)?.heardAt, oldest: () => this.#oldestHeard() });
     this.#ticker = setInterval(() => {
       for (const hostId of this.#actors.keys()) this.#withActor(hostId, (actor) => actor.tick());
     }, heartbeatMs / TICKS_PER_HEARTBEAT).unref();
@@ -119,6 +122,14 @@ export class ConnectedHosts {
   stop(): void {
     this.#stopped = true;
     clearInterval(this.#ticker);
+    this.#options.lastHeard?.stop();
+  }
+
+  #oldestHeard(): number | undefined {
+    let oldest: number | undefined;
+    for (const { host, heardAt } of this.#actors.values())
+      if (host.state.presence === "online") oldest = Math.min(heardAt, oldest ?? heardAt);
+    return oldest;
   }
 
   /** A bug may leave an actor's copies wrong, so it is closed. The host's next connection reads them afresh. */
@@ -174,6 +185,7 @@ export class ConnectedHosts {
           server_id: serverId,
           address: connection.address,
           challenger: undefined,
+          last_seen_at: new Date(),
           ...arrival,
         };
       },

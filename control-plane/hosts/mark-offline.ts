@@ -4,6 +4,7 @@ import { deviceLifecycle } from "../model/device-machine.ts";
 import type { HostStore } from "../model/host.ts";
 import { hostLifecycle } from "../model/host-machine.ts";
 import type { Step } from "../model/lifecycle.ts";
+import type { LastHeard } from "./last-heard.ts";
 
 /** The servers that any host or device is online through. */
 export async function serversInUse(hosts: HostStore, devices: DeviceStore): Promise<string[]> {
@@ -20,6 +21,7 @@ export async function markOffline(
   devices: DeviceStore,
   cause: string,
   serverIds?: string[],
+  lastHeard?: LastHeard,
 ): Promise<void> {
   const why = { cause, by: "server" };
   const among = (presence: string): Document => ({
@@ -32,11 +34,20 @@ export async function markOffline(
     history: step?.history,
   });
   const hostStep = hostLifecycle.step({ admission: "active", presence: "online" }, { type: "disconnect" }, why);
+  async function markHosts(): Promise<void> {
+    const used: string[] = serverIds ?? ((await hosts.collection.distinct("server_id", among("online"))) as string[]);
+    for (const [server_id, at] of (await lastHeard?.byServer()) ?? []) {
+      if (!used.includes(server_id)) continue;
+      const heardSince = { "state.presence": "online", server_id, last_seen_at: { $lt: at } };
+      await hosts.updateAll(heardSince, { ...fieldsOf(hostStep), last_seen_at: at });
+    }
+    await hosts.updateAll(among("online"), fieldsOf(hostStep));
+  }
   await Promise.all([
-    hosts.updateAll(among("online"), { ...fieldsOf(hostStep), last_seen_at: new Date() }),
+    markHosts(),
     ...(["online", "faulty"] as const).map((presence) => {
       const step = deviceLifecycle.step({ admission: "enrolled", presence }, { type: "lose_host" }, why);
-      return devices.updateAll(among(presence), { ...fieldsOf(step), fault: undefined });
+      return devices.updateAll(among(presence), { ...fieldsOf(step), fault: undefined, delay: undefined });
     }),
   ]);
 }

@@ -14,6 +14,7 @@ export function operatorHostOperations(
   hosts: HostStore,
   inheritance: LabelInheritance,
   withdrawOffers: (hostId: string) => Promise<unknown>,
+  _views?: unknown,
 ) {
   async function applyEvent(hostId: string, type: HostEventType, operator: Operator): Promise<Host> {
     const moved = await hosts.update(hostId, (host) => {

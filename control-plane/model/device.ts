@@ -1,5 +1,5 @@
 import type { IndexDescription } from "mongodb";
-import type { Device } from "../../schemas/entities/fleet.ts";
+import type { Device, DeviceDelay } from "../../schemas/entities/fleet.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import type { Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
@@ -16,6 +16,8 @@ export interface DeviceDescription {
   recovery_actions: string[];
   /** Names only. Absent if it has none. */
   services?: string[] | undefined;
+  /** The `timeout` of its action `reserve`. */
+  reservation_limit_ms?: number | undefined;
   own_labels: Labels;
 }
 
@@ -26,6 +28,8 @@ export interface DeviceRecord extends Entity, Labelled, DeviceDescription {
   operator_labels: Labels;
   /** What its host says, while it is `faulty`. */
   fault?: string;
+  /** Why its host holds its work back for now, while it is attached. */
+  delay?: DeviceDelay;
   /** Its host's config no longer has it, so the host takes no work for it. */
   removed?: true;
   /** `automatic`: a health check or repeated lab faults caused it, so a passing health check ends it. */
@@ -85,6 +89,7 @@ export function deviceView(device: DeviceRecord): Device {
     name: device.name,
     driver: metadata === undefined ? { type } : { type, metadata: JSON.parse(metadata) },
     labels: device.labels,
+    removable_labels: Object.keys(device.operator_labels),
     actions: device.removed ? [] : device.actions,
     recovery_actions: device.removed ? [] : device.recovery_actions,
     services: (!device.removed && device.services) || [],
@@ -92,6 +97,7 @@ export function deviceView(device: DeviceRecord): Device {
     online: device.state.presence !== "offline",
     fault: device.fault ?? null,
     quarantine: device.quarantine ? { reason: device.quarantine.reason, by: device.quarantine.by } : null,
+    reservation_limit_ms: device.reservation_limit_ms,
     moved_from: device.moved?.from,
     replaces: device.replaces,
     replaced_by: device.replaced_by,

@@ -32,6 +32,7 @@ export interface HostRecord extends Entity, Labelled, HostLabelLayers {
   /** What the agent calls its newest connection. Its next login may name it, to replace it at once. */
   connection_id?: string;
   server_id?: string;
+  /** While it is online this is not kept up to date: see hosts/last-heard.ts. */
   last_seen_at?: Date;
   conflict?: { address: string; at: Date };
   /** A possible duplicate of this host that connected to another server. Cleared when the real host answers a probe. */
@@ -73,7 +74,6 @@ export function relabelHost(host: HostRecord, layers: Partial<HostLabelLayers>):
 /** The change that an event makes, or undefined if the machine does not take it now. */
 export function stepHost(host: HostRecord, type: HostEventType, cause: Cause): Change<HostRecord> | undefined {
   const change: Change<HostRecord> | undefined = hostLifecycle.step(host.state, { type }, cause);
-  if (change?.state?.presence !== host.state.presence && change) change.last_seen_at = new Date();
   if (change && type === "approve") change.admitted_at = new Date();
   return change;
 }
@@ -106,6 +106,7 @@ export function hostView(host: HostRecord): Host {
     host_id: host._id,
     name: host.name,
     labels: host.labels,
+    removable_labels: Object.keys(host.operator_labels),
     state: host.state.admission,
     online: host.state.presence === "online",
     last_seen_at: host.last_seen_at?.toISOString() ?? null,

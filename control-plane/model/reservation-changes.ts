@@ -1,11 +1,19 @@
+import type { HistoryEntry } from "../../schemas/entities/fleet.ts";
 import type { Change } from "../storage/entity.ts";
-import type { ReservationRecord } from "./work.ts";
+import type { ReservationRecord, WorkRecord } from "./work.ts";
 import { finish, fromNow, type HostResult, lifecycleOf, requestStop, type WorkChange } from "./work-changes.ts";
 
 const CAUSES = { released: "Its holder released it.", expired: "Its time ran out." };
 
-/** The host has set the device up, so the holder may use it and its time begins. */
-export function grant(reservation: ReservationRecord): Change<ReservationRecord> | undefined {
+export const DEVICE_RETIRED = "Its device was retired.";
+
+/** The history's entry for the order that ended a task or reservation early. */
+export function stopOrderOf({ history }: WorkRecord): HistoryEntry | undefined {
+  return history.findLast(({ event }) => event === "request_stop" || event === "cancel");
+}
+
+/** The host has set the device up, so the holder may use it and its time begins. Its host ends it after `limitMs`. */
+export function grant(reservation: ReservationRecord, _limitMs?: number): Change<ReservationRecord> | undefined {
   const { state, lease, hold_ms, outlives_client } = reservation;
   const why = lease
     ? { cause: "The host has set the device up.", by: lease.host_id }

@@ -14,6 +14,12 @@ function wentOffline({ history }: Entity): string | undefined {
   return entry && `It has been offline since ${entry.at}: ${entry.cause}.`;
 }
 
+export function describeOffline(host: HostRecord): string {
+  if (!host.last_seen_at) return "It has never connected.";
+  const cause = host.history.findLast(({ from, to }) => from === "online" && to === "offline")?.cause;
+  return `It is offline${cause ? ` (${cause})` : ""}, and was last heard at ${host.last_seen_at.toISOString()}.`;
+}
+
 export function describeConflict({ conflict }: HostRecord): string {
   return `A second machine, at ${conflict?.address}, has its identity.`;
 }

@@ -19,6 +19,7 @@ import type { Entity } from "../storage/entity.ts";
 import type { TaskServices } from "../tasks/index.ts";
 import { describeTask, resolveTask } from "../tasks/operations.ts";
 import { diagnoseDevice, diagnoseHost, diagnoseTask } from "./diagnosis.ts";
+import type { FleetViews } from "./fleet-views.ts";
 
 const RELATED = 25;
 const TIMELINE_ENTRIES = 200;
@@ -28,6 +29,7 @@ export interface InspectionServices extends TaskServices {
   keys: Keys;
   audit: Audit;
   tokens: Tokens;
+  fleetViews?: FleetViews;
 }
 
 type Findings = Omit<Inspection, "names">;

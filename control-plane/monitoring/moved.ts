@@ -3,6 +3,7 @@ import { DEFAULT_POOL } from "../../schemas/selector.ts";
 import type { DeviceRecord } from "../model/device.ts";
 import { type Viewer, visibleTo } from "../model/operator.ts";
 import type { TaskServices } from "../tasks/index.ts";
+import { concernOf, EXAMPLES } from "./concerns.ts";
 
 type Moved = DeviceRecord & { old: DeviceRecord };
 
@@ -16,7 +17,7 @@ function describeMove({ _id, moved, old }: Moved): string {
 }
 
 /** Devices that seem to be an absent one of their pool, until either is retired or the absent one is back. */
-export async function movedDevices({ devices }: TaskServices, viewer: Viewer, shown: number): Promise<Concern> {
+export async function movedDevices({ devices }: TaskServices, viewer: Viewer): Promise<Concern> {
   const [found] = await devices.collection
     .aggregate<{ first: Moved[]; all: { count: number }[] }>([
       { $match: { $and: [{ "moved.from": { $exists: true }, "state.admission": IN_FLEET }, ...visibleTo(viewer)] } },
@@ -37,9 +38,10 @@ export async function movedDevices({ devices }: TaskServices, viewer: Viewer, sh
           },
         },
       },
-      { $facet: { first: [{ $limit: shown }], all: [{ $count: "count" }] } },
+      { $facet: { first: [{ $limit: EXAMPLES }], all: [{ $count: "count" }] } },
     ])
     .toArray();
   const examples = (found?.first ?? []).map((each) => ({ id: each._id, name: each.name, detail: describeMove(each) }));
-  return { concern: "moved", kind: "device", count: found?.all[0]?.count ?? 0, examples };
+  const type = { concern: "moved", kind: "device", severity: "warning", text: "that may have moved" } as const;
+  return concernOf(type, examples, found?.all[0]?.count ?? 0);
 }

@@ -8,6 +8,7 @@ import type { WorkRecord } from "../model/work.ts";
 import { type Demand, demandOf } from "../scheduling/queue.ts";
 import { explainWaiting, reasonFor } from "../scheduling/waiting-reasons.ts";
 import type { TaskServices } from "../tasks/index.ts";
+import { concernOf, EXAMPLES } from "./concerns.ts";
 
 /** Up to this many groups of tasks are asked about one by one, by index. For more, reading the whole fleet is quicker. */
 const MOST_QUERIED = 50;
@@ -112,24 +113,34 @@ async function stuckAmong(services: TaskServices, groups: Group[]): Promise<Grou
 }
 
 /** Counts every queued task that no device could take now, and explains the largest groups of them. */
-export async function unservable(services: TaskServices, viewer: Viewer, mostExamples: number): Promise<Concern> {
+export async function unservable(services: TaskServices, viewer: Viewer): Promise<Concern> {
   const { scheduler, tasks, hosts, devices } = services;
   const groups = [...scheduler.queue.heads()]
     .map(({ id, size }) => ({ task: tasks.cached(id) as WorkRecord, size }))
     .filter(({ task }) => canSee(viewer, task));
   const stuck = (await stuckAmong(services, groups)).sort((one, other) => other.size - one.size);
-  const examples = stuck.slice(0, mostExamples).map(async ({ task }) => ({
+  const examples = stuck.slice(0, EXAMPLES).map(async ({ task }) => ({
     id: task._id,
     name: `${task.action} on ${task.device_id ?? task.selector}`,
     detail: (await explainWaiting(hosts, devices, task)).message,
   }));
   const count = stuck.reduce((sum, { size }) => sum + size, 0);
   const stuckGroups = [...scheduler.planner.unservable()].filter((group) => canSee(viewer, group));
-  const groupExamples = stuckGroups.slice(0, mostExamples - examples.length).map(async (group) => ({
+  const groupExamples = stuckGroups.slice(0, EXAMPLES - examples.length).map(async (group) => ({
     id: group._id,
     name: `${group.action} as ${group.roles.map(({ name }) => name).join(", ")}`,
     detail: (await scheduler.planner.explain(group)).message,
   }));
   const all = await Promise.all([...examples, ...groupExamples]);
-  return { concern: "unservable", kind: "task", count: count + stuckGroups.length, examples: all };
+  return concernOf(
+    {
+      concern: "unservable",
+      kind: "task",
+      severity: "warning",
+      text: "that nothing can serve",
+      filter: { state: "queued" },
+    },
+    all,
+    count + stuckGroups.length,
+  );
 }

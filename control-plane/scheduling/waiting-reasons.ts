@@ -53,7 +53,7 @@ export function reasonFor({ action, deviceId }: Demand, host: HostRecord, device
 }
 
 /** Finds the devices that a demand could ever get. */
-function matching({ action, deviceId, requirements }: Demand): Document[] {
+export function matching({ action, deviceId, requirements }: Demand): Document[] {
   const inService = { "state.admission": { $ne: "retired" }, removed: { $exists: false } };
   return [
     ...requirementConditions(requirements),

@@ -10,6 +10,7 @@ import { Icon } from "../ui/icons.tsx";
 import { Empty, Loading, PageHeading } from "../ui/layout.tsx";
 import type { Tone } from "../ui/states.tsx";
 import { CopyButton, type Names, Prose } from "../ui/text.tsx";
+import { RolesPanel } from "./roles.tsx";
 import { StatechartPanel } from "./statechart.tsx";
 import { TimelinePanel } from "./timeline.tsx";
 
@@ -108,7 +109,10 @@ export function EntityPage({ inspection, name, badges, actions, verdict, wide, c
         <StatechartPanel inspection={inspection} />
         <div class="columns">
           <TimelinePanel inspection={inspection} />
-          <div class="stack">{children}</div>
+          <div class="stack">
+            {inspection.task && <RolesPanel task={inspection.task} />}
+            {children}
+          </div>
         </div>
       </div>
     </>

@@ -5,7 +5,7 @@ import { useLive } from "../data/live.ts";
 import { href, pageOf } from "../data/router.ts";
 import { AddHostButton } from "../dialogs/add-host.tsx";
 import { RunTaskButton } from "../dialogs/run-task.tsx";
-import { capitalize, formatNumber, plural } from "../ui/format.ts";
+import { capitalize, formatNumber } from "../ui/format.ts";
 import { Icon } from "../ui/icons.tsx";
 import { Failure, Loading, PageHeading, Panel } from "../ui/layout.tsx";
 import { Status, stateTones, type Tone, toneOf } from "../ui/states.tsx";
@@ -19,21 +19,6 @@ const SHORT_ID = 8;
 /** How far back `fleet/status` looks for finished tasks. */
 const COUNTED_TASKS = 1000;
 
-/** What follows the count of each concern, and the filter of the list that holds them all. */
-const concerns: Record<Concern["concern"], { text: string; tone: Tone; query?: Record<string, string> }> = {
-  disk_space: { text: "short of disk space", tone: "bad" },
-  host_problems: { text: "with a problem", tone: "bad", query: { state: "problem" } },
-  pending_hosts: { text: "waiting for approval", tone: "warn", query: { state: "pending" } },
-  conflicts: { text: "with an identity conflict", tone: "bad", query: { state: "conflict" } },
-  moved: { text: "that may have moved", tone: "warn" },
-  quarantined: { text: "in quarantine", tone: "warn", query: { state: "quarantined" } },
-  faults: { text: "with a fault", tone: "bad", query: { state: "fault" } },
-  flapping: { text: "flapping", tone: "warn" },
-  occupied: { text: "occupied by a lost task", tone: "bad" },
-  deferred: { text: "that the server's memory cannot hold", tone: "warn" },
-  unservable: { text: "that nothing can serve", tone: "warn", query: { state: "queued" } },
-};
-
 export function total(states: Record<string, number>): number {
   return Object.values(states).reduce((sum, count) => sum + count, 0);
 }
@@ -43,9 +28,23 @@ interface TallyProps {
   figure: number;
   caption: string;
   states: Record<string, number>;
+  /** How many of those in the first state are offline. */
+  offline?: number;
 }
 
-function Tally({ kind, figure, caption, states }: TallyProps): VNode {
+/** The parts of a tally's bar. What has left the fleet is in none, and what is offline is never green. */
+function segmentsOf({ kind, states, offline = 0 }: TallyProps): { name: string; tone: Tone; count: number }[] {
+  const inFleet = Object.keys(stateTones[kind]).filter((state) => state !== "revoked" && state !== "retired");
+  const segments = inFleet.map((name, index) => ({
+    name,
+    tone: toneOf(name),
+    count: (states[name] ?? 0) - (index === 0 ? offline : 0),
+  }));
+  return [...segments, { name: "offline", tone: "bad" as const, count: offline }].filter(({ count }) => count > 0);
+}
+
+function Tally(props: TallyProps): VNode {
+  const { kind, figure, caption, states, offline = 0 } = props;
   const section = `${kind}s`;
   const counts = Object.keys(stateTones[kind]).map((state) => ({ state, count: states[state] ?? 0 }));
   return (
@@ -60,9 +59,9 @@ function Tally({ kind, figure, caption, states }: TallyProps): VNode {
         <strong>{formatNumber(figure)}</strong> {caption}
       </p>
       <div class="bar">
-        {counts.map(
-          ({ state, count }) => count > 0 && <span key={state} class={toneOf(state)} style={{ flexGrow: count }} />,
-        )}
+        {segmentsOf(props).map(({ name, tone, count }) => (
+          <span key={name} class={tone} title={`${formatNumber(count)} ${name}`} style={{ flexGrow: count }} />
+        ))}
       </div>
       <ul>
         {counts
@@ -74,6 +73,13 @@ function Tally({ kind, figure, caption, states }: TallyProps): VNode {
               </a>
             </li>
           ))}
+        {offline > 0 && (
+          <li>
+            <a href={href(section, { state: counts[0]?.state as string, presence: "offline" })}>
+              <Status state="offline" tone="bad" /> <span>{formatNumber(offline)}</span>
+            </a>
+          </li>
+        )}
       </ul>
       {kind === "task" && total(states) >= COUNTED_TASKS && (
         <small>Finished ones count among the last {formatNumber(COUNTED_TASKS)}.</small>
@@ -82,21 +88,20 @@ function Tally({ kind, figure, caption, states }: TallyProps): VNode {
   );
 }
 
-function ConcernRow({ concern, kind, count, examples }: Concern): VNode {
-  const { text, tone, query } = concerns[concern];
+function ConcernRow({ kind, severity, summary, filter, count, examples }: Concern): VNode {
   return (
-    <li class={tone}>
+    <li class={severity === "error" ? "bad" : "warn"}>
       <div>
         <h3>
           <Icon name="alert" />
-          {plural(count, kind)} {text}
+          {summary}
         </h3>
-        {query && count > examples.length && <a href={href(`${kind}s`, query)}>See all</a>}
+        {filter && count > examples.length && <a href={href(`${kind}s`, filter)}>See all</a>}
       </div>
       <ul>
         {examples.map(({ id, name, detail }) => (
           <li key={id}>
-            {kind === "server" ? (
+            {kind !== "host" && kind !== "device" && kind !== "task" ? (
               <bdi>{name}</bdi>
             ) : (
               <a href={pageOf(id)}>
@@ -126,9 +131,10 @@ function RecentTasks(): VNode {
 
 function Overview({ hosts, devices, tasks, attention }: FleetStatus): VNode {
   if (total(hosts.states) + total(tasks.states) + attention.length === 0) return <NoHosts />;
-  const online = ({ online, states }: FleetStatus["hosts" | "devices"]): Omit<TallyProps, "kind"> => ({
+  const online = ({ online, offline, total, states }: FleetStatus["hosts" | "devices"]): Omit<TallyProps, "kind"> => ({
     figure: online,
-    caption: `of ${formatNumber(total(states))} online`,
+    caption: `of ${formatNumber(total)} online`,
+    offline,
     states,
   });
   const { running, queued } = tasks.states;
@@ -143,7 +149,8 @@ function Overview({ hosts, devices, tasks, attention }: FleetStatus): VNode {
         {attention.length === 0 ? (
           <p class="all-clear good">
             <Icon name="check" />
-            Nothing does. No host waits for approval, no device is in trouble, and every task can be served.
+            Nothing does. No host is offline or waits for approval, no device is in trouble, and every task can be
+            served.
           </p>
         ) : (
           <ul class="concerns">

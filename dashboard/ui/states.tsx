@@ -30,10 +30,10 @@ export function Badge({ state, tone = toneOf(state) }: { state: string; tone?: T
   return <span class={`badge ${tone}`}>{capitalize(state)}</span>;
 }
 
-export function Status({ state }: { state: string }): VNode {
+export function Status({ state, tone = toneOf(state) }: { state: string; tone?: Tone }): VNode {
   return (
     <span class="status">
-      <span class={`dot ${toneOf(state)} ${state}`} />
+      <span class={`dot ${tone} ${state}`} />
       {capitalize(state)}
     </span>
   );

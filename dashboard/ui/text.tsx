@@ -2,6 +2,7 @@ import { signal } from "@preact/signals";
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { formatTerm } from "../../schemas/selector.ts";
+import { serverNow } from "../data/clock.ts";
 import { href, pageOf } from "../data/router.ts";
 import { self } from "../data/session.ts";
 import { notifyFailure } from "../data/toasts.ts";
@@ -13,10 +14,10 @@ const MARKUP = /(`muster [^`]+`|\b[hdtk]_[0-9a-z]{16,18}\b|\d{4}-\d\d-\d\dT[\d:.
 
 export type Names = Record<string, string>;
 
-/** The time, to the second. */
-export const now = signal(Date.now());
+/** The time by the server's clock, to the second. */
+export const now = signal(serverNow());
 setInterval(() => {
-  if (!document.hidden) now.value = Date.now();
+  if (!document.hidden) now.value = serverNow();
 }, 1000);
 
 export function Ago({ time }: { time: string }): VNode {

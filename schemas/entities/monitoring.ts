@@ -25,6 +25,7 @@ export const statechart = z.object({
 
 export const timelineEntry = historyEntry.extend({
   subject: id.describe("The host, device or task that it happened to."),
+  others: z.array(id).optional().describe("The host's other devices that the same happened to at that time."),
 });
 
 export const inspection = z.object({
@@ -37,34 +38,31 @@ export const inspection = z.object({
   states: z.array(z.string()).describe("The current state of each region."),
   accepts: z.array(z.string()).describe("The events that would change its state now."),
   diagnosis: z.array(z.string()).describe("What blocks it, and how to fix that. Empty if nothing does."),
-  timeline: z.array(timelineEntry).describe("Oldest first."),
+  timeline: z.array(timelineEntry).describe("Oldest first. The event `gap` marks where entries are missing."),
   names: z.record(z.string(), z.string()).describe("The names of the keys, hosts and devices in the timeline, by id."),
 });
 
 const counts = <State extends z.ZodEnum>(states: State): z.ZodRecord<State, z.ZodInt> => z.record(states, z.int());
 
 export const concern = z.object({
-  concern: z.enum([
-    "disk_space",
-    "host_problems",
-    "pending_hosts",
-    "conflicts",
-    "moved",
-    "quarantined",
-    "faults",
-    "flapping",
-    "occupied",
-    "unservable",
-    "deferred",
-  ]),
-  kind: z.enum([...entityKind.options, "server"]),
+  concern: z.string().describe("Its lasting name, such as `offline_hosts`. Later versions add more."),
+  kind: z.enum([...entityKind.options, "server", "key", "certificate"]),
+  severity: z.enum(["error", "warning"]),
+  summary: z.string().describe("Such as `4 hosts offline`."),
+  filter: z.record(z.string(), z.string()).optional().describe("Finds them all in the dashboard's list of that kind."),
   count: z.int(),
   examples: z.array(z.object({ id, name: z.string(), detail: z.string() })).describe("The first few."),
 });
 
+const presence = {
+  total: z.int().describe("Those in the fleet: no revoked host, none of its devices, and no retired device."),
+  online: z.int().describe("Of `total`."),
+  offline: z.int().describe("The active hosts, or enrolled devices, that are offline."),
+};
+
 export const fleetStatus = z.object({
-  hosts: z.object({ states: counts(hostState), online: z.int() }),
-  devices: z.object({ states: counts(deviceState), online: z.int() }),
+  hosts: z.object({ states: counts(hostState), ...presence }),
+  devices: z.object({ states: counts(deviceState), ...presence }),
   tasks: z.object({
     states: counts(taskState).describe(
       "Every unfinished task; of finished ones, those among the last 1,000 submitted.",

@@ -59,7 +59,7 @@ test("status names what needs attention, and a host's text stays text there and 
   await labOn(t, server).submit({ selector: "board=absent" });
   const [status, inspection] = await Promise.all([stdoutOf("status"), stdoutOf("inspect", host_id)]);
   t.regex(status, /^Hosts +1 pending/);
-  t.regex(status, /Tasks that nothing can serve.* on board=absent +No enrolled device/s);
+  t.regex(status, /that nothing can serve.* on board=absent +No enrolled device/s);
   for (const text of [status, inspection]) t.true(text.includes("evil\\u202eman") && !text.includes("\u202e"));
 });
 

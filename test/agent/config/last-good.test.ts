@@ -36,7 +36,7 @@ test("an agent whose config has gone bad starts from the last good one, flagged 
     server.cli("inspect", lab.hostId),
   ]);
   const [status, list, inspection] = views.map(({ stdout }) => stdout);
-  t.regex(status, new RegExp(`Hosts that report a problem: 1\n +${lab.hostId} .*not reloaded.*line 1`));
+  t.regex(status, new RegExp(`1 host with a problem:\n +${lab.hostId} .*not reloaded.*line 1`));
   t.regex(list, new RegExp(`${lab.hostId} .*online, CONFIG ERROR`));
   t.regex(inspection, /not reloaded.*line 1/);
   t.notRegex(status + list + inspection, /hunter2/);
