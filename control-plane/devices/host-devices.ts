@@ -9,7 +9,7 @@ import type { HostRecord } from "../model/host.ts";
 import { sameLabels, selfAssigned } from "../model/labels.ts";
 import { historyNote } from "../model/lifecycle.ts";
 import { type Decide, withoutHistory } from "../storage/entity.ts";
-import { newId } from "../storage/ids.ts";
+import { digestOf, newId } from "../storage/ids.ts";
 import { inherit } from "./label-inheritance.ts";
 import { MoveChecks, type MoveContext } from "./move-checks.ts";
 import { checkIfNew } from "./moves.ts";
@@ -30,7 +30,8 @@ interface Slot {
 }
 
 function descriptionOf(enrollment: DeviceEnrollment): DeviceDescription {
-  const { local_ref, name, driver, actions, recovery_actions = [], services, labels } = enrollment;
+  const { local_ref, name, driver, actions, recovery_actions = [], services, signatures, labels } = enrollment;
+  const json = signatures && JSON.stringify(signatures);
   const distinct = [...new Set(actions)];
   return {
     name: name ?? local_ref,
@@ -38,6 +39,7 @@ function descriptionOf(enrollment: DeviceEnrollment): DeviceDescription {
     actions: distinct,
     recovery_actions: distinct.filter((action) => recovery_actions.includes(action)),
     services: services?.length ? [...new Set(services)] : undefined,
+    signatures: json === undefined ? undefined : { digest: digestOf(json), json },
     own_labels: selfAssigned(labels),
   };
 }
@@ -50,8 +52,14 @@ function sameDescription(one: DeviceDescription, other: DeviceDescription): bool
     one.actions.join() === other.actions.join() &&
     one.recovery_actions.join() === other.recovery_actions.join() &&
     one.services?.join() === other.services?.join() &&
+    one.signatures?.digest === other.signatures?.digest &&
     sameLabels(one.own_labels, other.own_labels)
   );
+}
+
+function forMemory(device: DeviceRecord): DeviceRecord {
+  const { signatures } = device;
+  return withoutHistory(signatures?.json ? { ...device, signatures: { digest: signatures.digest } } : device);
 }
 
 function faultOf(report: DeviceReport | undefined): string | undefined {
@@ -95,9 +103,9 @@ export class HostDevices {
   observe(device: DeviceRecord): void {
     const slot = this.#slots.get(device._id);
     if (!slot) {
-      this.#slots.set(device._id, { device: withoutHistory(device), report: undefined });
+      this.#slots.set(device._id, { device: forMemory(device), report: undefined });
       this.#idsByRef.set(device.local_ref, device._id);
-    } else if (device.revision > slot.device.revision) slot.device = withoutHistory(device);
+    } else if (device.revision > slot.device.revision) slot.device = forMemory(device);
   }
 
   async enroll(enrollment: DeviceEnrollment): Promise<DeviceRecord> {

@@ -18,6 +18,8 @@ export interface DeviceDescription {
   services?: string[] | undefined;
   /** The `timeout` of its action `reserve`. */
   reservation_limit_ms?: number | undefined;
+  /** Its actions' parameters and files. Only the digest is kept in memory. */
+  signatures?: { digest: string; json?: string } | undefined;
   own_labels: Labels;
 }
 
