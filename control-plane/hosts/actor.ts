@@ -9,6 +9,7 @@ import { sameLayers } from "../devices/label-inheritance.ts";
 import type { DeviceRecord, DeviceStore } from "../model/device.ts";
 import { type HostRecord, type HostStore, refuseIfRevoked, stepHost } from "../model/host.ts";
 import type { HostEventType } from "../model/host-machine.ts";
+import { openUpgradeRequest, upgradeAfterReport } from "../model/host-upgrade.ts";
 import { type Cause, historyNote } from "../model/lifecycle.ts";
 import { Mailbox, type MailboxOptions } from "../requests/mailbox.ts";
 import { type Change, type Decide, withoutHistory } from "../storage/entity.ts";
@@ -121,12 +122,13 @@ export class HostActor implements MqttSession {
   }
 
   /** Writes nothing when nothing has changed. */
-  async describe({ agent_version, config_digest, config_error, problems }: Description): Promise<void> {
-    const fields = { agent_version, config_digest, config_error, problems: problems?.length ? problems : undefined };
-    const keys = Object.keys(fields) as (keyof typeof fields)[];
-    await this.#updateOwn((host) =>
-      keys.every((key) => isDeepStrictEqual(host[key], fields[key])) ? undefined : fields,
-    );
+  async describe({ agent_version, config_digest, config_error, problems, upgrade }: Description): Promise<void> {
+    const reported = { agent_version, config_digest, config_error, problems: problems?.length ? problems : undefined };
+    await this.#updateOwn((host) => {
+      const fields = { ...reported, upgrade: upgradeAfterReport(host.upgrade, agent_version, upgrade) };
+      const keys = Object.keys(fields) as (keyof typeof fields)[];
+      return keys.every((key) => isDeepStrictEqual(host[key], fields[key])) ? undefined : fields;
+    });
   }
 
   async loadDevices(): Promise<void> {
@@ -148,7 +150,9 @@ export class HostActor implements MqttSession {
     const { retryDuringOutage, membership } = this.#context;
     const { challenger } = host;
     const replyChanged =
-      host.state.admission !== before.state.admission || (host.rotation_requested && !before.rotation_requested);
+      host.state.admission !== before.state.admission ||
+      (host.rotation_requested && !before.rotation_requested) ||
+      (host.upgrade?.request !== undefined && host.upgrade.request.id !== before.upgrade?.request?.id);
     // Other servers mark a server's hosts offline when they evict it. A heartbeat brings the host back online.
     const markedOffline = host.state.presence === "offline" && before.state.presence === "online" && !this.#silent;
     if (replyChanged || markedOffline) this.send({ type: "probe" });
@@ -224,7 +228,9 @@ export class HostActor implements MqttSession {
   }
 
   #heartbeatResult(): HeartbeatResult {
-    const { state, rotation_requested } = this.host;
+    const { state, rotation_requested, upgrade } = this.host;
+    const request = openUpgradeRequest(upgrade);
+    if (request) this.send({ type: "upgrade", ...request });
     const addresses = this.#context.membership?.addresses;
     const servers = addresses === this.#serversSent ? undefined : addresses;
     this.#serversSent = addresses;

@@ -25,11 +25,11 @@ export function lockDevices(group: GroupRecord, devices: Pick<DeviceRecord, "_id
 }
 
 export function newMember(group: GroupRecord, { role, task_id, device_id, pool }: Member): ReservationRecord {
-  const { action, priority, submitter, lease_ms, runs_command, labels } = group;
+  const { action, priority, submitter, lease_ms, runs_command, labels, keep_console, share_logs } = group;
   const target = group.roles.find(({ name }) => name === role) as Role;
   return {
     _id: task_id,
-    ...{ action, priority, submitter, lease_ms, runs_command, labels },
+    ...{ action, priority, submitter, lease_ms, runs_command, labels, keep_console, share_logs },
     ...reservationLifecycle.begin("submit", { cause: `role ${role} of ${group._id}`, by: submitter }),
     member_of: { group: group._id, role, device_id },
     device_id: target.device_id,

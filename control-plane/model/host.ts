@@ -6,6 +6,7 @@ import type { Labels } from "../../schemas/fields.ts";
 import type { Change, Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 import { type HostEventType, type HostStateValue, hostLifecycle } from "./host-machine.ts";
+import { type UpgradeRecord, upgradeView } from "./host-upgrade.ts";
 import { type Labelled, mergeLabels } from "./labels.ts";
 import type { Cause } from "./lifecycle.ts";
 
@@ -39,6 +40,7 @@ export interface HostRecord extends Entity, Labelled, HostLabelLayers {
   challenger?: { id: string; address: string };
   rotation_requested?: true;
   agent_version?: string;
+  upgrade?: UpgradeRecord;
   config_digest?: string;
   /** Read these two with `problemsOf`. Neither is ever empty. */
   problems?: HostProblem[];
@@ -59,6 +61,8 @@ export const hostIndexes: IndexDescription[] = [
   { key: { conflict: 1 }, sparse: true },
   { key: { "problems.kind": 1 }, sparse: true },
   { key: { config_error: 1 }, sparse: true },
+  { key: { agent_version: 1 }, sparse: true },
+  { key: { "upgrade.failure": 1 }, sparse: true },
   { key: { relabelling: 1 }, sparse: true },
 ];
 
@@ -116,6 +120,7 @@ export function hostView(host: HostRecord): Host {
     conflict: host.conflict ? { address: host.conflict.address, at: host.conflict.at.toISOString() } : null,
     rotation_requested: host.rotation_requested ?? false,
     agent_version: host.agent_version ?? null,
+    upgrade: upgradeView(host.upgrade),
     config_digest: host.config_digest ?? null,
     config_error: problems.find(({ kind }) => kind === "config")?.message ?? null,
     problems,

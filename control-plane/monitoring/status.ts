@@ -1,6 +1,8 @@
 import { hostname } from "node:os";
 import { describeHostProblem } from "../../schemas/entities/host-problem.ts";
-import type { Concern, FleetStatus } from "../../schemas/entities/monitoring.ts";
+import { type Concern, type FleetStatus, severity } from "../../schemas/entities/monitoring.ts";
+import { expiringKeys } from "../access/key-expiry.ts";
+import type { Keys } from "../access/keys.ts";
 import { flappingSince } from "../model/device-changes.ts";
 import { HAS_PROBLEMS, type HostRecord, problemsOf } from "../model/host.ts";
 import { canSee, type Operator, type Viewer, visibleTo } from "../model/operator.ts";
@@ -13,6 +15,7 @@ import { countFleet, OFFLINE_HOSTS, revokedHostIds } from "./counts.ts";
 import { describeConflict, describeOffline } from "./diagnosis.ts";
 import { movedDevices } from "./moved.ts";
 import { unservable } from "./unservable.ts";
+import { upgradeConcerns } from "./upgrades.ts";
 
 export { countFleet };
 
@@ -24,6 +27,7 @@ export type ConcernSource = (
 
 export interface StatusServices extends TaskServices {
   diskSpace: DiskSpace;
+  keys: Keys;
   serverId: string;
   /** Sources from parts of the server that this folder does not know. */
   concerns?: ConcernSource[];
@@ -160,6 +164,11 @@ async function occupied({ tasks, hosts, devices }: TaskServices, viewer: Viewer)
   );
 }
 
+async function keysThatExpire({ keys }: StatusServices, operator: Operator): Promise<Concern> {
+  const type = { concern: "expiring_keys", kind: "key", severity: "warning", text: "expiring within a week" } as const;
+  return concernOf(type, await expiringKeys(keys, operator));
+}
+
 const SOURCES: ConcernSource[] = [
   diskShortage,
   hostConcerns,
@@ -168,6 +177,8 @@ const SOURCES: ConcernSource[] = [
   occupied,
   unservable,
   deferred,
+  upgradeConcerns,
+  keysThatExpire,
 ];
 
 export async function fleetStatus(services: StatusServices, operator: Operator): Promise<FleetStatus> {
@@ -177,6 +188,6 @@ export async function fleetStatus(services: StatusServices, operator: Operator):
     ...sources.map((source) => source(services, operator)),
   ]);
   const attention = found.flat().filter(({ count }) => count > 0);
-  const isError = ({ severity }: Concern): number => Number(severity === "error");
-  return { ...counts, attention: attention.sort((one, other) => isError(other) - isError(one)) };
+  const rank = (concern: Concern): number => severity.options.indexOf(concern.severity);
+  return { ...counts, attention: attention.sort((one, other) => rank(one) - rank(other)) };
 }

@@ -3,6 +3,7 @@ import { DELAYS } from "../model/blockers.ts";
 import { ATTACHED, type DeviceRecord } from "../model/device.ts";
 import { canSee, type Viewer, visibleTo } from "../model/operator.ts";
 import { isGroup, isHeld, lockOf, termsOf, type WorkRecord } from "../model/work.ts";
+import { nameOtherPools } from "../scheduling/other-pools.ts";
 import { demandOf } from "../scheduling/queue.ts";
 import { describeUnreported, matching } from "../scheduling/waiting-reasons.ts";
 import type { TaskServices } from "../tasks/index.ts";
@@ -49,7 +50,7 @@ export async function nameBusyDevices(
     const named = ahead && (describeUnreported(ahead) ?? `${ahead._id} (${ahead.action}) is ahead.`);
     return { reason: "busy", message: `Runs inside a reservation go one at a time. ${named ?? ""}`.trim() };
   }
-  if (waiting.reason !== "busy") return waiting;
+  if (waiting.reason !== "busy") return nameOtherPools(work, task, viewer, waiting);
   const $or = (isGroup(task) ? task.roles : [task]).map(({ device_id, selector }) => ({
     $and: [...matching(demandOf({ action: task.action, device_id, selector })), ...(device_id ? [] : [ATTACHED])],
   }));

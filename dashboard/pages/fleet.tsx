@@ -19,6 +19,8 @@ const SHORT_ID = 8;
 /** How far back `fleet/status` looks for finished tasks. */
 const COUNTED_TASKS = 1000;
 
+const TONES: Record<Concern["severity"], Tone> = { error: "bad", warning: "warn", notice: "quiet" };
+
 export function total(states: Record<string, number>): number {
   return Object.values(states).reduce((sum, count) => sum + count, 0);
 }
@@ -90,7 +92,7 @@ function Tally(props: TallyProps): VNode {
 
 function ConcernRow({ kind, severity, summary, filter, count, examples }: Concern): VNode {
   return (
-    <li class={severity === "error" ? "bad" : "warn"}>
+    <li class={TONES[severity]}>
       <div>
         <h3>
           <Icon name="alert" />

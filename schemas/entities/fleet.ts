@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { id, time } from "../fields.ts";
 import { hostProblems } from "./host-problem.ts";
+import { hostUpgrade } from "./upgrade.ts";
 
 const labels = z.record(z.string(), z.string());
 const removableLabels = z.array(z.string()).describe("The keys of the labels that an operator set on it.");
@@ -43,6 +44,7 @@ export const host = z.object({
     .describe("A second machine recently tried to connect with this host's identity."),
   rotation_requested: z.boolean(),
   agent_version: z.string().nullable().describe("As the host last reported it."),
+  upgrade: hostUpgrade,
   config_digest: z.string().nullable().describe("The SHA-256 of the config that is in force; null with no file."),
   config_error: z.string().nullable().describe("Why the current config file could not be loaded."),
   problems: hostProblems.describe("What is wrong with the host, as it last reported."),

@@ -44,10 +44,13 @@ export const inspection = z.object({
 
 const counts = <State extends z.ZodEnum>(states: State): z.ZodRecord<State, z.ZodInt> => z.record(states, z.int());
 
+/** The worst first. */
+export const severity = z.enum(["error", "warning", "notice"]);
+
 export const concern = z.object({
   concern: z.string().describe("Its lasting name, such as `offline_hosts`. Later versions add more."),
   kind: z.enum([...entityKind.options, "server", "key", "certificate"]),
-  severity: z.enum(["error", "warning"]),
+  severity,
   summary: z.string().describe("Such as `4 hosts offline`."),
   filter: z.record(z.string(), z.string()).optional().describe("Finds them all in the dashboard's list of that kind."),
   count: z.int(),
