@@ -2,7 +2,7 @@ import { linePattern } from "../../client/console/pattern.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { asText } from "../../schemas/inputs.ts";
 import { unlessAborted, withTimeLimit } from "../../system/async.ts";
-import { builtinSignatures, NEWLINES } from "../config/signatures.ts";
+import { NEWLINES } from "../config/signatures.ts";
 import type { SharedPorts } from "../devices/device-lock.ts";
 import type { ActionArgs, ActionContext } from "./action-context.ts";
 import { PortClosed, SerialExpect } from "./serial-expect.ts";
@@ -77,11 +77,4 @@ export async function runSerial({ params, signal: stop }: ActionArgs, use: Seria
     return undefined;
   }
   return withTimeLimit(timeoutMs, tooLong, stop, sendAndExpect).finally(() => serial.close());
-}
-
-export const serialParams = builtinSignatures.serial.params;
-
-export function checkSerialParams(context: ActionContext, { params }: ActionArgs): void {
-  if (!params.has("send") && !params.has("expect")) throw new Failure("rejected", "Give the parameter send or expect.");
-  checkPortName(context, asText(params.get("port")));
 }

@@ -50,5 +50,3 @@ export const param = z
     if (given !== undefined && fallback === undefined) refuse("default", `expected ${expectedOf(typed)}`);
     return { ...typed, default: fallback as Param["default"] };
   });
-
-export { asText } from "../../schemas/inputs.ts";

@@ -5,6 +5,7 @@ import { Problem } from "../../schemas/errors.ts";
 import { reportBug } from "../../system/bugs.ts";
 import { actionNames, type DeviceActions, deviceActionsOf } from "../config/device-actions.ts";
 import type { AgentConfig } from "../config/schema.ts";
+import { publishedSignatures } from "../config/signatures.ts";
 import { isBootloader } from "../discovery/classify.ts";
 import { type Description, describeDevice } from "../discovery/description.ts";
 import type { ResolvedDevice } from "../discovery/resolve-devices.ts";
@@ -131,6 +132,10 @@ export class Device {
   #describeDevice(): Description {
     const description = describeDevice(this.resolved, this.downtime);
     this.actions = deviceActionsOf(this.#owner.config, description.labels ?? {}, this.resolved.spec);
-    return { ...description, ...actionNames(this.actions) };
+    return {
+      ...description,
+      ...actionNames(this.actions),
+      signatures: publishedSignatures([...this.actions.byName.values()]),
+    };
   }
 }

@@ -10,6 +10,7 @@ import { reservationLifecycle } from "../model/reservation-machine.ts";
 import { taskLifecycle } from "../model/task-machine.ts";
 import { type GroupTerms, type ReservationRecord, requirementsOf, type WorkRecord } from "../model/work.ts";
 import { fromNow } from "../model/work-changes.ts";
+import { nameOtherPools } from "../scheduling/other-pools.ts";
 import type { TaskTarget } from "../scheduling/queue.ts";
 import { explainWaiting } from "../scheduling/waiting-reasons.ts";
 import { digestOf, newOrderedId } from "../storage/ids.ts";
@@ -70,7 +71,7 @@ function pinnedPool(
 
 /** Checks each role as the target of a single reservation is checked. */
 async function newGroup(
-  { devices, scheduler }: TaskServices,
+  { hosts, devices, scheduler }: TaskServices,
   id: string,
   request: Draft & GroupTerms,
   operator: Operator,
@@ -83,8 +84,10 @@ async function newGroup(
     ...pinnedPool(role, pools[index] as string[], operator),
   }));
   const group = { ...request, roles };
-  if (request.require_match && !(await scheduler.planner.isPossible(group)))
-    throw new MusterError("not_found", (await scheduler.planner.explain(group)).message);
+  if (request.require_match && !(await scheduler.planner.isPossible(group))) {
+    const waiting = await nameOtherPools({ hosts, devices }, group, operator, await scheduler.planner.explain(group));
+    throw new MusterError("not_found", waiting.message);
+  }
   return newTask(id, group, [...new Set(pools.flat())], operator);
 }
 
@@ -104,6 +107,7 @@ function newTask(id: string, request: Draft, pools: string[], operator: Operator
     labels: selfAssigned(labels),
     tags: [...new Set(pools.flatMap((pool) => mergeLabels(selfAssigned(labels), { pool }).tags))],
     submitter: keyId,
+    ...(operator.sharesLogs && { share_logs: true as const }),
     require_match: require_match || undefined,
     start_by: start_within_ms === undefined ? undefined : fromNow(start_within_ms),
     client_expires_at: request.client_lease_ms === undefined ? undefined : fromNow(request.client_lease_ms),
@@ -149,7 +153,8 @@ async function newSingle(
   const pools = await poolsFor(devices, target, operator);
   await files.requireAll(operator.keyId, Object.values(request.files));
   const waiting = request.require_match ? await explainWaiting(hosts, devices, target) : undefined;
-  if (waiting?.reason === "no_match") throw new MusterError("not_found", waiting.message);
+  if (waiting?.reason === "no_match")
+    throw new MusterError("not_found", (await nameOtherPools({ hosts, devices }, target, operator, waiting)).message);
   return Object.assign(newTask(id, request, pools, operator), inside);
 }
 
