@@ -2,6 +2,7 @@ import { options, render } from "preact";
 import { escapeControlsInLines } from "../schemas/text.ts";
 import { App } from "./app.tsx";
 import { startSession } from "./data/session.ts";
+import { ignoreRepeatedPresses } from "./ui/repeated-presses.ts";
 
 // Every piece of text passes through here on its way to the page, so no component can forget to escape it.
 const next = options.vnode;
@@ -12,5 +13,6 @@ options.vnode = (vnode) => {
   next?.(vnode);
 };
 
+ignoreRepeatedPresses();
 startSession();
 render(<App />, document.getElementById("app") as HTMLElement);

@@ -3,7 +3,6 @@ import { LRUCache } from "lru-cache";
 import type { Document } from "mongodb";
 import { RESERVE } from "../../schemas/entities/reservation.ts";
 import type { ActionVariant, Signature, Signatures } from "../../schemas/entities/signature.ts";
-import { MusterError } from "../../schemas/errors.ts";
 import { type InputFault, type Inputs, readInputs } from "../../schemas/inputs.ts";
 import { tryIgnoringCodes } from "../../system/try.ts";
 import { ATTACHED, type DeviceStore } from "../model/device.ts";
@@ -18,7 +17,17 @@ const CACHE = { max: 1000, maxSize: 2 * 1024 * 1024, ttl: 10_000 };
 /** A host's pattern may backtrack for ever. */
 const CHECK_MS = 50;
 
-type Target = Partial<TaskTarget>;
+type Target = Partial<Pick<TaskTarget, "action" | "device_id" | "selector">>;
+
+/** A task's inputs, with its parameters as JSON text, which takes less memory while the database is asked. */
+type StoredInputs = Omit<Inputs, "params"> & { params: string };
+
+export interface InputVerdict {
+  /** Why every device that matches would refuse the task. */
+  refusal?: string | undefined;
+  /** If only some would: the digests of their signatures, so that the scheduler can pass them over. */
+  refusedBy?: string[];
+}
 
 /** The matching devices that publish the same signatures, or that publish none. */
 interface Group {
@@ -39,8 +48,10 @@ function signatureIn({ signatures }: Group, action: string): Signature | undefin
 const callWork = new Script("work()");
 const sandbox = createContext();
 
-/** The faults that each variant finds, or undefined if that takes too long. */
-function faultsOf(variants: Variant[], inputs: Inputs): (InputFault[] | undefined)[] | undefined {
+/** The faults that each variant finds, or undefined if none can say in time. */
+function faultsOf(variants: Variant[], stored: StoredInputs): (InputFault[] | undefined)[] | undefined {
+  if (!variants.some(({ signature }) => signature)) return undefined;
+  const inputs = { ...stored, params: JSON.parse(stored.params) };
   const work = () => variants.map(({ signature }) => signature && readInputs(inputs, signature).faults);
   const specs = variants.flatMap(({ signature }) => Object.values(signature?.params ?? {}));
   if (!specs.some(({ pattern }) => pattern)) return work();
@@ -83,11 +94,7 @@ export class PublishedSignatures {
     );
   }
 
-  /**
-   * Refuses a task whose inputs every device that matches would refuse. If only some would, it returns the digests of
-   * their signatures, so that the scheduler can pass them over.
-   */
-  async check(target: Target, inputs: Inputs, fresh = target.device_id !== undefined): Promise<string[] | undefined> {
+  async check(target: Target, inputs: StoredInputs, fresh = target.device_id !== undefined): Promise<InputVerdict> {
     const context = { device_id: target.device_id, selector: target.selector, action: inputs.action };
     const key = `${inputs.action} ${target.selector}`;
     const variants = target.device_id
@@ -95,13 +102,13 @@ export class PublishedSignatures {
       : ((await this.#recent.fetch(key, { context, forceRefresh: fresh })) ?? []);
     const faults = variants.length > MOST_GROUPS ? undefined : faultsOf(variants, inputs);
     const refusing = variants.filter((_, index) => faults?.[index]?.length);
-    if (!faults || refusing.length === 0) return undefined;
+    if (!faults || refusing.length === 0) return {};
     // An absent device that publishes nothing is no reason to let a mistake wait for ever.
     if (variants.some(({ attached }, index) => (faults[index] ? faults[index].length === 0 : attached)))
-      return refusing.map(({ digest }) => digest as string).sort();
+      return { refusedBy: [...new Set(refusing.map(({ digest }) => digest as string))].sort() };
     if (!fresh) return this.check(target, inputs, true);
     const [closest] = faults.flatMap((each) => (each ? [each] : [])).sort((one, other) => one.length - other.length);
-    throw new MusterError("rejected", closest?.[0]?.message as string);
+    return { refusal: closest?.[0]?.message };
   }
 
   async #variants(target: Target & Pick<Inputs, "action">): Promise<Variant[]> {
@@ -126,7 +133,7 @@ export class PublishedSignatures {
   }
 
   async #named(id: string): Promise<Document[]> {
-    const device = await this.#devices.find(id);
+    const device: Document | undefined = await this.#devices.find(id);
     if (!device || device.removed) return [];
     return [{ published: device.signatures, actions: device.actions, devices: 1, attached: true }];
   }

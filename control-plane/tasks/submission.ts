@@ -16,6 +16,7 @@ import { explainWaiting } from "../scheduling/waiting-reasons.ts";
 import { digestOf, newOrderedId } from "../storage/ids.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
 import type { TaskServices } from "./index.ts";
+import type { PublishedSignatures } from "./signatures.ts";
 
 type Submission = ValidRequest<"controller", "tasks/submit"> &
   Pick<ReservationRecord, "hold_ms" | "outlives_client" | "runs_command"> &
@@ -25,6 +26,8 @@ type Submission = ValidRequest<"controller", "tasks/submit"> &
 type Draft = Omit<Submission, "params"> & { params: string; request_digest: string | undefined };
 
 export interface SubmissionServices extends TaskServices {
+  /** Not needed for reservations, which have no inputs. */
+  signatures?: PublishedSignatures;
   /** Implemented by reservations/views.ts. */
   reservations?: {
     admitRun(request: Draft, operator: Operator): Promise<string>;
@@ -121,7 +124,7 @@ function checkPriority(priority: number, { keyId, maxPriority }: Operator): void
   if (priority <= maxPriority) return;
   throw new MusterError(
     "forbidden",
-    `The highest priority of key ${keyId} is ${maxPriority}. Give that or less, or ask an admin for a key made with a higher --max-priority.`,
+    `The highest priority of key ${keyId} is ${maxPriority}. Give that or less, or ask an admin for a key with a higher limit.`,
   );
 }
 
@@ -142,7 +145,7 @@ export function submit(services: SubmissionServices, request: Submission, operat
 }
 
 async function newSingle(
-  { hosts, devices, files, reservations }: SubmissionServices,
+  { hosts, devices, files, reservations, signatures }: SubmissionServices,
   id: string,
   request: Draft,
   operator: Operator,
@@ -150,12 +153,17 @@ async function newSingle(
   const reserved = request.reservation && (await reservations?.admitRun(request, operator));
   const inside = reserved && { device_id: reserved, selector: undefined };
   const target = inside ? { ...request, ...inside } : request;
-  const pools = await poolsFor(devices, target, operator);
+  const [pools, inputs] = await Promise.all([poolsFor(devices, target, operator), signatures?.check(target, request)]);
+  if (inputs?.refusal) throw new MusterError("rejected", inputs.refusal);
   await files.requireAll(operator.keyId, Object.values(request.files));
   const waiting = request.require_match ? await explainWaiting(hosts, devices, target) : undefined;
   if (waiting?.reason === "no_match")
     throw new MusterError("not_found", (await nameOtherPools({ hosts, devices }, target, operator, waiting)).message);
-  return Object.assign(newTask(id, request, pools, operator), inside);
+  return Object.assign(
+    newTask(id, request, pools, operator),
+    inside,
+    inputs?.refusedBy && { refused_by: inputs.refusedBy },
+  );
 }
 
 async function storeOrFind(

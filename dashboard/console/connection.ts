@@ -6,6 +6,8 @@ import { STREAM_PATH } from "../../schemas/protocol/stream-constants.ts";
 import { session } from "../data/api.ts";
 
 const RECONNECT_MS = 1000;
+/** Another client, or a run, may change the port's settings, and the host does not announce that. */
+const STATUS_MS = 2000;
 
 export interface ConsoleListener {
   /** It is `replayed` if the host read it before this connection. */
@@ -14,7 +16,8 @@ export interface ConsoleListener {
   state(text: string): void;
   /** Output or input was lost at this point. */
   loss(text: string): void;
-  status(status: PortStatus): void;
+  /** Undefined while there is no connection. */
+  status(status: PortStatus | undefined): void;
   failure(text: string): void;
 }
 
@@ -26,6 +29,9 @@ export class ConsoleConnection {
   readonly #client: ConsoleClient<Uint8Array>;
   #socket: WebSocket | undefined;
   #ready = false;
+  /** Whether the input that is not yet confirmed holds more than a request for the status. */
+  #userInput = false;
+  readonly #polling = setInterval(() => this.#askStatus(), STATUS_MS);
   #retry: ReturnType<typeof setTimeout> | undefined;
 
   constructor(taskId: string, port: string | undefined, events: ConsoleListener) {
@@ -49,12 +55,22 @@ export class ConsoleConnection {
     const content = input instanceof Uint8Array ? input : JSON.stringify(input);
     if (!this.#ready) this.#events.failure("The console is not connected, so that was not sent.");
     else if (content.length > limits.streamFrameBytes || this.#client.input.full) {
-      this.#events.failure("That is too much at once, and was not sent. Pipe it to `muster console`.");
-    } else this.#client.input.add({ content });
+      this.#events.failure("That is too much at once, and was not sent. Paste it in smaller parts.");
+    } else {
+      this.#userInput = true;
+      this.#client.input.add({ content });
+    }
+  }
+
+  #askStatus(): void {
+    if (!this.#ready || !this.#client.input.empty) return;
+    this.#userInput = false;
+    this.#client.input.add({ content: JSON.stringify({ type: "status" } satisfies ConsoleCommand) });
   }
 
   close(): void {
     clearTimeout(this.#retry);
+    clearInterval(this.#polling);
     if (this.#socket) Object.assign(this.#socket, { onclose: null, onmessage: null }).close();
   }
 
@@ -72,14 +88,16 @@ export class ConsoleConnection {
       if (message.type !== "ready") return this.#client.receiveMessage(message);
       this.#client.connected(socket, message);
       this.#ready = true;
-      this.send({ type: "status" });
+      this.#askStatus();
     };
     socket.onclose = () => {
       const reason = this.#client.disconnected();
       const retry = !reason || reason.code === "unavailable";
-      if (!this.#client.input.empty) this.#events.loss("The last input may not have reached the board.");
+      if (this.#userInput && !this.#client.input.empty)
+        this.#events.loss("The last input may not have reached the board.");
       this.#client.input = new InputQueue();
       this.#ready = false;
+      this.#events.status(undefined);
       this.#events.state(`${reason?.message ?? "The connection was lost."}${retry ? " Reconnecting." : ""}`);
       if (retry) this.#retry = setTimeout(() => this.#connect(), RECONNECT_MS);
     };

@@ -1,13 +1,17 @@
 import { signal } from "@preact/signals";
 import type { ControllerOperation, Request, Result } from "../../client/transport/controller-api.ts";
 import type { DashboardSession } from "../../schemas/entities/access.ts";
-import { MusterError } from "../../schemas/errors.ts";
+import { type ErrorCode, MusterError } from "../../schemas/errors.ts";
 import type { WireError } from "../../schemas/protocol/envelope.ts";
 import { formatBearer, operationPath } from "../../schemas/protocol/http.ts";
-import { ignoring, isAbort, isSyntaxError, reportUnless } from "../../system/bugs.ts";
+import { ignoring, isAbort, isProblem, isSyntaxError, reportUnless } from "../../system/bugs.ts";
 
 const STORAGE_KEY = "muster.session";
 const ANSWER_MS = 20_000;
+const SESSION_ENDINGS: Partial<Record<ErrorCode, string>> = {
+  revoked: "The key behind this session has been revoked.",
+  invalid_token: "Your session has ended.",
+};
 
 function storedSession(): DashboardSession | undefined {
   try {
@@ -70,8 +74,10 @@ export async function fetchAuthorized(path: string, init: RequestInit = {}): Pro
     return await fetchOrThrow(path, { ...init, headers: { authorization } });
   } catch (error) {
     if (error instanceof MusterError && session.peek() === used) {
-      if (error.code === "revoked") endSession("The key behind this session has been revoked.");
-      if (error.code === "invalid_token") endSession("Your session has ended.");
+      const reason = SESSION_ENDINGS[error.code];
+      // An operation gives the same codes for a host that is revoked, or a token that has expired.
+      if (reason && path === operationPath("keys/self")) endSession(reason);
+      else if (reason) await call("keys/self", {}).catch(ignoring(isProblem));
     }
     throw error;
   }

@@ -1,24 +1,28 @@
 import type { VNode } from "preact";
+import { useState } from "preact/hooks";
 import type { Labels } from "../../schemas/fields.ts";
 import { refreshAll } from "../data/feed.ts";
 import { hasRole } from "../data/session.ts";
-import { notifyFailure } from "../data/toasts.ts";
 import { parseLabels } from "../dialogs/labels.ts";
 import { Action } from "../ui/action.tsx";
 import { Icon } from "../ui/icons.tsx";
-import { Panel } from "../ui/layout.tsx";
+import { Failure, Panel } from "../ui/layout.tsx";
 import { Label } from "../ui/text.tsx";
 
 interface Props {
   labels: Labels;
   section: string;
+  /** Those that an operator has set. The rest come from the host or its token, and can only be overridden. */
+  removable?: string[];
   /** How an admin changes them, if they can be changed. */
   change?(change: { set?: Labels; remove?: string[] }): Promise<unknown>;
 }
 
-export function LabelsPanel({ labels, section, change }: Props): VNode {
+export function LabelsPanel({ labels, section, removable, change }: Props): VNode {
   const edit = hasRole("admin") ? change : undefined;
+  const [error, setError] = useState<unknown>();
   async function add(form: HTMLFormElement): Promise<void> {
+    setError(undefined);
     await edit?.({ set: parseLabels(new FormData(form).get("labels")) });
     form.reset();
     refreshAll();
@@ -29,7 +33,7 @@ export function LabelsPanel({ labels, section, change }: Props): VNode {
         {Object.entries(labels).map(([name, value]) => (
           <span key={name} class="removable">
             <Label name={name} value={value} section={section} />
-            {edit && (
+            {edit && (removable?.includes(name) ?? true) && (
               <Action class="plain" label={`Remove the label ${name}`} run={() => edit({ remove: [name] })}>
                 <Icon name="close" />
               </Action>
@@ -41,7 +45,7 @@ export function LabelsPanel({ labels, section, change }: Props): VNode {
           <form
             onSubmit={(event) => {
               event.preventDefault();
-              add(event.currentTarget).catch(notifyFailure);
+              add(event.currentTarget).catch(setError);
             }}
           >
             <input
@@ -56,6 +60,7 @@ export function LabelsPanel({ labels, section, change }: Props): VNode {
           </form>
         )}
       </div>
+      <Failure error={error} />
     </Panel>
   );
 }

@@ -43,9 +43,9 @@ interface ConfirmedProps {
 
 /** A button that asks first. */
 export function ConfirmedAction({ verb, name, children, run, done, look }: ConfirmedProps): VNode {
-  async function confirmed(form: FormData): Promise<void> {
+  async function confirmed(form: FormData, closed: AbortSignal): Promise<void> {
     await run(form);
-    closeDialog();
+    if (!closed.aborted) closeDialog();
     notify(done);
   }
   const question = (
