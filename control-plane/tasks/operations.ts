@@ -1,13 +1,22 @@
 import type { Document } from "mongodb";
 import { isFinal, type Task, type Waiting } from "../../schemas/entities/task.ts";
 import { selectorConditions } from "../model/labels.ts";
-import { canSee, type Operator, owns, requireOwner, visibleTo } from "../model/operator.ts";
+import {
+  canSee,
+  mayReadLogs,
+  type Operator,
+  owns,
+  requireLogReader,
+  requireOwner,
+  visibleTo,
+} from "../model/operator.ts";
 import { viewPage } from "../model/search.ts";
 import { isGroup, RUNNING_STATES, shownState, type WorkRecord } from "../model/work.ts";
 import { fromNow } from "../model/work-changes.ts";
 import { FOR_TASK_VIEW, taskView, wholeTaskView } from "../model/work-views.ts";
 import type { Handlers } from "../requests/routes.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
+import { nameOtherPools } from "../scheduling/other-pools.ts";
 import { explainWaiting } from "../scheduling/waiting-reasons.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
 import { cancel, cancelMatching } from "./cancel-matching.ts";
@@ -44,7 +53,8 @@ function withWaitingReasons(
 
 /** As much of a task as this operator may read. */
 export async function describeTask(services: SubmissionServices, task: WorkRecord, operator: Operator): Promise<Task> {
-  const shown = owns(operator, task) ? wholeTaskView(task) : taskView(task);
+  const shown = mayReadLogs(operator, task) ? wholeTaskView(task) : taskView(task);
+  if (!owns(operator, task)) Object.assign(shown, { params: undefined, files: undefined });
   const [view] = (await withWaitingReasons(services, [task], [shown])) as [Task];
   const { reservations } = services;
   if (view.waiting && reservations) view.waiting = await reservations.nameHolders(task, view.waiting, operator);
@@ -62,12 +72,18 @@ export function operatorTaskOperations(services: SubmissionServices) {
     if (!cached || !owns(operator, cached)) requireOwner(operator, await visible(id, operator));
   }
 
+  async function checkReader(id: string, operator: Operator): Promise<void> {
+    const cached = tasks.cached(id);
+    if (!cached || !mayReadLogs(operator, cached)) requireLogReader(operator, await visible(id, operator));
+  }
+
   return {
     "tasks/submit": async (request, operator) => wholeTaskView(await submit(services, request, operator)),
     "tasks/explain": async (target, operator) => {
       await poolsFor(devices, target, operator);
       const selector = target.selector ?? (target.device_id ? undefined : "");
-      return explainWaiting(hosts, devices, { ...target, selector });
+      const asked = { ...target, selector };
+      return nameOtherPools(services, asked, operator, await explainWaiting(hosts, devices, asked));
     },
     "tasks/get": async ({ task_id }, operator) => describeTask(services, await visible(task_id, operator), operator),
     "tasks/resolve": async ({ reference }, operator) =>
@@ -95,7 +111,7 @@ export function operatorTaskOperations(services: SubmissionServices) {
       return { state: shownState(state) };
     },
     "tasks/logs": async ({ task_id, cursor, wait_ms, ...format }, operator) => {
-      await checkOwner(task_id, operator);
+      await checkReader(task_id, operator);
       return logs.read(task_id, cursor ?? "1_0", wait_ms, format);
     },
     "files/keep": async ({ sha256 }, { keyId }) => ({ stored: await files.keep(keyId, sha256) }),

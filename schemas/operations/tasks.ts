@@ -199,6 +199,7 @@ export const controllerTaskOperations = {
       cursor: z.string(),
       state: taskState,
       uploading: uploadProgress.optional().describe("An attempt has ended, and its host is still sending."),
+      more: z.boolean().optional().describe("The reply was cut short, and more of the log is stored already."),
       done: z.boolean().describe("The task has ended, this is the end of its log, and no more files will come."),
     }),
   },
