@@ -3,7 +3,7 @@
 # packages are unpacked and not installed, since they would start services and change how this machine boots.
 set -euo pipefail
 folder=${XDG_CACHE_HOME:-$HOME/.cache}/muster-checkers
-conda=(actionlint docker-compose shellcheck)
+conda=(actionlint docker-compose mypy pytest ruff shellcheck)
 debian=(
   prometheus udev cloud-init
   python3-{attr,certifi,chardet,charset-normalizer,configobj,idna,jinja2,json-pointer,jsonpatch,jsonschema}
