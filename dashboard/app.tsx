@@ -6,6 +6,7 @@ import { call, serverReachable, session } from "./data/api.ts";
 import { follow, refreshAll } from "./data/feed.ts";
 import { deviceTable, hostTable } from "./data/fleet-cache.ts";
 import { useLive } from "./data/live.ts";
+import { useOwnReservations } from "./data/reservations.ts";
 import { href, restoreScroll, route } from "./data/router.ts";
 import { hasRole, self, signingIn, signOut } from "./data/session.ts";
 import { dismiss, toasts } from "./data/toasts.ts";
@@ -87,6 +88,7 @@ function Shell(): VNode {
     deviceTable.noteCount(total(status.devices.states));
     return status;
   }, "");
+  useOwnReservations(self.value?.key_id);
   const connection = useConnection();
   const destinations = sections.filter(({ section }) => section !== "audit" || hasRole("admin"));
   useShortcuts(destinations);

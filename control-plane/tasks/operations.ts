@@ -20,6 +20,7 @@ import { nameOtherPools } from "../scheduling/other-pools.ts";
 import { explainWaiting } from "../scheduling/waiting-reasons.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
 import { cancel, cancelMatching } from "./cancel-matching.ts";
+import { PublishedSignatures } from "./signatures.ts";
 import { poolsFor, type SubmissionServices, submit } from "./submission.ts";
 
 export async function resolveTask(tasks: OpenTasks, reference: string, operator: Operator): Promise<WorkRecord> {
@@ -64,6 +65,7 @@ export async function describeTask(services: SubmissionServices, task: WorkRecor
 /** What controllers can do with tasks. */
 export function operatorTaskOperations(services: SubmissionServices) {
   const { tasks, hosts, devices, files, logs } = services;
+  const signatures = new PublishedSignatures(hosts, devices);
   const visible = (id: string, operator: Operator): Promise<WorkRecord> =>
     tasks.store.get(id, (task) => canSee(operator, task));
 
@@ -78,12 +80,17 @@ export function operatorTaskOperations(services: SubmissionServices) {
   }
 
   return {
-    "tasks/submit": async (request, operator) => wholeTaskView(await submit(services, request, operator)),
+    "tasks/submit": async (request, operator) =>
+      wholeTaskView(await submit({ ...services, signatures }, request, operator)),
     "tasks/explain": async (target, operator) => {
       await poolsFor(devices, target, operator);
       const selector = target.selector ?? (target.device_id ? undefined : "");
       const asked = { ...target, selector };
       return nameOtherPools(services, asked, operator, await explainWaiting(hosts, devices, asked));
+    },
+    "tasks/actions": async (target, operator) => {
+      await poolsFor(devices, { ...target, action: "" }, operator);
+      return { items: await signatures.list(target) };
     },
     "tasks/get": async ({ task_id }, operator) => describeTask(services, await visible(task_id, operator), operator),
     "tasks/resolve": async ({ reference }, operator) =>

@@ -1,7 +1,8 @@
 import { signal } from "@preact/signals";
 import { messageOf } from "../../schemas/errors.ts";
 
-const SHOWN_MS = { good: 4000, bad: 15_000 };
+/** A warning is about something that the user did not do, and may not be watching for, so it stays until dismissed. */
+const SHOWN_MS = { good: 4000, bad: 15_000, warn: undefined };
 const MAX_SHOWN = 3;
 
 export interface Toast {
@@ -18,7 +19,7 @@ export function dismiss(toast: Toast): void {
 export function notify(text: string, tone: Toast["tone"] = "good"): void {
   const toast = { text, tone };
   toasts.value = [...toasts.value, toast].slice(-MAX_SHOWN);
-  setTimeout(() => dismiss(toast), SHOWN_MS[tone]);
+  if (SHOWN_MS[tone]) setTimeout(() => dismiss(toast), SHOWN_MS[tone]);
 }
 
 export function notifyFailure(error: unknown): void {

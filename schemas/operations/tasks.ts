@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { RESERVE } from "../entities/reservation.ts";
+import { actionVariant } from "../entities/signature.ts";
 import {
   assignment,
   inputFile,
@@ -135,6 +136,12 @@ export const controllerTaskOperations = {
     role: "viewer",
     request: z.object({ action: identifier, device_id: id.optional(), selector: selector.optional() }),
     result: waiting,
+  },
+  "tasks/actions": {
+    summary: "List the actions of a device, or of all that match, with the parameters and files that each takes.",
+    role: "viewer",
+    request: z.object({ device_id: id.optional(), selector: selector.optional() }),
+    result: z.object({ items: z.array(actionVariant) }),
   },
   "tasks/get": { summary: "Read a task.", role: "viewer", request: oneTask, result: task },
   "tasks/resolve": {

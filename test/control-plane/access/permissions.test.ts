@@ -76,6 +76,7 @@ const TABLE = {
   "tasks/submit": [runInPool, { action: "flash", selector: "pool=lab" }],
   "tasks/list": [anyone, { selector: "pool=lab" }],
   "tasks/explain": [inPool, { action: "flash", device_id }],
+  "tasks/actions": [inPool, { device_id }],
   "tasks/get": [inPool, { task_id }],
   "tasks/resolve": [inPool, { reference: task_id }],
   "tasks/cancel": [ownerOnly, { task_id: spareTask }],
