@@ -8,12 +8,14 @@ export async function firstPages<Item>(
   { maxItems = Infinity, maxPages = Infinity },
 ): Promise<Page<Item>> {
   const items: Item[] = [];
+  const names: Record<string, string> = {};
   let last: Page<Item> | undefined;
   let pages = 0;
   for await (const page of pagesOf(
     async (cursor) => (last = await fetchPage(cursor, Math.min(limits.pageItems, maxItems - items.length))),
   )) {
+    Object.assign(names, last?.names);
     if (items.push(...page) >= maxItems || ++pages >= maxPages) break;
   }
-  return { items, cursor: last?.cursor ?? null };
+  return { ...last, items, cursor: last?.cursor ?? null, names };
 }

@@ -1,6 +1,7 @@
 import type { Collection, Document } from "mongodb";
 import type { AuditEntry } from "../../schemas/entities/access.ts";
 import { MusterError } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import type { Operator } from "../model/operator.ts";
@@ -9,7 +10,7 @@ import { FOR_TASK_VIEW } from "../model/work-views.ts";
 import type { Database } from "../storage/database.ts";
 import { newOrderedId } from "../storage/ids.ts";
 import { reportUnlessOutage } from "../storage/outages.ts";
-import { findPage } from "../storage/queries.ts";
+import { findPage, type PageRequest } from "../storage/queries.ts";
 
 const TARGET_FIELDS = ["task_id", "device_id", "host_id", "token_id", "key_id"];
 
@@ -24,6 +25,9 @@ interface AuditRecord {
   details: string;
   outcome: string;
 }
+
+/** Further conditions on each of the two sources of entries. */
+export type AuditConditions = Record<"actions" | "submissions", Document[]>;
 
 function targetIn(fields: Document): string | undefined {
   return TARGET_FIELDS.map((field) => fields[field]).find(Boolean);
@@ -100,24 +104,36 @@ export class Audit {
   }
 
   /** Submissions are read from the tasks, which saves the busiest operation a write. Both ids sort by time. */
-  async list({ by, target, limit, cursor }: ValidRequest<"controller", "audit/list">): Promise<Page<AuditEntry>> {
-    const paging = { limit, newestFirst: true };
+  async list(
+    { by, target, limit, cursor }: ValidRequest<"controller", "audit/list">,
+    wanted: AuditConditions = { actions: [], submissions: [] },
+  ): Promise<Page<AuditEntry>> {
+    const paging = (conditions: Document[], among: Document): PageRequest => ({
+      limit,
+      newestFirst: true,
+      ...(conditions.length > 0 && {
+        reach: { count: limits.searchReach, among: [among] },
+        maxTimeMS: limits.searchMs,
+      }),
+    });
+    const [ofActions, ofTasks] = [
+      { by, target },
+      { submitter: by, _id: target },
+    ];
     const [actions, submissions] = await Promise.all([
-      findPage(this.#collection, [{ by, target }], { ...paging, cursor }),
-      this.#tasks.page([{ submitter: by, _id: target }], {
-        ...paging,
+      findPage(this.#collection, [ofActions, ...wanted.actions], { ...paging(wanted.actions, ofActions), cursor }),
+      this.#tasks.page([ofTasks, ...wanted.submissions], {
+        ...paging(wanted.submissions, ofTasks),
         projection: FOR_TASK_VIEW,
         cursor: cursor && `t${cursor.slice(1)}`,
       }),
     ]);
-    const merged = [...actions.items.map(actionEntry), ...submissions.items.map(submissionEntry)];
-    // A page can end early, and then what is older than its end has gaps.
-    const ends = [actions.cursor ?? "", submissions.cursor ? `a${submissions.cursor.slice(1)}` : ""];
-    const items = merged
-      .filter(({ audit_id }) => ends.every((end) => audit_id >= end))
-      .sort((one, other) => (one.audit_id < other.audit_id ? 1 : -1))
-      .slice(0, limit);
-    const more = merged.length > limit || actions.cursor !== null || submissions.cursor !== null;
-    return { items, cursor: more ? (items.at(-1) as AuditEntry).audit_id : null };
+    // What is older than the end of either page has gaps.
+    const end = [actions.cursor ?? "", submissions.cursor ? `a${submissions.cursor.slice(1)}` : ""].sort()[1] as string;
+    const entries = [...actions.items.map(actionEntry), ...submissions.items.map(submissionEntry)]
+      .filter(({ audit_id }) => audit_id >= end)
+      .sort((one, other) => (one.audit_id < other.audit_id ? 1 : -1));
+    const items = entries.slice(0, limit);
+    return { items, cursor: entries.length > limit ? (items.at(-1) as AuditEntry).audit_id : end || null };
   }
 }

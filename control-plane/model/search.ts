@@ -36,15 +36,16 @@ function roughBytes({ history, tags = [], driver }: Listed): number {
 }
 
 /** A page as clients see it. It ends early, with a cursor, if its items are unusually large. */
-export function viewPage<Doc extends Listed, View>({ items, cursor }: Page<Doc>, view: (doc: Doc) => View): Page<View> {
+export function viewPage<Doc extends Listed, View>(page: Page<Doc>, view: (doc: Doc) => View): Page<View> {
+  const { items } = page;
   const views: View[] = [];
   let bytes = 0;
   for (const [index, doc] of items.entries()) {
     views.push(view(doc));
     bytes += roughBytes(doc);
-    if (bytes > PAGE_BYTES && index < items.length - 1) return { items: views, cursor: doc._id };
+    if (bytes > PAGE_BYTES && index < items.length - 1) return { ...page, items: views, cursor: doc._id };
   }
-  return { items: views, cursor };
+  return { ...page, items: views };
 }
 
 /** The one host that an id, a prefix or a name means. A name counts only once its host has been admitted. */

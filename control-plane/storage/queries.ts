@@ -13,6 +13,12 @@ export interface PageRequest {
   /** For ids that rise with time. */
   newestFirst?: boolean;
   projection?: Document | undefined;
+  /**
+   * For conditions that no index serves: look at only the next `count` documents, and end the page there. They are
+   * counted `among` those whose ids the caller may know, since the last one becomes the cursor.
+   */
+  reach?: { count: number; among: Document[] };
+  maxTimeMS?: number;
 }
 
 /** Finds the documents with a value in an indexed field or list, in one query for all who ask at the same time. */
@@ -50,23 +56,27 @@ export function lookupOne<Doc extends Identified>(
 export async function findPage<Doc extends Identified>(
   collection: Collection<Doc>,
   conditions: Filter<Doc>[],
-  { limit, cursor, newestFirst, projection }: PageRequest,
+  { limit, cursor, newestFirst, projection, reach, maxTimeMS }: PageRequest,
 ): Promise<Page<Doc>> {
-  const filter = {
-    $and: [...conditions, { _id: newestFirst ? { $lt: cursor ?? "~" } : { $gt: cursor ?? "" } }],
-  } as Filter<Doc>;
-  const found = collection.find(filter, {
-    projection,
-    sort: { _id: newestFirst ? -1 : 1 },
-    limit: limit + 1,
-    batchSize: limit + 1,
-  });
+  const sort = { _id: newestFirst ? -1 : 1 } as const;
+  const onward = newestFirst ? { $lt: cursor ?? "~" } : { $gt: cursor ?? "" };
+  const end =
+    reach &&
+    (await collection.findOne({ $and: [...reach.among, { _id: onward }] } as Filter<Doc>, {
+      projection: { _id: 1 },
+      sort,
+      skip: reach.count - 1,
+      maxTimeMS,
+    }));
+  const range = end ? { ...onward, [newestFirst ? "$gte" : "$lte"]: end._id } : onward;
+  const filter = { $and: [...conditions, { _id: range }] } as Filter<Doc>;
+  const found = collection.find(filter, { projection, sort, limit: limit + 1, batchSize: limit + 1, maxTimeMS });
   await found.hasNext();
   const docs = found.readBufferedDocuments() as Doc[];
   const more = docs.length > limit || found.id?.isZero() === false;
   await found.close();
   const items = docs.slice(0, limit);
-  return { items, cursor: more ? (items.at(-1) as Doc)._id : null };
+  return { items, cursor: more ? (items.at(-1) as Doc)._id : ((end?._id as string | undefined) ?? null) };
 }
 
 /** Matches every id that starts with the text. Ids hold only characters that sort before `~`. */

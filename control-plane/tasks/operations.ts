@@ -29,7 +29,7 @@ export async function resolveTask(tasks: OpenTasks, reference: string, operator:
 }
 
 /** Adds why each queued task waits. Tasks with the same target share one query. */
-function withWaitingReasons(
+export function withWaitingReasons(
   { hosts, devices, scheduler }: SubmissionServices,
   tasks: WorkRecord[],
   views: Task[],

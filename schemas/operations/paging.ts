@@ -8,7 +8,7 @@ export const pageRequest = z.object({
 });
 
 export const searchRequest = pageRequest.extend({
-  search: opaque(0, 256)
+  search: opaque(0, limits.searchLength)
     .optional()
     .describe("Words, each of which must be found, in any case. A page may then be short or empty, and not the last."),
   names: z.boolean().optional().describe("Add the names of the ids that the items mention."),
@@ -19,6 +19,7 @@ export const withHistory = z.boolean().default(true).describe("False leaves each
 export interface Page<Item> {
   items: Item[];
   cursor: string | null;
+  names?: Record<string, string> | undefined;
 }
 
 export function page<Item extends z.ZodType>(

@@ -1,0 +1,80 @@
+import type { Collection, Document } from "mongodb";
+import { MusterError } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
+import type { Keys } from "../access/keys.ts";
+import { type Viewer, visibleTo } from "../model/operator.ts";
+import type { TaskServices } from "../tasks/index.ts";
+import { containing, IN_TIME, type Pattern } from "./words.ts";
+
+export interface SearchServices extends TaskServices {
+  keys: Keys;
+}
+
+type Kind = "host" | "device" | "key" | "task";
+
+interface Source {
+  prefix: string;
+  collection: Collection<{ _id: string }>;
+  field: string;
+  conditions: Document[];
+}
+
+function source(prefix: string, { collection }: { collection: unknown }, conditions: Document[]): Source {
+  return { prefix, collection: collection as Source["collection"], field: "name", conditions };
+}
+
+/** Goes between ids and names for one request, within what its key can see. */
+export class Names {
+  readonly #sources: Record<Kind, Source>;
+  #idsLeft: number = limits.searchNames;
+
+  constructor({ hosts, devices, tasks, keys }: SearchServices, viewer: Viewer) {
+    const visible = visibleTo(viewer);
+    this.#sources = {
+      // Until a host is admitted, its name is only its own claim.
+      host: source("h_", hosts, [{ admitted_at: { $exists: true } }, ...visible]),
+      device: source("d_", devices, visible),
+      key: source("k_", keys, []),
+      task: { ...source("t_", tasks.store, visible), field: "action" },
+    };
+  }
+
+  /** A task goes by its action. What has no name is left out. */
+  async of(mentioned: unknown[]): Promise<Record<string, string>> {
+    const ids = [...new Set(mentioned)].filter((id) => typeof id === "string");
+    const found = await Promise.all(
+      Object.values(this.#sources).map(async ({ prefix, collection, field, conditions }) => {
+        const $in = ids.filter((id) => id.startsWith(prefix));
+        if ($in.length === 0) return [];
+        const named = collection.find({ $and: [{ _id: { $in } }, ...conditions] }, { projection: { [field]: 1 } });
+        return named.map((doc: Document) => [doc._id, doc[field]]).toArray();
+      }),
+    );
+    return Object.fromEntries(found.flat());
+  }
+
+  /** The ids of those whose names contain the word. */
+  async find(kind: Exclude<Kind, "task">, word: string, name: Pattern = containing(word)): Promise<string[]> {
+    const { collection, conditions } = this.#sources[kind];
+    const most = limits.searchNames + 1;
+    const options = { projection: { _id: 1 }, limit: most, batchSize: most, ...IN_TIME };
+    const found = collection.find({ $and: [{ name }, ...conditions] }, options);
+    return this.counted(kind, word, await found.map(({ _id }) => _id).toArray());
+  }
+
+  async findAll(word: string): Promise<Record<"hosts" | "devices" | "keys", string[]>> {
+    const [hosts, devices, keys] = await Promise.all([
+      this.find("host", word),
+      this.find("device", word),
+      this.find("key", word),
+    ]);
+    return { hosts, devices, keys };
+  }
+
+  /** Keeps the lists that go into one query within what a query can hold. */
+  counted(noun: string, word: string, list: string[]): string[] {
+    this.#idsLeft -= list.length;
+    if (this.#idsLeft >= 0) return list;
+    throw new MusterError("invalid_request", `"${word}" fits too many ${noun}s to search by. Be more specific.`);
+  }
+}

@@ -1,0 +1,90 @@
+import type { Document } from "mongodb";
+import { limits } from "../../schemas/limits.ts";
+import type { ValidRequest } from "../../schemas/operations/index.ts";
+import type { Page } from "../../schemas/operations/paging.ts";
+import type { Audit } from "../access/audit.ts";
+import { type DeviceRecord, deviceView } from "../model/device.ts";
+import { type HostRecord, hostView } from "../model/host.ts";
+import { type Operator, visibleTo } from "../model/operator.ts";
+import { viewPage } from "../model/search.ts";
+import { FOR_TASK_VIEW, taskView } from "../model/work-views.ts";
+import type { Handlers } from "../requests/routes.ts";
+import type { EntityStore } from "../storage/entity-store.ts";
+import { withWaitingReasons } from "../tasks/operations.ts";
+import { auditConditions } from "./audit.ts";
+import { deviceConditions, hostConditions } from "./fleet.ts";
+import { pageByName } from "./name-order.ts";
+import { Names, type SearchServices } from "./names.ts";
+import { taskConditions } from "./tasks.ts";
+import { explainTimeout, IN_TIME } from "./words.ts";
+
+type FleetSearch = ValidRequest<"controller", "hosts/list" | "devices/list">;
+
+/** The lists that can be searched. */
+export function searchOperations(services: SearchServices, audit: Audit) {
+  const { hosts, devices, tasks } = services;
+
+  /** Makes a handler from a list and from the ids that each of its items mentions. */
+  function searchable<Request extends { names?: boolean; history?: boolean }, Item extends object>(
+    list: (request: Request, operator: Operator, names: Names) => Promise<Page<Item>>,
+    mentions: (item: Item) => unknown[],
+  ): (request: Request, operator: Operator) => Promise<Page<Item>> {
+    return async (request, operator) => {
+      const names = new Names(services, operator);
+      const page = await list(request, operator, names).catch(explainTimeout);
+      return {
+        ...page,
+        ...(request.history === false && { items: page.items.map((item) => ({ ...item, history: [] })) }),
+        ...(request.names && { names: await names.of(page.items.flatMap(mentions)) }),
+      };
+    };
+  }
+
+  function fleetPage<Doc extends HostRecord | DeviceRecord>(
+    store: EntityStore<Doc>,
+    conditions: Document[],
+    { order, limit, cursor, search }: FleetSearch,
+    operator: Operator,
+  ): Promise<Page<Doc>> {
+    if (order === "name") return pageByName(hosts, store, conditions, { limit, cursor }, operator);
+    return store.page(conditions as object[], { limit, cursor, ...(search && IN_TIME) });
+  }
+
+  return {
+    "hosts/list": searchable(
+      async (request: ValidRequest<"controller", "hosts/list">, operator) =>
+        viewPage(await fleetPage(hosts, await hostConditions(request, operator), request, operator), hostView),
+      () => [],
+    ),
+    "devices/list": searchable(
+      async (request: ValidRequest<"controller", "devices/list">, operator, names) => {
+        const conditions = await deviceConditions(request, operator, names, tasks);
+        return viewPage(await fleetPage(devices, conditions, request, operator), deviceView);
+      },
+      ({ host_id }) => [host_id],
+    ),
+    "tasks/list": searchable(
+      async (request: ValidRequest<"controller", "tasks/list">, operator, names) => {
+        const { conditions, scans } = await taskConditions(request, operator, names, tasks.store);
+        const stored = await tasks.store.page(conditions, {
+          limit: request.limit,
+          cursor: request.cursor,
+          newestFirst: true,
+          projection: FOR_TASK_VIEW,
+          ...(scans && { reach: { count: limits.searchReach, among: visibleTo(operator) }, ...IN_TIME }),
+        });
+        const page = viewPage(stored, taskView);
+        return { ...page, items: await withWaitingReasons(services, stored.items, page.items) };
+      },
+      ({ submitter, device_id, holds, attempts }) => {
+        const last = attempts.at(-1);
+        return [submitter, device_id, holds, last?.device_id, last?.host_id];
+      },
+    ),
+    "audit/list": searchable(
+      async (request: ValidRequest<"controller", "audit/list">, _, names) =>
+        audit.list(request, await auditConditions(request.search, names)),
+      ({ by, target, details }) => [by, target, ...Object.values(details)],
+    ),
+  } satisfies Partial<Handlers<"controller", Operator>>;
+}
