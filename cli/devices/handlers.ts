@@ -1,4 +1,5 @@
 import type { Controller, Device, Host } from "../../client/index.ts";
+import { describeSignature } from "../../schemas/inputs.ts";
 import { limits } from "../../schemas/limits.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
 import { runBulk, splitLabelArguments } from "../remote/bulk.ts";
@@ -61,9 +62,12 @@ export function list({ selector, host, all, ...flags }: DeviceListFlags): Promis
 export function show(reference: string, flags: RemoteFlags): Promise<void> {
   return withController(flags, async (controller) => {
     const device = await controller.request("devices/resolve", { reference });
-    if (flags.json) return printJson(device);
     // A key that is confined to the device's pool may not see its host.
     const host = await controller.request("hosts/get", { host_id: device.host_id }).catch(ignoring(isProblem));
+    const { items } = await controller.request("tasks/actions", { device_id: device.device_id });
+    const signatures = Object.fromEntries(items.map(({ action, signature }) => [action, signature]));
+    if (flags.json) return printJson({ ...device, signatures });
+    const takes = items.map(({ action, signature }) => [`  ${action}`, signature && describeSignature(signature)]);
     const facts = {
       Device: device.device_id,
       Name: device.name,
@@ -80,6 +84,7 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
       Details: device.driver.metadata && JSON.stringify(device.driver.metadata),
       Labels: formatLabels(device.labels),
       Actions: device.actions.join(", "),
+      ...Object.fromEntries(takes),
       Services: device.services?.join(", ") || undefined,
     };
     printDetails(facts, device.history);

@@ -26,8 +26,12 @@ export function toneOf(state: string): Tone {
   return tones[state] ?? "quiet";
 }
 
-export function Badge({ state, tone = toneOf(state) }: { state: string; tone?: Tone }): VNode {
-  return <span class={`badge ${tone}`}>{capitalize(state)}</span>;
+export function Badge({ state, tone = toneOf(state), title }: { state: string; tone?: Tone; title?: string }): VNode {
+  return (
+    <span class={`badge ${tone}`} title={title}>
+      {capitalize(state)}
+    </span>
+  );
 }
 
 export function Status({ state, tone = toneOf(state) }: { state: string; tone?: Tone }): VNode {

@@ -6,6 +6,7 @@ import { serverNow } from "../data/clock.ts";
 import { href, pageOf } from "../data/router.ts";
 import { self } from "../data/session.ts";
 import { notifyFailure } from "../data/toasts.ts";
+import { placeOfCommand } from "./commands.ts";
 import { formatAgo, formatTime } from "./format.ts";
 import { Icon } from "./icons.tsx";
 
@@ -42,11 +43,16 @@ export function Ref({ id, names }: { id: string; names?: Names }): VNode {
   );
 }
 
+function Advice({ command }: { command: string }): VNode {
+  const place = placeOfCommand(command);
+  return place ? <a href={place.href}>{place.text}</a> : <code>{command}</code>;
+}
+
 /** A sentence from the server, with its commands, ids and times set as such. */
 export function Prose({ text, names }: { text: string; names?: Names }): VNode {
   const pieces = text.split(MARKUP).map((piece, index) => {
     if (index % 2 === 0) return piece;
-    if (piece.startsWith("`")) return <code key={index}>{piece.slice(1, -1)}</code>;
+    if (piece.startsWith("`")) return <Advice key={index} command={piece.slice(1, -1)} />;
     if (piece[1] === "_") return <Ref key={index} id={piece} names={names} />;
     return Number.isNaN(Date.parse(piece)) ? piece : formatTime(piece);
   });
