@@ -95,6 +95,11 @@ const action = z
     files: boundedMap(inputName, file, limits.inputFiles).nullish(),
     env,
     timeout: duration.optional().describe("The longest that the action may run."),
+    lab_fault_exit_codes: z
+      .array(wholeNumber(1, 255), "expected a list of exit codes, such as [2, 74]")
+      .max(255)
+      .optional()
+      .describe("The exit codes that mean a broken board or setup, and not a failed test. They are lab faults."),
     recovery: flag.optional().describe("It may also run on an absent, faulty or quarantined device."),
   })
   .transform((entry, context) => {
@@ -114,6 +119,8 @@ const action = z
     if (entry.keep_console !== undefined && entry.builtin !== RESERVE)
       refuse(["keep_console"], "expected only beside `builtin: reserve`");
     if (entry.forward && !entry.run) refuse(["forward"], "expected only beside `run`");
+    if (entry.lab_fault_exit_codes && !entry.run && entry.builtin !== "exec")
+      refuse(["lab_fault_exit_codes"], "expected only beside `run` or `builtin: exec`");
     if (entry.share_forward && !entry.forward) refuse(["share_forward"], "expected only beside `forward`");
     if (entry.forward) names.push("forward");
     const params = entry.params ?? {};

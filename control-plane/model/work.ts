@@ -58,6 +58,8 @@ interface Work extends Entity, Labelled {
   request_digest?: string;
   /** It was accepted only because a device matched, so it does not wait on once none does. */
   require_match?: true;
+  /** The digests of the signatures that would refuse its inputs. Devices with one of them are passed over. */
+  refused_by?: string[];
   lease_ms: number;
   start_by?: Date;
   client_lease_ms?: number;

@@ -14,9 +14,11 @@ export function runnableActions(host: HostRecord, device: DeviceRecord, named: b
   return presence === "online" ? device.actions : device.recovery_actions;
 }
 
-export function canRun(host: HostRecord, device: DeviceRecord, { action, deviceId, requirements }: Demand): boolean {
+export function canRun(host: HostRecord, device: DeviceRecord, demand: Demand): boolean {
+  const { action, deviceId, requirements, refusedBy } = demand;
   return (
     runnableActions(host, device, deviceId !== undefined).includes(action) &&
-    selectorMatches(requirements, device.labels)
+    selectorMatches(requirements, device.labels) &&
+    !refusedBy?.includes(device.signatures?.digest ?? "")
   );
 }

@@ -38,7 +38,7 @@ function commonValue({ same_host, same }: GroupTerms, { host_id, labels }: Devic
   return same === "pool" ? `${host} ${DEFAULT_POOL}` : undefined;
 }
 
-function canFill(count: number, candidates: Candidate[]): boolean {
+export function canFill(count: number, candidates: Candidate[]): boolean {
   return candidates.length >= count && match(count, candidates) !== undefined;
 }
 

@@ -18,10 +18,12 @@ import {
   optionsAmong,
   shapeOf,
 } from "./group-candidates.ts";
+import { preferTrusted } from "./group-doubts.ts";
 import { explainGroup } from "./group-reasons.ts";
 import { match } from "./matching.ts";
 import type { OpenTasks } from "./open-tasks.ts";
 import { type Demand, type Place, precedence, type TaskQueue } from "./queue.ts";
+import type { RecentRuns } from "./recent-runs.ts";
 
 const REFRESH_MS = 500;
 /** Each plan is followed by a pause, so that planning takes about a tenth of the time at most. */
@@ -44,6 +46,7 @@ export interface PlannerParts {
   hosts: HostStore;
   devices: DeviceStore;
   queue: TaskQueue;
+  recentRuns: RecentRuns;
   handleError: ErrorHandler;
   /** Has the scheduler look at a device's claim again. */
   wake(deviceId: string): void;
@@ -165,7 +168,10 @@ export class GroupPlanner {
       waiter.unservable = sets?.length === 0;
       waiter.servableSince = sets?.length ? (waiter.servableSince ?? performance.now()) : undefined;
       const shape = shapeOf(waiter.group);
-      const chosen = waiter.locking ?? (sets && !exhausted.has(shape) ? this.#choose(waiter, sets, kept) : undefined);
+      const usable = !waiter.locking && sets && !exhausted.has(shape);
+      const chosen = usable
+        ? this.#choose(waiter, preferTrusted(this.#parts, waiter.group, sets), kept)
+        : waiter.locking;
       if (!chosen) exhausted.add(shape);
       for (const { device } of chosen ?? []) kept.set(device._id, waiter);
       if (!waiter.locking && chosen?.every((each) => this.#isFree(each, waiter))) void this.#lock(waiter, chosen);

@@ -2,17 +2,32 @@ import TinyQueue from "tinyqueue";
 import type { Selector } from "../../schemas/selector.ts";
 import { requirementsOf, type WorkRecord } from "../model/work.ts";
 
+const NONE: string[] = [];
+
 /** What a task requires of a device. Tasks with the same demand form one group in the queue. */
 export interface Demand {
   action: string;
   deviceId: string | undefined;
   requirements: Selector;
+  refusedBy: string[] | undefined;
 }
 
-export type TaskTarget = Pick<WorkRecord, "action" | "device_id" | "selector">;
+/** A demand as the queue gives it out. */
+export interface QueuedDemand extends Demand {
+  selector: string;
+  /** The devices of the task's earlier attempts. */
+  tried: string[];
+}
+
+export type TaskTarget = Pick<WorkRecord, "action" | "device_id" | "selector" | "refused_by">;
 
 export function demandOf(task: TaskTarget): Demand {
-  return { action: task.action, deviceId: task.device_id, requirements: requirementsOf(task) };
+  return {
+    action: task.action,
+    deviceId: task.device_id,
+    requirements: requirementsOf(task),
+    refusedBy: task.refused_by,
+  };
 }
 
 /** What fixes a task's place in the queue. */
@@ -25,11 +40,13 @@ interface Entry extends Place {
   group: DemandGroup;
 }
 
-interface DemandGroup extends Demand {
-  selector: string;
+interface DemandGroup extends QueuedDemand {
+  key: string;
   heap: TinyQueue<Entry>;
   size: number;
 }
+
+type Accepts = (demand: QueuedDemand) => boolean;
 
 /** Ids rise with time, so the lower one is the older. */
 export function precedence(one: Place, other: Place): number {
@@ -49,7 +66,7 @@ export class TaskQueue {
   readonly #entries = new Map<string, Entry>();
 
   /** Returns the task's demand if no other task was waiting with the same one. */
-  add(task: WorkRecord): Demand | undefined {
+  add(task: WorkRecord): QueuedDemand | undefined {
     if (this.#entries.has(task._id)) return undefined;
     const group = this.#groupFor(task);
     const entry = { id: task._id, priority: task.priority, group };
@@ -69,7 +86,7 @@ export class TaskQueue {
     this.#entries.delete(id);
     if (--group.size === 0) {
       const key = bucketKey(group.action, group.deviceId);
-      this.#buckets.get(key)?.delete(group.selector);
+      this.#buckets.get(key)?.delete(group.key);
       if (this.#buckets.get(key)?.size === 0) this.#buckets.delete(key);
       return;
     }
@@ -80,7 +97,7 @@ export class TaskQueue {
   }
 
   /** The id of the first task for one of these actions that the device accepts. With `before`, only one ahead of that. */
-  first(deviceId: string, actions: string[], accepts: (demand: Demand) => boolean, before?: Place): string | undefined {
+  first(deviceId: string, actions: string[], accepts: Accepts, before?: Place): string | undefined {
     let best = before;
     for (const action of actions) {
       for (const key of [bucketKey(action, deviceId), bucketKey(action)]) {
@@ -94,7 +111,7 @@ export class TaskQueue {
   }
 
   /** Like `first`, but removes the task. */
-  take(deviceId: string, actions: string[], accepts: (demand: Demand) => boolean, before?: Place): string | undefined {
+  take(deviceId: string, actions: string[], accepts: Accepts, before?: Place): string | undefined {
     const id = this.first(deviceId, actions, accepts, before);
     if (id) this.remove(id);
     return id;
@@ -109,15 +126,19 @@ export class TaskQueue {
 
   #groupFor(task: WorkRecord): DemandGroup {
     const { action, device_id: deviceId, selector = "" } = task;
-    const key = bucketKey(action, deviceId);
-    const bucket = this.#buckets.get(key) ?? new Map<string, DemandGroup>();
-    const group = bucket.get(selector) ?? {
+    const tried = task.attempts.length > 0 ? [...new Set(task.attempts.map((each) => each.device_id))].sort() : NONE;
+    // No selector starts with a comma.
+    const key = tried === NONE && !task.refused_by ? selector : `,${tried} ${task.refused_by ?? ""} ${selector}`;
+    const bucket = this.#buckets.get(bucketKey(action, deviceId)) ?? new Map<string, DemandGroup>();
+    const group = bucket.get(key) ?? {
+      key,
       selector,
+      tried,
       heap: new TinyQueue<Entry>([], precedence),
       size: 0,
       ...demandOf(task),
     };
-    this.#buckets.set(key, bucket.set(selector, group));
+    this.#buckets.set(bucketKey(action, deviceId), bucket.set(key, group));
     return group;
   }
 }

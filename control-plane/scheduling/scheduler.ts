@@ -8,28 +8,31 @@ import { offer, unlockDevice } from "../model/work-changes.ts";
 import { assignmentOf } from "../model/work-views.ts";
 import type { ErrorHandler } from "../requests/error-handler.ts";
 import { DuplicateKey } from "../storage/entity-store.ts";
-import { AbsentFallback } from "./absent-fallback.ts";
 import { Claim } from "./claim.ts";
 import { loadDeferredTasks } from "./deferred-tasks.ts";
+import { DeviceChoice } from "./device-choice.ts";
 import { canRun, runnableActions } from "./eligibility.ts";
 import { GroupMembers } from "./group-members.ts";
 import { GroupPlanner } from "./group-planner.ts";
 import type { OpenTasks } from "./open-tasks.ts";
 import { ParkedClaims } from "./parked-claims.ts";
-import { type Demand, demandOf, TaskQueue } from "./queue.ts";
+import { demandOf, type QueuedDemand, TaskQueue } from "./queue.ts";
+import { RecentRuns } from "./recent-runs.ts";
 import { RemovedDevices } from "./removed-devices.ts";
 
 /**
  * Matches claims with queued tasks. Invariant: between events, no parked claim can run any queued task. So a new task
  * is checked against the claims only if it starts a group, and a claim again only if its device or host changes.
  * The exception is a device that a group holds or waits for, whose claim is looked at whenever that may have changed.
+ * So is a device that `DeviceChoice` passes over.
  */
 export class Scheduler {
   readonly queue = new TaskQueue();
   readonly planner: GroupPlanner;
   readonly members: GroupMembers;
+  readonly recentRuns: RecentRuns;
   readonly #tasks: OpenTasks;
-  readonly #absentFallback: AbsentFallback;
+  readonly #choice: DeviceChoice;
   readonly #removedDevices: RemovedDevices;
   readonly #handleError: ErrorHandler;
   readonly #parked = new ParkedClaims<Claim>();
@@ -41,10 +44,12 @@ export class Scheduler {
     this.#tasks = tasks;
     this.#handleError = handleError;
     const wake = (deviceId: string): void => this.#wake(deviceId);
-    this.planner = new GroupPlanner({ tasks, hosts, devices, queue: this.queue, handleError, wake });
+    this.recentRuns = new RecentRuns(tasks, devices);
+    const parts = { tasks, hosts, devices, recentRuns: this.recentRuns, handleError };
+    this.planner = new GroupPlanner({ ...parts, queue: this.queue, wake });
     this.members = new GroupMembers(tasks, handleError);
     this.#removedDevices = new RemovedDevices(tasks, devices, this.planner);
-    this.#absentFallback = new AbsentFallback(devices, handleError, (demand) => this.#wakeClaimsFor(demand));
+    this.#choice = new DeviceChoice({ ...parts, onChange: (demand) => this.#wakeClaimsFor(demand) });
     tasks.onChange((task, before) => {
       if (isGroup(task)) new Set([...(before?.held_devices ?? []), ...(task.held_devices ?? [])]).forEach(wake);
       else if (task.state === "queued") this.#enqueue(task);
@@ -79,7 +84,7 @@ export class Scheduler {
     return new Promise((resolve, reject) => this.#advance(new Claim(actor, deviceId, waitMs, resolve, reject)));
   }
 
-  *#claimsFor(demand: Demand): Iterable<Claim> {
+  *#claimsFor(demand: QueuedDemand): Iterable<Claim> {
     const claims = demand.deviceId
       ? [this.#parked.ofDevice(demand.deviceId)]
       : this.#parked.candidates(demand.requirements);
@@ -89,10 +94,9 @@ export class Scheduler {
     }
   }
 
-  #accepts({ actor, deviceId }: Claim, demand: Demand): boolean {
+  #accepts({ actor, deviceId }: Claim, demand: QueuedDemand): boolean {
     const device = actor.devices.get(deviceId);
-    if (!canRun(actor.host, device, demand)) return false;
-    return demand.deviceId !== undefined || device.state.presence === "online" || this.#absentFallback.allows(demand);
+    return canRun(actor.host, device, demand) && this.#choice.allows(device, demand);
   }
 
   #wake(deviceId: string): void {
@@ -108,7 +112,7 @@ export class Scheduler {
     if (demand) this.#wakeClaimsFor(demand);
   }
 
-  #wakeClaimsFor(demand: Demand): void {
+  #wakeClaimsFor(demand: QueuedDemand): void {
     if (!this.queue.isWaiting(demand)) return;
     for (const claim of this.#claimsFor(demand)) {
       this.#wake(claim.deviceId);

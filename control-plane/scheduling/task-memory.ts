@@ -34,7 +34,7 @@ function reportBytes({ message, output, files = [] }: AttemptReport): number {
 export function heapBytesOf(task: WorkRecord): number {
   const { params, files } = termsOf(task);
   let bytes = TASK_BYTES + textBytes(params) + textBytes(task.idempotency_key);
-  bytes += selectorBytes(task.selector);
+  bytes += selectorBytes(task.selector) + LABEL_BYTES * (task.refused_by?.length ?? 0);
   // A role has its target, its member's entry and its lock. The member is counted by itself.
   if (isGroup(task)) for (const { selector } of task.roles) bytes += 3 * ENTRY_BYTES + selectorBytes(selector);
   // Each label is held twice: as a property and as a tag.

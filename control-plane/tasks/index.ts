@@ -54,6 +54,7 @@ export async function startTasks(options: TaskOptions): Promise<TaskServices> {
 
   const deadlines = new Deadlines(database, overdue, hostLocations, handleError);
   enforceDeadlines(tasks, deadlines);
+  await scheduler.recentRuns.load();
   await tasks.load();
   const stopScheduler = scheduler.start();
 

@@ -5,7 +5,15 @@ import { recordAttempt } from "../model/device-changes.ts";
 import type { HostRecord } from "../model/host.ts";
 import { finishReservation } from "../model/reservation-changes.ts";
 import { reportUpload } from "../model/upload-changes.ts";
-import { acceptsUploads, isReservation, isRunning, type Lease, termsOf, type WorkRecord } from "../model/work.ts";
+import {
+  type AttemptRecord,
+  acceptsUploads,
+  isReservation,
+  isRunning,
+  type Lease,
+  termsOf,
+  type WorkRecord,
+} from "../model/work.ts";
 import { andThen, finish, type HostResult, recordLateResult, renew, withdraw } from "../model/work-changes.ts";
 import type { Handlers } from "../requests/routes.ts";
 import { canRun } from "../scheduling/eligibility.ts";
@@ -50,6 +58,13 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
     const task = cached?.lease?.lease_id === lease_id ? cached : await tasks.store.find(task_id);
     if (task?.state !== "offered" || task.lease?.lease_id !== lease_id) return undefined;
     return Promise.all([hosts.get(task.lease.host_id), devices.get(task.lease.device_id)]);
+  }
+
+  /** An exit code that is meant for a broken board can come from a bad commit too, which must not quarantine them all. */
+  function exitsAlikeElsewhere({ action, selector = "" }: WorkRecord, attempt: AttemptRecord): boolean {
+    if (attempt.cause !== "lab" || !attempt.exit_code) return false;
+    const finding = scheduler.recentRuns.findingFor(attempt.device_id, action, selector);
+    return finding !== undefined && finding.failing > 0 && !finding.suspect;
   }
 
   return {
@@ -105,7 +120,7 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
       });
       const attempt = stored.attempts[locateLease(stored, lease_id, actor).index];
       if (!attempt?.answered) throw leaseLost();
-      if (fresh && !host_fault && !termsOf(stored).reservation)
+      if (fresh && !host_fault && !termsOf(stored).reservation && !exitsAlikeElsewhere(stored, attempt))
         await recordAttempt(devices, actor.devices.get(attempt.device_id), attempt.cause);
       return { state: attempt.answered, cancel: stored.uploads_cancelled };
     },
