@@ -102,6 +102,8 @@ export interface ReservationRecord extends Work {
   /** For a fixed time: how long from the grant or the last extension, and until when. */
   hold_ms?: number;
   hold_until?: Date;
+  /** When its host ends it at the latest, if the host has a limit. */
+  latest_end?: Date;
   /** It needs its client only until it is granted. */
   outlives_client?: true;
   runs_command?: true;
