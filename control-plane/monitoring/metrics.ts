@@ -12,7 +12,8 @@ import { digestOf } from "../storage/ids.ts";
 import { isOutage } from "../storage/outages.ts";
 import type { TaskServices } from "../tasks/index.ts";
 import type { RequestMetrics } from "./request-metrics.ts";
-import { countFleet, countTroubledHosts } from "./status.ts";
+import { countTroubledHosts } from "./status.ts";
+import { countFleet } from "./counts.ts";
 
 interface Parts {
   database: Database;
