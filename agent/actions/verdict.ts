@@ -20,6 +20,14 @@ export class Failure extends Problem {
   }
 }
 
+/** Ends an attempt whose program exited with anything but 0. */
+export function requireSuccess(code: number, action: { lab_fault_exit_codes?: number[] | undefined }): void {
+  if (code === 0) return;
+  if (!action.lab_fault_exit_codes?.includes(code))
+    throw new Failure("action", `The action exited with ${code}.`, code);
+  throw new Failure("lab", `The action exited with ${code}, which its host's config calls a lab fault.`, code);
+}
+
 /** Reports an error as a bug, unless the task, the lab or the connection explains it. */
 export function reportUnexpected(error: unknown): void {
   reportUnless(error, isProblem, isSystemError, isAbort);

@@ -11,9 +11,9 @@ import type { DiskSpace } from "../storage/disk-space.ts";
 import { digestOf } from "../storage/ids.ts";
 import { isOutage } from "../storage/outages.ts";
 import type { TaskServices } from "../tasks/index.ts";
+import { countFleet } from "./counts.ts";
 import type { RequestMetrics } from "./request-metrics.ts";
 import { countTroubledHosts } from "./status.ts";
-import { countFleet } from "./counts.ts";
 
 interface Parts {
   database: Database;
