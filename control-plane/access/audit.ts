@@ -103,6 +103,17 @@ export class Audit {
     }
   }
 
+  /** The first and the last `limit` actions that succeeded on a target before a time, oldest first. */
+  async actionsOn(target: string, before: Date, limit: number): Promise<{ first: AuditEntry[]; last: AuditEntry[] }> {
+    const read = (direction: 1 | -1): Promise<AuditEntry[]> =>
+      this.#collection
+        .find({ target, outcome: "ok", at: { $lt: before } }, { sort: { _id: direction }, limit })
+        .map(actionEntry)
+        .toArray();
+    const first = await read(1);
+    return { first, last: first.length < limit ? first : (await read(-1)).reverse() };
+  }
+
   /** Submissions are read from the tasks, which saves the busiest operation a write. Both ids sort by time. */
   async list(
     { by, target, limit, cursor }: ValidRequest<"controller", "audit/list">,

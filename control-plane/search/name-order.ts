@@ -2,7 +2,7 @@ import type { Collection, Document } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
-import { canSee, type Viewer } from "../model/operator.ts";
+import { canSee, type Viewer, visibleTo } from "../model/operator.ts";
 import type { PageRequest } from "../storage/queries.ts";
 import { IN_TIME } from "./words.ts";
 
@@ -74,7 +74,7 @@ async function walkHosts(listing: Listing, last: Row | undefined, limit: number)
 
 /**
  * A page of hosts by name, or of devices by their hosts' names and then their own. A few matches are sorted here, and
- * counted. Many are found by walking the hosts, so a page costs about the same in a fleet of any size.
+ * counted. Many are found by walking the hosts, which stops once the page is full.
  */
 export async function pageByName<Doc extends Row & { tags: string[] }>(
   { collection: hosts }: { collection: unknown },
@@ -82,7 +82,7 @@ export async function pageByName<Doc extends Row & { tags: string[] }>(
   conditions: Document[],
   { limit: asked, cursor }: PageRequest,
   viewer: Viewer,
-): Promise<Page<Doc> & { matches?: number }> {
+): Promise<Page<Doc> & { matches?: number; total: number }> {
   const limit = Math.min(asked, MOST_ITEMS);
   const rows = collection as unknown as Collection<Row>;
   const listing = { hosts, rows, hostField: rows === hosts ? "_id" : "host_id", conditions } as Listing;
@@ -92,11 +92,15 @@ export async function pageByName<Doc extends Row & { tags: string[] }>(
   if (cursor && !(last?.tags && canSee(viewer, last))) {
     throw new MusterError("not_found", "The list has changed where this page began. Start from its first page.");
   }
-  const some = await read(rows, conditions, limits.pageItems + 1);
+  const [some, total] = await Promise.all([
+    read(rows, conditions, limits.pageItems + 1),
+    // Either is counted from an index alone. A marker among the hosts has neither tags nor a name.
+    rows.countDocuments(visibleTo(viewer)[0] ?? { name: { $gte: "" } }, IN_TIME),
+  ]);
   const matches = some.length > limits.pageItems ? undefined : some.length;
   const ordered = await (matches === undefined ? walkHosts(listing, last, limit) : sortFew(listing, some, last));
   const ids = ordered.slice(0, limit).map(({ _id }) => _id);
   const docs = new Map((await whole({ _id: { $in: ids } })).map((doc) => [doc._id, doc]));
   const items = ids.flatMap((id) => docs.get(id) ?? []).filter((doc) => canSee(viewer, doc));
-  return { items, cursor: ordered.length > limit ? (ids.at(-1) as string) : null, matches };
+  return { items, cursor: ordered.length > limit ? (ids.at(-1) as string) : null, matches, total };
 }

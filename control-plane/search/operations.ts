@@ -3,14 +3,16 @@ import { limits } from "../../schemas/limits.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import type { Audit } from "../access/audit.ts";
-import { type DeviceRecord, deviceView } from "../model/device.ts";
-import { type HostRecord, hostView } from "../model/host.ts";
+import type { DeviceRecord } from "../model/device.ts";
+import type { HostRecord } from "../model/host.ts";
 import { type Operator, visibleTo } from "../model/operator.ts";
 import { viewPage } from "../model/search.ts";
 import { FOR_TASK_VIEW, taskView } from "../model/work-views.ts";
+import type { FleetViews } from "../monitoring/fleet-views.ts";
 import type { Handlers } from "../requests/routes.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 import { withWaitingReasons } from "../tasks/operations.ts";
+import type { SubmissionServices } from "../tasks/submission.ts";
 import { auditConditions } from "./audit.ts";
 import { deviceConditions, hostConditions } from "./fleet.ts";
 import { pageByName } from "./name-order.ts";
@@ -21,7 +23,7 @@ import { explainTimeout, IN_TIME } from "./words.ts";
 type FleetSearch = ValidRequest<"controller", "hosts/list" | "devices/list">;
 
 /** The lists that can be searched. */
-export function searchOperations(services: SearchServices, audit: Audit) {
+export function searchOperations(services: SearchServices & SubmissionServices, audit: Audit, views: FleetViews) {
   const { hosts, devices, tasks } = services;
 
   /** Makes a handler from a list and from the ids that each of its items mentions. */
@@ -40,26 +42,31 @@ export function searchOperations(services: SearchServices, audit: Audit) {
     };
   }
 
-  function fleetPage<Doc extends HostRecord | DeviceRecord>(
+  async function fleetPage<Doc extends HostRecord | DeviceRecord>(
     store: EntityStore<Doc>,
     conditions: Document[],
     { order, limit, cursor, search }: FleetSearch,
     operator: Operator,
   ): Promise<Page<Doc>> {
-    if (order === "name") return pageByName(hosts, store, conditions, { limit, cursor }, operator);
-    return store.page(conditions as object[], { limit, cursor, ...(search && IN_TIME) });
+    const page = await (order === "name"
+      ? pageByName(hosts, store, conditions, { limit, cursor }, operator)
+      : store.page(conditions as object[], { limit, cursor, ...(search && IN_TIME) }));
+    return viewPage(page, (doc) => doc);
   }
 
   return {
     "hosts/list": searchable(
-      async (request: ValidRequest<"controller", "hosts/list">, operator) =>
-        viewPage(await fleetPage(hosts, await hostConditions(request, operator), request, operator), hostView),
+      async (request: ValidRequest<"controller", "hosts/list">, operator) => {
+        const page = await fleetPage(hosts, await hostConditions(request, operator), request, operator);
+        return { ...page, items: await views.hosts(page.items) };
+      },
       () => [],
     ),
     "devices/list": searchable(
       async (request: ValidRequest<"controller", "devices/list">, operator, names) => {
         const conditions = await deviceConditions(request, operator, names, tasks);
-        return viewPage(await fleetPage(devices, conditions, request, operator), deviceView);
+        const page = await fleetPage(devices, conditions, request, operator);
+        return { ...page, items: await views.devices(page.items, operator) };
       },
       ({ host_id }) => [host_id],
     ),
@@ -74,7 +81,7 @@ export function searchOperations(services: SearchServices, audit: Audit) {
           ...(scans && { reach: { count: limits.searchReach, among: visibleTo(operator) }, ...IN_TIME }),
         });
         const page = viewPage(stored, taskView);
-        return { ...page, items: await withWaitingReasons(services, stored.items, page.items) };
+        return { ...page, items: await withWaitingReasons(services, stored.items, page.items, operator) };
       },
       ({ submitter, device_id, holds, attempts }) => {
         const last = attempts.at(-1);

@@ -28,25 +28,24 @@ export async function resolveTask(tasks: OpenTasks, reference: string, operator:
   return onlyMatch("task", reference, items);
 }
 
-/** Adds why each queued task waits. Tasks with the same target share one query. */
+/** Adds why each queued task waits, and for whom. Tasks with the same target share the queries. */
 export function withWaitingReasons(
-  { hosts, devices, scheduler }: SubmissionServices,
+  { hosts, devices, scheduler, reservations }: SubmissionServices,
   tasks: WorkRecord[],
   views: Task[],
+  operator: Operator,
 ): Promise<Task[]> {
+  async function explain(task: WorkRecord): Promise<Waiting> {
+    const waiting = await (isGroup(task) ? scheduler.planner.explain(task) : explainWaiting(hosts, devices, task));
+    return reservations?.nameHolders(task, waiting, operator) ?? waiting;
+  }
   const reasons = new Map<string, Promise<Waiting>>();
   return Promise.all(
     views.map(async (view, index) => {
       if (view.state !== "queued") return view;
-      const task = tasks[index];
-      if (isGroup(task)) return { ...view, waiting: await scheduler.planner.explain(task) };
-      const target = {
-        action: view.action,
-        device_id: view.device_id ?? undefined,
-        selector: view.selector ?? undefined,
-      };
-      const key = JSON.stringify(target);
-      if (!reasons.has(key)) reasons.set(key, explainWaiting(hosts, devices, target));
+      const { task_id, action, device_id, selector, reservation, roles } = view;
+      const key = roles ? task_id : JSON.stringify([action, device_id, selector, reservation]);
+      if (!reasons.has(key)) reasons.set(key, explain(tasks[index] as WorkRecord));
       return { ...view, waiting: await reasons.get(key) };
     }),
   );
@@ -56,10 +55,7 @@ export function withWaitingReasons(
 export async function describeTask(services: SubmissionServices, task: WorkRecord, operator: Operator): Promise<Task> {
   const shown = mayReadLogs(operator, task) ? wholeTaskView(task) : taskView(task);
   if (!owns(operator, task)) Object.assign(shown, { params: undefined, files: undefined });
-  const [view] = (await withWaitingReasons(services, [task], [shown])) as [Task];
-  const { reservations } = services;
-  if (view.waiting && reservations) view.waiting = await reservations.nameHolders(task, view.waiting, operator);
-  return view;
+  return (await withWaitingReasons(services, [task], [shown], operator))[0] as Task;
 }
 
 /** What controllers can do with tasks. */
@@ -103,7 +99,7 @@ export function operatorTaskOperations(services: SubmissionServices) {
         conditions.push({ state: { $in: states.flatMap((state) => (state === "running" ? RUNNING_STATES : state)) } });
       const stored = await tasks.store.page(conditions, { ...paging, newestFirst: true, projection: FOR_TASK_VIEW });
       const page = viewPage(stored, taskView);
-      return { ...page, items: await withWaitingReasons(services, stored.items, page.items) };
+      return { ...page, items: await withWaitingReasons(services, stored.items, page.items, operator) };
     },
     "tasks/cancel": async ({ task_id }, operator) => {
       await checkOwner(task_id, operator);

@@ -34,10 +34,10 @@ const search = searchRequest.extend({
   order: z.enum(["id", "name"]).default("id").describe("By name, devices are in the order of their hosts."),
   history: withHistory,
 });
-const matches = z
-  .int()
-  .optional()
-  .describe(`In the order of names: how many there are on all pages, unless that is over ${limits.pageItems}.`);
+const counts = {
+  matches: z.int().optional().describe(`By name: how many all pages hold, unless that is over ${limits.pageItems}.`),
+  total: z.int().optional().describe("By name: how many the key can see in all."),
+};
 const reference = z.object({ reference: name.describe("An id, the start of one, or a name.") });
 const labelChange = {
   set: labels.optional(),
@@ -114,7 +114,7 @@ export const controllerOperations = {
     summary: "List hosts.",
     role: "viewer",
     request: search.extend({ state: hostState.optional(), trouble: z.enum(["conflict", "problem"]).optional() }),
-    result: namedPage(host).extend({ matches }),
+    result: namedPage(host).extend(counts),
   },
   "hosts/get": { summary: "Read a host.", role: "viewer", request: oneHost, result: host },
   "hosts/resolve": {
@@ -142,7 +142,7 @@ export const controllerOperations = {
       held: z.boolean().optional().describe("Whether a reservation or a task holds it."),
       holder: id.optional().describe("Devices that this key's reservations and tasks hold."),
     }),
-    result: namedPage(device).extend({ matches }),
+    result: namedPage(device).extend(counts),
   },
   "devices/get": { summary: "Read a device.", role: "viewer", request: oneDevice, result: device },
   "devices/resolve": {
