@@ -28,6 +28,7 @@ export const limits = {
   labelValueLength: 256,
   nameLength: 128,
   actionsPerDevice: 128,
+  signatureBytes: 32 * KIB,
   metadataBytes: 8 * KIB,
   jsonDepth: 16,
   selectorLength: 4096,
@@ -76,6 +77,8 @@ export const limits = {
   streamWindowBytes: 256 * KIB,
   streamsPerTask: 64,
   serviceStreamsPerTask: 512,
+  sessionConsoleBytes: 64 * KIB,
+  sessionUnservedMs: 30_000,
   lineSteps: 64,
   lineHoldMs: 10_000,
 } as const;

@@ -10,6 +10,7 @@ import { messageOf } from "../../schemas/errors.ts";
 import { unlessAborted } from "../../system/async.ts";
 import { SLOW_MS } from "../../system/slow-waits.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
+import { musterCommand } from "../self-invocation.ts";
 import { divertSignals } from "../stop-signal.ts";
 import { flushed, printToStderr } from "../terminal.ts";
 import { whileHeld } from "./reservations.ts";
@@ -36,6 +37,7 @@ export async function runWhileHeld(
     ...process.env,
     MUSTER_PROFILE: existsSync(profile) ? resolve(profile) : profile,
     MUSTER_RESERVATION: reservation.id,
+    MUSTER_COMMAND: musterCommand(),
     ...variables,
   };
   // The command's output must follow what has been printed here.

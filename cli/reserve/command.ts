@@ -20,8 +20,8 @@ export function queueCommand(program: Command, nameAndArguments: string, descrip
     .option("--wait", "wait for a device even if none that is enrolled matches");
 }
 
-export function addReservationCommands(program: Command): void {
-  queueCommand(program, "reserve [target] [command...]", "Hold devices for a time, for one command, or until Ctrl-C.")
+function holdingCommand(program: Command, nameAndArguments: string, description: string): Command {
+  return queueCommand(program, nameAndArguments, description)
     .option(
       "--as <role:target>",
       "in place of the target: a device for this role; repeat it to get all or none",
@@ -30,14 +30,31 @@ export function addReservationCommands(program: Command): void {
     .option("--same-host", "with --as: the devices must be on one host")
     .option("--same <label>", "with --as: the devices must have this label, with one value")
     .addOption(uartOption())
+    .option("--label <key=value>", "a label to find the reservation by; may be repeated", keyValue);
+}
+
+export function addReservationCommands(program: Command): void {
+  holdingCommand(program, "reserve [target] [command...]", "Hold devices for a time, for one command, or until Ctrl-C.")
     .option("--for <time>", "keep it this long, such as 30m; with a command, at most this long", duration)
-    .option("--label <key=value>", "a label to find the reservation by; may be repeated", keyValue)
+    .option("--labgrid", "give the command a labgrid environment with the devices' console, power and SSH")
     .addOption(shareOption("MUSTER_SERIAL_URL"))
     .addHelpText(
       "after",
       `${TARGET}.\nA command follows --. It gets MUSTER_RESERVATION and MUSTER_SERIAL_URL.\nWith --as tx:TARGET, it gets MUSTER_TX_SERIAL_URL and so on.`,
     )
     .action(lazy(async () => (await import("./reserve.ts")).reserve));
+
+  holdingCommand(program, "session [target]", "Hold devices for a test framework, which sends requests as JSON lines.")
+    .addOption(reservationOption())
+    .option("--for <time>", "keep it at most this long, such as 30m", duration)
+    .option("--shared-id <id>", "no limit on waiting applies while another session with this id holds a device")
+    .addHelpText("after", `${TARGET}.\nThe session ends with its standard input.`)
+    .action(lazy(async () => (await import("./session/session.ts")).session));
+
+  program
+    .command("pytest-plugin")
+    .description('Print the folder of the pytest plugin, for: pip install "$(muster pytest-plugin)"')
+    .action(lazy(async () => (await import("./session/plugin-folder.ts")).printPluginFolder));
 
   queueCommand(program, "console [target]", "Open a device's serial console. Ctrl-] opens its menu.")
     .addOption(reservationOption())

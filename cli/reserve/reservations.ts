@@ -1,4 +1,4 @@
-import type { Controller, Reservation, ReservationInfo, ReservationTerms } from "../../client/index.ts";
+import type { Controller, Reservation, ReservationInfo, ReservationTerms, ReserveOptions } from "../../client/index.ts";
 import { RESERVE } from "../../schemas/entities/reservation.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { parseSelector, withinPool } from "../../schemas/selector.ts";
@@ -92,6 +92,7 @@ export function waitForDevice(
   terms: Partial<ReservationTerms>,
   flags: QueueFlags,
   signal: AbortSignal,
+  onWaiting?: ReserveOptions["onWaiting"],
 ): Promise<Reservation> {
   const { priority, startWithin: start_within_ms, lease: lease_ms, wait } = flags;
   const ownHint = (message: string): string =>
@@ -100,7 +101,10 @@ export function waitForDevice(
       : "";
   return controller.reserve(
     { ...terms, priority, start_within_ms, lease_ms, require_match: !wait },
-    { signal, onWaiting: ({ message }) => printToStderr(`muster: Waiting. ${message}${ownHint(message)}`) },
+    {
+      signal,
+      onWaiting: onWaiting ?? (({ message }) => printToStderr(`muster: Waiting. ${message}${ownHint(message)}`)),
+    },
   );
 }
 

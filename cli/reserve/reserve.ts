@@ -6,32 +6,22 @@ import { musterCommand } from "../self-invocation.ts";
 import { stopSignal } from "../stop-signal.ts";
 import { print, printJson, printToStderr } from "../terminal.ts";
 import { runWhileHeld } from "./child.ts";
-import {
-  type QueueFlags,
-  releaseOrWarn,
-  resolveTarget,
-  runForExitCode,
-  waitForDevice,
-  whileHeld,
-} from "./reservations.ts";
-import { parseRoles, resolveRoles } from "./roles.ts";
+import type { LabgridSuite } from "./labgrid/suite.ts";
+import { type QueueFlags, releaseOrWarn, runForExitCode, waitForDevice, whileHeld } from "./reservations.ts";
+import { deviceTerms, membersOf, type RoleFlags, rolesOf } from "./roles.ts";
 
-interface ReserveFlags extends QueueFlags {
+interface ReserveFlags extends QueueFlags, RoleFlags {
   for?: number;
   label?: Labels;
-  as?: string[];
-  sameHost?: boolean;
-  same?: string;
+  labgrid?: boolean;
 }
 
 /** Serves each device's console, and returns the variables that lead a command to the devices. */
 async function deviceVariables(reservation: Reservation, options: ServeOptions): Promise<NodeJS.ProcessEnv> {
-  const roles = reservation.info.members?.map(
-    ({ role }) => [`MUSTER_${role.toUpperCase()}`, reservation.role(role)] as const,
-  );
   // Those of an outer reservation would not agree with MUSTER_RESERVATION.
   const variables: NodeJS.ProcessEnv = { MUSTER_SERIAL_URL: undefined, MUSTER_DEVICE_ID: undefined };
-  for (const [prefix, each] of roles ?? [["MUSTER", reservation]]) {
+  for (const [role, each] of membersOf(reservation)) {
+    const prefix = role ? `MUSTER_${role.toUpperCase()}` : "MUSTER";
     variables[`${prefix}_RESERVATION`] = each.id;
     variables[`${prefix}_SERIAL_URL`] = (await each.serve("rfc2217://", options)).url;
     variables[`${prefix}_DEVICE_ID`] = each.info.device_id ?? "";
@@ -39,23 +29,10 @@ async function deviceVariables(reservation: Reservation, options: ServeOptions):
   return variables;
 }
 
-async function runCommand(
-  reservation: Reservation,
-  command: string[],
-  flags: ReserveFlags,
-  signal: AbortSignal,
-): Promise<number> {
-  const onNotice = (message: string): void => printToStderr(`muster: ${message}`);
-  const variables = await deviceVariables(reservation, { port: flags.uart, share: flags.share, onNotice });
-  return runWhileHeld(reservation, command, variables, flags, signal);
-}
-
 export async function reserve(first: string | undefined, rest: string[], flags: ReserveFlags): Promise<void> {
-  const roles = flags.as && parseRoles(flags.as);
+  const roles = rolesOf(flags);
   if (!roles && first === undefined)
     throw new UsageProblem("Say which device, with a selector or a name, or which several, with --as ROLE:TARGET.");
-  if (!roles && (flags.sameHost || flags.same !== undefined))
-    throw new UsageProblem("--same-host and --same work only with --as. Add it, or leave them out.");
   // With roles there is no target, so the first argument begins the command.
   const command = roles && first !== undefined ? [first, ...rest] : rest;
   const dashes = process.argv.indexOf("--");
@@ -63,14 +40,16 @@ export async function reserve(first: string | undefined, rest: string[], flags: 
     throw new UsageProblem(
       `With --as, each role has its own target, and a command follows --. Remove or move ${first}.`,
     );
+  // A mistake in the suite's files should stop the command before the wait for a device, not after it.
+  const suite: LabgridSuite | undefined = flags.labgrid
+    ? new (await import("./labgrid/suite.ts")).LabgridSuite(command, roles && [...roles.keys()])
+    : undefined;
   const signal = stopSignal();
   return runForExitCode(flags, signal, async (controller) => {
     const outlives = flags.for !== undefined && command.length === 0;
     const lease = { [outlives ? "waiting_lease_ms" : "client_lease_ms"]: flags.lease ?? CLIENT_LEASE_MS };
     const terms = {
-      ...(roles
-        ? { roles: await resolveRoles(controller, roles), same_host: flags.sameHost, same: flags.same }
-        : await resolveTarget(controller, first as string)),
+      ...(await deviceTerms(controller, first, flags)),
       ...lease,
       for_ms: flags.for,
       labels: flags.label,
@@ -85,7 +64,11 @@ export async function reserve(first: string | undefined, rest: string[], flags: 
     let exitCode = command.length > 0 ? LAB_FAULT_EXIT_CODE : undefined;
     try {
       if (command.length > 0) {
-        exitCode = await runCommand(reservation, command, flags, signal);
+        const onNotice = (message: string): void => printToStderr(`muster: ${message}`);
+        const options = { port: flags.uart, share: flags.share, onNotice };
+        const labgrid = await suite?.connect(controller, reservation, options);
+        const variables = { ...(await deviceVariables(reservation, options)), ...labgrid?.variables };
+        exitCode = await runWhileHeld(reservation, labgrid?.command ?? command, variables, flags, signal);
         return exitCode;
       }
       if (flags.json) printJson(info);
@@ -97,6 +80,7 @@ export async function reserve(first: string | undefined, rest: string[], flags: 
       if (!outlives) await whileHeld(reservation, signal);
       return 0;
     } finally {
+      suite?.cleanUp();
       if (!outlives) await releaseOrWarn(reservation, exitCode);
     }
   });

@@ -1,12 +1,18 @@
-import type { Controller, ReservationTerms } from "../../client/index.ts";
+import type { Controller, Reservation, ReservationTerms } from "../../client/index.ts";
 import { roleName } from "../../schemas/entities/reservation.ts";
 import { describeFaults } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { resolveTarget } from "./reservations.ts";
 
+export interface RoleFlags {
+  as?: string[];
+  sameHost?: boolean;
+  same?: string;
+}
+
 /** Each role's target, from the values of `--as`. */
-export function parseRoles(values: string[]): Map<string, string> {
+function parseRoles(values: string[]): Map<string, string> {
   if (values.length > limits.roles) throw new UsageProblem(`A reservation can have at most ${limits.roles} roles.`);
   const roles = new Map<string, string>();
   for (const value of values) {
@@ -20,10 +26,30 @@ export function parseRoles(values: string[]): Map<string, string> {
   return roles;
 }
 
-export async function resolveRoles(
-  controller: Controller,
-  roles: Map<string, string>,
-): Promise<ReservationTerms["roles"]> {
+async function resolveRoles(controller: Controller, roles: Map<string, string>): Promise<ReservationTerms["roles"]> {
   const resolved = [...roles].map(async ([name, target]) => [name, await resolveTarget(controller, target)] as const);
   return Object.fromEntries(await Promise.all(resolved));
+}
+
+/** Each role's target, or undefined for a reservation of one device. */
+export function rolesOf({ as, sameHost, same }: RoleFlags): Map<string, string> | undefined {
+  if (!as && (sameHost || same !== undefined))
+    throw new UsageProblem("--same-host and --same work only with --as. Add it, or leave them out.");
+  return as && parseRoles(as);
+}
+
+/** The terms that say which devices to reserve: those of the flags' roles, or else the target. */
+export async function deviceTerms(
+  controller: Controller,
+  target: string | undefined,
+  flags: RoleFlags,
+): Promise<Partial<ReservationTerms>> {
+  const roles = rolesOf(flags);
+  if (!roles) return resolveTarget(controller, target ?? "");
+  return { roles: await resolveRoles(controller, roles), same_host: flags.sameHost, same: flags.same };
+}
+
+/** The reservation of each device, with its role if it has one. */
+export function membersOf(reservation: Reservation): [role: string | undefined, member: Reservation][] {
+  return reservation.info.members?.map(({ role }) => [role, reservation.role(role)]) ?? [[undefined, reservation]];
 }

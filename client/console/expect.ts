@@ -83,6 +83,10 @@ export class Expecter {
     this.#matcher.addGap(bytes);
   }
 
+  skipTo(offset: number): void {
+    this.#matcher.skipTo(offset);
+  }
+
   fail(error: Error): void {
     this.#wait?.reject(error);
     this.#wait = undefined;

@@ -14,7 +14,7 @@ import {
   type PortStatus,
   type SerialSettings,
 } from "../../schemas/protocol/stream.ts";
-import { unlessAborted } from "../../system/async.ts";
+import { onAbort, unlessAborted } from "../../system/async.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
 import { ifSlow } from "../../system/slow-waits.ts";
 import type { ControllerApi } from "../transport/controller-api.ts";
@@ -50,6 +50,13 @@ export interface ConsoleOptions {
   onNotice?: ((notice: Notice) => void) | undefined;
   /** Called in order with `onNotice`. The host read the bytes `at` that time: if `replayed`, before this connection. */
   onOutput?: ((data: Buffer, at: Date, replayed: boolean) => void) | undefined;
+}
+
+export interface ExpectOptions {
+  /** The default is 10 s. */
+  timeoutMs?: number | undefined;
+  /** Gives up waiting. */
+  signal?: AbortSignal | undefined;
 }
 
 /** A reserved device's serial port. It rides out outages with no gap or repeat, and fails when the reservation ends. */
@@ -93,16 +100,25 @@ export class SerialConsole extends Duplex {
    * Waits for text or a pattern in what a terminal would show, after both the last match and the beginning of the
    * reservation's last action. It reads the stream if nothing else does.
    */
-  async expect(wanted: string | RegExp, { timeoutMs = EXPECT_MS } = {}): Promise<RegExpExecArray> {
+  async expect(wanted: string | RegExp, options: ExpectOptions = {}): Promise<RegExpExecArray> {
+    const { timeoutMs = EXPECT_MS, signal } = options;
+    signal?.throwIfAborted();
     if (this.#expecter.waiting) throw new Problem("Another expect is waiting on this console. Await it first.");
     if (this.destroyed) throw this.#whyClosed;
     const alone = this.listenerCount("data") === 0 && this.listenerCount("readable") === 0;
     if (alone) this.resume();
+    const stopListening = signal && onAbort(signal, () => this.#expecter.fail(signal.reason));
     try {
       return await this.#expecter.expect(wanted, timeoutMs);
     } finally {
+      stopListening?.();
       if (alone && this.listenerCount("data") === 0) this.pause();
     }
+  }
+
+  /** No later `expect` matches the output that has arrived so far. */
+  skipOutput(): void {
+    this.#expecter.skipTo(this.#client.offset ?? 0);
   }
 
   /** Changes the baud rate or the framing, once what was written before has left the port. */

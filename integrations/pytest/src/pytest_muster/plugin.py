@@ -1,0 +1,103 @@
+"""The options, and the fixtures `dut` and `duts`."""
+
+import contextlib
+import fcntl
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from .dut import Dut
+from .reports import Reporter
+from .session import Session
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("muster", "boards reserved through Muster")
+    group.addoption("--muster-on", metavar="TARGET", help="reserve a board for `dut`: a selector, or a name or id")
+    group.addoption(
+        "--muster-as",
+        metavar="ROLE:TARGET",
+        action="append",
+        default=[],
+        help="reserve a board for `duts[ROLE]`; repeat it to get all or none",
+    )
+    group.addoption(
+        "--muster-args",
+        metavar="FLAGS",
+        default="",
+        help="flags as for `muster reserve`, such as --muster-args='--start-within 30m --same-host'",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    # pytest-embedded has a `dut` too, which is the one meant unless this plugin is asked for a board.
+    if config.pluginmanager.has_plugin("pytest_embedded") and not _targets(config):
+        return
+    reporter = Reporter()
+    config.pluginmanager.register(reporter, "muster-reporter")
+    config.pluginmanager.register(Fixtures(config, reporter), "muster-fixtures")
+
+
+def _targets(config: pytest.Config) -> list[str]:
+    roles = [f"--as={role}" for role in config.getoption("muster_as")]
+    target = config.getoption("muster_on")
+    return roles if target is None else [*roles, "--", target]
+
+
+class Fixtures:
+    """Each process that runs tests reserves its boards when a test first needs them."""
+
+    def __init__(self, config: pytest.Config, reporter: Reporter) -> None:
+        self._reporter = reporter
+        # Output is not captured at this point, so the reason for a long wait reaches the terminal.
+        self._stderr = os.dup(2)
+        config.add_cleanup(lambda: os.close(self._stderr))
+        self._held = contextlib.ExitStack()
+
+    @pytest.fixture(scope="session")
+    def dut(self, duts: dict[str, Dut]) -> Dut:
+        """The board of --muster-on, or of the reservation that pytest runs in."""
+        if len(duts) > 1:
+            pytest.fail(f"There are several boards. Use `duts`, with one of: {', '.join(duts)}.", pytrace=False)
+        return next(iter(duts.values()))
+
+    @pytest.fixture(scope="session")
+    def duts(self, pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory) -> dict[str, Dut]:
+        """The boards of --muster-as, by role. A board that has no role is `duts["dut"]`."""
+        __tracebackhide__ = True
+        targets = _targets(pytestconfig)
+        inherited = os.environ.get("MUSTER_RESERVATION")
+        if not targets and not inherited:
+            advice = "Give --muster-on TARGET or --muster-as ROLE:TARGET, or run pytest under `muster reserve`."
+            pytest.fail(f"This test needs a board. {advice}", pytrace=False)
+        arguments = shlex.split(pytestconfig.getoption("muster_args"))
+        xdist_run = getattr(pytestconfig, "workerinput", {}).get("testrunuid")
+        if xdist_run:
+            arguments += ["--shared-id", xdist_run]
+        session = Session([*arguments, *targets], self._stderr)
+        with contextlib.ExitStack() as held:
+            held.callback(lambda: session.end(self._reporter.exit_code))
+            granted = session.wait_for_devices()
+            self._held.push(held.pop_all())
+        self._reporter.duts = [Dut(session, description) for description in granted["devices"]]
+        if xdist_run and not granted["own"]:
+            self._held.enter_context(self._turn(tmp_path_factory.getbasetemp().parent / "muster.lock"))
+        return {dut.role or "dut": dut for dut in self._reporter.duts}
+
+    @contextlib.contextmanager
+    def _turn(self, path: Path) -> Iterator[None]:
+        """Workers that share one reservation use it one after another, and none sees the output of the last."""
+        with path.open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if path.stat().st_size > 0:
+                self._reporter.clear_consoles()
+            print("used", file=lock, flush=True)
+            yield
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self) -> None:
+        """Later than the fixtures' teardown, so that the last test's report can still read the console."""
+        self._held.close()
