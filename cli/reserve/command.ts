@@ -17,6 +17,7 @@ export function queueCommand(program: Command, nameAndArguments: string, descrip
     .option("--priority <number>", "higher goes first (default: 0)", wholeNumber(-1_000_000, 1_000_000))
     .option("--start-within <time>", "give up if no device is free by then", duration)
     .option("--lease <time>", "how long its host, or this command, may be silent (default: 60s and 45s)", duration)
+    .option("--no-keep-console", "do not store what the device prints with the reservation")
     .option("--wait", "wait for a device even if none that is enrolled matches");
 }
 

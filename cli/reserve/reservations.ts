@@ -13,6 +13,7 @@ export interface QueueFlags extends RemoteFlags {
   startWithin?: number;
   lease?: number;
   wait?: boolean;
+  keepConsole?: boolean;
   /** Which serial port. */
   uart?: string;
   share?: boolean;
@@ -95,12 +96,13 @@ export function waitForDevice(
   onWaiting?: ReserveOptions["onWaiting"],
 ): Promise<Reservation> {
   const { priority, startWithin: start_within_ms, lease: lease_ms, wait } = flags;
+  const keep_console = flags.keepConsole === false ? false : undefined;
   const ownHint = (message: string): string =>
     message.includes(controller.profile.key_id)
       ? " To use a reservation of yours, give its id to `muster console`."
       : "";
   return controller.reserve(
-    { ...terms, priority, start_within_ms, lease_ms, require_match: !wait },
+    { ...terms, priority, start_within_ms, lease_ms, require_match: !wait, keep_console },
     {
       signal,
       onWaiting: onWaiting ?? (({ message }) => printToStderr(`muster: Waiting. ${message}${ownHint(message)}`)),

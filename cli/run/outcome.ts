@@ -1,10 +1,15 @@
 import { failureCauses, type Task } from "../../schemas/entities/task.ts";
-import { Problem } from "../../schemas/errors.ts";
+import { MusterError, Problem } from "../../schemas/errors.ts";
 import { CANCELLED_EXIT_CODE, LAB_FAULT_EXIT_CODE } from "../exit-codes.ts";
 import { escapeControls, printToStderr, waitingFor } from "../terminal.ts";
 
 const TIMEOUT_EXIT_CODE = 124;
-const REJECTED_EXIT_CODE = 126;
+export const REJECTED_EXIT_CODE = 126;
+
+/** The server has refused a task's parameters or files, as the host would have. */
+export function isRejection(error: unknown): error is MusterError {
+  return error instanceof MusterError && error.code === "rejected";
+}
 
 /** The action's own code where it has one. 125 always means the lab, so an action that gives 125 gets 1. */
 export function exitCodeOf({ state, cause, attempts }: Task): number {

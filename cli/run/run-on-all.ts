@@ -11,7 +11,7 @@ import { collect } from "../remote/requests.ts";
 import { byName, printTable } from "../remote/tables.ts";
 import { counted, escapeControls, print, printToStderr, waitingFor } from "../terminal.ts";
 import type { RunFlags } from "./flags.ts";
-import { awaitDownload, describeFailure, exitCodeOf } from "./outcome.ts";
+import { awaitDownload, describeFailure, exitCodeOf, isRejection, REJECTED_EXIT_CODE } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
 import { transferReporter } from "./progress.ts";
 
@@ -126,6 +126,8 @@ export async function runOnAll(
   const rows = await pLimit(flags.parallel ?? DEFAULT_PARALLEL).map(devices, async (device): Promise<Row> => {
     const outcome = await runOn(device).catch((error: unknown): Outcome => {
       if (!(error instanceof Problem) && !signal.aborted) throw error;
+      if (isRejection(error))
+        return { state: "failed", cause: "rejected", exit_code: REJECTED_EXIT_CODE, message: error.message };
       return { state: "error", cause: null, exit_code: LAB_FAULT_EXIT_CODE, message: (error as Error).message };
     });
     if (outcome.exit_code !== 0 && outcome.state !== "skipped") failures++;

@@ -10,13 +10,15 @@ import { inOwnPool, reservationFor } from "../reserve/reservations.ts";
 import { stopSignal, withGrace } from "../stop-signal.ts";
 import { counted, escapeControls, print, printJson, printToStderr, waitingFor } from "../terminal.ts";
 import type { RunFlags } from "./flags.ts";
-import { awaitDownload, describeFailure, exitCodeOf } from "./outcome.ts";
+import { awaitDownload, describeFailure, exitCodeOf, isRejection, REJECTED_EXIT_CODE } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
 import { transferReporter } from "./progress.ts";
 import { runOnAll } from "./run-on-all.ts";
 
 const STILL_STOPPING =
   "Not waiting any longer. `muster tasks list` shows what is still stopping, and `muster tasks download` gets any files.";
+const HOW_TO_GIVE_INPUTS =
+  "Give parameters with --param NAME=VALUE, files with --file NAME=PATH, and a command after --. `muster devices show` lists what each action takes.";
 
 function jobOf(action: string, argv: string[], flags: RunFlags): Job {
   return {
@@ -113,6 +115,7 @@ export async function run(action: string, argv: string[], flags: RunFlags): Prom
       return withGrace(runOnOne(controller, { ...job, ...target }, flags, signal), STILL_STOPPING);
     });
   } catch (error) {
-    process.exitCode = reportLabFault(error, signal);
+    if (isRejection(error)) printToStderr(escapeControls(`muster: ${error.message} ${HOW_TO_GIVE_INPUTS}`));
+    process.exitCode = isRejection(error) ? REJECTED_EXIT_CODE : reportLabFault(error, signal);
   }
 }

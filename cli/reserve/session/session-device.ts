@@ -7,7 +7,7 @@ import { limits } from "../../../schemas/limits.ts";
 import { unlessAborted, within } from "../../../system/async.ts";
 import { isProblem } from "../../../system/bugs.ts";
 import { checkFlag, LAB_FAULT_EXIT_CODE, UsageProblem } from "../../exit-codes.ts";
-import { awaitDownload, describeFailure, exitCodeOf } from "../../run/outcome.ts";
+import { awaitDownload, describeFailure, exitCodeOf, isRejection, REJECTED_EXIT_CODE } from "../../run/outcome.ts";
 import { requireService } from "../forward.ts";
 import { type DeviceRequest, type RequestTo, Unexpected } from "./requests.ts";
 import { ANSWER_MS, SessionConsole } from "./session-console.ts";
@@ -75,7 +75,11 @@ export class SessionDevice {
     }
     this.#console.remark(`Running ${action}.`);
     const job = { action, params, files, timeout_ms, require_match: true };
-    const task = await this.#reservation.run(job, { signal, onOutput });
+    const task = await this.#reservation.run(job, { signal, onOutput }).catch((error: unknown) => {
+      if (isRejection(error)) return error;
+      throw error;
+    });
+    if (isRejection(task)) return { task_id: null, exit_code: REJECTED_EXIT_CODE, message: task.message, ...log };
     if (out !== undefined && outputsOf(task).length > 0)
       await awaitDownload(task, this.#controller.download(task, out, { signal }));
     const message = `${action} (${task.task_id}) ${task.state}. ${describeFailure(task)}`.trim();

@@ -29,9 +29,10 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True)
 class RunResult:
-    task_id: str
+    task_id: str | None
+    """None if the server refused the parameters."""
     exit_code: int
-    """As for `muster run`: 124 if it ran out of time, and 126 if the host refused its parameters."""
+    """As for `muster run`: 124 if it ran out of time, and 126 if its parameters were refused."""
     stdout: str
     stderr: str
     output: Any
