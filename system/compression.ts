@@ -44,7 +44,15 @@ export function unpack({ data, deflated }: Packed, mostBytes: number): Buffer | 
   }
 }
 
-export async function packLogPart(stream: LogPart["stream"], bytes: Buffer): Promise<LogPart> {
+export async function packLogPart(
+  { stream, console }: Pick<LogPart, "stream" | "console">,
+  bytes: Buffer,
+): Promise<LogPart> {
   const { data, deflated } = await pack(bytes);
-  return { stream, data: data.toString("base64"), ...(deflated && { encoding: "deflate" }) };
+  return {
+    stream,
+    ...(console && { console }),
+    data: data.toString("base64"),
+    ...(deflated && { encoding: "deflate" }),
+  };
 }

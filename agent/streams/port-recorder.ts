@@ -19,7 +19,7 @@ const RETRY_MS = 500;
 type Lock = Pick<DeviceLock, "open" | "findPort">;
 
 /** Keeps one serial port of a reserved device open whenever it can be, and records its output. */
-export class PortRecorder extends EventEmitter<{ change: []; output: [Buffer] }> {
+export class PortRecorder extends EventEmitter<{ change: []; output: [Buffer]; notice: [string] }> {
   readonly replay = new ReplayBuffer(limits.consoleReplayBytes);
   readonly name: string | undefined;
   /** Replaced at each change. `offset` is where in the output the change happened. */
@@ -83,6 +83,8 @@ export class PortRecorder extends EventEmitter<{ change: []; output: [Buffer] }>
   setMark(action: Omit<Mark, "offset">): void {
     this.mark = { ...action, offset: this.replay.end };
     this.unmatched = this.replay.end;
+    // An action that takes the port has been announced by the change of state.
+    if (!action.took_port) this.emit("notice", `The action ${action.action} begins.`);
   }
 
   retryQuickly(): void {
@@ -230,6 +232,7 @@ export class PortRecorder extends EventEmitter<{ change: []; output: [Buffer] }>
   #setState({ state, message }: PortState): void {
     if (state === this.state.state && message === this.state.message) return;
     this.state = { state, message, offset: this.replay.end };
+    this.emit("notice", message);
     this.emit("change");
   }
 }

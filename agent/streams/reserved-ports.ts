@@ -1,5 +1,6 @@
 import { setMaxListeners } from "node:events";
 import type { WebSocket } from "ws";
+import { MOST_CONSOLES } from "../../schemas/entities/reservation.ts";
 import { MusterError, messageOf } from "../../schemas/errors.ts";
 import type { ConsoleRequest, PortState } from "../../schemas/protocol/stream.ts";
 import { isProblem } from "../../system/bugs.ts";
@@ -13,7 +14,6 @@ import { type Handover, handoverTo, usesSerial } from "./port-use.ts";
 import { RecordingStream } from "./recording-stream.ts";
 import { Viewer } from "./viewer.ts";
 
-const MOST_RECORDERS = 16;
 /** Viewers that have left are remembered up to this many, in case they come back. */
 const VIEWERS_REMEMBERED = 1024;
 
@@ -21,18 +21,19 @@ const VIEWERS_REMEMBERED = 1024;
 export class ReservedPorts implements SharedPorts {
   readonly #device: Device;
   readonly #lock: DeviceLock;
+  readonly #onRecorder: (recorder: PortRecorder) => void;
   readonly #recorders: PortRecorder[] = [];
   readonly #viewers = new Map<string, Viewer>();
   readonly #closing = new AbortController();
   /** Why the ports are to stay closed, if they are. */
   #stoppedState: PortState | undefined = { state: "lent", message: "The reservation is being set up." };
 
-  /** `first` names the port to record from the start, instead of the default one. `onOutput` gets its output. */
-  constructor(device: Device, lock: DeviceLock, first?: string, onOutput?: (data: Buffer) => void) {
+  /** `first` names the port to record from the start, instead of the default one. */
+  constructor(device: Device, lock: DeviceLock, onRecorder: (recorder: PortRecorder) => void, first?: string) {
     this.#device = device;
     this.#lock = lock;
-    const recorder = device.resolved.spec.driver === "none" ? undefined : this.#addRecorder(first);
-    if (onOutput) recorder?.on("output", onOutput);
+    this.#onRecorder = onRecorder;
+    if (device.resolved.spec.driver !== "none") this.#addRecorder(first);
     // Each viewer that is timing a modem line step adds a listener.
     setMaxListeners(0, this.#closing.signal);
   }
@@ -131,8 +132,8 @@ export class ReservedPorts implements SharedPorts {
       throw new MusterError("not_found", messageOf(error));
     }
     if (known) return known;
-    if (this.#recorders.length >= MOST_RECORDERS)
-      throw new MusterError("conflict", `At most ${MOST_RECORDERS} ports can be followed.`);
+    if (this.#recorders.length >= MOST_CONSOLES)
+      throw new MusterError("conflict", `At most ${MOST_CONSOLES} ports can be followed.`);
     const recorder = this.#addRecorder(name);
     void (this.#stoppedState ? recorder.stop(this.#stoppedState) : recorder.start());
     return recorder;
@@ -141,6 +142,7 @@ export class ReservedPorts implements SharedPorts {
   #addRecorder(name: string | undefined): PortRecorder {
     const recorder = new PortRecorder(this.#lock, name, () => this.#portOf(name)?.uart);
     this.#recorders.push(recorder);
+    this.#onRecorder(recorder);
     return recorder;
   }
 

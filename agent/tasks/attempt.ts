@@ -1,6 +1,7 @@
 import ms from "ms";
 import { createActor, toPromise, waitFor } from "xstate";
 import { POWER } from "../../schemas/entities/power.ts";
+import { RESERVE } from "../../schemas/entities/reservation.ts";
 import type { Assignment } from "../../schemas/entities/task.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { at, never, onAbort, unlessAborted } from "../../system/async.ts";
@@ -220,7 +221,8 @@ class Attempt implements Steps {
       this.#controller.abort(new Failure("timeout", `The task ran past its limit of ${limit}.`));
     } else {
       this.#controller.abort(new Failure("cancelled", "The task was cancelled."));
-      this.#delivery.deprioritize();
+      // A release arrives as a cancellation, and its holder wants the whole console.
+      if (this.#info.action !== RESERVE) this.#delivery.deprioritize();
     }
   }
 

@@ -96,7 +96,7 @@ export class DeviceWorker {
       if (action.builtin !== "reserve")
         return action.builtin ? builtinHandlers[action.builtin] : commandHandler(action);
       // Loaded at first use, since it brings in the WebSocket code.
-      return (await import("./reservation.ts")).reservationHandler(this.#work, this.#scope, context, info);
+      return (await import("./reservation.ts")).reservationHandler(this.#work, this.#scope, action, context, info);
     },
   };
 

@@ -8,11 +8,14 @@ import { FlowWindow } from "../../system/flow-window.ts";
 import type { ConnectedServer } from "../connection/dialer.ts";
 import { hasCode } from "../connection/server-link.ts";
 import type { AttemptInfo } from "../workspace/journal.ts";
-import { type Cursor, FRAME_BYTES, type Frame, type Spool, type Stream } from "../workspace/spool.ts";
+import type { Source } from "../workspace/log-tail.ts";
+import { type Cursor, FRAME_BYTES, type Frame, type Spool } from "../workspace/spool.ts";
 import type { WorkContext } from "./work-context.ts";
 
 const SMALLEST_BATCH = 2 * FRAME_BYTES;
 const LARGEST_BATCH = 256 * 1024;
+/** A board may chatter for days, and each request is a write to the database. */
+const CONSOLE_DELAY_MS = 500;
 const START: Cursor = { position: 0, offset: 0 };
 
 interface Batch {
@@ -23,18 +26,18 @@ interface Batch {
 
 /** As many of the frames as one request can hold, and where those end. */
 async function partsOf(frames: Frame[]): Promise<{ parts: LogPart[]; to: Cursor }> {
-  const runs: { stream: Stream; chunks: Buffer[] }[] = [];
+  const runs: (Source & { chunks: Buffer[] })[] = [];
   let to: Cursor | undefined;
-  for (const { stream, data, next } of frames) {
+  for (const { stream, console, data, next } of frames) {
     const last = runs.at(-1);
-    if (last?.stream === stream) last.chunks.push(data);
-    else if (runs.length < limits.logPartsPerRequest) runs.push({ stream, chunks: [data] });
+    if (last?.stream === stream && last.console === console) last.chunks.push(data);
+    else if (runs.length < limits.logPartsPerRequest) runs.push({ stream, console, chunks: [data] });
     else break;
     to = next;
   }
   if (!to) throw new Error("The spool has been damaged.");
   const { packLogPart } = await import("../../system/compression.ts");
-  return { parts: await Promise.all(runs.map(({ stream, chunks }) => packLogPart(stream, Buffer.concat(chunks)))), to };
+  return { parts: await Promise.all(runs.map((run) => packLogPart(run, Buffer.concat(run.chunks)))), to };
 }
 
 /** Sends a spool to the server as it grows. Renewals and heartbeats queue behind it, so batches are sized to the link. */
@@ -51,6 +54,9 @@ export class LogShipper {
   #skipBacklogAt = Infinity;
   readonly #window = new FlowWindow(SMALLEST_BATCH, LARGEST_BATCH);
   #finished = false;
+  /** How much of the spool is to be sent now. */
+  #due = 0;
+  #delayed: NodeJS.Timeout | undefined;
   #sending: Promise<void> | undefined;
 
   constructor(spool: Spool, work: WorkContext, info: AttemptInfo) {
@@ -61,20 +67,29 @@ export class LogShipper {
 
   /** Resolves once the server has all that is spooled, or will take no more. It never rejects. */
   async flush(): Promise<void> {
-    while (!this.#finished && this.stored < this.#spool.length) {
+    this.#makeDue();
+    while (!this.#finished && this.stored < Math.min(this.#due, this.#spool.length)) {
       this.#sending ??= this.#sendPersistently();
       await this.#sending;
     }
   }
 
-  /** Like `flush`, for a caller that does not wait. */
-  flushInBackground(): void {
-    if (!this.#sending) void this.flush();
+  /** Like `flush`, for a caller that does not wait. A console's output is gathered for a moment first. */
+  flushInBackground({ console }: Partial<Source> = {}): void {
+    if (console) this.#delayed ??= setTimeout(() => this.flushInBackground(), CONSOLE_DELAY_MS).unref();
+    else if (this.#sending) this.#makeDue();
+    else void this.flush();
   }
 
   /** After this delay, only the last lines of the unsent log are sent. */
   skipBacklogAfter(ms: number): void {
     this.#skipBacklogAt = Math.min(this.#skipBacklogAt, performance.now() + ms);
+  }
+
+  #makeDue(): void {
+    clearTimeout(this.#delayed);
+    this.#delayed = undefined;
+    this.#due = this.#spool.length;
   }
 
   async #sendPersistently(): Promise<void> {
@@ -83,8 +98,10 @@ export class LogShipper {
       const sent = serverLink.retryUntilAnswered((link) => this.#sendBacklog(link), { signal: exiting });
       await urgentTransfers.track(sent);
       // Only a reply proves that the server has nothing past the cursor, so that the rest can be rewritten.
-      if (performance.now() >= this.#skipBacklogAt && this.#cursor.offset === this.stored)
+      if (performance.now() >= this.#skipBacklogAt && this.#cursor.offset === this.stored) {
         this.#spool.skipFrom(this.#cursor);
+        this.#makeDue();
+      }
     } catch (error) {
       this.#finished = true;
       reportUnless(error, isProblem, isSystemError, isAbortOf(exiting));

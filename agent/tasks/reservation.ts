@@ -1,7 +1,9 @@
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { ActionContext, ActionHandler } from "../actions/action-context.ts";
+import type { Action } from "../config/device-actions.ts";
 import { ReservedPorts } from "../streams/reserved-ports.ts";
+import { StoredConsole } from "../streams/stored-console.ts";
 import type { AttemptInfo } from "../workspace/journal.ts";
 import { CLAIM_TIMEOUT_MS, claimLoop } from "./claim-loop.ts";
 import { ReservedRuns } from "./reserved-runs.ts";
@@ -13,16 +15,24 @@ const CLAIM_PAUSE_MS = 250;
 export function reservationHandler(
   work: WorkContext,
   parent: AttemptScope,
-  { device, lock }: ActionContext,
-  { task_id, lease_id }: AttemptInfo,
+  action: Action,
+  { device, lock, workspace }: ActionContext,
+  { task_id, lease_id, keep_console }: AttemptInfo,
 ): ActionHandler {
-  const ports = new ReservedPorts(device, lock);
+  const stored: StoredConsole[] = [];
+  const ports = new ReservedPorts(device, lock, (recorder) => {
+    if (action.keep_console === false || keep_console === false) return;
+    stored.push(new StoredConsole(recorder, workspace.spool, () => device.resolved.spec.vars));
+  });
   const runs = new ReservedRuns(work, parent, { device, lock });
   return {
     endsWithLease: true,
     setUp: (before) => ports.beginHook(before),
     attachConsole: (socket, request) => ports.attach(socket, request),
-    tearDown: () => ports.close(),
+    async tearDown() {
+      await ports.close();
+      for (const each of stored) each.end();
+    },
     // Rejects with the signal's reason, after the runs that were in progress have been cleaned up.
     async run(_context, { signal }) {
       signal.addEventListener("abort", () => void ports.close());

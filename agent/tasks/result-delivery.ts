@@ -38,7 +38,7 @@ export class ResultDelivery {
     this.#workspace = workspace;
     this.#transfers = transfers;
     this.#shipper = new LogShipper(workspace.spool, work, info);
-    workspace.spool.onGrowth = () => this.#shipper.flushInBackground();
+    workspace.spool.onGrowth = (source) => this.#shipper.flushInBackground(source);
   }
 
   /** For a cancelled task: shortens its unsent log, and lets other tasks' transfers go first. */

@@ -1,5 +1,6 @@
 import { asText } from "../../schemas/inputs.ts";
 import type { ActionContext, ActionHandler } from "../actions/action-context.ts";
+import { VarMask } from "../actions/mask-vars.ts";
 import { checkPortName, runSerial } from "../actions/serial-action.ts";
 import { builtinSignatures } from "../config/signatures.ts";
 import { ReservedPorts } from "../streams/reserved-ports.ts";
@@ -7,14 +8,15 @@ import { ReservedPorts } from "../streams/reserved-ports.ts";
 /** The action `serial`. Outside a reservation it records its port itself, from before the `before` hook. */
 export function serialHandler(context: ActionContext): ActionHandler {
   const { device, lock, workspace } = context;
-  const log = (data: Buffer): void => workspace.spool.write("stdout", data);
+  const mask = new VarMask(device.resolved.spec.vars, (data) => workspace.spool.write("stdout", data));
+  const log = (data: Buffer): void => mask.write(data);
   let own: ReservedPorts | undefined;
   return {
     ...builtinSignatures.serial,
     async setUp(before, args) {
       checkPortName(context, asText(args.params.get("port")));
       if (lock.sharedPorts) return;
-      own = new ReservedPorts(device, lock, asText(args.params.get("port")), log);
+      own = new ReservedPorts(device, lock, (port) => port.on("output", log), asText(args.params.get("port")));
       await own.beginHook(before);
     },
     async run(_context, args, { name }) {
@@ -23,6 +25,9 @@ export function serialHandler(context: ActionContext): ActionHandler {
       await ports.record();
       return runSerial(args, { ports, name, needsPort: true, onOutput: () => {} });
     },
-    tearDown: async () => own?.close(),
+    async tearDown() {
+      await own?.close();
+      mask.end();
+    },
   };
 }

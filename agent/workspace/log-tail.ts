@@ -1,7 +1,9 @@
 import type { LogPart } from "../../schemas/entities/task.ts";
 
-export interface Piece {
-  stream: LogPart["stream"];
+/** Where some output came from. */
+export type Source = Pick<LogPart, "stream" | "console">;
+
+export interface Piece extends Source {
   data: Buffer;
 }
 
@@ -17,8 +19,8 @@ export class LogTail {
     this.#mostBytes = mostBytes;
   }
 
-  add({ stream, data }: Piece): void {
-    this.#pieces.push({ stream, data });
+  add({ stream, console, data }: Piece): void {
+    this.#pieces.push({ stream, console, data });
     this.added += data.length;
     this.#bytes += data.length;
     if (this.#bytes > 2 * this.#mostBytes) this.#shrink();
@@ -33,10 +35,10 @@ export class LogTail {
   #shrink(): void {
     let excess = Math.max(0, this.#bytes - this.#mostBytes);
     this.#bytes -= excess;
-    this.#pieces = this.#pieces.flatMap(({ stream, data }) => {
+    this.#pieces = this.#pieces.flatMap(({ data, ...source }) => {
       const rest = data.subarray(excess);
       excess = Math.max(0, excess - data.length);
-      return rest.length > 0 ? { stream, data: rest } : [];
+      return rest.length > 0 ? { ...source, data: rest } : [];
     });
   }
 }

@@ -1,16 +1,19 @@
 import { closeSync, constants, fstatSync, ftruncateSync, openSync, readSync, writeSync } from "node:fs";
-import type { LogPart } from "../../schemas/entities/task.ts";
+import { consoleName, type LogPart } from "../../schemas/entities/task.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { isSystemError } from "../../system/bugs.ts";
+import { StampedLines } from "../../system/stamped-lines.ts";
 import { tryIgnoring } from "../../system/try.ts";
-import { LogTail, type Piece } from "./log-tail.ts";
+import { LogTail, type Piece, type Source } from "./log-tail.ts";
 
 const STREAMS = ["stdout", "stderr", "muster"] as const;
+/** In place of a stream's number: the header goes on with the length of a console's name, and that name. */
+const CONSOLE = STREAMS.length + 1;
 const HEADER_BYTES = 3;
 export const FRAME_BYTES = 4096;
 /** How much of a log's start is kept. With its tail and some notices, that fits the server's limit. */
-const HEAD_BYTES = limits.logBytes - limits.logTailBytes - FRAME_BYTES;
+const HEAD_BYTES = limits.logBytes - limits.logTailBytes - 4 * FRAME_BYTES;
 /** What is still sent of a backlog that is skipped. It takes under a second at 1 Mbit/s. */
 const BACKLOG_TAIL_BYTES = 64 * 1024;
 /** What is kept in memory once the disk has refused a write. */
@@ -29,11 +32,13 @@ export interface Frame extends Piece {
   next: Cursor;
 }
 
-function encode(stream: Stream, data: Buffer): Buffer {
+function encode({ stream, console }: Source, data: Buffer): Buffer {
+  const kind = console ? CONSOLE : STREAMS.indexOf(stream) + 1;
+  const name = console ? [console.length, ...Buffer.from(console)] : [];
   const pieces: Buffer[] = [];
   for (let start = 0; start < data.length; start += FRAME_BYTES) {
     const piece = data.subarray(start, start + FRAME_BYTES);
-    pieces.push(Buffer.of(STREAMS.indexOf(stream) + 1, piece.length >> 8, piece.length & 0xff), piece);
+    pieces.push(Buffer.of(kind, piece.length >> 8, piece.length & 0xff, ...name), piece);
   }
   return Buffer.concat(pieces);
 }
@@ -45,7 +50,7 @@ function encode(stream: Stream, data: Buffer): Buffer {
 export class Spool {
   /** The bytes of log so far. */
   length = 0;
-  onGrowth = (): void => {};
+  onGrowth = (_source: Source): void => {};
   readonly path: string;
   #descriptor: number | undefined;
   #fileBytes = 0;
@@ -56,6 +61,8 @@ export class Spool {
   #tail: LogTail | undefined;
   #ended = false;
   #midLine = false;
+  /** For each console in the log, whether it ends in mid-line. */
+  readonly #consoles = new Map<string, boolean>();
   #closed = false;
 
   constructor(path: string) {
@@ -68,9 +75,9 @@ export class Spool {
     // An unreadable log must not keep the result from the server.
     tryIgnoring(isSystemError, () => {
       this.#fileBytes = fstatSync(this.#open()).size;
-      for (const { next, data } of this.#framesFrom(end)) {
-        end = next;
-        this.#midLine = data.at(-1) !== 10;
+      for (const frame of this.#framesFrom(end)) {
+        end = frame.next;
+        this.#noteEnd(frame, frame.data);
       }
       ftruncateSync(this.#open(), end.position);
     });
@@ -79,10 +86,19 @@ export class Spool {
   }
 
   write(stream: Stream, output: Buffer | string): void {
-    const data = typeof output === "string" ? Buffer.from(output) : output;
+    this.#write({ stream }, typeof output === "string" ? Buffer.from(output) : output);
+  }
+
+  /** A reservation's consoles share its log, and so its limit. The name must be a `consoleName`. */
+  writeConsole(name: string, data: Buffer): void {
+    this.#write({ stream: "stdout", console: name }, data);
+  }
+
+  #write(source: Source, data: Buffer): void {
+    if (source.console && !this.#consoles.has(source.console)) this.#consoles.set(source.console, false);
     const diskFull = this.#overflowBytes > OVERFLOW_BYTES;
     const room = this.#ended ? Infinity : this.#tail || diskFull ? 0 : Math.max(0, HEAD_BYTES - this.length);
-    this.#append(stream, data.subarray(0, room));
+    this.#append(source, data.subarray(0, room));
     if (data.length <= room) return;
     if (!this.#tail) {
       const cause = diskFull
@@ -91,7 +107,7 @@ export class Spool {
       this.#appendNotice(`${cause} Its end follows when the task is over.`);
       this.#tail = new LogTail(limits.logTailBytes);
     }
-    this.#tail.add({ stream, data: data.subarray(room) });
+    this.#tail.add({ ...source, data: data.subarray(room) });
   }
 
   /** A line from the agent itself. */
@@ -117,6 +133,7 @@ export class Spool {
     [this.#overflow, this.#overflowBytes] = [[kept], kept.length];
     this.length = cursor.offset;
     this.#midLine = true;
+    for (const name of this.#consoles.keys()) this.#consoles.set(name, true);
     this.#appendTail(tail, ", since the task was cancelled before they were sent");
   }
 
@@ -125,12 +142,17 @@ export class Spool {
     const bytes = this.#bytes(from.position, mostBytes);
     const frames: Frame[] = [];
     for (let start = 0, { offset } = from; start + HEADER_BYTES <= bytes.length; ) {
-      const stream = STREAMS[bytes.readUint8(start) - 1];
-      const end = start + HEADER_BYTES + bytes.readUint16BE(start + 1);
+      const named = bytes[start] === CONSOLE;
+      const stream = named ? "stdout" : STREAMS[bytes.readUint8(start) - 1];
+      const body = start + HEADER_BYTES + (named ? 1 + (bytes[start + HEADER_BYTES] ?? 0) : 0);
+      const end = body + bytes.readUint16BE(start + 1);
       if (!stream || end > bytes.length) break;
-      const data = bytes.subarray(start + HEADER_BYTES, end);
+      const console = named ? bytes.toString("latin1", start + HEADER_BYTES + 1, body) : undefined;
+      // A power cut can leave zeros in place of a name.
+      if (named && !consoleName.safeParse(console).success) break;
+      const data = bytes.subarray(body, end);
       offset += data.length;
-      frames.push({ stream, data, next: { position: from.position + end, offset } });
+      frames.push({ stream, console, data, next: { position: from.position + end, offset } });
       start = end;
     }
     return frames;
@@ -164,11 +186,11 @@ export class Spool {
     }
   }
 
-  #append(stream: Stream, data: Buffer): void {
+  #append(source: Source, data: Buffer): void {
     if (this.#closed || data.length === 0) return;
-    const frames = encode(stream, data);
+    const frames = encode(source, data);
     this.length += data.length;
-    this.#midLine = data.at(-1) !== 10;
+    this.#noteEnd(source, data);
     try {
       if (this.#overflowBytes > 0) throw this.#diskError;
       for (let done = 0; done < frames.length; ) {
@@ -180,16 +202,24 @@ export class Spool {
       this.#overflow.push(frames);
       this.#overflowBytes += frames.length;
     }
-    this.onGrowth();
+    this.onGrowth(source);
   }
 
+  #noteEnd({ console }: Source, data: Buffer): void {
+    if (console) this.#consoles.set(console, data.at(-1) !== 10);
+    else this.#midLine = data.at(-1) !== 10;
+  }
+
+  /** Tells of a gap. Each console is told too, since it is read by itself. */
   #appendNotice(text: string): void {
-    this.#append("muster", Buffer.from(`${this.#midLine ? "\n" : ""}${text}\n`));
+    this.#append({ stream: "muster" }, Buffer.from(`${this.#midLine ? "\n" : ""}${text}\n`));
+    for (const [console, midLine] of this.#consoles)
+      this.#append({ stream: "stdout", console }, new StampedLines(midLine).remark(text));
   }
 
   #appendTail(tail: LogTail, why: string): void {
     const { pieces, skipped } = tail.read();
     if (skipped > 0) this.#appendNotice(`${skipped} bytes of the log are left out here${why}.`);
-    for (const { stream, data } of pieces) this.#append(stream, data);
+    for (const piece of pieces) this.#append(piece, piece.data);
   }
 }

@@ -21,11 +21,11 @@ export function addTasksCommand(program: Command): void {
     lazy(async () => (await actions()).show),
   );
 
-  remoteCommand(tasks, "logs <task>", "Print a task's output.")
+  remoteCommand(tasks, "logs <task>", "Print a task's output, or a reservation's consoles.")
     .option("-f, --follow", "go on until the task ends")
-    .action(lazy(async () => (await actions()).logs));
+    .action(lazy(async () => (await import("./logs.ts")).logs));
 
-  remoteCommand(tasks, "download <task>", "Save the files that a task produced.")
+  remoteCommand(tasks, "download <task>", "Save the files that a task produced, or a reservation's consoles.")
     .requiredOption("--out <folder>", "where to save them")
     .action(lazy(async () => (await actions()).download));
 

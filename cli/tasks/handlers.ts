@@ -9,9 +9,8 @@ import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
 import { withController } from "../remote/requests.ts";
 import { type Columns, formatLabels, printDetails, printList, relativeTime } from "../remote/tables.ts";
 import { describeFailure } from "../run/outcome.ts";
-import { outputPrinter } from "../run/output.ts";
 import { transferReporter } from "../run/progress.ts";
-import { counted, escapeControls, print, printJson, printToStderr, roomToPrint, waitingFor } from "../terminal.ts";
+import { counted, escapeControls, print, printJson, printToStderr, waitingFor } from "../terminal.ts";
 
 interface TaskListFlags extends RemoteFlags {
   selector?: string;
@@ -90,29 +89,11 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
   });
 }
 
-/** With `--json`: a line for each piece of output, its bytes in base64. */
-export function logs(reference: string, { follow, ...flags }: RemoteFlags & { follow?: boolean }): Promise<void> {
-  return withController(flags, async (controller) => {
-    const { task_id, state } = await controller.request("tasks/resolve", { reference });
-    if (follow && (state === "queued" || state === "offered"))
-      printToStderr(`muster: Waiting for ${task_id} to start.`);
-    const printer = outputPrinter();
-    const { onRetry, onUploading } = transferReporter();
-    for await (const output of controller.logs(task_id, { follow, onRetry, onUploading })) {
-      if (flags.json) print(JSON.stringify({ stream: output.stream, data: output.data.toString("base64") }));
-      else await printer.write(output);
-      await roomToPrint();
-      if (process.stdout.errored) break;
-    }
-    printer.end();
-  });
-}
-
 export function download(reference: string, flags: RemoteFlags & { out: string }): Promise<void> {
   return withController(flags, async (controller) => {
     const task = await controller.request("tasks/resolve", { reference });
     // A log is as private as the files are, so this refuses those who would otherwise just see none.
-    if (!task.params) await controller.request("tasks/logs", { task_id: task.task_id });
+    if (!task.params) await controller.request("tasks/logs", { task_id: task.task_id, max_bytes: 1 });
     const saved = await waitingFor(
       `the files of ${task.task_id}`,
       controller.download(task, flags.out, transferReporter()),

@@ -1,6 +1,7 @@
 import { lstat, mkdir, mkdtemp, rmdir, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { consoleFileName, RESERVE, roleName } from "../../schemas/entities/reservation.ts";
 import {
   type InputFile,
   inputFile,
@@ -9,13 +10,14 @@ import {
   type Task,
   type UploadProgress,
 } from "../../schemas/entities/task.ts";
-import { messageOf, Problem } from "../../schemas/errors.ts";
+import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { FileDigest } from "../../schemas/protocol/pieces.ts";
 import { portableName, transferName } from "../../system/file-names.ts";
 import type { ControllerApi } from "../transport/controller-api.ts";
 import type { HttpEndpoint } from "../transport/http-endpoint.ts";
 import { RETRY_FOR_MS, type RetryOptions, retrying } from "../transport/retry.ts";
+import { saveConsoles } from "./consoles.ts";
 import { digestFile } from "./digest.ts";
 import type { DownloadFile } from "./partial-file.ts";
 import type { Retry } from "./transfer.ts";
@@ -108,27 +110,77 @@ async function afterUploads(controller: FileApi, task: Task, options: FileOption
   return current;
 }
 
-/** Saves the files that were stored, and then rejects if some were not. */
-export async function downloadOutputs(
+async function saveAttempt(
   controller: FileApi,
   given: Task,
   folder: string,
-  options: FileOptions = {},
-): Promise<string[]> {
-  const task = await afterUploads(controller, given, options);
-  const files: DownloadFile[] = [];
-  for (const { path: name, sha256, size } of outputsOf(task)) {
-    const path = await safePathIn(folder, name).catch((cause: unknown) => {
-      const advice = `Choose another folder, with \`muster tasks download ${task.task_id} --out FOLDER\`.`;
+  options: FileOptions,
+): Promise<{ paths: string[]; missing: string | undefined }> {
+  const { task_id, action } = given;
+  const pathOf = (name: string): Promise<string> =>
+    safePathIn(folder, name).catch((cause: unknown) => {
+      const advice = `Choose another folder, with \`muster tasks download ${task_id} --out FOLDER\`.`;
       throw new Problem(`Cannot save ${name} in ${folder} (${messageOf(cause)}). ${advice}`, { cause });
     });
-    files.push({ sha256, size, path, onProgress: (bytes) => options.onProgress?.({ name, bytes, size }) });
-  }
+  const task = await afterUploads(controller, given, options);
+  const files: DownloadFile[] = [];
+  for (const { path: name, sha256, size } of outputsOf(task))
+    files.push({
+      sha256,
+      size,
+      path: await pathOf(name),
+      onProgress: (bytes) => options.onProgress?.({ name, bytes, size }),
+    });
   if (files.length > 0) {
     const { Download } = await import("./download.ts");
-    await new Download(files, { taskId: task.task_id, signal: options.signal }).run(retryWith(controller, options));
+    await new Download(files, { taskId: task_id, signal: options.signal }).run(retryWith(controller, options));
   }
-  const missing = task.attempts.at(-1)?.upload_error;
+  function consolePath(port: string): Promise<string> {
+    const name = consoleFileName(port);
+    // A hook may have made an output of that name.
+    return pathOf(outputsOf(task).some(({ path }) => path.split("/")[0] === name) ? `muster-${name}` : name);
+  }
+  const reading = { retryMs: RETRY_FOR_MS, ...options };
+  const consoles = action === RESERVE ? await saveConsoles(controller, task_id, consolePath, reading) : [];
+  return { paths: [...files.map(({ path }) => path), ...consoles], missing: task.attempts.at(-1)?.upload_error };
+}
+
+/** A reservation as it is now. One that has just been released is waited for, since its console is not yet complete. */
+async function afterCleanup(controller: FileApi, task_id: string, options: FileOptions): Promise<Task> {
+  const retry = { retryMs: RETRY_FOR_MS, ...options };
+  for (;;) {
+    const task = await controller.request("tasks/get", { task_id }, retry);
+    if (!task.stopping || task.ended_at) return task;
+    await sleep(UPLOAD_POLL_MS, undefined, { signal: options.signal });
+  }
+}
+
+/** The tasks that hold a task's files, each with its folder: for a group, its members. */
+async function sourcesOf(controller: FileApi, given: Task, options: FileOptions): Promise<[Task, string][]> {
+  const task = given.action === RESERVE ? await afterCleanup(controller, given.task_id, options) : given;
+  const sources: [Task, string][] = task.roles ? [] : [[task, ""]];
+  for (const { name, task_id } of task.roles ?? []) {
+    try {
+      if (task_id) sources.push([await afterCleanup(controller, task_id, options), roleName.parse(name)]);
+    } catch (error) {
+      // A member may be in a pool that this key does not see.
+      if (!(error instanceof MusterError && error.code === "not_found")) throw error;
+    }
+  }
+  return sources;
+}
+
+/** Saves the files and consoles that were stored, and then rejects if some were not. */
+export async function downloadOutputs(
+  controller: FileApi,
+  task: Task,
+  folder: string,
+  options: FileOptions = {},
+): Promise<string[]> {
+  const saved = [];
+  for (const [source, role] of await sourcesOf(controller, task, options))
+    saved.push(await saveAttempt(controller, source, role ? join(folder, role) : folder, options));
+  const missing = saved.find((each) => each.missing)?.missing;
   if (missing) throw new Problem(`Files of ${task.task_id} may be missing. ${missing}`);
-  return files.map(({ path }) => path);
+  return saved.flatMap(({ paths }) => paths);
 }

@@ -17,6 +17,8 @@ const LARGEST_PAGE_BYTES = 512 * 1024;
 
 export interface Output {
   stream: LogPart["stream"];
+  /** For a stored console of a reservation: its port. The lines begin with their times. */
+  console?: string;
   data: Buffer;
 }
 
@@ -34,11 +36,11 @@ interface Asked {
   cursorIfFull: string;
 }
 
-function outputOf({ stream, data, encoding }: LogPart): Output {
+function outputOf({ stream, console, data, encoding }: LogPart): Output {
   const bytes = Buffer.from(data, "base64");
   const inflated = encoding ? unpack({ data: bytes, deflated: true }, LARGEST_PAGE_BYTES) : bytes;
   if (!inflated) throw new Problem("The server sent a damaged part of the log. Try again.");
-  return { stream, data: inflated };
+  return { stream, ...(console && { console }), data: inflated };
 }
 
 /**
@@ -83,7 +85,7 @@ export async function* readLog(
     await onState?.(page.state);
     yield* page.outputs;
     if (page.uploading) onUploading?.(page.uploading, page.state);
-    if (page.done || (!follow && page.parts.length === 0)) return;
+    if (page.done || (!follow && !page.more)) return;
     cursor = page.cursor;
   }
 }

@@ -1,5 +1,5 @@
 import { LRUCache } from "lru-cache";
-import type { Collection, Db } from "mongodb";
+import type { Collection, Db, Document } from "mongodb";
 import pLimit from "p-limit";
 import { limits } from "../../schemas/limits.ts";
 import { formatBytes } from "../../schemas/text.ts";
@@ -10,10 +10,17 @@ import { payerOf } from "./file-owners.ts";
 const HOLD_MS = 30_000;
 const MOST_HOLDS = 10_000;
 
-/** Counts what each key's inputs and outputs take, and keeps that within the disk and within the key's share of it. */
+/** What a chunk of a log was counted as, and against which key. Chunks from format 1 were not counted. */
+export interface LogCharge {
+  payer: string;
+  bytes: number;
+}
+
+/** Counts what each key's inputs, outputs and logs take, and keeps that within the disk and within the key's share of it. */
 export class FileSpace {
   /** A crash between a write and its count leaves the count off by that write. A restore counts afresh. */
   readonly #usage: Collection<{ _id: string; bytes: number }>;
+  readonly #logs: Collection;
   readonly #disk: DiskSpace | undefined;
   /** What each upload that this server admitted has yet to store. Other servers' uploads show only as they are stored. */
   readonly #holds = new LRUCache<string, { payer: string; bytes: number }>({ max: MOST_HOLDS, ttl: HOLD_MS });
@@ -22,6 +29,7 @@ export class FileSpace {
   /** Without `disk` nothing is refused, which suits files that are only being converted. */
   constructor(db: Db, disk?: DiskSpace) {
     this.#usage = db.collection("file_usage");
+    this.#logs = db.collection("logs");
     this.#disk = disk;
   }
 
@@ -75,8 +83,34 @@ export class FileSpace {
     return this.#count(owner, -bytes);
   }
 
+  /** Runs a write of a log if the disk has room, and counts its charge if it resolves with true. */
+  async spendOnLog(bytes: number, charge: LogCharge | undefined, write: () => Promise<boolean>): Promise<boolean> {
+    const written = await (this.#disk ? this.#disk.write(bytes, "log", write) : write());
+    if (written && charge) await this.#count(charge.payer, charge.bytes);
+    return written;
+  }
+
+  /** Logs may also use half of the reserve, so they go on for a while after a key's files are refused. */
+  async requireShareForLog({ payer, bytes }: LogCharge): Promise<void> {
+    const { freeBytes = 0, reserveBytes = 0 } = (await this.#disk?.usage()) ?? {};
+    const extraBytes = Math.max(0, Math.min(freeBytes, reserveBytes) - reserveBytes / 2);
+    await this.#requireShare(payer, bytes, undefined, extraBytes);
+  }
+
+  /** What these chunks of logs were counted as, for each key. */
+  chargesOfLogs(filter: Document = {}): Promise<LogCharge[]> {
+    return this.#logs
+      .aggregate<LogCharge>([
+        { $match: { ...filter, charge: { $exists: true } } },
+        { $group: { _id: "$charge.payer", bytes: { $sum: "$charge.bytes" } } },
+        { $project: { _id: 0, payer: "$_id", bytes: 1 } },
+      ])
+      .toArray();
+  }
+
+  /** Takes what each owner's files take, and counts the logs afresh. */
   async replaceUsage(usage: Map<string, number>): Promise<void> {
-    const totals = new Map<string, number>();
+    const totals = new Map((await this.chargesOfLogs()).map(({ payer, bytes }) => [payer, bytes]));
     for (const [owner, bytes] of usage) totals.set(payerOf(owner), (totals.get(payerOf(owner)) ?? 0) + bytes);
     await this.#usage.deleteMany({});
     if (totals.size > 0) await this.#usage.insertMany([...totals].map(([_id, bytes]) => ({ _id, bytes })));
@@ -88,15 +122,15 @@ export class FileSpace {
     await this.#usage.updateOne({ _id: payerOf(owner) }, { $inc: { bytes } }, { upsert: true, writeConcern });
   }
 
-  async #requireShare(payer: string, bytes: number, held = { own: 0, all: 0 }): Promise<void> {
+  async #requireShare(payer: string, bytes: number, held = { own: 0, all: 0 }, extraBytes = 0): Promise<void> {
     if (!this.#disk || bytes === 0) return;
     const used = Math.max(0, (await this.#usage.findOne({ _id: payer }))?.bytes ?? 0) + held.own;
     const fraction = limits.fileSharePercent / 100;
-    const roomBytes = await this.#disk.room((used + bytes) / fraction - used + held.all);
+    const roomBytes = extraBytes + (await this.#disk.room((used + bytes) / fraction - used + held.all - extraBytes));
     const share = (used + Math.max(0, roomBytes - held.all)) * fraction;
     if (used + bytes <= share) return;
     throw new DiskFull(
-      `The files of ${payer} take ${formatBytes(used)}${held.own > 0 ? " with its uploads under way" : ""}, and ` +
+      `The files and logs of ${payer} take ${formatBytes(used)}${held.own > 0 ? " with its uploads under way" : ""}, and ` +
         `${formatBytes(bytes)} more would pass its share of ${formatBytes(share)}, which is ` +
         `${limits.fileSharePercent}% of the space that it could use on the server. ` +
         "Free some space on the database's disk, enlarge it, or give the server a shorter --keep-files.",

@@ -1,33 +1,35 @@
 import { LRUCache } from "lru-cache";
 import type { Collection } from "mongodb";
 import { isFinal, type LogPart } from "../../schemas/entities/task.ts";
-import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { ResultOf, ValidRequest } from "../../schemas/operations/index.ts";
-import { packLogPart, unpack } from "../../system/compression.ts";
 import { KeyedListeners } from "../../system/keyed-listeners.ts";
 import { isRunning, shownState, uploadInProgress, type WorkRecord } from "../model/work.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
-import type { Database, WriteOutcome } from "../storage/database.ts";
+import type { Database } from "../storage/database.ts";
 import type { DiskSpace } from "../storage/disk-space.ts";
+import { FileSpace, type LogCharge } from "../storage/file-space.ts";
 import { KeyedQueue } from "../storage/keyed-queue.ts";
+import { fromWire, lineEnds, mark, type StoredPart, slice, toCompressedWire, toWire } from "./log-parts.ts";
 
 const READ_BYTES = 1024 * 1024;
 const READ_CHUNKS = 2000;
 /** A log of tiny parts is many times its own size on the wire. */
 const READ_PARTS = 10_000;
 const ATTEMPTS_REMEMBERED = 100_000;
-
-interface StoredPart {
-  stream: LogPart["stream"];
-  data: Buffer;
-}
+/** A log is counted in whole blocks, so that a short log or a short append costs no second write. */
+const CHARGE_BYTES = 4096;
+/** The start of a log is stored even past its key's share, since it often tells why a task failed. */
+const GUARANTEED_BYTES = 64 * 1024;
+/** How far back an earlier attempt's unfinished lines are looked for. */
+const LAST_CHUNKS = 8;
 
 /** The id is `task:attempt:offset`, padded, so one range of it is one log in order, and a repeat is refused. */
 export interface LogChunk {
   _id: string;
   end: number;
   parts: StoredPart[];
+  charge?: LogCharge;
 }
 
 type LogPage = ResultOf<"controller", "tasks/logs">;
@@ -37,53 +39,11 @@ function chunkId(taskId: string, attempt: number, offset: number): string {
   return `${taskId}:${`${attempt}`.padStart(3, "0")}:${`${offset}`.padStart(16, "0")}`;
 }
 
-function mark(text: string): StoredPart {
-  return { stream: "muster", data: Buffer.from(`${text}\n`) };
-}
-
-function toWire({ stream, data }: StoredPart): LogPart {
-  return { stream, data: data.toString("base64") };
-}
-
-/** Compressed parts may be no larger together than plain ones could. */
-function fromWire(parts: LogPart[]): StoredPart[] {
-  let room = limits.packetBytes;
-  return parts.map(({ stream, data, encoding }) => {
-    const bytes = unpack({ data: Buffer.from(data, "base64"), deflated: encoding === "deflate" }, room);
-    if (!bytes) throw new MusterError("invalid_request", `parts: must inflate to at most ${limits.packetBytes} bytes.`);
-    room -= bytes.length;
-    return { stream, data: bytes };
-  });
-}
-
-/** Neighbours of one stream are joined first, since a longer text compresses better. */
-function toCompressedWire(parts: StoredPart[]): Promise<LogPart[]> {
-  const runs: { stream: LogPart["stream"]; chunks: Buffer[] }[] = [];
-  for (const { stream, data } of parts) {
-    const last = runs.at(-1);
-    if (last?.stream === stream && stream !== "muster") last.chunks.push(data);
-    else runs.push({ stream, chunks: [data] });
-  }
-  return Promise.all(runs.map(({ stream, chunks }) => packLogPart(stream, Buffer.concat(chunks))));
-}
-
-/** The bytes from `from` to `to` of parts that begin at `offset`. */
-function slice(parts: StoredPart[], offset: number, from: number, to: number): { kept: StoredPart[]; end: number } {
-  const kept: StoredPart[] = [];
-  let position = offset;
-  for (const { stream, data } of parts) {
-    const wanted = data.subarray(Math.max(0, from - position), Math.max(0, to - position));
-    if (wanted.length > 0) kept.push({ stream, data: wanted });
-    position += data.length;
-  }
-  return { kept, end: position };
-}
-
 /** Each attempt's output, as one run of bytes with no gap and no repeat. */
 export class Logs {
   readonly collection: Collection<LogChunk>;
   readonly #database: Database;
-  readonly #disk: DiskSpace;
+  readonly #space: FileSpace;
   readonly #tasks: OpenTasks;
   readonly #retentionMs: number;
   readonly #ends = new LRUCache<string, number>({ max: ATTEMPTS_REMEMBERED });
@@ -98,7 +58,7 @@ export class Logs {
     retentionMs: number,
   ) {
     this.#database = database;
-    this.#disk = disk;
+    this.#space = new FileSpace(database.longRunning, disk);
     this.collection = collection;
     this.#tasks = tasks;
     this.#retentionMs = retentionMs;
@@ -124,14 +84,34 @@ export class Logs {
         if (end <= stored) break;
         if (end > limits.logBytes) kept.push(mark(`\nThe log stops here, at its limit of ${limits.logBytes} bytes.`));
         const chunk = { _id: chunkId(taskId, attempt, stored), end: Math.min(end, limits.logBytes + 1), parts: kept };
-        const insert = (): Promise<WriteOutcome> => this.#database.insert(this.collection, chunk);
-        const written = (await this.#disk.write(chunk.end - stored, "log", insert)) === "written";
-        stored = written ? chunk.end : await this.#storedEnd(taskId, attempt);
+        stored = (await this.#store(taskId, stored, chunk)) ? chunk.end : await this.#storedEnd(taskId, attempt);
         this.wakeReaders(taskId);
       }
       this.#ends.set(key, stored);
       return { offset: stored, capped: stored > limits.logBytes };
     });
+  }
+
+  /** Resolves with false if the chunk was stored already. */
+  async #store(taskId: string, start: number, chunk: LogChunk): Promise<boolean> {
+    const bytes = (Math.floor(chunk.end / CHARGE_BYTES) - Math.floor(start / CHARGE_BYTES)) * CHARGE_BYTES;
+    const charge = bytes > 0 ? { payer: (await this.#tasks.get(taskId)).submitter, bytes } : undefined;
+    if (charge && start >= GUARANTEED_BYTES) await this.#space.requireShareForLog(charge);
+    const insert = async (): Promise<boolean> =>
+      (await this.#database.insert(this.collection, { ...chunk, ...(charge && { charge }) })) === "written";
+    return this.#space.spendOnLog(chunk.end - start, charge, insert);
+  }
+
+  /** Removes the log of one attempt, given the id of its first remaining chunk, and gives its key the space back. */
+  async remove(firstId: string): Promise<void> {
+    const [taskId = "", attempt] = firstId.split(":");
+    const head = chunkId(taskId, Number(attempt), 0);
+    const range = { _id: { $gte: head, $lt: chunkId(taskId, Number(attempt) + 1, 0) } };
+    const [charge] = await this.#space.chargesOfLogs(range);
+    // Several servers may sweep at once. The one that removes the first chunk saw them all.
+    if (charge && (await this.collection.deleteOne({ _id: head })).deletedCount > 0)
+      await this.#space.refund(charge.payer, charge.bytes);
+    await this.collection.deleteMany(range);
   }
 
   /** The log after the cursor. With nothing new, it waits for output, a change of state or uploads, or the timeout. */
@@ -168,11 +148,16 @@ export class Logs {
       const { found, end, full } = await this.#readRange(id, attempt, offset, limit);
       if (end === offset) continue;
       const heading =
-        attempt > 1 && offset === 0 ? [mark(`Attempt ${attempt}, on ${attempts[attempt - 1]?.device_id}`)] : [];
+        attempt > 1 && offset === 0
+          ? [
+              ...(await this.#lineEndsBefore(id, attempt)),
+              mark(`Attempt ${attempt}, on ${attempts[attempt - 1]?.device_id}`),
+            ]
+          : [];
       const more = full || attempt < attempts.length;
       const all = [...heading, ...found];
       const parts = format.compress ? await toCompressedWire(all) : all.map(toWire);
-      return { parts, cursor: `${attempt}_${end}`, state, uploading, done: ended && !more };
+      return { parts, cursor: `${attempt}_${end}`, state, uploading, ...(more && { more }), done: ended && !more };
     }
     const expired = start === 0 && ended_at && Date.now() - ended_at.getTime() > this.#retentionMs;
     const parts = expired ? [toWire(mark("The server no longer keeps this task's log and files."))] : [];
@@ -205,6 +190,15 @@ export class Logs {
       if (found.push(...kept) >= READ_PARTS) break;
     }
     return { found, end, full: end === limit || chunks === READ_CHUNKS || found.length >= READ_PARTS };
+  }
+
+  /** What keeps an attempt's output from joining the last line of the attempt before it. */
+  async #lineEndsBefore(taskId: string, attempt: number): Promise<StoredPart[]> {
+    const range = { $gte: chunkId(taskId, 1, 0), $lt: chunkId(taskId, attempt, 0) };
+    const options = { sort: { _id: -1 }, limit: LAST_CHUNKS, promoteBuffers: true } as const;
+    const chunks = await this.collection.find({ _id: range }, options).toArray();
+    const previous = chunks.filter(({ _id }) => _id.split(":")[1] === chunks[0]?._id.split(":")[1]);
+    return lineEnds(previous.toReversed().flatMap(({ parts }) => parts));
   }
 
   async #storedEnd(taskId: string, attempt: number): Promise<number> {

@@ -15,16 +15,16 @@ export interface Retention {
 }
 
 /** Ids rise with time, so only the logs of tasks that were submitted before the cut-off need a look. */
-async function removeOldLogs(tasks: OpenTasks, { collection }: Logs, cutoff: Date): Promise<void> {
+async function removeOldLogs(tasks: OpenTasks, logs: Logs, cutoff: Date): Promise<void> {
   for (let after = ""; ; ) {
     const range = { $gt: after, $lt: firstOrderedId("t", cutoff) };
-    const chunk = await collection.findOne({ _id: range }, { sort: { _id: 1 }, projection: { _id: 1 } });
+    const chunk = await logs.collection.findOne({ _id: range }, { sort: { _id: 1 }, projection: { _id: 1 } });
     if (!chunk) return;
     const taskId = chunk._id.split(":")[0] as string;
-    after = `${taskId};`;
     const task = await tasks.store.find(taskId);
-    if (!task || (task.ended_at && task.ended_at < cutoff))
-      await collection.deleteMany({ _id: { $gt: taskId, $lt: after } });
+    const old = !task || (task.ended_at && task.ended_at < cutoff);
+    if (old) await logs.remove(chunk._id);
+    after = old ? chunk._id : `${taskId};`;
   }
 }
 

@@ -26,7 +26,7 @@ export async function* readLog(task_id: string, following: boolean, signal?: Abo
     try {
       const page = await call("tasks/logs", { task_id, cursor, wait_ms: following ? WAIT_MS : 0 }, signal);
       yield page.parts.map(({ stream, console, data }) => ({ stream, console, bytes: fromBase64(data) }));
-      if (page.done || (!following && page.parts.length === 0)) return;
+      if (page.done || (!following && !page.more)) return;
       cursor = page.cursor;
     } catch (error) {
       if (!following || !isRetryable(error)) throw error;
