@@ -4,12 +4,13 @@ import { MusterError } from "../../schemas/errors.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
 import { requireRole } from "../access/role-checks.ts";
 import { type Operator, visibleTo } from "../model/operator.ts";
-import { endHold, extend } from "../model/reservation-changes.ts";
+import { endHold, extend, stopOrderOf } from "../model/reservation-changes.ts";
 import { isGroup, isHeld, type ReservationRecord, UNFINISHED, type WorkRecord } from "../model/work.ts";
 import { requestStop, type WorkChange } from "../model/work-changes.ts";
 import type { Handlers } from "../requests/routes.ts";
 import type { TaskServices } from "../tasks/index.ts";
 import { submit } from "../tasks/submission.ts";
+import { requireGrantable } from "./time-limits.ts";
 import { type ReservationViews, reservationStateOf } from "./views.ts";
 import type { Watchers } from "./watchers.ts";
 
@@ -43,6 +44,7 @@ export function reservationOperations(work: TaskServices, views: ReservationView
       const untilHeld = !terms.client_lease_ms &&
         waiting_lease_ms && { client_lease_ms: waiting_lease_ms, outlives_client: true as const };
       const group = roles && { roles: Object.entries(roles).map(([name, target]) => ({ name, ...target })) };
+      await requireGrantable(devices, roles ? Object.values(roles) : [terms], hold_ms, operator);
       const request = {
         ...terms,
         ...group,
@@ -100,6 +102,8 @@ export function reservationOperations(work: TaskServices, views: ReservationView
       const task = await update(found.member_of?.group ?? task_id, (stored) =>
         own ? endHold(stored, "released", keyId, exit_code) : requestStop(stored, "cancelled", keyId),
       );
+      if (!own && stopOrderOf(task)?.by !== keyId)
+        throw new MusterError("conflict", `Nothing was taken back. ${await views.summary(task)}`);
       if (isGroup(task)) await scheduler.members.reconcile(task._id);
       return views.view(await asAsked(task, task_id, operator), operator);
     },

@@ -78,7 +78,11 @@ export class Runs {
     };
     // A host asks for runs only once its health check and `before` have passed, and its last run is over or serving.
     if (this.#tasks.cached(task_id)?.state === "preparing")
-      await this.#tasks.update(task_id, (task) => (isServed(task) ? grant(task) : undefined));
+      await this.#tasks.update(task_id, (task) =>
+        isServed(task)
+          ? grant(task, actor.devices.get((task.lease as Lease).device_id).reservation_limit_ms)
+          : undefined,
+      );
     const settle = (run: WorkRecord): WorkChange =>
       serving && leaseOf(run)?.lease_id === serving ? giveUpTurn(run) : unlockDevice(run);
     for (const run of heldDevice() ? this.#of(task_id).filter(settle) : []) await this.#tasks.update(run._id, settle);

@@ -4,28 +4,21 @@ import { MusterError } from "../../schemas/errors.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
 import type { Keys } from "../access/keys.ts";
 import type { DeviceRecord } from "../model/device.ts";
-import { requirementConditions } from "../model/labels.ts";
 import { canSee, mayReadLogs, type Operator } from "../model/operator.ts";
+import { DEVICE_RETIRED, stopOrderOf } from "../model/reservation-changes.ts";
 import {
   type GroupRecord,
   isGroup,
   isHeld,
   isReservation,
-  lockOf,
   membershipOf,
   type ReservationRecord,
-  requirementsOf,
   type TaskRecord,
-  termsOf,
-  unreportedAttempt,
   type WorkRecord,
 } from "../model/work.ts";
-import { nameOtherPools } from "../scheduling/other-pools.ts";
-import { describeUnreported, explainWaiting } from "../scheduling/waiting-reasons.ts";
+import { explainWaiting } from "../scheduling/waiting-reasons.ts";
 import type { TaskServices } from "../tasks/index.ts";
-
-const HOLDERS_NAMED = 3;
-const DEVICES_LOOKED_AT = 16;
+import { nameBusyDevices } from "./busy-devices.ts";
 
 export function reservationStateOf({ state }: WorkRecord): ReservationState {
   if (isFinal(state)) return "ended";
@@ -52,7 +45,7 @@ export class ReservationViews {
       isGroup(task) ? this.#membersOf(task, operator) : undefined,
       task.member_of && this.#work.tasks.store.find(task.member_of.group),
     ]);
-    const { hold_until, history } = (group ?? task) as ReservationRecord;
+    const { hold_until, latest_end, history } = (group ?? task) as ReservationRecord;
     const lockedAt = members?.[0]?.task_id && history.findLast(({ event }) => event === "start")?.at;
     return {
       task_id: task._id,
@@ -64,6 +57,7 @@ export class ReservationViews {
       holder: { key_id: task.submitter, name: key?.name ?? task.submitter },
       started_at: task.attempts[0]?.started_at.toISOString() ?? lockedAt ?? null,
       ends_at: hold_until?.toISOString() ?? null,
+      latest_end: latest_end?.toISOString(),
       waiting: state === "waiting" ? await this.#waiting(task, operator) : undefined,
       exit_code: task.holder_exit_code,
       summary,
@@ -80,7 +74,8 @@ export class ReservationViews {
     const member = membershipOf(task);
     const whole = (member && this.#work.tasks.cached(member.group)) ?? task;
     const until = isReservation(whole)
-      ? (whole.hold_until?.toISOString() ?? "its client leaves")
+      ? (whole.hold_until?.toISOString() ??
+        `its client leaves${whole.latest_end ? `, or ${whole.latest_end.toISOString()}` : ""}`)
       : `${task.action} ends`;
     return `${holder} holds ${device} until ${until}, as ${member ? `${member.role} of ${member.group}` : task._id}.`;
   }
@@ -177,54 +172,29 @@ export class ReservationViews {
   }
 
   async #ending(task: WorkRecord, device: string): Promise<string> {
-    const by = task.history.findLast(({ event }) => event === "request_stop" || event === "cancel")?.by;
+    const { by, cause: order } = stopOrderOf(task) ?? {};
     const cause = task.stop?.cause ?? task.cause;
     const subject = isReservation(task) ? `The reservation ${task._id} of ${device}` : `The task ${task._id}`;
     if (isGroup(task) && task.lost_role)
       return `The reservation ${task._id} lost ${task.lost_role}, so all its roles ended.`;
     if (isReservation(task) && task.hold_ended)
       return `${subject} ${task.hold_ended === "expired" ? "ran out of time" : "was released"}.`;
+    if (order === DEVICE_RETIRED) return `${subject} has ended. ${order}`;
     if (cause === "cancelled" && by && by !== task.submitter && by !== "server") {
       return `${await this.#who(by)} took ${device} back, which ended ${task._id}.`;
     }
     return `${subject} has ended.${cause ? ` ${failureCauses[cause]} See \`muster tasks show ${task._id}\`.` : ""}`;
   }
 
-  /** Extends a task's waiting reason with the reservations and lost tasks that hold its devices, or other pools. */
-  async nameHolders(task: WorkRecord, waiting: Waiting, operator: Operator): Promise<Waiting> {
-    const { devices, tasks, scheduler } = this.#work;
-    const { reservation } = termsOf(task);
-    if (reservation) {
-      const ahead = tasks.holderOf(lockOf(task.device_id as string, reservation));
-      const lost = (ahead && describeUnreported(ahead)) ?? "";
-      return { reason: "busy", message: `Runs inside a reservation go one at a time. ${lost}`.trim() };
-    }
-    if (waiting.reason !== "busy") return nameOtherPools(this.#work, task, operator, waiting);
-    const $or = (isGroup(task) ? task.roles : [task]).map((target) => ({
-      $and: [
-        ...requirementConditions(requirementsOf(target)),
-        { actions: task.action, ...(target.device_id && { _id: target.device_id }) },
-      ],
-    }));
-    const { items } = await devices.page([{ $or }], { limit: DEVICES_LOOKED_AT });
-    const holders = items
-      .flatMap(({ _id }) => tasks.holderOf(_id) ?? [])
-      .filter((holder) => canSee(operator, holder) && (unreportedAttempt(holder) || holder.state === "held"));
-    const named = await Promise.all(
-      holders.slice(0, HOLDERS_NAMED).map((holder) => describeUnreported(holder) ?? this.summary(holder)),
-    );
-    const kept = items.flatMap(({ _id, name }) => {
-      const keeper = !tasks.holderOf(_id) && tasks.cached(scheduler.planner.keeperOf(_id)?.id ?? "");
-      if (!keeper || keeper._id === task._id || !canSee(operator, keeper)) return [];
-      return `${name} is kept for ${keeper._id}, which is ahead and needs several devices.`;
-    });
-    return { ...waiting, message: [waiting.message, ...named, ...kept.slice(0, HOLDERS_NAMED)].join(" ") };
+  /** Extends a task's waiting reason with what is in its way. */
+  nameHolders(task: WorkRecord, waiting: Waiting, operator: Operator): Promise<Waiting> {
+    return nameBusyDevices(this.#work, (holder) => this.summary(holder), task, waiting, operator);
   }
 
   async #waiting(task: WorkRecord, operator: Operator): Promise<Waiting> {
     const { hosts, devices, scheduler } = this.#work;
     const preparing = isGroup(task) ? "Its hosts are setting the devices up." : "Its host is setting the device up.";
-    if (task.state === "preparing") return { reason: "busy", message: preparing };
+    if (task.state === "preparing") return this.nameHolders(task, { reason: "busy", message: preparing }, operator);
     const waiting = await (isGroup(task) ? scheduler.planner.explain(task) : explainWaiting(hosts, devices, task));
     return this.nameHolders(task, waiting, operator);
   }

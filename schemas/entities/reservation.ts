@@ -40,6 +40,7 @@ export const reservation = z.object({
   holder: z.object({ key_id: id, name: z.string() }),
   started_at: time.nullable(),
   ends_at: time.nullable().describe("Null until it is held, and if it lasts as long as its client."),
+  latest_end: time.optional().describe("When its host's limit ends it, however it is extended."),
   exit_code: z.int().optional().describe("The exit code that its holder gave on release."),
   waiting: waiting.optional().describe("Why it is not held yet, and who holds the matching devices."),
   summary: z.string().describe("Who holds what until when, or how it ended."),
