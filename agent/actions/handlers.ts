@@ -5,14 +5,10 @@ import type { ActionHandler } from "./action-context.ts";
 import { powerHandler } from "./power-action.ts";
 import { runCommand } from "./run-command.ts";
 import { simulatedActions } from "./simulated-actions.ts";
-import { Failure } from "./verdict.ts";
+import { Failure, requireSuccess } from "./verdict.ts";
 
 /** What a shell gives for a command that it cannot find. */
 const NOT_FOUND = 127;
-
-function requireSuccess(code: number): void {
-  if (code !== 0) throw new Failure("action", `The action exited with ${code}.`, code);
-}
 
 const exec: ActionHandler = {
   ...builtinSignatures.exec,
@@ -24,7 +20,7 @@ const exec: ActionHandler = {
         throw error instanceof MissingProgram ? new Failure("action", error.message, NOT_FOUND) : error;
       },
     );
-    requireSuccess(code);
+    requireSuccess(code, action);
   },
 };
 
@@ -38,6 +34,6 @@ export const builtinHandlers: Record<Exclude<Builtin, "reserve" | "serial">, Act
 export function commandHandler(action: Action): ActionHandler {
   return {
     ...signatureOf(action),
-    run: async (context, args) => requireSuccess(await runCommand(context, action, args, { action })),
+    run: async (context, args) => requireSuccess(await runCommand(context, action, args, { action }), action),
   };
 }

@@ -46,7 +46,7 @@ test("a program's exit code, signal and two streams come back as they were", asy
   t.like(await lab.sh("kill -s SEGV $$"), { cause: "action", exit_code: 139 });
   t.like(await lab.sh("kill -s KILL $$", { max_attempts: 2 }), { cause: "action", exit_code: 137, attempt: 1 });
   t.like(await lab.run("exec", { params: { argv: ["no-such-tool"] } }), { cause: "action", exit_code: 127 });
-  t.like(await lab.run("exec", { params: { argv: "ls -l" } }), { cause: "rejected" });
+  await t.throwsAsync(lab.run("exec", { params: { argv: "ls -l" } }), { code: "rejected" });
 });
 
 test("an action gets a fresh folder, a clean environment and its device as it is now", async (t) => {
@@ -90,8 +90,8 @@ test("parameters reach a program as text, and bad ones run nothing", async (t) =
   const note = "a b; $(touch x) {out} *";
   t.is((await lab.run("show", { params: { note, count: "3", loud: "true" } })).stdout, `[${note}][--count=3][-v]`);
   t.is((await lab.run("show", { params: { note: 5 } })).stdout, "[5]");
-  const refused = await lab.run("show", { params: { note: "x", count: "many" } });
-  t.like(refused, { cause: "rejected", message: "The parameter count must be a whole number from 0 up." });
+  const refused = lab.run("show", { params: { note: "x", count: "many" } });
+  await t.throwsAsync(refused, { code: "rejected", message: "The parameter count must be a whole number from 0 up." });
   t.is(lab.read("runs"), "ran\nran\n");
 
   chmodSync(join(lab.home, "show"), 0o644);

@@ -99,7 +99,7 @@ test.serial("a key has a highest priority, for tasks and reservations", async (t
   t.like(await runner.call("tasks/submit", { ...small, priority: 100 }), { priority: 100 });
   const { error } = await runner.ask("tasks/submit", { ...small, priority: 101 });
   t.is(error.code, "forbidden");
-  t.regex(error.message, /highest priority of key \w+ is 100\..*--max-priority/);
+  t.regex(error.message, /highest priority of key \w+ is 100\..*a higher limit/);
   t.is(codeOf(await runner.ask("reservations/create", { selector: "", for_ms: 1000, priority: 101 })), "forbidden");
   t.like(await server.admin.request("tasks/submit", { ...small, priority: 1_000_000 }), { priority: 1_000_000 });
 

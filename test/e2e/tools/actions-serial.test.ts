@@ -54,7 +54,7 @@ test("silence fails the action, and neither a bad nor a runaway pattern harms th
   const lab = await labWith(t, hardware.ft232("A"), "exec cat");
   const silent = await lab.serial({ expect: "login:", timeout_ms: "200" });
   t.like(silent, { cause: "action", exit_code: 1, message: "The expected pattern did not appear within 200 ms." });
-  for (const params of [{ expect: "(" }, {}]) t.is((await lab.serial(params)).cause, "rejected");
+  for (const params of [{ expect: "(" }, {}]) await t.throwsAsync(lab.serial(params), { code: "rejected" });
   t.regex((await lab.serial({ send: `${"a".repeat(60)}!`, expect: "(a+)+$" })).message, /takes too long/);
   t.is((await lab.serial({ send: "ok", expect: "ok" })).state, "succeeded");
 });
