@@ -15,7 +15,6 @@ const OTHER_SUITES = [
 
 const common = { files: ["test/**/*.test.ts"], workerThreads: false, timeout: "3m" };
 
-/** The other scripts run dist/ just as it is shipped. */
 const unbundled = () => ({ ...common, extensions: { ts: "module" }, nodeArguments: ["--import=tsx"] });
 
 const bundled = async () => ({

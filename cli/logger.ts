@@ -1,6 +1,6 @@
 import { fstatSync } from "node:fs";
-import { createRequire } from "node:module";
 import { destination, type Logger, levels, pino } from "pino";
+import { prettyFactory } from "pino-pretty";
 import { Problem } from "../schemas/errors.ts";
 import { ignoring, isSystemError, logBugsWith } from "../system/bugs.ts";
 import { escapeControls, escapeControlsInLines } from "./terminal.ts";
@@ -13,11 +13,6 @@ function withEscapedValues(line: string): string {
   const escaped = (key: string, value: unknown): unknown =>
     typeof value === "string" ? (key === "stack" ? escapeControlsInLines : escapeControls)(value) : value;
   return `${JSON.stringify(JSON.parse(line), escaped)}\n`;
-}
-
-function prettyPrinter(): (line: string) => string {
-  const { prettyFactory } = createRequire(import.meta.url)("pino-pretty") as typeof import("pino-pretty");
-  return prettyFactory({ singleLine: true, translateTime: "SYS:HH:MM:ss" });
 }
 
 function openLog(defaultLevel: string): Logger {
@@ -36,7 +31,9 @@ function openLog(defaultLevel: string): Logger {
     return pino(options, destination({ fd: 2, sync: true, maxLength: 1 << 20 }).on("error", ignoring(isSystemError)));
   }
   const { stderr } = process;
-  const format = stderr.isTTY ? prettyPrinter() : (line: string): string => line;
+  const format = stderr.isTTY
+    ? prettyFactory({ singleLine: true, translateTime: "SYS:HH:MM:ss" })
+    : (line: string): string => line;
   let dropped = 0;
   function reportDropped(): void {
     const lines = dropped;

@@ -55,13 +55,19 @@ addSimulateCommand(program);
 addApiCommand(program);
 addCompletionCommands(program);
 
-try {
-  await program.parseAsync();
-} catch (error) {
-  if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : USAGE_EXIT_CODE;
-  else if (error instanceof Problem) {
-    printToStderr(`muster: ${error.message}`);
-    process.exitCode = exitCodeFor(error);
-  } else throw error;
+/** `afterSuccess` is called once a command has done its work, but not after its help. */
+export async function main(afterSuccess: () => void): Promise<void> {
+  program.hook("postAction", () => {
+    if (!process.exitCode) afterSuccess();
+  });
+  try {
+    await program.parseAsync();
+  } catch (error) {
+    if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : USAGE_EXIT_CODE;
+    else if (error instanceof Problem) {
+      printToStderr(`muster: ${error.message}`);
+      process.exitCode = exitCodeFor(error);
+    } else throw error;
+  }
+  exitSoon();
 }
-exitSoon();

@@ -1,22 +1,18 @@
 // Installs and builds whatever is out of date. It runs before anything is installed, so it uses only Node itself.
 import { spawnSync } from "node:child_process";
-import { chmodSync, existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
 
+const LIBRARY = ["client", "schemas", "system"];
 const sourceFolders = JSON.parse(readFileSync("tsconfig.json", "utf8")).include;
-const sources = ["tsconfig.json", "package-lock.json", ...sourceFolders.flatMap(filesIn)];
-const BUNDLER = "scripts/bundle-dashboard.js";
-const DASHBOARD = "dashboard";
-const BUNDLE = "dist/dashboard";
-const compiled = () => outside(BUNDLE, filesIn("dist"));
+const settings = ["package.json", "package-lock.json", "tsconfig.json", ...filesIn("scripts")];
+const inputs = (folders) => [...settings, ...folders.flatMap(filesIn)];
+const compiled = () => LIBRARY.flatMap((folder) => filesIn(join("dist", folder)));
 
 unlessCurrent(install, ["package-lock.json"], () => ["node_modules/.package-lock.json"]);
-unlessCurrent(build, sources, compiled);
-unlessCurrent(
-  bundle,
-  [BUNDLER, "package-lock.json", ...[DASHBOARD, "schemas", "system", "client"].flatMap(filesIn)],
-  () => filesIn(BUNDLE),
-);
+unlessCurrent(library, inputs(LIBRARY), compiled);
+unlessCurrent(command, inputs(sourceFolders), () => ["dist/command", "dist/cli"].flatMap(filesIn));
+unlessCurrent(dashboard, inputs(["dashboard", ...LIBRARY]), () => filesIn("dist/dashboard"));
 
 function install() {
   console.error("Installing dependencies.");
@@ -28,18 +24,21 @@ function install() {
   );
 }
 
-function build() {
+function library() {
   for (const output of compiled()) {
     const source = relative("dist", output).replace(/\.(d\.ts|js)$/, ".ts");
     if (!existsSync(source)) rmSync(output, { force: true });
   }
   // Checking types is the job of `npm run typecheck`.
-  run("tsc --noCheck");
-  chmodSync("dist/cli/main.js", 0o755);
+  run("tsc --noCheck --project tsconfig.library.json");
 }
 
-function bundle() {
-  run(`node ${BUNDLER}`);
+function command() {
+  run("node scripts/bundle-command.js");
+}
+
+function dashboard() {
+  run("node scripts/bundle-dashboard.js");
 }
 
 /** Runs `step`, unless its inputs are as it last found them and its outputs as it left them. */
@@ -53,10 +52,6 @@ function unlessCurrent(step, inputs, outputs) {
 
 function stamp(files) {
   return files.map((file) => `${file} ${statSync(file, { throwIfNoEntry: false })?.mtimeMs}\n`).join("");
-}
-
-function outside(folder, files) {
-  return files.filter((file) => !file.startsWith(join(folder)));
 }
 
 function filesIn(folder) {

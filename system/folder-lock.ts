@@ -1,8 +1,9 @@
-import { closeSync, constants, ftruncateSync, mkdirSync, openSync, readFileSync, writeSync } from "node:fs";
+import { closeSync, ftruncateSync, mkdirSync, readFileSync, writeSync } from "node:fs";
 import { join } from "node:path";
-import { tryLock } from "fs-native-extensions";
 import { messageOf, Problem } from "../schemas/errors.ts";
 import { isSystemError, reportUnless } from "./bugs.ts";
+import { openLocked } from "./file-lock.ts";
+import { tryIgnoring } from "./try.ts";
 
 export interface FolderLock {
   release(): void;
@@ -14,20 +15,20 @@ export interface FolderLock {
  */
 export function lockFolder(folder: string, owner: string, flag: string): FolderLock {
   const path = join(folder, `${owner}.lock`);
-  let descriptor: number;
+  let descriptor: number | undefined;
   try {
     mkdirSync(folder, { recursive: true, mode: 0o700 });
-    descriptor = openSync(path, constants.O_RDWR | constants.O_CREAT, 0o600);
+    descriptor = openLocked(path);
   } catch (cause) {
+    if (cause instanceof Problem) throw cause;
     throw new Problem(
       `The ${owner} cannot write to ${folder} (${messageOf(cause)}). Make it writable, or choose another with ${flag}.`,
       { cause },
     );
   }
-  // The lock is on a byte past the process id, which Windows would otherwise not let others read.
-  if (!tryLock(descriptor, 1024, 1)) {
-    const holder = readFileSync(descriptor, "utf8").trim();
-    closeSync(descriptor);
+  if (descriptor === undefined) {
+    // Windows lets nobody else read it.
+    const holder = tryIgnoring(isSystemError, () => readFileSync(path, "utf8").trim()) ?? "";
     throw new Problem(
       `Another Muster ${owner}${holder && ` (process ${holder})`} is using ${folder}. ` +
         `Stop it, or give this one its own ${flag}.`,

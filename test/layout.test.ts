@@ -1,10 +1,7 @@
-import { once } from "node:events";
-import { readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { createServer } from "node:net";
+import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { fileURLToPath, pathToFileURL } from "node:url";
+import { fileURLToPath } from "node:url";
 import test from "ava";
-import { SHIPPED_MAIN, spawnProgram, tempDir } from "./support/process.ts";
 
 const ROOT = fileURLToPath(new URL("..", import.meta.url));
 const MAY_IMPORT = {
@@ -94,34 +91,29 @@ test("schemas/ does no I/O, and broker/ knows no MongoDB", (t) => {
   );
 });
 
-test("muster agent loads no server code", async (t) => {
-  const folder = tempDir();
-  const [hooks, preload, log] = ["hooks.mjs", "preload.mjs", "loaded.txt"].map((name) => join(folder, name));
-  writeFileSync(
-    hooks,
-    `import { appendFileSync } from "node:fs";
-     export function load(url, context, next) {
-       appendFileSync(${JSON.stringify(log)}, url + "\\n");
-       return next(url, context);
-     }`,
-  );
-  writeFileSync(preload, `import { register } from "node:module"; register("${pathToFileURL(hooks)}");`);
-  const hangsUp = createServer((socket) => socket.destroy()).listen(0, "127.0.0.1");
-  t.teardown(() => hangsUp.close());
-  await once(hangsUp, "listening");
-  const joinString = `muster://127.0.0.1:${hangsUp.address().port}/${"0".repeat(64)}`;
-  const args = ["agent", "--simulated", "--state-dir", join(folder, "state"), "--join", joinString];
-  const agent = spawnProgram(process.execPath, [SHIPPED_MAIN, ...args], {
-    env: { NODE_OPTIONS: `--import=${pathToFileURL(preload)}` },
-  });
-  await agent.waitFor("Cannot reach");
-  await agent.stop();
-  const loaded = readFileSync(log, "utf8").split("\n");
-  t.true(loaded.some((url) => url.endsWith("dist/client/transport/connection.js")));
-  const serverCode =
-    /dist\/(broker|control-plane|cli\/server\/(?!command))|node_modules\/(aedes|mongodb|hono|@peculiar)/;
+/** The files and packages that these files import, directly or not. */
+function reachedFrom(...files) {
+  const imports = Object.keys(MAY_IMPORT).flatMap(importsOf);
+  const reached = new Set(files);
+  for (const from of reached) {
+    for (const { file, target, library } of imports) if (file === from) reached.add(target ?? library);
+  }
+  return [...reached];
+}
+
+test("muster agent loads no server code", (t) => {
+  const reached = reachedFrom("cli/agent/run.ts");
+  t.true(reached.includes("client/transport/connection.ts"));
   t.deepEqual(
-    loaded.filter((url) => serverCode.test(url)),
+    reached.filter((name) => /^(broker|control-plane|cli\/server|aedes|mongodb|hono|@peculiar)/.test(name)),
     [],
   );
+});
+
+test("the library, and commands that only talk to a server, load nothing native", (t) => {
+  const native = (reached) => reached.filter((name) => /^(koffi|usb|serialport|@serialport)/.test(name));
+  t.true(native(reachedFrom("cli/agent/run.ts")).includes("koffi"));
+  const local = /^cli\/(agent|server|backup|simulate)\/|^cli\/(main|program|access\/(command|recover))\.ts$/;
+  const remote = importsOf("cli").flatMap(({ file }) => (local.test(file) ? [] : file));
+  t.deepEqual(native(reachedFrom("client/index.ts", ...remote)), []);
 });

@@ -2,8 +2,8 @@ import { constants, openSync, writeSync } from "node:fs";
 import { LinuxPortBinding } from "@serialport/bindings-cpp";
 import type { SerialSettings } from "../../schemas/protocol/stream.ts";
 import { ignoring, isLibraryError, isSystemError } from "../../system/bugs.ts";
+import { cFunction, checked } from "../../system/libc.ts";
 import { tryIgnoring } from "../../system/try.ts";
-import { cFunction, checked } from "../process/libc.ts";
 import { Tty } from "./tty.ts";
 
 /** Output that nobody reads is kept up to this much. Like a UART, the port then drops it. */

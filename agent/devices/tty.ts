@@ -1,7 +1,7 @@
 import { close, constants, fstatSync, open, statSync } from "node:fs";
 import { promisify } from "node:util";
 import type { SerialSettings } from "../../schemas/protocol/stream.ts";
-import { allocate, callAsync, cFunction, checked } from "../process/libc.ts";
+import { allocate, callAsync, cFunction, checked } from "../../system/libc.ts";
 import { ifReachable } from "../process/try-read.ts";
 
 /** The numbers here are those of Linux's asm-generic headers, which these processors use. */

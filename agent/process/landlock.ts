@@ -1,6 +1,6 @@
 import { closeSync, constants, fstatSync, openSync } from "node:fs";
+import { allocate, syscall } from "../../system/libc.ts";
 import { CannotStart } from "./executable.ts";
-import { allocate, syscall } from "./libc.ts";
 import type { Call } from "./native-thread.ts";
 import { ifReachable } from "./try-read.ts";
 

@@ -1,5 +1,5 @@
 import { closeSync, readlinkSync } from "node:fs";
-import { allocate, cFunction, syscall, words } from "./libc.ts";
+import { allocate, cFunction, syscall, words } from "../../system/libc.ts";
 import type { Call } from "./native-thread.ts";
 import { type Abi, buildListenFilter } from "./seccomp.ts";
 import { entriesOf, ifReachable, textOf } from "./try-read.ts";

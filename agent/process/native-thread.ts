@@ -1,5 +1,5 @@
 import { getSystemErrorName } from "node:util";
-import { addressOfFunction, allocate, cFunction, WORD_BYTES, type Word, wordOf, words } from "./libc.ts";
+import { addressOfFunction, allocate, cFunction, WORD_BYTES, type Word, wordOf, words } from "../../system/libc.ts";
 
 /** More than `ucontext_t` takes anywhere: the largest, on Arm64, is 4,560 bytes. */
 const CONTEXT_BYTES = 8192;

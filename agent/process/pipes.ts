@@ -1,8 +1,8 @@
 import { closeSync, constants, openSync, readSync } from "node:fs";
 import { Socket, type SocketConstructorOpts } from "node:net";
 import { getSystemErrorName } from "node:util";
+import { cFunction } from "../../system/libc.ts";
 import { tryIgnoringCodes } from "../../system/try.ts";
-import { cFunction } from "./libc.ts";
 
 /** Shared, since each read is copied out at once. */
 const CHUNK = Buffer.allocUnsafeSlow(64 * 1024);

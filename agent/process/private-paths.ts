@@ -1,6 +1,6 @@
 import { constants, readlinkSync, statSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { defaultDataDir, defaultStateDir } from "../../system/user-folders.ts";
+import { codeCacheDir, defaultDataDir, defaultStateDir } from "../../system/user-folders.ts";
 import { canAccess, entriesOf, ifReachable, processIds, realPaths, textOf } from "./try-read.ts";
 
 const SEARCH_DEPTH = 4;
@@ -73,11 +73,11 @@ function savedOutput(): string[] {
   return ["/proc/self/fd/1", ...opened].filter((path) => ifReachable(() => statSync(path).isFile()));
 }
 
-/** The real paths of other secrets that the agent could read. */
+/** The real paths of other secrets that the agent could read, and of the compiled code that it will run. */
 export function secretFiles(): string[] {
   const hostKeys = entriesOf("/etc/ssh").flatMap(({ name }) => (name.endsWith("_key") ? `/etc/ssh/${name}` : []));
   const profile = process.env.MUSTER_PROFILE?.startsWith("/") ? [process.env.MUSTER_PROFILE] : [];
-  const paths = realPaths([...SYSTEM_SECRETS, ...hostKeys, ...profile, ...savedOutput()]);
+  const paths = realPaths([...SYSTEM_SECRETS, ...hostKeys, ...profile, codeCacheDir, ...savedOutput()]);
   return paths.filter((path) => canAccess(path, constants.R_OK));
 }
 

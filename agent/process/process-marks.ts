@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { statSync } from "node:fs";
 import { Problem } from "../../schemas/errors.ts";
-import { allocate, cFunction, checked, WORD_BYTES } from "./libc.ts";
+import { allocate, cFunction, checked, WORD_BYTES } from "../../system/libc.ts";
 import { textOf } from "./try-read.ts";
 
 export const RLIMIT_LOCKS = 10;

@@ -1,5 +1,5 @@
 import { constants } from "node:os";
-import { allocate } from "./libc.ts";
+import { allocate } from "../../system/libc.ts";
 import { RLIMIT_LOCKS } from "./process-marks.ts";
 
 /** One way to call the kernel: its AUDIT_ARCH value, and its numbers for the calls that are filtered. */

@@ -1,8 +1,8 @@
 import { closeSync, readlinkSync } from "node:fs";
 import { promisify } from "node:util";
+import { allocate, cFunction, cString, words } from "../../system/libc.ts";
 import { sendSignal } from "./find-and-kill.ts";
 import { type AccessRule, cannotIsolate, createRuleset, enforceRuleset, landlockVersion, SINCE } from "./landlock.ts";
-import { allocate, cFunction, cString, words } from "./libc.ts";
 import { type ListenObserver, observeListens } from "./listen-observer.ts";
 import { type Call, callOnNewThread } from "./native-thread.ts";
 import { hasControlSockets } from "./private-paths.ts";

@@ -1,6 +1,6 @@
 import { closeSync } from "node:fs";
 import { Socket } from "node:net";
-import { allocate, callAsync, cFunction, checked } from "../process/libc.ts";
+import { allocate, callAsync, cFunction, checked } from "../../system/libc.ts";
 
 // TCP's MD5 option (RFC 2385), from linux/tcp.h. Linux drops every segment that is not signed with a socket's key,
 // and any user may set one. Unlike a socket filter, it needs no privilege on any kernel.

@@ -1,5 +1,6 @@
 import { readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
+import { json } from "node:stream/consumers";
 import { readIdentity, writeIdentity } from "../../agent/identity/file.ts";
 import { openIdentity } from "../../agent/identity/open.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
@@ -10,7 +11,7 @@ import { readLines } from "../line-file.ts";
 import { createLogger } from "../logger.ts";
 import { escapeControls, print, printToStderr } from "../terminal.ts";
 import { parseTokenLine } from "../tokens/token-file.ts";
-import { asOwnerOf } from "./as-owner.ts";
+import { runAsOwnerOf } from "./as-owner.ts";
 
 export const JOIN_FILE = "muster-join.txt";
 
@@ -48,6 +49,27 @@ async function joinFilesIn(folder: string): Promise<string[]> {
   return names.filter((name) => JOIN_FILE_NAMES.test(name)).map((name) => join(folder, name));
 }
 
+/** What the join files say, and their names for errors. */
+type Taken = JoinFile & { named: string };
+
+async function save(stateDir: string, { named, token, ...taken }: Taken): Promise<void> {
+  const lock = lockFolder(stateDir, "agent", "--state-dir");
+  try {
+    const server = taken.server ?? (await readIdentity(stateDir))?.server;
+    if (!server) throw new Problem(`${named} holds a token, but no server is known. Write the whole join string.`);
+    const store = await openIdentity({ stateDir, join: formatJoinString({ ...server, token }), log: createLogger() });
+    // For a host that has joined, opening carries on past a full disk. Here that would lose the token.
+    await writeIdentity(stateDir, store.current);
+  } finally {
+    lock.release();
+  }
+}
+
+/** The part of `takeJoin` that runs as the state folder's owner. */
+export async function saveJoin({ stateDir }: { stateDir: string }): Promise<void> {
+  await save(stateDir, (await json(process.stdin)) as Taken);
+}
+
 /**
  * Moves the join files in these folders into the state folder, with no network. One may name the server and another
  * hold the token. They are deleted only once that is on disk, so this can be cut short and run again.
@@ -63,19 +85,10 @@ export async function takeJoin(folders: string[], { stateDir }: { stateDir: stri
     throw new Problem(`${named} hold different tokens, or name different servers. Delete the one that is wrong.`);
   }
 
-  const log = createLogger();
-  await asOwnerOf(stateDir, async () => {
-    const lock = lockFolder(stateDir, "agent", "--state-dir");
-    try {
-      const server = servers.at(-1) ?? (await readIdentity(stateDir))?.server;
-      if (!server) throw new Problem(`${named} holds a token, but no server is known. Write the whole join string.`);
-      const store = await openIdentity({ stateDir, join: formatJoinString({ ...server, token: [...tokens][0] }), log });
-      // For a host that has joined, opening carries on past a full disk. Here that would lose the token.
-      await writeIdentity(stateDir, store.current);
-    } finally {
-      lock.release();
-    }
-  });
+  const taken = { named, server: servers.at(-1), token: [...tokens][0] };
+  process.exitCode = runAsOwnerOf(stateDir, "save-join", JSON.stringify(taken));
+  if (process.exitCode === undefined) await save(stateDir, taken);
+  if (process.exitCode) return;
 
   for (const path of paths) {
     await rm(path).then(

@@ -1,9 +1,11 @@
 import { resetIdentity } from "../../agent/identity/reset.ts";
 import { escapeControls, print } from "../terminal.ts";
-import { asOwnerOf } from "./as-owner.ts";
+import { runAsOwnerOf } from "./as-owner.ts";
 
 export async function reset({ stateDir }: { stateDir: string }): Promise<void> {
-  const { hostId, backup, urls } = await asOwnerOf(stateDir, () => resetIdentity(stateDir));
+  process.exitCode = runAsOwnerOf(stateDir, "reset");
+  if (process.exitCode !== undefined) return;
+  const { hostId, backup, urls } = await resetIdentity(stateDir);
   const lines = [
     "This machine now has no identity.",
     backup && `The old one${hostId ? ` (${hostId})` : ""} is kept in ${backup}, secret included.`,

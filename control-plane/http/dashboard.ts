@@ -6,8 +6,9 @@ import { type Context, Hono } from "hono";
 import { accepts } from "hono/accepts";
 import { getMimeType } from "hono/utils/mime";
 import { MusterError } from "../../schemas/errors.ts";
+import { packageFolder } from "../../system/version.ts";
 
-const FOLDER = join(import.meta.dirname, "../../dashboard");
+const FOLDER = join(packageFolder, "dist/dashboard");
 const PAGE = "index.html";
 
 /** The page runs only its own files, talks only to this server, and cannot turn text into markup. */

@@ -1,4 +1,4 @@
-// `node download.js VERSION FOLDER SCRATCH` puts MongoDB's own build of mongod in FOLDER. It is a program of its own
+// `node download-mongod.cjs VERSION FOLDER SCRATCH` puts MongoDB's own build of mongod in FOLDER. It is a program of its own
 // because the library prints its progress and cannot be cancelled.
 import { spawnSync } from "node:child_process";
 import { existsSync } from "node:fs";
@@ -32,7 +32,7 @@ function libraryFolder(): string {
   return join(scratch, "node_modules", LIBRARY);
 }
 
-try {
+async function download(): Promise<void> {
   const load = createRequire(join(libraryFolder(), "package.json"));
   const { DryMongoBinary }: BinaryModule = load("./lib/util/DryMongoBinary.js");
   const { MongoBinaryDownload }: DownloadModule = load("./lib/util/MongoBinaryDownload.js");
@@ -41,10 +41,12 @@ try {
   if (process.arch === "arm64" && options.os && "dist" in options.os && options.os.dist === "debian") {
     options.os = { os: "linux", dist: "ubuntu", release: "22.04" };
   }
-  const download = new MongoBinaryDownload({ ...options, version, downloadDir, checkMD5: true });
-  await rename(await download.getMongodPath(), join(downloadDir, "mongod"));
-} catch (error) {
+  const binary = new MongoBinaryDownload({ ...options, version, downloadDir, checkMD5: true });
+  await rename(await binary.getMongodPath(), join(downloadDir, "mongod"));
+}
+
+download().catch((error: unknown) => {
   // Later lines give advice on the library's own API.
   console.error(messageOf(error).split("\n", 2).join(" "));
   process.exitCode = 1;
-}
+});

@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
-import { closeSync, openSync } from "node:fs";
+import { closeSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { tryLock } from "fs-native-extensions";
+import { openLocked } from "../../system/file-lock.ts";
 
 // The shell becomes the program, and leaves a watcher on a pipe that closes when this process ends, however it ends.
 // The watcher signals its own process group, so no process id is ever remembered, or reused.
@@ -45,13 +45,14 @@ export async function withLock<T>(
   whileHeld: (waitedMs: number) => void | Promise<void>,
   work: (lock: number) => Promise<T>,
 ): Promise<T> {
-  const lock = openSync(path, "a", 0o600);
+  const began = performance.now();
+  let lock = openLocked(path);
+  while (lock === undefined) {
+    await whileHeld(performance.now() - began);
+    await sleep(50);
+    lock = openLocked(path);
+  }
   try {
-    const began = performance.now();
-    while (!tryLock(lock)) {
-      await whileHeld(performance.now() - began);
-      await sleep(50);
-    }
     return await work(lock);
   } finally {
     closeSync(lock);

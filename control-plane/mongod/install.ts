@@ -1,9 +1,9 @@
 import { mkdir, rename, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
-import { fileURLToPath } from "node:url";
 import { stripVTControlCharacters } from "node:util";
 import { messageOf, Problem } from "../../schemas/errors.ts";
+import { packageFolder } from "../../system/version.ts";
 import { spawnTethered } from "./exit-with-parent.ts";
 import { type MongodSettings, USE_ANOTHER } from "./settings.ts";
 import { seriesOf, versionOf } from "./version.ts";
@@ -73,8 +73,7 @@ function sources(version: string, scratch: string, prefix: string): Source[] {
       name: "MongoDB's download site",
       command: [
         process.execPath,
-        ...process.execArgv,
-        fileURLToPath(import.meta.resolve("./download.js")),
+        join(packageFolder, "dist/command/download-mongod.cjs"),
         version,
         join(prefix, "bin"),
         scratch,

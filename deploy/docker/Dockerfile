@@ -1,5 +1,5 @@
 # From the repository's root: docker build --file deploy/docker/Dockerfile --tag muster .
-# The folder lock needs 64-bit glibc, so Alpine and 32-bit Arm will not do.
+# The private MongoDB needs 64-bit glibc, so Alpine and 32-bit Arm will not do.
 FROM node:22-bookworm-slim AS build
 WORKDIR /opt/muster
 COPY package.json package-lock.json ./

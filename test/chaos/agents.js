@@ -6,9 +6,9 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import pino from "pino";
-import { runAgent } from "../../dist/agent/index.js";
-import { Connection } from "../../dist/client/transport/connection.js";
-import { HostRefused, Problem } from "../../dist/schemas/errors.js";
+import { runAgent } from "../../agent/index.ts";
+import { Connection } from "../../client/transport/connection.ts";
+import { HostRefused, Problem } from "../../schemas/errors.ts";
 import { now, record } from "./recorder.js";
 
 const [folder, disk, detours] = [process.argv[2], process.argv[3], JSON.parse(process.argv[4])];

@@ -83,7 +83,7 @@ async function startNode(seed: number, name: string, mongo, sibling) {
 async function startGroup(name: string, folder: string, nodes, shape = {}) {
   const [link, disk, detours] = [newLink(shape), newDisk(), {}];
   for (const { front } of nodes) detours[front.port] = await link.listen({ host: "127.0.0.1", port: front.port });
-  const args = ["--trace-warnings", AGENTS, folder, disk.path, JSON.stringify(detours)];
+  const args = ["--trace-warnings", "--import=tsx", AGENTS, folder, disk.path, JSON.stringify(detours)];
   const clock = newClock();
   const env = { ...fakeMachine().env, ...clock.env, MUSTER_HARDWARE_ROOT: tempDir(), HOME: folder };
   const lines: string[] = [];

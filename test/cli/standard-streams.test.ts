@@ -1,16 +1,13 @@
 import test from "ava";
-import { finished, spawnProgram } from "../support/process.ts";
-
-const shipped = (file) => JSON.stringify(new URL(`../../dist/cli/${file}`, import.meta.url).href);
+import { finished, spawnScript } from "../support/process.ts";
 
 function startScript(script) {
-  const start = `(await import(${shipped("standard-streams.js")})).replaceStandardStreams();`;
-  return spawnProgram(process.execPath, ["--input-type=module", "-e", `${start}${script}`]);
+  return spawnScript(`(await source("cli/standard-streams.ts")).replaceStandardStreams();${script}`);
 }
 
 test("a log that nobody reads holds up nothing, keeps its start, and counts the lines that it drops", async (t) => {
   const program = startScript(`
-    const log = (await import(${shipped("logger.js")})).createLogger();
+    const log = (await source("cli/logger.ts")).createLogger();
     for (let index = 0; index < 10000; index++) log.info({ index }, "x".repeat(1000));
     console.log("carried on");
   `);

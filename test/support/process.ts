@@ -3,15 +3,14 @@ import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { createServer } from "node:net";
-import { constants, tmpdir } from "node:os";
+import { constants, homedir, tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 
-export const SHIPPED_MAIN = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
-const BUNDLE = process.env.MUSTER_TEST_BUNDLE;
-/** The `muster` command. Under `npm test` it is a bundle, which starts faster: see bundle.js. */
-export const MAIN = BUNDLE ? join(BUNDLE, "dist/cli/main.mjs") : SHIPPED_MAIN;
+/** The `muster` command, as it is shipped. */
+export const MAIN = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
+export const SHIPPED_MAIN = MAIN;
 /** Under MUSTER_TEST_SLOW_LINK all the tests of a file share one slow link. */
 const TIMEOUT_MS = process.env.MUSTER_TEST_SLOW_LINK ? 200_000 : 100_000;
 
@@ -63,9 +62,18 @@ export async function freePort() {
 
 /** Starts a program. It sees none of the developer's own Muster settings or data. */
 export function spawnProgram(command, args, { env = {}, ...options } = {}) {
-  const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("MUSTER_"));
+  const inherited = Object.entries(process.env).filter(
+    // Node spends half of its start on reading such a file, which only npm needs.
+    ([name]) => !name.startsWith("MUSTER_") && !(name === "NODE_EXTRA_CA_CERTS" && command === process.execPath),
+  );
   const child = spawn(command, args, {
-    env: { ...Object.fromEntries(inherited), XDG_DATA_HOME: join(tmpdir(), `muster-test-none-${process.pid}`), ...env },
+    env: {
+      // Even with another home folder, it finds MongoDB and the compiled code.
+      XDG_CACHE_HOME: join(homedir(), ".cache"),
+      ...Object.fromEntries(inherited),
+      XDG_DATA_HOME: join(tmpdir(), `muster-test-none-${process.pid}`),
+      ...env,
+    },
     stdio: ["ignore", "pipe", "pipe"],
     ...options,
   });
@@ -101,6 +109,13 @@ export function spawnProgram(command, args, { env = {}, ...options } = {}) {
       return exited;
     },
   };
+}
+
+/** Runs a module's text, in which `source("cli/logger.ts")` imports that file. */
+export function spawnScript(script, options?) {
+  const source = `const source = (path) => import(${JSON.stringify(new URL("../../", import.meta.url))} + path);`;
+  const flags = ["--import=tsx", "--input-type=module"];
+  return spawnProgram(process.execPath, [...flags, "-e", `${source}${script}`], options);
 }
 
 export function spawnMuster(args, options?) {

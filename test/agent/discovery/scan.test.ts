@@ -2,7 +2,7 @@ import { chmodSync, chownSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
 import { PortableSource } from "../../../agent/discovery/usb-library-source.ts";
-import { finished, runMuster, spawnProgram, tempDir } from "../../support/process.ts";
+import { finished, runMuster, spawnProgram, spawnScript, tempDir } from "../../support/process.ts";
 import { CONTROLLER, fakeMachine, hardware } from "../../support/sysfs.ts";
 import { configFileWith } from "../devices/support.ts";
 
@@ -87,10 +87,10 @@ test("a port that the user may not open is a fault that names the group to join"
   chmodSync(tty, 0o060);
   chmodSync(node, 0o400);
   const script = `
-    const { checkPorts } = await import(${JSON.stringify(new URL("../../../dist/agent/discovery/check-permissions.js", import.meta.url))});
+    const { checkPorts } = await source("agent/discovery/check-permissions.ts");
     if (${asRoot}) { process.setgroups([]); process.setgid(65534); process.setuid(65534); }
     console.log(JSON.stringify(await checkPorts()));`;
-  const { stdout } = await finished(spawnProgram(process.execPath, ["--input-type=module", "-e", script], { env }));
+  const { stdout } = await finished(spawnScript(script, { env }));
   const group = (await finished(spawnProgram("ls", ["-l", tty]))).stdout.split(/\s+/)[3];
   const [adapter, probe] = JSON.parse(stdout);
   t.like([adapter, probe], [{ ok: false }, { ok: false }]);

@@ -2,7 +2,7 @@ import test from "ava";
 import { bearer, httpUrl, newKey } from "../../support/callers.ts";
 import { startMongo } from "../../support/mongo.ts";
 import { startMongoRelay } from "../../support/mongo-relay.ts";
-import { finished, spawnProgram, until } from "../../support/process.ts";
+import { finished, spawnScript, until } from "../../support/process.ts";
 import { asHost, connack, ready } from "../../support/raw-client.ts";
 import { labOn } from "../../support/raw-host.ts";
 import { startServer } from "../../support/server.ts";
@@ -70,10 +70,10 @@ test("a log is JSON lines, or readable on a terminal, and in both a host's text 
   const text = "a\u001b]0;title\u0007\u009b\u202e\nforged";
   const logOn = (isTTY) => {
     const program = `process.stderr.isTTY = ${isTTY};
-      const { createLogger } = await import("${new URL("../../../dist/cli/logger.js", import.meta.url)}");
+      const { createLogger } = await source("cli/logger.ts");
       const text = ${JSON.stringify(text)};
       createLogger().warn({ name: text, detail: { text } }, text);`;
-    return finished(spawnProgram(process.execPath, ["--input-type=module", "-e", program], { env: { NO_COLOR: "1" } }));
+    return finished(spawnScript(program, { env: { NO_COLOR: "1" } }));
   };
   const [piped, terminal] = await Promise.all([logOn(false), logOn(true)]);
   t.like(JSON.parse(piped.stderr), { level: 40, msg: text, detail: { text } });

@@ -10,10 +10,11 @@ test("a write that is cut short fails, and leaves the old file and nothing else"
   writeFileSync(path, "old");
   const script = `
     process.on("SIGXFSZ", () => {});
-    const { writeDurably } = await import("${new URL("../../../dist/system/durable-file.js", import.meta.url)}");
+    const { writeDurably } = await import("${new URL("../../../system/durable-file.ts", import.meta.url)}");
     await writeDurably(process.argv[1], "x".repeat(500)).catch((error) => console.log(error.code));`;
-  const node = [process.execPath, "--input-type=module", "--eval", script, path];
-  t.is((await finished(spawnProgram("prlimit", ["--fsize=100", ...node]))).stdout, "EFBIG\n");
+  const node = [process.execPath, "--import=tsx", "--input-type=module", "--eval", script, path];
+  const limited = spawnProgram("prlimit", ["--fsize=100", ...node], { env: { TSX_DISABLE_CACHE: "1" } });
+  t.is((await finished(limited)).stdout, "EFBIG\n");
   t.is(readFileSync(path, "utf8"), "old");
   t.deepEqual(readdirSync(folder), ["state.json"]);
 });

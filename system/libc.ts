@@ -1,14 +1,14 @@
 import { createRequire } from "node:module";
 import { getSystemErrorName } from "node:util";
 import type * as Koffi from "koffi";
-import { messageOf, Problem } from "../../schemas/errors.ts";
+import { messageOf, Problem } from "../schemas/errors.ts";
 
 type Declared = ReturnType<Koffi.LibraryHandle["func"]>;
 
 let loaded: { koffi: typeof Koffi; symbols: Koffi.LibraryHandle } | undefined;
 const declared = new Map<string, Declared>();
 
-/** Loads at first use, so that an idle agent does not pay its 4 MB. */
+/** Loads at first use, so that a command which only talks to a server needs no native code. */
 function library(): NonNullable<typeof loaded> {
   try {
     if (!loaded) {
@@ -18,7 +18,7 @@ function library(): NonNullable<typeof loaded> {
     return loaded;
   } catch (cause) {
     const advice = "Install Muster again on this machine, without --omit=optional.";
-    throw new Problem(`The agent cannot load koffi, which programs and ports need (${messageOf(cause)}). ${advice}`, {
+    throw new Problem(`Cannot load koffi, which an agent or a server needs (${messageOf(cause)}). ${advice}`, {
       cause,
     });
   }

@@ -1,0 +1,98 @@
+// Bundles the `muster` command with its dependencies. Node spends most of a start on finding and compiling separate
+// modules, and a bundle also fixes the versions that an installed command runs.
+import { createHash } from "node:crypto";
+import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { build, transform } from "esbuild";
+
+/** These load native code from beside their own files, so they stay in node_modules. */
+const NATIVE = ["@serialport/bindings-cpp", "koffi", "usb"];
+/** Optional packages that libraries try to load, and do without. */
+const UNUSED = [
+  "@aws-sdk/credential-providers",
+  "@mongodb-js/zstd",
+  "bufferutil",
+  "gcp-metadata",
+  "kerberos",
+  "mongodb-client-encryption",
+  "snappy",
+  "utf-8-validate",
+];
+const OUTPUT = "dist/command";
+
+/** `import { z }` would bring in the messages of every language. */
+const englishZod = {
+  name: "english-zod",
+  setup({ onLoad }) {
+    onLoad({ filter: /zod.v4.locales.index\.js$/ }, () => ({ contents: 'export { default as en } from "./en.js";' }));
+  },
+};
+
+const bundling = {
+  bundle: true,
+  platform: "node",
+  target: "node20.19",
+  // Libraries' ES modules leave out what is not used.
+  mainFields: ["module", "main"],
+  external: [...NATIVE, ...UNUSED],
+  plugins: [englishZod],
+  write: false,
+  logLevel: "warning",
+};
+
+/** Node starts CommonJS sooner, and V8's code cache takes only scripts. */
+const commonJs = {
+  format: "cjs",
+  platform: "node",
+  supported: { "dynamic-import": false },
+  define: { "import.meta.url": "importMetaUrl" },
+  legalComments: "none",
+};
+
+function licenses(inputs) {
+  const folders = new Set(inputs.flatMap((input) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(input)?.[0] ?? []));
+  return [...folders].sort().map((folder) => {
+    const { name, version, license } = JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));
+    const files = readdirSync(folder).filter((file) => /^(licen[cs]e|notice)/i.test(file));
+    return [`${name} ${version} (${license})`, ...files.map((file) => readFileSync(join(folder, file), "utf8"))].join(
+      "\n\n",
+    );
+  });
+}
+
+// esbuild splits only ES modules, so each part is converted afterwards. A command then loads only the parts that it uses.
+const { outputFiles, metafile } = await build({
+  ...bundling,
+  entryPoints: { program: "cli/program.ts", "download-mongod": "control-plane/mongod/download.ts" },
+  outdir: OUTPUT,
+  outExtension: { ".js": ".cjs" },
+  format: "esm",
+  splitting: true,
+  metafile: true,
+});
+const files = new Map();
+for (const { path, text } of outputFiles) {
+  const url = 'const importMetaUrl = require("node:url").pathToFileURL(__filename).href;';
+  const banner = `"use strict"; ${text.includes("import.meta.url") ? url : ""}`;
+  files.set(path, (await transform(text, { ...commonJs, banner })).code);
+}
+const hash = createHash("sha256")
+  .update([...files.values()].join())
+  .digest("hex")
+  .slice(0, 16);
+files.set(resolve(OUTPUT, "licenses.txt"), licenses(Object.keys(metafile.inputs)).join(`\n${"-".repeat(80)}\n`));
+
+const launcher = await build({
+  ...bundling,
+  ...commonJs,
+  entryPoints: ["cli/main.ts"],
+  define: { BUNDLE_HASH: JSON.stringify(hash) },
+});
+
+for (const folder of [OUTPUT, "dist/cli"]) {
+  rmSync(folder, { recursive: true, force: true });
+  mkdirSync(folder, { recursive: true });
+}
+for (const [path, text] of files) writeFileSync(path, text);
+writeFileSync("dist/cli/package.json", '{ "type": "commonjs" }\n');
+writeFileSync("dist/cli/main.js", launcher.outputFiles[0].text, { mode: 0o755 });
