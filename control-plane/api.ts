@@ -27,6 +27,7 @@ import type { Relay } from "./relay/relay.ts";
 import { upgradeOperations } from "./releases/operations.ts";
 import { type Routes, routesFor } from "./requests/routes.ts";
 import { endReservationsOf, reservationOperations } from "./reservations/operations.ts";
+import { requireMayQuarantine } from "./reservations/quarantine.ts";
 import type { Runs } from "./reservations/runs.ts";
 import type { ReservationViews } from "./reservations/views.ts";
 import { offerWithdrawal } from "./scheduling/offer-withdrawal.ts";
@@ -78,6 +79,7 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
   const { hosts, devices } = work;
   const joinString = (token?: string): string => formatJoinString({ urls: cluster.urls(), fingerprint, token });
   const withdrawOffers = offerWithdrawal(work.tasks);
+  const deviceOperations = operatorDeviceOperations(hosts, devices, inheritance, withdrawOffers);
   return guardedRoutes(
     {
       "server/info": () => ({
@@ -97,8 +99,12 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
       ),
       "audit/list": (request) => audit.list(request),
       ...operatorHostOperations(hosts, inheritance, withdrawOffers),
-      ...operatorDeviceOperations(hosts, devices, inheritance, withdrawOffers),
       ...upgradeOperations(work),
+      ...deviceOperations,
+      "devices/quarantine": async (request, operator) => {
+        await requireMayQuarantine(work, request, operator);
+        return deviceOperations["devices/quarantine"](request, operator);
+      },
       ...operatorTaskOperations({ ...work, reservations: views }),
       ...reservationOperations(work, views, runs.watchers),
       "streams/locate": async ({ task_id }, operator) => ({

@@ -1,5 +1,6 @@
 import type { Gateway } from "../schemas/protocol/gateway.ts";
 import { Audit } from "./access/audit.ts";
+import { enforceKeyExpiry } from "./access/key-expiry.ts";
 import { Keys } from "./access/keys.ts";
 import { OpenConnections } from "./access/open-connections.ts";
 import { type ConfiguredTokens, Tokens } from "./access/tokens.ts";
@@ -16,6 +17,7 @@ import { watchDisk } from "./monitoring/disk-watch.ts";
 import { Relay } from "./relay/relay.ts";
 import { createErrorHandler } from "./requests/error-handler.ts";
 import { stoppingError } from "./requests/freshness-gate.ts";
+import { endReservationsOf } from "./reservations/operations.ts";
 import { Runs } from "./reservations/runs.ts";
 import { ReservationViews } from "./reservations/views.ts";
 import { FleetPublisher } from "./sessions/fleet-publisher.ts";
@@ -95,6 +97,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   await keys.addLocalAdmin(folder.admin);
   await cluster.join({ work, connectedHosts, keys, connections, publisher });
   const stopWatchingDisk = watchDisk(diskSpace, log);
+  const stopExpiringKeys = enforceKeyExpiry(keys, (keyId) => endReservationsOf(work, keyId, "server"), handleError);
 
   return {
     gateway,
@@ -116,6 +119,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     },
     async stop(closeConnections) {
       stopWatchingDisk();
+      stopExpiringKeys();
       for (const part of [connectedHosts, runs, work]) part.stop();
       for (const store of [hosts, devices]) store.close();
       await closeConnections();

@@ -5,7 +5,7 @@ export const errorCodes = {
   token_used: "Another machine has spent the token.",
   credential_mismatch: "The instance is already enrolled with another secret.",
   registration_closed: "The server admits hosts by token only.",
-  revoked: "The host has been revoked.",
+  revoked: "The host or key has been revoked, or the key has expired.",
   forbidden: "The caller may not do this.",
   not_found: "No such thing exists, or it belongs to someone else.",
   conflict: "The request contradicts the current state.",
@@ -55,7 +55,7 @@ const refusalMessages: Record<RefusalReason, string> = {
   twin: "Another agent with this host's identity is connected.",
   unavailable: "The server cannot reach its database, or is stopping. Try again shortly.",
   bad_credential: "The server does not know this credential.",
-  revoked: "This credential has been revoked.",
+  revoked: "This credential has been revoked, or has expired.",
 };
 
 /** A connection that the server turned away at CONNECT. */

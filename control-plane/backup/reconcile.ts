@@ -57,6 +57,7 @@ async function inheritLabels(db: Db): Promise<void> {
 /** Repairs what changed while the backup was read. Building the unique indexes proves that a server will start. */
 export async function reconcile(db: Db): Promise<void> {
   await leaveToNewest(db.collection("hosts"), "instance_id");
+  await leaveToNewest(db.collection("keys"), "unique_name");
   await leaveToNewest(db.collection("tasks"), "idempotency_key", ["submitter"]);
   await leaveToNewest(db.collection("tasks"), "held_devices", [], ["stop"]);
   await Promise.all([
