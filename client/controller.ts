@@ -149,9 +149,10 @@ export class Controller implements ControllerApi {
     return uploadInput(this, path, options);
   }
 
-  /** Saves the files of a task's last attempt in a folder, and returns their paths. */
-  download(task: Task, folder: string, options?: FileOptions): Promise<string[]> {
-    return downloadOutputs(this, task, folder, options);
+  /** Saves the files of a task's last attempt, or a reservation's consoles, and returns their paths. A string is an id. */
+  async download(task: Task | string, folder: string, options?: FileOptions): Promise<string[]> {
+    const found = typeof task === "string" ? await this.request("tasks/get", { task_id: task }, options) : task;
+    return downloadOutputs(this, found, folder, options);
   }
 
   /** The HTTP API of the server that this client is connected to. */

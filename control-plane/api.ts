@@ -14,23 +14,27 @@ import { operatorDeviceOperations } from "./devices/operations.ts";
 import type { HostActor } from "./hosts/actor.ts";
 import { agentOperations } from "./hosts/agent-operations.ts";
 import type { HostEnrollment, RegistrationMode } from "./hosts/enrollment.ts";
+import type { LastHeard } from "./hosts/last-heard.ts";
 import { operatorHostOperations } from "./hosts/operator-operations.ts";
 import { type HttpApp, httpApp } from "./http/app.ts";
 import { dashboardRoutes } from "./http/dashboard.ts";
 import { fileRoutes } from "./http/files.ts";
 import { operationRoutes } from "./http/operations.ts";
 import type { Operator } from "./model/operator.ts";
+import { FleetViews } from "./monitoring/fleet-views.ts";
 import { metricsRoutes } from "./monitoring/metrics.ts";
 import { monitoringOperations } from "./monitoring/operations.ts";
 import { RequestMetrics } from "./monitoring/request-metrics.ts";
 import type { Relay } from "./relay/relay.ts";
 import { upgradeOperations } from "./releases/operations.ts";
 import { type Routes, routesFor } from "./requests/routes.ts";
+import { endReservationsOn } from "./reservations/endings.ts";
 import { endReservationsOf, reservationOperations } from "./reservations/operations.ts";
 import { requireMayQuarantine } from "./reservations/quarantine.ts";
 import type { Runs } from "./reservations/runs.ts";
 import type { ReservationViews } from "./reservations/views.ts";
 import { offerWithdrawal } from "./scheduling/offer-withdrawal.ts";
+import { searchOperations } from "./search/operations.ts";
 import { type AuthenticatorParts, authenticateHttp, mqttGateway } from "./sessions/authenticator.ts";
 import { joinSessions } from "./sessions/join-session.ts";
 import type { Database } from "./storage/database.ts";
@@ -50,6 +54,7 @@ export interface ApiOptions {
 interface ApiParts extends ApiOptions {
   diskSpace: DiskSpace;
   cluster: Cluster;
+  lastHeard: LastHeard;
   work: TaskServices;
   inheritance: LabelInheritance;
   enrollment: HostEnrollment;
@@ -79,7 +84,10 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
   const { hosts, devices } = work;
   const joinString = (token?: string): string => formatJoinString({ urls: cluster.urls(), fingerprint, token });
   const withdrawOffers = offerWithdrawal(work.tasks);
-  const deviceOperations = operatorDeviceOperations(hosts, devices, inheritance, withdrawOffers);
+  const fleetViews = new FleetViews(work, keys, parts.lastHeard);
+  const deviceOperations = operatorDeviceOperations(hosts, devices, inheritance, withdrawOffers, fleetViews, (id, by) =>
+    endReservationsOn(work, id, by),
+  );
   return guardedRoutes(
     {
       "server/info": () => ({
@@ -97,8 +105,7 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
         (keyId, by) => endReservationsOf(work, keyId, by),
         (keyId) => work.tasks.budget.usedBy(keyId),
       ),
-      "audit/list": (request) => audit.list(request),
-      ...operatorHostOperations(hosts, inheritance, withdrawOffers),
+      ...operatorHostOperations(hosts, inheritance, withdrawOffers, fleetViews),
       ...upgradeOperations(work),
       ...deviceOperations,
       "devices/quarantine": async (request, operator) => {
@@ -107,11 +114,13 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
       },
       ...operatorTaskOperations({ ...work, reservations: views }),
       ...reservationOperations(work, views, runs.watchers),
+      ...searchOperations({ ...work, keys, reservations: views }, audit, fleetViews),
       "streams/locate": async ({ task_id }, operator) => ({
         places: [...(await relay.locate(task_id, operator)), { host: null, http_port: endpoints().httpPort }],
       }),
       ...monitoringOperations({
         ...work,
+        fleetViews,
         keys,
         audit,
         tokens,

@@ -9,6 +9,7 @@ import { openCluster } from "./cluster/index.ts";
 import { LabelInheritance } from "./devices/label-inheritance.ts";
 import { ConnectedHosts } from "./hosts/connected-hosts.ts";
 import { HostEnrollment } from "./hosts/enrollment.ts";
+import { LastHeard } from "./hosts/last-heard.ts";
 import type { HttpApp } from "./http/app.ts";
 import type { Upgrade } from "./http/websocket.ts";
 import { type DeviceRecord, deviceIndexes } from "./model/device.ts";
@@ -73,9 +74,28 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     EntityStore.open<DeviceRecord>(database, "device", deviceIndexes),
   ]);
   const inheritance = new LabelInheritance(hosts, devices);
-  const cluster = await openCluster({ database, hosts, devices, inheritance, fingerprint, endpoints, handleError });
+  const lastHeard = await LastHeard.open(database);
+  const cluster = await openCluster({
+    database,
+    hosts,
+    devices,
+    lastHeard,
+    inheritance,
+    fingerprint,
+    endpoints,
+    handleError,
+  });
   const { membership, hostLocations, freshness } = cluster;
-  const connectedHosts = new ConnectedHosts({ hosts, devices, serverId, membership, heartbeatMs, handleError, log });
+  const connectedHosts = new ConnectedHosts({
+    hosts,
+    devices,
+    lastHeard,
+    serverId,
+    membership,
+    heartbeatMs,
+    handleError,
+    log,
+  });
   const taskOptions = { database, diskSpace, hosts, devices, connectedHosts, hostLocations, retention, handleError };
   const work = await startTasks(taskOptions);
   const connections = new OpenConnections(hosts);
@@ -91,7 +111,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const publisher = new FleetPublisher(work, freshness, handleError);
   const { gateway, http } = createApi(
     { keys, connectedHosts, connections, publisher, freshness, handleError },
-    { ...options, diskSpace, cluster, work, inheritance, enrollment, tokens, audit, views, runs, relay },
+    { ...options, diskSpace, cluster, lastHeard, work, inheritance, enrollment, tokens, audit, views, runs, relay },
   );
 
   await keys.addLocalAdmin(folder.admin);

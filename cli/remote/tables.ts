@@ -43,6 +43,7 @@ export function printDetails(facts: Record<string, string | null | undefined>, h
   print(alignColumns(Object.entries(facts).flatMap(([name, value]) => (value ? [[name, value]] : []))));
   print();
   printTable(history, historyColumns);
+  if (history[0] && history[0].from !== null) print("These are its latest changes. `muster inspect` has more.");
 }
 
 export function describeDevicePresence({ online, fault }: Device): string {

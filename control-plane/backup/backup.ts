@@ -20,8 +20,8 @@ import {
   withPrivateDatabase,
 } from "./connect.ts";
 
-/** Live servers and dashboard sessions mean nothing after a restore. */
-const LEFT_OUT = ["servers", "logins"];
+/** Live servers, when they heard their hosts, and dashboard sessions mean nothing after a restore. */
+const LEFT_OUT = ["servers", "heard", "logins"];
 /** Only a database that has not been migrated from format 1 has these. */
 const GRIDFS = ["fs.files", "fs.chunks"];
 

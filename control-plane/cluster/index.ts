@@ -1,5 +1,6 @@
 import type { ServerAddress } from "../../schemas/entities/fleet.ts";
 import type { LabelInheritance } from "../devices/label-inheritance.ts";
+import type { LastHeard } from "../hosts/last-heard.ts";
 import { markOffline, serversInUse } from "../hosts/mark-offline.ts";
 import type { DeviceStore } from "../model/device.ts";
 import type { HostStore } from "../model/host.ts";
@@ -18,6 +19,7 @@ interface ClusterOptions {
   database: Database;
   hosts: HostStore;
   devices: DeviceStore;
+  lastHeard: LastHeard;
   inheritance: LabelInheritance;
   /** Of the fleet's CA. */
   fingerprint: string;
@@ -40,10 +42,13 @@ export interface Cluster {
 }
 
 export async function openCluster(options: ClusterOptions): Promise<Cluster> {
-  const { database, hosts, devices, inheritance, fingerprint, endpoints, handleError } = options;
+  const { database, hosts, devices, lastHeard, inheritance, fingerprint, endpoints, handleError } = options;
   const address = (): ServerAddress => ({ urls: endpoints().urls, http_port: endpoints().httpPort });
   const release = (serverIds: string[]): Promise<unknown> =>
-    Promise.all([markOffline(hosts, devices, "its server is gone", serverIds), inheritance.finishInterrupted()]);
+    Promise.all([
+      markOffline(hosts, devices, "its server is gone", serverIds, lastHeard),
+      inheritance.finishInterrupted(),
+    ]);
   const membership = database.shared
     ? await Membership.open(database, { fingerprint, address, release, handleError })
     : undefined;
@@ -63,14 +68,14 @@ export async function openCluster(options: ClusterOptions): Promise<Cluster> {
         await membership.leave().catch(handleError);
         throw error;
       });
-    } else await markOffline(hosts, devices, "the server restarted");
+    } else await markOffline(hosts, devices, "the server restarted", undefined, lastHeard);
     await inheritance.finishInterrupted();
   }
 
   async function leave(): Promise<void> {
     await Promise.all([membership?.stop(), changeFeed?.stop()]);
     if (!(await database.reachable())) return;
-    await markOffline(hosts, devices, "the server stopped", [database.serverId])
+    await markOffline(hosts, devices, "the server stopped", [database.serverId], lastHeard)
       .then(() => membership?.leave())
       .catch(handleError);
   }

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { device, deviceState, hostState, serverAddress } from "../entities/fleet.ts";
+import { device, deviceDelay, deviceState, hostState, serverAddress } from "../entities/fleet.ts";
 import { hostProblems } from "../entities/host-problem.ts";
 import { signatures } from "../entities/signature.ts";
 import { sha256 } from "../entities/task.ts";
@@ -32,6 +32,7 @@ export const hostOperations = {
         .optional()
         .describe("By action: its parameters and files. Every key of the pool can read them."),
       services: z.array(identifier).max(limits.actionsPerDevice).optional().describe("The names of its TCP services."),
+      reservation_limit_ms: z.int().min(1).optional().describe("The host ends a reservation that lasts longer."),
     }),
     result: z.object({ device_id: id }),
   },
@@ -56,7 +57,18 @@ export const hostOperations = {
       "Report that the host is alive, and the status of all its devices. A device left out is offline. One that is `removed` from the host's config gets no recovery actions either.",
     request: z.object({
       devices: z
-        .array(z.object({ device_id: id, status: deviceStatus, fault: printable(1, 512).optional() }))
+        .array(
+          z.object({
+            device_id: id,
+            status: deviceStatus,
+            fault: printable(1, 512).optional(),
+            delay: deviceDelay.optional().describe("Why the host holds this device's work back for now."),
+            in_use: z
+              .literal(true)
+              .optional()
+              .describe("With `absent`: work has it, so this is no sign of a loose cable."),
+          }),
+        )
         .max(limits.devicesPerHost),
     }),
     result: z.object({

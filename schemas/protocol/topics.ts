@@ -53,6 +53,11 @@ export function fleetTopic(kind: FleetKind, id: string): string {
   return `${FLEET_ROOT}${kind}/${id}`;
 }
 
+/** Where the server says that an entity which it has sent was deleted, or has left the key's pools. */
+export function goneTopic(kind: FleetKind, id: string): string {
+  return `${FLEET_ROOT}gone/${kind}/${id}`;
+}
+
 /** The kind of entity that a fleet topic carries, or undefined for any other topic. */
 export function fleetKindOf(topic: string): FleetKind | undefined {
   const end = topic.indexOf("/", FLEET_ROOT.length);
