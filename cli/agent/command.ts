@@ -70,6 +70,11 @@ export function addAgentCommand(program: Command): void {
     .action(lazy(async () => (await import("./join-file.ts")).takeJoin));
 
   agent
+    .command("save-join", { hidden: true })
+    .addOption(stateDir())
+    .action(lazy(async () => (await import("./join-file.ts")).saveJoin));
+
+  agent
     .command("scan")
     .description("Show what is attached, and the identity that each device gets. It needs no server.")
     .addOption(stateDir())

@@ -17,6 +17,7 @@ export function addHostsCommand(program: Command): void {
 
   remoteCommand(hosts, "list", "List hosts.")
     .option("-l, --selector <selector>", "only those whose labels match, such as site=berlin")
+    .option("--search <words>", "only those with every word in their name, id, serial, address or labels")
     .addOption(
       new Option("--state <state>", "only those in this state").choices(["pending", "active", "draining", "revoked"]),
     )

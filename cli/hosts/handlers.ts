@@ -7,6 +7,7 @@ import { printJson } from "../terminal.ts";
 
 interface HostListFlags extends RemoteFlags {
   selector?: string;
+  search?: string;
   state?: Host["state"];
 }
 
@@ -42,10 +43,11 @@ const pendingColumns: Columns<Host> = {
   ...labels,
 };
 
-export function list({ selector, state, ...flags }: HostListFlags): Promise<void> {
+export function list({ selector, search, state, ...flags }: HostListFlags): Promise<void> {
   return withController(flags, async (controller) => {
-    const hosts = byName(await collect(controller.list("hosts/list", { selector, state })));
-    const none = selector || state ? "No host matches." : "There are no hosts yet. Add one with `muster token create`.";
+    const hosts = byName(await collect(controller.list("hosts/list", { selector, search, state })));
+    const none =
+      selector || search || state ? "No host matches." : "There are no hosts yet. Add one with `muster token create`.";
     printList(flags, hosts, hosts.some((host) => host.state === "pending") ? pendingColumns : columns, none);
   });
 }
