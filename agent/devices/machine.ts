@@ -20,9 +20,12 @@ interface Context {
   fault: string | undefined;
   /** How often it has disconnected since it was last stable for a minute. */
   drops: number;
+  /** It has been absent for longer than a reset takes. */
+  missing: boolean;
+  delay: DeviceDelay | undefined;
 }
 
-/** One device on its host, as two parallel states: whether it is attached, and whether it is in use. */
+/** One device on its host, as parallel states: whether it is attached, is in use, and has its work held back. */
 export const deviceMachine = setup({
   types: { context: {} as Context, events: {} as DeviceEvent },
   actions: {
@@ -39,17 +42,19 @@ export const deviceMachine = setup({
     settle: ({ context }) => (context.drops < DROPS_REMEMBERED ? 1000 : 10_000),
     dropsExpire: 60_000,
     reboot: 5000,
+    worthReporting: 1000,
   },
 }).createMachine({
   id: "device",
-  context: { enumeration: undefined, fault: undefined, drops: 0 },
+  context: { enumeration: undefined, fault: undefined, drops: 0, missing: false, delay: undefined },
   type: "parallel",
   states: {
     presence: {
       initial: "absent",
       states: {
         absent: {
-          after: { dropsExpire: { actions: "forgetDrops" } },
+          after: { dropsExpire: { actions: "forgetDrops" }, reboot: { actions: assign({ missing: true }) } },
+          exit: assign({ missing: false }),
           on: {
             seen: [
               { guard: "flapping", target: "settling", actions: "save" },
@@ -86,13 +91,26 @@ export const deviceMachine = setup({
         rebooting: { after: { reboot: "free" }, on: { acquire: "held" } },
       },
     },
+    // Most health checks end at once, and reporting each would cost the server two writes.
+    work: {
+      initial: "wanted",
+      states: {
+        wanted: {
+          on: { delay: { target: "justDelayed", actions: assign({ delay: ({ event }) => event.reason }) } },
+        },
+        justDelayed: { after: { worthReporting: "delayed" }, on: { resume: "wanted" } },
+        delayed: { on: { resume: "wanted" } },
+      },
+    },
   },
 });
 
 export type DeviceStatus = Omit<DeviceStatuses[number], "device_id">;
 
 export function statusOf({ value, context }: SnapshotFrom<typeof deviceMachine>): DeviceStatus {
-  if (value.use === "held") return { status: "busy" };
+  if (value.use === "held" && context.missing) return { status: "absent", in_use: true };
+  const delay = value.work === "delayed" && { delay: context.delay };
+  if (value.use === "held") return { status: "busy", ...delay };
   if (value.presence !== "present") return { status: "absent" };
-  return context.fault ? { status: "fault", fault: context.fault } : { status: "ready" };
+  return context.fault ? { status: "fault", fault: context.fault } : { status: "ready", ...delay };
 }

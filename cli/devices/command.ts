@@ -1,11 +1,11 @@
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import { lazy, setting } from "../options.ts";
 import { remoteCommand, type TargetFlags, targetedCommand } from "../remote/flags.ts";
 import type { DeviceChange } from "./handlers.ts";
 
 const changes: Record<DeviceChange, string> = {
   quarantine: "Give devices no work but recovery actions, until they are released.",
-  release: "End the quarantine of devices.",
+  release: "End the quarantine of devices, and any suspicion from their failures.",
   retire: "Take devices out of the fleet. Their records are kept.",
   restore: "Bring retired devices back.",
 };
@@ -17,6 +17,10 @@ export function addDevicesCommand(program: Command): void {
   remoteCommand(devices, "list", "List devices.")
     .option("-l, --selector <selector>", "only those whose labels match, such as board=esp32")
     .option("--host <host>", "only this host's")
+    .option("--search <words>", "only those with every word in their name, id, serial, labels, host or holder")
+    .option("--held", "only those that a reservation or a task holds")
+    .addOption(new Option("--free", "only those that nothing holds").conflicts(["held", "mine"]))
+    .option("--mine", "only those that this key holds")
     .option("--all", "include retired devices")
     .action(lazy(async () => (await actions()).list));
 

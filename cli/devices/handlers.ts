@@ -1,6 +1,7 @@
 import type { Controller, Device, Host } from "../../client/index.ts";
 import { describeSignature } from "../../schemas/inputs.ts";
 import { limits } from "../../schemas/limits.ts";
+import { formatSpan } from "../../schemas/spans.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
 import { runBulk, splitLabelArguments } from "../remote/bulk.ts";
 import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
@@ -13,17 +14,29 @@ import {
   printDetails,
   printList,
   printTable,
+  relativeTime,
 } from "../remote/tables.ts";
 import { printJson, printToStderr } from "../terminal.ts";
 
 interface DeviceListFlags extends RemoteFlags {
   selector?: string;
   host?: string;
+  search?: string;
+  held?: boolean;
+  free?: boolean;
+  mine?: boolean;
   all?: boolean;
 }
 
 type DeviceChangeFlags = TargetFlags & { reason?: string };
 export type DeviceChange = "quarantine" | "release" | "retire" | "restore";
+
+function describeHolder({ holder }: Device): string | undefined {
+  if (!holder) return undefined;
+  const { reserved, name, action, until } = holder;
+  if (name === undefined) return reserved ? "reserved" : "in use";
+  return `${name} (${reserved ? "reserved" : action}${until ? `, ends ${relativeTime(until)}` : ""})`;
+}
 
 function columns(hostNames?: Map<string, string>): Columns<Device> {
   return {
@@ -31,8 +44,9 @@ function columns(hostNames?: Map<string, string>): Columns<Device> {
     NAME: ({ name }) => name,
     HOST: ({ host_id }) => hostNames?.get(host_id) ?? host_id,
     DRIVER: ({ driver }) => driver.type,
-    STATE: ({ state }) => state,
+    STATE: ({ state, blocked }) => (blocked ? `${state}, ${blocked.reason.replace("_", " ")}` : state),
     PRESENCE: describeDevicePresence,
+    HOLDER: describeHolder,
     LABELS: ({ labels }) => formatLabels(labels),
   };
 }
@@ -48,13 +62,17 @@ async function namesOfHosts(controller: Controller, devices: Device[]): Promise<
   return new Map(hosts.filter(({ state }) => state !== "pending").map(({ host_id, name }) => [host_id, name]));
 }
 
-export function list({ selector, host, all, ...flags }: DeviceListFlags): Promise<void> {
+export function list({ selector, host, search, held, free, mine, all, ...flags }: DeviceListFlags): Promise<void> {
   return withController(flags, async (controller) => {
     const owner = host === undefined ? undefined : await controller.request("hosts/resolve", { reference: host });
-    const found = await collect(controller.list("devices/list", { selector, host_id: owner?.host_id }));
+    const holder = mine ? controller.profile.key_id : undefined;
+    const filters = { selector, host_id: owner?.host_id, search, held: free ? false : held, holder };
+    const found = await collect(controller.list("devices/list", filters));
     const devices = byName(found.filter(({ state }) => all || state !== "retired"));
     const hostNames = flags.json ? undefined : await namesOfHosts(controller, devices);
-    const none = selector || host ? "No device matches." : "There are no devices yet.";
+    const none = Object.values(filters).some((given) => given !== undefined)
+      ? "No device matches."
+      : "There are no devices yet.";
     printList(flags, devices, columns(hostNames), none);
   });
 }
@@ -74,6 +92,8 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
       Host: host ? `${host.host_id} (${host.name}, ${host.state})` : device.host_id,
       State: device.state,
       Presence: describeDevicePresence(device),
+      Holder: device.holder && [describeHolder(device), device.holder.task_id].filter(Boolean).join(", as "),
+      Blocked: device.blocked?.message,
       Fault: device.fault,
       Quarantine: device.quarantine && `${device.quarantine.reason} (by ${device.quarantine.by})`,
       "Moved from": device.replaces?.includes(device.moved_from ?? "") ? undefined : device.moved_from,
@@ -85,6 +105,7 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
       Labels: formatLabels(device.labels),
       Actions: device.actions.join(", "),
       ...Object.fromEntries(takes),
+      "Longest reservation": device.reservation_limit_ms ? formatSpan(device.reservation_limit_ms) : undefined,
       Services: device.services?.join(", ") || undefined,
     };
     printDetails(facts, device.history);

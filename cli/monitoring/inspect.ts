@@ -20,7 +20,8 @@ function explain({ kind, id, host, device, task, states, accepts, diagnosis, tim
   printTable(timeline, {
     TIME,
     ...(timeline.some(({ subject }) => subject !== id) && {
-      OF: ({ subject }) => (subject === id ? "" : named(subject)),
+      OF: ({ subject, others }) =>
+        subject === id ? "" : named(subject) + (others ? ` and ${others.length} more` : ""),
     }),
     ...otherColumns,
     BY: ({ by }) => named(by),

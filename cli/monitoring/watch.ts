@@ -36,6 +36,11 @@ class ChangeLines {
     else this.#last.set(id, line);
     return line;
   }
+
+  /** Whether any line had shown it. */
+  forget(id: string): boolean {
+    return this.#last.delete(id);
+  }
 }
 
 export function watch(kinds: FleetKind[], flags: WatchFlags): Promise<void> {
@@ -46,12 +51,18 @@ export function watch(kinds: FleetKind[], flags: WatchFlags): Promise<void> {
   const onRetry = (error: Error): void => printToStderr(`muster: ${error.message} Trying again.`);
   return withController(flags, async (controller) => {
     const lines = new ChangeLines();
+    const onGone = (id: string): void => {
+      if (!lines.forget(id)) return;
+      const line = `${new Date().toISOString()}  ${id}  gone  (deleted, or moved out of this key's pools)`;
+      print(flags.json ? JSON.stringify({ kind: "gone", id }) : line);
+    };
     let synced = false;
     const slow = setTimeout(() => synced || printToStderr("muster: Waiting for the fleet's present state."), SLOW_MS);
     slow.unref();
     for await (const event of controller.watch(kinds.length > 0 ? kinds : ["hosts", "devices", "tasks"], {
       signal,
       onRetry,
+      onGone,
     })) {
       if (event.kind === "synced") {
         printToStderr(synced ? "muster: Up to date again." : "muster: Watching. Press Ctrl-C to stop.");

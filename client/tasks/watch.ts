@@ -3,7 +3,7 @@ import type { FleetEntities } from "../../schemas/entities/fleet-topics.ts";
 import type { Profile } from "../../schemas/entities/profile.ts";
 import { isRetryable, MusterError } from "../../schemas/errors.ts";
 import { describeFaults, id as idField } from "../../schemas/fields.ts";
-import { FLEET_SYNCED, type FleetKind, fleetKindOf, fleetTopic } from "../../schemas/protocol/topics.ts";
+import { FLEET_SYNCED, type FleetKind, fleetKindOf, fleetTopic, goneTopic } from "../../schemas/protocol/topics.ts";
 import { ignoring, isAbort } from "../../system/bugs.ts";
 import { backoffMs } from "../transport/backoff.ts";
 import { dial } from "../transport/dial.ts";
@@ -18,12 +18,20 @@ export type FleetEvent<Kind extends FleetKind = FleetKind> =
   /** All that existed when the watch began, or resumed, has been delivered. */
   | { kind: "synced" };
 
+/** A host or device that was deleted, or has left the key's pools. */
+interface GoneEvent {
+  kind: "gone";
+  id: string;
+}
+
 export interface WatchOptions {
   /** Only the entity with this id. */
   id?: string;
   signal?: AbortSignal;
   /** Called once for each outage. */
   onRetry?: (error: Error) => void;
+  /** Called, in order with the events, for a host or device that was yielded and then deleted or moved out of the key's pools. */
+  onGone?: (id: string) => void;
 }
 
 /** The events of one connection. Once all that arrived on it has been yielded, this throws the reason that it ended. */
@@ -33,12 +41,14 @@ async function* eventsOfConnection(
   filters: string[],
   watched: WatchedTasks | undefined,
   signal: AbortSignal | undefined,
-): AsyncGenerator<FleetEvent> {
-  let unread: FleetEvent[] = [];
+): AsyncGenerator<FleetEvent | GoneEvent> {
+  let unread: (FleetEvent | GoneEvent)[] = [];
   let wake = (): void => {};
   const disconnect = (): void => void connection.close();
   const onMessage = (topic: string, entity: unknown): void => {
-    unread.push((topic === FLEET_SYNCED ? { kind: "synced" } : { kind: fleetKindOf(topic), entity }) as FleetEvent);
+    const kind = topic === FLEET_SYNCED ? "synced" : (fleetKindOf(topic) as FleetKind | "gone");
+    if (kind === "gone") unread.push({ kind, id: (entity as GoneEvent).id });
+    else unread.push((kind === "synced" ? { kind } : { kind, entity }) as FleetEvent);
     if (unread.length > MAX_UNREAD_EVENTS) disconnect();
     wake();
   };
@@ -73,11 +83,12 @@ export async function* watchFleet<Kind extends FleetKind>(
   profile: Profile,
   servers: ServerList,
   kinds: Kind[],
-  { id, signal, onRetry }: WatchOptions,
+  { id, signal, onRetry, onGone }: WatchOptions,
 ): AsyncGenerator<FleetEvent<Kind>> {
   const fault = idField.optional().safeParse(id).error;
   if (fault) throw new MusterError("invalid_request", `id: ${describeFaults(fault)}`);
   const filters = [...kinds.map((kind) => fleetTopic(kind, id ?? "+")), FLEET_SYNCED];
+  if (onGone) filters.push(...kinds.map((kind) => goneTopic(kind, id ?? "+")));
   // The snapshot of one task holds it even once it has ended.
   const watched = id === undefined && kinds.includes("tasks" as Kind) ? new WatchedTasks() : undefined;
   for (let failures = 0; !signal?.aborted; failures++) {
@@ -85,7 +96,8 @@ export async function* watchFleet<Kind extends FleetKind>(
       for await (const event of eventsOfConnection(profile, servers, filters, watched, signal)) {
         if (signal?.aborted) return;
         if (event.kind === "synced") failures = 0;
-        yield event as FleetEvent<Kind>;
+        if (event.kind === "gone") onGone?.(event.id);
+        else yield event as FleetEvent<Kind>;
       }
     } catch (error) {
       if (!isRetryable(error)) throw error;

@@ -3,7 +3,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import { type DeviceDescription, type DeviceRecord, type DeviceStore, deviceLabels } from "../model/device.ts";
-import { type DeviceChange, loseHost, noteDrop } from "../model/device-changes.ts";
+import { type DeviceChange, DROPPED_IN_USE, loseHost, noteDrop } from "../model/device-changes.ts";
 import { type DeviceEventType, deviceLifecycle } from "../model/device-machine.ts";
 import type { HostRecord } from "../model/host.ts";
 import { sameLabels, selfAssigned } from "../model/labels.ts";
@@ -40,6 +40,7 @@ function descriptionOf(enrollment: DeviceEnrollment): DeviceDescription {
     recovery_actions: distinct.filter((action) => recovery_actions.includes(action)),
     services: services?.length ? [...new Set(services)] : undefined,
     signatures: json === undefined ? undefined : { digest: digestOf(json), json },
+    reservation_limit_ms: enrollment.reservation_limit_ms,
     own_labels: selfAssigned(labels),
   };
 }
@@ -53,6 +54,7 @@ function sameDescription(one: DeviceDescription, other: DeviceDescription): bool
     one.recovery_actions.join() === other.recovery_actions.join() &&
     one.services?.join() === other.services?.join() &&
     one.signatures?.digest === other.signatures?.digest &&
+    one.reservation_limit_ms === other.reservation_limit_ms &&
     sameLabels(one.own_labels, other.own_labels)
   );
 }
@@ -178,7 +180,8 @@ export class HostDevices {
   #agrees(device: DeviceRecord, report: DeviceReport | undefined): boolean {
     if (device.removed !== isRemoved(device, report)) return false;
     if (device.state.presence === "offline") return !isPresent(report);
-    return isPresent(report) && device.connection === this.#owner.connectionNumber && device.fault === faultOf(report);
+    if (device.connection !== this.#owner.connectionNumber) return false;
+    return isPresent(report) && device.fault === faultOf(report) && device.delay === report?.delay;
   }
 
   #reported(device: DeviceRecord, report: DeviceReport | undefined): DeviceChange {
@@ -187,7 +190,11 @@ export class HostDevices {
     const present = isPresent(report);
     const fault = faultOf(report);
     const removed = isRemoved(device, report);
-    const gone = removed ? "it was removed from its host's config" : "its host reports it absent";
+    const gone = removed
+      ? "it was removed from its host's config"
+      : report?.in_use
+        ? DROPPED_IN_USE
+        : "its host reports it absent";
     const events: [DeviceEventType, string][] = present
       ? [["attach", "its host reports it present"], fault ? ["fault", fault] : ["clear_fault", "cleared"]]
       : [["detach", gone]];
@@ -202,12 +209,13 @@ export class HostDevices {
       history.push(historyNote("faulty", "fault", { cause: fault, by }));
     return {
       fault,
+      delay: present ? report?.delay : undefined,
       removed,
       connection: this.#owner.connectionNumber,
       server_id: this.#serverId,
       state,
       history,
-      ...(history.length > 0 && !present && !removed && noteDrop(device)),
+      ...(history.length > 0 && !present && !removed && !report?.in_use && noteDrop(device)),
     };
   }
 

@@ -2,11 +2,10 @@ import type { Device } from "../../schemas/entities/fleet.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { type DeviceRecord, type DeviceStore, deviceLabels, deviceView } from "../model/device.ts";
 import { changeAdmission, quarantine } from "../model/device-changes.ts";
-import type { DeviceEventType } from "../model/device-machine.ts";
 import type { HostStore } from "../model/host.ts";
 import { changeOperatorLabels, describeLabelChange, sameLabels } from "../model/labels.ts";
 import { askedBy, historyNote } from "../model/lifecycle.ts";
-import { canSee, type Operator, visibleTo } from "../model/operator.ts";
+import { canSee, type Operator, type Viewer, visibleTo } from "../model/operator.ts";
 import { resolveHost, searchConditions, viewPage } from "../model/search.ts";
 import type { Handlers } from "../requests/routes.ts";
 import type { Decide } from "../storage/entity.ts";
@@ -54,17 +53,13 @@ export function operatorDeviceOperations(
   devices: DeviceStore,
   inheritance: LabelInheritance,
   withdrawOffers: (deviceId: string) => Promise<unknown>,
-  _views?: unknown,
-  _endReservations?: (deviceId: string, by: string) => Promise<void>,
+  views: { device(record: DeviceRecord, viewer: Viewer): Promise<Device> },
+  endReservations: (deviceId: string, by: string) => Promise<void>,
 ) {
   async function change(id: string, decide: Decide<DeviceRecord>): Promise<Device> {
     const device = await devices.update(id, decide);
     await withdrawOffers(id);
     return deviceView(device);
-  }
-
-  function applyEvent(id: string, type: DeviceEventType, operator: Operator): Promise<Device> {
-    return change(id, (device) => changeAdmission(device, type, askedBy(operator)));
   }
 
   return {
@@ -74,17 +69,25 @@ export function operatorDeviceOperations(
       return viewPage(await devices.page(conditions, request), deviceView);
     },
     "devices/get": async ({ device_id }, operator) =>
-      deviceView(await devices.get(device_id, (device) => canSee(operator, device))),
+      views.device(await devices.get(device_id, (device) => canSee(operator, device)), operator),
     "devices/resolve": async ({ reference }, operator) =>
-      deviceView(await resolveDevice(hosts, devices, reference, operator)),
+      views.device(await resolveDevice(hosts, devices, reference, operator), operator),
     "devices/quarantine": ({ device_id, reason }, operator) =>
       change(device_id, (device) => {
         if (device.state.admission === "retired")
           throw new MusterError("conflict", "The device is retired. Restore it first.");
         return quarantine(device, askedBy(operator, reason), false);
       }),
-    "devices/release": ({ device_id }, operator) => applyEvent(device_id, "release", operator),
-    "devices/retire": ({ device_id }, operator) => applyEvent(device_id, "retire", operator),
+    "devices/release": ({ device_id }, operator) =>
+      change(device_id, (device) => ({
+        ...changeAdmission(device, "release", askedBy(operator)),
+        released_at: new Date(),
+      })),
+    "devices/retire": async ({ device_id }, operator) => {
+      const retired = await change(device_id, (device) => changeAdmission(device, "retire", askedBy(operator)));
+      await endReservations(device_id, operator.keyId);
+      return retired;
+    },
     "devices/restore": ({ device_id }, operator) =>
       change(device_id, (device) => {
         const restored = changeAdmission(device, "restore", askedBy(operator));
@@ -93,6 +96,7 @@ export function operatorDeviceOperations(
     "devices/replace": async ({ device_id: oldId, new_device_id: newId }, { keyId }) => {
       const replacement = await replaceDevice(devices, inheritance, { oldId, newId, by: keyId });
       await Promise.all([oldId, newId].map((id) => withdrawOffers(id)));
+      await endReservations(oldId, keyId);
       return deviceView(replacement);
     },
     "devices/label": async (request, { keyId }) => {

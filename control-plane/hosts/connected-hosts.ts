@@ -24,7 +24,7 @@ const CHALLENGE_POLL_MS = 100;
 const PROBES_AT_ONCE = 200;
 
 interface ConnectedHostsOptions extends HostActorOptions {
-  lastHeard?: LastHeard;
+  lastHeard: LastHeard;
   handleError: ErrorHandler;
   log: Logger;
 }
@@ -61,7 +61,7 @@ export class ConnectedHosts {
     hosts.onChange((host) => this.#withActor(host._id, (actor) => actor.observe(host)));
     devices.onChange((device) => this.#withActor(device.host_id, (actor) => actor.devices.observe(device)));
     membership?.onAddresses(() => void this.#pushServerList());
-    options.lastHeard?.follow({ of: (hostId) => this.#actors.get(hostId)?.heardAt, oldest: () => this.#oldestHeard() });
+    options.lastHeard.follow({ of: (hostId) => this.#actors.get(hostId)?.heardAt, oldest: () => this.#oldestHeard() });
     this.#ticker = setInterval(() => {
       for (const hostId of this.#actors.keys()) this.#withActor(hostId, (actor) => actor.tick());
     }, heartbeatMs / TICKS_PER_HEARTBEAT).unref();
@@ -122,7 +122,7 @@ export class ConnectedHosts {
   stop(): void {
     this.#stopped = true;
     clearInterval(this.#ticker);
-    this.#options.lastHeard?.stop();
+    this.#options.lastHeard.stop();
   }
 
   #oldestHeard(): number | undefined {

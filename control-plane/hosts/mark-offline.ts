@@ -20,8 +20,8 @@ export async function markOffline(
   hosts: HostStore,
   devices: DeviceStore,
   cause: string,
-  serverIds?: string[],
-  lastHeard?: LastHeard,
+  serverIds: string[] | undefined,
+  lastHeard: LastHeard,
 ): Promise<void> {
   const why = { cause, by: "server" };
   const among = (presence: string): Document => ({
@@ -36,7 +36,7 @@ export async function markOffline(
   const hostStep = hostLifecycle.step({ admission: "active", presence: "online" }, { type: "disconnect" }, why);
   async function markHosts(): Promise<void> {
     const used: string[] = serverIds ?? ((await hosts.collection.distinct("server_id", among("online"))) as string[]);
-    for (const [server_id, at] of (await lastHeard?.byServer()) ?? []) {
+    for (const [server_id, at] of await lastHeard.byServer()) {
       if (!used.includes(server_id)) continue;
       const heardSince = { "state.presence": "online", server_id, last_seen_at: { $lt: at } };
       await hosts.updateAll(heardSince, { ...fieldsOf(hostStep), last_seen_at: at });

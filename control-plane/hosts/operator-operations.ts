@@ -1,7 +1,7 @@
 import type { Host } from "../../schemas/entities/fleet.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { LabelInheritance } from "../devices/label-inheritance.ts";
-import { type HostStore, hostView, refuseIfRevoked, relabelHost, stepHost } from "../model/host.ts";
+import { type HostRecord, type HostStore, hostView, refuseIfRevoked, relabelHost, stepHost } from "../model/host.ts";
 import type { HostEventType } from "../model/host-machine.ts";
 import { changeOperatorLabels, describeLabelChange, sameLabels } from "../model/labels.ts";
 import { askedBy, historyNote } from "../model/lifecycle.ts";
@@ -14,7 +14,7 @@ export function operatorHostOperations(
   hosts: HostStore,
   inheritance: LabelInheritance,
   withdrawOffers: (hostId: string) => Promise<unknown>,
-  _views?: unknown,
+  views: { host(record: HostRecord): Promise<Host> },
 ) {
   async function applyEvent(hostId: string, type: HostEventType, operator: Operator): Promise<Host> {
     const moved = await hosts.update(hostId, (host) => {
@@ -25,7 +25,7 @@ export function operatorHostOperations(
       return stepHost(host, type, askedBy(operator));
     });
     if (type === "drain" || type === "revoke") await withdrawOffers(hostId);
-    return hostView(moved);
+    return views.host(moved);
   }
 
   return {
@@ -34,8 +34,9 @@ export function operatorHostOperations(
       if (request.host_id) conditions.push({ _id: request.host_id });
       return viewPage(await hosts.page(conditions, request), hostView);
     },
-    "hosts/get": async ({ host_id }, operator) => hostView(await hosts.get(host_id, (host) => canSee(operator, host))),
-    "hosts/resolve": async ({ reference }, operator) => hostView(await resolveHost(hosts, reference, operator)),
+    "hosts/get": async ({ host_id }, operator) =>
+      views.host(await hosts.get(host_id, (host) => canSee(operator, host))),
+    "hosts/resolve": async ({ reference }, operator) => views.host(await resolveHost(hosts, reference, operator)),
     "hosts/approve": ({ host_id }, operator) => applyEvent(host_id, "approve", operator),
     "hosts/drain": ({ host_id }, operator) => applyEvent(host_id, "drain", operator),
     "hosts/resume": ({ host_id }, operator) => applyEvent(host_id, "resume", operator),
@@ -49,7 +50,7 @@ export function operatorHostOperations(
       });
       const host = await inheritance.propagate(labelled);
       await withdrawOffers(host._id);
-      return hostView(host);
+      return views.host(host);
     },
     "hosts/rotate": async ({ host_id }, operator) => {
       const asked = await hosts.update(host_id, (host) => {
@@ -57,7 +58,7 @@ export function operatorHostOperations(
         const entry = historyNote(host.state.admission, "request_rotation", askedBy(operator));
         return host.rotation_requested ? undefined : { rotation_requested: true, history: [entry] };
       });
-      return hostView(asked);
+      return views.host(asked);
     },
   } satisfies Partial<Handlers<"controller", Operator>>;
 }

@@ -1,3 +1,4 @@
+import type { Downtime } from "../../schemas/entities/power.ts";
 import type { FailureCause } from "../../schemas/entities/task.ts";
 import type { Change } from "../storage/entity.ts";
 import type { DeviceRecord, DeviceStore } from "./device.ts";
@@ -7,6 +8,9 @@ import type { Cause } from "./lifecycle.ts";
 const LAB_FAULTS_BEFORE_QUARANTINE = 3;
 const FLAPPING_DROPS = 3;
 const FLAPPING_WINDOW_MS = 600_000;
+
+/** An action or a holder may well have reset or switched it, so this cause does not count as flapping. */
+export const DROPPED_IN_USE = "it went absent while in use";
 
 export type DeviceChange = Change<DeviceRecord> | undefined;
 
@@ -62,10 +66,17 @@ export function isFlapping({ flapped_at }: DeviceRecord): boolean {
   return flapped_at !== undefined && flapped_at > flappingSince();
 }
 
+/** Set while its host has switched it off, or is waiting for it to boot. */
+export function downtimeOf({ driver }: Pick<DeviceRecord, "driver">): Downtime | undefined {
+  return JSON.parse(driver.metadata ?? "{}").power;
+}
+
 /** Marks a device that is detaching as flapping, if it has done so repeatedly and its host has not just switched it. */
 export function noteDrop({ history, driver }: DeviceRecord): DeviceChange {
-  if (JSON.parse(driver.metadata ?? "{}").power) return undefined;
+  if (downtimeOf({ driver })) return undefined;
   const since = flappingSince().toISOString();
-  const earlier = history.filter(({ event, at }) => event === "detach" && at > since).length;
+  const earlier = history.filter(
+    ({ event, at, cause }) => event === "detach" && at > since && cause !== DROPPED_IN_USE,
+  ).length;
   return earlier + 1 >= FLAPPING_DROPS ? { flapped_at: new Date() } : undefined;
 }

@@ -43,6 +43,8 @@ export interface DeviceRecord extends Entity, Labelled, DeviceDescription {
   /** Set by `devices/replace`. */
   replaces?: string[];
   replaced_by?: string;
+  /** When an operator last released it. Its earlier failures no longer make it a suspect. */
+  released_at?: Date;
   /** How many tasks in a row have ended in a lab fault. */
   lab_faults?: number;
   /** When it last dropped off, if that was one of several times in a short while. */

@@ -101,6 +101,12 @@ function conclude(group: GroupRecord, members: ReservationRecord[]): WorkChange 
   return ended && { ...ended, held_devices };
 }
 
+/** A group ends with its first member, so it has only as long as the strictest of their hosts allows. */
+function timeLeftOf(members: ReservationRecord[]): number | undefined {
+  const ends = members.flatMap(({ latest_end }) => latest_end?.getTime() ?? []);
+  return ends.length > 0 ? Math.max(1, Math.min(...ends) - Date.now()) : undefined;
+}
+
 function step(group: GroupRecord, members: ReservationRecord[]): WorkChange {
   if (isFinal(group.state)) return undefined;
   if (group.state === "ending")
@@ -111,7 +117,7 @@ function step(group: GroupRecord, members: ReservationRecord[]): WorkChange {
   const lost = stopped.find((member) => !neverStarted(member));
   if (lost) return loseMember(group, lost);
   if (stopped.length > 0) return restart(group, members);
-  return members.every(({ state }) => state === "held") ? grant(group) : undefined;
+  return members.every(({ state }) => state === "held") ? grant(group, timeLeftOf(members)) : undefined;
 }
 
 /** A group's next change, given its members. It keeps each device's lock until that member's host has finished. */

@@ -55,6 +55,8 @@ export const hostIndexes: IndexDescription[] = [
   { key: { instance_id: 1 }, unique: true, sparse: true },
   { key: { tokens: 1 }, unique: true, sparse: true },
   { key: { name: 1 } },
+  // For pages in the order of names.
+  { key: { name: 1, _id: 1 }, collation: { locale: "en", numericOrdering: true } },
   { key: { tags: 1, _id: 1 } },
   { key: { "state.admission": 1, _id: 1 } },
   { key: { "state.presence": 1, _id: 1 } },

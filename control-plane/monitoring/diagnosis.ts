@@ -1,8 +1,9 @@
 import { describeHostProblem } from "../../schemas/entities/host-problem.ts";
 import { failureCauses, type Task } from "../../schemas/entities/task.ts";
-import { type DeviceRecord, REMOVED_FROM_CONFIG } from "../model/device.ts";
-import { isFlapping } from "../model/device-changes.ts";
-import { blockingProblem, type HostRecord, problemsOf } from "../model/host.ts";
+import { blockersOf, DELAYS } from "../model/blockers.ts";
+import type { DeviceRecord } from "../model/device.ts";
+import { downtimeOf, isFlapping } from "../model/device-changes.ts";
+import { type HostRecord, problemsOf } from "../model/host.ts";
 import type { Entity } from "../storage/entity.ts";
 
 function applicable(...findings: unknown[]): string[] {
@@ -12,6 +13,13 @@ function applicable(...findings: unknown[]): string[] {
 function wentOffline({ history }: Entity): string | undefined {
   const entry = history.findLast(({ from, to }) => from !== to && from !== null && to === "offline");
   return entry && `It has been offline since ${entry.at}: ${entry.cause}.`;
+}
+
+function describeAbsence(device: DeviceRecord): string {
+  const downtime = downtimeOf(device);
+  if (downtime === "off") return `It has been switched off. To switch it on: \`muster power on ${device._id}\`.`;
+  if (downtime) return "It has been switched on, and is booting.";
+  return `${wentOffline(device) ?? "It is not attached."} Check its cable and power.`;
 }
 
 export function describeOffline(host: HostRecord): string {
@@ -26,15 +34,15 @@ export function describeConflict({ conflict }: HostRecord): string {
 
 /** Each `diagnose` function lists what blocks an entity, and how to fix it. */
 export function diagnoseHost(host: HostRecord): string[] {
-  const { _id: id, state, conflict, last_seen_at } = host;
+  const { _id: id, state, conflict } = host;
   if (state.admission === "revoked") return ["It has been revoked, which is final."];
-  const offline = wentOffline(host) ?? (last_seen_at ? "It is offline." : "It has never connected.");
   return applicable(
     state.admission === "pending" && `It gets no work until it is approved: \`muster hosts approve ${id}\`.`,
     state.admission === "draining" && `It gets no new work until it is resumed: \`muster hosts resume ${id}\`.`,
-    state.presence === "offline" && `${offline} Run \`muster agent doctor\` on it.`,
+    state.presence === "offline" && `${describeOffline(host)} Run \`muster agent doctor\` on it.`,
     conflict && `${describeConflict(host)} Run \`muster agent reset\` on the copy.`,
     ...problemsOf(host).map(describeHostProblem),
+    host.upgrade?.failure && `Its last upgrade failed. ${host.upgrade.failure}`,
   );
 }
 
@@ -44,16 +52,13 @@ export function diagnoseDevice(device: DeviceRecord, host: HostRecord, holder: s
   const replaced = device.replaced_by ? `, and replaced by ${device.replaced_by}` : "";
   if (state.admission === "retired")
     return [`It is retired${replaced}. To bring it back: \`muster devices restore ${id}\`.`];
-  if (device.removed) return applicable(REMOVED_FROM_CONFIG, holder);
+  const blockers = blockersOf(device, host).map(({ message }) => message);
+  if (device.removed) return applicable(...blockers, holder);
   const hostOnline = host.state.presence === "online";
-  const blocking = hostOnline && blockingProblem(host);
   return applicable(
-    host.state.admission !== "active" && `Its host is ${host.state.admission}, and gets no work.`,
+    ...blockers,
     !hostOnline && host.state.admission !== "revoked" && "Its host is offline.",
-    blocking && `Its host takes no work. ${blocking.message}`,
-    hostOnline &&
-      state.presence === "offline" &&
-      `${wentOffline(device) ?? "It is not attached."} Check its cable and power.`,
+    hostOnline && state.presence === "offline" && describeAbsence(device),
     fault && `Its host reports a fault: ${fault}`,
     quarantine && `It is quarantined (${quarantine.reason}). To end that: \`muster devices release ${id}\`.`,
     isFlapping(device) && "It keeps dropping off and coming back. Check its cable and its hub's power.",
@@ -64,13 +69,18 @@ export function diagnoseDevice(device: DeviceRecord, host: HostRecord, holder: s
 
 export function diagnoseTask(
   { task_id, state, waiting, cause, stopping, holds, lease_expires_at, ended_at, attempts, roles, group }: Task,
-  host?: HostRecord,
+  host: HostRecord | undefined,
+  device: DeviceRecord | undefined,
 ): string[] {
   return applicable(
     waiting?.message,
     ...(roles ?? []).map((role) => role.task_id && `Its role ${role.name} has the reservation ${role.task_id}.`),
     group && `It is one role of ${group}, and begins and ends with that.`,
     state === "offered" && `It has been offered to ${holds}, whose host has a few seconds to take it up.`,
+    device?.delay && `Its device ${DELAYS[device.delay]}`,
+    host?.state.presence === "online" &&
+      device?.state.presence === "offline" &&
+      `Its device, ${device._id}, is absent.`,
     stopping && "Its host has been told to stop it, and has yet to report.",
     host?.state.presence === "offline" &&
       `Its host is offline. The attempt is lost unless that returns by ${lease_expires_at}.`,

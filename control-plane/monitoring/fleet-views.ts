@@ -57,14 +57,14 @@ export class FleetViews {
     const reserved = isReservation(task);
     if (!canSee(viewer, task)) return { reserved };
     const member = membershipOf(task);
-    const { hold_until } = ((member && tasks.cached(member.group)) ?? task) as ReservationRecord;
+    const { hold_until, latest_end } = ((member && tasks.cached(member.group)) ?? task) as ReservationRecord;
     return {
       reserved,
       task_id: task._id,
       action: task.action,
       key_id: task.submitter,
       name: (await this.#keys.find(task.submitter))?.name ?? task.submitter,
-      until: task.state === "held" ? hold_until?.toISOString() : undefined,
+      until: task.state === "held" ? (hold_until ?? latest_end)?.toISOString() : undefined,
       role: (isGroup(task) ? task.members?.find(({ device_id }) => device_id === deviceId) : member)?.role,
     };
   }

@@ -1,132 +1,40 @@
-import type { Inspection, TimelineEntry } from "../../schemas/entities/monitoring.ts";
-import { failureCauses } from "../../schemas/entities/task.ts";
+import type { Inspection } from "../../schemas/entities/monitoring.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import type { Audit } from "../access/audit.ts";
 import type { Keys } from "../access/keys.ts";
 import type { Tokens } from "../access/tokens.ts";
 import { resolveDevice } from "../devices/operations.ts";
-import { type DeviceRecord, deviceView } from "../model/device.ts";
+import type { DeviceRecord } from "../model/device.ts";
 import { deviceLifecycle } from "../model/device-machine.ts";
-import { type HostRecord, hostView } from "../model/host.ts";
+import type { HostRecord } from "../model/host.ts";
 import { hostLifecycle } from "../model/host-machine.ts";
-import { canSee, type Operator, visibleTo } from "../model/operator.ts";
+import { canSee, type Operator } from "../model/operator.ts";
 import { resolveHost } from "../model/search.ts";
 import { taskLifecycle } from "../model/task-machine.ts";
 import { isGroup, isReservation, lockOf, type WorkRecord } from "../model/work.ts";
 import { lifecycleOf } from "../model/work-changes.ts";
 import { describeUnreported } from "../scheduling/waiting-reasons.ts";
-import type { Entity } from "../storage/entity.ts";
-import type { TaskServices } from "../tasks/index.ts";
 import { describeTask, resolveTask } from "../tasks/operations.ts";
 import { diagnoseDevice, diagnoseHost, diagnoseTask } from "./diagnosis.ts";
 import type { FleetViews } from "./fleet-views.ts";
+import { describeSuspicion } from "./suspects.ts";
+import { type TimelineServices, timelineOf, wholeHistory } from "./timeline.ts";
 
-const RELATED = 25;
-const TIMELINE_ENTRIES = 200;
-const DEVICE_ID = /\bd_\w{16}\b/;
+const NAMED_ID = /\b[dk]_\w{16}\b/g;
 
-export interface InspectionServices extends TaskServices {
+export interface InspectionServices extends TimelineServices {
   keys: Keys;
-  audit: Audit;
   tokens: Tokens;
-  fleetViews?: FleetViews;
+  fleetViews: FleetViews;
 }
 
 type Findings = Omit<Inspection, "names">;
-
-function historyOf({ _id: subject, history }: Entity): TimelineEntry[] {
-  return history.map((entry) => ({ ...entry, subject }));
-}
-
-/** The start and end of each of a task's leases on this host or device. */
-function leasesOf({ _id: subject, action, attempts, submitter }: WorkRecord, id: string): TimelineEntry[] {
-  return attempts
-    .filter(({ host_id, device_id }) => host_id === id || device_id === id)
-    .flatMap(({ started_at, ended_at, outcome, cause, device_id, host_id }) => {
-      const start = { subject, at: started_at.toISOString(), event: "lease", from: "offered", to: "running" };
-      const entries = [{ ...start, cause: `${action} on ${device_id}`, by: submitter }];
-      if (!ended_at || !outcome) return entries;
-      const end = { subject, at: ended_at.toISOString(), event: "end_lease", from: "running", to: outcome };
-      const by = outcome === "lost" ? "server" : host_id;
-      return [...entries, { ...end, cause: cause ? failureCauses[cause] : "The action succeeded.", by }];
-    });
-}
-
-/** An entity keeps only its recent history. What came before that is filled in from its creation and the audit log. */
-async function wholeHistory({ audit }: InspectionServices, entity: Entity): Promise<TimelineEntry[]> {
-  const { _id: subject, history, created_at } = entity;
-  const oldest = history[0];
-  if (!oldest || oldest.from === null) return historyOf(entity);
-  const { items } = await audit.list({ target: subject, limit: RELATED });
-  const unmoved = { subject, from: null, to: "" };
-  const earlier = items
-    .filter(({ at, outcome, operation }) => outcome === "ok" && operation !== "tasks/submit" && at < oldest.at)
-    .map(({ at, by, operation }) => ({
-      ...unmoved,
-      at,
-      by,
-      event: operation.split("/")[1] as string,
-      cause: "an operator asked",
-    }));
-  const creation = {
-    ...unmoved,
-    at: created_at.toISOString(),
-    event: "create",
-    cause: "its first record",
-    by: "server",
-  };
-  return [creation, ...earlier, ...historyOf(entity)];
-}
-
-/** The devices that this one has replaced, and those that they had. */
-async function predecessorsOf(
-  { devices }: InspectionServices,
-  device: DeviceRecord,
-  operator: Operator,
-): Promise<DeviceRecord[]> {
-  const found = new Map([[device._id, device]]);
-  for (const { replaces = [] } of found.values()) {
-    const unseen = replaces.filter((id) => !found.has(id) && found.size < RELATED);
-    for (const old of await Promise.all(unseen.map((id) => devices.find(id))))
-      if (old && canSee(operator, old)) found.set(old._id, old);
-  }
-  return [...found.values()].slice(1);
-}
-
-/** An entity's own entries all stay; those of its devices or predecessors and its tasks fill the rest, newest first. */
-async function timelineOf(
-  services: InspectionServices,
-  entity: HostRecord | DeviceRecord,
-  operator: Operator,
-): Promise<TimelineEntry[]> {
-  const isDevice = "host_id" in entity;
-  const paging = { limit: RELATED, newestFirst: true };
-  const predecessors = isDevice ? await predecessorsOf(services, entity, operator) : [];
-  const ids = [entity, ...predecessors].map(({ _id }) => _id);
-  const [own, tasks, devices] = await Promise.all([
-    wholeHistory(services, entity),
-    services.tasks.store.page(
-      [{ [isDevice ? "attempts.device_id" : "attempts.host_id"]: { $in: ids } }, ...visibleTo(operator)],
-      paging,
-    ),
-    isDevice
-      ? undefined
-      : services.devices.page([{ host_id: entity._id }, ...visibleTo(operator)], { limit: 4 * RELATED }),
-  ]);
-  const byTime = (one: TimelineEntry, other: TimelineEntry): number => Date.parse(one.at) - Date.parse(other.at);
-  const related = [
-    ...tasks.items.flatMap((task) => ids.flatMap((id) => leasesOf(task, id))),
-    ...(devices?.items ?? predecessors).flatMap(historyOf),
-  ];
-  return [...own, ...related.sort(byTime).slice(own.length - TIMELINE_ENTRIES)].sort(byTime);
-}
 
 async function inspectHost(services: InspectionServices, host: HostRecord, operator: Operator): Promise<Findings> {
   return {
     kind: "host",
     machine: "host",
     id: host._id,
-    host: hostView(host),
+    host: await services.fleetViews.host(host),
     ...hostLifecycle.describe(host.state),
     diagnosis: diagnoseHost(host),
     timeline: await timelineOf(services, host, operator),
@@ -138,23 +46,28 @@ async function inspectDevice(
   device: DeviceRecord,
   operator: Operator,
 ): Promise<Findings> {
-  const [host, timeline] = await Promise.all([
+  const [view, host, timeline] = await Promise.all([
+    services.fleetViews.device(device, operator),
     services.hosts.get(device.host_id),
     timelineOf(services, device, operator),
   ]);
   const holder = services.tasks.holderOf(device._id);
+  const until = view.holder?.until ? ` until ${view.holder.until}` : "";
   const heldBy =
     holder && canSee(operator, holder)
-      ? (describeUnreported(holder) ?? `It is held by ${holder._id} (${holder.action}, from ${holder.submitter}).`)
+      ? (describeUnreported(holder) ??
+        `It is held by ${holder._id} (${holder.action}, from ${holder.submitter})${until}.`)
       : holder && "It is held by a task.";
   const inner = holder && canSee(operator, holder) && services.tasks.holderOf(lockOf(device._id, holder._id));
   const lostInside = inner && describeUnreported(inner);
   const diagnosis = diagnoseDevice(device, host, lostInside ? `${heldBy} ${lostInside}` : heldBy);
+  const suspicion = device.state.admission === "enrolled" && !device.removed && describeSuspicion(services, device._id);
+  if (suspicion) diagnosis.push(suspicion);
   return {
     kind: "device",
     machine: "device",
     id: device._id,
-    device: deviceView(device),
+    device: view,
     ...deviceLifecycle.describe(device.state),
     diagnosis,
     timeline,
@@ -162,9 +75,10 @@ async function inspectDevice(
 }
 
 async function inspectTask(services: InspectionServices, record: WorkRecord, operator: Operator): Promise<Findings> {
-  const [task, host, timeline] = await Promise.all([
+  const [task, host, device, timeline] = await Promise.all([
     describeTask(services, record, operator),
     record.lease && services.hosts.find(record.lease.host_id),
+    record.lease && services.devices.find(record.lease.device_id),
     wholeHistory(services, record),
   ]);
   return {
@@ -174,14 +88,14 @@ async function inspectTask(services: InspectionServices, record: WorkRecord, ope
     ...(isReservation(record)
       ? { machine: isGroup(record) ? "group" : "reservation", ...lifecycleOf(record).describe(record.state) }
       : { machine: "task", ...taskLifecycle.describe(record.state) }),
-    diagnosis: diagnoseTask(task, host),
+    diagnosis: diagnoseTask(task, host, device && canSee(operator, device) ? device : undefined),
     timeline,
   };
 }
 
 async function namesIn(
   { keys, hosts, devices }: InspectionServices,
-  timeline: TimelineEntry[],
+  { timeline, diagnosis, device }: Findings,
   operator: Operator,
 ): Promise<Inspection["names"]> {
   async function nameOf(id: string): Promise<string | undefined> {
@@ -189,8 +103,13 @@ async function namesIn(
     const found = id.startsWith("h_") ? await hosts.find(id) : id.startsWith("d_") && (await devices.find(id));
     return found && canSee(operator, found) ? found.name : undefined;
   }
+  const texts = [...diagnosis, ...timeline.map(({ cause }) => cause)];
   const ids = [
-    ...new Set(timeline.flatMap(({ subject, by, cause }) => [subject, by, ...(DEVICE_ID.exec(cause) ?? [])])),
+    ...new Set([
+      ...timeline.flatMap(({ subject, others = [], by }) => [subject, ...others, by]),
+      ...texts.flatMap((text) => text.match(NAMED_ID) ?? []),
+      ...(device ? [device.host_id] : []),
+    ]),
   ];
   const names = await Promise.all(ids.map(nameOf));
   return Object.fromEntries(ids.flatMap((id, index) => (names[index] === undefined ? [] : [[id, names[index]]])));
@@ -226,5 +145,5 @@ export async function inspect(
   operator: Operator,
 ): Promise<Inspection> {
   const findings = await findAndInspect(services, reference, operator);
-  return { ...findings, names: await namesIn(services, findings.timeline, operator) };
+  return { ...findings, names: await namesIn(services, findings, operator) };
 }

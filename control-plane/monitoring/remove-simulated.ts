@@ -23,10 +23,10 @@ export async function removeSimulated(
   const revoke = (host: HostRecord): ReturnType<typeof stepHost> =>
     stepHost(host, "revoke", askedBy(operator, "the simulation was removed"));
   await Promise.all(items.map(({ _id }) => hosts.update(_id, revoke)));
-  const ids = { $in: items.map(({ _id }) => _id) };
+  const ids = items.map(({ _id }) => _id);
   // A host's record is what marks its token as spent, so the token goes first.
   await tokens.collection.deleteMany({ _id: { $in: items.flatMap((host) => host.tokens ?? []) } });
-  await devices.removeAll({ host_id: ids });
-  await hosts.removeAll({ _id: ids });
+  await devices.remove(await devices.collection.distinct("_id", { host_id: { $in: ids } }));
+  await hosts.remove(ids);
   return { removed: items.length, more: cursor !== null };
 }

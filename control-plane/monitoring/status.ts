@@ -14,6 +14,7 @@ import { concernOf, countVisible, storedConcern } from "./concerns.ts";
 import { countFleet, OFFLINE_HOSTS, revokedHostIds } from "./counts.ts";
 import { describeConflict, describeOffline } from "./diagnosis.ts";
 import { movedDevices } from "./moved.ts";
+import { suspectDevices } from "./suspects.ts";
 import { unservable } from "./unservable.ts";
 import { upgradeConcerns } from "./upgrades.ts";
 
@@ -174,6 +175,7 @@ const SOURCES: ConcernSource[] = [
   hostConcerns,
   movedDevices,
   deviceConcerns,
+  suspectDevices,
   occupied,
   unservable,
   deferred,

@@ -2,7 +2,14 @@ import { isFinal } from "../../schemas/entities/task.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import type { Reply } from "../../schemas/protocol/envelope.ts";
 import type { MqttConnection } from "../../schemas/protocol/gateway.ts";
-import { FLEET_ROOT, FLEET_SYNCED, type FleetKind, fleetCoverage, fleetTopic } from "../../schemas/protocol/topics.ts";
+import {
+  FLEET_ROOT,
+  FLEET_SYNCED,
+  type FleetKind,
+  fleetCoverage,
+  fleetTopic,
+  goneTopic,
+} from "../../schemas/protocol/topics.ts";
 import { pagesOf } from "../../system/pages.ts";
 import { deviceView } from "../model/device.ts";
 import { hostView } from "../model/host.ts";
@@ -29,7 +36,9 @@ interface Subscriber {
   connection: MqttConnection;
   operator: Operator;
   /** The last revision sent of each entity. A snapshot's row can be older than a change that overtook it. */
-  revisions: Map<string, number>;
+  revisions: Record<FleetKind, Map<string, number>>;
+  /** The same for entities that have left its view while a snapshot is being sent. */
+  hidden: Map<string, number>;
   /** Filters whose snapshot has yet to be sent. */
   unsent: Set<string>;
   sending: boolean;
@@ -86,17 +95,24 @@ export class FleetPublisher {
         } catch (error) {
           this.#disconnect(subscriber, error);
         }
-        if (finished?.is(doc) && !subscriber.sending) subscriber.revisions.delete(doc._id);
+        if (finished?.is(doc) && !subscriber.sending) subscriber.revisions[kind].delete(doc._id);
       }
     };
     const hasSubscriber = (id: string): boolean => this.#anyWants(fleetTopic(kind, id));
     store.includeHistoryFor(hasSubscriber);
-    store.onChange((doc) => {
+    const announce = (id: string, send: () => void): void => {
       // Whoever subscribes after this finds the change in a snapshot.
-      if (!hasSubscriber(doc._id)) return;
-      if (this.#freshness.isFresh && this.#withheld.size === 0) broadcast(doc);
-      else this.#withhold(doc._id, () => broadcast(doc));
-    });
+      if (!hasSubscriber(id)) return;
+      if (this.#freshness.isFresh && this.#withheld.size === 0) send();
+      else this.#withhold(id, send);
+    };
+    store.onChange((doc) => announce(doc._id, () => broadcast(doc)));
+    if (finished) return;
+    store.onRemove((id) =>
+      announce(id, () => {
+        for (const subscriber of this.#subscribers.values()) this.#hide(subscriber, kind, id, Infinity);
+      }),
+    );
   }
 
   subscribe(connection: MqttConnection, operator: Operator, filters: string[]): void {
@@ -105,7 +121,8 @@ export class FleetPublisher {
     const subscriber = this.#subscribers.get(connection) ?? {
       connection,
       operator,
-      revisions: new Map(),
+      revisions: { hosts: new Map(), devices: new Map(), tasks: new Map() },
+      hidden: new Map(),
       unsent: new Set(),
       sending: false,
     };
@@ -147,11 +164,19 @@ export class FleetPublisher {
   }
 
   #send(subscriber: Subscriber, kind: FleetKind, doc: Published, serialise: () => string): void {
-    const { connection, operator, revisions } = subscriber;
-    const topic = fleetTopic(kind, doc._id);
-    if (!connection.wants(topic) || !canSee(operator, doc) || doc.revision < (revisions.get(doc._id) ?? 0)) return;
-    revisions.set(doc._id, doc.revision);
+    const { connection, operator, revisions, hidden } = subscriber;
+    const { _id: id, revision } = doc;
+    const topic = fleetTopic(kind, id);
+    if (!connection.wants(topic) || revision < (revisions[kind].get(id) ?? hidden.get(id) ?? 0)) return;
+    if (!canSee(operator, doc)) return void this.#hide(subscriber, kind, id, revision);
+    revisions[kind].set(id, revision);
     connection.send(topic, serialise());
+  }
+
+  /** Only a subscriber that was sent the entity is told, so nobody learns of another pool's. */
+  #hide({ connection, revisions, hidden, sending }: Subscriber, kind: FleetKind, id: string, revision: number): void {
+    if (sending) hidden.set(id, revision);
+    if (revisions[kind].delete(id)) connection.send(goneTopic(kind, id), JSON.stringify({ id }));
   }
 
   /** Disconnects, so that partial data is never taken for complete. A bug is reported first, to stop the retries. */
@@ -179,19 +204,26 @@ export class FleetPublisher {
       this.#disconnect(subscriber, error);
     }
     subscriber.sending = false;
+    subscriber.hidden.clear();
   }
 
   async #sendSnapshot(subscriber: Subscriber, source: Source, filters: string[]): Promise<void> {
     const coverage = filters.flatMap((filter) => fleetCoverage(filter, source.kind) ?? []);
     if (coverage.length === 0) return;
     const ids = coverage.every(({ id }) => id !== undefined) ? coverage.map(({ id }) => id as string) : undefined;
+    const sent = subscriber.revisions[source.kind];
+    // After a gap, a host or device that was sent before and is in no page has gone. Snapshots omit ended tasks anyway.
+    const unseen = new Map(source.kind === "tasks" ? [] : [...sent].filter(([id]) => !ids || ids.includes(id)));
     for await (const page of pagesOf((cursor) => source.page(ids, cursor, subscriber.operator))) {
       if (!this.#freshness.isFresh) await new Promise<void>((resolve) => this.#freshness.whenFresh(resolve));
       for (const doc of page) {
+        unseen.delete(doc._id);
         this.#send(subscriber, source.kind, doc, () => JSON.stringify(source.view(doc)));
         await subscriber.connection.drained();
       }
       if (subscriber.connection.closed) return;
     }
+    for (const [id, revision] of unseen)
+      if (sent.get(id) === revision) this.#hide(subscriber, source.kind, id, revision);
   }
 }

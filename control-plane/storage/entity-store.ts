@@ -41,6 +41,7 @@ export class EntityStore<Doc extends Entity> {
   readonly #queue = new KeyedQueue<Doc | undefined>();
   readonly #refreshing = new Map<string, Promise<unknown>>();
   readonly #listeners: ((doc: Doc) => void)[] = [];
+  readonly #removalListeners: ((id: string) => void)[] = [];
   /** Entities whose last write failed in a way that leaves open whether it was stored. */
   readonly #unconfirmed = new Set<string>();
   #needsHistory: (id: string) => boolean = () => false;
@@ -66,6 +67,11 @@ export class EntityStore<Doc extends Entity> {
   /** Listeners get each stored change synchronously, in the order of their registration. They cannot fail the write. */
   onChange(listener: (doc: Doc) => void): void {
     this.#listeners.push(listener);
+  }
+
+  /** Listeners learn of what `remove` deletes, and of what `refresh` no longer finds. An id may repeat. */
+  onRemove(listener: (id: string) => void): void {
+    this.#removalListeners.push(listener);
   }
 
   /** Listeners get a change to a copy without history as it is, unless `needed` asks for the history, at one read. */
@@ -139,6 +145,7 @@ export class EntityStore<Doc extends Entity> {
       this.#refreshing.delete(id);
       const doc = await this.find(id);
       if (doc) this.#notify(doc);
+      else notifyAll(this.#removalListeners, id);
       return doc;
     });
     if (!started) this.#refreshing.set(id, refreshed);
@@ -150,6 +157,12 @@ export class EntityStore<Doc extends Entity> {
     await this.#longRunning.updateMany(filter, toMongoUpdate(change));
   }
 
+  async remove(ids: string[]): Promise<void> {
+    await this.removeAll({ _id: { $in: ids } });
+    for (const id of ids) notifyAll(this.#removalListeners, id);
+  }
+
+  /** Tells no listener. */
   async removeAll(filter: Document): Promise<void> {
     await this.#longRunning.deleteMany(filter);
   }

@@ -1,4 +1,7 @@
 import type { ComponentChildren, VNode } from "preact";
+import type { Inspection } from "../../schemas/entities/monitoring.ts";
+import { Problem } from "../../schemas/errors.ts";
+import { call } from "../data/api.ts";
 import { hasRole } from "../data/session.ts";
 import { Action, ConfirmedAction } from "../ui/action.tsx";
 import { capitalize } from "../ui/format.ts";
@@ -15,24 +18,39 @@ export interface EventButton {
 
 interface Props {
   name: string;
-  /** The events that the machine would accept now. */
-  accepts: string[];
+  inspection: Inspection;
   /** By event, in the order of their buttons. */
   buttons: Record<string, EventButton>;
 }
 
+/** The operations are safe to repeat, so they succeed even if someone else got there first. A person must be told. */
+function ifStillAccepted(id: string, event: string, run: EventButton["run"]): EventButton["run"] {
+  return async (form) => {
+    const { kind, states, accepts } = await call("fleet/inspect", { reference: id });
+    if (accepts.includes(event)) return run(form);
+    throw new Problem(`Nothing was changed: the ${kind} has meanwhile become ${states[0]}. Its timeline says by whom.`);
+  };
+}
+
 /** A button for each event accepted now. Keys are indexes, so Drain keeps the focus as it becomes Resume. */
-export function EventButtons({ name, accepts, buttons }: Props): VNode | null {
+export function EventButtons({ name, inspection: { id, accepts }, buttons }: Props): VNode | null {
   if (!hasRole("admin")) return null;
   const shown = Object.entries(buttons)
     .filter(([event]) => accepts.includes(event))
     .map(([event, { question, run, done, look }], index) =>
       question ? (
-        <ConfirmedAction key={index} verb={capitalize(event)} name={name} run={run} done={done} look={look}>
+        <ConfirmedAction
+          key={index}
+          verb={capitalize(event)}
+          name={name}
+          run={ifStillAccepted(id, event, run)}
+          done={done}
+          look={look}
+        >
           {question}
         </ConfirmedAction>
       ) : (
-        <Action key={index} run={run} done={done} class={look}>
+        <Action key={index} run={ifStillAccepted(id, event, run)} done={done} class={look}>
           {capitalize(event)}
         </Action>
       ),

@@ -6,11 +6,13 @@ import { Icon } from "../ui/icons.tsx";
 import { Panel } from "../ui/layout.tsx";
 import { toneOf } from "../ui/states.tsx";
 import { Prose, Ref } from "../ui/text.tsx";
+import { AuditLink } from "./audit-link.tsx";
 
 const FIRST_SHOWN = 12;
 
 function Entry({ entry, inspection: { id, names } }: { entry: TimelineEntry; inspection: Inspection }): VNode {
-  const { at, event, from, to, cause, by, subject } = entry;
+  const { at, event, from, to, cause, by, subject, others } = entry;
+  if (event === "gap") return <li class="gap">{cause}</li>;
   const moved = to !== "" && from !== to;
   return (
     <li>
@@ -18,7 +20,7 @@ function Entry({ entry, inspection: { id, names } }: { entry: TimelineEntry; ins
       <div>
         <p class="what">
           <strong>{capitalize(event.replaceAll("_", " "))}</strong>
-          {subject !== id && <Ref id={subject} names={names} />}
+          {subject !== id && !others && <Ref id={subject} names={names} />}
           {moved && (
             <span class="move">
               {from}
@@ -30,6 +32,14 @@ function Entry({ entry, inspection: { id, names } }: { entry: TimelineEntry; ins
         <p class="detail">
           <Prose text={cause.replace(/\.$/, "")} names={names} /> · by <Ref id={by} names={names} />
         </p>
+        {others && (
+          <details class="detail">
+            <summary>{others.length + 1} devices</summary>
+            {[subject, ...others].map((device) => (
+              <Ref key={device} id={device} names={names} />
+            ))}
+          </details>
+        )}
       </div>
       <time dateTime={at} title={at}>
         {formatTime(at)}
@@ -43,11 +53,18 @@ export function TimelinePanel({ inspection }: { inspection: Inspection }): VNode
   const { timeline } = inspection;
   const shown = (whole ? timeline : timeline.slice(-FIRST_SHOWN)).toReversed();
   return (
-    <Panel title="Timeline" aside={<span class="faint">Newest first</span>}>
+    <Panel
+      title="Timeline"
+      aside={
+        <span class="faint">
+          Newest first <AuditLink id={inspection.id} />
+        </span>
+      }
+    >
       <ol class="timeline">
         {shown.map((entry) => (
           <Entry
-            key={`${entry.at} ${entry.subject} ${entry.event} ${entry.to}`}
+            key={`${entry.at} ${entry.subject} ${entry.event} ${entry.to} ${entry.cause}`}
             entry={entry}
             inspection={inspection}
           />

@@ -5,12 +5,15 @@ import { ConsolePanel } from "../console/panel.tsx";
 import { call } from "../data/api.ts";
 import { href } from "../data/router.ts";
 import { RunTaskButton } from "../dialogs/run-task.tsx";
+import { BlockedBadge, DeviceUse } from "../entity/device-use.tsx";
 import { type EventButton, EventButtons } from "../entity/event-buttons.tsx";
+import { HardwarePanel } from "../entity/hardware.tsx";
 import { LabelsPanel } from "../entity/labels.tsx";
 import { EntityPage, outOfService, type Verdict, verdictOf } from "../entity/page.tsx";
 import { PowerPanel } from "../entity/power.tsx";
 import { Field } from "../ui/dialog.tsx";
-import { DataFacts, Facts, Panel } from "../ui/layout.tsx";
+import { formatDuration } from "../ui/format.ts";
+import { Facts, Panel } from "../ui/layout.tsx";
 import { Badge, Presence } from "../ui/states.tsx";
 import { Ago, Ref } from "../ui/text.tsx";
 
@@ -34,16 +37,19 @@ function buttonsFor({ device_id }: Device): Record<string, EventButton> {
       run: () => call("devices/retire", { device_id }),
       done: "The device is retired.",
       look: "danger",
-      question: <p>It leaves the fleet. Its records are kept, and it can be restored.</p>,
+      question: (
+        <p>It leaves the fleet, and any reservation of it ends. Its records are kept, and it can be restored.</p>
+      ),
     },
   };
 }
 
-function deviceVerdict(inspection: Inspection, { state }: Device): Verdict {
+function deviceVerdict(inspection: Inspection, { state, holder, blocked }: Device): Verdict {
   const verdict = verdictOf(inspection, "It is attached and free, and can take a task.");
   if (state === "retired") return outOfService(verdict);
-  const onlyHeld = verdict.findings.every((finding) => finding.startsWith("It is held by"));
-  return onlyHeld ? { ...verdict, tone: "busy", title: "In use" } : verdict;
+  const usual = verdict.findings.filter((finding) => holder && finding.startsWith("It is held by")).length;
+  const onlyInUse = verdict.findings.length === usual + Number(blocked?.reason === "health_check");
+  return onlyInUse ? { ...verdict, tone: "busy", title: "In use" } : verdict;
 }
 
 export function DevicePage({ inspection }: { inspection: Inspection }): VNode {
@@ -59,13 +65,15 @@ export function DevicePage({ inspection }: { inspection: Inspection }): VNode {
           <Presence online={online} />
           <Badge state={state} />
           {device.fault && <Badge state="fault" tone="bad" />}
+          <BlockedBadge device={device} />
+          <DeviceUse device={device} />
           <span>on {host}</span>
         </>
       }
       actions={
         <>
           {state !== "retired" && actions.length > 0 && <RunTaskButton device={device} primary />}
-          <EventButtons name={name} accepts={inspection.accepts} buttons={buttonsFor(device)} />
+          <EventButtons name={name} inspection={inspection} buttons={buttonsFor(device)} />
         </>
       }
       wide={state !== "retired" && actions.includes("reserve") && <ConsolePanel key={device_id} device={device} />}
@@ -79,20 +87,18 @@ export function DevicePage({ inspection }: { inspection: Inspection }): VNode {
             Reference: <bdi class="mono">{device.local_ref}</bdi>,
             Actions: actions.join(", ") || "None",
             Recovery: recovery_actions.join(", "),
+            "Longest reservation": device.reservation_limit_ms && formatDuration(device.reservation_limit_ms),
             Enrolled: <Ago time={device.created_at} />,
           }}
         />
       </Panel>
       <LabelsPanel
         labels={device.labels}
+        removable={device.removable_labels}
         section="devices"
         change={(change) => call("devices/label", { device_id, ...change })}
       />
-      {Object.keys(driver.metadata ?? {}).length > 0 && (
-        <Panel title="Hardware">
-          <DataFacts data={driver.metadata as object} />
-        </Panel>
-      )}
+      <HardwarePanel device={device} />
     </EntityPage>
   );
 }

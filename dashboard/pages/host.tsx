@@ -4,6 +4,7 @@ import type { Inspection } from "../../schemas/entities/monitoring.ts";
 import { call } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
 import { href, pageOf } from "../data/router.ts";
+import { BlockedBadge, DeviceUse } from "../entity/device-use.tsx";
 import { type EventButton, EventButtons } from "../entity/event-buttons.tsx";
 import { LabelsPanel } from "../entity/labels.tsx";
 import { EntityPage, outOfService, verdictOf } from "../entity/page.tsx";
@@ -51,13 +52,16 @@ function HostDevices({ host_id }: { host_id: string }): VNode {
       aside={<a href={href("devices", { host: host_id })}>{value?.cursor ? "See more" : "List"}</a>}
     >
       <ul class="items">
-        {devices?.map(({ device_id, name, state, online }) => (
-          <li key={device_id}>
-            <a href={pageOf(device_id)}>
-              <bdi>{name}</bdi>
+        {devices?.map((device) => (
+          <li key={device.device_id}>
+            <a href={pageOf(device.device_id)}>
+              <bdi>{device.name}</bdi>
             </a>
-            {state !== "enrolled" && <Badge state={state} />}
-            <Presence online={online} />
+            {device.state !== "enrolled" && <Badge state={device.state} />}
+            {device.fault && <Badge state="fault" tone="bad" title={device.fault} />}
+            <BlockedBadge device={device} />
+            <DeviceUse device={device} />
+            <Presence online={device.online} />
           </li>
         ))}
         {devices?.length === 0 && <li class="faint">None yet. Plug one in, and it appears here.</li>}
@@ -80,12 +84,16 @@ export function HostPage({ inspection }: { inspection: Inspection }): VNode {
           <Presence online={online} />
           <Badge state={state} />
           {host.conflict && <Badge state="identity conflict" tone="bad" />}
-          {host.problems.map(({ kind }) => (
-            <Badge key={kind} state={`${kind} error`} tone="bad" />
-          ))}
+          {host.problems.map(({ kind }) =>
+            kind === "upgrade" ? (
+              <Badge key={kind} state="upgrading" tone="busy" />
+            ) : (
+              <Badge key={kind} state={`${kind} error`} tone="bad" />
+            ),
+          )}
         </>
       }
-      actions={<EventButtons name={name} accepts={inspection.accepts} buttons={buttonsFor(host)} />}
+      actions={<EventButtons name={name} inspection={inspection} buttons={buttonsFor(host)} />}
       verdict={revoked ? outOfService(verdict) : verdict}
     >
       <HostDevices host_id={host_id} />
@@ -93,14 +101,17 @@ export function HostPage({ inspection }: { inspection: Inspection }): VNode {
         <Facts
           facts={{
             ...identityOf(host),
-            [online ? "Connected" : "Last seen"]: last_seen_at ? <Ago time={last_seen_at} /> : "Never",
+            "Last seen": last_seen_at ? <Ago time={last_seen_at} /> : "Never",
             Joined: <Ago time={host.created_at} />,
+            Agent: host.agent_version,
+            "Upgrading to": host.upgrade.requested,
             Secret: host.rotation_requested && "Will be replaced",
           }}
         />
       </Panel>
       <LabelsPanel
         labels={host.labels}
+        removable={host.removable_labels}
         section="hosts"
         change={revoked ? undefined : (change) => call("hosts/label", { host_id, ...change })}
       />

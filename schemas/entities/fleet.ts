@@ -65,7 +65,7 @@ const holder = z.object({
   action: z.string().optional(),
   key_id: id.optional(),
   name: z.string().optional().describe("The key's name."),
-  until: time.optional().describe("When the reservation ends, if that is fixed."),
+  until: time.optional().describe("When the reservation ends, if it has a fixed time or its host has a limit."),
   role: z.string().optional().describe("Its role in a reservation of several devices."),
 });
 

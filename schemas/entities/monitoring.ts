@@ -39,7 +39,9 @@ export const inspection = z.object({
   accepts: z.array(z.string()).describe("The events that would change its state now."),
   diagnosis: z.array(z.string()).describe("What blocks it, and how to fix that. Empty if nothing does."),
   timeline: z.array(timelineEntry).describe("Oldest first. The event `gap` marks where entries are missing."),
-  names: z.record(z.string(), z.string()).describe("The names of the keys, hosts and devices in the timeline, by id."),
+  names: z
+    .record(z.string(), z.string())
+    .describe("The names of the keys, hosts and devices in the timeline and diagnosis, by id."),
 });
 
 const counts = <State extends z.ZodEnum>(states: State): z.ZodRecord<State, z.ZodInt> => z.record(states, z.int());
