@@ -62,14 +62,16 @@ async function inspectDevice(
   const lostInside = inner && describeUnreported(inner);
   const diagnosis = diagnoseDevice(device, host, lostInside ? `${heldBy} ${lostInside}` : heldBy);
   const suspicion = device.state.admission === "enrolled" && !device.removed && describeSuspicion(services, device._id);
-  if (suspicion) diagnosis.push(suspicion);
+  const { states, accepts } = deviceLifecycle.describe(device.state);
   return {
     kind: "device",
     machine: "device",
     id: device._id,
     device: view,
-    ...deviceLifecycle.describe(device.state),
-    diagnosis,
+    states,
+    // A release also clears a suspicion, which is no state of the machine.
+    accepts: suspicion ? [...accepts, "release"] : accepts,
+    diagnosis: suspicion ? [...diagnosis, suspicion] : diagnosis,
     timeline,
   };
 }

@@ -18,8 +18,6 @@ import { suspectDevices } from "./suspects.ts";
 import { unservable } from "./unservable.ts";
 import { upgradeConcerns } from "./upgrades.ts";
 
-export { countFleet };
-
 /** Looks for one kind of trouble, or several, as far as the operator may know of it. A count of 0 is not shown. */
 export type ConcernSource = (
   services: StatusServices,

@@ -51,8 +51,8 @@ export async function nameBusyDevices(
     return { reason: "busy", message: `Runs inside a reservation go one at a time. ${named ?? ""}`.trim() };
   }
   if (waiting.reason !== "busy") return nameOtherPools(work, task, viewer, waiting);
-  const $or = (isGroup(task) ? task.roles : [task]).map(({ device_id, selector }) => ({
-    $and: [...matching(demandOf({ action: task.action, device_id, selector })), ...(device_id ? [] : [ATTACHED])],
+  const $or = (isGroup(task) ? task.roles : [task]).map((target) => ({
+    $and: [...matching(demandOf({ ...target, action: task.action })), ...(target.device_id ? [] : [ATTACHED])],
   }));
   const { items, cursor } = await work.devices.page([{ $or }, ...visibleTo(viewer)], { limit: DEVICES_LOOKED_AT });
   const uses = items.flatMap((device) => describeUse(work, device, task, viewer) ?? []);

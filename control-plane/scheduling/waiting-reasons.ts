@@ -53,11 +53,16 @@ export function reasonFor({ action, deviceId }: Demand, host: HostRecord, device
 }
 
 /** Finds the devices that a demand could ever get. */
-export function matching({ action, deviceId, requirements }: Demand): Document[] {
+export function matching({ action, deviceId, requirements, refusedBy }: Demand): Document[] {
   const inService = { "state.admission": { $ne: "retired" }, removed: { $exists: false } };
   return [
     ...requirementConditions(requirements),
-    { actions: action, ...inService, ...(deviceId && { _id: deviceId }) },
+    {
+      actions: action,
+      ...inService,
+      ...(deviceId && { _id: deviceId }),
+      ...(refusedBy && { "signatures.digest": { $nin: refusedBy } }),
+    },
   ];
 }
 
