@@ -43,7 +43,7 @@ test.serial("reserve --for holds a board across run, console, extend and release
   const bob = { MUSTER_PROFILE: (await newKey(t, server, "bob")).profilePath };
   const refused = await muster(["console", lab.deviceId, "--start-within", "300ms"], bob);
   t.is(refused.code, 125);
-  t.regex(refused.stderr, /admin \(k_\w+\) holds board until 20/);
+  t.regex(refused.stderr, /admin\S* \(k_\w+\) holds board until 20/);
   t.regex((await muster(["reservations", "extend", "--for", "2h"], inside)).stdout, /holds board until/);
   t.regex((await muster(["reservations", "list"])).stdout, new RegExp(`${id} +held +board +admin .* in 2h`));
   t.regex((await muster(["reservations", "release", lab.deviceId])).stdout, /was released/);
@@ -60,10 +60,10 @@ test.serial("a command gets the reservation, gives its exit code, and is stopped
   const alice = { MUSTER_PROFILE: (await newKey(t, server, "alice")).profilePath };
   const holder = spawnMuster(["reserve", lab.deviceId, "--", ...sh("echo started; exec sleep 600")], { env: alice });
   await holder.waitFor("started");
-  t.regex((await muster(["reservations", "release", lab.deviceId])).stderr, /alice .* holds board until its client/);
+  t.regex((await muster(["reservations", "release", lab.deviceId])).stderr, /alice.* holds board until its client/);
   t.is((await muster(["reservations", "release", lab.deviceId, "--take-back"])).code, 0);
   t.is(await holder.exited, 125);
-  t.regex(holder.stderr(), /admin .* took board back/);
+  t.regex(holder.stderr(), /admin.* took board back/);
 });
 
 test.serial("console --until is no success if it is stopped before the pattern appears", async (t) => {

@@ -9,14 +9,20 @@ import { fileWith } from "./real-host.ts";
 
 export const RESERVE = { name: "reserve", builtin: "reserve" };
 
-export async function newKey(t, server, name, role = "runner", terms = {}) {
-  const { key, profile: issued } = await server.admin.request("keys/create", { name, role, ...terms });
+/** If another test has taken the name, it is numbered. */
+export async function newKey(t, server, wanted, role = "runner", terms = {}) {
+  const create = (name, next) =>
+    server.admin.request("keys/create", { name, role, ...terms }).catch((error) => {
+      if (error.code !== "conflict") throw error;
+      return create(`${wanted}-${next}`, next + 1);
+    });
+  const { key, profile: issued } = await create(wanted, 2);
   const profile = { ...issued, urls: [server.controllerUrl] };
   const client = await connect(profile);
   t.teardown(() => client.close());
   const profilePath = join(tempDir(), "profile.json");
   writeFileSync(profilePath, JSON.stringify(profile));
-  return { id: key.key_id, client, profile, profilePath };
+  return { id: key.key_id, name: key.name, client, profile, profilePath };
 }
 
 /** Gathers all that a console gives. */

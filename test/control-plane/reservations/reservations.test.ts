@@ -18,7 +18,7 @@ test.serial("a reservation takes its turn in the queue, and a release is a succe
   const reasons = [];
   const second = server.admin.reserve({ device_id: lab.deviceId }, { onWaiting: (why) => reasons.push(why.message) });
   await until(() => reasons.length > 0);
-  t.true(reasons[0].includes(`alice (${alice.id}) holds board until ${first.info.ends_at}`));
+  t.true(reasons[0].includes(`${alice.name} (${alice.id}) holds board until ${first.info.ends_at}`));
   t.is((await lab.get(ci)).waiting.message, reasons[0]);
 
   await first.release();
@@ -135,7 +135,7 @@ test.serial("only the holder's key gets in, and an admin who takes the board bac
   const reason = await mine.closed;
   lab.agent.child.kill("SIGCONT");
   t.is(reason.code, "lease_lost");
-  t.regex(reason.message, /^admin \(k_\w+\) took board back/);
+  t.regex(reason.message, /^admin\S* \(k_\w+\) took board back/);
   await t.throwsAsync(board.console(), { message: reason.message });
   t.is((await taskOf(lab, board)).state, "cancelled");
 

@@ -1,8 +1,10 @@
 import test from "ava";
+import { FileStore } from "../../../control-plane/storage/file-store.ts";
 import { limits } from "../../../schemas/limits.ts";
+import { until } from "../../support/process.ts";
 import { asController, codeOf, times } from "../../support/raw-client.ts";
 import { labOn, logOf, part } from "../../support/raw-host.ts";
-import { sharedServer } from "../../support/shared-server.ts";
+import { ownServer, sharedServer } from "../../support/shared-server.ts";
 
 const server = await sharedServer(test);
 
@@ -101,4 +103,36 @@ test("one connection can ask for more logs at once than it may leave unread", as
   t.teardown(reader.end);
   const replies = await times(60, () => reader.ask("tasks/logs", { task_id: task.task_id }));
   t.deepEqual(new Set(replies.map(codeOf)), new Set(["ok"]));
+});
+
+test("a later attempt begins on a line of its own, and a page says whether more is stored", async (t) => {
+  const { host, task, lease, send } = await logging(t, { max_attempts: 2 });
+  await send(0, part("cut sh"));
+  const read = (max_bytes) => server.admin.request("tasks/logs", { task_id: task.task_id, max_bytes });
+  t.deepEqual([(await read(3)).more, (await read(100)).more], [true, undefined]);
+  await host.finish(lease, { outcome: "failed", cause: "interrupted" });
+  const second = await host.start();
+  await host.link.call("log", { ...second, offset: 0, parts: [part("again\n")] });
+  await host.finish(second);
+  t.is(await logOf(server, task), `cut sh\nAttempt 2, on ${host.ids[0]}\nagain\n`);
+});
+
+test("a log counts once against its key, also after a restore, until it is removed, even after its task", async (t) => {
+  const own = await ownServer(t, server);
+  const lab = labOn(t, own);
+  const host = await lab.host();
+  await lab.submit();
+  const lease = await host.start();
+  for (const offset of [0, 0, 10_000])
+    await host.link.call("log", { ...lease, offset, parts: [part("x".repeat(10_000))] });
+  await host.finish(lease);
+  const usage = () => own.db.collection("file_usage").find().toArray();
+  const counted = [{ _id: own.admin.profile.key_id, bytes: 4 * 4096 }];
+  t.deepEqual(await usage(), counted);
+  await own.stop();
+  await (await FileStore.open(own.db)).repair();
+  t.deepEqual(await usage(), counted);
+  await own.start(["--keep-tasks", "1s", "--keep-files", "1s"]);
+  await until(async () => (await own.db.collection("logs").countDocuments()) === 0 && (await usage())[0].bytes <= 0);
+  t.is((await usage())[0].bytes, 0);
 });

@@ -3,10 +3,11 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { connect } from "../../../client/index.ts";
 import { bearer, httpUrl } from "../../support/callers.ts";
+import { newKey } from "../../support/consoles.ts";
 import { testWithMounts as test } from "../../support/deploy.ts";
 import { finished, freePort, runMuster, tempDir, until } from "../../support/process.ts";
 import { times } from "../../support/raw-client.ts";
-import { http, sha256Of } from "../../support/raw-host.ts";
+import { http, labOn, sha256Of } from "../../support/raw-host.ts";
 import { fileWith } from "../../support/real-host.ts";
 import { MIB, smallDisk } from "../../support/small-disk.ts";
 
@@ -136,4 +137,34 @@ test("while a full disk keeps MongoDB down every command says so, and the server
     stored.filter((id) => !known.includes(id)),
     [],
   );
+});
+
+test("one key's logs stop at its share, which leaves room for another key's, and for the start of its own", async (t) => {
+  const disk = await smallDisk(t, 260);
+  const started = await (await serverOn(t, disk)).start();
+  const { urls, ca } = started.admin.profile;
+  const server = { ...started, url: urls[0], controllerUrl: urls[0], ca };
+  const lab = labOn(t, server);
+  const host = await lab.host();
+  const { client } = await newKey(t, server, "flooder");
+  const noise = () => ({ stream: "stdout", data: randomBytes(MIB / 2).toString("base64") });
+  /** Resolves with how much was stored, and the refusal if there was one. */
+  async function logAs(submitter, mostBytes) {
+    await submitter.request("tasks/submit", { action: lab.action, selector: "" });
+    const lease = await host.start();
+    let [offset, error] = [0, undefined];
+    while (offset < mostBytes && !error) {
+      const reply = await host.link.ask("log", { ...lease, offset, parts: [noise()] });
+      [offset, error] = [reply.result?.offset ?? offset, reply.error];
+    }
+    await host.finish(lease);
+    return { offset, error };
+  }
+  const { error } = await until(async () => {
+    const logged = await logAs(client, 60 * MIB);
+    return logged.error && logged;
+  });
+  t.regex(error.message, /The files and logs of k_\w+ take .* would pass its share/);
+  t.true((await logAs(client, 1)).offset > 0);
+  t.deepEqual(await logAs(server.admin, 4 * MIB), { offset: 4 * MIB, error: undefined });
 });
