@@ -1,7 +1,6 @@
 import type { Waiting } from "../../schemas/entities/task.ts";
 import { DEFAULT_POOL } from "../../schemas/selector.ts";
 import type { DeviceStore } from "../model/device.ts";
-import type { HostStore } from "../model/host.ts";
 import { requirementConditions } from "../model/labels.ts";
 import { type Viewer, visibleTo } from "../model/operator.ts";
 import { type GroupTerms, requirementsOf } from "../model/work.ts";
@@ -9,18 +8,13 @@ import type { TaskTarget } from "./queue.ts";
 
 const POOLS_NAMED = 5;
 
-interface Stores {
-  hosts: HostStore;
-  devices: DeviceStore;
-}
-
 /** A term that selects the pool. */
 function poolTerm(pool: string): string {
   return `pool=${/^[\w.-]+$/.test(pool) ? pool : `"${pool.replace(/["\\]/g, "\\$&")}"`}`;
 }
 
 /** The viewer's pools that have a device which could ever run the target, if that did not name a pool. */
-async function poolsMatching({ hosts, devices }: Stores, target: TaskTarget, viewer: Viewer): Promise<string[]> {
+async function poolsMatching(devices: DeviceStore, target: TaskTarget, viewer: Viewer): Promise<string[]> {
   if (target.device_id) return [];
   const conditions = [
     ...requirementConditions(requirementsOf(target).filter(({ key }) => key !== "pool")),
@@ -30,15 +24,20 @@ async function poolsMatching({ hosts, devices }: Stores, target: TaskTarget, vie
   const pools = devices.collection.aggregate<{ _id: string }>([
     { $match: { $and: conditions } },
     { $group: { _id: { pool: { $ifNull: ["$labels.pool", DEFAULT_POOL] }, host: "$host_id" } } },
-    { $lookup: { from: hosts.collection.collectionName, localField: "_id.host", foreignField: "_id", as: "host" } },
+    { $lookup: { from: "hosts", localField: "_id.host", foreignField: "_id", as: "host" } },
     { $match: { "host.state.admission": { $ne: "revoked" } } },
     { $group: { _id: "$_id.pool" } },
   ]);
   return (await pools.toArray()).map(({ _id }) => _id).sort();
 }
 
-async function hintFor(stores: Stores, target: TaskTarget, viewer: Viewer): Promise<string | undefined> {
-  const pools = await poolsMatching(stores, target, viewer);
+/** A sentence that names the viewer's pools in which the target would match, unless it looks in one of those. */
+export async function otherPoolsHint(
+  devices: DeviceStore,
+  target: TaskTarget,
+  viewer: Viewer,
+): Promise<string | undefined> {
+  const pools = await poolsMatching(devices, target, viewer);
   const terms = requirementsOf(target).filter(({ key }) => key === "pool");
   const searched = (pool: string): boolean =>
     terms.every(({ negated, values }) => (values?.includes(pool) ?? true) !== negated);
@@ -49,8 +48,8 @@ async function hintFor(stores: Stores, target: TaskTarget, viewer: Viewer): Prom
 }
 
 /** If nothing matches, adds which other pools of the viewer's would. For a group, it does so for each role. */
-export async function nameOtherPools(
-  stores: Stores,
+export async function nameOtherPools<Services extends { devices: DeviceStore }>(
+  { devices }: Services,
   target: TaskTarget & Partial<GroupTerms>,
   viewer: Viewer,
   waiting: Waiting,
@@ -58,8 +57,8 @@ export async function nameOtherPools(
   if (waiting.reason !== "no_match") return waiting;
   const { action, roles } = target;
   const hints = roles?.map(async (role) => {
-    const hint = await hintFor(stores, { ...role, action }, viewer);
+    const hint = await otherPoolsHint(devices, { ...role, action }, viewer);
     return hint && `For the role ${role.name}: ${hint}`;
-  }) ?? [hintFor(stores, target, viewer)];
+  }) ?? [otherPoolsHint(devices, target, viewer)];
   return { ...waiting, message: [waiting.message, ...(await Promise.all(hints))].filter(Boolean).join(" ") };
 }
