@@ -1,8 +1,8 @@
 // The one check of a task's parameters and files. The dashboard's form, the server and the agent all run it.
+// The dashboard has no zod, so this must import no schema.
 
-import { z } from "zod";
-import { type ParamSpec, type Signature, TEXT_LENGTH } from "./entities/signature.ts";
-import { printable } from "./fields.ts";
+import type { ParamSpec, Signature } from "./entities/signature.ts";
+import { PRINTABLE, TEXT_LENGTH } from "./patterns.ts";
 
 export type ParamValue = string | number | boolean | string[];
 
@@ -20,9 +20,8 @@ export interface InputFault {
   message: string;
 }
 
-export const plainText = printable(1, TEXT_LENGTH);
-export const truth = z.stringbool();
-
+const TRUE = /^(true|1|yes|on|y|enabled)$/i;
+const FALSE = /^(false|0|no|off|n|disabled)$/i;
 /** Tools take these for an option, a file of options or a home folder. */
 const OPTION = /^\s*[-+@~]/;
 /** Also inside a value such as `log=/etc/x` or `file:../x`. A last part of `.` could join a dot that follows it. */
@@ -33,6 +32,14 @@ export const WORD = /^[\p{L}\p{M}\p{N}_.:/+@-]+$/u;
 /** The command line gives every value as text, and a program may give a number or a boolean. */
 export function asText(value: unknown): string | undefined {
   return ["string", "number", "boolean"].includes(typeof value) ? String(value) : undefined;
+}
+
+export function readLine(text = ""): string | undefined {
+  return text && text.length <= TEXT_LENGTH && PRINTABLE.test(text) ? text : undefined;
+}
+
+function readFlag(text = ""): boolean | undefined {
+  return TRUE.test(text) || (FALSE.test(text) ? false : undefined);
 }
 
 export function readInteger(text = ""): number | undefined {
@@ -64,7 +71,7 @@ const types: Record<ParamSpec["type"], ParamType> = {
         ? ". As part of a command it may hold only letters, digits and _ . : / + @ -, unless the host's config lists more in its pattern"
         : ""),
     read(value, { pattern, word, default: fallback }) {
-      const text = plainText.safeParse(asText(value)).data;
+      const text = readLine(asText(value));
       if (!text || OPTION.test(text) || ESCAPING_PATH.test(text)) return undefined;
       if (asPattern(pattern) && !new RegExp(`^(?:${pattern})$`).test(text)) return undefined;
       // The default comes from the config, so it is trusted.
@@ -78,7 +85,7 @@ const types: Record<ParamSpec["type"], ParamType> = {
       return number !== undefined && number >= min && number <= max ? number : undefined;
     },
   },
-  flag: { expected: () => "true or false", read: (value) => truth.safeParse(asText(value)).data },
+  flag: { expected: () => "true or false", read: (value) => readFlag(asText(value)) },
   choice: {
     expected: ({ choices = [] }) => `one of ${choices.join(", ")}`,
     read: (value, { choices = [] }) => choices.find((each) => each === asText(value)),

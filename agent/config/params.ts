@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { ParamSpec } from "../../schemas/entities/signature.ts";
-import { asPattern, expectedOf, plainText, readInteger, readParam } from "../../schemas/inputs.ts";
+import { asPattern, expectedOf, readInteger, readLine, readParam } from "../../schemas/inputs.ts";
 import { flag, oneOf, scalar } from "./scalars.ts";
 
 /** One parameter of an action. */
@@ -20,7 +20,7 @@ export function isFreeText(param: Param | undefined): boolean {
   return param?.type === "text" && !(param.pattern !== undefined && listsCharacters(param.pattern));
 }
 
-const word = scalar("text", (text) => plainText.safeParse(text).data);
+const word = scalar("text", readLine);
 const integer = scalar("a whole number", readInteger);
 const keysOfType = { pattern: "text", min: "integer", max: "integer", choices: "choice", arg: "flag" } as const;
 

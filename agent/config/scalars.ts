@@ -1,8 +1,5 @@
 import ms from "ms";
 import { z } from "zod";
-import { truth } from "../../schemas/inputs.ts";
-
-export { truth };
 
 // The file is parsed with every scalar left as text, so 0403 and 0001 arrive as they were typed. Editors parse it as
 // ordinary YAML, so the JSON Schema has to allow numbers and booleans wherever such text might look like one.
@@ -52,6 +49,7 @@ export function timeSpan(examples: string, leastMs: number, most: ms.StringValue
   return scalar(`a time with its unit, such as ${examples}, of at most ${most}`, read, { pattern: DURATION.source });
 }
 
+export const truth = z.stringbool();
 export const flag = scalar("true or false", (text) => truth.safeParse(text).data, { enum: [true, false] });
 
 const USB_ID = /^(?:0[xX])?([0-9a-fA-F]{1,4})$/;

@@ -1,6 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import { type Actor, createActor } from "xstate";
+import type { DeviceDelay } from "../../schemas/entities/fleet.ts";
 import type { Downtime } from "../../schemas/entities/power.ts";
+import { RESERVE } from "../../schemas/entities/reservation.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { reportBug } from "../../system/bugs.ts";
 import { actionNames, type DeviceActions, deviceActionsOf } from "../config/device-actions.ts";
@@ -54,7 +56,8 @@ export class Device {
       const both = [this.status, statusOf(snapshot)];
       this.status = statusOf(snapshot);
       // The server already knows who holds a device, so ready/busy changes trigger no heartbeat.
-      if (both.every(({ status }) => status === "ready" || status === "busy")) return;
+      const sameDelay = both[0]?.delay === both[1]?.delay;
+      if (sameDelay && both.every(({ status }) => status === "ready" || status === "busy")) return;
       owner.deviceChanged(this, "status");
     });
   }
@@ -75,6 +78,16 @@ export class Device {
     this.#downtime = downtime;
     if (downtime === "booting") this.#booted = setTimeout(() => this.expectDown(undefined), bootMs).unref();
     this.update(this.resolved);
+  }
+
+  /** Tells the server why its work is held back, if `wait` takes more than a moment. */
+  async delayFor<Result>(reason: DeviceDelay, wait: Promise<Result>): Promise<Result> {
+    this.#actor.send({ type: "delay", reason });
+    try {
+      return await wait;
+    } finally {
+      if (this.#actor.getSnapshot().status === "active") this.#actor.send({ type: "resume" });
+    }
   }
 
   /** The host's other devices. */
@@ -135,6 +148,7 @@ export class Device {
     return {
       ...description,
       ...actionNames(this.actions),
+      reservation_limit_ms: this.actions.byName.get(RESERVE)?.timeout,
       signatures: publishedSignatures([...this.actions.byName.values()]),
     };
   }

@@ -1,11 +1,10 @@
 import { z } from "zod";
 import { boundedMap, identifier, opaque, printable } from "../fields.ts";
 import { limits } from "../limits.ts";
+import { TEXT_LENGTH } from "../patterns.ts";
 import { inputName } from "./task.ts";
 
-export const TEXT_LENGTH = 1024;
-export const MOST_PARAMS = 64;
-const SIGNATURE_BYTES = 32 * 1024;
+const MOST_PARAMS = 64;
 
 const text = printable(1, TEXT_LENGTH);
 
@@ -21,7 +20,7 @@ export const paramSpec = z.object({
   choices: z.array(text).optional(),
   min: z.int().optional(),
   max: z.int().optional(),
-  pattern: opaque(1, SIGNATURE_BYTES).optional().describe("What all of a text must match."),
+  pattern: opaque(1, limits.signatureBytes).optional().describe("What all of a text must match."),
   word: z.boolean().optional().describe("The text becomes part of a command, so it must be one plain word."),
 });
 
@@ -34,12 +33,12 @@ export const signature = z.object({
 });
 
 export function signaturesFit(signatures: object): boolean {
-  return new TextEncoder().encode(JSON.stringify(signatures)).length <= SIGNATURE_BYTES;
+  return new TextEncoder().encode(JSON.stringify(signatures)).length <= limits.signatureBytes;
 }
 
 export const signatures = boundedMap(identifier, signature, limits.actionsPerDevice).refine(
   signaturesFit,
-  `must be at most ${SIGNATURE_BYTES} bytes of JSON`,
+  `must be at most ${limits.signatureBytes} bytes of JSON`,
 );
 
 /** An action as some devices have it. Where devices differ, one name has several of these. */
