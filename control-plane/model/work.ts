@@ -111,6 +111,8 @@ export interface ReservationRecord extends Work {
   /** It ended as planned, and with what exit code if its holder gave one. */
   hold_ended?: "released" | "expired";
   holder_exit_code?: number;
+  /** For a group's member: when the group was submitted. */
+  queued_at?: Date;
   /** The group that it begins and ends with, and the device that the group has locked for it. */
   member_of?: { group: string; role: string; device_id: string };
 }

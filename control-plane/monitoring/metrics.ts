@@ -12,6 +12,7 @@ import { digestOf } from "../storage/ids.ts";
 import { isOutage } from "../storage/outages.ts";
 import type { TaskServices } from "../tasks/index.ts";
 import { countFleet } from "./counts.ts";
+import { PoolMetrics } from "./pool-metrics.ts";
 import type { RequestMetrics } from "./request-metrics.ts";
 import { countTroubledHosts } from "./status.ts";
 
@@ -39,13 +40,18 @@ function unlessBug(error: unknown): undefined {
 }
 
 /** While the database is out of reach the counts are left out, since a stale or zero count would mislead. */
-async function fleetMetrics({ database, diskSpace, work }: Parts): Promise<Registry> {
+async function fleetMetrics({ database, diskSpace, work }: Parts, pools: PoolMetrics): Promise<Registry> {
   const registry = new Registry();
   const gauge = (name: string, help: string, labelNames: string[] = []): Gauge =>
     new Gauge({ name: `muster_${name}`, help, labelNames, registers: [registry] });
   const everyone = { pools: undefined };
   const measure = () =>
-    Promise.all([countFleet(work, everyone), countTroubledHosts(work, everyone), diskSpace.usage()]);
+    Promise.all([
+      countFleet(work, everyone),
+      countTroubledHosts(work, everyone),
+      diskSpace.usage(),
+      pools.countDevices(registry),
+    ]);
   const [counts, troubledHosts = 0, usage] = ((await database.reachable()) && (await measure().catch(unlessBug))) || [];
   gauge("database_up", "Whether MongoDB answers.").set(counts ? 1 : 0);
   const disk = usage ?? diskSpace.size;
@@ -77,6 +83,7 @@ export function metricsRoutes(parts: Parts): Hono<HttpEnvironment> {
   const admitted = new Set<string>();
   /** Started at the first scrape, since watching the event loop keeps an idle process awake. */
   let ofProcess: Registry | undefined;
+  const pools = new PoolMetrics(parts.work);
 
   async function authenticate({ id, secret }: Credential, address: string): Promise<void> {
     const pass = digestOf(`${id}.${secret}`);
@@ -99,7 +106,8 @@ export function metricsRoutes(parts: Parts): Hono<HttpEnvironment> {
     if (!credential) throw new ConnectionRefused("bad_credential");
     await authenticate(credential, addressOf(context.env.incoming.socket));
     ofProcess ??= processMetrics();
-    const all = Registry.merge([await fleetMetrics(parts), parts.requestMetrics.registry, ofProcess]);
+    const [ofFleet] = await Promise.all([fleetMetrics(parts, pools), pools.update()]);
+    const all = Registry.merge([ofFleet, pools.registry, parts.requestMetrics.registry, ofProcess]);
     return context.body(await all.metrics(), 200, { "content-type": all.contentType });
   });
 }

@@ -65,10 +65,7 @@ export class RecentRuns {
         else if (!known) this.#started(task, attempt);
       });
     });
-    devices.onChange(
-      ({ _id, released_at }: { _id: string; released_at?: Date }) =>
-        released_at && this.#forgive(_id, released_at.getTime()),
-    );
+    devices.onChange(({ _id, released_at }) => released_at && this.#forgive(_id, released_at.getTime()));
   }
 
   /** Replays what happened before this server started. Call it before the open tasks are loaded. */

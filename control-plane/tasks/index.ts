@@ -1,3 +1,4 @@
+import type { Collection } from "mongodb";
 import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
 import type { DeviceStore } from "../model/device.ts";
 import type { HostStore } from "../model/host.ts";
@@ -20,6 +21,8 @@ export interface TaskServices {
   hosts: HostStore;
   devices: DeviceStore;
   tasks: OpenTasks;
+  /** The tasks' collection, on the connections for work that grows with the data. */
+  taskScans: Collection<WorkRecord>;
   scheduler: Scheduler;
   logs: Logs;
   files: FileStore;
@@ -68,5 +71,6 @@ export async function startTasks(options: TaskOptions): Promise<TaskServices> {
     deadlines.stop();
     store.close();
   }
-  return { hosts, devices, tasks, scheduler, logs, files, deadlines, stop };
+  const taskScans = database.longRunning.collection<WorkRecord>(store.collection.collectionName);
+  return { hosts, devices, tasks, taskScans, scheduler, logs, files, deadlines, stop };
 }
