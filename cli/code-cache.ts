@@ -37,7 +37,7 @@ function read(path: string): Buffer | undefined {
 function makeOwnFolder(folder: string): boolean {
   const found = fs.statSync(folder, { throwIfNoEntry: false });
   if (found) return !process.geteuid || found.uid === process.geteuid();
-  if (!makeOwnFolder(dirname(folder))) return false;
+  if (dirname(folder) === folder || !makeOwnFolder(dirname(folder))) return false;
   fs.mkdirSync(folder, { recursive: true, mode: 0o700 });
   return true;
 }

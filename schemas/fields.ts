@@ -1,11 +1,19 @@
 import { z } from "zod";
 import { limits } from "./limits.ts";
 
-/** No control characters, no half of a surrogate pair, and no trace of a failed decoding. */
-const PRINTABLE = /^[^\p{Cc}\p{Cs}\uFFFD]*$/u;
+// Patterns are published in JSON Schemas, so they keep to what other languages can compile: `\p{…}` is not among that.
+// biome-ignore lint/suspicious/noControlCharactersInRegex: it refuses them
+const NO_CONTROLS = /^[^\x00-\x1f\x7f-\x9f]*$/;
+const NOT_PRINTABLE = "must be valid Unicode text without control characters";
 
+/** No control characters, no half of a surrogate pair, and no trace of a failed decoding. */
 export function printable(min: number, max: number): z.ZodString {
-  return z.string().min(min).max(max).regex(PRINTABLE, "must be valid Unicode text without control characters");
+  return z
+    .string()
+    .min(min)
+    .max(max)
+    .regex(NO_CONTROLS, { error: NOT_PRINTABLE, abort: true })
+    .refine((text) => text.isWellFormed() && !text.includes("\uFFFD"), NOT_PRINTABLE);
 }
 
 /** Text that is stored and compared as it is. BSON would turn half of a surrogate pair into other text. */
@@ -14,7 +22,7 @@ export function opaque(min: number, max: number): z.ZodString {
     .string()
     .min(min)
     .max(max)
-    .regex(/^[^\p{Cs}]*$/u, "must be valid Unicode text");
+    .refine((text) => text.isWellFormed(), "must be valid Unicode text");
 }
 
 export const id = z.string().regex(/^\w{1,64}$/, "must be an id: 1 to 64 letters, digits or underscores");

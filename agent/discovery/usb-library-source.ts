@@ -119,7 +119,9 @@ export class PortableSource implements UsbSource {
       const ttys = ttysOf.get(owner) ?? {};
       // Only Windows tells a port's interface. Elsewhere the ports are numbered in the order of their names.
       const named = /&MI_([0-9a-f]{2})/i.exec(port.pnpId ?? "")?.[1];
-      ttys[portId(named ? Number.parseInt(named, 16) : Object.keys(ttys).length)] = port.path;
+      // On macOS `serialport` lists the dial-in file, whose opening waits for a carrier. Tools need the call-out one.
+      const path = port.path.replace(/^\/dev\/tty\./, "/dev/cu.");
+      ttys[portId(named ? Number.parseInt(named, 16) : Object.keys(ttys).length)] = path;
       ttysOf.set(owner, ttys);
     }
     return readings.map((reading) => {

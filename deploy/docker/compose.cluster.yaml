@@ -14,6 +14,8 @@ x-mongo: &mongo
       exec docker-entrypoint.sh mongod --replSet muster --keyFile /run/replica.key --bind_ip_all --wiredTigerCacheSizeGB 1
   environment: &mongo-environment
     REPLICA_KEY: ${MONGO_PASSWORD:?set it to the output of openssl rand -hex 32}
+    # The image's setting turns on per-CPU caches, with which mongod exits on Linux 6.19 to 7.0.13 (SERVER-121912).
+    GLIBC_TUNABLES: glibc.pthread.rseq=1
   networks: [database]
   restart: unless-stopped
   stop_grace_period: 1m

@@ -36,6 +36,8 @@ async function dockerAnswers(): Promise<boolean> {
 async function startInContainer(): Promise<TestMongo> {
   const { GenericContainer, Wait } = await import("testcontainers");
   const container = await new GenericContainer("mongo:8.0")
+    // As in deploy/docker/compose.cluster.yaml.
+    .withEnvironment({ GLIBC_TUNABLES: "glibc.pthread.rseq=1" })
     .withExposedPorts(27017)
     .withWaitStrategy(Wait.forLogMessage("Waiting for connections"))
     .start();

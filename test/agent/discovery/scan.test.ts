@@ -125,7 +125,7 @@ test("without sysfs, a port goes to its USB device by location or serial, and ne
   t.deepEqual(
     (await source.scan()).map(({ usbPort, kind, ttys }) => [usbPort, kind, ttys]),
     [
-      ["usb14-2.1", "serial", { if0: "/dev/tty.usbserial-1421" }],
+      ["usb14-2.1", "serial", { if0: "/dev/cu.usbserial-1421" }],
       ["usb14-2.3", "serial", { if2: "COM7" }],
       ["usb14-2.4", "other", {}],
     ],
