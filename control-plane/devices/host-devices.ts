@@ -1,62 +1,33 @@
 import type { HistoryEntry } from "../../schemas/entities/fleet.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
+import type { HostEvent } from "../../schemas/operations/host.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import { type DeviceDescription, type DeviceRecord, type DeviceStore, deviceLabels } from "../model/device.ts";
 import { type DeviceChange, DROPPED_IN_USE, loseHost, noteDrop } from "../model/device-changes.ts";
 import { type DeviceEventType, deviceLifecycle } from "../model/device-machine.ts";
 import type { HostRecord } from "../model/host.ts";
-import { sameLabels, selfAssigned } from "../model/labels.ts";
 import { historyNote } from "../model/lifecycle.ts";
 import { type Decide, withoutHistory } from "../storage/entity.ts";
-import { digestOf, newId } from "../storage/ids.ts";
+import { newId } from "../storage/ids.ts";
+import { type DeviceEnrollment, descriptionOf, sameDescription } from "./description.ts";
 import { inherit } from "./label-inheritance.ts";
 import { MoveChecks, type MoveContext } from "./move-checks.ts";
 import { checkIfNew } from "./moves.ts";
 
-type DeviceEnrollment = ValidRequest<"host", "devices/enroll">;
 type DeviceReport = ValidRequest<"host", "heartbeat">["devices"][number];
 
 /** The connection that the devices are reached through. */
 interface Owner {
   readonly host: HostRecord;
   readonly connectionNumber: number;
+  send(event: HostEvent): void;
 }
 
 interface Slot {
   device: DeviceRecord;
   /** The entry in the heartbeat that is being read. */
   report: DeviceReport | undefined;
-}
-
-function descriptionOf(enrollment: DeviceEnrollment): DeviceDescription {
-  const { local_ref, name, driver, actions, recovery_actions = [], services, signatures, labels } = enrollment;
-  const json = signatures && JSON.stringify(signatures);
-  const distinct = [...new Set(actions)];
-  return {
-    name: name ?? local_ref,
-    driver: { type: driver.type, metadata: driver.metadata && JSON.stringify(driver.metadata) },
-    actions: distinct,
-    recovery_actions: distinct.filter((action) => recovery_actions.includes(action)),
-    services: services?.length ? [...new Set(services)] : undefined,
-    signatures: json === undefined ? undefined : { digest: digestOf(json), json },
-    reservation_limit_ms: enrollment.reservation_limit_ms,
-    own_labels: selfAssigned(labels),
-  };
-}
-
-function sameDescription(one: DeviceDescription, other: DeviceDescription): boolean {
-  return (
-    one.name === other.name &&
-    one.driver.type === other.driver.type &&
-    one.driver.metadata === other.driver.metadata &&
-    one.actions.join() === other.actions.join() &&
-    one.recovery_actions.join() === other.recovery_actions.join() &&
-    one.services?.join() === other.services?.join() &&
-    one.signatures?.digest === other.signatures?.digest &&
-    one.reservation_limit_ms === other.reservation_limit_ms &&
-    sameLabels(one.own_labels, other.own_labels)
-  );
 }
 
 function forMemory(device: DeviceRecord): DeviceRecord {
@@ -88,6 +59,7 @@ export class HostDevices {
   readonly #moves: MoveChecks;
   /** How often the host has gone offline. */
   #losses = 0;
+  #heartbeatRequested = false;
 
   constructor(context: MoveContext & { serverId: string }, owner: Owner) {
     this.#store = context.devices;
@@ -107,7 +79,11 @@ export class HostDevices {
     if (!slot) {
       this.#slots.set(device._id, { device: forMemory(device), report: undefined });
       this.#idsByRef.set(device.local_ref, device._id);
-    } else if (device.revision > slot.device.revision) slot.device = forMemory(device);
+    } else if (device.revision > slot.device.revision) {
+      // A new pool holds its work back until a heartbeat has it checked for a move.
+      if (device.move_hold && device.labels.pool !== slot.device.labels.pool) this.#requestHeartbeat();
+      slot.device = forMemory(device);
+    }
   }
 
   async enroll(enrollment: DeviceEnrollment): Promise<DeviceRecord> {
@@ -136,6 +112,7 @@ export class HostDevices {
    * when writes may be in flight that memory does not show yet.
    */
   report(reports: DeviceReport[], recheck: boolean): Promise<unknown> | undefined {
+    this.#heartbeatRequested = false;
     try {
       for (const report of reports) this.#slot(report.device_id).report = report;
       let writes: Promise<unknown>[] | undefined;
@@ -171,6 +148,11 @@ export class HostDevices {
     return Promise.all(Array.from(this.#slots.values(), ({ device }) => this.#updateOwn(device._id, lose, device)));
   }
 
+  #requestHeartbeat(): void {
+    if (!this.#heartbeatRequested) this.#owner.send({ type: "probe" });
+    this.#heartbeatRequested = true;
+  }
+
   #slot(id: string): Slot {
     const slot = this.#slots.get(id);
     if (!slot) throw new MusterError("not_found", `This host has no device ${id}. Enroll it first.`);
@@ -179,6 +161,7 @@ export class HostDevices {
 
   #agrees(device: DeviceRecord, report: DeviceReport | undefined): boolean {
     if (device.removed !== isRemoved(device, report)) return false;
+    if (device.move_hold && report && !isPresent(report)) return false;
     if (device.state.presence === "offline") return !isPresent(report);
     if (device.connection !== this.#owner.connectionNumber) return false;
     return isPresent(report) && device.fault === faultOf(report) && device.delay === report?.delay;
@@ -211,8 +194,12 @@ export class HostDevices {
       fault,
       delay: present ? report?.delay : undefined,
       removed,
-      connection: this.#owner.connectionNumber,
-      server_id: this.#serverId,
+      ...(report && !present && { move_hold: undefined }),
+      // A device that was never attached keeps the number 0, by which moves.ts knows it.
+      ...((present || device.connection > 0 || removed !== device.removed) && {
+        connection: this.#owner.connectionNumber,
+        server_id: this.#serverId,
+      }),
       state,
       history,
       ...(history.length > 0 && !present && !removed && !report?.in_use && noteDrop(device)),
@@ -224,11 +211,15 @@ export class HostDevices {
     const losses = this.#losses;
     const { conclude, holdBack } = await this.#moves.check(device);
     // The report is out of date if the host went offline during the search.
-    if (holdBack || losses !== this.#losses) return;
+    if (losses !== this.#losses) return;
     await this.#updateOwn(
       device._id,
       (stored) => {
-        const moved = conclude?.(stored);
+        // A pool that was set during the search needs a search of its own.
+        if (stored.labels.pool !== device.labels.pool) return undefined;
+        const move_hold = holdBack || undefined;
+        const moved: DeviceChange = conclude?.(stored) ?? (stored.move_hold === move_hold ? undefined : { move_hold });
+        if (holdBack && stored.state.presence === "offline") return moved;
         const attached = this.#reported({ ...stored, ...moved }, report);
         const history = [...(moved?.history ?? []), ...(attached?.history ?? [])];
         return (moved || attached) && { ...moved, ...attached, history };

@@ -15,7 +15,7 @@ export interface MoveContext {
 interface Outcome {
   /** The change that ends the check. Without one, it is repeated at the next heartbeat. */
   conclude?: Decide<DeviceRecord>;
-  /** The device must not come online yet, since it may be a quarantined board. */
+  /** The device may be a quarantined board, so it must get no work yet, nor come online. */
   holdBack?: boolean;
 }
 
@@ -37,7 +37,7 @@ export class MoveChecks {
       const since = this.#waiting.get(device._id) ?? performance.now();
       this.#waiting.set(device._id, since);
       if (performance.now() - since < HEARTBEATS_TO_WAIT * heartbeatMs)
-        return { holdBack: twin.quarantine !== undefined && device.state.presence === "offline" };
+        return { holdBack: twin.quarantine !== undefined };
     }
     const move = finding?.twin ? undefined : finding;
     // The old device is checked if it returns, so that a board which goes back brings its quarantine along too.

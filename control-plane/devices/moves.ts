@@ -45,14 +45,16 @@ function declaredName({ own_labels, driver, name }: DeviceDescription): string |
   return own_labels.identity === "config" && driver.type !== "simulated" ? name : undefined;
 }
 
+type PendingCheck = Pick<DeviceRecord, "move_check" | "move_hold">;
+
 /** Asks for a check when the device is next reported attached, if it has a serial or a declared name that it had not. */
-export function checkIfNew(now: DeviceDescription, before?: DeviceDescription): Pick<DeviceRecord, "move_check"> {
+export function checkIfNew(now: DeviceDescription, before?: DeviceDescription): PendingCheck {
   const isNew = (read: typeof ownSerial): boolean => read(now) !== undefined && read(now) !== (before && read(before));
-  return isNew(ownSerial) || isNew(declaredName) ? { move_check: true } : {};
+  return isNew(ownSerial) || isNew(declaredName) ? { move_check: true, move_hold: true } : {};
 }
 
 /** The same for a change of labels, since a host often gets its pool only after it has joined. */
-export function checkIfPoolChanged(device: DeviceRecord, { labels }: Labelled): Pick<DeviceRecord, "move_check"> {
+export function checkIfPoolChanged(device: DeviceRecord, { labels }: Labelled): PendingCheck {
   return labels.pool === device.labels.pool ? {} : checkIfNew(device);
 }
 
@@ -129,13 +131,14 @@ export function carryQuarantine(device: DeviceRecord, old: DeviceRecord): Device
 /** Ends a device's check for a move, with what was found. */
 export function concludeCheck(device: DeviceRecord, move: Move | undefined): DeviceChange {
   if (!device.move_check) return undefined;
-  if (!move) return { move_check: undefined };
+  if (!move) return { move_check: undefined, move_hold: undefined };
   const { from: old, by } = move;
   const carried = carryQuarantine(device, old);
   const why = { cause: `it has the ${by} of the absent ${old._id}`, by: "server" };
   return {
     ...carried,
     move_check: undefined,
+    move_hold: undefined,
     moved: { from: old._id, by, at: new Date(), quarantine: old.quarantine?.reason },
     history: [historyNote(device.state.admission, "move", why), ...(carried?.history ?? [])],
   };

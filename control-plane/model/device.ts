@@ -38,6 +38,8 @@ export interface DeviceRecord extends Entity, Labelled, DeviceDescription {
   quarantine?: { reason: string; by: string; automatic: boolean };
   /** It is yet to be compared with the pool's absent devices. See devices/moves.ts. */
   move_check?: true;
+  /** It may be attached, and be a quarantined board that has moved. Until that is known it gets work as one would. */
+  move_hold?: true;
   /** The absent device that it seemed to be, and the reason of any quarantine that it got from that. */
   moved?: { from: string; by: "serial" | "name"; at: Date; quarantine?: string };
   /** Set by `devices/replace`. */

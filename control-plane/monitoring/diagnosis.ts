@@ -6,6 +6,9 @@ import { downtimeOf, isFlapping } from "../model/device-changes.ts";
 import { type HostRecord, problemsOf } from "../model/host.ts";
 import type { Entity } from "../storage/entity.ts";
 
+const MOVE_HOLD =
+  "It may be a quarantined board that has moved, and gets no work for the few heartbeats that it takes to tell.";
+
 function applicable(...findings: unknown[]): string[] {
   return findings.filter((finding) => typeof finding === "string");
 }
@@ -58,7 +61,7 @@ export function diagnoseDevice(device: DeviceRecord, host: HostRecord, holder: s
   return applicable(
     ...blockers,
     !hostOnline && host.state.admission !== "revoked" && "Its host is offline.",
-    hostOnline && state.presence === "offline" && describeAbsence(device),
+    hostOnline && (device.move_hold ? MOVE_HOLD : state.presence === "offline" && describeAbsence(device)),
     fault && `Its host reports a fault: ${fault}`,
     quarantine && `It is quarantined (${quarantine.reason}). To end that: \`muster devices release ${id}\`.`,
     isFlapping(device) && "It keeps dropping off and coming back. Check its cable and its hub's power.",

@@ -35,7 +35,7 @@ class FleetIndex {
       removed: { $exists: false },
       "actions.0": { $exists: true },
     };
-    const projection = { host_id: 1, state: 1, labels: 1, tags: 1, actions: 1, recovery_actions: 1 };
+    const projection = { host_id: 1, state: 1, labels: 1, tags: 1, actions: 1, recovery_actions: 1, move_hold: 1 };
     for await (const device of devices.collection.find(inService, { projection })) index.#add(device);
     for await (const host of hosts.collection.find({}, { projection: { state: 1, problems: 1 } })) {
       index.#hosts.set(host._id, host);

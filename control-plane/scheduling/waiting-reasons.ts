@@ -49,6 +49,7 @@ export function reasonFor({ action, deviceId }: Demand, host: HostRecord, device
   if (host.state.admission === "draining") return "host_draining";
   if (device.state.admission === "quarantined" && !(named && device.recovery_actions.includes(action)))
     return "quarantined";
+  if (device.move_hold && device.state.presence === "online") return "busy";
   return device.state.presence === "faulty" ? "fault" : "offline";
 }
 
