@@ -1,6 +1,4 @@
-import type { Document } from "mongodb";
 import { isFinal, type Task, type Waiting } from "../../schemas/entities/task.ts";
-import { selectorConditions } from "../model/labels.ts";
 import {
   canSee,
   mayReadLogs,
@@ -10,10 +8,9 @@ import {
   requireOwner,
   visibleTo,
 } from "../model/operator.ts";
-import { viewPage } from "../model/search.ts";
-import { isGroup, RUNNING_STATES, shownState, type WorkRecord } from "../model/work.ts";
+import { isGroup, shownState, type WorkRecord } from "../model/work.ts";
 import { fromNow } from "../model/work-changes.ts";
-import { FOR_TASK_VIEW, taskView, wholeTaskView } from "../model/work-views.ts";
+import { taskView, wholeTaskView } from "../model/work-views.ts";
 import type { Handlers } from "../requests/routes.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
 import { nameOtherPools } from "../scheduling/other-pools.ts";
@@ -43,9 +40,10 @@ export function withWaitingReasons(
   return Promise.all(
     views.map(async (view, index) => {
       if (view.state !== "queued") return view;
+      const task = tasks[index] as WorkRecord;
       const { task_id, action, device_id, selector, reservation, roles } = view;
-      const key = roles ? task_id : JSON.stringify([action, device_id, selector, reservation]);
-      if (!reasons.has(key)) reasons.set(key, explain(tasks[index] as WorkRecord));
+      const key = roles ? task_id : JSON.stringify([action, device_id, selector, reservation, task.refused_by]);
+      if (!reasons.has(key)) reasons.set(key, explain(task));
       return { ...view, waiting: await reasons.get(key) };
     }),
   );
@@ -91,16 +89,6 @@ export function operatorTaskOperations(services: SubmissionServices) {
     "tasks/get": async ({ task_id }, operator) => describeTask(services, await visible(task_id, operator), operator),
     "tasks/resolve": async ({ reference }, operator) =>
       describeTask(services, await resolveTask(tasks, reference, operator), operator),
-    "tasks/list": async ({ selector, host_id, device_id, states, ...paging }, operator) => {
-      const conditions: Document[] = [...selectorConditions(selector), ...visibleTo(operator)];
-      if (host_id) conditions.push({ "attempts.host_id": host_id });
-      if (device_id) conditions.push({ "attempts.device_id": device_id });
-      if (states)
-        conditions.push({ state: { $in: states.flatMap((state) => (state === "running" ? RUNNING_STATES : state)) } });
-      const stored = await tasks.store.page(conditions, { ...paging, newestFirst: true, projection: FOR_TASK_VIEW });
-      const page = viewPage(stored, taskView);
-      return { ...page, items: await withWaitingReasons(services, stored.items, page.items, operator) };
-    },
     "tasks/cancel": async ({ task_id }, operator) => {
       await checkOwner(task_id, operator);
       return wholeTaskView(await tasks.update(task_id, (task) => cancel(task, operator)));

@@ -156,11 +156,14 @@ export const controllerOperations = {
     oneDevice.extend(labelChange),
     device,
   ),
-  "devices/quarantine": adminChange(
-    "Give a device no work but recovery actions, until an operator releases it.",
-    oneDevice.extend({ reason: printable(1, 512).optional() }),
-    device,
-  ),
+  "devices/quarantine": {
+    ...adminChange(
+      "Give a device no work but recovery actions, until an admin releases it. A runner must hold the device, and give a reason.",
+      oneDevice.extend({ reason: printable(1, 512).optional() }),
+      device,
+    ),
+    role: "runner",
+  },
   "devices/release": adminChange("End a device's quarantine.", oneDevice, device),
   "devices/retire": adminChange("Take a device out of the fleet. Its records are kept.", oneDevice, device),
   "devices/restore": adminChange("Bring a retired device back.", oneDevice, device),

@@ -68,7 +68,7 @@ const TABLE = {
   "devices/get": [inPool, { device_id }],
   "devices/resolve": [inPool, { reference: device_id.slice(0, 8) }],
   "devices/label": [adminOnly, { device_id, set: { checked: "yes" } }],
-  "devices/quarantine": [adminOnly, { device_id }],
+  "devices/quarantine": [ownerOnly, { device_id }],
   "devices/release": [adminOnly, { device_id }],
   "devices/replace": [adminOnly, { device_id: spareDevice, new_device_id: device_id }],
   "devices/retire": [adminOnly, { device_id: spareDevice }],
@@ -90,7 +90,15 @@ const TABLE = {
   "reservations/extend": [holderOnly, { task_id: reservation, for_ms: 1000 }],
   "streams/locate": [holderOnly, { task_id: reservation }],
   "reservations/release": [ownerOnly, { task_id: (await admin.request("reservations/create", terms)).task_id }],
-  "keys/create": [adminOnly, { name: "another", role: "viewer" }],
+  "keys/create": [
+    adminOnly,
+    {
+      get name() {
+        return random();
+      },
+      role: "viewer",
+    },
+  ],
   "keys/list": [adminOnly, {}],
   "keys/resolve": [adminOnly, { reference: spareKey.key_id }],
   "keys/revoke": [adminOnly, { key_id: spareKey.key_id }],
