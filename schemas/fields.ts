@@ -1,19 +1,19 @@
 import { z } from "zod";
 import { limits } from "./limits.ts";
+import { IDENTIFIER, LABEL_KEY, PRINTABLE } from "./patterns.ts";
 
 // Patterns are published in JSON Schemas, so they keep to what other languages can compile: `\p{…}` is not among that.
 // biome-ignore lint/suspicious/noControlCharactersInRegex: it refuses them
 const NO_CONTROLS = /^[^\x00-\x1f\x7f-\x9f]*$/;
 const NOT_PRINTABLE = "must be valid Unicode text without control characters";
 
-/** No control characters, no half of a surrogate pair, and no trace of a failed decoding. */
 export function printable(min: number, max: number): z.ZodString {
   return z
     .string()
     .min(min)
     .max(max)
     .regex(NO_CONTROLS, { error: NOT_PRINTABLE, abort: true })
-    .refine((text) => text.isWellFormed() && !text.includes("\uFFFD"), NOT_PRINTABLE);
+    .refine((text) => PRINTABLE.test(text), NOT_PRINTABLE);
 }
 
 /** Text that is stored and compared as it is. BSON would turn half of a surrogate pair into other text. */
@@ -31,12 +31,12 @@ export const secret = opaque(32, 128);
 export const time = z.iso.datetime();
 export const identifier = z
   .string()
-  .regex(/^[A-Za-z0-9][\w.:/-]{0,63}$/, "must be 1 to 64 letters, digits or . _ : / -, and start with no punctuation");
+  .regex(IDENTIFIER, "must be 1 to 64 letters, digits or . _ : / -, and start with no punctuation");
 
 export const labelKey = z
   .string()
   .max(limits.labelKeyLength)
-  .regex(/^[A-Za-z0-9][\w./-]*$/, "a label's key must be letters, digits or . _ / -, and start with no punctuation");
+  .regex(LABEL_KEY, "a label's key must be letters, digits or . _ / -, and start with no punctuation");
 export const labelValue = printable(0, limits.labelValueLength);
 
 export type Labels = Record<string, string>;

@@ -13,6 +13,8 @@ unlessCurrent(install, ["package-lock.json"], () => ["node_modules/.package-lock
 unlessCurrent(library, inputs(LIBRARY), compiled);
 unlessCurrent(command, inputs(sourceFolders), () => ["dist/command", "dist/cli"].flatMap(filesIn));
 unlessCurrent(dashboard, inputs(["dashboard", ...LIBRARY]), () => filesIn("dist/dashboard"));
+const PACKED = ["dist/cli", "dist/command", "dist/dashboard", "deploy", "integrations/pytest/src"];
+unlessCurrent(release, inputs(PACKED), () => filesIn("dist/release"));
 
 function install() {
   console.error("Installing dependencies.");
@@ -39,6 +41,10 @@ function command() {
 
 function dashboard() {
   run("node scripts/bundle-dashboard.js");
+}
+
+function release() {
+  run("node scripts/pack-release.js");
 }
 
 /** Runs `step`, unless its inputs are as it last found them and its outputs as it left them. */

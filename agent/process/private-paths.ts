@@ -10,7 +10,7 @@ const NAMED_FOLDER = /[\0 ]--(?:data|state)-dir[=\0]([^\0]+)|\0--dbpath=([^\0]+)
 
 /** The names that Muster uses in a state or data folder, with their temporary files and backups. */
 export const OWN_NAME =
-  /^(identity|devices\.json|attempts$|cache$|last-good-config|muster-join|agent(\.lock)?$|admin\.json|ca-key|server\.|mongodb$)/;
+  /^(identity|devices\.json|attempts$|cache$|last-good-config|muster-join|upgrade-re|agent(\.lock)?$|admin\.json|ca-key|server\.|mongodb$)/;
 
 /** In folders that programs can otherwise read. File permissions keep these from all but root. */
 const SYSTEM_SECRETS = [

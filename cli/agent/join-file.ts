@@ -7,11 +7,14 @@ import { messageOf, Problem } from "../../schemas/errors.ts";
 import { formatJoinString, type JoinDetails, parseJoinString } from "../../schemas/protocol/join-string.ts";
 import { ignoring, isSystemError } from "../../system/bugs.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
+import { Installation } from "../../system/releases/installation.ts";
+import { packageFolder } from "../../system/version.ts";
 import { readLines } from "../line-file.ts";
 import { createLogger } from "../logger.ts";
 import { escapeControls, print, printToStderr } from "../terminal.ts";
 import { parseTokenLine } from "../tokens/token-file.ts";
 import { runAsOwnerOf } from "./as-owner.ts";
+import { pinServer } from "./pinned-server.ts";
 
 export const JOIN_FILE = "muster-join.txt";
 
@@ -19,6 +22,7 @@ export const JOIN_FILE = "muster-join.txt";
 const JOIN_FILE_NAMES = /^muster-join(\.txt){0,2}$/i;
 /** The string itself, a spreadsheet's cell, or the whole command that `muster token create` prints. */
 const JOIN_LINE = /^(?:.*--join[ =]+|[,;\s]*)(?:["'\p{Pi}](muster.*)["'\p{Pf}]|(muster.*?))[,;\s]{0,64}$/u;
+const INSTALL_LINE = /\bMUSTER_JOIN=(\S+) sh -c /;
 const MAX_LINE_LENGTH = 4096;
 
 interface JoinFile {
@@ -35,7 +39,7 @@ export async function readJoinFile(path: string): Promise<JoinFile> {
     throw new Problem(`${path} ${fault}. Save it as plain text, with this machine's one join string on one line.`);
   }
   if (!/:\/\/|:\d+\//.test(line.text)) return { token: parseTokenLine(path, line, true).token };
-  const [, quoted, bare] = JOIN_LINE.exec(line.text) ?? [];
+  const [, quoted, bare] = JOIN_LINE.exec(INSTALL_LINE.exec(line.text)?.[1] ?? line.text) ?? [];
   try {
     const { token, ...server } = parseJoinString(quoted ?? bare ?? "");
     return { server, token };
@@ -89,6 +93,8 @@ export async function takeJoin(folders: string[], { stateDir }: { stateDir: stri
   process.exitCode = runAsOwnerOf(stateDir, "save-join", JSON.stringify(taken));
   if (process.exitCode === undefined) await save(stateDir, taken);
   if (process.exitCode) return;
+  const installation = Installation.holding(packageFolder);
+  if (installation && taken.server && process.geteuid?.() === 0) await pinServer(installation, taken.server);
 
   for (const path of paths) {
     await rm(path).then(
