@@ -17,6 +17,7 @@ import { FleetPage, total } from "./pages/fleet.tsx";
 import { HostPage } from "./pages/host.tsx";
 import { DevicesPage, HostsPage } from "./pages/inventory.tsx";
 import { SignInPage } from "./pages/sign-in.tsx";
+import { StatsPage } from "./pages/stats.tsx";
 import { TaskPage } from "./pages/task.tsx";
 import { TasksPage } from "./pages/tasks.tsx";
 import { dialog } from "./ui/dialog.tsx";
@@ -32,6 +33,7 @@ const sections: (Destination & { icon: IconName })[] = [
   { section: "hosts", title: "Hosts", icon: "host" },
   { section: "devices", title: "Devices", icon: "device" },
   { section: "tasks", title: "Tasks", icon: "task" },
+  { section: "stats", title: "Statistics", icon: "chart" },
   { section: "audit", title: "Audit log", icon: "audit" },
 ];
 
@@ -41,6 +43,7 @@ function Page({ status }: { status: FleetStatus | undefined }): VNode {
   if (section === "hosts") return id ? <Inspected kind="host" id={id} page={HostPage} /> : <HostsPage />;
   if (section === "devices") return id ? <Inspected kind="device" id={id} page={DevicePage} /> : <DevicesPage />;
   if (section === "tasks") return id ? <Inspected kind="task" id={id} page={TaskPage} /> : <TasksPage />;
+  if (section === "stats") return <StatsPage />;
   if (section !== "audit") return <Empty icon="search" title="No such page" text="Check the address." />;
   return hasRole("admin") ? (
     <AuditPage />

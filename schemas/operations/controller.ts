@@ -3,6 +3,7 @@ import { device, deviceState, host, hostState, serverAddress, token } from "../e
 import { id, labelKey, labels, name, printable, time } from "../fields.ts";
 import { limits } from "../limits.ts";
 import { accessOperations } from "./access.ts";
+import { caOperations } from "./ca.ts";
 import type { ControllerOperations } from "./define.ts";
 import { monitoringOperations } from "./monitoring.ts";
 import { namedPage, page, pageRequest, searchRequest, withHistory } from "./paging.ts";
@@ -63,6 +64,10 @@ export const controllerOperations = {
     result: z.object({
       urls: z.array(z.string()),
       join: z.string(),
+      ca: z
+        .object({ fingerprint: z.string(), rotating: z.boolean() })
+        .optional()
+        .describe("The newest CA. See `ca/report`."),
       registration: z.string(),
       http_port: z.int(),
       servers: z.array(serverAddress),
@@ -175,6 +180,7 @@ export const controllerOperations = {
   ...controllerTaskOperations,
   ...controllerReservationOperations,
   ...accessOperations,
+  ...caOperations,
   ...monitoringOperations,
   ...upgradeOperations,
 } as const satisfies ControllerOperations;

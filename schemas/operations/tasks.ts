@@ -15,6 +15,7 @@ import {
   uploadProgress,
   waiting,
 } from "../entities/task.ts";
+import { anyOf, oneOf, requiring } from "../field-rules.ts";
 import { boundedMap, id, identifier, jsonObject, jsonValue, labels, name, opaque, printable } from "../fields.ts";
 import { limits } from "../limits.ts";
 import type { ControllerOperations, Operations } from "./define.ts";
@@ -113,9 +114,7 @@ export const controllerTaskOperations = {
             "Refuse the task if no enrolled device could run it, and fail it if the last is removed while it waits.",
           ),
       })
-      .refine((fields) => fields.reservation || (fields.device_id === undefined) !== (fields.selector === undefined), {
-        error: "Give either device_id or selector.",
-      }),
+      .apply(requiring({ "Give either device_id or selector.": anyOf("reservation", oneOf("device_id", "selector")) })),
     result: task,
     unrepeatable: (fields) => !("idempotency_key" in fields && fields.idempotency_key),
   },
@@ -172,7 +171,7 @@ export const controllerTaskOperations = {
         dry_run: z.boolean().default(false).describe("Only count them. The reply's cursor leaves out any newer task."),
         cursor: id.nullish().describe("From the previous reply."),
       })
-      .refine((fields) => fields.selector ?? fields.key_id, { error: "Give selector, key_id or both." }),
+      .apply(requiring({ "Give selector, key_id or both.": anyOf("selector", "key_id") })),
     result: z.object({
       count: z.int().describe("How many this request cancelled, or would cancel."),
       examples: z.array(task).describe("For a dry run, the newest few."),

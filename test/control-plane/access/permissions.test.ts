@@ -104,6 +104,8 @@ const TABLE = {
   "keys/revoke": [adminOnly, { key_id: spareKey.key_id }],
   "keys/self": [anyone, {}],
   "audit/list": [adminOnly, {}],
+  "fleet/stats": [anyone, {}],
+  "devices/runs": [anyone, { device_ids: [device_id] }],
   "fleet/status": [anyone, {}],
   "fleet/inspect": [inPool, { reference: task_id }],
   "fleet/machines": [anyone, {}],
