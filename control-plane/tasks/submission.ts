@@ -10,7 +10,7 @@ import { reservationLifecycle } from "../model/reservation-machine.ts";
 import { taskLifecycle } from "../model/task-machine.ts";
 import { type GroupTerms, type ReservationRecord, requirementsOf, type WorkRecord } from "../model/work.ts";
 import { fromNow } from "../model/work-changes.ts";
-import { nameOtherPools } from "../scheduling/other-pools.ts";
+import { nameOtherPools, otherPoolsHint } from "../scheduling/other-pools.ts";
 import type { TaskTarget } from "../scheduling/queue.ts";
 import { explainWaiting } from "../scheduling/waiting-reasons.ts";
 import { digestOf, newOrderedId } from "../storage/ids.ts";
@@ -47,7 +47,7 @@ function requestDigest(request: Submission): string {
 /** The pools that a task could run in, where `*` stands for any. A confined key must have every one of them. */
 export async function poolsFor(
   devices: DeviceStore,
-  { device_id, selector = "" }: TaskTarget,
+  { action, device_id, selector = "" }: TaskTarget,
   operator: Operator,
 ): Promise<string[]> {
   if (device_id)
@@ -57,10 +57,10 @@ export async function poolsFor(
   )?.values;
   const allowed = operator.pools;
   if (!allowed || named?.every((pool) => allowed.includes(pool))) return named ?? ["*"];
-  throw new MusterError(
-    "forbidden",
-    `This key is confined to these pools: ${allowed.join(", ")}. Name one in the selector, as in pool=${allowed[0]}.`,
-  );
+  const advice =
+    (await otherPoolsHint(devices, { action, selector }, operator)) ??
+    `Name one in the selector, as in pool=${allowed[0]}.`;
+  throw new MusterError("forbidden", `This key is confined to these pools: ${allowed.join(", ")}. ${advice}`);
 }
 
 /** Pins the pool, so that work on a named device cannot run if that moves out of the confined key's pools. */
