@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import test from "ava";
 import { watched } from "../support/consoles.ts";
 import { newLab } from "../support/real-host.ts";
@@ -56,4 +57,20 @@ test.serial("the console answers a board's live queries, and none from before it
   await serial.expect("\x1b[0n");
   t.is(text().split("ready\r\n")[1], `${earlier}\x1b[5n\x1b[0n`);
   await board.release();
+});
+
+test.serial("a teammate sees each role's stored console as text, and downloads it", async (t) => {
+  const lab = await newLab(t, server);
+  const ci = await dashboard.newKey(t, { name: "ci", role: "runner", share_logs: true });
+  const { client } = await dashboard.newKey(t, { name: "carol", role: "runner" });
+  const group = await ci.client.reserve({ roles: { dut: { device_id: lab.deviceId } } });
+  const page = await dashboard.open(t, `tasks/${group.id}`, { as: client });
+  const stored = panel(page, "Console of dut");
+  await shows(stored, /Z\] boot: ok/);
+  (await group.role("dut").console()).write("\x1b[31m<b>panic</b>\x1b[0m\n");
+  await shows(stored, "Z] <b>panic</b>");
+  await group.release();
+  const [download] = await Promise.all([page.waitForEvent("download"), button(stored, "Download console").click()]);
+  t.is(download.suggestedFilename(), "console.log");
+  t.regex(readFileSync(await download.path(), "utf8"), /boot: ok\r\n.*<b>panic<\/b>/s);
 });

@@ -113,7 +113,7 @@ test.serial("only the holder's key gets in, and an admin who takes the board bac
   mine.serial.write("alice's secret\n");
   await mine.serial.expect("secret");
 
-  const refusal = { code: "forbidden", message: new RegExp(`alice .* holds board until ${board.info.ends_at}`) };
+  const refusal = { code: "forbidden", message: new RegExp(`alice.* holds board until ${board.info.ends_at}`) };
   for (const client of [bob.client, server.admin]) {
     const theirs = await client.reservation(board.id);
     for (const attempt of ["console", "release"]) await t.throwsAsync(theirs[attempt](), refusal);
