@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { reservation, reservationState, roleName } from "../entities/reservation.ts";
 import { assignment } from "../entities/task.ts";
+import { anyOf, oneOf, requiring } from "../field-rules.ts";
 import { boundedMap, id, labelKey, labels, opaque } from "../fields.ts";
 import { limits } from "../limits.ts";
 import type { ControllerOperations, Operations } from "./define.ts";
@@ -14,9 +15,7 @@ const target = {
 
 const role = z
   .strictObject(target)
-  .refine(({ device_id, selector }) => (device_id === undefined) !== (selector === undefined), {
-    error: "Give either device_id or selector.",
-  });
+  .apply(requiring({ "Give either device_id or selector.": oneOf("device_id", "selector") }));
 
 export const hostReservationOperations = {
   "reservations/claim": {
@@ -40,6 +39,7 @@ export const controllerReservationOperations = {
         ...target,
         roles: boundedMap(roleName, role, limits.roles)
           .refine((roles) => Object.keys(roles).length > 0, "must have a role")
+          .meta({ minProperties: 1 })
           .optional()
           .describe("Reserve a different device for each role, all at once or not at all."),
         same_host: z.boolean().optional().describe("The roles' devices must be on one host."),
@@ -59,17 +59,15 @@ export const controllerReservationOperations = {
         idempotency_key: opaque(1, 256).optional(),
         require_match: z.boolean().default(false),
       })
-      .refine(
-        ({ device_id, selector, roles }) =>
-          [device_id, selector, roles].filter((given) => given !== undefined).length === 1,
-        {
-          error: "Give either device_id or selector, or roles for several devices.",
-        },
-      )
       .refine(({ roles, same_host, same }) => roles || !(same_host || same), {
         error: "same_host and same need roles.",
       })
-      .refine((fields) => fields.for_ms ?? fields.client_lease_ms, { error: "Give for_ms, client_lease_ms or both." }),
+      .apply(
+        requiring({
+          "Give either device_id or selector, or roles for several devices.": oneOf("device_id", "selector", "roles"),
+          "Give for_ms, client_lease_ms or both.": anyOf("for_ms", "client_lease_ms"),
+        }),
+      ),
     result: reservation,
     unrepeatable: (fields) => !("idempotency_key" in fields && fields.idempotency_key),
   },
