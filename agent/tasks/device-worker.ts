@@ -166,7 +166,8 @@ export class DeviceWorker {
       hostFaults = verdict?.host_fault ? hostFaults + 1 : 0;
       if (hostFaults > 0) {
         const pauseMs = Math.min(FAULT_PAUSE_MS * 2 ** (hostFaults - 1), LONGEST_FAULT_PAUSE_MS);
-        await pause(pauseMs, stopping).catch(ignoring(isAbortOf(stopping)));
+        const paused = pause(pauseMs, stopping).catch(ignoring(isAbortOf(stopping)));
+        await (this.#find()?.delayFor("host_fault", paused) ?? paused);
       }
       await disk.untilUsable();
       await gate.untilOpen(stopping);

@@ -24,7 +24,7 @@ export async function runHealthCheck(
     // Ends the background processes of `before`, so that the check sees the device as the next task will.
     await closeSandbox();
     context.sandboxes.requireNoSurvivors(deviceId);
-    await runHook(context, hook, { signal }).finally(closeSandbox);
+    await context.device.delayFor("health_check", runHook(context, hook, { signal })).finally(closeSandbox);
   } catch (error) {
     signal.throwIfAborted();
     const hostFault = await hostFaults.explain(error);
