@@ -40,6 +40,8 @@ export interface Evidence {
   passing: number;
   running: number;
   failing: number;
+  /** Whether any other device has had this work, even if not lately. */
+  hasPeers: boolean;
   suspect: boolean;
 }
 
@@ -66,8 +68,10 @@ const countPassed = (runs: Run[]): number => runs.filter(({ passed }) => passed)
 export function weigh(streak: Streak, peers: Iterable<[deviceId: string, runs: Run[]]>): Evidence {
   const failures = streak.failures as [EndedRun, EndedRun];
   let [passing, running, failing, peerRuns, peerPasses] = [0, 0, 0, 0, 0];
+  let hasPeers = false;
   for (const [deviceId, runs] of peers) {
     if (deviceId === streak.deviceId) continue;
+    hasPeers = true;
     const since = runs.filter(({ endedAt = 0 }) => endedAt >= failures[0].startedAt);
     const deciding = since.slice(-DECIDING_RUNS);
     if (2 * countPassed(deciding) > deciding.length) passing++;
@@ -81,5 +85,5 @@ export function weigh(streak: Streak, peers: Iterable<[deviceId: string, runs: R
   // Passes that all came later may be those of a commit that mended the work.
   const inFavour = running + (countPassed(streak.alongside) > 0 ? passing : 0);
   const byChance = peerRuns > 0 && (1 - peerPasses / peerRuns) ** streak.count > CHANCE;
-  return { passing, running, failing, suspect: inFavour > failing && !byChance };
+  return { passing, running, failing, hasPeers, suspect: inFavour > failing && !byChance };
 }

@@ -61,10 +61,10 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
   }
 
   /** An exit code that is meant for a broken board can come from a bad commit too, which must not quarantine them all. */
-  function exitsAlikeElsewhere({ action, selector = "" }: WorkRecord, attempt: AttemptRecord): boolean {
+  function mayBeBadCommit({ action, selector = "" }: WorkRecord, attempt: AttemptRecord): boolean {
     if (attempt.cause !== "lab" || !attempt.exit_code) return false;
     const finding = scheduler.recentRuns.findingFor(attempt.device_id, action, selector);
-    return finding !== undefined && finding.failing > 0 && !finding.suspect;
+    return finding?.hasPeers === true && !finding.suspect;
   }
 
   return {
@@ -120,7 +120,7 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
       });
       const attempt = stored.attempts[locateLease(stored, lease_id, actor).index];
       if (!attempt?.answered) throw leaseLost();
-      if (fresh && !host_fault && !termsOf(stored).reservation && !exitsAlikeElsewhere(stored, attempt))
+      if (fresh && !host_fault && !termsOf(stored).reservation && !mayBeBadCommit(stored, attempt))
         await recordAttempt(devices, actor.devices.get(attempt.device_id), attempt.cause);
       return { state: attempt.answered, cancel: stored.uploads_cancelled };
     },

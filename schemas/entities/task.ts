@@ -1,10 +1,11 @@
 import { z } from "zod";
 import { id, printable, time } from "../fields.ts";
 import { limits } from "../limits.ts";
+import { INPUT_NAME } from "../patterns.ts";
 import { historyEntry } from "./fleet.ts";
 
 export const sha256 = z.string().regex(/^[0-9a-f]{64}$/, "must be a SHA-256 in lower-case hex");
-export const inputName = z.string().regex(/^[A-Za-z][\w-]{0,63}$/, "must be a letter, then letters, digits, _ or -");
+export const inputName = z.string().regex(INPUT_NAME, "must be a letter, then letters, digits, _ or -");
 
 /** Whether a path has a root, a drive or a `..` part, as Linux or Windows would read it. */
 export function leadsOut(path: string): boolean {

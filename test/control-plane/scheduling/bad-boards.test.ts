@@ -1,4 +1,5 @@
 import test from "ava";
+import { benchOn } from "../../support/groups.ts";
 import { until } from "../../support/process.ts";
 import { random, times } from "../../support/raw-client.ts";
 import { labOn, leaseOf } from "../../support/raw-host.ts";
@@ -32,7 +33,10 @@ async function boards(t, count) {
     await until(() => suspicionOf(host.ids[0]));
   }
   /** Long enough for the server to have looked for a better device. */
-  const isPassedOver = async (deviceId) => (await hostServerCaughtUp(server).then(() => host.claim(300, deviceId))) === null;
+  async function isPassedOver(deviceId) {
+    await hostServerCaughtUp(server);
+    return (await host.claim(300, deviceId)) === null;
+  }
   return { lab, host, ids: host.ids, run, makeSuspect, isPassedOver };
 }
 
@@ -61,19 +65,26 @@ test.serial("a dead board that fails fast takes at most 6 of 30 tasks, and statu
   t.regex((await ask("fleet/inspect", { reference: lab.dead })).diagnosis.join(), /failed its last/);
 });
 
-test.serial("an exit code that the config calls a lab fault is retried elsewhere, and quarantines no fleet", async (t) => {
-  const lab = await sixBoards(t, [{ ...EXEC, lab_fault_exit_codes: [74] }]);
-  t.like(await lab.ended(await lab.start("exit 73", { max_attempts: 2 })), { cause: "action", attempt: 1 });
-  const { task, cause, exit_code } = await lab.ended(await lab.start("exit 74", { max_attempts: 6 }));
-  t.deepEqual([cause, exit_code], ["lab", 74]);
-  t.is(new Set(task.attempts.map(({ device_id }) => device_id)).size, 6);
-  await lab.ended(await lab.start("exit 74", { max_attempts: 18 }));
-  t.deepEqual(new Set((await lab.devices()).map(({ state }) => state)), new Set(["enrolled"]));
-});
+test.serial(
+  "an exit code that the config calls a lab fault is retried elsewhere, and quarantines no fleet",
+  async (t) => {
+    const lab = await sixBoards(t, [{ ...EXEC, lab_fault_exit_codes: [74] }]);
+    t.like(await lab.ended(await lab.start("exit 73", { max_attempts: 2 })), { cause: "action", attempt: 1 });
+    const { task, cause, exit_code } = await lab.ended(await lab.start("exit 74", { max_attempts: 6 }));
+    t.deepEqual([cause, exit_code], ["lab", 74]);
+    t.is(new Set(task.attempts.map(({ device_id }) => device_id)).size, 6);
+    await lab.ended(await lab.start("exit 74", { max_attempts: 18 }));
+    t.deepEqual(new Set((await lab.devices()).map(({ state }) => state)), new Set(["enrolled"]));
+  },
+);
 
 test.serial("a suspect stays one across a restart, until it is released", async (t) => {
   const { lab, host, ids, makeSuspect, isPassedOver } = await boards(t, 2);
-  const restart = () => server.stop().then(() => server.start()).then(host.connect);
+  const restart = () =>
+    server
+      .stop()
+      .then(() => server.start())
+      .then(host.connect);
   await makeSuspect();
   await restart();
   t.regex(await suspicionOf(ids[0]), /last 3 runs.*1 passing/);
@@ -176,4 +187,30 @@ test("a retry waits for a busy device that it has not tried, and then goes to an
   await host.finish(busy);
   await host.finish(await host.start(ids[1]), fault);
   t.is(await host.work(), task.task_id);
+});
+
+test("a reservation counts by its command's exit code, and a group passes a suspect over", async (t) => {
+  const bench = benchOn(t, server);
+  const [dead, ...good] = await bench.host({}, {}, {});
+  const selector = `${bench.selector},!spare`;
+  async function reserve(device, exit_code, fields = { runs_command: true }) {
+    const { task_id } = await ask("reservations/create", { selector, for_ms: 600_000, ...fields });
+    const lease = await device.hold();
+    await bench.becomes({ task_id }, "held");
+    await ask("reservations/release", { task_id, exit_code });
+    await hostServerCaughtUp(server);
+    await device.finish(lease);
+  }
+  for (let round = 0; round < 3; round++) {
+    await reserve(good[0], 0);
+    // Somebody's look at its console is no pass.
+    await reserve(dead, undefined, {});
+    await reserve(dead, 1);
+  }
+  t.regex(await until(() => suspicionOf(dead.id)), /last 3 runs of reserve/);
+  const roles = { tx: "!spare", rx: "!spare" };
+  const [first, second] = [await bench.group(roles), await bench.group(roles)];
+  t.deepEqual(Object.values(await bench.devicesOf(first)).sort(), good.map(({ id }) => id).sort());
+  await bench.cancel(first);
+  t.false(Object.values(await bench.devicesOf(second)).includes(dead.id));
 });
