@@ -10,7 +10,8 @@ export function runnableActions(host: HostRecord, device: DeviceRecord, named: b
   const { admission, presence } = device.state;
   if (host.state.admission !== "active" || host.state.presence !== "online") return NONE;
   if (admission === "retired" || device.removed) return NONE;
-  if (admission === "quarantined" || presence === "faulty") return named ? device.recovery_actions : NONE;
+  if (admission === "quarantined" || device.move_hold || presence === "faulty")
+    return named ? device.recovery_actions : NONE;
   return presence === "online" ? device.actions : device.recovery_actions;
 }
 

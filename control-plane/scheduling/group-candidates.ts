@@ -122,7 +122,7 @@ export class FleetReader {
   async #load(): Promise<FleetSnapshot> {
     const began = performance.now();
     const inService = { actions: RESERVE, "state.admission": { $ne: "retired" }, removed: { $exists: false } };
-    const projection = { host_id: 1, state: 1, labels: 1, actions: 1, recovery_actions: 1 };
+    const projection = { host_id: 1, state: 1, labels: 1, actions: 1, recovery_actions: 1, move_hold: 1 };
     const [devices, hosts] = await Promise.all([
       this.#devices.collection.find(inService, { projection, sort: { _id: 1 }, batchSize: BATCH }).toArray(),
       this.#hosts.collection
