@@ -1,9 +1,10 @@
 import { createHash, randomBytes } from "node:crypto";
-import { readFileSync, writeFileSync } from "node:fs";
+import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import test from "ava";
 import { SHIPPED_MAIN, spawnProgram, tempDir, until } from "../../support/process.ts";
+import { PYTEST } from "../../support/pytest.ts";
 import { isRunning } from "../../support/real-host.ts";
 import { commandWith, expecter, outputOf, startLab } from "./start-lab.ts";
 
@@ -92,6 +93,14 @@ test("two Cortex-M boards are reserved together and talk, and GDB stops one as a
   // The `gdb` action is still running.
   await run("power", "cycle", "--as", "rx");
   await rx.expect(/Cortex-M3 ready/);
+});
+
+test("a suite that was written for a labgrid coordinator boots a Linux board, and uses its shell and SSH", async (t) => {
+  const cwd = tempDir();
+  cpSync(join(import.meta.dirname, "../../../examples/lab/labgrid-suite"), cwd, { recursive: true });
+  const reserving = [SHIPPED_MAIN, "reserve", "linux-2", "--labgrid", "--", ...PYTEST];
+  t.regex(await outputOf(spawnProgram(process.execPath, reserving, { env: lab.env, cwd })), / 2 passed/);
+  await commandWith(lab.env).run("power", "off", "linux-2");
 });
 
 test.after("stopping the lab leaves nothing running", async (t) => {

@@ -1,11 +1,11 @@
 import { once } from "node:events";
-import { readFileSync, rmSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import test from "ava";
 import { newPty, RESERVE } from "../../support/consoles.ts";
-import { SHIPPED_MAIN, spawnProgram, until } from "../../support/process.ts";
-import { installPlugin, startPytest } from "../../support/pytest.ts";
+import { finished, SHIPPED_MAIN, spawnProgram, until } from "../../support/process.ts";
+import { folderWith, installPlugin, PYTEST, startPytest } from "../../support/pytest.ts";
 import { newLab, sh } from "../../support/real-host.ts";
 import { sharedServer } from "../../support/shared-server.ts";
 
@@ -35,9 +35,9 @@ test.before(async () => {
     {
       name: "wired",
       path: await newPty(forAll, "exec cat"),
-      serial: { baud: 57_600 },
+      uart: { baud: 57_600 },
       power: { run: { on: ["true"], off: ["true"] }, off_time: "0s" },
-      services: { greeter: `127.0.0.1:${greeter.address().port}` },
+      services: Object.fromEntries(["greeter", "ssh"].map((name) => [name, `127.0.0.1:${greeter.address().port}`])),
     },
     { name: "portless", driver: "none", power: { run: { on: ["false"], off: ["true"] } } },
   ];
@@ -247,4 +247,71 @@ test.serial("a session refuses what it cannot use, with the reason, and goes on"
   session.child.stdin.end();
   t.is(await session.exited, 0);
   t.like(await server.admin.request("reservations/get", { task_id: board.id }), { state: "held" });
+});
+
+function underLabgrid(files, target, command) {
+  const cwd = folderWith(files);
+  const [program, ...args] = [...reserve("--labgrid", ...target), ...command];
+  return finished(spawnProgram(program, args, { env, cwd })).then((result) => ({ ...result, cwd }));
+}
+
+test.serial("a labgrid suite with no environment gets the console at its own rate, power and SSH", async (t) => {
+  const tests = `
+import socket
+def test_it(target):
+    console = target.get_driver("ConsoleProtocol")
+    target.get_driver("PowerProtocol").cycle()
+    console.sendline("echo")
+    console.expect("echo")
+    ssh = target.get_resource("NetworkService")
+    assert socket.create_connection((ssh.address, ssh.port)).recv(5) == b"hello"
+    assert (ssh.username, console.port.speed) == ("root", 57600)
+`;
+  const { code, stdout } = await underLabgrid({ "test_it.py": tests }, ["wired"], PYTEST);
+  t.regex(stdout, / 1 passed/);
+  t.is(code, 0);
+});
+
+test.serial("a labgrid suite keeps its own targets, names, users, templates and relative paths", async (t) => {
+  const environment = `
+imports: [helper.py]
+images: { app: !template "$BASE/app.bin" }
+targets:
+  board:
+    features: [wifi]
+    resources:
+      - RawSerialPort: { name: uart, port: /dev/nonexistent }
+      - { cls: NetworkPowerPort, model: netio, host: pdu.invalid, index: 1 }
+      - NetworkService: { address: board.invalid, username: "007" }
+    drivers:
+      - NetworkPowerDriver: { name: mains }
+      - SerialDriver: &slow { txdelay: 0.0, bindings: { port: uart } }
+  peer:
+    resources: { RemotePlace: { name: elsewhere } }
+    drivers: { SerialDriver: *slow }
+`;
+  const tests = `
+import os, helper
+def test_it(env):
+    board, peer = env.get_target("board"), env.get_target("peer")
+    board.get_driver("PowerProtocol", name="mains").on()
+    ssh = board.get_resource("NetworkService")
+    assert (ssh.address, ssh.username) == ("127.0.0.1", "007")
+    assert env.config.get_image_path("app") == os.path.abspath("lab/app.bin")
+    assert env.get_target_features() == {"wifi"}
+    for console in board.get_driver("SerialDriver"), peer.get_driver("SerialDriver"):
+        console.sendline("echo")
+        console.expect("echo")
+`;
+  const files = { "lab/env.yaml": environment, "lab/helper.py": "", "test_it.py": tests };
+  const command = [...PYTEST, "--lg-env", "lab/env.yaml"];
+  const { stdout, cwd } = await underLabgrid(files, ["--as", "board:wired", "--as", "peer:a"], command);
+  t.regex(stdout, / 1 passed/);
+  t.deepEqual(
+    readdirSync(join(cwd, "lab")).filter((name) => name.endsWith(".yaml")),
+    ["env.yaml"],
+  );
+  const refused = await underLabgrid(files, ["wired"], command);
+  t.is(refused.code, 2);
+  t.regex(refused.stderr, /has no target main.*board, peer/);
 });
