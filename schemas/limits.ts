@@ -79,6 +79,7 @@ export const limits = {
   serviceStreamsPerTask: 512,
   sessionConsoleBytes: 64 * KIB,
   sessionUnservedMs: 30_000,
+  sessionOutageMs: 120_000,
   lineSteps: 64,
   lineHoldMs: 10_000,
 } as const;

@@ -6,7 +6,6 @@ import { musterCommand } from "../self-invocation.ts";
 import { stopSignal } from "../stop-signal.ts";
 import { print, printJson, printToStderr } from "../terminal.ts";
 import { runWhileHeld } from "./child.ts";
-import type { LabgridSuite } from "./labgrid/suite.ts";
 import { type QueueFlags, releaseOrWarn, runForExitCode, waitForDevice, whileHeld } from "./reservations.ts";
 import { deviceTerms, membersOf, type RoleFlags, rolesOf } from "./roles.ts";
 
@@ -41,7 +40,7 @@ export async function reserve(first: string | undefined, rest: string[], flags: 
       `With --as, each role has its own target, and a command follows --. Remove or move ${first}.`,
     );
   // A mistake in the suite's files should stop the command before the wait for a device, not after it.
-  const suite: LabgridSuite | undefined = flags.labgrid
+  const suite = flags.labgrid
     ? new (await import("./labgrid/suite.ts")).LabgridSuite(command, roles && [...roles.keys()])
     : undefined;
   const signal = stopSignal();
@@ -67,8 +66,8 @@ export async function reserve(first: string | undefined, rest: string[], flags: 
         const onNotice = (message: string): void => printToStderr(`muster: ${message}`);
         const options = { port: flags.uart, share: flags.share, onNotice };
         const labgrid = await suite?.connect(controller, reservation, options);
-        const variables = { ...(await deviceVariables(reservation, options)), ...labgrid?.variables };
-        exitCode = await runWhileHeld(reservation, labgrid?.command ?? command, variables, flags, signal);
+        const variables = { ...(await deviceVariables(reservation, options)), ...labgrid };
+        exitCode = await runWhileHeld(reservation, suite?.command ?? command, variables, flags, signal);
         return exitCode;
       }
       if (flags.json) printJson(info);

@@ -31,10 +31,10 @@ export function startPytest(t, tests: string, args: string[], { env, under = [] 
   const [program, ...rest] = [...under, ...PYTEST, "-p", "no:labgrid", "--junitxml=junit.xml", ...args];
   const pytest = spawnProgram(program, rest, { env, cwd });
   t.teardown(() => pytest.stop());
+  t.teardown(() => t.passed || t.log(pytest.output()));
   /** The exit code, and each test's JUnit entry and outcome by its name. */
   async function ended() {
     const code = await pytest.exited;
-    t.log(pytest.output());
     const xml = readFileSync(join(cwd, "junit.xml"), "utf8").split("<testcase ").slice(1);
     const entries = xml.map((entry) => [/ name="(.*?)"/.exec(entry)[1], entry]);
     const outcomes = entries.map(([name, entry]) => [name, /<(failure|error|skipped)/.exec(entry)?.[1] ?? "passed"]);

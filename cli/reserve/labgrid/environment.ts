@@ -63,6 +63,19 @@ function textAt({ args }: Item, ...path: string[]): string | undefined {
   return isScalar(node) ? String(node.value) : undefined;
 }
 
+/** What an alias refers to may be replaced or removed, and labgrid refuses an anchor that is defined twice. */
+function expandAliases(document: Document): void {
+  // This throws if an anchor is missing, or if the aliases would multiply without bound.
+  document.toJS();
+  visit(document, (_key, node, path) => {
+    if (!isAlias(node)) return undefined;
+    const source = node.resolve(document) as YAMLMap;
+    if (path.includes(source)) throw new Problem(`*${node.source} is inside its own anchor.`);
+    return source.clone() as YAMLMap;
+  });
+  visit(document, { Value: (_key, node) => void delete node.anchor });
+}
+
 /** One port for each that the drivers bind. If they bind several, each name is that of one of the device's ports. */
 async function serialPorts(drivers: Item[], access: Access): Promise<Item[]> {
   const names = new Set(
@@ -97,13 +110,7 @@ export class Environment {
   constructor(text?: string) {
     const document = text === undefined ? new Document({}, AS_WRITTEN) : parseDocument(text, AS_WRITTEN);
     if (document.errors[0]) throw new Problem(document.errors[0].message);
-    // What an alias refers to may be replaced or removed.
-    visit(document, (_key, node) => {
-      if (!isAlias(node)) return undefined;
-      const copy = node.resolve(document)?.clone();
-      if (!copy) throw new Problem(`It has no anchor for *${node.source}.`);
-      return copy as YAMLMap;
-    });
+    expandAliases(document);
     this.#document = document;
   }
 

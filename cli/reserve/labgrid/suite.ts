@@ -5,19 +5,38 @@ import type { Controller, Reservation, ServeOptions } from "../../../client/inde
 import { POWER } from "../../../schemas/entities/power.ts";
 import { messageOf, Problem } from "../../../schemas/errors.ts";
 import { shellWord } from "../../../schemas/text.ts";
+import { isSystemError } from "../../../system/bugs.ts";
+import { tryIgnoring } from "../../../system/try.ts";
 import { UsageProblem } from "../../exit-codes.ts";
 import { musterCommand } from "../../self-invocation.ts";
 import { membersOf } from "../roles.ts";
 import { type Access, Environment } from "./environment.ts";
 
-const OPTION = "--lg-env";
-const OPTION_IN_TEXT = /^[^#;\n]*--lg-env[=\s"',]+([^\s"',\]]+)/m;
+const OPTION = "--(?:lg-env|env-config)";
+const OPTION_IN_TEXT = new RegExp(String.raw`^[^#;\n]*${OPTION}[=\s"',]+([^\s"',\]]+)`, "m");
 const PYTEST_CONFIGS = ["pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg"];
 
-/** The file that `--lg-env` names in the options that pytest adds to its command line. */
-function fileInAddedOptions(): string | undefined {
-  const configs = PYTEST_CONFIGS.filter((name) => existsSync(name)).map((name) => readFileSync(name, "utf8"));
+function upwardsFrom(path: string): string[] {
+  return dirname(path) === path ? [path] : [path, ...upwardsFrom(dirname(path))];
+}
+
+/** The file that `--lg-env` names in the options that pytest adds, from its variable or a config above the tests. */
+function fileInAddedOptions(args: string[]): string | undefined {
+  const paths = [...args.map((arg) => arg.replace(/::.*/s, "")).filter((arg) => existsSync(arg)), "."];
+  const configs = paths
+    .flatMap((path) => upwardsFrom(resolve(path)))
+    .flatMap((folder) => PYTEST_CONFIGS.map((name) => join(folder, name)))
+    .map((path) => tryIgnoring(isSystemError, () => readFileSync(path, "utf8")));
   return OPTION_IN_TEXT.exec([process.env.PYTEST_ADDOPTS, ...configs].join("\n"))?.[1];
+}
+
+/** Takes `--lg-env FILE` out of the command, since it would override the generated file. */
+function withoutOption(given: string[]): { command: string[]; file?: string } {
+  const at = given.findIndex((word) => new RegExp(`^${OPTION}(=|$)`).test(word));
+  if (at < 0) return { command: given };
+  const joined = /=(.*)/s.exec(given[at] as string)?.[1];
+  const rest = withoutOption(given.slice(at + (joined === undefined ? 2 : 1)));
+  return { command: [...given.slice(0, at), ...rest.command], file: rest.file ?? joined ?? given[at + 1] };
 }
 
 async function accessTo(controller: Controller, member: Reservation, options: ServeOptions): Promise<Access> {
@@ -46,25 +65,19 @@ async function accessTo(controller: Controller, member: Reservation, options: Se
 
 /** A command that runs a labgrid suite, and the suite's own environment file if it has one. */
 export class LabgridSuite {
-  readonly #command: string[];
-  /** Which word of the command names that file, or -1. */
-  readonly #word: number;
-  readonly #fileInOptions = fileInAddedOptions();
+  readonly command: string[];
   readonly #file: string | undefined;
   readonly #environment: Environment;
   #generated: string | undefined;
 
   /** The file is looked for as labgrid's pytest plugin does: in the command, in pytest's options, and in LG_ENV. */
-  constructor(command: string[], roles: string[] | undefined) {
+  constructor(given: string[], roles: string[] | undefined) {
+    const { command, file } = withoutOption(given);
     if (command.length === 0) throw new UsageProblem("--labgrid needs a command, as in: --labgrid -- pytest");
-    this.#command = command;
-    this.#word = command.findLastIndex((word, at) => word.startsWith(`${OPTION}=`) || command[at - 1] === OPTION);
-    if (this.#word < 0 && command.some((word) => word.includes(OPTION)))
-      throw new UsageProblem(
-        `${OPTION} inside a script would bypass the reservation. Set LG_ENV to that file instead.`,
-      );
-    this.#file =
-      command[this.#word]?.replace(`${OPTION}=`, "") ?? this.#fileInOptions ?? (process.env.LG_ENV || undefined);
+    if (command.some((word) => OPTION_IN_TEXT.test(word)))
+      throw new UsageProblem("--lg-env inside a script would bypass the reservation. Set LG_ENV to that file instead.");
+    this.command = command;
+    this.#file = file ?? fileInAddedOptions(command.slice(1)) ?? (process.env.LG_ENV || undefined);
     try {
       this.#environment = new Environment(this.#file && readFileSync(this.#file, "utf8"));
     } catch (error) {
@@ -78,12 +91,8 @@ export class LabgridSuite {
       );
   }
 
-  /** Writes an environment that leads to the reserved devices, and returns how to run the suite with it. */
-  async connect(
-    controller: Controller,
-    reservation: Reservation,
-    options: ServeOptions,
-  ): Promise<{ command: string[]; variables: NodeJS.ProcessEnv }> {
+  /** Writes an environment that leads to the reserved devices, and returns the variables that name it. */
+  async connect(controller: Controller, reservation: Reservation, options: ServeOptions): Promise<NodeJS.ProcessEnv> {
     for (const [role, member] of membersOf(reservation))
       await this.#environment.connect(this.#targetOf(role), await accessTo(controller, member, options));
     // labgrid resolves imports, images and keys against the file's folder.
@@ -94,13 +103,8 @@ export class LabgridSuite {
       throw new Problem(`Cannot write labgrid's environment (${messageOf(error)}). Its folder must be writable.`);
     }
     this.#generated = path;
-    const added = `${process.env.PYTEST_ADDOPTS ?? ""} ${shellWord(`${OPTION}=${path}`)}`;
-    return {
-      command: this.#command.map((word, at) =>
-        at === this.#word ? `${word.startsWith(`${OPTION}=`) ? `${OPTION}=` : ""}${path}` : word,
-      ),
-      variables: { LG_ENV: path, ...(this.#fileInOptions && { PYTEST_ADDOPTS: added }) },
-    };
+    // These options override those of pytest's config, which LG_ENV does not.
+    return { LG_ENV: path, PYTEST_ADDOPTS: `${process.env.PYTEST_ADDOPTS ?? ""} --lg-env=${shellWord(path)}` };
   }
 
   cleanUp(): void {

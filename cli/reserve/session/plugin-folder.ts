@@ -1,7 +1,7 @@
-import { createRequire } from "node:module";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
+import { packageFolder } from "../../../system/version.ts";
 import { print } from "../../terminal.ts";
 
 export async function printPluginFolder(): Promise<void> {
-  print(join(dirname(createRequire(import.meta.url).resolve("muster/package.json")), "integrations/pytest"));
+  print(join(packageFolder, "integrations/pytest"));
 }

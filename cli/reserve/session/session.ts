@@ -1,12 +1,13 @@
 import { createInterface } from "node:readline";
 import type { Controller, Reservation } from "../../../client/index.ts";
 import { MusterError, messageOf } from "../../../schemas/errors.ts";
-import { unlessAborted } from "../../../system/async.ts";
-import { isProblem, reportBug } from "../../../system/bugs.ts";
+import { limits } from "../../../schemas/limits.ts";
+import { pause, unlessAborted } from "../../../system/async.ts";
+import { isProblem, isSyntaxError, reportBug } from "../../../system/bugs.ts";
 import { tryIgnoring } from "../../../system/try.ts";
 import { CANCELLED_EXIT_CODE, LAB_FAULT_EXIT_CODE, USAGE_EXIT_CODE, UsageProblem } from "../../exit-codes.ts";
 import { withController } from "../../remote/requests.ts";
-import { stopSignal } from "../../stop-signal.ts";
+import { stopping, stopSignal } from "../../stop-signal.ts";
 import { releaseOrWarn, whileHeld } from "../reservations.ts";
 import { membersOf, rolesOf } from "../roles.ts";
 import { acquire, inherit, type SessionFlags } from "./acquire.ts";
@@ -14,6 +15,7 @@ import { envelope, parseRequest, Unexpected } from "./requests.ts";
 import { SessionDevice } from "./session-device.ts";
 
 const PARENT_POLL_MS = 1000;
+const SERVER_POLL_MS = 15_000;
 
 function send(message: object): void {
   process.stdout.write(`${JSON.stringify(message)}\n`);
@@ -24,6 +26,20 @@ function describeError(error: unknown): { kind: "usage" | "unexpected" | "lab"; 
   return { kind: invalid ? "usage" : error instanceof Unexpected ? "unexpected" : "lab", message: messageOf(error) };
 }
 
+/** A run waits out any outage of the server, and a test suite must not wait for ever. */
+function whenServerIsLost(controller: Controller): AbortSignal {
+  const lost = new AbortController();
+  const { closing: signal } = controller;
+  async function watch(): Promise<never> {
+    for (;;) {
+      await pause(SERVER_POLL_MS, signal);
+      await controller.request("keys/self", {}, { retryMs: limits.sessionOutageMs, signal });
+    }
+  }
+  watch().catch((error: unknown) => lost.abort(error));
+  return lost.signal;
+}
+
 /** Holds devices for the program that started this one, and answers its requests. They may overlap. */
 class Session {
   readonly #devices = new Map<string | undefined, SessionDevice>();
@@ -32,6 +48,8 @@ class Session {
   readonly #signal = AbortSignal.any([stopSignal(), this.#ended.signal]);
   /** What the program gave with `end`. */
   #exitCode: number | undefined;
+  /** From then on, requests are answered by the last line, which says why the session has ended. */
+  #over = false;
 
   constructor() {
     const end = (): void => this.#ended.abort();
@@ -50,14 +68,16 @@ class Session {
 
   async hold(controller: Controller, target: string | undefined, flags: SessionFlags): Promise<void> {
     const own = !flags.reservation;
-    const reservation = await (own ? acquire : inherit)(controller, target, flags, this.#signal);
+    const signal = AbortSignal.any([this.#signal, whenServerIsLost(controller)]);
+    const reservation = await (own ? acquire : inherit)(controller, target, flags, signal);
     try {
-      const devices = await unlessAborted(this.#open(controller, reservation, flags.uart), this.#signal);
+      const devices = await unlessAborted(this.#open(controller, reservation, flags.uart), signal);
       send({ id: 0, result: { reservation: reservation.id, own, devices } });
-      await whileHeld(reservation, this.#signal);
+      await whileHeld(reservation, signal);
+      signal.throwIfAborted();
     } finally {
+      this.#over = true;
       for (const request of this.#running.values()) request.abort();
-      this.#running.clear();
       const exitCode = this.#exitCode ?? (this.stopped ? CANCELLED_EXIT_CODE : LAB_FAULT_EXIT_CODE);
       await (own ? releaseOrWarn(reservation, exitCode) : reservation.detach());
     }
@@ -74,10 +94,8 @@ class Session {
   }
 
   async #answer(line: string): Promise<void> {
-    const message: unknown = tryIgnoring(
-      (error) => error instanceof SyntaxError,
-      () => JSON.parse(line),
-    );
+    if (this.#over) return;
+    const message: unknown = tryIgnoring(isSyntaxError, () => JSON.parse(line));
     const { id, role } = envelope.safeParse(message).data ?? {};
     if (id === undefined)
       return send({ id: null, error: describeError(new UsageProblem("Each line must be JSON with a whole `id`.")) });
@@ -87,8 +105,7 @@ class Session {
       send({ id, result: (await this.#handle(message, role, cancelled.signal)) ?? null });
     } catch (error) {
       if (!isProblem(error) && !cancelled.signal.aborted) reportBug(error);
-      // A request that is cut off by the end of the session gets that reason, in the last line.
-      if (this.#running.has(id)) send({ id, error: describeError(error) });
+      if (!this.#over) send({ id, error: describeError(error) });
     } finally {
       this.#running.delete(id);
     }
@@ -114,7 +131,10 @@ export async function session(target: string | undefined, flags: SessionFlags): 
     if (roles && target !== undefined) throw new UsageProblem("Give either one target or roles, not both.");
     await withController(flags, (controller) => current.hold(controller, target, flags));
   } catch (error) {
-    if (current.stopped) return;
+    if (current.stopped) {
+      if (stopping.aborted) process.exitCode = CANCELLED_EXIT_CODE;
+      return;
+    }
     if (!isProblem(error)) throw error;
     send({ error: describeError(error) });
     process.exitCode = error instanceof UsageProblem ? USAGE_EXIT_CODE : LAB_FAULT_EXIT_CODE;

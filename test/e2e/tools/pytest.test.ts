@@ -106,7 +106,7 @@ def test_lab_under_xfail(dut):
   const title = `Console of ${deviceOf(junit.test_assert)} \\(d_\\w+\\), in t_\\w+ -+\n`;
   for (const text of [output, junit.test_expect]) t.regex(text, new RegExp(`${title}kernel panic(\n|<)`));
   for (const text of [output, junit.test_assert]) t.regex(text, new RegExp(`${title}value=7(\n|<)`));
-  t.regex(junit.test_action, /exit code was 3/);
+  t.regex(junit.test_action, /exited with 3/);
   t.regex(junit.test_lab, /message="[^"]*Lab fault: .*flasher/);
   t.deepEqual([code, await recordedExitCode(reservationOf(junit.test_lab))], [1, 1]);
 });
@@ -151,7 +151,7 @@ def test_n(dut, n):
   writeFileSync(join(run.cwd, "go"), "");
   const { code, junit } = await run.ended();
   t.is(code, 0);
-  t.deepEqual(new Set(Object.values(junit).map(deviceOf)), new Set(["a", "b"]));
+  t.deepEqual([...new Set(Object.values(junit).map(deviceOf))].sort(), ["a", "b"]);
   t.is(new Set(Object.values(junit).map(reservationOf)).size, 3);
   t.is(await recordedExitCode(queued.task_id), 0);
 });
@@ -191,7 +191,7 @@ def test_without_board(): pass
   writeFileSync(join(run.cwd, "go"), "");
   const { code, output, outcomes } = await run.ended();
   t.deepEqual([code, Object.values(outcomes)], [125, ["error", "error", "error", "error", "passed"]]);
-  t.regex(output, /errors of the lab.*was not switched on.*has no serial port.*released/s);
+  t.regex(output, /errors of the lab.*was not switched on.*has no serial port.\n[^\n]*released/s);
 });
 
 test.serial("a host that stops answering makes an error of an expect", async (t) => {

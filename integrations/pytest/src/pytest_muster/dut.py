@@ -10,8 +10,11 @@ from typing import Any, Literal, NamedTuple
 
 import serial
 
-from .errors import ActionFailed, LabError
+from .errors import ActionFailed, ExpectTimeout, LabError
 from .session import Session
+
+# A failure's traceback ends at the line of the test.
+__tracebackhide__ = True
 
 PowerState = Literal["on", "off", "unknown"]
 Path = str | os.PathLike[str]
@@ -103,7 +106,6 @@ class Dut:
         check: bool = True,
     ) -> RunResult:
         """Runs one of the host's actions, and saves its files in `out`. With `check`, a failure is ActionFailed."""
-        __tracebackhide__ = True
         ran = self._request(
             "run",
             action=action,
@@ -120,19 +122,16 @@ class Dut:
 
     def write(self, data: str | bytes) -> None:
         """Sends exactly this to the console, with no line ending added."""
-        __tracebackhide__ = True
         self._request("write", base64=base64.b64encode(data.encode() if isinstance(data, str) else data).decode())
 
     def expect(self, wanted: str | re.Pattern[str], timeout: float = 30) -> Match:
         """Waits for literal text or a compiled pattern, after the last match, action and test. Raises ExpectTimeout."""
-        __tracebackhide__ = True
         pattern, flags = (wanted, None) if isinstance(wanted, str) else _as_javascript(wanted)
         found = self._request("expect", pattern=pattern, regex_flags=flags, timeout_ms=round(timeout * 1000))
         return Match(found["before"], {**dict(enumerate(found["groups"])), **found["named"]})
 
     def service(self, name: str) -> Address:
         """A local address for one of the board's TCP services, until the session ends."""
-        __tracebackhide__ = True
         return Address(**self._request("service", name=name))
 
     @property
@@ -160,11 +159,10 @@ class Dut:
         )
 
     def _request(self, do: str, **fields: object) -> Any:
-        __tracebackhide__ = True
         try:
             return self._session.request(do, role=self.role, **fields)
-        except LabError as error:
-            raise LabError(f"{self}: {error.args[0]}") from None
+        except (LabError, ExpectTimeout) as error:
+            raise type(error)(f"{self}: {error.args[0]}") from None
 
 
 def _as_javascript(pattern: re.Pattern[str]) -> tuple[str, str]:

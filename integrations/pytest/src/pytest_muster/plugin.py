@@ -13,6 +13,8 @@ from .dut import Dut
 from .reports import Reporter
 from .session import Session
 
+CANCELLED_EXIT_CODE = 130
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("muster", "boards reserved through Muster")
@@ -56,6 +58,7 @@ class Fixtures:
         self._stderr = os.dup(2)
         config.add_cleanup(lambda: os.close(self._stderr))
         self._held = contextlib.ExitStack()
+        self._exit_code = CANCELLED_EXIT_CODE
 
     @pytest.fixture(scope="session")
     def dut(self, duts: dict[str, Dut]) -> Dut:
@@ -67,7 +70,6 @@ class Fixtures:
     @pytest.fixture(scope="session")
     def duts(self, pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory) -> dict[str, Dut]:
         """The boards of --muster-as, by role. A board that has no role is `duts["dut"]`."""
-        __tracebackhide__ = True
         targets = _targets(pytestconfig)
         inherited = os.environ.get("MUSTER_RESERVATION")
         if not targets and not inherited:
@@ -78,10 +80,11 @@ class Fixtures:
         if xdist_run:
             arguments += ["--shared-id", xdist_run]
         session = Session([*arguments, *targets], self._stderr)
-        with contextlib.ExitStack() as held:
-            held.callback(lambda: session.end(self._reporter.exit_code))
+        self._held.callback(lambda: session.end(self._exit_code))
+        try:
             granted = session.wait_for_devices()
-            self._held.push(held.pop_all())
+        except ValueError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
         self._reporter.duts = [Dut(session, description) for description in granted["devices"]]
         if xdist_run and not granted["own"]:
             self._held.enter_context(self._turn(tmp_path_factory.getbasetemp().parent / "muster.lock"))
@@ -98,6 +101,8 @@ class Fixtures:
             yield
 
     @pytest.hookimpl(trylast=True)
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
         """Later than the fixtures' teardown, so that the last test's report can still read the console."""
+        if exitstatus != pytest.ExitCode.INTERRUPTED or self._reporter.exit_code:
+            self._exit_code = self._reporter.exit_code
         self._held.close()

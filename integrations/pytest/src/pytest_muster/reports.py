@@ -36,7 +36,7 @@ class Reporter:
         duts = self.duts if "duts" in getattr(item, "fixturenames", ()) else []
         if call.excinfo and (report.failed or hasattr(report, "wasxfail")):
             if fault := _lab_fault(call.excinfo.value, duts):
-                _make_error(report, fault, item.repr_failure(call.excinfo))
+                _make_error(report, fault, item.repr_failure(call.excinfo) if self.duts else "")
             if report.failed:
                 _add_consoles(report, duts)
         if call.when == "teardown" and duts:
@@ -87,9 +87,10 @@ def _make_error(report: pytest.TestReport, fault: str, traceback: Any) -> None:
     vars(report)["muster_lab_fault"] = fault
     if crash := getattr(traceback, "reprcrash", None):
         crash.message = fault
+        traceback.addsection("Not a failure of the test", fault)
         report.longrepr = traceback
     else:
-        report.longrepr = f"{fault}\n{traceback}"
+        report.longrepr = f"{fault}\n{traceback}".strip()
 
 
 def _add_consoles(report: pytest.TestReport, duts: list[Dut]) -> None:

@@ -12,6 +12,9 @@ from typing import Any
 
 from .errors import ExpectTimeout, LabError
 
+# A failure's traceback ends at the line of the test.
+__tracebackhide__ = True
+
 ERRORS: dict[str, type[Exception]] = {"usage": ValueError, "unexpected": ExpectTimeout, "lab": LabError}
 RELEASE_SECONDS = 30
 
@@ -42,12 +45,10 @@ class Session:
         self._reader.start()
 
     def wait_for_devices(self) -> Any:
-        __tracebackhide__ = True
         return _result_of(self._granted.result())
 
     def request(self, do: str, **fields: object) -> Any:
         """Waits for the result. A field that is None is left out."""
-        __tracebackhide__ = True
         reply: Future[dict[str, Any]] = Future()
         with self._lock:
             number = next(self._ids)
@@ -103,7 +104,6 @@ class Session:
 
 
 def _result_of(message: dict[str, Any]) -> Any:
-    __tracebackhide__ = True
     if error := message.get("error"):
         raise ERRORS[error["kind"]](error["message"])
     return message["result"]
