@@ -1,13 +1,12 @@
 import { appendFileSync, closeSync, openSync } from "node:fs";
 import { messageOf, Problem } from "../../../schemas/errors.ts";
-
-const NEWLINE = 0x0a;
+import { StampedLines } from "../../../system/stamped-lines.ts";
 
 /** A console's output as it came, with the time before each line. Muster's own remarks get lines of their own. */
 export class LogFile {
   readonly #path: string;
   readonly #descriptor: number;
-  #midLine = false;
+  readonly #lines = new StampedLines();
 
   constructor(path: string) {
     this.#path = path;
@@ -15,20 +14,11 @@ export class LogFile {
   }
 
   write(data: Buffer, at: Date): void {
-    const stamp = Buffer.from(`[${at.toJSON()}] `);
-    const pieces: Buffer[] = [];
-    for (let start = 0; start < data.length; ) {
-      const end = data.indexOf(NEWLINE, start) + 1 || data.length;
-      if (!this.#midLine) pieces.push(stamp);
-      pieces.push(data.subarray(start, end));
-      this.#midLine = data[end - 1] !== NEWLINE;
-      start = end;
-    }
-    this.#attempt(() => appendFileSync(this.#descriptor, Buffer.concat(pieces)));
+    this.#attempt(() => appendFileSync(this.#descriptor, this.#lines.output(data, at)));
   }
 
   remark(text: string): void {
-    this.write(Buffer.from(`${this.#midLine ? "\n" : ""}--- muster: ${text}\n`), new Date());
+    this.#attempt(() => appendFileSync(this.#descriptor, this.#lines.remark(text)));
   }
 
   close(): void {
