@@ -11,7 +11,7 @@ targets:
         timeout: 30.0
       ShellDriver:
         prompt: 'root@[\w-]+:[^ ]+ '
-        login_prompt: ' login: '
+        login_prompt: " login: "
         login_timeout: 300
         username: root
       SSHDriver: {}
