@@ -6,7 +6,7 @@ import type { HostStore } from "../model/host.ts";
 import { changeOperatorLabels, describeLabelChange, sameLabels } from "../model/labels.ts";
 import { askedBy, historyNote } from "../model/lifecycle.ts";
 import { canSee, type Operator, type Viewer, visibleTo } from "../model/operator.ts";
-import { resolveHost, searchConditions, viewPage } from "../model/search.ts";
+import { resolveHost } from "../model/search.ts";
 import type { Handlers } from "../requests/routes.ts";
 import type { Decide } from "../storage/entity.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
@@ -63,11 +63,6 @@ export function operatorDeviceOperations(
   }
 
   return {
-    "devices/list": async (request, operator) => {
-      const conditions = [...searchConditions(request), ...visibleTo(operator)];
-      if (request.host_id) conditions.push({ host_id: request.host_id });
-      return viewPage(await devices.page(conditions, request), deviceView);
-    },
     "devices/get": async ({ device_id }, operator) =>
       views.device(await devices.get(device_id, (device) => canSee(operator, device)), operator),
     "devices/resolve": async ({ reference }, operator) =>

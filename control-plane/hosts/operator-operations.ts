@@ -1,12 +1,12 @@
 import type { Host } from "../../schemas/entities/fleet.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { LabelInheritance } from "../devices/label-inheritance.ts";
-import { type HostRecord, type HostStore, hostView, refuseIfRevoked, relabelHost, stepHost } from "../model/host.ts";
+import { type HostRecord, type HostStore, refuseIfRevoked, relabelHost, stepHost } from "../model/host.ts";
 import type { HostEventType } from "../model/host-machine.ts";
 import { changeOperatorLabels, describeLabelChange, sameLabels } from "../model/labels.ts";
 import { askedBy, historyNote } from "../model/lifecycle.ts";
-import { canSee, type Operator, visibleTo } from "../model/operator.ts";
-import { resolveHost, searchConditions, viewPage } from "../model/search.ts";
+import { canSee, type Operator } from "../model/operator.ts";
+import { resolveHost } from "../model/search.ts";
 import type { Handlers } from "../requests/routes.ts";
 
 /** What operators can do with hosts. Each is safe to repeat. */
@@ -29,11 +29,6 @@ export function operatorHostOperations(
   }
 
   return {
-    "hosts/list": async (request, operator) => {
-      const conditions = [...searchConditions(request), ...visibleTo(operator)];
-      if (request.host_id) conditions.push({ _id: request.host_id });
-      return viewPage(await hosts.page(conditions, request), hostView);
-    },
     "hosts/get": async ({ host_id }, operator) =>
       views.host(await hosts.get(host_id, (host) => canSee(operator, host))),
     "hosts/resolve": async ({ reference }, operator) => views.host(await resolveHost(hosts, reference, operator)),

@@ -37,6 +37,7 @@ export function newMember(group: GroupRecord, { role, task_id, device_id, pool }
     tags: mergeLabels(labels, pool === undefined ? undefined : { pool }).tags,
     start_by: fromNow(limits.memberStartMs),
     attempts: [],
+    queued_at: group.created_at,
     created_at: new Date(),
     revision: 1,
   };

@@ -11,6 +11,7 @@ import { HardwarePanel } from "../entity/hardware.tsx";
 import { LabelsPanel } from "../entity/labels.tsx";
 import { EntityPage, outOfService, type Verdict, verdictOf } from "../entity/page.tsx";
 import { PowerPanel } from "../entity/power.tsx";
+import { RecentRunsPanel } from "../entity/runs.tsx";
 import { Field } from "../ui/dialog.tsx";
 import { formatDuration } from "../ui/format.ts";
 import { Facts, Panel } from "../ui/layout.tsx";
@@ -80,6 +81,7 @@ export function DevicePage({ inspection }: { inspection: Inspection }): VNode {
       verdict={deviceVerdict(inspection, device)}
     >
       <PowerPanel device={device} />
+      <RecentRunsPanel deviceId={device_id} />
       <Panel title="Details" aside={<a href={href("tasks", { device: device_id })}>Its tasks</a>}>
         <Facts
           facts={{

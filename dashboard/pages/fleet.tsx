@@ -122,7 +122,7 @@ function ConcernRow({ kind, severity, summary, filter, count, examples }: Concer
 }
 
 function RecentTasks(): VNode {
-  const { value, error } = useLive(() => call("tasks/list", { limit: RECENT_TASKS }), "");
+  const { value, error } = useLive(() => call("tasks/list", { limit: RECENT_TASKS, names: true, history: false }), "");
   return (
     <Panel title="Recent tasks" aside={<a href={href("tasks")}>See all</a>}>
       <Failure error={error} />

@@ -1,6 +1,8 @@
 import test from "ava";
 import { connect } from "../../../client/index.ts";
 import { limits } from "../../../schemas/limits.ts";
+import { SIMULATED_POOL, simulatedInstancePrefix } from "../../../schemas/simulation.ts";
+import { newKey } from "../../support/consoles.ts";
 import { until } from "../../support/process.ts";
 import {
   asController,
@@ -128,3 +130,29 @@ test.serial("watch() ends when its signal aborts, and refuses an id that could n
   t.deepEqual(kinds, ["hosts"]);
   await t.throwsAsync(server.admin.watch(["hosts"], { id: "lab/#/1" }).next(), { code: "invalid_request" });
 });
+
+test.serial(
+  "a subscriber is told of what it was sent and has left its pools or been deleted, and of nothing else",
+  async (t) => {
+    const inPool = (pool, fields = {}) => hostWithDevice(server, fields, { labels: { pool } });
+    const simulated = { instance_id: `${simulatedInstancePrefix("00000000")}0` };
+    const hosts = await Promise.all([inPool("near"), inPool("far"), inPool(SIMULATED_POOL, simulated)]);
+    for (const { link } of hosts) t.teardown(link.end);
+    const [leaving, unseen, deleted] = hosts;
+    const { client } = await newKey(t, server, "confined", "viewer", { pools: ["near", SIMULATED_POOL] });
+    const gone = [];
+    const stop = new AbortController();
+    t.teardown(() => stop.abort());
+    const events = client.watch(["hosts", "devices"], { signal: stop.signal, onGone: (id) => gone.push(id) });
+    while ((await events.next()).value.kind !== "synced");
+    void (async () => {
+      for await (const _ of events);
+    })();
+
+    for (const { host_id } of [unseen, leaving])
+      await server.admin.request("hosts/label", { host_id, set: { pool: "away" } });
+    await server.admin.request("simulation/remove", {});
+    await until(() => gone.length >= 4);
+    t.deepEqual(gone.sort(), [leaving, deleted].flatMap(({ host_id, device_id }) => [host_id, device_id]).sort());
+  },
+);
