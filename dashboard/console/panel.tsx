@@ -1,45 +1,76 @@
 import type { VNode } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import type { Device } from "../../schemas/entities/fleet.ts";
 import type { Reservation } from "../../schemas/entities/reservation.ts";
-import { ignoring, isProblem } from "../../system/bugs.ts";
+import { Problem } from "../../schemas/errors.ts";
 import { call } from "../data/api.ts";
+import { serverNow } from "../data/clock.ts";
 import { useLive } from "../data/live.ts";
+import { ownReservationOf, reserve, withoutKeyIds } from "../data/reservations.ts";
 import { hasRole, self } from "../data/session.ts";
 import { notifyFailure } from "../data/toasts.ts";
 import { Action, ConfirmedAction } from "../ui/action.tsx";
+import { formatDuration, plural } from "../ui/format.ts";
 import { Panel } from "../ui/layout.tsx";
-import { Prose } from "../ui/text.tsx";
+import { now, Prose } from "../ui/text.tsx";
+import type { TerminalProps } from "./terminal.tsx";
 
 const HOLD_MS = 30 * 60_000;
-/** A browser wakes a hidden tab only once a minute. */
-const WAITING_LEASE_MS = 150_000;
-const KEEPALIVE_MS = 20_000;
+/** An extension up to the host's limit leaves this much for the request to arrive. */
+const MARGIN_MS = 2000;
 
 type Terminal = typeof import("./terminal.tsx").ConsoleTerminal;
 
 /** xterm.js is fetched only by those who open a console. */
-function LazyTerminal({ taskId }: { taskId: string }): VNode | null {
+function LazyTerminal(props: TerminalProps): VNode | null {
   const [loaded, setLoaded] = useState<{ ConsoleTerminal: Terminal } | undefined>(undefined);
   useEffect(() => void import("./terminal.tsx").then(setLoaded, notifyFailure), []);
-  return loaded ? <loaded.ConsoleTerminal key={taskId} taskId={taskId} /> : null;
+  return loaded ? <loaded.ConsoleTerminal key={props.taskId} {...props} /> : null;
+}
+
+function inWords(ms: number, adjective = ""): string {
+  const inMinutes = ms >= 120_000 || ms % 60_000 === 0;
+  return plural(Math.floor(ms / (inMinutes ? 60_000 : 1000)), `${adjective}${inMinutes ? "minute" : "second"}`);
+}
+
+/** The time that is left by the server's clock, and as much more as the host allows. */
+function Extend({ reservation: { task_id, ends_at, latest_end } }: { reservation: Reservation }): VNode | null {
+  if (!ends_at) return null;
+  const end = Date.parse(ends_at);
+  const more = Math.min(HOLD_MS, latest_end ? Date.parse(latest_end) - end - MARGIN_MS : Infinity);
+  const extend = (): Promise<unknown> =>
+    call("reservations/extend", { task_id, for_ms: Math.round(Math.max(0, end - serverNow()) + more) });
+  return (
+    <>
+      <span class="faint" role="timer">
+        {formatDuration(Math.floor((end - now.value) / 1000) * 1000)} left
+        {more < MARGIN_MS && ". Its host allows no more."}
+      </span>
+      {more >= MARGIN_MS && <Action run={extend}>{inWords(more, "more ")}</Action>}
+    </>
+  );
+}
+
+/** The server lets a key repeat its own request, so it would not say that another tab had got there first. */
+async function takeBack(task_id: string): Promise<void> {
+  const { state, summary } = await call("reservations/get", { task_id });
+  if (state !== "held") throw new Problem(`Nothing was taken back. ${withoutKeyIds(summary)}`);
+  await call("reservations/release", { task_id, take_back: true });
 }
 
 function Buttons({ reservation, name }: { reservation: Reservation; name: string }): VNode | null {
-  const { task_id, state, holder, ends_at } = reservation;
+  const { task_id, state, holder } = reservation;
   if (holder.key_id !== self.value?.key_id) {
-    const run = (): Promise<unknown> => call("reservations/release", { task_id, take_back: true });
+    const run = (): Promise<void> => takeBack(task_id);
     return hasRole("admin") ? (
       <ConfirmedAction verb="Take back" name={name} look="danger" done="The device is taken back." run={run}>
         <p>Its holder's console and runs end at once, and the holder is told that you took it.</p>
       </ConfirmedAction>
     ) : null;
   }
-  const extend = (): Promise<unknown> =>
-    call("reservations/extend", { task_id, for_ms: Math.max(0, Date.parse(ends_at as string) - Date.now()) + HOLD_MS });
   return (
     <>
-      {ends_at && <Action run={extend}>30 more minutes</Action>}
+      {state === "held" && <Extend reservation={reservation} />}
       <Action run={() => call("reservations/release", { task_id })}>
         {state === "waiting" ? "Stop waiting" : "End reservation"}
       </Action>
@@ -48,32 +79,34 @@ function Buttons({ reservation, name }: { reservation: Reservation; name: string
 }
 
 /** Who has reserved a device, and for that key, its console. */
-export function ConsolePanel({ device: { device_id, name } }: { device: Device }): VNode {
+export function ConsolePanel({ device }: { device: Device }): VNode {
+  const { device_id, name, reservation_limit_ms = Infinity } = device;
+  const holdMs = Math.min(HOLD_MS, reservation_limit_ms);
   /** The last reservation of this key that the page has seen. Its screen stays up after it has ended. */
-  const [ownId, setOwnId] = useState<string | undefined>(undefined);
+  const last = useRef<string | undefined>(undefined);
+  /** Whether the user has been waiting here for the console, and so is about to type. */
+  const awaited = useRef(false);
+  /** The last one that it has seen held, and so has a screen for. */
+  const lastHeld = useRef<string | undefined>(undefined);
   const { value } = useLive(async () => {
-    const held = (await call("reservations/list", { device_id })).items.find(({ state }) => state === "held");
-    const own = ownId === undefined ? undefined : await call("reservations/get", { task_id: ownId });
-    if (held && held.holder.key_id === self.value?.key_id && own?.state !== "waiting") setOwnId(held.task_id);
-    return { held, own };
-  }, `${device_id} ${ownId}`);
+    const [{ items }, open] = await Promise.all([
+      call("reservations/list", { device_id }),
+      ownReservationOf(device_id),
+    ]);
+    last.current = open?.task_id ?? last.current;
+    if (open?.state === "held") lastHeld.current = open.task_id;
+    awaited.current ||= open?.state === "waiting";
+    const own = open ?? (last.current ? await call("reservations/get", { task_id: last.current }) : undefined);
+    return { held: items.find(({ state }) => state === "held"), own };
+  }, device_id);
   const { held, own } = value ?? {};
   const active = own?.state === "waiting" || own?.state === "held" ? own : undefined;
-  const waitingId = active?.state === "waiting" && active.task_id;
 
-  useEffect(() => {
-    if (!waitingId) return;
-    // The next keepalive makes up for one that was lost, and the panel shows a reservation that has ended.
-    const renew = (): unknown => call("tasks/keepalive", { task_id: waitingId }).catch(ignoring(isProblem));
-    const timer = setInterval(renew, KEEPALIVE_MS);
-    return () => clearInterval(timer);
-  }, [waitingId]);
-
-  async function reserve(): Promise<void> {
-    const terms = { device_id, for_ms: HOLD_MS, waiting_lease_ms: WAITING_LEASE_MS };
-    const { task_id } = await call("reservations/create", terms);
+  async function onReserve(): Promise<void> {
+    const { task_id } = await reserve(device_id, holdMs);
+    last.current = task_id;
+    awaited.current = true;
     await call("reservations/get", { task_id, while_state: "waiting", wait_ms: 500 });
-    setOwnId(task_id);
   }
 
   const shown = active ?? held;
@@ -84,19 +117,20 @@ export function ConsolePanel({ device: { device_id, name } }: { device: Device }
       aside={
         <div class="console-buttons">
           {shown && <Buttons reservation={shown} name={name} />}
-          {!active && hasRole("runner") && <Action run={reserve}>Reserve for 30 minutes</Action>}
+          {value && !active && hasRole("runner") && <Action run={onReserve}>Reserve for {inWords(holdMs)}</Action>}
         </div>
       }
     >
       <p class="console-holder">
-        <Prose
-          text={
-            text.replace(/ \(k_\w+\)/g, "") ||
-            "Nobody has reserved this device. Its holder gets its serial console here."
-          }
-        />
+        {value && (
+          <Prose
+            text={withoutKeyIds(text) || "Nobody has reserved this device. Its holder gets its serial console here."}
+          />
+        )}
       </p>
-      {own?.started_at && <LazyTerminal taskId={own.task_id} />}
+      {own && own.task_id === lastHeld.current && (
+        <LazyTerminal taskId={own.task_id} held={own === active} focus={awaited.current} />
+      )}
     </Panel>
   );
 }

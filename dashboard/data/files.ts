@@ -1,5 +1,5 @@
-import type { InputFile } from "../../schemas/entities/task.ts";
-import { Problem } from "../../schemas/errors.ts";
+import type { InputFile, OutputFile } from "../../schemas/entities/task.ts";
+import { MusterError, Problem } from "../../schemas/errors.ts";
 import { taskFilePath, uploadPath } from "../../schemas/protocol/http.ts";
 import { call, fetchAuthorized } from "./api.ts";
 
@@ -42,8 +42,38 @@ export function save(parts: BlobPart[], name: string): void {
   setTimeout(() => URL.revokeObjectURL(href), KEEP_LINK_MS);
 }
 
-export async function download(taskId: string, sha256: string, name: string): Promise<void> {
-  const response = await fetchAuthorized(taskFilePath(taskId, sha256));
+async function fetchFile(taskId: string, sha256: string, name: string, signal?: AbortSignal): Promise<Blob> {
+  const response = await fetchAuthorized(taskFilePath(taskId, sha256), { signal });
   const broken = new Problem(`${name} did not arrive whole. Try again, or use the terminal if it is very large.`);
-  save([await response.blob().catch(() => Promise.reject(broken))], name);
+  return response.blob().catch(() => Promise.reject(signal?.reason ?? broken));
+}
+
+/** Makes an earlier task's input this key's. Another key's file has to pass through the browser. */
+export async function reuse(
+  taskId: string,
+  file: InputFile,
+  report: (step: string) => void,
+  signal: AbortSignal,
+): Promise<InputFile> {
+  const { sha256, filename = "one of its files" } = file;
+  if ((await call("files/keep", { sha256 }, signal)).stored) return file;
+  report(`Copying ${filename}`);
+  const body = await fetchFile(taskId, sha256, filename, signal).catch((error: unknown) => {
+    const gone = error instanceof MusterError && error.code === "not_found";
+    throw gone ? new Problem(`The server no longer keeps ${filename}. Choose it again.`) : error;
+  });
+  await fetchAuthorized(uploadPath(sha256), { method: "PUT", body, signal });
+  return file;
+}
+
+export async function download(taskId: string, sha256: string, name: string): Promise<void> {
+  save([await fetchFile(taskId, sha256, name)], name);
+}
+
+/** Saves files as one ZIP archive, with their folders. */
+export async function downloadAll(taskId: string, files: OutputFile[]): Promise<void> {
+  const { downloadZip } = await import("client-zip");
+  const entries = [];
+  for (const { path, sha256 } of files) entries.push({ name: path, input: await fetchFile(taskId, sha256, path) });
+  save([await downloadZip(entries).blob()], `${taskId}.zip`);
 }

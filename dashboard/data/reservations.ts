@@ -6,7 +6,6 @@ import { useLive } from "./live.ts";
 import { hasRole } from "./session.ts";
 import { notify } from "./toasts.ts";
 
-export const HOLD_MS = 30 * 60_000;
 /** A browser wakes a hidden tab only once a minute. */
 const WAITING_LEASE_MS = 150_000;
 const KEEPALIVE_MS = 20_000;
@@ -29,10 +28,10 @@ export async function ownReservationOf(device_id: string): Promise<Reservation |
 }
 
 /** Queues for a device, unless this key has already done so, as from another tab. */
-export async function reserve(device_id: string): Promise<Reservation> {
+export async function reserve(device_id: string, for_ms: number): Promise<Reservation> {
   const earlier = await ownReservationOf(device_id);
   if (earlier) return earlier;
-  const made = await call("reservations/create", { device_id, for_ms: HOLD_MS, waiting_lease_ms: WAITING_LEASE_MS });
+  const made = await call("reservations/create", { device_id, for_ms, waiting_lease_ms: WAITING_LEASE_MS });
   localStorage.setItem(STORAGE_KEY, [...madeHere(), made.task_id].slice(-REMEMBERED).join(" "));
   return made;
 }
@@ -59,7 +58,7 @@ async function announce(before: Reservation, now: Reservation | undefined): Prom
   ]);
   const by = history.findLast(({ event }) => event === "request_stop" || event === "cancel")?.by;
   const takenBack = by?.startsWith("k_");
-  if (by !== ended.holder.key_id && (ownChoice || takenBack)) notify(withoutKeyIds(ended.summary), "bad");
+  if (by !== ended.holder.key_id && (ownChoice || takenBack)) notify(withoutKeyIds(ended.summary), "warn");
 }
 
 /** On every page: keeps this browser's places in queues, and says when a reservation begins or is ended. */

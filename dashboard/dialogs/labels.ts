@@ -1,18 +1,39 @@
-import { Problem } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
-import { parseSelector } from "../../schemas/selector.ts";
+import { limits } from "../../schemas/limits.ts";
+import { LABEL_KEY, PRINTABLE } from "../../schemas/patterns.ts";
+import { FieldProblem } from "../ui/dialog.tsx";
 
-/** Labels as they are typed: `key=value` between commas, quoted as in a selector. */
-export function parseLabels(text: FormDataEntryValue | null): Labels {
-  const pairs = parseSelector(String(text ?? "")).map(({ key, negated, values }) => {
-    if (negated || values?.length !== 1) throw new Problem(`Write the label ${key} as ${key}=VALUE.`);
-    return [key, values[0] as string] as const;
-  });
-  return uniquelyNamed(pairs, "label");
+/** A plain value ends at a comma, or at the space before the next `key=`. */
+const LABEL = /([^\s,=]+)\s*=(?:\s*("(?:[^"\\]|\\.)*")|([^,="]*?))(?:\s*,[\s,]*|\s+(?=[^\s,=]+\s*=)|\s*$)/y;
+
+function refuse(message: string): never {
+  throw new FieldProblem("labels", message);
 }
 
-export function uniquelyNamed<Value>(pairs: (readonly [string, Value])[], noun: string): Record<string, Value> {
-  const repeated = pairs.find(([name], index) => pairs.findIndex(([other]) => other === name) < index);
-  if (repeated) throw new Problem(`The ${noun} ${repeated[0]} is given twice. Remove one.`);
-  return Object.fromEntries(pairs);
+/** The field `labels`, as it is typed: `key=value` between commas or spaces, with quotes as in a selector. */
+export function parseLabels(entry: FormDataEntryValue | null): Labels {
+  const text = String(entry ?? "").trim();
+  const labels = new Map<string, string>();
+  for (let position = 0; position < text.length; position = LABEL.lastIndex) {
+    LABEL.lastIndex = position;
+    const [, key = "", quoted, plain = ""] =
+      LABEL.exec(text) ??
+      refuse(
+        `"${text.slice(position, position + 40)}" is not a label. Write key=value, with "double quotes" around a value that holds , or =.`,
+      );
+    const value = quoted ? quoted.slice(1, -1).replace(/\\(.)/g, "$1") : plain.trim();
+    if (!LABEL_KEY.test(key) || key.length > limits.labelKeyLength) {
+      refuse(
+        `"${key.slice(0, 40)}" cannot be a label's key. Use up to ${limits.labelKeyLength} letters, digits and . _ / -, starting with a letter or a digit.`,
+      );
+    }
+    if (!value && (!quoted || key === "pool")) refuse(`The label ${key} has no value. Write ${key}=VALUE.`);
+    if (!quoted && /^['\p{Pi}\p{Pf}]/u.test(value)) refuse(`Put the value of ${key} in "double quotes", or in none.`);
+    if (!PRINTABLE.test(value) || value.length > limits.labelValueLength)
+      refuse(`The value of ${key} must be plain text of at most ${limits.labelValueLength} characters.`);
+    if (labels.has(key)) refuse(`The label ${key} is given twice. Remove one.`);
+    labels.set(key, value);
+  }
+  if (labels.size > limits.labels) refuse(`Give at most ${limits.labels} labels.`);
+  return Object.fromEntries(labels);
 }

@@ -1,62 +1,71 @@
-import type { ComponentChildren, VNode } from "preact";
-import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import type { VNode } from "preact";
+import { useMemo, useState } from "preact/hooks";
 import type { Device } from "../../schemas/entities/fleet.ts";
-import type { InputFile } from "../../schemas/entities/task.ts";
-import { Problem } from "../../schemas/errors.ts";
-import { DEFAULT_POOL, withinPool } from "../../schemas/selector.ts";
+import type { Reservation } from "../../schemas/entities/reservation.ts";
+import type { ActionVariant } from "../../schemas/entities/signature.ts";
+import type { Task } from "../../schemas/entities/task.ts";
+import { messageOf } from "../../schemas/errors.ts";
+import { limits } from "../../schemas/limits.ts";
+import { IDENTIFIER } from "../../schemas/patterns.ts";
+import { DEFAULT_POOL, formatTerm, withinPool } from "../../schemas/selector.ts";
 import { call } from "../data/api.ts";
-import { upload } from "../data/files.ts";
 import { useLive } from "../data/live.ts";
-import { pageOf } from "../data/router.ts";
+import { ownReservations } from "../data/reservations.ts";
 import { hasRole, self } from "../data/session.ts";
-import { Dialog, Field, openDialog } from "../ui/dialog.tsx";
+import { Dialog, Field, FieldProblem, openDialog } from "../ui/dialog.tsx";
 import { readSelector } from "../ui/filters.tsx";
+import { formatNumber } from "../ui/format.ts";
 import { Icon } from "../ui/icons.tsx";
 import { Prose } from "../ui/text.tsx";
-import { parseLabels, uniquelyNamed } from "./labels.ts";
+import { controlName, InputFields } from "./input-fields.tsx";
+import { parseLabels } from "./labels.ts";
+import { TaskSubmitter } from "./submit-task.ts";
+import { entriesOf, readEntries } from "./task-inputs.ts";
 
 const SUGGESTIONS = 12;
 
 type Target = { device_id: string } | { selector: string };
 
-/** Rows of a name and a value, as many as are asked for. */
-function Pairs({ noun, example, children }: { noun: string; example: string; children: ComponentChildren }): VNode {
-  const [count, setCount] = useState(1);
-  return (
-    <fieldset class="pairs">
-      <legend>{noun}s</legend>
-      {Array.from({ length: count }, (_, index) => (
-        <div key={index}>
-          <input name={`${noun} name`} aria-label={`${noun} name`} class="mono" placeholder={example} />
-          {children}
-        </div>
-      ))}
-      <button type="button" class="link" onClick={() => setCount(count + 1)}>
-        Add a {noun.toLowerCase()}
-      </button>
-    </fieldset>
-  );
-}
-
-function readPairs<Value extends string | File>(form: FormData, noun: string): Record<string, Value> {
-  const values = form.getAll(noun) as Value[];
-  const pairs = form.getAll(`${noun} name`).flatMap((entry, index) => {
-    const [name, value] = [String(entry).trim(), values[index] as Value];
-    const given = typeof value === "string" ? value : value.name;
-    if (!name && given) throw new Problem(`Give "${given}" the name that the action knows it by.`);
-    if (name && !given) throw new Problem(`The ${noun.toLowerCase()} ${name} is empty. Fill it in, or clear its name.`);
-    return name ? [[name, value] as const] : [];
-  });
-  return uniquelyNamed(pairs, noun.toLowerCase());
+interface Props {
+  device?: Pick<Device, "device_id" | "name"> | undefined;
+  /** The task to fill the form in from. */
+  earlier?: Task | undefined;
 }
 
 /** Says, before anything is submitted, whether a device could take the task. */
-function Preview({ action, target }: { action: string; target: Target }): VNode | null {
+function Preview({
+  action,
+  target,
+  allClear,
+}: {
+  action: string;
+  target: Target;
+  allClear: VNode | null;
+}): VNode | null {
   const { value } = useLive(() => call("tasks/explain", { action, ...target }), JSON.stringify([action, target]));
   if (!value) return null;
+  if (value.reason === "busy") return allClear;
   return (
-    <p class={value.reason === "busy" ? "note good" : "note warn"} role="status">
-      {value.reason === "busy" ? "A device can run this." : <Prose text={`It would wait. ${value.message}`} />}
+    <p class="note warn" role="status">
+      <Prose text={`It would wait. ${value.message}`} />
+    </p>
+  );
+}
+
+function AllClear({ variants, inside }: { variants: ActionVariant[]; inside: Reservation | undefined }): VNode {
+  const checked = variants.every(({ signature }) => signature);
+  const text = [
+    inside
+      ? `It runs inside your reservation of ${inside.device_name}.`
+      : checked
+        ? "A device can run this."
+        : "A device has this action.",
+    !checked && "Its host does not say what the action takes, and checks that when the task starts.",
+    checked && variants.length > 1 && "The devices differ in what they take, so it goes to one that accepts this.",
+  ];
+  return (
+    <p class={checked ? "note good" : "note quiet"} role="status">
+      {text.filter(Boolean).join(" ")}
     </p>
   );
 }
@@ -67,50 +76,79 @@ function defaultPool(): string | undefined {
   return others.length > 0 ? undefined : pool;
 }
 
-function RunTask({ device }: { device?: Device }): VNode {
-  const [action, setAction] = useState("");
-  const [typed, setTyped] = useState("");
-  const [step, setStep] = useState<string>();
-  const closed = useMemo(() => new AbortController(), []);
-  useEffect(() => () => closed.abort(), []);
-  const last = useRef({ request: "", key: "" });
-  const pool = defaultPool();
-  const selector = pool === undefined || readSelector(typed).error ? typed : withinPool(typed, pool);
-  const target: Target = device ? { device_id: device.device_id } : { selector };
-  const { value: actions = [] } = useLive(async () => {
-    const devices = device ? [device] : (await call("devices/list", { selector, limit: 200 })).items;
-    return [...new Set(devices.flatMap(({ actions }) => actions))].filter((name) => name !== "reserve").sort();
-  }, selector);
+function wholeNumber(form: FormData, name: string, min: number, max: number): number {
+  const text = String(form.get(name)).trim();
+  if (/^-?\d+$/.test(text) && Number(text) >= min && Number(text) <= max) return Number(text);
+  const range = Number.isFinite(min) && min >= 0 ? `from ${min} to` : "of at most";
+  throw new FieldProblem(name, `The ${name} must be a whole number ${range} ${formatNumber(max)}.`);
+}
 
-  async function submit(form: FormData): Promise<void> {
-    const files: Record<string, InputFile> = {};
-    const request = {
-      ...target,
-      action: action.trim(),
-      params: readPairs<string>(form, "Parameter"),
+async function offerOf(target: Target): Promise<{ actions: ActionVariant[]; held: Reservation | undefined }> {
+  const [{ items }, own] = await Promise.all([call("tasks/actions", target), ownReservations(target)]);
+  return { actions: items, held: own.find(({ state, device_id }) => state === "held" && device_id) };
+}
+
+function RunTask({ device, earlier }: Props): VNode {
+  const [typedAction, setAction] = useState(earlier?.action ?? "");
+  const [typed, setTyped] = useState(earlier?.selector ?? "");
+  const [entries, setEntries] = useState(() => entriesOf(earlier));
+  const [wantsInside, setWantsInside] = useState<boolean>();
+  const [step, setStep] = useState<string>();
+  const submitter = useMemo(() => new TaskSubmitter(earlier), []);
+  const action = typedAction.trim();
+  const pool = defaultPool();
+  const selectorError = device ? undefined : readSelector(typed).error;
+  const selector = pool === undefined || selectorError ? typed : withinPool(typed, pool);
+  const target: Target = device ? { device_id: device.device_id } : { selector };
+  const { value: { actions = [], held } = {}, error } = useLive(() => offerOf(target), selector);
+  const variants = actions.filter((variant) => variant.action === action);
+  const { params, files, faults } = readEntries(action, entries, variants);
+  // With no other device to go to, the task would wait behind its own submitter.
+  const onlyChoice = variants.reduce((sum, { devices }) => sum + devices, 0) <= 1;
+  const inside = (wantsInside ?? onlyChoice) ? held : undefined;
+
+  async function submit(form: FormData, closed: AbortSignal): Promise<void> {
+    if (action === "reserve") throw new FieldProblem("action", "To reserve a device, use the Console on its page.");
+    if (!IDENTIFIER.test(action))
+      throw new FieldProblem("action", "Choose an action, or type its name: letters, digits and . _ : / -.");
+    if (selectorError) throw new FieldProblem("selector", messageOf(selectorError));
+    if (faults[0]) throw new FieldProblem(controlName(faults[0]), faults[0].message);
+    const terms = {
       labels: parseLabels(form.get("labels")),
-      priority: Number(form.get("priority")),
-      max_attempts: Number(form.get("attempts")),
-      files,
+      priority: wholeNumber(form, "priority", Number.MIN_SAFE_INTEGER, self.value?.max_priority ?? 0),
+      max_attempts: wholeNumber(form, "attempts", 1, limits.attempts),
+      timeout_ms: earlier?.timeout_ms ?? undefined,
+      lease_ms: earlier?.lease_ms,
     };
-    for (const [name, file] of Object.entries(readPairs<File>(form, "File"))) {
-      files[name] = await upload(file, setStep, closed.signal).finally(() => setStep(undefined));
-    }
-    // The same request keeps its key, so pressing again after a lost answer cannot run the task twice.
-    const text = JSON.stringify(request);
-    if (last.current.request !== text) last.current = { request: text, key: crypto.randomUUID() };
-    const { task_id } = await call("tasks/submit", { ...request, idempotency_key: last.current.key }, closed.signal);
-    location.hash = pageOf(task_id) as string;
+    // The page's last answer may be from before the reservation began or ended.
+    const reservation = (device ? (await offerOf(target)).held : inside)?.task_id;
+    await submitter
+      .submit({ ...target, ...terms, action, params, files, reservation }, setStep, closed)
+      .finally(() => setStep(undefined));
   }
 
+  const earlierLabels = Object.entries(earlier?.labels ?? {}).map(([key, value]) =>
+    value ? formatTerm(key, value) : `${key}=""`,
+  );
+  const allClear = faults.length === 0 && variants.length > 0 ? <AllClear variants={variants} inside={inside} /> : null;
   return (
-    <Dialog title={device ? `Run a task on ${device.name}` : "Run a task"} submit={{ text: "Run", run: submit }}>
+    <Dialog
+      title={device ? `Run a task on ${device.name}` : "Run a task"}
+      submit={{ text: "Run", run: submit }}
+      status={
+        step ? (
+          <p class="note busy">{step}</p>
+        ) : (
+          action && <Preview action={action} target={target} allClear={allClear} />
+        )
+      }
+    >
       <Field label="Action">
-        <input required value={action} onInput={(event) => setAction(event.currentTarget.value)} />
+        <input name="action" value={typedAction} onInput={(event) => setAction(event.currentTarget.value)} />
       </Field>
       {actions.length > 0 && (
         <div class="suggestions">
-          {actions.slice(0, SUGGESTIONS).map((name) => (
+          {[...new Set(actions.map((variant) => variant.action))].slice(0, SUGGESTIONS).map((name) => (
             <button
               key={name}
               type="button"
@@ -129,8 +167,10 @@ function RunTask({ device }: { device?: Device }): VNode {
           hint={
             pool === undefined ? "Name one of your key's pools." : `Leave it empty for any device in the pool ${pool}.`
           }
+          fault={typed && error && !selectorError ? messageOf(error) : undefined}
         >
           <input
+            name="selector"
             class="mono"
             placeholder="board=esp32"
             value={typed}
@@ -138,41 +178,37 @@ function RunTask({ device }: { device?: Device }): VNode {
           />
         </Field>
       )}
-      <Pairs noun="Parameter" example="name">
-        <input name="Parameter" aria-label="Parameter value" class="mono" placeholder="value" />
-      </Pairs>
-      <Pairs noun="File" example="name">
-        <input name="File" aria-label="File to send" type="file" />
-      </Pairs>
+      {!device && held && (
+        <label class="tick">
+          <input type="checkbox" checked={inside !== undefined} onChange={() => setWantsInside(!inside)} />
+          Run inside your reservation of {held.device_name}
+        </label>
+      )}
+      {action && <InputFields variants={variants} entries={entries} faults={faults} onChange={setEntries} />}
       <details>
         <summary>Labels, priority and attempts</summary>
         <div class="field-row">
           <Field label="Labels">
-            <input name="labels" class="mono" placeholder="branch=main" />
+            <input name="labels" class="mono" placeholder="branch=main" defaultValue={earlierLabels.join(", ")} />
           </Field>
           <Field label="Priority">
-            <input name="priority" type="number" defaultValue="0" />
+            <input name="priority" defaultValue={`${earlier?.priority ?? 0}`} />
           </Field>
           <Field label="Attempts">
-            <input name="attempts" type="number" defaultValue="1" />
+            <input name="attempts" inputMode="numeric" defaultValue={`${earlier?.max_attempts ?? 1}`} />
           </Field>
         </div>
       </details>
-      {step ? <p class="note busy">{step}</p> : action.trim() && <Preview action={action.trim()} target={target} />}
     </Dialog>
   );
 }
 
-export function RunTaskButton({ device, primary }: { device?: Device; primary?: boolean }): VNode | null {
+export function RunTaskButton({ primary, ...props }: Props & { primary?: boolean }): VNode | null {
   if (!hasRole("runner")) return null;
   return (
-    <button
-      type="button"
-      class={primary ? "primary" : undefined}
-      onClick={() => openDialog(<RunTask device={device} />)}
-    >
+    <button type="button" class={primary ? "primary" : undefined} onClick={() => openDialog(<RunTask {...props} />)}>
       <Icon name="play" />
-      Run a task
+      {props.earlier ? "Run again" : "Run a task"}
     </button>
   );
 }

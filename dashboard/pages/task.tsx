@@ -3,15 +3,15 @@ import type { Inspection } from "../../schemas/entities/monitoring.ts";
 import type { Attempt, Task } from "../../schemas/entities/task.ts";
 import { formatBytes } from "../../schemas/text.ts";
 import { call } from "../data/api.ts";
-import { download } from "../data/files.ts";
 import { href } from "../data/router.ts";
 import { hasRole, owns } from "../data/session.ts";
+import { RunTaskButton } from "../dialogs/run-task.tsx";
+import { FilesPanel } from "../entity/files.tsx";
 import { LabelsPanel } from "../entity/labels.tsx";
 import { LogPanel } from "../entity/log.tsx";
 import { EntityPage, type Verdict, verdictOf } from "../entity/page.tsx";
 import { Action } from "../ui/action.tsx";
 import { formatDuration } from "../ui/format.ts";
-import { Icon } from "../ui/icons.tsx";
 import { DataFacts, Facts, Panel } from "../ui/layout.tsx";
 import { Badge, toneOf } from "../ui/states.tsx";
 import { Ago, type Names, now, Ref } from "../ui/text.tsx";
@@ -41,34 +41,6 @@ function taskVerdict(inspection: Inspection, { state, ended_at, attempts, waitin
   return verdict.tone === "good" ? { ...verdict, tone: "busy" } : verdict;
 }
 
-function FilesPanel({ task: { task_id, files = {}, attempts } }: { task: Task }): VNode | null {
-  const outputs = attempts.flatMap(({ attempt, files, late }) =>
-    (files ?? late?.files ?? []).map((file) => ({
-      ...file,
-      role: attempts.length > 1 ? `attempt ${attempt}` : "output",
-    })),
-  );
-  const inputs = Object.entries(files).map(([name, file]) => ({ ...file, path: file.filename ?? name, role: name }));
-  if (outputs.length + inputs.length === 0) return null;
-  return (
-    <Panel title="Files">
-      <ul class="items">
-        {[...outputs, ...inputs].map(({ path, sha256, size, role }) => (
-          <li key={`${role} ${path}`}>
-            <Action class="link" run={() => download(task_id, sha256, path.split("/").at(-1) as string)}>
-              <Icon name="download" />
-              <bdi>{path}</bdi>
-            </Action>
-            <span class="faint">
-              {role} · {formatBytes(size)}
-            </span>
-          </li>
-        ))}
-      </ul>
-    </Panel>
-  );
-}
-
 function AttemptPanel({ attempt, names }: { attempt: Attempt; names: Names }): VNode {
   const { output, outcome, late, uploading } = attempt;
   return (
@@ -94,6 +66,13 @@ export function TaskPage({ inspection }: { inspection: Inspection }): VNode {
   const { task_id, state, stopping, ended_at, holds, params = {}, labels } = task;
   const { names } = inspection;
   const mine = hasRole("runner") && owns(task);
+  const readable = mine || (hasRole("runner") && task.share_logs === true);
+  const roleLogs = task.roles?.map(
+    ({ name, task_id }) => task_id && <LogPanel key={task_id} taskId={task_id} role={name} />,
+  );
+  const device = task.device_id
+    ? { device_id: task.device_id, name: names[task.device_id] ?? task.device_id }
+    : undefined;
   return (
     <EntityPage
       inspection={inspection}
@@ -108,18 +87,21 @@ export function TaskPage({ inspection }: { inspection: Inspection }): VNode {
         </>
       }
       actions={
-        mine &&
-        (!ended_at || holds) &&
-        !stopping && (
-          <Action class="danger" run={() => call("tasks/cancel", { task_id })}>
-            Cancel task
-          </Action>
+        mine && (
+          <>
+            {ended_at && task.action !== "reserve" && <RunTaskButton device={device} earlier={task} primary />}
+            {(!ended_at || holds) && !stopping && (
+              <Action class="danger" run={() => call("tasks/cancel", { task_id })}>
+                Cancel task
+              </Action>
+            )}
+          </>
         )
       }
       verdict={taskVerdict(inspection, task)}
-      wide={mine && task.attempts.length > 0 && <LogPanel taskId={task_id} />}
+      wide={readable && (task.attempts.length > 0 ? <LogPanel taskId={task_id} /> : roleLogs)}
     >
-      {mine ? (
+      {readable ? (
         <FilesPanel task={task} />
       ) : (
         <p class="note quiet">Only its submitter and admins can see its log, parameters and files.</p>

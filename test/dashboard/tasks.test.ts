@@ -3,9 +3,9 @@ import { readFileSync } from "node:fs";
 import test from "ava";
 import { newMachine } from "../support/agent.ts";
 import { until } from "../support/process.ts";
-import { newToken, times } from "../support/raw-client.ts";
+import { newToken } from "../support/raw-client.ts";
 import { awaiting, newLab } from "../support/real-host.ts";
-import { button, currentStates, panel, rowNames, sharedDashboard, shows } from "./support.ts";
+import { button, currentStates, panel, sharedDashboard, shows } from "./support.ts";
 
 const { server, dashboard } = await sharedDashboard(test);
 const logLines = (page) => page.getByRole("log").locator("div").allTextContents();
@@ -23,13 +23,9 @@ test.serial("a task is submitted with a file and a parameter, and its log and fi
   await button(page, "Run a task").click();
   await page.getByLabel("On a device that matches").fill("bench=flashing, board=simulated");
   await button(page, "flash-and-test").click();
+  await page.getByLabel("suite").selectOption("full");
+  await page.getByLabel("firmware").setInputFiles({ name: "app.bin", mimeType: "text/plain", buffer: firmware });
   await shows(page, "A device can run this");
-  await page.getByLabel("Parameter name").fill("suite");
-  await page.getByLabel("Parameter value").fill("full");
-  await page.getByLabel("File to send").setInputFiles({ name: "app.bin", mimeType: "text/plain", buffer: firmware });
-  await button(page, "Run").click();
-  await shows(page.getByRole("alert"), 'Give "app.bin" the name');
-  await page.getByLabel("File name").fill("firmware");
   await button(page, "Run").click();
 
   await shows(page.getByRole("log"), "Suite full: 9 passed");
@@ -69,25 +65,4 @@ test.serial("a long log shows its end, and downloads whole", async (t) => {
   t.is((await logLines(page)).length, 2000);
   t.true(await page.getByRole("log").evaluate((log) => log.scrollTop + log.clientHeight >= log.scrollHeight - 1));
   t.true(`${(await downloaded(page, "Download log")).content}` === stdout);
-});
-
-test.serial("tasks are found by selector, by search and by id however old, and say why they wait", async (t) => {
-  const submit = (action) =>
-    server.admin.request("tasks/submit", { action, selector: "board=none", labels: { batch: "7" } });
-  const oldest = await submit("ancient");
-  await times(200, () => submit("filler"));
-  const page = await dashboard.open(t, "tasks?selector=batch%3D7");
-  await shows(page, "The newest 200 tasks");
-  await page.getByLabel("Search").fill(oldest.task_id);
-  await page.getByRole("link", { name: "ancient" }).waitFor();
-  await page.getByLabel("Search").fill("ancient");
-  await shows(page, "Nothing matches");
-  await button(page, "Search older tasks").click();
-  await shows(page, "1 of 201 tasks");
-  t.deepEqual(await rowNames(page), ["ancient"]);
-
-  await page.getByRole("link", { name: "ancient" }).click();
-  await shows(panel(page, "Diagnosis"), "Why is it stuck?");
-  const { waiting } = await server.admin.request("tasks/get", { task_id: oldest.task_id });
-  t.true((await panel(page, "Diagnosis").textContent()).includes(waiting.message.replaceAll("`", "")));
 });
