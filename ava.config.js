@@ -1,30 +1,31 @@
 import { availableParallelism } from "node:os";
 import { bundle } from "./test/support/bundle.js";
 
-const script = process.env.npm_lifecycle_event;
-const namesFiles = process.argv.slice(2).some((word) => word.includes("test/"));
-
+const ALL = "test/**/*.test.ts";
 /** These need Debian packages, install Muster or take minutes. Each has a script of its own. */
 const OTHER_SUITES = [
   "!test/e2e/**",
   "!test/dashboard/**",
   "!test/chaos/**",
   "!test/bench/**",
+  "!test/platforms/**",
   "!test/**/*.slow.test.ts",
 ];
 
-const common = { files: ["test/**/*.test.ts"], workerThreads: false, timeout: "3m" };
+const named = process.argv
+  .slice(2)
+  .flatMap((word) => /^(?:\.\/)?(test\/[^:]*?)\/?(?::[\d,-]+)?$/.exec(word)?.[1] ?? []);
+const wanted = named.map((path) => (path.endsWith(".ts") ? path : `${path}/**/*.test.ts`));
 
-const unbundled = () => ({ ...common, extensions: { ts: "module" }, nodeArguments: ["--import=tsx"] });
-
-const bundled = async () => ({
-  ...common,
-  files: [...common.files, ...(namesFiles ? [] : OTHER_SUITES)],
+export default async () => ({
+  files: [ALL, ...(named.length > 0 ? [] : OTHER_SUITES)],
+  workerThreads: false,
+  timeout: "3m",
   extensions: { ts: "commonjs" },
   require: ["./test/support/load-bundled.cjs"],
-  environmentVariables: { MUSTER_TEST_BUNDLE: await bundle() },
-  // A file spends about half of its time waiting for timers and disks.
-  concurrency: 2 * availableParallelism(),
+  environmentVariables: { MUSTER_TEST_BUNDLE: await bundle(named.length > 0 ? wanted : [ALL]) },
+  // A file of these suites spends about half of its time waiting for timers and disks.
+  ...(/^test(:(slow|cluster|link))?$/.test(process.env.npm_lifecycle_event ?? "") && {
+    concurrency: 2 * availableParallelism(),
+  }),
 });
-
-export default ["test", "test:slow", "test:cluster", "test:link"].includes(script) ? bundled : unbundled;

@@ -1,4 +1,4 @@
-// `npm test` starts a process for each file, and Node spends about half of each start on finding and compiling separate
+// Ava starts a process for each file, and Node spends about half of each start on finding and compiling separate
 // modules. So it runs bundles of the tests, made anew for each run.
 import { mkdirSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
@@ -22,13 +22,13 @@ const keepImportMeta = {
   },
 };
 
-/** Resolves with a folder that lasts as long as this process. Its files mirror test/. */
-export async function bundle() {
+/** Bundles these test files, or patterns of them. Resolves with a folder that mirrors test/ while this process lasts. */
+export async function bundle(entryPoints) {
   mkdirSync(CACHE, { recursive: true });
   const folder = mkdtempSync(join(CACHE, "muster-"));
   process.on("exit", () => rmSync(folder, { recursive: true, force: true }));
   await build({
-    entryPoints: ["test/**/*.test.ts"],
+    entryPoints,
     absWorkingDir: ROOT,
     outbase: ROOT,
     outdir: folder,

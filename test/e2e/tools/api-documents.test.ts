@@ -1,8 +1,10 @@
-// `npm run test:system` installs the validators.
+// `npm run test:system` installs the validators, but for Debian's python3-jsonschema.
+import { writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
+import { join } from "node:path";
 import test from "ava";
 import { operations } from "../../../schemas/operations/index.ts";
-import { runMuster } from "../../support/process.ts";
+import { finished, runMuster, spawnProgram, tempDir } from "../../support/process.ts";
 import { hostWithDevice } from "../../support/raw-client.ts";
 import { sharedServer } from "../../support/shared-server.ts";
 
@@ -61,4 +63,49 @@ test("real requests and results fit the OpenAPI document's schemas", async (t) =
     t.true(fits(responses[200], await server.admin.request(name, fields)), `${name}: ${ajv.errorsText()}`);
     t.false(fits(responses[200], {}), name);
   }
+});
+
+test("Python's jsonschema compiles every pattern, and refuses the requests that the server refuses", async (t) => {
+  const document = await served("openapi");
+  const [device_id, selector, for_ms] = ["d_1", "board=imx", 60_000];
+  const requests = [
+    ...[
+      {},
+      { selector },
+      { for_ms },
+      { selector, for_ms },
+      { selector, device_id, for_ms },
+      { roles: {}, for_ms },
+      { roles: { tx: {} }, for_ms },
+      { roles: { tx: { selector } }, same_host: true, for_ms },
+      ...["Ærø 🔌", "a\u001b", "a\u009b"].map((site) => ({ device_id, for_ms, labels: { site } })),
+    ].map((fields) => ["reservations/create", fields]),
+    ...[{}, { selector }, { selector, device_id }, { reservation: "t_1" }].map((target) => [
+      "tasks/submit",
+      { action: "flash", ...target },
+    ]),
+    ...Object.keys(operations.controller).map((name) => [name, {}]),
+  ];
+  const patterns = [];
+  JSON.stringify([document, await served("asyncapi")], (key, value) => {
+    if (key === "pattern" && typeof value === "string") patterns.push(value);
+    return value;
+  });
+  t.true(patterns.length > 100);
+  const input = join(tempDir(), "input.json");
+  writeFileSync(input, JSON.stringify({ document, patterns, requests }));
+  const script = `
+import json, re, sys, jsonschema
+given = json.load(open(sys.argv[1], encoding="utf8"))
+for pattern in given["patterns"]: re.compile(pattern)
+def fits(name, fields):
+    schema = given["document"]["paths"]["/v1/" + name]["post"]["requestBody"]["content"]["application/json"]["schema"]
+    return jsonschema.Draft202012Validator({**schema, "components": given["document"]["components"]}).is_valid(fields)
+print(json.dumps([[name, fields, fits(name, fields)] for name, fields in given["requests"]]))`;
+  const { code, stdout, stderr } = await finished(spawnProgram("/usr/bin/python3", ["-c", script, input]));
+  t.is(code, 0, stderr);
+  t.deepEqual(
+    JSON.parse(stdout),
+    requests.map(([name, fields]) => [name, fields, operations.controller[name].request.safeParse(fields).success]),
+  );
 });
