@@ -12,7 +12,7 @@ import { ignoring, isProblem } from "../system/bugs.ts";
 import { checkPorts } from "./discovery/check-permissions.ts";
 import { identityPath, type KnownServer, readIdentity } from "./identity/file.ts";
 import { readHardware } from "./identity/hardware.ts";
-import { requireSameHardware, requireSameServer, serverFrom } from "./identity/open.ts";
+import { requireSameHardware, requireSameServer, serverFrom, underPinnedCa } from "./identity/open.ts";
 import { checkIsolation } from "./process/check-isolation.ts";
 
 /** Older than any copy of Muster, so a clock that shows less has not been set. */
@@ -72,8 +72,10 @@ async function checkIdentity({ stateDir, join }: DoctorOptions): Promise<string>
     throw new Problem(`${path} holds this host's secret, and is open to other users. Give it mode 600.`);
   }
   requireSameHardware(stateDir, identity, readHardware());
-  if (join) requireSameServer(stateDir, identity, parseJoinString(join));
-  return identity.host_id ? `This machine is ${identity.host_id}.` : "It is saved, but the join has not finished.";
+  if (join) requireSameServer(stateDir, identity, await underPinnedCa(parseJoinString(join), identity.server));
+  return identity.host_id
+    ? `This machine is ${identity.host_id}. Its CA is ${identity.server.fingerprint}.`
+    : "It is saved, but the join has not finished.";
 }
 
 /** Connects as a joining host would, and sends no request. Logging in as the host would look like a duplicate agent. */

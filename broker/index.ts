@@ -1,7 +1,7 @@
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
-import { createServer, type SecureContextOptions } from "node:tls";
+import { createServer, type SecureContext, type SecureContextOptions, type TLSSocket } from "node:tls";
 import type { Client } from "aedes";
 import { limits } from "../schemas/limits.ts";
 import type { Gateway } from "../schemas/protocol/gateway.ts";
@@ -23,6 +23,8 @@ export interface BrokerOptions {
   host: string;
   port: number;
   tls: SecureContextOptions;
+  /** Another certificate for a client that offers these ALPN names, as while the CA is being replaced. */
+  contextFor?(protocols: string[]): SecureContext | undefined;
   gateway: Gateway;
   /** Takes over a TLS connection on which the client has asked for HTTP. */
   serveHttp(socket: Socket): void;
@@ -52,7 +54,11 @@ export async function startBroker(options: BrokerOptions): Promise<Broker> {
   const server = createServer({
     ...tls,
     handshakeTimeout: limits.handshakeMs,
-    ALPNCallback: ({ protocols }) => PROTOCOLS.find((name) => protocols.includes(name)) ?? protocols[0],
+    ALPNCallback(this: TLSSocket, { protocols }) {
+      const context = options.contextFor?.(protocols);
+      if (context) this.setKeyCert(context);
+      return PROTOCOLS.find((name) => protocols.includes(name)) ?? protocols[0];
+    },
     noDelay: true,
     keepAlive: true,
     keepAliveInitialDelay: TCP_KEEPALIVE_MS,

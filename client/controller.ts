@@ -12,7 +12,7 @@ import { settled } from "../system/bugs.ts";
 import { pagesOf } from "../system/pages.ts";
 import type { ForwardOptions, LocalPort } from "./console/local-port.ts";
 import { downloadOutputs, type FileOptions, uploadInput } from "./files/task-files.ts";
-import { loadProfile } from "./profile.ts";
+import { openProfile } from "./profile.ts";
 import { cancelMatching, type TaskFilter } from "./tasks/cancel.ts";
 import { type LogOptions, type Output, readLog } from "./tasks/logs.ts";
 import { type PowerTarget, switchPower } from "./tasks/power.ts";
@@ -22,6 +22,7 @@ import { type FleetEvent, type WatchOptions, watchFleet } from "./tasks/watch.ts
 import type { ControllerApi, ControllerOperation, Request, Result } from "./transport/controller-api.ts";
 import { dial, type MonitoredConnection } from "./transport/dial.ts";
 import { type HttpEndpoint, httpEndpointOf } from "./transport/http-endpoint.ts";
+import { LiveProfile } from "./transport/live-profile.ts";
 import { type RetryOptions, retrying } from "./transport/retry.ts";
 import { ServerList } from "./transport/server-list.ts";
 
@@ -36,14 +37,14 @@ type ItemOf<N extends ListOperation> = Result<N> extends Page<infer Item> ? Item
 
 /** A typed client for a controller's operations. If its connection is lost, the next request opens another. */
 export class Controller implements ControllerApi {
-  readonly profile: Profile;
+  readonly profile: LiveProfile;
   readonly #closing = new AbortController();
   readonly #servers: ServerList;
   #current: MonitoredConnection;
   #dialling: Promise<MonitoredConnection> | undefined;
 
   /** Use `connect`. */
-  constructor(profile: Profile, servers: ServerList, first: MonitoredConnection) {
+  constructor(profile: LiveProfile, servers: ServerList, first: MonitoredConnection) {
     this.profile = profile;
     this.#servers = servers;
     this.#current = first;
@@ -163,9 +164,16 @@ export class Controller implements ControllerApi {
     return httpEndpointOf(this.#current.connection, ca, { id, secret });
   }
 
+  /** Takes up a new CA now. A client does so by itself within a few seconds. */
+  async updateCa(): Promise<void> {
+    const { ca } = await this.request("server/info", {});
+    await this.profile.follow(this.#current.connection, ca);
+  }
+
   async close(): Promise<void> {
     this.#closing.abort();
     await settled(this.#dialling);
+    await this.profile.settled;
     await this.#current.connection.close();
   }
 
@@ -186,7 +194,8 @@ export async function connect(
   profile?: Profile | string,
   { signal }: { signal?: AbortSignal | undefined } = {},
 ): Promise<Controller> {
-  const loaded = typeof profile === "object" ? profile : await loadProfile(profile);
+  const given = typeof profile === "object" ? profile : await openProfile(profile);
+  const loaded = given instanceof LiveProfile ? given : new LiveProfile(given);
   const servers = new ServerList(loaded.urls);
   const first = await dial(loaded, servers, { signal }).catch((error: unknown) =>
     Promise.reject(signal?.reason ?? error),

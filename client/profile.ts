@@ -1,10 +1,14 @@
 import { existsSync } from "node:fs";
+import { chmod, chown, realpath, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { type Profile, profile } from "../schemas/entities/profile.ts";
 import { Problem } from "../schemas/errors.ts";
 import { describeFaults } from "../schemas/fields.ts";
+import { ignoring, isProblem, isSystemError } from "../system/bugs.ts";
+import { writeDurably } from "../system/durable-file.ts";
 import { readTextFile } from "../system/text-file.ts";
 import { defaultDataDir } from "../system/user-folders.ts";
+import { LiveProfile } from "./transport/live-profile.ts";
 
 const PROFILE_BYTES = 64 * 1024;
 const ADVICE = "Copy the whole of it again, from `muster keys create` or admin.json in the server's data folder.";
@@ -50,4 +54,30 @@ export async function loadProfile(source = process.env.MUSTER_PROFILE || localPr
     return parseProfile(source, "The value of --profile or MUSTER_PROFILE names no file, and as a profile it");
   }
   return parseProfile(await readTextFile(source, "the profile", PROFILE_BYTES), `The profile ${source}`);
+}
+
+/** Puts a new CA in a profile's file, in the form that it has. Only a file that is this user's, and writable, is changed. */
+async function saveCa(source: string, { ca, key_id }: Profile): Promise<boolean> {
+  const path = await realpath(source);
+  const file = await stat(path);
+  if (!file.isFile()) return false;
+  const text = await readTextFile(path, "the profile", PROFILE_BYTES);
+  const stored = parseProfile(text, `The profile ${path}`);
+  if (stored.ca === ca) return true;
+  if (stored.key_id !== key_id || file.uid !== (process.getuid?.() ?? file.uid) || !(file.mode & 0o200)) return false;
+  const isJson = text.trimStart().startsWith("{");
+  await writeDurably(
+    path,
+    `${isJson ? JSON.stringify({ ...JSON.parse(text), ca }, null, 2) : formatProfile({ ...stored, ca })}\n`,
+  );
+  await chown(path, file.uid, file.gid);
+  await chmod(path, file.mode);
+  return true;
+}
+
+/** Like `loadProfile`. If the profile is in a file, that is updated when the fleet's CA is replaced. */
+export async function openProfile(source = process.env.MUSTER_PROFILE || localProfilePath()): Promise<LiveProfile> {
+  const save = async (updated: Profile): Promise<boolean> =>
+    existsSync(source) && ((await saveCa(source, updated).catch(ignoring(isSystemError, isProblem))) ?? false);
+  return new LiveProfile(await loadProfile(source), save);
 }

@@ -1,12 +1,17 @@
 import type { Logger } from "pino";
 import type { Gateway } from "../schemas/protocol/gateway.ts";
 import { formatJoinString } from "../schemas/protocol/join-string.ts";
+import { SUCCESSIONS_PATH } from "../schemas/protocol/tls.ts";
 import type { Audit } from "./access/audit.ts";
 import { keyOperations } from "./access/key-operations.ts";
 import type { Keys } from "./access/keys.ts";
 import { guardedRoutes } from "./access/role-checks.ts";
 import { tokenOperations } from "./access/token-operations.ts";
 import type { Tokens } from "./access/tokens.ts";
+import type { Authorities } from "./ca/authorities.ts";
+import { heartbeatWithCa } from "./ca/handover.ts";
+import type { CaHolders } from "./ca/holders.ts";
+import { caOperations, rotationConcern } from "./ca/operations.ts";
 import type { Cluster, Endpoints } from "./cluster/index.ts";
 import type { DataFolder } from "./data-folder.ts";
 import type { LabelInheritance } from "./devices/label-inheritance.ts";
@@ -53,6 +58,8 @@ export interface ApiOptions {
 
 interface ApiParts extends ApiOptions {
   diskSpace: DiskSpace;
+  authorities: Authorities;
+  holders: CaHolders;
   cluster: Cluster;
   lastHeard: LastHeard;
   work: TaskServices;
@@ -65,12 +72,13 @@ interface ApiParts extends ApiOptions {
   relay: Relay;
 }
 
-function routesForHosts({ work, runs, endpoints }: ApiParts): Routes<HostActor> {
+function routesForHosts({ authorities, holders, work, runs, endpoints }: ApiParts): Routes<HostActor> {
   return routesFor<"host", HostActor>(
     "host",
     {
       "server/info": () => ({ http_port: endpoints().httpPort }),
       ...agentOperations(work.devices),
+      heartbeat: heartbeatWithCa(authorities, holders),
       ...leaseOperations(work),
       "reservations/claim": async (request, actor) => ({ assignment: await runs.claim(request, actor) }),
     },
@@ -79,10 +87,11 @@ function routesForHosts({ work, runs, endpoints }: ApiParts): Routes<HostActor> 
 }
 
 function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
-  const { folder, registration, endpoints, cluster, work, inheritance, tokens, audit, views, runs, relay } = parts;
-  const { certificate: ca, fingerprint } = folder.authority;
+  const { registration, endpoints, cluster, work, inheritance, tokens, audit, views, runs, relay } = parts;
+  const { authorities, holders } = parts;
   const { hosts, devices } = work;
-  const joinString = (token?: string): string => formatJoinString({ urls: cluster.urls(), fingerprint, token });
+  const joinString = (token?: string): string =>
+    formatJoinString({ urls: cluster.urls(), fingerprint: authorities.newest.fingerprint, token });
   const withdrawOffers = offerWithdrawal(work.tasks);
   const fleetViews = new FleetViews(work, keys, parts.lastHeard);
   const deviceOperations = operatorDeviceOperations(hosts, devices, inheritance, withdrawOffers, fleetViews, (id, by) =>
@@ -94,6 +103,7 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
         urls: cluster.urls(),
         servers: cluster.servers(),
         join: joinString(),
+        ca: { fingerprint: authorities.newest.fingerprint, rotating: authorities.rotating },
         registration,
         http_port: endpoints().httpPort,
         time: new Date().toISOString(),
@@ -101,10 +111,18 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
       ...tokenOperations(tokens, hosts, joinString),
       ...keyOperations(
         keys,
-        () => ({ ...endpoints(), urls: cluster.urls(), ca }),
+        () => ({ ...endpoints(), urls: cluster.urls(), ca: authorities.newest.certificate }),
         (keyId, by) => endReservationsOf(work, keyId, by),
         (keyId) => work.tasks.budget.usedBy(keyId),
       ),
+      ...caOperations({
+        authorities,
+        holders,
+        serverCas: () => [
+          { url: endpoints().urls[0] as string, saved: authorities.saved },
+          ...(cluster.membership?.savedCas() ?? []),
+        ],
+      }),
       ...operatorHostOperations(hosts, inheritance, withdrawOffers, fleetViews),
       ...upgradeOperations(work),
       ...deviceOperations,
@@ -120,6 +138,7 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
       }),
       ...monitoringOperations({
         ...work,
+        concerns: [() => rotationConcern(authorities)],
         fleetViews,
         keys,
         audit,
@@ -149,6 +168,7 @@ export function createApi(authenticator: AuthenticatorParts, parts: ApiParts): {
     freshness,
     handleError,
   })
+    .get(SUCCESSIONS_PATH, (context) => context.json(parts.authorities.successions))
     .route("/", metricsRoutes({ database, diskSpace, work, keys, requestMetrics }))
     .route("/", operationRoutes(controllerRoutes, keys, freshness))
     .route("/", dashboardRoutes())

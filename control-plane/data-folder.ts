@@ -1,12 +1,13 @@
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
+import pLimit from "p-limit";
 import { z } from "zod";
 import { type Profile, profile } from "../schemas/entities/profile.ts";
 import { messageOf, Problem } from "../schemas/errors.ts";
 import { ignoring, isProblem, isSystemError } from "../system/bugs.ts";
 import { writeDurably } from "../system/durable-file.ts";
-import { Authority, newAuthorityPem } from "./access/certificate-authority.ts";
+import { type Authority, newAuthorityPem, parseAuthorities } from "./access/certificate-authority.ts";
 import { type KeyCredential, newKeyCredential } from "./access/keys.ts";
 
 const FORMAT_VERSION = 1;
@@ -19,7 +20,10 @@ const versioned = z.object({ format: z.int() });
 
 /** What a server keeps beside its database. */
 export interface DataFolder {
-  authority: Authority;
+  /** As in ca-key.pem: one, or during a rotation the old one and then the new. */
+  authorities: Authority[];
+  /** Also brings ca.pem and admin.json into line. */
+  saveAuthorities(authorities: Authority[]): Promise<void>;
   admin: KeyCredential;
   /** The credential in admin.json as it is now, if that can be read. */
   localAdmin(): Promise<KeyCredential | undefined>;
@@ -65,8 +69,15 @@ export function refuseUnfinishedRestore(folder: string): void {
   throw new Problem(`A restore into ${folder} did not finish. Run the same \`muster restore\` again.`);
 }
 
+/** Outside clients need both CAs during a rotation. The newest comes first, since a profile pins only its first. */
+async function publish(path: string, authorities: Authority[]): Promise<void> {
+  const published = (await readFile(path, "utf8").catch(ignoring(isSystemError))) ?? "";
+  const certificates = await Promise.all(authorities.toReversed().map((each) => each.publicCertificate(published)));
+  await saveFile(path, certificates.join(""), 0o644);
+}
+
 /** Opens the folder, and fills it at the first start. A CA that has gone missing is never replaced silently. */
-export async function openDataFolder(folder: string): Promise<DataFolder> {
+export async function openDataFolder(folder: string, { publishCa = true } = {}): Promise<DataFolder> {
   refuseUnfinishedRestore(folder);
   const serverPath = join(folder, "server.json");
   const authorityPath = join(folder, "ca-key.pem");
@@ -80,22 +91,41 @@ export async function openDataFolder(folder: string): Promise<DataFolder> {
   }
 
   if (existsSync(serverPath)) await refuseOtherFormat(serverPath);
-  const authority = await load(authorityPath, (pem) => new Authority(pem), `Every host trusts that CA. ${RESTORE}`);
-  const published = await readFile(certificatePath, "utf8").catch(ignoring(isSystemError));
-  await saveFile(certificatePath, await authority.publicCertificate(published ?? ""), 0o644);
+  const authorities = await load(authorityPath, parseAuthorities, `Every host trusts that CA. ${RESTORE}`);
+  if (publishCa) await publish(certificatePath, authorities);
 
   const readAdmin = (): Promise<Profile> =>
     load(adminPath, (text) => profile.parse(JSON.parse(text)), "Delete it, and a new admin key is made.");
   const { key_id, secret } = existsSync(adminPath) ? await readAdmin() : newKeyCredential();
-  return {
-    authority,
+  const mutex = pLimit(1);
+  let adminUrls: string[] | undefined;
+
+  async function saveAdmin(inForce: Authority[]): Promise<void> {
+    if (!adminUrls) return;
+    // `muster keys recover` may have put another key there since the start.
+    const admin = (await readAdmin().catch(ignoring(isProblem))) ?? { key_id, secret };
+    const ca = (inForce.at(-1) as Authority).certificate;
+    await saveFile(
+      adminPath,
+      asJson({ urls: adminUrls, ca, key_id: admin.key_id, secret: admin.secret } satisfies Profile),
+    );
+  }
+
+  const opened: DataFolder = {
+    authorities,
     admin: { key_id, secret },
     localAdmin: () => readAdmin().catch(ignoring(isProblem)),
-    async saveAdminProfile(urls) {
-      // `muster keys recover` may have put another key there since the start.
-      const admin = (await readAdmin().catch(ignoring(isProblem))) ?? { key_id, secret };
-      const saved: Profile = { urls, ca: authority.certificate, key_id: admin.key_id, secret: admin.secret };
-      await saveFile(adminPath, asJson(saved));
+    saveAuthorities: (inForce) =>
+      mutex(async () => {
+        await saveFile(authorityPath, inForce.map((each) => each.toPem()).join(""));
+        await publish(certificatePath, inForce);
+        await saveAdmin(inForce);
+        opened.authorities = inForce;
+      }),
+    saveAdminProfile(urls) {
+      adminUrls = urls;
+      return mutex(() => saveAdmin(opened.authorities));
     },
   };
+  return opened;
 }

@@ -5,6 +5,8 @@ import { Keys } from "./access/keys.ts";
 import { OpenConnections } from "./access/open-connections.ts";
 import { type ConfiguredTokens, Tokens } from "./access/tokens.ts";
 import { type ApiOptions, createApi } from "./api.ts";
+import { Authorities } from "./ca/authorities.ts";
+import { CaHolders } from "./ca/holders.ts";
 import { openCluster } from "./cluster/index.ts";
 import { LabelInheritance } from "./devices/label-inheritance.ts";
 import { ConnectedHosts } from "./hosts/connected-hosts.ts";
@@ -38,6 +40,7 @@ export interface ControlPlaneOptions extends ApiOptions {
 
 export interface ControlPlane {
   gateway: Gateway;
+  authorities: Authorities;
   http: HttpApp;
   /** The WebSocket endpoint for consoles and forwarded ports. */
   streams: Upgrade;
@@ -62,7 +65,6 @@ export interface ControlPlane {
 export async function startControlPlane(options: ControlPlaneOptions): Promise<ControlPlane> {
   const { database, folder, registration, heartbeatMs, retention, endpoints, log } = options;
   const { serverId } = database;
-  const { certificate: ca, fingerprint } = folder.authority;
   const diskSpace = new DiskSpace(database.longRunning, {
     dataDir: options.mongodDataDir,
     replicated: database.shared,
@@ -73,6 +75,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     EntityStore.open<HostRecord>(database, "host", hostIndexes),
     EntityStore.open<DeviceRecord>(database, "device", deviceIndexes),
   ]);
+  const [authorities, holders] = await Promise.all([Authorities.open(database, folder, log), CaHolders.open(database)]);
   const inheritance = new LabelInheritance(hosts, devices);
   const lastHeard = await LastHeard.open(database);
   const cluster = await openCluster({
@@ -81,7 +84,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     devices,
     lastHeard,
     inheritance,
-    fingerprint,
+    authorities,
     endpoints,
     handleError,
   });
@@ -107,20 +110,41 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const enrollment = new HostEnrollment(hosts, tokens, inheritance, registration);
   const views = new ReservationViews(work, keys);
   const runs = new Runs(work.tasks, handleError);
-  const relay = new Relay({ work, views, runs, keys, connectedHosts, membership, freshness, ca, handleError });
+  const relay = new Relay({ work, views, runs, keys, connectedHosts, membership, freshness, authorities, handleError });
   const publisher = new FleetPublisher(work, freshness, handleError);
   const { gateway, http } = createApi(
     { keys, connectedHosts, connections, publisher, freshness, handleError },
-    { ...options, diskSpace, cluster, lastHeard, work, inheritance, enrollment, tokens, audit, views, runs, relay },
+    {
+      ...options,
+      diskSpace,
+      authorities,
+      holders,
+      cluster,
+      lastHeard,
+      work,
+      inheritance,
+      enrollment,
+      tokens,
+      audit,
+      views,
+      runs,
+      relay,
+    },
   );
 
   await keys.addLocalAdmin(folder.admin);
-  await cluster.join({ work, connectedHosts, keys, connections, publisher });
+  // The server itself keeps admin.json up to date.
+  await authorities.follow(async (inForce) => {
+    const admin = inForce.length > 1 && ((await folder.localAdmin()) ?? folder.admin);
+    if (admin) await holders.record(admin.key_id, inForce.at(-1)?.fingerprint ?? null);
+  });
+  await cluster.join({ work, connectedHosts, keys, authorities, connections, publisher });
   const stopWatchingDisk = watchDisk(diskSpace, log);
   const stopExpiringKeys = enforceKeyExpiry(keys, (keyId) => endReservationsOf(work, keyId, "server"), handleError);
 
   return {
     gateway,
+    authorities,
     http,
     streams: relay.upgrade,
     acceptTokens: (configured, ttlSeconds) => tokens.addAll(configured, ttlSeconds, "server"),
@@ -140,7 +164,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     async stop(closeConnections) {
       stopWatchingDisk();
       stopExpiringKeys();
-      for (const part of [connectedHosts, runs, work]) part.stop();
+      for (const part of [authorities, connectedHosts, runs, work]) part.stop();
       for (const store of [hosts, devices]) store.close();
       await closeConnections();
       await cluster.leave();

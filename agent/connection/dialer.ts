@@ -48,7 +48,7 @@ export class Dialer {
 
   learn(servers: ServerAddress[]): void {
     if (!this.#servers.learn(servers)) return;
-    void this.#store.remember({ server: { ...this.#store.current.server, learnt_urls: this.#servers.learnt } });
+    void this.#store.remember(({ server }) => ({ server: { ...server, learnt_urls: this.#servers.learnt } }));
   }
 
   asJoiner(signal: AbortSignal): Promise<Connection<"join">> {
@@ -74,7 +74,7 @@ export class Dialer {
       );
       // The agent may have been stopped while a rotated secret was being saved.
       if (signal.aborted) await connection.close();
-      new FailoverMonitor(connection, this.#servers, endpoint.ca);
+      new FailoverMonitor(connection, this.#servers);
       const server = { url: endpoint.url, connection, events };
       this.#last?.events.emit("replaced", server);
       this.#last = { id: ids.id, events };

@@ -3,6 +3,7 @@ import type { HostState, ServerAddress } from "../../schemas/entities/fleet.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import { reportBug } from "../../system/bugs.ts";
 import { version } from "../../system/version.ts";
+import { adoptCa } from "../identity/new-ca.ts";
 import { rotateSecret } from "../identity/secrets.ts";
 import type { IdentityStore } from "../identity/store.ts";
 import type { ConfigStatus, DeviceReporter } from "./device-reporter.ts";
@@ -26,7 +27,7 @@ export interface HeartbeatOptions {
   onLost(error: unknown): void;
 }
 
-/** Keeps one connection current: enrolls devices, sends heartbeats and, when asked, rotates the host's secret. */
+/** Keeps one connection current: enrolls devices, sends heartbeats and, when asked, replaces the host's secret or CA. */
 export class HeartbeatLoop {
   readonly #options: HeartbeatOptions;
   readonly #stopListening: () => void;
@@ -38,6 +39,9 @@ export class HeartbeatLoop {
   #syncing = false;
   #rotating = false;
   #rotationFailed = false;
+  #reportedCa: string | undefined;
+  #adoptingCa = false;
+  #adoptionFailed = false;
 
   constructor(options: HeartbeatOptions) {
     const { server, devices, onLost } = options;
@@ -114,7 +118,11 @@ export class HeartbeatLoop {
       else onLost(new MusterError("unavailable", `The server at ${server.url} has stopped answering.`));
     }, timeoutMs);
     try {
-      const reply = await server.connection.request("heartbeat", { devices: devices.statuses() }, 2 * timeoutMs);
+      const { fingerprint } = store.current.server;
+      const ca = fingerprint === this.#reportedCa ? undefined : fingerprint;
+      const reply = await server.connection.request("heartbeat", { devices: devices.statuses(), ca }, 2 * timeoutMs);
+      this.#reportedCa = fingerprint;
+      if (reply.ca) void this.#adoptCa(reply.ca);
       if (reply.heartbeat_ms !== this.#intervalMs && server.connection.open) {
         this.#intervalMs = reply.heartbeat_ms;
         this.#scheduleBeat();
@@ -128,6 +136,25 @@ export class HeartbeatLoop {
       if (!isWorthRetrying(error) && !staleIds) onLost(asReasonToReconnect(error));
     } finally {
       clearTimeout(watchdog);
+    }
+  }
+
+  /** Never rejects. The server offers the CA with each heartbeat, until one reports it. */
+  async #adoptCa(ca: string): Promise<void> {
+    const { server, store, log } = this.#options;
+    if (this.#adoptingCa) return;
+    this.#adoptingCa = true;
+    try {
+      if (!(await adoptCa(store, ca))) return;
+      server.connection.ca = ca;
+      log.info(`This host now trusts only the fleet's new CA, ${store.current.server.fingerprint}.`);
+      void this.#beat();
+    } catch (error) {
+      if (!(error instanceof Problem)) reportBug(error);
+      else if (!this.#adoptionFailed) log.warn(`The new CA is not saved yet; will try again. ${error.message}`);
+      this.#adoptionFailed = true;
+    } finally {
+      this.#adoptingCa = false;
     }
   }
 

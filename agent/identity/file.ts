@@ -1,23 +1,17 @@
-import { createHash, X509Certificate } from "node:crypto";
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { z } from "zod";
+import { fingerprintOf } from "../../client/transport/pinning.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { describeFaults, id, labels, name, opaque, secret } from "../../schemas/fields.ts";
-import { isLibraryError } from "../../system/bugs.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { readTextFile } from "../../system/text-file.ts";
-import { tryIgnoring } from "../../system/try.ts";
 import { defaultStateDir } from "../../system/user-folders.ts";
 
 const FORMAT = 1;
 const MAX_BYTES = 1024 * 1024;
 const digest = z.string().regex(/^[0-9a-f]{64}$/);
-
-function fingerprintOf(pem: string): string | undefined {
-  return tryIgnoring(isLibraryError, () => createHash("sha256").update(new X509Certificate(pem).raw).digest("hex"));
-}
 
 const server = z
   .object({
@@ -25,6 +19,8 @@ const server = z
     fingerprint: digest,
     /** Saved once the server is pinned. Until then, nothing has been sent to it. */
     ca: z.string().optional(),
+    /** The CAs that this one has replaced. They are never trusted again, but a join string may still name one. */
+    former_fingerprints: z.array(digest).optional(),
     /** The addresses that the servers have announced since the join. */
     learnt_urls: z.array(z.url({ protocol: /^(mqtts|wss)$/ })).optional(),
   })

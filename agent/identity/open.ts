@@ -1,6 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
+import { firstAnswer } from "../../client/transport/first-answer.ts";
+import { connectVerified, fetchPinnedCa } from "../../client/transport/pinning.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { describeFaults, type Labels } from "../../schemas/fields.ts";
 import { joinOperations } from "../../schemas/operations/join.ts";
@@ -18,6 +20,8 @@ import {
 import { type HardwareIds, hardwareChange, readHardware } from "./hardware.ts";
 import { newSecret, tokenDigest } from "./secrets.ts";
 import { IdentityStore } from "./store.ts";
+
+const PROBE_TIMING = { headStartMs: 1000, timeoutMs: 10_000 };
 
 export interface IdentityOptions {
   stateDir: string;
@@ -39,9 +43,27 @@ export function validNameAndLabels({ name, labels }: NameAndLabels): NameAndLabe
   return { ...(name && { name }), ...(labels && Object.keys(labels).length > 0 && { labels }) };
 }
 
+function isPinned(fingerprint: string, known: KnownServer): boolean {
+  return fingerprint === known.fingerprint || (known.former_fingerprints?.includes(fingerprint) ?? false);
+}
+
+/**
+ * During a rotation, a join string names a CA that this host may not have yet. If a server at its addresses has both
+ * that and the pinned one, the string is given the pinned fingerprint. The new CA is then learnt as any host learns it.
+ */
+export async function underPinnedCa(join: JoinDetails, known: KnownServer | undefined): Promise<JoinDetails> {
+  if (!known?.ca || isPinned(join.fingerprint, known) || join.urls.some(isIngress)) return join;
+  const hasBoth = async (url: string, signal: AbortSignal): Promise<void> => {
+    await fetchPinnedCa(url, join.fingerprint, signal);
+    (await connectVerified({ url, ca: known.ca }, "mqtt", signal)).destroy();
+  };
+  const found = await firstAnswer(join.urls, new Map(), { ...PROBE_TIMING, reach: hasBoth });
+  return found ? { ...join, fingerprint: known.fingerprint } : join;
+}
+
 /** The server that a join string names, keeping the CA and the learnt addresses if it is the one already pinned. */
 export function serverFrom({ urls, fingerprint }: JoinDetails, known?: KnownServer): KnownServer {
-  return { ...(known?.fingerprint === fingerprint && known), urls, fingerprint };
+  return known && isPinned(fingerprint, known) ? { ...known, urls } : { urls, fingerprint };
 }
 
 export function requireSameHardware(stateDir: string, saved: Identity, hardware: HardwareIds): void {
@@ -58,15 +80,14 @@ export function requireSameHardware(stateDir: string, saved: Identity, hardware:
 function isSameServer({ urls, fingerprint }: JoinDetails, known: KnownServer): boolean {
   const trusted = known.urls.filter(isIngress).map((url) => new URL(url).hostname);
   const vouchedFor = (url: string): boolean => !isIngress(url) || trusted.includes(new URL(url).hostname);
-  return fingerprint === known.fingerprint && urls.every(vouchedFor);
+  return isPinned(fingerprint, known) && urls.every(vouchedFor);
 }
 
 export function requireSameServer(stateDir: string, saved: Identity, join: JoinDetails): void {
   if (!saved.host_id || isSameServer(join, saved.server)) return;
-  const other =
-    join.fingerprint === saved.server.fingerprint
-      ? "an ingress that it has no reason to trust"
-      : "a server with another CA";
+  const other = isPinned(join.fingerprint, saved.server)
+    ? "an ingress that it has no reason to trust"
+    : "a server with another CA";
   throw new Problem(
     `This machine is ${saved.host_id} on the server at ${saved.server.urls.join(", ")}, and the join string is for ` +
       `${other}. To stay, leave out --join. To move, run ${resetCommand(stateDir)} first.`,
@@ -104,9 +125,10 @@ async function resume(
  */
 export async function openIdentity(options: IdentityOptions): Promise<IdentityStore> {
   const { stateDir, log } = options;
-  const join = options.join ? parseJoinString(options.join) : undefined;
+  const given = options.join ? parseJoinString(options.join) : undefined;
   const description = validNameAndLabels(options);
   const saved = await readIdentity(stateDir);
+  const join = given && saved && "secret" in saved ? await underPinnedCa(given, saved.server) : given;
 
   if (saved && "secret" in saved) {
     if (!join || isSameServer(join, saved.server)) return resume(saved, join, description, options);

@@ -1,18 +1,23 @@
 import { type Controller, connect } from "../../client/index.ts";
-import { loadProfile, localProfilePath } from "../../client/profile.ts";
+import { localProfilePath, openProfile } from "../../client/profile.ts";
 import { Interrupted } from "../exit-codes.ts";
 import { stopping } from "../stop-signal.ts";
-import { waitingFor } from "../terminal.ts";
+import { printToStderr, waitingFor } from "../terminal.ts";
 import type { RemoteFlags } from "./flags.ts";
 import { rethrowWithCause } from "./outage-cause.ts";
 import { watchServerWaits } from "./server-waits.ts";
+
+const OLD_CA =
+  "The fleet has a new CA, and this profile cannot be updated where it is kept. Before the old CA is retired, " +
+  "replace the profile with what `muster ca profile` prints.";
 
 /** Every command reaches the server through this, so each says when it waits for it, and gives up after a signal. */
 export async function withController<Result>(
   flags: RemoteFlags,
   work: (controller: Controller) => Promise<Result>,
+  { warnOfOldCa = true } = {},
 ): Promise<Result> {
-  const profile = await loadProfile(flags.profile ?? localProfilePath(flags.dataDir));
+  const profile = await openProfile(flags.profile ?? localProfilePath(flags.dataDir));
   const connecting = connect(profile, { signal: stopping }).catch((error: unknown) =>
     rethrowWithCause(error, profile, stopping),
   );
@@ -25,6 +30,7 @@ export async function withController<Result>(
   } finally {
     stopWatching();
     await controller.close();
+    if (profile.outdated && warnOfOldCa) printToStderr(OLD_CA);
   }
 }
 

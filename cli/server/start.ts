@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { createSecureContext, type SecureContextOptions } from "node:tls";
 import type { Logger } from "pino";
 import { type Broker, startBroker } from "../../broker/index.ts";
-import { keepRenewing } from "../../control-plane/access/certificate-authority.ts";
+import { ServerCertificates } from "../../control-plane/ca/server-certificates.ts";
 import { openDataFolder } from "../../control-plane/data-folder.ts";
 import { type HttpServer, startHttp } from "../../control-plane/http/server.ts";
 import { mqttUpgrade } from "../../control-plane/http/websocket.ts";
@@ -32,6 +32,7 @@ const DRAIN_MS = 15_000;
 export interface RunningServer {
   addresses: Addresses;
   port: number;
+  /** Of the oldest CA in force, which an agent knows whether or not it has the new one yet. */
   fingerprint: string;
 }
 
@@ -69,7 +70,6 @@ export async function withServer(
   try {
     stops.push(lockFolder(dataDir, "server", "--data-dir").release);
     const folder = await openDataFolder(dataDir);
-    const { authority } = folder;
 
     let uri = flags.mongodbUri;
     if (!uri) {
@@ -106,31 +106,45 @@ export async function withServer(
     stops.push(() => controlPlane.stop(async () => broker?.close()));
     await controlPlane.acceptTokens(configuredTokens, Math.ceil((flags.tokensTtl ?? DAY_MS) / 1000));
 
-    const issue = (): ReturnType<typeof authority.issue> => authority.issue(addresses.certificateNames);
-    const certificate = await issue();
+    const { authorities } = controlPlane;
+    const certificates = new ServerCertificates(addresses.certificateNames);
+    await authorities.follow((inForce) => certificates.issue(inForce));
     const { listen: host } = flags;
-    const { tls } = certificate;
+    const { tls, contextFor } = certificates;
     const upgrades = {
       [STREAM_PATH]: controlPlane.streams,
       [MQTT_PATH]: mqttUpgrade((stream, socket) => (broker ? broker.accept(stream, socket) : socket.destroy())),
     };
     const plain = addresses.loopback;
-    http = await startHttp({ host, port: flags.httpPort, tls, browserTls, plain, app: controlPlane.http, upgrades });
+    http = await startHttp({
+      host,
+      port: flags.httpPort,
+      tls,
+      contextFor,
+      browserTls,
+      plain,
+      app: controlPlane.http,
+      upgrades,
+    });
     stops.push(http.close);
     const onError = (error: Error): void => log.error({ err: error }, "Cannot accept a connection");
     const { gateway } = controlPlane;
-    broker = await startBroker({ host, port: flags.port, tls, gateway, serveHttp: http.accept, onError });
+    broker = await startBroker({ host, port: flags.port, tls, contextFor, gateway, serveHttp: http.accept, onError });
     controlPlane.startDeadlines();
     const { port, useCertificate, drain } = broker;
     const drained = (): Promise<void> => controlPlane.drain(drain).then(http?.idle);
     stops.push(() => Promise.race([drained(), sleep(DRAIN_MS, undefined, { ref: false })]));
-    stops.push(
-      keepRenewing(certificate, issue, (renewed) => {
-        useCertificate(renewed);
-        http?.useCertificate(renewed);
-        log.info("Renewed the server's certificate");
-      }),
-    );
+    const useCertificates = (): void => {
+      useCertificate(certificates.tls);
+      http?.useCertificate(certificates.tls);
+    };
+    // The CA may have been retired while the ports were opened.
+    if (certificates.tls !== tls) useCertificates();
+    certificates.onChange(() => {
+      useCertificates();
+      log.info("Renewed the server's certificate");
+    });
+    stops.push(certificates.keepRenewing());
 
     const mqttUrl = addresses.localUrl("mqtts", port);
     const listServers = (): Promise<void> => folder.saveAdminProfile([...new Set([mqttUrl, ...controlPlane.urls()])]);
@@ -142,7 +156,7 @@ export async function withServer(
     print(
       `Muster is ready on ${mqttUrl} and ${addresses.localUrl(plain && !browserTls ? "http" : "https", http.port)}`,
     );
-    await work({ addresses, port, fingerprint: authority.fingerprint });
+    await work({ addresses, port, fingerprint: authorities.oldest.fingerprint });
   } catch (error) {
     if (!signal.aborted) throw error;
   } finally {

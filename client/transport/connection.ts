@@ -78,6 +78,8 @@ export class Connection<S extends Scope> {
   /** Resolves with the reason once the connection has ended. It never rejects. */
   readonly closed: Promise<Error>;
   readonly url: string;
+  /** What further connections to this fleet must trust. Its owner replaces it when the CA is rotated. */
+  ca: string | undefined;
   /** Set when a request is refused with NotServing or times out, and cleared by the next success. */
   failure: "refused" | "silent" | undefined;
   onFailure: (() => void) | undefined;
@@ -126,11 +128,12 @@ export class Connection<S extends Scope> {
       // The cache costs 65,536 buffers at start-up to save one small allocation a packet.
       writeCache: false,
     });
-    const { url, ca } = options;
+    const { url } = options;
+    this.ca = options.ca;
     this.#liveness = new Liveness({
       socket: tls,
       ping: () => this.#client.sendPing(),
-      probe: async (signal) => void (await openTransport({ url, ca }, signal)).tls.destroy(),
+      probe: async (signal) => void (await openTransport({ url, ca: this.ca }, signal)).tls.destroy(),
       onDead: () => this.abandon(`The connection to ${url} has stopped answering, though a new one gets through.`),
     });
     const [replyTopic, progressTopic] = [`${this.#prefix}reply`, this.#prefix + RECEIVING];

@@ -4,10 +4,11 @@ import { ignoring, isProblem } from "../../system/bugs.ts";
 import { Connection, type ConnectionOptions } from "./connection.ts";
 import { type Endpoint, logInToAny } from "./failover.ts";
 import { FailoverMonitor } from "./failover-monitor.ts";
+import { LiveProfile } from "./live-profile.ts";
 import type { ServerList } from "./server-list.ts";
 
 const TIMING = { headStartMs: 1000, timeoutMs: 10_000 };
-/** How often a server is asked for the list of servers, which also shows whether it still serves. */
+/** How often a server is asked for the list of servers and the CA, which also shows whether it still serves. */
 const CHECK_MS = 3000;
 /** Controllers are few, and a request is waiting, so each failover round may probe several servers. */
 const PROBES = 4;
@@ -17,11 +18,14 @@ export interface MonitoredConnection {
   monitor: FailoverMonitor;
 }
 
-function pollServerList(connection: Connection<"controller">, servers: ServerList): void {
+function pollServerInfo(connection: Connection<"controller">, servers: ServerList, profile: Profile): void {
   const check = (): void =>
     void connection
       .request("server/info", {}, CHECK_MS)
-      .then((info) => servers.learn(info.servers, connection.url))
+      .then((info) => {
+        servers.learn(info.servers, connection.url);
+        if (profile instanceof LiveProfile) void profile.follow(connection, info.ca);
+      })
       .catch(ignoring(isProblem));
   const timer = setInterval(check, CHECK_MS).unref();
   void connection.closed.then(() => clearInterval(timer));
@@ -30,18 +34,19 @@ function pollServerList(connection: Connection<"controller">, servers: ServerLis
 
 /** Connects as a controller to the first server that accepts. The monitor closes the connection to fail over. */
 export async function dial(
-  { ca, key_id, secret }: Profile,
+  profile: Profile,
   servers: ServerList,
   options: Pick<ConnectionOptions<"controller">, "onMessage" | "signal"> = {},
 ): Promise<MonitoredConnection> {
+  const { ca, key_id, secret } = profile;
   const urls = servers.inOrder();
   const failures = new Map<string, unknown>();
   async function logIn(endpoint: Endpoint): Promise<MonitoredConnection> {
     const credential = { id: key_id, secret };
     const connection = await Connection.open({ ...endpoint, ...options, credential, scope: "controller" });
     servers.prefer(endpoint.url);
-    pollServerList(connection, servers);
-    return { connection, monitor: new FailoverMonitor(connection, servers, ca, PROBES) };
+    pollServerInfo(connection, servers, profile);
+    return { connection, monitor: new FailoverMonitor(connection, servers, PROBES) };
   }
   const connected = await logInToAny(urls, failures, { ...TIMING, ca, logIn, signal: options.signal });
   if (connected) return connected;

@@ -24,7 +24,6 @@ export class FailoverMonitor {
   firstProbe: Promise<unknown> = Promise.resolve();
   readonly #connection: Connection<"host">;
   readonly #servers: ServerList;
-  readonly #ca: string | undefined;
   readonly #probes: number;
   /** The round in which each address last refused a probe. Those that have waited longest are asked first. */
   readonly #refusedIn = new Map<string, number>();
@@ -34,11 +33,10 @@ export class FailoverMonitor {
   #nextRoundAt = 0;
   #failedAt = -Infinity;
 
-  constructor(connection: Watched, servers: ServerList, ca: string | undefined, probes = 1) {
+  constructor(connection: Watched, servers: ServerList, probes = 1) {
     // The one request that is made here is the same in both scopes.
     this.#connection = connection as Connection<"host">;
     this.#servers = servers;
-    this.#ca = ca;
     this.#probes = probes;
     connection.onFailure = () => void this.#probeWhileFailing().catch(reportBug);
     void connection.closed.then(() => this.#ended.abort());
@@ -102,7 +100,7 @@ export class FailoverMonitor {
       }
     };
     const { signal } = this.#ended;
-    return logInToAny(urls, new Map(), { ...TIMING, ca: this.#ca, logIn, maxLogins: this.#probes, signal });
+    return logInToAny(urls, new Map(), { ...TIMING, ca: this.#connection.ca, logIn, maxLogins: this.#probes, signal });
   }
 
   async #recheck(): Promise<void> {

@@ -1,4 +1,4 @@
-import { X509Certificate } from "node:crypto";
+import { createHash, X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { isIP, type Socket } from "node:net";
 import {
@@ -12,8 +12,9 @@ import {
 } from "node:tls";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { bareHostname, isIngress } from "../../schemas/protocol/http.ts";
-import { FLEET_HTTP, SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/tls.ts";
+import { caProtocol, FLEET_HTTP, SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/tls.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
+import { tryIgnoring } from "../../system/try.ts";
 import { causeOf, HopFailed } from "./hops.ts";
 import { HOW_TO_TRUST, systemTrust } from "./system-trust.ts";
 import { connectTcp } from "./tcp.ts";
@@ -32,6 +33,11 @@ export interface Route {
   ca: string | undefined;
 }
 
+/** Of the first certificate in the text, if it has one. */
+export function fingerprintOf(pem: string): string | undefined {
+  return tryIgnoring(isLibraryError, () => createHash("sha256").update(new X509Certificate(pem).raw).digest("hex"));
+}
+
 const socketsBeneath = new WeakMap<TLSSocket, Socket>();
 
 /** Unlike the socket's own count, this includes the part of a TLS record that has arrived so far. */
@@ -44,15 +50,16 @@ function untrusted(url: string, cause: string): WrongServer {
     isIngress(url)
       ? `The ingress at ${url} has no certificate that this system trusts (${cause}). ${HOW_TO_TRUST}`
       : `The server at ${url} has no valid certificate from the trusted CA (${cause}). ` +
-          "Check the address and this machine's clock. If the server's data folder was replaced, its CA is new. " +
+          "Check the address and this machine's clock. If the server's data folder was replaced, or the CA retired, its CA is new. " +
           IF_TLS_IS_ENDED,
   );
 }
 
-function alpnFor(url: string, protocol: "mqtt" | "http"): string[] {
+function alpnFor(url: string, protocol: "mqtt" | "http", fingerprint?: string): string[] {
   if (isIngress(url)) return ["http/1.1"];
+  const first = protocol === "http" || url.startsWith("wss:") ? FLEET_HTTP : "mqtt";
   // With the second name, a proxy that ends TLS shows its certificate, and so can be named as the fault.
-  return protocol === "http" || url.startsWith("wss:") ? [FLEET_HTTP, "http/1.1"] : [];
+  return [first, "http/1.1", ...(fingerprint ? [caProtocol(fingerprint)] : [])];
 }
 
 async function handshake(url: string, options: ConnectionOptions, signal: AbortSignal): Promise<TLSSocket> {
@@ -74,15 +81,20 @@ async function handshake(url: string, options: ConnectionOptions, signal: AbortS
 }
 
 /** Building a context costs more than a handshake, and one process rarely trusts more than one CA. */
-let pinned: { ca: string; context: SecureContext } | undefined;
+let pinned: { ca: string; fingerprint: string | undefined; context: SecureContext } | undefined;
 
-function trustFor({ url, ca }: Route): ConnectionOptions {
-  if (isIngress(url)) return { secureContext: systemTrust("TLS", url) };
+function trustFor({ url, ca }: Route, protocol: "mqtt" | "http"): ConnectionOptions {
+  if (isIngress(url)) return { secureContext: systemTrust("TLS", url), ALPNProtocols: alpnFor(url, protocol) };
   // With no CA, Node would trust every public one.
   if (!ca) throw new Error(`No CA is pinned for ${url}.`);
-  if (pinned?.ca !== ca) pinned = { ca, context: createSecureContext({ ca, ecdhCurve: TLS_CURVES }) };
+  if (pinned?.ca !== ca) {
+    // A profile that was made from ca.pem during a rotation has the old CA second, and must not go on trusting it.
+    const [first] = ca.split(/(?<=-----END CERTIFICATE-----)/);
+    pinned = { ca, fingerprint: fingerprintOf(ca), context: createSecureContext({ ca: first, ecdhCurve: TLS_CURVES }) };
+  }
   return {
     secureContext: pinned.context,
+    ALPNProtocols: alpnFor(url, protocol, pinned.fingerprint),
     checkServerIdentity: (_, certificate) => checkServerIdentity(SERVER_NAME, certificate),
   };
 }
@@ -94,7 +106,7 @@ export async function connectVerified(
   signal: AbortSignal,
 ): Promise<TLSSocket> {
   // Spelt out, so that NODE_TLS_REJECT_UNAUTHORIZED cannot turn verification off.
-  const options = { ...trustFor(route), rejectUnauthorized: true, ALPNProtocols: alpnFor(route.url, protocol) };
+  const options = { ...trustFor(route, protocol), rejectUnauthorized: true };
   return handshake(route.url, options, signal);
 }
 
@@ -103,7 +115,11 @@ export async function connectVerified(
  * sends nothing; the server proves itself when the CA is used with `connectVerified`.
  */
 export async function fetchPinnedCa(url: string, fingerprint: string, signal: AbortSignal): Promise<string> {
-  const options = { rejectUnauthorized: false, ecdhCurve: TLS_CURVES, ALPNProtocols: alpnFor(url, "mqtt") };
+  const options = {
+    rejectUnauthorized: false,
+    ecdhCurve: TLS_CURVES,
+    ALPNProtocols: alpnFor(url, "mqtt", fingerprint),
+  };
   const socket = await handshake(url, options, signal);
   let certificate: DetailedPeerCertificate | undefined = socket.getPeerCertificate(true);
   socket.destroy();

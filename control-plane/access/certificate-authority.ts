@@ -1,9 +1,19 @@
 import "reflect-metadata";
-import { createPrivateKey, KeyObject, X509Certificate as NodeCertificate } from "node:crypto";
+import {
+  createCipheriv,
+  createDecipheriv,
+  createPrivateKey,
+  hkdfSync,
+  KeyObject,
+  X509Certificate as NodeCertificate,
+  randomBytes,
+  sign,
+} from "node:crypto";
 import { isIP } from "node:net";
 import type { SecureContextOptions } from "node:tls";
 import * as x509 from "@peculiar/x509";
-import { SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/tls.ts";
+import { Problem } from "../../schemas/errors.ts";
+import { SERVER_NAME, type Succession, successionStatement, TLS_CURVES } from "../../schemas/protocol/tls.ts";
 import { isLibraryError } from "../../system/bugs.ts";
 import { tryIgnoring } from "../../system/try.ts";
 
@@ -15,6 +25,7 @@ const RENEW_AFTER_MS = 30 * DAY_MS;
 const VALID_FROM = new Date(0);
 /** RFC 5280's date for "no expiry". Every host pins the CA, so it must outlast them all. */
 const NEVER = new Date("9999-12-31T23:59:59Z");
+const SEAL = { cipher: "aes-256-gcm", keyBytes: 32, nonceBytes: 12, tagBytes: 16 } as const;
 const CERTIFICATE_PEM = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----\n/g;
 
 export interface ServerCertificate {
@@ -54,7 +65,7 @@ export async function newAuthorityPem(): Promise<string> {
   return privatePem(keys.privateKey) + (await selfSigned(keys));
 }
 
-/** The fleet's own certificate authority. It signs nothing but the certificates of Muster servers. */
+/** The fleet's own certificate authority. It signs nothing but the certificates of Muster servers, and its successor. */
 export class Authority {
   /** The CA's certificate, as PEM. */
   readonly certificate: string;
@@ -68,6 +79,43 @@ export class Authority {
     if (!certificate.checkPrivateKey(this.#key)) throw new Error("the key does not belong to the certificate");
     this.certificate = certificate.toString();
     this.fingerprint = certificate.fingerprint256.replaceAll(":", "").toLowerCase();
+  }
+
+  /** The key and the certificate. */
+  toPem(): string {
+    return `${this.#key.export({ type: "pkcs8", format: "pem" })}${this.certificate}`;
+  }
+
+  vouchFor({ certificate: to }: Authority): Succession {
+    const signature = sign("sha256", Buffer.from(successionStatement(to)), this.#key).toString("base64");
+    return { from: this.certificate, to, signature };
+  }
+
+  /** Encrypts another CA, so that only a holder of this one's key can read it, or could have written it. */
+  seal(other: Authority): string {
+    const nonce = randomBytes(SEAL.nonceBytes);
+    const cipher = createCipheriv(SEAL.cipher, this.#sealingKey(), nonce);
+    return Buffer.concat([nonce, cipher.update(other.toPem()), cipher.final(), cipher.getAuthTag()]).toString("base64");
+  }
+
+  unseal(sealed: string): Authority {
+    const bytes = Buffer.from(sealed, "base64");
+    const [nonce, text] = [bytes.subarray(0, SEAL.nonceBytes), bytes.subarray(SEAL.nonceBytes, -SEAL.tagBytes)];
+    try {
+      const cipher = createDecipheriv(SEAL.cipher, this.#sealingKey(), nonce, { authTagLength: SEAL.tagBytes });
+      cipher.setAuthTag(bytes.subarray(-SEAL.tagBytes));
+      return new Authority(Buffer.concat([cipher.update(text), cipher.final()]).toString());
+    } catch (cause) {
+      throw new Problem("The database's copy of the new CA is damaged. Copy ca-key.pem from a server that has it.", {
+        cause,
+      });
+    }
+  }
+
+  #sealingKey(): Buffer {
+    // The bare scalar, since a key's DER may differ between versions of OpenSSL.
+    const scalar = Buffer.from(this.#key.export({ format: "jwk" }).d as string, "base64url");
+    return Buffer.from(hkdfSync("sha256", scalar, "", "muster ca rotation", SEAL.keyBytes));
   }
 
   /**
@@ -127,19 +175,9 @@ export class Authority {
   }
 }
 
-/** Issues a new certificate whenever the current one is due for renewal, also after the clock jumps ahead. */
-export function keepRenewing(
-  first: ServerCertificate,
-  issue: () => Promise<ServerCertificate>,
-  use: (tls: SecureContextOptions) => void,
-  checkEveryMs = 10_000,
-): () => void {
-  let { renewAt } = first;
-  const timer = setInterval(async () => {
-    if (new Date() < renewAt) return;
-    const renewed = await issue();
-    renewAt = renewed.renewAt;
-    use(renewed.tls);
-  }, checkEveryMs).unref();
-  return () => clearInterval(timer);
+/** The CAs in a text that has each one's key and then its certificate. Throws if any is damaged. */
+export function parseAuthorities(text: string): Authority[] {
+  return text
+    .split(/(?<=-----END CERTIFICATE-----\s+)(?=-----BEGIN PRIVATE KEY-----)/)
+    .map((pem) => new Authority(pem));
 }

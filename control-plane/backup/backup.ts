@@ -5,6 +5,8 @@ import { type Db, MongoError } from "mongodb";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
+import { parseAuthorities } from "../access/certificate-authority.ts";
+import { ROTATIONS, type RotationRecord, retiredCaProblem } from "../ca/authorities.ts";
 import { openDataFolder, refuseUnfinishedRestore } from "../data-folder.ts";
 import { fullDisk } from "../mongod/disk.ts";
 import { readPassword } from "../mongod/password.ts";
@@ -92,7 +94,8 @@ export async function backUp(path: string, location: StorageLocation): Promise<C
   refuseUnfinishedRestore(dataDir);
   const [authorityPath, adminPath] = [join(dataDir, "ca-key.pem"), join(dataDir, "admin.json")];
   if (!existsSync(authorityPath)) throw new Problem(`Found no server's data in ${dataDir}. ${SAME_FLAGS}`);
-  const admin = await (await openDataFolder(dataDir)).localAdmin();
+  // A running server may be changing ca.pem.
+  const admin = await (await openDataFolder(dataDir, { publishCa: false })).localAdmin();
 
   return withFleetDatabase(location, async (db) => {
     const format = await metaOf(db).findOne(FORMAT_ID);
@@ -102,10 +105,13 @@ export async function backUp(path: string, location: StorageLocation): Promise<C
     if (admin && !(await db.collection<{ _id: string }>("keys").findOne({ _id: admin.key_id }))) {
       throw new Problem(`The database ${db.databaseName} does not know the key in ${adminPath}. ${SAME_FLAGS}`);
     }
+    const authority = await readFile(authorityPath, "utf8");
+    const newest = { _id: parseAuthorities(authority).at(-1)?.fingerprint, retired_at: { $exists: true } };
+    if (await db.collection<RotationRecord>(ROTATIONS).findOne(newest)) throw retiredCaProblem();
     const manifest: Manifest = {
       created_at: new Date(),
       database_format,
-      authority: await readFile(authorityPath, "utf8"),
+      authority,
       admin: admin && (await readFile(adminPath, "utf8")),
     };
     const counts: Counts = {};

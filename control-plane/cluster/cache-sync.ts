@@ -1,5 +1,6 @@
 import type { Keys } from "../access/keys.ts";
 import type { OpenConnections } from "../access/open-connections.ts";
+import { type Authorities, ROTATIONS } from "../ca/authorities.ts";
 import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
 import type { FleetPublisher } from "../sessions/fleet-publisher.ts";
 import type { TaskServices } from "../tasks/index.ts";
@@ -11,6 +12,7 @@ export interface CachingParts {
   work: TaskServices;
   connectedHosts: ConnectedHosts;
   keys: Keys;
+  authorities: Authorities;
   connections: OpenConnections;
   publisher: FleetPublisher;
 }
@@ -20,7 +22,7 @@ export interface CachingParts {
  * writes, so the actors, the scheduler and the fleet topics need not know where a change was made.
  */
 export function cacheSync(membership: Membership, hostLocations: HostLocations, parts: CachingParts): ChangeSubscriber {
-  const { work, connectedHosts, keys, connections, publisher } = parts;
+  const { work, connectedHosts, keys, authorities, connections, publisher } = parts;
   const { hosts, devices, tasks, logs } = work;
   tasks.shareWith(membership);
 
@@ -45,6 +47,7 @@ export function cacheSync(membership: Membership, hostLocations: HostLocations, 
     tasks: ({ id, removed }) => !removed && earlierReads.then(() => tasks.store.refresh(id)),
     logs: ({ id, removed }) => !removed && logs.wakeReaders(id.split(":")[0] as string),
     keys: ({ id, removed, revokes }) => (removed || revokes) && connections.closeAll(id),
+    [ROTATIONS]: () => authorities.keepUp(),
     logins: ({ id, removed }) => removed && keys.closeSession(id),
   };
 
@@ -54,6 +57,7 @@ export function cacheSync(membership: Membership, hostLocations: HostLocations, 
     // Revocations are loaded first, so that nothing below is sent to a revoked host or key.
     await Promise.all([
       membership.load(),
+      authorities.keepUp(),
       connectedHosts.reload(),
       keys.closeIfRevoked(owners),
       ...owners.filter((id) => id.startsWith("h_")).map((id) => hosts.refresh(id)),

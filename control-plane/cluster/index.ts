@@ -1,4 +1,5 @@
 import type { ServerAddress } from "../../schemas/entities/fleet.ts";
+import type { Authorities } from "../ca/authorities.ts";
 import type { LabelInheritance } from "../devices/label-inheritance.ts";
 import type { LastHeard } from "../hosts/last-heard.ts";
 import { markOffline, serversInUse } from "../hosts/mark-offline.ts";
@@ -21,8 +22,7 @@ interface ClusterOptions {
   devices: DeviceStore;
   lastHeard: LastHeard;
   inheritance: LabelInheritance;
-  /** Of the fleet's CA. */
-  fingerprint: string;
+  authorities: Authorities;
   endpoints: Endpoints;
   handleError: ErrorHandler;
 }
@@ -42,7 +42,7 @@ export interface Cluster {
 }
 
 export async function openCluster(options: ClusterOptions): Promise<Cluster> {
-  const { database, hosts, devices, lastHeard, inheritance, fingerprint, endpoints, handleError } = options;
+  const { database, hosts, devices, lastHeard, inheritance, authorities, endpoints, handleError } = options;
   const address = (): ServerAddress => ({ urls: endpoints().urls, http_port: endpoints().httpPort });
   const release = (serverIds: string[]): Promise<unknown> =>
     Promise.all([
@@ -50,7 +50,7 @@ export async function openCluster(options: ClusterOptions): Promise<Cluster> {
       inheritance.finishInterrupted(),
     ]);
   const membership = database.shared
-    ? await Membership.open(database, { fingerprint, address, release, handleError })
+    ? await Membership.open(database, { authorities, address, release, handleError })
     : undefined;
   const hostLocations = membership && new HostLocations(membership, hosts, handleError);
   const servers = (): ServerAddress[] => [address(), ...(membership?.addresses.slice(1) ?? [])];

@@ -4,6 +4,7 @@ import type { Collection } from "mongodb";
 import type { ServerAddress } from "../../schemas/entities/fleet.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { notifyAll } from "../../system/bugs.ts";
+import type { Authorities } from "../ca/authorities.ts";
 import type { ErrorHandler } from "../requests/error-handler.ts";
 import { DATABASE_SILENCE_MS, REVOCATION_MS, type ReplicationProgress } from "../requests/freshness-gate.ts";
 import type { Database } from "../storage/database.ts";
@@ -22,7 +23,8 @@ interface ServerRecord extends ServerAddress {
   _id: string;
   /** The stored name of `Database.installationId`. */
   place: string;
-  fingerprint: string;
+  /** Of the CAs in its data folder. */
+  fingerprints: string[];
   beat: number;
   /** False for a server that is starting, is stopping, or can write but not read its change stream. */
   serving: boolean;
@@ -48,7 +50,7 @@ function memberFor(record: ServerRecord, reportedAt: number): Member {
 }
 
 export interface MembershipOptions {
-  fingerprint: string;
+  authorities: Pick<Authorities, "saved" | "inForce" | "rotation">;
   address(): ServerAddress;
   /** Marks the hosts of servers that no longer serve as offline. It is repeated until it succeeds. */
   release(serverIds: string[]): Promise<unknown>;
@@ -106,6 +108,12 @@ export class Membership implements ReplicationProgress {
   live(serverId: string | undefined): ServerAddress | undefined {
     const member = this.#members.get(serverId ?? "");
     return member && member.beatsSinceServing < BEATS_UNTIL_QUIET ? member.record : undefined;
+  }
+
+  /** The CAs that each of the other servers has saved, until it is evicted. */
+  savedCas(): { url: string; saved: string[] }[] {
+    const members = [...this.#members.values()].filter(({ status }) => status !== "evicted");
+    return members.map(({ record }) => ({ url: record.urls[0] ?? record._id, saved: record.fingerprints ?? [] }));
   }
 
   /** Of these servers, or of all others. One that is starting or was evicted does not delay any deadline. */
@@ -187,11 +195,18 @@ export class Membership implements ReplicationProgress {
 
   async #beat(): Promise<void> {
     const { serverId: _id, installationId: place } = this.#database;
-    const { fingerprint, handleError } = this.#options;
+    const { authorities, handleError } = this.#options;
     for (let beat = 0; !this.#stopped; beat++) {
       this.#beatsSent.set(beat, performance.now()).delete(beat - BEATS_UNTIL_DEAD);
       const serving = this.#canServe && !this.#retired;
-      const record = { place, fingerprint, ...this.#ownAddress(), beat, serving, lagging: !this.current };
+      const record = {
+        place,
+        fingerprints: authorities.saved,
+        ...this.#ownAddress(),
+        beat,
+        serving,
+        lagging: !this.current,
+      };
       await Promise.all([
         this.#collection.replaceOne({ _id }, record, { upsert: true }).catch(handleError),
         sleep(HEARTBEAT_MS),
@@ -243,7 +258,10 @@ export class Membership implements ReplicationProgress {
   }
 
   async #refuseOtherAuthority(): Promise<void> {
-    const others = { fingerprint: { $ne: this.#options.fingerprint } };
+    const { inForce, rotation } = this.#options.authorities;
+    // A server that has not caught up with the latest rotation is still one of this fleet.
+    const known = [...inForce.map(({ fingerprint }) => fingerprint), ...(rotation ? [rotation._id] : [])];
+    const others = { fingerprints: { $nin: known }, _id: { $ne: this.#database.serverId } };
     const before = await this.#collection.find(others).toArray();
     if (before.length === 0) return;
     await sleep(REPORT_MS);

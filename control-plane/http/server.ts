@@ -3,6 +3,7 @@ import { createServer as createTcpServer, type Socket } from "node:net";
 import {
   createSecureContext,
   createServer as createTlsServer,
+  type SecureContext,
   type SecureContextOptions,
   type TLSSocket,
 } from "node:tls";
@@ -26,6 +27,8 @@ export interface HttpOptions {
   port: number;
   /** The certificate from the fleet's CA, which Muster's own clients always ask for. */
   tls: SecureContextOptions;
+  /** Another certificate for a client that offers these ALPN names, as while the CA is being replaced. */
+  contextFor?(protocols: string[]): SecureContext | undefined;
   /** An operator's own certificate, shown to all other clients. */
   browserTls: SecureContextOptions | undefined;
   /** Whether to serve plain HTTP beside HTTPS, which suits loopback alone. */
@@ -80,7 +83,8 @@ export async function startHttp(options: HttpOptions): Promise<HttpServer> {
     SNICallback: (name, done) => done(null, name === SERVER_NAME ? fleetContext : undefined),
     ALPNCallback(this: TLSSocket, { protocols }) {
       if (!protocols.includes(FLEET_HTTP)) return protocols.find((name) => !name.startsWith("h2"));
-      if (browserTls) this.setKeyCert(fleetContext);
+      const context = options.contextFor?.(protocols) ?? (browserTls && fleetContext);
+      if (context) this.setKeyCert(context);
       return FLEET_HTTP;
     },
   });

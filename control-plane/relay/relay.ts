@@ -8,6 +8,7 @@ import { isSyntaxError, reportUnless } from "../../system/bugs.ts";
 import { addressOf } from "../../system/listen.ts";
 import type { Keys } from "../access/keys.ts";
 import { requireRole } from "../access/role-checks.ts";
+import type { Authorities } from "../ca/authorities.ts";
 import type { MembershipView } from "../hosts/actor.ts";
 import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
 import type { Upgrade } from "../http/websocket.ts";
@@ -38,8 +39,7 @@ interface RelayParts {
   keys: Keys;
   connectedHosts: ConnectedHosts;
   freshness: FreshnessGate;
-  /** The fleet's CA, as PEM. */
-  ca: string;
+  authorities: Authorities;
   membership: MembershipView | undefined;
   handleError: ErrorHandler;
 }
@@ -131,7 +131,7 @@ export class Relay {
 
   /** Behind a load balancer, a host may reach another server than the one that asked it to dial. */
   async #serveHost(host: WebSocket, hello: HostHello, onAccepted: () => void): Promise<void> {
-    const { ca, membership, handleError } = this.#parts;
+    const { authorities, membership, handleError } = this.#parts;
     const join = this.#tickets.get(hello.ticket);
     if (join) {
       onAccepted();
@@ -139,13 +139,13 @@ export class Relay {
     }
     const issuer = hello.hopped ? undefined : membership?.live(hello.ticket.split(".")[0]);
     if (!issuer) return closeWithError(host, new MusterError("not_found", "Nobody is waiting with this ticket."));
-    await passOn(host, proxyTo(issuer, ca, hello)).then(onAccepted, (error: unknown) =>
+    await passOn(host, proxyTo(issuer, authorities, hello)).then(onAccepted, (error: unknown) =>
       closeWithError(host, handleError(error)),
     );
   }
 
   async #serveHolder(holder: WebSocket, hello: HolderHello, address: string, onAccepted: () => void): Promise<void> {
-    const { work, keys, freshness, ca, membership, handleError } = this.#parts;
+    const { work, keys, freshness, authorities, membership, handleError } = this.#parts;
     const stream = new RelayedStream(holder, freshness);
     try {
       await freshness.requireFresh();
@@ -164,7 +164,7 @@ export class Relay {
       this.#abortWhenHoldEnds(stream, task, host, hello.open.type === "service");
       if (!stream.isOpen) return;
       const elsewhere = hello.hopped ? undefined : membership?.live(host.server_id);
-      if (elsewhere) stream.join(await proxyTo(elsewhere, ca, hello));
+      if (elsewhere) stream.join(await proxyTo(elsewhere, authorities, hello));
       else this.#requestDial(stream, task.lease as Lease, hello);
     } catch (error) {
       if (!(error instanceof ConnectionRefused)) stream.abort(handleError(error));

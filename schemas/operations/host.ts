@@ -70,6 +70,9 @@ export const hostOperations = {
           }),
         )
         .max(limits.devicesPerHost),
+      ca: sha256
+        .optional()
+        .describe("The fingerprint of the CA that the host has saved. Send it first, and when it changes."),
     }),
     result: z.object({
       heartbeat_ms: z.int(),
@@ -78,6 +81,7 @@ export const hostOperations = {
         .array(serverAddress)
         .optional()
         .describe("In a cluster: all the servers. Sent in the first reply and whenever they change."),
+      ca: z.string().optional().describe("The fleet's new CA, as PEM. Save it, and trust it in place of the old one."),
       rotate: z.literal(true).optional().describe("An operator has asked the host to rotate its secret."),
     }),
   },

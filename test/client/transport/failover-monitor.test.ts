@@ -27,7 +27,7 @@ function watched(t) {
       return [];
     },
   };
-  const monitor = new FailoverMonitor(connection, servers, "");
+  const monitor = new FailoverMonitor(connection, servers);
   async function pass(ms, trouble?) {
     connection.failure = trouble;
     for (const end = now + ms; now < end; ) {

@@ -7,7 +7,8 @@ import { connect as connectTls } from "node:tls";
 import test from "ava";
 import { startBroker } from "../../../broker/index.ts";
 import { connect, WrongServer } from "../../../client/index.ts";
-import { Authority, keepRenewing, newAuthorityPem } from "../../../control-plane/access/certificate-authority.ts";
+import { Authority, newAuthorityPem } from "../../../control-plane/access/certificate-authority.ts";
+import { ServerCertificates } from "../../../control-plane/ca/server-certificates.ts";
 import { openDataFolder } from "../../../control-plane/data-folder.ts";
 import { parseJoinString } from "../../../schemas/protocol/join-string.ts";
 import { SERVER_NAME } from "../../../schemas/protocol/tls.ts";
@@ -45,7 +46,7 @@ test("a CA from 1969 keeps its fingerprint, and outside clients get a lasting co
   cpSync("test/fixtures/stored/format-1/server", folder, { recursive: true });
   const published = () => readFileSync(join(folder, "ca.pem"), "utf8");
   const pinned = published();
-  const { authority } = await openDataFolder(folder);
+  const [authority] = (await openDataFolder(folder)).authorities;
   const copy = published();
   t.is(authority.certificate, pinned);
   t.is(Date.parse(new X509Certificate(copy).validFrom), 0);
@@ -72,14 +73,17 @@ test("the certificate and join strings follow --advertise, and hosts keep their 
 
 test("a certificate that is due is replaced while the broker serves", async (t) => {
   const authority = new Authority(await newAuthorityPem());
-  const issue = () => authority.issue(["127.0.0.1"]);
-  const first = await issue();
-  const broker = await startBroker({ host: "127.0.0.1", port: 0, tls: first.tls, gateway: undefined, onError: t.fail });
+  const certificates = new ServerCertificates(["127.0.0.1"]);
+  await certificates.issue([authority]);
+  const { tls, renewAt } = certificates;
+  const broker = await startBroker({ host: "127.0.0.1", port: 0, tls, gateway: undefined, onError: t.fail });
   t.teardown(broker.close);
   const served = () => certificateAt(broker.port, authority.certificate);
   const before = await served();
-  t.true(first.renewAt < new Date(before.validTo));
-  t.teardown(keepRenewing({ ...first, renewAt: new Date() }, issue, broker.useCertificate, 10));
+  t.true(renewAt < new Date(before.validTo));
+  certificates.onChange(broker.useCertificate);
+  certificates.renewAt = new Date();
+  t.teardown(certificates.keepRenewing(10));
   await until(async () => (await served()).serialNumber !== before.serialNumber);
 });
 

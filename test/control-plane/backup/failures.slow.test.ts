@@ -155,7 +155,7 @@ test("a restore that was killed is taken for a fleet by nothing, and can be run 
     t.deepEqual(await db.collection(name).distinct(field), await collection.distinct(field));
   }
   const [one, other] = await Promise.all([place, clean.place].map(({ dataDir }) => openDataFolder(dataDir)));
-  t.is(one.authority.fingerprint, other.authority.fingerprint);
+  t.is(one.authorities[0].fingerprint, other.authorities[0].fingerprint);
 });
 
 test("a backup of the wrong place, or one that cannot finish, leaves no file", async (t) => {

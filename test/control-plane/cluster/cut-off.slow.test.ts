@@ -26,7 +26,8 @@ async function searchesToSkip(cutOff, probes) {
     besides: () => ++searches && [cutOff.url, healthy.url],
     prefer: (url) => (chosen = url),
   };
-  new FailoverMonitor(connection, servers, healthy.ca, probes);
+  connection.ca = healthy.ca;
+  new FailoverMonitor(connection, servers, probes);
   connection.onFailure();
   await until(() => !connection.open);
   return chosen === healthy.url && searches;
