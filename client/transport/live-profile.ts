@@ -6,7 +6,7 @@ import { fingerprintOf } from "./pinning.ts";
 
 const REPORT_MS = 3000;
 
-type CaInfo = ResultOf<"controller", "server/info">["ca"];
+type CaInfo = NonNullable<ResultOf<"controller", "server/info">["ca"]>;
 
 /** A profile whose `ca` follows the fleet's rotations, in memory and, where `save` succeeds, where it is stored. */
 export class LiveProfile implements Profile {

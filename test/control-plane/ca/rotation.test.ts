@@ -44,7 +44,7 @@ test("a fleet changes its CA while it works, and the old key is then worth nothi
   t.regex(stdout, new RegExp(`host +${absentId} .*Offline`));
   t.regex(stdout, new RegExp(`token +${unspent.token_id} `));
   await t.throwsAsync(retire(server), { code: "conflict", message: new RegExp(absentId) });
-  t.true((await server.admin.request("fleet/status", {})).concerns.some(({ concern }) => concern === "ca_rotation"));
+  t.true((await server.admin.request("fleet/status", {})).attention.some(({ concern }) => concern === "ca_rotation"));
 
   // An old token still works, and a host with the old CA accepts a join string with the new.
   const newJoin = (await server.admin.request("server/info", {})).join;
