@@ -1,6 +1,6 @@
 import { setMaxListeners } from "node:events";
 import type { WebSocket } from "ws";
-import { MOST_CONSOLES } from "../../schemas/entities/reservation.ts";
+import { MOST_CONSOLES } from "../../schemas/entities/stored-console.ts";
 import { MusterError, messageOf } from "../../schemas/errors.ts";
 import type { ConsoleRequest, PortState } from "../../schemas/protocol/stream.ts";
 import { isProblem } from "../../system/bugs.ts";

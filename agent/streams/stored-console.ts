@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { DEFAULT_CONSOLE } from "../../schemas/entities/reservation.ts";
+import { DEFAULT_CONSOLE } from "../../schemas/entities/stored-console.ts";
 import { StampedLines } from "../../system/stamped-lines.ts";
 import { VarMask } from "../actions/mask-vars.ts";
 import type { Vars } from "../config/device-values.ts";

@@ -1,5 +1,5 @@
 import type { Controller } from "../../client/index.ts";
-import { DEFAULT_CONSOLE, MOST_CONSOLES } from "../../schemas/entities/reservation.ts";
+import { DEFAULT_CONSOLE, MOST_CONSOLES } from "../../schemas/entities/stored-console.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/requests.ts";
 import { type OutputPrinter, outputPrinter } from "../run/output.ts";

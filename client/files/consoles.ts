@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { type FileHandle, open, rename, rm } from "node:fs/promises";
-import { MOST_CONSOLES } from "../../schemas/entities/reservation.ts";
+import { MOST_CONSOLES } from "../../schemas/entities/stored-console.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { isSystemError } from "../../system/bugs.ts";
 import { type LogOptions, readLog } from "../tasks/logs.ts";

@@ -1,7 +1,8 @@
 import { lstat, mkdir, mkdtemp, rmdir, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { consoleFileName, RESERVE, roleName } from "../../schemas/entities/reservation.ts";
+import { RESERVE, roleName } from "../../schemas/entities/reservation.ts";
+import { consoleFileName } from "../../schemas/entities/stored-console.ts";
 import {
   type InputFile,
   inputFile,

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
-import { consoleFileName, DEFAULT_CONSOLE, MOST_CONSOLES } from "../../schemas/entities/reservation.ts";
+import { consoleFileName, DEFAULT_CONSOLE, MOST_CONSOLES } from "../../schemas/entities/stored-console.ts";
 import { save } from "../data/files.ts";
 import { type Chunk, KEPT_LINES, type LogLine, LogTail, plainText, readLog } from "../data/log.ts";
 import { Action } from "../ui/action.tsx";

@@ -5,15 +5,6 @@ import { waiting } from "./task.ts";
 /** The action of a task that is a reservation. A device has it only if its host's config says so. */
 export const RESERVE = "reserve";
 
-/** What a device's default port is called in a reservation's log. */
-export const DEFAULT_CONSOLE = "console";
-/** How many of its device's ports a reservation follows. */
-export const MOST_CONSOLES = 16;
-
-export function consoleFileName(port: string): string {
-  return port === DEFAULT_CONSOLE ? "console.log" : `console-${port}.log`;
-}
-
 export const reservationState = z.enum(["waiting", "held", "ending", "ended"]);
 
 /** It becomes part of a variable's name, so it has one case and no dashes. */

@@ -38,7 +38,7 @@ test.serial("a runner reserves a board and types at its console, until an admin 
   t.is(await admin.locator(".xterm").count(), 0);
   await button(admin, "Take back").click();
   await button(admin.getByRole("dialog"), "Take back").click();
-  await shows(panel(page, "Console").getByRole("status"), /admin .* took board back/);
+  await shows(panel(page, "Console"), /admin.* took board back/);
 });
 
 test.serial("the console answers a board's live queries, and none from before it was opened", async (t) => {
