@@ -1,11 +1,13 @@
 import { onAbort } from "../system/async.ts";
 import { lockFolder } from "../system/folder-lock.ts";
+import type { ConnectedServer } from "./connection/dialer.ts";
 import { type OnlineHost, stayConnected } from "./connection/index.ts";
 import { startDevices } from "./devices/index.ts";
 import { readIdentity } from "./identity/file.ts";
 import { type IdentityOptions, openIdentity } from "./identity/open.ts";
 import { HostStatus } from "./status/host-status.ts";
 import { startWork } from "./tasks/index.ts";
+import { type Upgradable, UpgradeFollower } from "./upgrade/follower.ts";
 
 export type { OnlineHost };
 
@@ -15,6 +17,7 @@ export interface AgentOptions extends IdentityOptions {
   dataDir?: string;
   /** Adds two simulated boards. */
   simulated?: boolean;
+  upgradable?: Upgradable;
   signal: AbortSignal;
   /** Called when the host is first online with its devices, and again whenever its state changes. */
   onOnline?: (host: OnlineHost) => void;
@@ -31,13 +34,19 @@ export async function runAgent(options: AgentOptions): Promise<void> {
     const devices = await startDevices({ stateDir, configFile, simulated, status, log });
     try {
       const work = await startWork({ store, devices, status, configFile, dataDir: options.dataDir, log });
+      const upgrades = new UpgradeFollower({ upgradable: options.upgradable, stateDir, devices, work, status, log });
+      function onSynced(server: ConnectedServer): void {
+        work.synced(server);
+        upgrades.synced(server);
+      }
       // The connection closes after the work has stopped, so that an interrupted attempt can still be reported.
       const disconnect = new AbortController();
       const stopListening = onAbort(signal, () => void work.stop().finally(() => disconnect.abort()));
       try {
-        await stayConnected({ store, devices, log, onOnline, onSynced: work.synced }, disconnect.signal);
+        await stayConnected({ store, devices, log, onOnline, onSynced }, disconnect.signal);
       } finally {
         stopListening();
+        upgrades.stop();
         await work.stop();
       }
     } finally {

@@ -228,6 +228,9 @@ export const agentConfig = z
     ).describe(
       "Daemons that may outlive the task that started them: each a program's name, and any words of its arguments.",
     ),
+    remote_upgrade: flag
+      .optional()
+      .describe("Let `muster hosts upgrade` replace this agent. The server then chooses code that runs here as root."),
     share_adb: flag.optional().describe("Whether adb's server is such a daemon. The default is true."),
   })
   .meta({ title: "Muster agent config" });

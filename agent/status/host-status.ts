@@ -1,10 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import type { HostProblem } from "../../schemas/entities/host-problem.ts";
+import type { UpgradeReport } from "../../schemas/entities/upgrade.ts";
 import { notifyAll } from "../../system/bugs.ts";
 
 export interface HostDescription {
   config_digest?: string | undefined;
   problems: HostProblem[];
+  upgrade?: UpgradeReport | undefined;
 }
 
 /** What the server is told of the host itself. Any part of the agent reports its problems here. */
@@ -15,6 +17,10 @@ export class HostStatus {
 
   setConfigDigest(config_digest: string | undefined): void {
     this.#replace({ ...this.current, config_digest });
+  }
+
+  setUpgrade(upgrade: UpgradeReport | undefined): void {
+    this.#replace({ ...this.current, upgrade });
   }
 
   /** Replaces any problem of the same kind. */

@@ -1,5 +1,5 @@
-import type { Command, Option } from "commander";
-import { defaultStateDir, keyValue, lazy, setting } from "../options.ts";
+import { type Command, Option } from "commander";
+import { defaultStateDir, duration, keyValue, lazy, setting } from "../options.ts";
 
 const stateDir = (): Option =>
   setting("--state-dir <folder>", "where the agent keeps its identity").default(defaultStateDir);
@@ -62,6 +62,29 @@ export function addAgentCommand(program: Command): void {
     .addOption(setting("--root <folder>", "install in the system that is mounted here, and start nothing"))
     .addOption(setting("--print", "print the unit, the user and the udev rule, and change nothing"))
     .action(lazy(async () => (await import("./install.ts")).install));
+
+  agent
+    .command("upgrade")
+    .description("Give this machine's agent the server's version, once its work has ended. It goes back if that fails.")
+    .addOption(setting("--state-dir <folder>", "the agent's state folder (default: the service's, or the usual one)"))
+    .addOption(
+      setting("--trial-time <time>", "how long the new agent has to come online")
+        .argParser(duration)
+        .default(120_000, "2m"),
+    )
+    .addOption(new Option("--requested", "do only what the server has asked for, if the config allows it").hideHelp())
+    .addOption(config().hideHelp())
+    .action(lazy(async () => (await import("./upgrade.ts")).upgrade));
+
+  agent
+    .command("setup", { hidden: true })
+    .addOption(stateDir())
+    .addOption(join())
+    .addOption(config())
+    .addOption(name())
+    .addOption(label())
+    .addOption(simulated())
+    .action(lazy(async () => (await import("./setup.ts")).setup));
 
   agent
     .command("take-join <folders...>")

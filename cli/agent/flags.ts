@@ -17,3 +17,10 @@ export type InstallFlags = Pick<AgentFlags, "join" | "name" | "label" | "simulat
   root?: string;
   print?: boolean;
 };
+
+export interface UpgradeFlags {
+  stateDir?: string;
+  config?: string;
+  trialTime: number;
+  requested?: boolean;
+}

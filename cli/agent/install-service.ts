@@ -1,13 +1,12 @@
 import { type ExecFileOptions, execFile } from "node:child_process";
 import { existsSync, realpathSync } from "node:fs";
-import { join } from "node:path";
+import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { readIdentity } from "../../agent/identity/file.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import { escapeControls, printToStderr } from "../terminal.ts";
-
-export const UNIT = "muster-agent.service";
+import { UNIT, UPGRADE_TRIGGER } from "./service-files.ts";
 
 const SERVICE_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
 /** What the unit's ProtectHome and PrivateTmp hide. */
@@ -26,16 +25,16 @@ export async function runTool(program: string, args: string[], options: ExecFile
 }
 
 /** A Node from nvm, or a Muster linked to a checkout in a home folder, works in a shell and not in the service. */
-export async function requireSystemWideMuster(): Promise<void> {
-  for (const program of ["node", "muster"]) {
-    const found = SERVICE_PATH.map((folder) => join(folder, program)).find(existsSync);
+export async function requireSystemWideMuster(muster = "muster"): Promise<void> {
+  for (const program of ["node", muster]) {
+    const found = SERVICE_PATH.map((folder) => resolve(folder, program)).find(existsSync);
     const path = found && realpathSync(found);
     if (path && !HIDDEN.test(path)) continue;
     const fault = path ? `${found} leads to ${path}, which the service cannot see` : `there is no ${program} for it`;
     throw new Problem(`The service could not start: ${fault}. Install ${program} in /usr/local/bin or /usr/bin.`);
   }
   const asService = { uid: NOBODY, gid: NOBODY, cwd: "/", env: { PATH: SERVICE_PATH.join(":"), HOME: "/" } };
-  await runTool("/usr/bin/env", ["muster", "--version"], asService).catch((error: unknown) => {
+  await runTool("/usr/bin/env", [muster, "--version"], asService).catch((error: unknown) => {
     throw new Problem(
       "The service could not start: muster does not run for an ordinary user. " +
         `Check the system's Node, and that all can read Muster's files.\n${messageOf(error)}`,
@@ -43,7 +42,7 @@ export async function requireSystemWideMuster(): Promise<void> {
   });
 }
 
-export async function startService(): Promise<void> {
+export async function startService(withUpgrades: boolean): Promise<void> {
   try {
     await runTool("udevadm", ["control", "--reload"]);
     await runTool("udevadm", ["trigger", ...["usb", "tty", "hidraw"].map((name) => `--subsystem-match=${name}`)]);
@@ -52,7 +51,7 @@ export async function startService(): Promise<void> {
     printToStderr(`The udev rule is not in force yet. ${messageOf(error)}`);
   }
   await runTool("systemctl", ["daemon-reload"]);
-  await runTool("systemctl", ["restart", UNIT]);
+  await runTool("systemctl", ["restart", UNIT, ...(withUpgrades ? [UPGRADE_TRIGGER] : [])]);
 }
 
 /** Waits for the join, and describes its result. The service must have started, and so have read the join file. */

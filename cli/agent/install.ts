@@ -1,51 +1,28 @@
 import { existsSync } from "node:fs";
-import { mkdir, readFile, rm, symlink } from "node:fs/promises";
-import { createRequire } from "node:module";
+import { mkdir, rm, symlink } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { readIdentity } from "../../agent/identity/file.ts";
-import { requireSameServer, validNameAndLabels } from "../../agent/identity/open.ts";
+import { requireSameServer } from "../../agent/identity/open.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { formatJoinString, type JoinDetails, parseJoinString } from "../../schemas/protocol/join-string.ts";
 import { writeDurably } from "../../system/durable-file.ts";
+import { COMMAND, Installation } from "../../system/releases/installation.ts";
+import { packageFolder } from "../../system/version.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { print, printToStderr } from "../terminal.ts";
 import type { InstallFlags } from "./flags.ts";
-import { awaitJoin, requireSystemWideMuster, runTool, startService, UNIT } from "./install-service.ts";
+import { awaitJoin, requireSystemWideMuster, runTool, startService } from "./install-service.ts";
 import { JOIN_FILE, readJoinFile } from "./join-file.ts";
+import { STATE_DIR, systemFiles, UNIT, UNITS, UPGRADE_TRIGGER } from "./service-files.ts";
 import { PROXY_PATH, proxyFileContent } from "./service-proxy.ts";
 
-const UNIT_PATH = `/etc/systemd/system/${UNIT}`;
-const BOOT_LINK = `/etc/systemd/system/multi-user.target.wants/${UNIT}`;
 const CONFIG_PATH = "/etc/muster/agent.yaml";
 const JOIN_PATH = `/etc/muster/${JOIN_FILE}`;
-const STATE_DIR = "/var/lib/muster-agent";
-const FIRST_CONFIG = "# This host's devices and actions. The agent reloads this file when it is saved.\nactions: []\n";
-
-function readDeployFile(path: string): Promise<string> {
-  const packageFolder = dirname(createRequire(import.meta.url).resolve("muster/package.json"));
-  return readFile(join(packageFolder, "deploy", path), "utf8");
-}
-
-/** One word of a unit's command line, in which systemd expands no specifier or variable. */
-function unitWord(text: string): string {
-  return JSON.stringify(text).replace(/[%$]/g, "$&$&");
-}
-
-/** The files that every install replaces, by path. None holds a secret. */
-async function systemFiles(flags: InstallFlags): Promise<Record<string, string>> {
-  const { name, labels = {} } = validNameAndLabels({ name: flags.name, labels: flags.label });
-  const words = [
-    ...(name ? [`--name=${name}`] : []),
-    ...Object.entries(labels).map(([key, value]) => `--label=${key}=${value}`),
-    ...(flags.simulated ? ["--simulated"] : []),
-  ];
-  const unit = await readDeployFile(`systemd/${UNIT}`);
-  return {
-    [UNIT_PATH]: unit.replace(/^ExecStart=.*/m, (line) => [line, ...words.map(unitWord)].join(" ")),
-    "/etc/sysusers.d/muster-agent.conf": await readDeployFile("systemd/muster-agent.sysusers"),
-    "/etc/udev/rules.d/70-muster.rules": await readDeployFile("udev/70-muster.rules"),
-  };
-}
+const FIRST_CONFIG = `# This host's devices and actions. The agent reloads this file when it is saved.
+actions: []
+# With this, \`muster hosts upgrade\` can replace the agent, and so the server chooses code that runs here as root.
+# remote_upgrade: true
+`;
 
 async function joinGiven({ join: text, joinFile }: InstallFlags): Promise<JoinDetails | undefined> {
   if (text && joinFile) throw new UsageProblem("Give --join (or MUSTER_JOIN) or --join-file, not both.");
@@ -69,15 +46,26 @@ async function writeFiles(root: string, files: Record<string, string>, joining?:
   const proxy = proxyFileContent();
   if (proxy) await writeAndReport(join(root, PROXY_PATH), proxy, 0o600);
   if (joining) await writeAndReport(join(root, JOIN_PATH), `${formatJoinString(joining)}\n`, 0o600);
-  const link = join(root, BOOT_LINK);
-  await mkdir(dirname(link), { recursive: true });
-  await rm(link, { force: true });
-  await symlink(UNIT_PATH, link);
+  for (const unit of [UNIT, UPGRADE_TRIGGER]) {
+    const link = join(root, UNITS, "multi-user.target.wants", unit);
+    await mkdir(dirname(link), { recursive: true });
+    await rm(link, { force: true });
+    if (join(UNITS, unit) in files) await symlink(join(UNITS, unit), link);
+  }
 }
 
-/** Sets the agent up as a systemd service. Safe to repeat: the config and the identity are kept. */
-export async function install(flags: InstallFlags): Promise<void> {
-  const files = await systemFiles(flags);
+export function install(flags: InstallFlags): Promise<void> {
+  return installService(flags, () => {});
+}
+
+/**
+ * Sets the agent up as a systemd service. Safe to repeat: the config and the identity are kept. `beforeWriting` is
+ * called once nothing is left that could refuse the install.
+ */
+export async function installService(flags: InstallFlags, beforeWriting: () => unknown): Promise<void> {
+  // An image has a Muster of its own.
+  const installation = flags.root === undefined ? Installation.holding(packageFolder) : undefined;
+  const files = await systemFiles(flags, installation);
   const joining = await joinGiven(flags);
   if (flags.print) {
     for (const [path, content] of Object.entries(files)) print(`# ${path}\n${content}`);
@@ -89,12 +77,13 @@ export async function install(flags: InstallFlags): Promise<void> {
   if (process.platform !== "linux") throw new Problem("This installs a systemd service, so it needs Linux.");
   if (thisMachine && process.getuid?.() !== 0) throw new Problem("Run this as root, or add --print to see its files.");
   if (!existsSync(root)) throw new Problem(`There is no folder ${root}. Give --root the image's mounted file system.`);
-  if (thisMachine) await requireSystemWideMuster();
+  if (thisMachine) await requireSystemWideMuster(installation && join(packageFolder, COMMAND));
   const stateDir = join(root, STATE_DIR);
   const saved = await readIdentity(stateDir);
   const identity = saved && "secret" in saved ? saved : undefined;
   if (identity && joining) requireSameServer(stateDir, identity, joining);
 
+  beforeWriting();
   await writeFiles(root, files, joining).catch((cause: unknown) => {
     throw new Problem(`Cannot install the agent (${messageOf(cause)}). Free some space, or run this as root.`);
   });
@@ -108,7 +97,7 @@ export async function install(flags: InstallFlags): Promise<void> {
     return;
   }
   const willJoin = saved !== undefined || existsSync(JOIN_PATH);
-  await startService();
+  await startService(installation !== undefined);
   print(
     willJoin ? await awaitJoin(STATE_DIR, JOIN_PATH) : "The agent waits for a join string. Add --join to give one.",
   );

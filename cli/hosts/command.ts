@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { lazy } from "../options.ts";
+import { lazy, wholeNumber } from "../options.ts";
 import { remoteCommand, type TargetFlags, targetedCommand } from "../remote/flags.ts";
 import type { HostChange } from "./handlers.ts";
 
@@ -32,8 +32,23 @@ export function addHostsCommand(program: Command): void {
   );
 
   for (const [verb, description] of Object.entries(changes)) {
-    targetedCommand(hosts, `${verb} [hosts...]`, description).action(async (references: string[], flags: TargetFlags) =>
+    const command = targetedCommand(hosts, `${verb} [hosts...]`, description);
+    if (verb === "drain") command.option("--wait", "return once their tasks, reservations and uploads have ended");
+    command.action(async (references: string[], flags: TargetFlags) =>
       (await actions()).change(verb as HostChange, references, flags),
     );
   }
+
+  targetedCommand(
+    hosts,
+    "upgrade [selector-or-hosts...]",
+    "Give hosts the server's version, where their configs allow it. It stops at a failure.",
+  )
+    .option(
+      "--at-once <number>",
+      "how many to upgrade at a time, after the first has succeeded",
+      wholeNumber(1, 1000),
+      3,
+    )
+    .action(lazy(async () => (await import("./rollout.ts")).upgrade));
 }

@@ -1,9 +1,13 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Controller, Host } from "../../client/index.ts";
+import { Problem } from "../../schemas/errors.ts";
 import { runBulk, splitLabelArguments } from "../remote/bulk.ts";
 import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
 import { collect, withController } from "../remote/requests.ts";
 import { byName, type Columns, formatLabels, printDetails, printList, relativeTime } from "../remote/tables.ts";
-import { printJson } from "../terminal.ts";
+import { printJson, printToStderr } from "../terminal.ts";
+
+const DRAIN_POLL_MS = 1000;
 
 interface HostListFlags extends RemoteFlags {
   selector?: string;
@@ -15,15 +19,22 @@ export type HostChange = "approve" | "drain" | "resume" | "revoke" | "rotate";
 
 function describePresence({ online, last_seen_at, conflict, problems }: Host): string {
   const presence = online ? "online" : `offline${last_seen_at ? `, seen ${relativeTime(last_seen_at)}` : ""}`;
-  const flags = problems.map(({ kind }) => `${kind.toUpperCase()} ERROR`);
+  const flags = problems.map(({ kind }) => (kind === "upgrade" ? "upgrading" : `${kind.toUpperCase()} ERROR`));
   return [presence, ...(conflict ? ["CONFLICT"] : []), ...flags].join(", ");
 }
 
 /** One row of `hosts show`. */
 function problemRow({ kind, message, blocks_work }: Host["problems"][number]): [string, string] {
+  if (kind === "upgrade") return ["Upgrade", message];
   const effect = kind === "config" ? " The last good config stays in force." : "";
   const title = `${kind.charAt(0).toUpperCase()}${kind.slice(1)} error`;
   return [title, `${message}${blocks_work ? " Until then it takes no work." : effect}`];
+}
+
+function describeUpgrade({ upgrade: { allowed, requested, failure } }: Host): string {
+  if (failure) return `failed: ${failure}`;
+  if (requested) return `requested, to ${requested}`;
+  return allowed ? "allowed from the server" : "only on the host";
 }
 
 const summary: Columns<Host> = {
@@ -32,9 +43,10 @@ const summary: Columns<Host> = {
   STATE: ({ state }) => state,
   PRESENCE: describePresence,
   ADDRESS: ({ address }) => address,
+  AGENT: ({ agent_version }) => agent_version,
 };
 const labels: Columns<Host> = { LABELS: (host) => formatLabels(host.labels) };
-const columns = { ...summary, ...labels };
+export const columns = { ...summary, ...labels };
 /** What an operator checks before approving a host. */
 const pendingColumns: Columns<Host> = {
   ...summary,
@@ -70,6 +82,7 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
       Serial: host.hardware_serial,
       Address: host.address,
       Agent: host.agent_version,
+      Upgrade: describeUpgrade(host),
       Config: host.config_digest && `sha256 ${host.config_digest}`,
       ...Object.fromEntries(host.problems.map(problemRow)),
       Labels: formatLabels(host.labels),
@@ -80,12 +93,27 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
   });
 }
 
-async function select(controller: Controller, selector: string, state?: Host["state"]): Promise<Host[]> {
+export async function select(controller: Controller, selector: string, state?: Host["state"]): Promise<Host[]> {
   const hosts = await collect(controller.list("hosts/list", { selector, state }));
   return byName(hosts.filter((host) => host.state !== "revoked"));
 }
 
-export function change(verb: HostChange, references: string[], flags: TargetFlags): Promise<void> {
+async function awaitDrained(controller: Controller, hosts: Host[]): Promise<void> {
+  for (const { host_id, name } of hosts) {
+    for (let told = false; ; told = true) {
+      const { unfinished } = await controller.request("hosts/work", { host_id });
+      if (unfinished === 0) break;
+      if ((await controller.request("hosts/get", { host_id })).state === "active") {
+        throw new Problem(`${name} has been resumed, so its work may never end. Drain it again.`);
+      }
+      if (!told) printToStderr(`Waiting for the work on ${name} to end: ${unfinished} unfinished.`);
+      await sleep(DRAIN_POLL_MS);
+    }
+  }
+}
+
+export function change(verb: HostChange, references: string[], flags: TargetFlags & { wait?: boolean }): Promise<void> {
+  if (flags.wait) return runBulk({ operation: "hosts/drain", columns, select, after: awaitDrained }, references, flags);
   if (verb !== "approve") return runBulk({ operation: `hosts/${verb}`, columns, select }, references, flags);
   const pending: typeof select = (controller, selector) => select(controller, selector, "pending");
   return runBulk({ operation: "hosts/approve", columns: pendingColumns, select: pending }, references, flags);

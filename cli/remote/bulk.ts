@@ -21,6 +21,8 @@ interface BulkAction<N extends Operation> {
   fields?: Partial<Request<N>>;
   columns: Columns<Result<N>>;
   select?(controller: Controller, selector: string): Promise<Result<N>[]>;
+  /** Runs before the changed entities are printed. */
+  after?(controller: Controller, changed: Result<N>[]): Promise<void>;
 }
 
 function nounAndVerb(operation: Operation): [noun: string, verb: string] {
@@ -95,11 +97,12 @@ export function refuseEmptySelector({ selector }: TargetFlags): void {
   if (selector?.trim() === "") throw new UsageProblem("The selector is empty. To match everything, use `pool`.");
 }
 
-/** Finds every target before it changes any. With `--json`, one named target prints an object and all else an array. */
-export async function runBulk<N extends Operation>(
+/** Finds every target, and only then calls `work`. */
+export async function withTargets<N extends Operation>(
   action: BulkAction<N>,
   named: string[],
   flags: TargetFlags,
+  work: (controller: Controller, targets: Result<N>[]) => Promise<void>,
 ): Promise<void> {
   const [noun, verb] = nounAndVerb(action.operation);
   const ways = [named.length > 0, flags.selector !== undefined, flags.file !== undefined].filter(Boolean);
@@ -107,10 +110,19 @@ export async function runBulk<N extends Operation>(
     throw new UsageProblem(`Say which to ${verb} in one way: by name or id, --selector or --file.`);
   refuseEmptySelector(flags);
   const references = flags.file === undefined ? named : await readNames(flags.file, noun);
+  await withController(flags, async (controller) =>
+    work(controller, await findTargets(controller, action, references, flags)),
+  );
+}
 
-  await withController(flags, async (controller) => {
-    const targets = await findTargets(controller, action, references, flags);
-    const idField = `${noun}_id`;
+/** With `--json`, one named target prints an object and all else an array. */
+export function runBulk<N extends Operation>(
+  action: BulkAction<N>,
+  named: string[],
+  flags: TargetFlags,
+): Promise<void> {
+  return withTargets(action, named, flags, async (controller, targets) => {
+    const idField = `${nounAndVerb(action.operation)[0]}_id`;
     const ids = [...new Set(targets.map((target) => target[idField as keyof Result<N>]))];
     const outcomes = await settleAll(ids, (id) =>
       controller.request(action.operation, { ...action.fields, [idField]: id } as Request<N>),
@@ -124,6 +136,7 @@ export async function runBulk<N extends Operation>(
         process.exitCode = exitCodeFor(outcome.reason);
       }
     }
+    await action.after?.(controller, changed);
     if (flags.json) printJson(named.length === 1 ? changed[0] : changed);
     else if (changed.length > 0) printTable(changed, action.columns);
   });

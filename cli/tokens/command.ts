@@ -13,7 +13,13 @@ export function addTokenCommand(program: Command): void {
   const actions = (): Promise<typeof import("./handlers.ts")> => import("./handlers.ts");
 
   withRouteOptions(
-    withTerms(remoteCommand(token, "create", "Make a token, and print the command that joins a machine with it.")),
+    withTerms(
+      remoteCommand(
+        token,
+        "create",
+        "Make a token, and print the line that installs Muster on a machine and joins it.",
+      ),
+    ),
   )
     .option("--count <number>", "make this many, and print one join string a line", wholeNumber(1, 100_000))
     .addOption(new Option("--recover <host>", "give a reimaged machine this host's id and devices").conflicts("count"))
@@ -36,4 +42,10 @@ export function addTokenCommand(program: Command): void {
   remoteCommand(token, "cancel <tokens...>", "End unused tokens, by id or the start of it.").action(
     lazy(async () => (await actions()).cancel),
   );
+
+  withRouteOptions(
+    remoteCommand(program, "installer", "Print the line that installs this command from the server, with no token."),
+  )
+    .option("--agent", "also run the agent, on a host that has joined or is to register")
+    .action(lazy(async () => (await actions()).installer));
 }

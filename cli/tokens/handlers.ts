@@ -2,6 +2,7 @@ import type { Controller, Request, Result, Token } from "../../client/index.ts";
 import { Problem } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
+import { installLine } from "../../schemas/protocol/install-line.ts";
 import { shellWord } from "../../schemas/text.ts";
 import { runBulk } from "../remote/bulk.ts";
 import { joinRewriter } from "../remote/external-urls.ts";
@@ -38,15 +39,39 @@ function termsOf({ ttl, label }: TokenTermsFlags): Request<"tokens/create"> {
   return { ttl_seconds: ttl && Math.ceil(ttl / 1000), labels: label };
 }
 
+type IssuedToken = Result<"tokens/create"> & { install: string };
+
+/** Returns a function that points a token at the addresses that the flags ask for, and adds its install line. */
+async function tokenFinisher(
+  controller: Controller,
+  flags: RouteFlags,
+): Promise<(made: Result<"tokens/create">) => IssuedToken> {
+  const [rewrite, { installer_sha256 }] = await Promise.all([
+    joinRewriter(controller, flags),
+    controller.request("server/release", {}),
+  ]);
+  return (made) => {
+    const join = rewrite(made.join);
+    return { ...made, join, install: installLine(installer_sha256, join) };
+  };
+}
+
+function warnIfLoopback(join: string): void {
+  if (!/^muster(\+wss)?:\/\/(127\.[\d.]+|localhost|\[::1\]):\d+\//.test(join)) return;
+  printToStderr(
+    "\nThat address works on the server's machine alone. For others, start the server with --listen 0.0.0.0.",
+  );
+}
+
 /** Prints each batch as it comes, so that a failure halfway loses no token that was made. */
 async function createMany(controller: Controller, count: number, flags: TokenCreateFlags): Promise<void> {
-  const made: Result<"tokens/create">[] = [];
-  const rewrite = await joinRewriter(controller, flags);
+  const made: IssuedToken[] = [];
+  const finish = await tokenFinisher(controller, flags);
   try {
     while (made.length < count) {
       const batch = Math.min(limits.tokensPerRequest, count - made.length);
-      const { items } = await controller.request("tokens/create-many", { ...termsOf(flags), count: batch });
-      for (const item of items) item.join = rewrite(item.join);
+      const reply = await controller.request("tokens/create-many", { ...termsOf(flags), count: batch });
+      const items = reply.items.map(finish);
       made.push(...items);
       if (!flags.json) print(items.map(({ join }) => join).join("\n"));
     }
@@ -60,21 +85,18 @@ export function create(flags: TokenCreateFlags): Promise<void> {
     if (flags.count) return createMany(controller, flags.count, flags);
     const reference = flags.recover;
     const host = reference === undefined ? undefined : await controller.request("hosts/resolve", { reference });
-    const rewrite = await joinRewriter(controller, flags);
-    const made = await controller.request("tokens/create", { ...termsOf(flags), recovers: host?.host_id });
-    made.join = rewrite(made.join);
+    const finish = await tokenFinisher(controller, flags);
+    const made = finish(await controller.request("tokens/create", { ...termsOf(flags), recovers: host?.host_id }));
     if (flags.json) return printJson(made);
     const machine = host ? `the machine that takes over ${host.host_id}` : "the machine that is to join";
     printToStderr(
       `Token ${made.token_id} works once, expires ${relativeTime(made.expires_at)}, and is not shown again.`,
     );
-    printToStderr(`Run this on ${machine}:\n`);
+    printToStderr(`Run this on ${machine}. It needs curl and Node. With sudo in front, it installs a service.\n`);
+    printToStderr(made.install);
+    printToStderr("\nOr, if Muster is installed there:\n");
     print(`muster agent --join ${shellWord(made.join)}`);
-    if (/^muster(\+wss)?:\/\/(127\.[\d.]+|localhost|\[::1\]):\d+\//.test(made.join)) {
-      printToStderr(
-        "\nThat address works on the server's machine alone. For others, start the server with --listen 0.0.0.0.",
-      );
-    }
+    warnIfLoopback(made.join);
   });
 }
 
@@ -100,6 +122,18 @@ export function joinString(flags: RemoteFlags & RouteFlags): Promise<void> {
     const join = rewrite((await controller.request("server/info", {})).join);
     if (flags.json) printJson({ join });
     else print(join);
+  });
+}
+
+export function installer(flags: RemoteFlags & RouteFlags & { agent?: boolean }): Promise<void> {
+  return withController(flags, async (controller) => {
+    const rewrite = await joinRewriter(controller, flags);
+    const join = rewrite((await controller.request("server/info", {})).join);
+    const { version, installer_sha256 } = await controller.request("server/release", {});
+    const install = installLine(installer_sha256, join, !flags.agent);
+    if (flags.json) return printJson({ version, install });
+    print(install);
+    warnIfLoopback(join);
   });
 }
 

@@ -8,6 +8,7 @@ import { type Credential, httpStatusOf, parseBearer } from "../../schemas/protoc
 import { addressOf } from "../../system/listen.ts";
 import { version } from "../../system/version.ts";
 import type { Operator } from "../model/operator.ts";
+import { releaseRoutes } from "../releases/served-release.ts";
 import { type ErrorHandler, toWire } from "../requests/error-handler.ts";
 import type { FreshnessGate } from "../requests/freshness-gate.ts";
 
@@ -51,7 +52,7 @@ function servedOnceMade(make: () => object): Handler {
   };
 }
 
-/** The health checks, the API's descriptions, and authentication for `/v1/`. The caller adds the other routes. */
+/** The health checks, the API's descriptions, the release, and authentication for `/v1/`. The caller adds the other routes. */
 export function httpApp({ authenticate, databaseReachable, outageCause, freshness, handleError }: Parts): HttpApp {
   return new Hono<HttpEnvironment>()
     .get("/healthz", (context) => context.text("ok\n"))
@@ -70,6 +71,7 @@ export function httpApp({ authenticate, databaseReachable, outageCause, freshnes
       "/asyncapi.json",
       servedOnceMade(() => asyncApiDocument(version)),
     )
+    .route("/", releaseRoutes())
     .use("/v1/*", async (context, next) => {
       const credential = parseBearer(context.req.header("authorization"));
       if (!credential) throw new ConnectionRefused("bad_credential");

@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { Result } from "../../client/transport/controller-api.ts";
+import { installLine } from "../../schemas/protocol/install-line.ts";
 import { shellWord } from "../../schemas/text.ts";
 import { call } from "../data/api.ts";
 import { useLive } from "../data/live.ts";
@@ -50,15 +51,22 @@ function JoinStatus({ tokenId }: { tokenId: string }): VNode {
 }
 
 function AddHost(): VNode {
-  const [token, setToken] = useState<Result<"tokens/create">>();
+  const [token, setToken] = useState<Result<"tokens/create"> & { install: string }>();
   async function create(form: FormData): Promise<void> {
-    setToken(await call("tokens/create", { labels: parseLabels(form.get("labels")) }));
+    const { installer_sha256 } = await call("server/release", {});
+    const made = await call("tokens/create", { labels: parseLabels(form.get("labels")) });
+    setToken({ ...made, install: installLine(installer_sha256, made.join) });
   }
   return (
     <Dialog title="Add a host" submit={token ? undefined : { text: "Get the command", run: create }}>
       {token ? (
         <>
-          <p>Run this on the machine that is to join.</p>
+          <p>
+            Run this on the machine that is to join. It needs curl and Node. With <code>sudo</code> in front, it
+            installs a service.
+          </p>
+          <Command text={token.install} />
+          <p>Or, if Muster is installed there:</p>
           <Command text={`muster agent --join ${shellWord(token.join)}`} />
           <small>It works once, until {formatTime(token.expires_at)}, and is not shown again.</small>
           {LOOPBACK.test(token.join) && (

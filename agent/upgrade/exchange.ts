@@ -1,0 +1,63 @@
+// The files through which an agent and the program that upgrades it talk. In a service that program is root, so it
+// only reads the state folder, and trusts nothing there.
+import { closeSync, constants, openSync, readSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { z } from "zod";
+import { upgradeReport, upgradeRequest } from "../../schemas/entities/upgrade.ts";
+import { isSyntaxError, isSystemError } from "../../system/bugs.ts";
+import type { Installation } from "../../system/releases/installation.ts";
+import { tryIgnoring } from "../../system/try.ts";
+
+const MAX_BYTES = 4096;
+
+class JsonFile<T> {
+  readonly #path: string;
+  readonly #schema: z.ZodType<T>;
+
+  constructor(path: string, schema: z.ZodType<T>) {
+    this.#path = path;
+    this.#schema = schema;
+  }
+
+  /** Undefined unless it is whole and valid. A link or a pipe in its place leads nowhere. */
+  read(): T | undefined {
+    const content = tryIgnoring(
+      (error) => isSystemError(error) || isSyntaxError(error),
+      () => {
+        const descriptor = openSync(this.#path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
+        try {
+          const buffer = Buffer.alloc(MAX_BYTES);
+          return JSON.parse(buffer.toString("utf8", 0, readSync(descriptor, buffer)));
+        } finally {
+          closeSync(descriptor);
+        }
+      },
+    );
+    return this.#schema.safeParse(content).data;
+  }
+
+  write(content: T): void {
+    writeFileSync(this.#path, JSON.stringify(content));
+  }
+}
+
+/** `url` is that of the server which asked, and so has the release. */
+const forwardedRequest = upgradeRequest.extend({ url: z.url({ protocol: /^(mqtts|wss|https)$/ }) });
+
+export type ForwardedRequest = z.infer<typeof forwardedRequest>;
+export type UpgradeFailure = NonNullable<z.infer<typeof upgradeReport>["failure"]>;
+
+/** From the agent: what the server asks for. */
+export function requestFile(stateDir: string): JsonFile<ForwardedRequest> {
+  return new JsonFile(join(stateDir, "upgrade-request.json"), forwardedRequest);
+}
+
+/** From the agent: the stamp of `next` once its work has ended, or of `trial` once it is online. */
+export function readyFile(stateDir: string): JsonFile<string> {
+  return new JsonFile(join(stateDir, "upgrade-ready.json"), z.string());
+}
+
+/** To the agent: the last request that was taken up, and why it failed if it ends with the old version running. */
+export function failureFile({ home }: Installation): JsonFile<UpgradeFailure> {
+  return new JsonFile(join(home, "last-request.json"), upgradeReport.shape.failure.unwrap());
+}

@@ -1,0 +1,160 @@
+import type { Logger } from "pino";
+import { type UpgradeRequest, upgradeRequest } from "../../schemas/entities/upgrade.ts";
+import { isSystemError, reportUnless } from "../../system/bugs.ts";
+import { diskOf } from "../../system/disk-size.ts";
+import type { Installation } from "../../system/releases/installation.ts";
+import { tryIgnoring } from "../../system/try.ts";
+import { version } from "../../system/version.ts";
+import type { ConnectedServer } from "../connection/dialer.ts";
+import type { Devices } from "../devices/index.ts";
+import type { HostStatus } from "../status/host-status.ts";
+import type { Work } from "../tasks/index.ts";
+import { DOWNLOAD_MS } from "./download.ts";
+import { failureFile, readyFile, requestFile, type UpgradeFailure } from "./exchange.ts";
+
+const POLL_MS = 1000;
+/** An agent on trial must outlive its first heartbeat. */
+const POLLS_ONLINE = 3;
+/** About twice what a release takes. */
+const NEEDED_MIB = 64;
+
+/** For an agent that the install line installed. */
+export interface Upgradable {
+  installation: Installation;
+  /** Has `muster agent upgrade --requested` run, unless it is running. */
+  startUpgrader(): void;
+  /** Another release is to run, and this agent's work has ended. */
+  onReplaced(): void;
+}
+
+interface FollowerOptions {
+  upgradable: Upgradable | undefined;
+  stateDir: string;
+  devices: Devices;
+  work: Work;
+  status: HostStatus;
+  log: Logger;
+}
+
+/** The agent's part in its upgrade. It passes the server's request on, and takes no work while releases change. */
+export class UpgradeFollower {
+  readonly #options: FollowerOptions;
+  readonly #timer: NodeJS.Timeout | undefined;
+  readonly #stopListening: () => void;
+  #server: ConnectedServer | undefined;
+  #pollsOnline = 0;
+  #request: { id: string; since: number } | undefined;
+  #failure: UpgradeFailure | undefined;
+  /** Set while the gate is closed. */
+  #pause: { idle: boolean } | undefined;
+
+  constructor(options: FollowerOptions) {
+    this.#options = options;
+    this.#stopListening = options.devices.onChange(() => this.#report());
+    this.#timer = options.upgradable && setInterval(() => this.#poll(), POLL_MS).unref();
+    this.#poll();
+  }
+
+  synced(server: ConnectedServer): void {
+    if (server === this.#server) return;
+    this.#server = server;
+    server.events.on("event", (event) => {
+      const request = event?.type === "upgrade" && upgradeRequest.safeParse(event).data;
+      if (request) this.#onRequest(request, server.url);
+    });
+  }
+
+  stop(): void {
+    clearInterval(this.#timer);
+    this.#stopListening();
+  }
+
+  get #allowed(): boolean {
+    return this.#options.devices.config().remote_upgrade === true;
+  }
+
+  #report(): void {
+    const { upgradable, status } = this.#options;
+    const installation = upgradable?.installation;
+    // Asking for `current` tells an agent that has just been rejected from one that has just passed.
+    const unproven = this.#pause && installation?.versionAt("current") !== version;
+    status.setUpgrade(unproven ? undefined : { allowed: this.#allowed, failure: this.#failure });
+  }
+
+  #poll(): void {
+    const { upgradable } = this.#options;
+    this.#pollsOnline = this.#server?.connection.open ? this.#pollsOnline + 1 : 0;
+    try {
+      if (upgradable) this.#follow(upgradable);
+      this.#report();
+    } catch (error) {
+      // On a full disk the upgrade waits, or its trial runs out.
+      reportUnless(error, isSystemError);
+    }
+  }
+
+  #follow({ installation, startUpgrader, onReplaced }: Upgradable): void {
+    const [next, trial, active] = [
+      installation.versionAt("next"),
+      installation.versionAt("trial"),
+      installation.active,
+    ];
+    const replaced = active !== undefined && active !== version;
+    this.#pauseFor(next ?? trial ?? (replaced ? active : undefined));
+    if (replaced) return void (this.#pause?.idle && onReplaced());
+    if (next) startUpgrader();
+    const passed = trial ? this.#pollsOnline >= POLLS_ONLINE && "trial" : this.#pause?.idle && "next";
+    const stamp = passed && installation.stampOf(passed);
+    const ready = readyFile(this.#options.stateDir);
+    if (stamp && ready.read() !== stamp) ready.write(stamp);
+  }
+
+  #pauseFor(coming: string | undefined): void {
+    const { work, status, log } = this.#options;
+    if (!coming) {
+      this.#pause = undefined;
+      work.gate.open();
+      status.clear("upgrade");
+      return;
+    }
+    status.report({ kind: "upgrade", message: `Its agent is changing to version ${coming}.`, blocks_work: true });
+    if (this.#pause) return;
+    log.info(`This host takes no new work until the change to version ${coming} has ended.`);
+    const pause = { idle: false };
+    this.#pause = pause;
+    work.gate.close();
+    void work.idle().then(() => (pause.idle = true));
+  }
+
+  /** The server repeats a request with each heartbeat, so an upgrader that was killed is started again. */
+  #onRequest(request: UpgradeRequest, url: string): void {
+    const { id } = request;
+    if (!this.#allowed || request.version === version || this.#failure?.id === id) return;
+    if (this.#request?.id !== id) this.#request = { id, since: performance.now() };
+    const message = this.#forward(request, url, this.#request.since);
+    if (!message) return;
+    this.#options.log.error(`The upgrade to ${request.version} failed. ${message}`);
+    this.#failure = { id, message };
+    this.#report();
+  }
+
+  /** Returns why the upgrade has failed, if it has. */
+  #forward(request: UpgradeRequest, url: string, since: number): string | undefined {
+    const { upgradable, stateDir } = this.#options;
+    if (!upgradable)
+      return "This agent was not installed by the install line. Run the line from `muster installer --agent`.";
+    const { installation } = upgradable;
+    const failure = failureFile(installation).read();
+    if (installation.upgrading || installation.active !== version) return undefined;
+    if (failure?.id === request.id) return failure.message;
+    if (performance.now() - since > DOWNLOAD_MS + 60_000) {
+      return "Nothing took the request up. On the host, see: journalctl --unit muster-agent-upgrade";
+    }
+    const full = (diskOf(installation.home)?.freeBytes ?? Infinity) < NEEDED_MIB * 2 ** 20;
+    if (full) return `The disk that holds the agent has less than ${NEEDED_MIB} MiB free. Free some space there.`;
+    const written = tryIgnoring(isSystemError, () => requestFile(stateDir).write({ ...request, url }) ?? true);
+    if (!written) return "The agent cannot write to its state folder. Free some space there.";
+    upgradable.startUpgrader();
+    return undefined;
+  }
+}
