@@ -2,7 +2,9 @@ import { mkdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, relative, resolve } from "node:path";
 import { LRUCache } from "lru-cache";
+import { Installation } from "../../system/releases/installation.ts";
 import { tryIgnoringCodes } from "../../system/try.ts";
+import { packageFolder } from "../../system/version.ts";
 import type { AgentConfig } from "../config/schema.ts";
 import { findExecutable } from "./executable.ts";
 import type { AccessRule } from "./landlock.ts";
@@ -127,10 +129,11 @@ export function accessRules(policy: AccessPolicy): AccessRule[] {
   const holdsHome = (path: string): boolean => isWithin(home, path);
   const dotFiles = implied.some(holdsHome) ? entriesOf(home).filter(({ name }) => name.startsWith(".")) : [];
   const personal = dotFiles.map(({ name }) => join(home, name));
+  const ownCode = realPaths([Installation.holding(packageFolder)?.home ?? []].flat());
   return [
     ...grant("read", [...realPaths([...SYSTEM, ...SYSTEM_STATE]), ...read]),
     ...implied.flatMap((path) => grant("read", [path], holdsHome(path) ? personal : [])),
     ...grant("use", [...realPaths(["/dev", ...policy.devicePaths]), ...switchesInSys()], policy.deniedBoards),
-    ...grant("write", [...realPaths(SYSTEM_SCRATCH), ...adbKeys(home, policy), ...write], ["/proc"]),
+    ...grant("write", [...realPaths(SYSTEM_SCRATCH), ...adbKeys(home, policy), ...write], ["/proc", ...ownCode]),
   ];
 }
