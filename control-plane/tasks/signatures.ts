@@ -14,6 +14,8 @@ import type { TaskTarget } from "../scheduling/queue.ts";
 /** With more different configs than this among a task's devices, only its host checks it. */
 const MOST_GROUPS = 64;
 const CACHE = { max: 1000, maxSize: 2 * 1024 * 1024, ttl: 10_000 };
+/** An entry that expired less long ago serves while it is read again, so a stream of tasks never waits for that. */
+const STALE_MS = 20_000;
 /** A host's pattern may backtrack for ever. */
 const CHECK_MS = 50;
 
@@ -94,12 +96,14 @@ export class PublishedSignatures {
     );
   }
 
-  async check(target: Target, inputs: StoredInputs, fresh = target.device_id !== undefined): Promise<InputVerdict> {
+  async check(target: Target, inputs: StoredInputs, reread = false): Promise<InputVerdict> {
     const context = { device_id: target.device_id, selector: target.selector, action: inputs.action };
     const key = `${inputs.action} ${target.selector}`;
+    const remainingMs = this.#recent.getRemainingTTL(key);
+    const fresh = reread || target.device_id !== undefined || remainingMs === 0 || remainingMs < -STALE_MS;
     const variants = target.device_id
       ? await this.#variants(context)
-      : ((await this.#recent.fetch(key, { context, forceRefresh: fresh })) ?? []);
+      : ((await this.#recent.fetch(key, { context, forceRefresh: fresh, allowStale: !fresh })) ?? []);
     const faults = variants.length > MOST_GROUPS ? undefined : faultsOf(variants, inputs);
     const refusing = variants.filter((_, index) => faults?.[index]?.length);
     if (!faults || refusing.length === 0) return {};
