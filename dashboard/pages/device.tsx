@@ -27,7 +27,7 @@ function buttonsFor({ device_id }: Device): Record<string, EventButton> {
         <>
           <p>It gets no work but recovery actions, until someone releases it.</p>
           <Field label="Reason" hint="Optional. Whoever waits for this device sees it.">
-            <input name="reason" />
+            <input name="reason" maxLength={512} />
           </Field>
         </>
       ),

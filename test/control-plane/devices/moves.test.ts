@@ -23,8 +23,8 @@ async function newPool(t, server = shared) {
     (await client.request("fleet/status", {})).attention.find(({ concern }) => concern === "moved")?.examples ?? [];
 
   /** A new host with one device, described as an agent would describe it. */
-  async function attach({ name, serial, tied = false }: { name?: string; serial?: string; tied?: boolean }) {
-    const host = await enrollHost(server, {}, { labels: { pool } });
+  async function attach({ name = undefined, serial = undefined, tied = false, inPool = pool }) {
+    const host = await enrollHost(server, {}, { labels: { pool: inPool } });
     const link = await asHost(server, host);
     t.teardown(link.end);
     const { device_id } = await link.call("devices/enroll", {
@@ -32,7 +32,8 @@ async function newPool(t, server = shared) {
       name: name ?? "adapter",
       driver: { type: "usb", metadata: serial ? { usb: [{ tied, ports: ["if0"] }] } : {} },
       labels: { identity: name ? "config" : "serial", ...(serial && { vendor: "0403", serial }) },
-      actions: ["flash"],
+      actions: ["flash", "recover"],
+      recovery_actions: ["recover"],
     });
     const device = {
       device_id,
@@ -41,6 +42,10 @@ async function newPool(t, server = shared) {
       async plug() {
         await hostServerCaughtUp(server);
         await link.call("heartbeat", ready(device_id));
+      },
+      async claim() {
+        await hostServerCaughtUp(server);
+        return (await link.call("claim", { device_id, wait_ms: 0 })).assignment;
       },
       unplug: () => link.call("heartbeat", { devices: [{ device_id, status: "absent" }] }),
       async loseHost() {
@@ -63,7 +68,11 @@ test("a quarantined board is quarantined on its next host before a waiting task 
   const old = await until(async () => (await first.devices()).find(({ online }) => online));
   await quarantine(old);
   await admin.request("devices/label", { device_id: old.device_id, set: { owner: "radio" } });
-  const task = await admin.request("tasks/submit", { action: "exec", selector: `serial=${board.serial}` });
+  const task = await admin.request("tasks/submit", {
+    action: "exec",
+    params: { argv: ["true"] },
+    selector: `serial=${board.serial}`,
+  });
 
   machines[0].unplug("1");
   await until(async () => !(await get(old)).online);
@@ -189,4 +198,36 @@ test("replacing carries labels and a quarantine once, and refuses what makes no 
   t.like(await get(other), { state: "enrolled", replaces: undefined });
   await admin.request("devices/restore", { device_id: old.device_id });
   t.like(await replace(old, other), { replaces: [old.device_id] });
+});
+
+test("a board whose last host still shows it quarantined gets no recovery action by a selector", async (t) => {
+  const { pool, attach } = await newPool(t);
+  const serial = `FT${random(4)}`;
+  const old = await attach({ serial });
+  await quarantine(old);
+  await admin.request("tasks/submit", { action: "recover", selector: `pool=${pool}` });
+  const next = await attach({ serial });
+  // Whether an absent device may stand in is worked out in the background, so the claim has to wait.
+  t.is((await next.link.call("claim", { device_id: next.device_id, wait_ms: 1000 })).assignment, null);
+  await old.loseHost();
+  await next.plug();
+  t.like(await get(next), { state: "quarantined", online: true });
+});
+
+test("a board that is given a pool takes none of its tasks until it has been checked for a move", async (t) => {
+  const { pool, attach } = await newPool(t);
+  const [bad, good] = [`FT${random(4)}`, `FT${random(4)}`];
+  const old = await attach({ serial: bad });
+  await quarantine(old);
+  await old.unplug();
+  const { task_id } = await admin.request("tasks/submit", { action: "flash", selector: `pool=${pool}` });
+  for (const serial of [bad, good]) {
+    const next = await attach({ serial, inPool: `staging-${pool}` });
+    await next.link.subscribe(`${next.link.scope}event`);
+    await admin.request("hosts/label", { host_id: next.host_id, set: { pool } });
+    t.is(await next.claim(), null);
+    await until(() => next.link.messages.some(({ body }) => body.type === "probe"));
+    await next.plug();
+    t.is((await next.claim())?.task_id, serial === good ? task_id : undefined);
+  }
 });

@@ -34,7 +34,8 @@ test.serial("a subscriber gets what exists, then synced, then each change", asyn
   await until(() => watcher.messages.length === 5);
   t.deepEqual(watcher.messages[3].body, revoked);
   t.like(watcher.messages[4].body, { device_id: host.device_id, online: false });
-  t.deepEqual(watcher.messages[4].body, await deviceOf(server, host.device_id));
+  const { blocked: _, ...stored } = await deviceOf(server, host.device_id);
+  t.deepEqual(watcher.messages[4].body, stored);
   await watcher.end();
 });
 
