@@ -35,8 +35,11 @@ test.serial("an empty fleet gives the command that adds a host, and shows the ho
   await page.getByLabel("Labels").fill("site=oslo");
   await button(page, "Get the command").click();
   await shows(page, "Waiting for the host");
-  await button(page, "Copy the command").click();
-  const [, join] = /^muster agent --join '?(.+?)'?$/.exec(await page.evaluate(() => navigator.clipboard.readText()));
+  await button(page, "Copy the command").first().click();
+  const line = await page.evaluate(() => navigator.clipboard.readText());
+  const [, join, installer] = /^MUSTER_JOIN='?(\S+?)'? (sh -c .*)$/.exec(line);
+  t.is(`${installer}\n`, (await empty.cli("installer")).stdout);
+  await shows(page, "muster agent --join");
 
   const hostId = await newMachine(t).start("--simulated", "--join", join).online();
   await shows(page, /has joined, with \d+ devices/);
