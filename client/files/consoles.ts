@@ -3,19 +3,22 @@ import { type FileHandle, open, rename, rm } from "node:fs/promises";
 import { MOST_CONSOLES } from "../../schemas/entities/stored-console.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { isSystemError } from "../../system/bugs.ts";
-import { type LogOptions, readLog } from "../tasks/logs.ts";
-import type { ControllerApi } from "../transport/controller-api.ts";
+import type { RetryOptions } from "../transport/retry.ts";
+
+export interface LogApi {
+  logs(taskId: string, options: RetryOptions): AsyncIterable<{ console?: string; data: Buffer }>;
+}
 
 /** Saves each console in a reservation's log where `pathFor` says. The files appear only once all are complete. */
 export async function saveConsoles(
-  controller: ControllerApi,
+  controller: LogApi,
   taskId: string,
   pathFor: (port: string) => Promise<string>,
-  options: LogOptions,
+  options: RetryOptions,
 ): Promise<string[]> {
   const files = new Map<string, { path: string; partial: string; handle: FileHandle }>();
   try {
-    for await (const { console: port, data } of readLog(controller, taskId, options)) {
+    for await (const { console: port, data } of controller.logs(taskId, options)) {
       if (port === undefined) continue;
       if (!files.has(port) && files.size < MOST_CONSOLES) {
         const path = await pathFor(port);

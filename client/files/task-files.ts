@@ -18,7 +18,7 @@ import { portableName, transferName } from "../../system/file-names.ts";
 import type { ControllerApi } from "../transport/controller-api.ts";
 import type { HttpEndpoint } from "../transport/http-endpoint.ts";
 import { RETRY_FOR_MS, type RetryOptions, retrying } from "../transport/retry.ts";
-import { saveConsoles } from "./consoles.ts";
+import { type LogApi, saveConsoles } from "./consoles.ts";
 import { digestFile } from "./digest.ts";
 import type { DownloadFile } from "./partial-file.ts";
 import type { Retry } from "./transfer.ts";
@@ -112,7 +112,7 @@ async function afterUploads(controller: FileApi, task: Task, options: FileOption
 }
 
 async function saveAttempt(
-  controller: FileApi,
+  controller: FileApi & LogApi,
   given: Task,
   folder: string,
   options: FileOptions,
@@ -173,7 +173,7 @@ async function sourcesOf(controller: FileApi, given: Task, options: FileOptions)
 
 /** Saves the files and consoles that were stored, and then rejects if some were not. */
 export async function downloadOutputs(
-  controller: FileApi,
+  controller: FileApi & LogApi,
   task: Task,
   folder: string,
   options: FileOptions = {},
