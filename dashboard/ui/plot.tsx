@@ -15,7 +15,7 @@ interface Props<Point> {
   points: Point[];
   layers: Layer<Point>[];
   formatValue(value: number): string;
-  /** The values that the scale may end at, in rising order. Past the last, it ends at a round multiple of that. */
+  /** The units that values are shown in, in rising order. The scale ends at a round number of one of them. */
   units?: number[];
 }
 
@@ -56,7 +56,7 @@ export function Plot<Point extends { from: string }>(props: Props<Point>): VNode
             <span key={value}>{value === 0 ? "0" : formatValue(value)}</span>
           ))}
         </div>
-        <div class="columns">
+        <div class="intervals">
           {points.map((point) => {
             const text = `From ${dateOf(point)}: ${layers.map((layer) => layer.describe(point)).join(", ")}`;
             return (

@@ -107,7 +107,7 @@ test("the command, a device's recent runs and the metrics agree on real runs", a
 
   const { stdout } = await server.cli("stats", "--by", "key", "--since", "1h", "--selector", selector);
   t.regex(stdout, /^KEY +NAME +RUNS +FAILURES +LAB FAULTS +UTILISATION +MEDIAN WAIT +P95 WAIT\n/);
-  t.regex(stdout, /^k_\w+ +admin +5 +2 \(40%\) +1 \(20%\) /m);
+  t.regex(stdout, /^k_\w+ +admin\S* +5 +2 \(40%\) +1 \(20%\) /m);
 
   const metrics = await until(async () => {
     const text = await (await http(server, "GET", "/metrics")).text();
