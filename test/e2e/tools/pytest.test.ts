@@ -59,7 +59,8 @@ def test_leaves_output(dut):
 def test_expect(dut):
     dut.write("\x1b[31mkernel panic\x1b[0m\n")
     dut.expect("left over", timeout=0.5)
-def test_assert(dut):
+def test_assert(request):
+    dut = request.getfixturevalue("dut")
     dut.write("value=7\n")
     assert dut.expect(re.compile(r"(?i)VALUE=(?P<n>\d)"))["n"] == "8"
 def test_action(dut):

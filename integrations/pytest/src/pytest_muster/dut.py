@@ -81,6 +81,8 @@ class Dut:
 
     def __init__(self, session: Session, description: Mapping[str, Any]) -> None:
         self._session = session
+        self._used = False
+        """Since the last test ended."""
         self.role: str | None = description.get("role")
         self.name: str = description["name"]
         self.id: str = description["device_id"]
@@ -159,6 +161,7 @@ class Dut:
         )
 
     def _request(self, do: str, **fields: object) -> Any:
+        self._used = do != "clear"
         try:
             return self._session.request(do, role=self.role, **fields)
         except (LabError, ExpectTimeout) as error:

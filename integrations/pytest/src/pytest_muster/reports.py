@@ -33,7 +33,9 @@ class Reporter:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         report: pytest.TestReport = (yield).get_result()
-        duts = self.duts if "duts" in getattr(item, "fixturenames", ()) else []
+        # A test can also get a board while it runs, as by `request.getfixturevalue`.
+        has_boards = "duts" in getattr(item, "fixturenames", ()) or any(dut._used for dut in self.duts)
+        duts = self.duts if has_boards else []
         if call.excinfo and (report.failed or hasattr(report, "wasxfail")):
             if fault := _lab_fault(call.excinfo.value, duts):
                 _make_error(report, fault, item.repr_failure(call.excinfo) if self.duts else "")
@@ -86,8 +88,9 @@ def _make_error(report: pytest.TestReport, fault: str, traceback: Any) -> None:
     vars(report).pop("wasxfail", None)
     vars(report)["muster_lab_fault"] = fault
     if crash := getattr(traceback, "reprcrash", None):
+        if "Lab fault: " not in crash.message:
+            traceback.addsection("Not a failure of the test", fault)
         crash.message = fault
-        traceback.addsection("Not a failure of the test", fault)
         report.longrepr = traceback
     else:
         report.longrepr = f"{fault}\n{traceback}".strip()

@@ -96,7 +96,7 @@ class Session:
             error = {"kind": "lab", "message": f"`muster session` printed something other than JSON: {cause}"}
             self._process.terminate()
         code = self._process.wait()
-        ended = f"`muster session` exited with {code}. Its last words, if any, are in pytest's standard error."
+        ended = f"`muster session` exited with {code}. See what it printed above."
         with self._lock:
             self._last_error = error or {"kind": "usage" if code == 2 else "lab", "message": ended}
             for reply in self._replies.values():
