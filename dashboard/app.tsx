@@ -4,7 +4,6 @@ import type { Key } from "../schemas/entities/access.ts";
 import type { FleetStatus } from "../schemas/entities/monitoring.ts";
 import { call, serverReachable, session } from "./data/api.ts";
 import { follow, refreshAll } from "./data/feed.ts";
-import { deviceTable, hostTable } from "./data/fleet-cache.ts";
 import { useLive } from "./data/live.ts";
 import { useOwnReservations } from "./data/reservations.ts";
 import { href, restoreScroll, route } from "./data/router.ts";
@@ -13,7 +12,7 @@ import { dismiss, toasts } from "./data/toasts.ts";
 import { Inspected } from "./entity/page.tsx";
 import { AuditPage } from "./pages/audit.tsx";
 import { DevicePage } from "./pages/device.tsx";
-import { FleetPage, total } from "./pages/fleet.tsx";
+import { FleetPage } from "./pages/fleet.tsx";
 import { HostPage } from "./pages/host.tsx";
 import { DevicesPage, HostsPage } from "./pages/inventory.tsx";
 import { SignInPage } from "./pages/sign-in.tsx";
@@ -84,14 +83,14 @@ function Identity({ name, role, pools }: Key): VNode {
 }
 
 function Shell(): VNode {
-  const { value: status, error } = useLive(async () => {
-    const [key, status] = await Promise.all([self.value ?? call("keys/self", {}), call("fleet/status", {})]);
-    self.value = key;
-    hostTable.noteCount(total(status.hosts.states));
-    deviceTable.noteCount(total(status.devices.states));
-    return status;
+  // No page waits for the status, which counts the whole fleet.
+  const { error: keyError } = useLive(async () => {
+    const asking = session.peek();
+    const key = self.value ?? (await call("keys/self", {}));
+    if (session.peek() === asking) self.value = key;
   }, "");
   useOwnReservations(self.value?.key_id);
+  const { value: status, error = keyError } = useLive(() => call("fleet/status", {}), "");
   const connection = useConnection();
   const destinations = sections.filter(({ section }) => section !== "audit" || hasRole("admin"));
   useShortcuts(destinations);

@@ -1,11 +1,7 @@
-import type { Document } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
-import type { ValidRequest } from "../../schemas/operations/index.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
-import { ATTACHED } from "./device.ts";
 import type { HostRecord, HostStore } from "./host.ts";
-import { selectorConditions } from "./labels.ts";
 import { type Operator, visibleTo } from "./operator.ts";
 
 /** A page of the largest possible entities would otherwise overflow the connection's send buffer. */
@@ -13,21 +9,11 @@ const PAGE_BYTES = 4 * 1024 * 1024;
 const BYTES_PER_HISTORY_ENTRY = 400;
 const CANDIDATES = 20;
 
-type Search = ValidRequest<"controller", "hosts/list" | "devices/list">;
-
 interface Listed {
   _id: string;
   history: unknown[];
   tags?: string[];
   driver?: { metadata?: string };
-}
-
-/** The conditions of a search among hosts or devices. */
-export function searchConditions({ selector, state, online }: Search): Document[] {
-  const conditions = selectorConditions(selector);
-  if (state !== undefined) conditions.push({ "state.admission": state });
-  if (online !== undefined) conditions.push(online ? ATTACHED : { "state.presence": "offline" });
-  return conditions;
 }
 
 function roughBytes({ history, tags = [], driver }: Listed): number {

@@ -1,7 +1,5 @@
-import { useEffect, useState } from "preact/hooks";
-import { firstPages } from "../../client/first-pages.ts";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { isRetryable } from "../../schemas/errors.ts";
-import type { Page } from "../../schemas/operations/paging.ts";
 import { never, pause } from "../../system/async.ts";
 import { follow, refreshCount } from "./feed.ts";
 
@@ -11,63 +9,54 @@ const MIN_PAUSE_MS = 100;
 const PAUSE_FACTOR = 4;
 
 export interface Live<Value> {
-  value?: Value;
+  value?: Value | undefined;
   error?: unknown;
 }
 
 /**
- * Keeps an answer current while the tab is visible. It asks again when `key` changes, when `topic` carries a change,
- * after an action, and every two seconds. During an outage the last answer stays.
+ * Keeps an answer current while the tab is visible. It asks again when `key` changes, when a topic carries a change,
+ * after an action, and every two seconds. The topics may depend on the answer. During an outage the last answer stays.
  */
-export function useLive<Value>(load: () => Promise<Value>, key: string, topic?: string): Live<Value> {
+export function useLive<Value>(
+  load: () => Promise<Value>,
+  key: string,
+  topics?: string | ((value: Value) => string[]),
+): Live<Value> {
   const [live, setLive] = useState<Live<Value>>({});
+  const wake = useRef((): void => {});
   useEffect(() => {
-    let active = true;
-    let wake = (): void => {};
-    const refresh = (): void => wake();
+    const leaving = new AbortController();
+    const { signal } = leaving;
+    const refresh = (): void => wake.current();
 
     async function poll(): Promise<void> {
-      while (active) {
-        const refreshed = new Promise<void>((resolve) => (wake = resolve));
+      while (!signal.aborted) {
+        const refreshed = new Promise<void>((resolve) => (wake.current = resolve));
         const began = performance.now();
         try {
           const value = await load();
-          if (active) setLive({ value });
+          if (!signal.aborted) setLive({ value });
         } catch (error) {
-          if (active) setLive((last) => (isRetryable(error) ? last : { error }));
+          if (!signal.aborted) setLive((last) => (isRetryable(error) ? last : { error }));
         }
-        const pauseMs = Math.min(10 * EVERY_MS, PAUSE_FACTOR * (performance.now() - began));
-        await pause(MIN_PAUSE_MS, never());
-        await Promise.race([refreshed, ...(document.hidden ? [] : [pause(Math.max(EVERY_MS, pauseMs), never())])]);
+        const tookMs = performance.now() - began;
+        const pauseMs = Math.min(10 * EVERY_MS, Math.max(EVERY_MS, PAUSE_FACTOR * tookMs));
+        await pause(Math.min(EVERY_MS, Math.max(MIN_PAUSE_MS, tookMs)), never());
+        await Promise.race([refreshed, ...(document.hidden ? [] : [pause(pauseMs, never())])]);
       }
     }
 
-    const stops = [refreshCount.subscribe(refresh), topic ? follow([topic], { entity: refresh }) : undefined];
-    document.addEventListener("visibilitychange", refresh);
+    const unsubscribe = refreshCount.subscribe(refresh);
+    document.addEventListener("visibilitychange", refresh, { signal });
     void poll();
     return () => {
-      active = false;
-      for (const stop of stops) stop?.();
-      document.removeEventListener("visibilitychange", refresh);
+      leaving.abort();
+      unsubscribe();
       refresh();
     };
-  }, [key, topic]);
+  }, [key]);
+
+  const followed = typeof topics === "function" ? live.value && topics(live.value).sort().join(" ") : topics;
+  useEffect(() => (followed ? follow(followed.split(" "), { entity: () => wake.current() }) : undefined), [followed]);
   return live;
-}
-
-export interface LivePages<Item> extends Live<Item[]> {
-  /** Present while there are older items. */
-  showMore: (() => void) | undefined;
-}
-
-/** `useLive` for a list that the server gives newest first, a page at a time. */
-export function useLivePages<Item>(load: (cursor?: string) => Promise<Page<Item>>, key: string): LivePages<Item> {
-  const [wanted, setWanted] = useState({ key, pages: 1 });
-  const pages = wanted.key === key ? wanted.pages : 1;
-  const { value, error } = useLive(() => firstPages(load, { maxPages: pages }), `${pages} ${key}`);
-  return {
-    value: value?.items,
-    error,
-    showMore: value?.cursor ? () => setWanted({ key, pages: pages + 1 }) : undefined,
-  };
 }

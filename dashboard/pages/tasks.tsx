@@ -1,18 +1,16 @@
 import type { VNode } from "preact";
 import type { Task, TaskState } from "../../schemas/entities/task.ts";
 import { call } from "../data/api.ts";
-import { useLive, useLivePages } from "../data/live.ts";
-import { pageOf, route } from "../data/router.ts";
+import { useList } from "../data/list.ts";
+import { pageOf } from "../data/router.ts";
 import { RunTaskButton } from "../dialogs/run-task.tsx";
-import { Filters, isFiltered, NoMatch, Scope, searchFor } from "../ui/filters.tsx";
-import { formatNumber, plural } from "../ui/format.ts";
-import { Empty, Failure, Loading, PageHeading } from "../ui/layout.tsx";
+import { Filters, Scope } from "../ui/filters.tsx";
+import { Empty, PageHeading } from "../ui/layout.tsx";
+import { countNewest, PagedList } from "../ui/list.tsx";
 import { Status, stateTones } from "../ui/states.tsx";
 import { type Column, RowTitle, Table } from "../ui/table.tsx";
-import { Ago, LabelLine } from "../ui/text.tsx";
+import { Ago, LabelLine, type Names, Ref } from "../ui/text.tsx";
 import { Elapsed } from "./task.tsx";
-
-const PAGE = 200;
 
 /** A word or two on why a task is in its state, where the state does not say it all. */
 function reasonFor({ state, stopping, waiting, cause, attempts }: Task): string | undefined {
@@ -22,7 +20,25 @@ function reasonFor({ state, stopping, waiting, cause, attempts }: Task): string 
   return waiting?.reason ?? (cause && cause !== state ? cause : undefined);
 }
 
-const columns: Column<Task>[] = [
+/** What a task asked for, and below that the device that it got. */
+function Target({ task, names }: { task: Task; names: Names }): VNode {
+  const { device_id, selector, roles, holds, attempts } = task;
+  const last = attempts.at(-1);
+  const given = last?.device_id ?? holds;
+  const asked = roles?.map((role) => `${role.name}: ${role.device_id ?? role.selector}`).join(" ") ?? selector;
+  return (
+    <>
+      {device_id ? <Ref id={device_id} names={names} /> : <bdi class="mono">{asked || "any device"}</bdi>}
+      <div class="detail">
+        {given && !device_id && <Ref id={given} names={names} />}
+        {last && " on "}
+        {last && <Ref id={last.host_id} names={names} />}
+      </div>
+    </>
+  );
+}
+
+const columnsWith = (names: Names): Column<Task>[] => [
   { title: "Task", cell: ({ task_id, action }) => <RowTitle href={pageOf(task_id)} name={action} detail={task_id} /> },
   {
     title: "State",
@@ -38,7 +54,7 @@ const columns: Column<Task>[] = [
     title: "Target",
     width: "22%",
     minor: true,
-    cell: ({ device_id, selector }) => <bdi class="mono">{device_id ?? selector}</bdi>,
+    cell: (task) => <Target task={task} names={names} />,
   },
   { title: "Labels", width: "20%", minor: true, cell: ({ labels }) => <LabelLine labels={labels} section="tasks" /> },
   {
@@ -47,11 +63,22 @@ const columns: Column<Task>[] = [
     minor: true,
     cell: ({ attempts }) => attempts.length > 0 && <Elapsed attempt={attempts.at(-1) as Task["attempts"][number]} />,
   },
-  { title: "Submitted", width: "12%", cell: ({ created_at }) => <Ago time={created_at} /> },
+  {
+    title: "Submitted",
+    width: "12%",
+    cell: ({ created_at, submitter }) => (
+      <>
+        <Ago time={created_at} />
+        <div class="detail">
+          by <Ref id={submitter} names={names} />
+        </div>
+      </>
+    ),
+  },
 ];
 
-export function TaskTable({ tasks }: { tasks: Task[] }): VNode {
-  return <Table name="tasks" rows={tasks} columns={columns} idOf={({ task_id }) => task_id} />;
+export function TaskTable({ tasks, names = {} }: { tasks: Task[]; names?: Names | undefined }): VNode {
+  return <Table name="tasks" rows={tasks} columns={columnsWith(names)} idOf={({ task_id }) => task_id} />;
 }
 
 export function NoTasks(): VNode {
@@ -59,49 +86,28 @@ export function NoTasks(): VNode {
   return <Empty icon="task" title="No tasks yet" text={text} />;
 }
 
-function wordsOf({ task_id, action, selector, device_id, labels }: Task): string {
-  const terms = Object.entries(labels).map(([key, value]) => `${key}=${value}`);
-  return [task_id, action, selector, device_id, ...terms].join(" ").toLowerCase();
-}
-
 export function TasksPage(): VNode {
-  const { q = "", selector, state, host, device } = route.value.query;
-  const filter = { selector, host_id: host, device_id: device, states: state ? [state as TaskState] : undefined };
-  const { value, error, showMore } = useLivePages(
-    (cursor) => call("tasks/list", { ...filter, cursor, limit: PAGE }),
-    JSON.stringify(filter),
-  );
-  // An id finds its task however old that is.
-  const reference = /^t_\w+$/.exec(q.trim())?.[0];
-  const { value: byId } = useLive(async () => reference && call("tasks/resolve", { reference }), reference ?? "");
-  const found = searchFor(q);
-  const tasks = byId ? [byId] : value?.filter((task) => found(wordsOf(task)));
-  const none = value?.length === 0 && !isFiltered();
+  const list = useList((paging, { selector, state, host, device }) => {
+    const states = state ? [state as TaskState] : undefined;
+    return call("tasks/list", { ...paging, selector, states, host_id: host, device_id: device, history: false });
+  });
+  const names = list.value?.names;
   return (
     <>
       <PageHeading title="Tasks" summary="What runs, what waits, and what has finished.">
         <RunTaskButton primary />
       </PageHeading>
-      {!none && <Filters hint="Search by action, id or label" states={Object.keys(stateTones.task)} />}
-      <Failure error={error} />
-      {!value && !error && <Loading />}
-      {value && tasks && !none && (
-        <div class="count">
-          <span role="status">
-            {q && `${formatNumber(tasks.length)} of `}
-            {showMore && (q ? "the newest " : "The newest ")}
-            {plural(value.length, "task")}
-          </span>
-          <Scope name="host" />
-          <Scope name="device" />
-        </div>
-      )}
-      {tasks && (tasks.length > 0 ? <TaskTable tasks={tasks} /> : none ? <NoTasks /> : <NoMatch />)}
-      {showMore && (
-        <button type="button" class="more" onClick={showMore}>
-          {q ? "Search older tasks" : "Show older tasks"}
-        </button>
-      )}
+      <PagedList
+        list={list}
+        newestFirst
+        filters={
+          <Filters hint="Search by action, id, label, device, host or key" states={Object.keys(stateTones.task)} />
+        }
+        count={countNewest("task", "tasks")}
+        scopes={["host", "device"].map((name) => <Scope key={name} name={name} names={names} />)}
+        table={({ items }) => <TaskTable tasks={items} names={names} />}
+        empty={<NoTasks />}
+      />
     </>
   );
 }

@@ -1,4 +1,5 @@
 import type { ComponentChildren, TargetedKeyboardEvent, VNode } from "preact";
+import { limits } from "../../schemas/limits.ts";
 import { parseSelector, type Selector } from "../../schemas/selector.ts";
 import { href, route, setQuery } from "../data/router.ts";
 import { capitalize } from "./format.ts";
@@ -13,12 +14,6 @@ export function readSelector(text = ""): { selector?: Selector; error?: unknown 
   } catch (error) {
     return { error };
   }
-}
-
-/** Whether a text in lower case holds every word of a search. */
-export function searchFor(search = ""): (text: string) => boolean {
-  const words = search.toLowerCase().split(/\s+/).filter(Boolean);
-  return (text) => words.every((word) => text.includes(word));
 }
 
 function leaveField(event: TargetedKeyboardEvent<HTMLInputElement>): void {
@@ -38,12 +33,17 @@ function TextFilter({ name, label, icon, hint }: { name: string; label: string; 
         placeholder={hint}
         autocomplete="off"
         spellcheck={false}
+        maxLength={name === "q" ? limits.searchLength : limits.selectorLength}
         value={route.value.query[name] ?? ""}
         onInput={({ currentTarget }) => setQuery({ [name]: currentTarget.value })}
         onKeyDown={leaveField}
       />
     </label>
   );
+}
+
+export function SearchField({ hint }: { hint: string }): VNode {
+  return <TextFilter name="q" label="Search" icon="search" hint={hint} />;
 }
 
 export function Choice({ name, any, choices }: { name: string; any: string; choices: Names }): VNode {
@@ -64,7 +64,7 @@ export function Choice({ name, any, choices }: { name: string; any: string; choi
 }
 
 /** A filter on one id, which a link from another page has put in the address. */
-export function Scope({ name, names }: { name: string; names?: Names }): VNode | null {
+export function Scope({ name, names }: { name: string; names?: Names | undefined }): VNode | null {
   const id = route.value.query[name];
   if (!id) return null;
   return (
@@ -89,7 +89,7 @@ export function Filters({
   const choices = Object.fromEntries(states.map((state) => [state, capitalize(state)]));
   return (
     <search class="filters">
-      <TextFilter name="q" label="Search" icon="search" hint={hint} />
+      <SearchField hint={hint} />
       <TextFilter name="selector" label="Selector" icon="label" hint="Selector, such as pool=ci, site!=oslo" />
       <Choice name="state" any="Any state" choices={choices} />
       {children}
@@ -97,13 +97,9 @@ export function Filters({
   );
 }
 
-export function isFiltered(): boolean {
-  return Object.values(route.value.query).some(Boolean);
-}
-
 export function NoMatch(): VNode {
   return (
-    <Empty icon="search" title="Nothing matches" text="Try fewer words, or a wider selector.">
+    <Empty icon="search" title="Nothing matches" text="Try fewer words, or fewer filters.">
       <a class="button" href={href(route.value.section)}>
         Clear filters
       </a>

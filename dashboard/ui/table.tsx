@@ -1,9 +1,5 @@
 import type { ComponentChildren, TargetedKeyboardEvent, VNode } from "preact";
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
-/** The stylesheet gives every row exactly this height. */
-const ROW_PX = 56;
-const SPARE_ROWS = 10;
 const STEPS: Record<string, number> = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1 };
 
 export interface Column<Row> {
@@ -19,6 +15,8 @@ interface Props<Row> {
   rows: Row[];
   columns: Column<Row>[];
   idOf(row: Row): string;
+  /** On a narrow screen each row's cells wrap, so that none is left out. */
+  wraps?: boolean;
 }
 
 function moveFocus(event: TargetedKeyboardEvent<HTMLElement>): void {
@@ -29,32 +27,11 @@ function moveFocus(event: TargetedKeyboardEvent<HTMLElement>): void {
   event.preventDefault();
   link.focus({ preventScroll: true });
   link.closest("tr")?.scrollIntoView({ block: "nearest" });
-  dispatchEvent(new Event("scroll"));
 }
 
-/** A table that scrolls with the page, and holds only the rows near the screen however many there are. */
-export function Table<Row>({ name, rows, columns, idOf }: Props<Row>): VNode {
-  const body = useRef<HTMLTableSectionElement>(null);
-  const [above, setAbove] = useState(0);
-  const [visible, setVisible] = useState(0);
-  useLayoutEffect(() => {
-    function measure(): void {
-      setAbove(Math.floor(-(body.current?.getBoundingClientRect().top ?? 0) / ROW_PX));
-      setVisible(Math.ceil(innerHeight / ROW_PX));
-    }
-    const listening = new AbortController();
-    for (const event of ["scroll", "resize"]) addEventListener(event, measure, { signal: listening.signal });
-    measure();
-    return () => listening.abort();
-  }, []);
-
-  const size = visible + 2 * SPARE_ROWS;
-  const first = Math.max(0, Math.min(above - SPARE_ROWS, rows.length - size));
-  const shown = rows.slice(first, first + size);
-  const spacer = (count: number): VNode | false =>
-    count > 0 && <tr class="spacer" style={{ height: `${count * ROW_PX}px` }} />;
+export function Table<Row>({ name, rows, columns, idOf, wraps }: Props<Row>): VNode {
   return (
-    <table aria-label={name} aria-rowcount={rows.length + 1} onKeyDown={moveFocus}>
+    <table aria-label={name} class={wraps ? "wraps" : undefined} onKeyDown={moveFocus}>
       <thead>
         <tr>
           {columns.map(({ title, width, minor }) => (
@@ -64,10 +41,9 @@ export function Table<Row>({ name, rows, columns, idOf }: Props<Row>): VNode {
           ))}
         </tr>
       </thead>
-      <tbody ref={body}>
-        {spacer(first)}
-        {shown.map((row, index) => (
-          <tr key={idOf(row)} aria-rowindex={first + index + 2}>
+      <tbody>
+        {rows.map((row) => (
+          <tr key={idOf(row)}>
             {columns.map(({ title, cell, minor }) => (
               <td key={title} class={minor ? "minor" : undefined}>
                 {cell(row)}
@@ -75,7 +51,6 @@ export function Table<Row>({ name, rows, columns, idOf }: Props<Row>): VNode {
             ))}
           </tr>
         ))}
-        {spacer(rows.length - first - shown.length)}
       </tbody>
     </table>
   );

@@ -64,10 +64,7 @@ export const controllerOperations = {
     result: z.object({
       urls: z.array(z.string()),
       join: z.string(),
-      ca: z
-        .object({ fingerprint: z.string(), rotating: z.boolean() })
-        .optional()
-        .describe("The newest CA. See `ca/report`."),
+      ca: z.object({ fingerprint: z.string(), rotating: z.boolean() }).describe("The newest CA. See `ca/report`."),
       registration: z.string(),
       http_port: z.int(),
       servers: z.array(serverAddress),

@@ -2,21 +2,29 @@ import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { chromium } from "playwright-core";
 import { connect } from "../../client/index.ts";
+import { until } from "../support/process.ts";
 import { sharedServer } from "../support/shared-server.ts";
 
 const QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"];
-const TIMEOUT_MS = 60_000;
+export const TIMEOUT_MS = 60_000;
 /** Hosts that a test plays itself stay online without heartbeats. */
 export const PATIENT = ["--heartbeat-seconds", "300"];
 
-export function launchChromium() {
+/** The first of these programs that is on PATH. */
+export function installed(...names: string[]): string {
   const folders = (process.env.PATH ?? "").split(delimiter);
-  const executablePath = ["chromium", "chromium-browser", "google-chrome"]
-    .flatMap((name) => folders.map((folder) => join(folder, name)))
-    .find((path) => existsSync(path));
-  if (!executablePath) throw new Error("The browser tests need chromium on PATH: apt-get install chromium");
-  return chromium.launch({ executablePath, args: QUIET });
+  const program = names.flatMap((name) => folders.map((folder) => join(folder, name))).find((path) => existsSync(path));
+  if (!program) throw new Error(`The browser tests need ${names[0]} on PATH: apt-get install ${names[0]}`);
+  return program;
 }
+
+/** The headless shell is Chromium without its own windows and services, and takes far less CPU. */
+export function chromiumOptions() {
+  const executablePath = installed("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome");
+  return { executablePath, args: QUIET };
+}
+
+export const launchChromium = () => chromium.launch(chromiumOptions());
 
 /** Ways to visit one server's dashboard. */
 export function dashboardOf(browser, server) {
@@ -78,3 +86,5 @@ export const panel = (page, name) => page.getByRole("region", { name, exact: tru
 export const shows = (scope, text) => scope.getByText(text).first().waitFor();
 export const rowNames = (page) => page.locator(".row-link").allTextContents();
 export const currentStates = (page) => page.locator(".state.current").allTextContents();
+export const rowsBecome = (page, names) =>
+  until(async () => `${await rowNames(page)}` === `${names}`, `the rows ${names}`);

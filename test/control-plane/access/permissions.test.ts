@@ -49,6 +49,10 @@ const holderOnly = [NO, NO, NO, UNSEEN, "conflict"];
 /** For each operation: what each of COLUMNS must get, and the request. It is written without a look at `role`. */
 const TABLE = {
   "server/info": [anyone, {}],
+  "server/release": [anyone, {}],
+  "hosts/work": [adminOnly, { host_id }],
+  // The admin gets as far as the host, which allows no upgrade.
+  "hosts/upgrade": [[NO, NO, NO, NO, "conflict"], { host_id }],
   "tokens/create": [adminOnly, {}],
   "tokens/create-many": [adminOnly, { count: 2 }],
   "tokens/import": [adminOnly, { tokens: [{ token: random() }] }],
@@ -103,6 +107,12 @@ const TABLE = {
   "keys/resolve": [adminOnly, { reference: spareKey.key_id }],
   "keys/revoke": [adminOnly, { key_id: spareKey.key_id }],
   "keys/self": [anyone, {}],
+  "ca/rotate": [adminOnly, {}],
+  "ca/status": [adminOnly, {}],
+  "ca/list": [adminOnly, { kind: "hosts" }],
+  // The hosts here never take the new CA.
+  "ca/retire": [[NO, NO, NO, NO, "conflict"], {}],
+  "ca/report": [anyone, { fingerprint: "0".repeat(64) }],
   "audit/list": [adminOnly, {}],
   "fleet/stats": [anyone, {}],
   "devices/runs": [anyone, { device_ids: [device_id] }],
@@ -161,7 +171,9 @@ for (const [transport, open] of Object.entries(TRANSPORTS)) {
       const secrets = [...(who === "admin" ? [] : [PRIVATE]), ...(who.startsWith("confined") ? LAB_IDS : [])];
       const asked = JSON.stringify(TABLE[name][1]);
       const told = JSON.stringify(reply);
-      const leaked = secrets.filter((secret) => told.includes(secret) && (reply.ok || !asked.includes(secret)));
+      // A refusal may repeat what was asked, and `devices/runs` answers for every id that it is given.
+      const echoes = !reply.ok || name === "devices/runs";
+      const leaked = secrets.filter((secret) => told.includes(secret) && !(echoes && asked.includes(secret)));
       t.deepEqual(leaked, [], name);
     };
 
