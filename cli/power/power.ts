@@ -4,7 +4,8 @@ import type { PowerCommand } from "../../schemas/entities/power.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
-import { isTaskId, reservationFor, resolveTarget, runForExitCode } from "../reserve/reservations.ts";
+import { reservationFor } from "../remote/targets.ts";
+import { isTaskId, resolveTarget, runForExitCode } from "../reserve/reservations.ts";
 import { stopSignal, withGrace } from "../stop-signal.ts";
 import { print, printJson, printToStderr } from "../terminal.ts";
 

@@ -6,9 +6,10 @@ import { unlessAborted } from "../../system/async.ts";
 import { ignoring, isAbortOf } from "../../system/bugs.ts";
 import { checkFlag, UsageProblem } from "../exit-codes.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
+import { reservationFor } from "../remote/targets.ts";
 import { stopSignal } from "../stop-signal.ts";
 import { print, printJson, printToStderr } from "../terminal.ts";
-import { isTaskId, reservationFor, runForExitCode } from "./reservations.ts";
+import { isTaskId, runForExitCode } from "./reservations.ts";
 
 interface ForwardFlags extends RemoteFlags {
   reservation?: string;

@@ -1,10 +1,9 @@
 import type { Controller, Reservation, ReservationInfo, ReservationTerms, ReserveOptions } from "../../client/index.ts";
-import { RESERVE } from "../../schemas/entities/reservation.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import { parseSelector, withinPool } from "../../schemas/selector.ts";
 import { reportLabFault, UsageProblem } from "../exit-codes.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { collect, withController } from "../remote/requests.ts";
+import { inOwnPool, reservationFor } from "../remote/targets.ts";
 import { stopping } from "../stop-signal.ts";
 import { printToStderr, waitingFor } from "../terminal.ts";
 
@@ -27,13 +26,6 @@ export function isTaskId(target: string): boolean {
   return /^t_[0-9a-z]+$/.test(target);
 }
 
-/** For a key that is confined to one pool, a selector that names no pool means that one. */
-export async function inOwnPool(controller: Controller, selector: string): Promise<string> {
-  if (parseSelector(selector).some(({ key }) => key === "pool")) return selector;
-  const [pool, ...others] = (await controller.request("keys/self", {})).pools ?? [];
-  return pool === undefined || others.length > 0 ? selector : withinPool(selector, pool);
-}
-
 export async function resolveTarget(controller: Controller, target: string): Promise<DeviceTarget> {
   // An empty target is most often a shell variable that was not set.
   if (!target.trim()) throw new UsageProblem("Say which device, with a selector or a name.");
@@ -43,30 +35,6 @@ export async function resolveTarget(controller: Controller, target: string): Pro
 
 export async function resolveTaskId(controller: Controller, reference: string): Promise<string> {
   return (await controller.request("tasks/resolve", { reference })).task_id;
-}
-
-/**
- * The id to use for one device, given a task's or reservation's id, or the start of one, and the value of `--as`. For
- * a reservation of several devices, that is the id of the role's own reservation.
- */
-export async function reservationFor(controller: Controller, reference: string, role?: string): Promise<string> {
-  const { task_id, action } = await controller.request("tasks/resolve", { reference });
-  const info = action === RESERVE ? await controller.request("reservations/get", { task_id }) : undefined;
-  if (role !== undefined && info?.group) return reservationFor(controller, info.group, role);
-  if (!info?.members) {
-    if (role === undefined) return task_id;
-    throw new UsageProblem(`${task_id} has one device and no roles. Leave --as out.`);
-  }
-  const { members, summary } = info;
-  const member = members.find((each) => each.role === role || (role === undefined && members.length === 1));
-  if (!member) {
-    const fault = role === undefined ? "is for several devices" : `has no role ${role}`;
-    throw new UsageProblem(
-      `${task_id} ${fault}. Give --as with one of: ${members.map(({ role }) => role).join(", ")}.`,
-    );
-  }
-  if (info.state === "held" && member.task_id) return member.task_id;
-  throw new MusterError(info.state === "waiting" ? "conflict" : "lease_lost", summary);
 }
 
 export function listReservations(controller: Controller, target: DeviceTarget): Promise<ReservationInfo[]> {

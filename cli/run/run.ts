@@ -6,7 +6,7 @@ import { MusterError, messageOf } from "../../schemas/errors.ts";
 import { onAbort } from "../../system/async.ts";
 import { Interrupted, reportLabFault, UsageProblem } from "../exit-codes.ts";
 import { withController } from "../remote/requests.ts";
-import { inOwnPool, reservationFor } from "../reserve/reservations.ts";
+import { inOwnPool, reservationFor } from "../remote/targets.ts";
 import { stopSignal, withGrace } from "../stop-signal.ts";
 import { counted, escapeControls, print, printJson, printToStderr, waitingFor } from "../terminal.ts";
 import type { RunFlags } from "./flags.ts";
