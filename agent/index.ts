@@ -34,7 +34,7 @@ export async function runAgent(options: AgentOptions): Promise<void> {
     const devices = await startDevices({ stateDir, configFile, simulated, status, log });
     try {
       const work = await startWork({ store, devices, status, configFile, dataDir: options.dataDir, log });
-      const upgrades = new UpgradeFollower({ upgradable: options.upgradable, stateDir, devices, work, status, log });
+      const upgrades = new UpgradeFollower({ upgradable: options.upgradable, store, devices, work, status, log });
       function onSynced(server: ConnectedServer): void {
         work.synced(server);
         upgrades.synced(server);

@@ -22,8 +22,10 @@ jobs:
         with: { node-version: 22 }
       - name: Install Muster
         env:
-          REPOSITORY_URL: ${{ vars.MUSTER_REPOSITORY_URL }}
-        run: (cd "$(mktemp -d)" && npm pack --quiet "git+$REPOSITORY_URL" && npm install --global --ignore-scripts ./muster-*.tgz)
+          INSTALL_LINE: ${{ vars.MUSTER_INSTALL }}
+        run: |
+          MUSTER_PREFIX="$RUNNER_TEMP/muster" sh -c "${INSTALL_LINE:?Set the variable MUSTER_INSTALL.}"
+          echo "$RUNNER_TEMP/muster/bin" >> "$GITHUB_PATH"
       - name: Build
         run: make build/firmware.bin
       - name: Test on a board

@@ -1,10 +1,12 @@
 import { once } from "node:events";
 import { type IncomingMessage, request } from "node:http";
+import { z } from "zod";
 import { connectVerified, fetchPinnedCa } from "../../client/transport/pinning.ts";
 import { type Release, release } from "../../schemas/entities/upgrade.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import { authorityOf, isIngress } from "../../schemas/protocol/http.ts";
 import { archivePath, RELEASE_PATH } from "../../schemas/protocol/install-line.ts";
+import { SUCCESSIONS_PATH, type Succession, succession } from "../../schemas/protocol/tls.ts";
 import { ignoring, isLibraryError, isSyntaxError } from "../../system/bugs.ts";
 import { readArchive } from "../../system/releases/archive.ts";
 import { tryIgnoring } from "../../system/try.ts";
@@ -13,6 +15,7 @@ import { tryIgnoring } from "../../system/try.ts";
 export const DOWNLOAD_MS = 30 * 60_000;
 const CONNECT_MS = 15_000;
 const STALL_MS = 60_000;
+const MAX_SUCCESSIONS = 1000;
 
 /** Where releases come from, and how those servers are recognised. */
 export interface ReleaseSource {
@@ -55,12 +58,20 @@ async function get(source: ReleaseSource, path: string, stop: AbortSignal): Prom
   throw new MusterError("unavailable", failures.join(" "));
 }
 
-export async function fetchRelease(source: ReleaseSource, signal: AbortSignal): Promise<Release> {
-  const text = String(await get(source, RELEASE_PATH, signal));
-  const found = release.safeParse(tryIgnoring(isSyntaxError, () => JSON.parse(text))).data;
+async function getJson<T>(source: ReleaseSource, path: string, schema: z.ZodType<T>, signal: AbortSignal): Promise<T> {
+  const text = String(await get(source, path, signal));
+  const found = schema.safeParse(tryIgnoring(isSyntaxError, () => JSON.parse(text))).data;
   if (!found)
-    throw new Problem("The server did not say which release it runs. Check that any ingress passes every path.");
+    throw new Problem(`The reply for ${path} is not a Muster server's. Check that any ingress passes every path.`);
   return found;
+}
+
+export function fetchRelease(source: ReleaseSource, signal: AbortSignal): Promise<Release> {
+  return getJson(source, RELEASE_PATH, release, signal);
+}
+
+export function fetchSuccessions(source: ReleaseSource, signal: AbortSignal): Promise<Succession[]> {
+  return getJson(source, SUCCESSIONS_PATH, z.array(succession).max(MAX_SUCCESSIONS), signal);
 }
 
 /** A server hands out only its own build, so getting it also shows that the server vouches for this digest. */

@@ -41,8 +41,11 @@ class JsonFile<T> {
   }
 }
 
-/** `url` is that of the server which asked, and so has the release. */
-const forwardedRequest = upgradeRequest.extend({ url: z.url({ protocol: /^(mqtts|wss|https)$/ }) });
+/** With the address of the server that asked, which has the release, and the CA that the agent knows it by. */
+const forwardedRequest = upgradeRequest.extend({
+  url: z.url({ protocol: /^(mqtts|wss|https)$/ }),
+  fingerprint: z.string().regex(/^[0-9a-f]{64}$/),
+});
 
 export type ForwardedRequest = z.infer<typeof forwardedRequest>;
 export type UpgradeFailure = NonNullable<z.infer<typeof upgradeReport>["failure"]>;

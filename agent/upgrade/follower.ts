@@ -7,6 +7,7 @@ import { tryIgnoring } from "../../system/try.ts";
 import { version } from "../../system/version.ts";
 import type { ConnectedServer } from "../connection/dialer.ts";
 import type { Devices } from "../devices/index.ts";
+import type { IdentityStore } from "../identity/store.ts";
 import type { HostStatus } from "../status/host-status.ts";
 import type { Work } from "../tasks/index.ts";
 import { DOWNLOAD_MS } from "./download.ts";
@@ -29,7 +30,7 @@ export interface Upgradable {
 
 interface FollowerOptions {
   upgradable: Upgradable | undefined;
-  stateDir: string;
+  store: IdentityStore;
   devices: Devices;
   work: Work;
   status: HostStatus;
@@ -100,12 +101,12 @@ export class UpgradeFollower {
       installation.active,
     ];
     const replaced = active !== undefined && active !== version;
-    this.#pauseFor(next ?? trial ?? (replaced ? active : undefined));
+    this.#pauseFor(next ?? trial ?? (replaced || installation.versionAt("rejected") ? active : undefined));
     if (replaced) return void (this.#pause?.idle && onReplaced());
     if (next) startUpgrader();
     const passed = trial ? this.#pollsOnline >= POLLS_ONLINE && "trial" : this.#pause?.idle && "next";
     const stamp = passed && installation.stampOf(passed);
-    const ready = readyFile(this.#options.stateDir);
+    const ready = readyFile(this.#options.store.stateDir);
     if (stamp && ready.read() !== stamp) ready.write(stamp);
   }
 
@@ -135,14 +136,14 @@ export class UpgradeFollower {
     if (!message) return;
     this.#options.log.error(`The upgrade to ${request.version} failed. ${message}`);
     this.#failure = { id, message };
-    this.#report();
+    this.#poll();
   }
 
   /** Returns why the upgrade has failed, if it has. */
   #forward(request: UpgradeRequest, url: string, since: number): string | undefined {
-    const { upgradable, stateDir } = this.#options;
+    const { upgradable, store } = this.#options;
     if (!upgradable)
-      return "This agent was not installed by the install line. Run the line from `muster installer --agent`.";
+      return "The install line did not install this agent for the user that runs it. Run the line from `muster installer --agent`.";
     const { installation } = upgradable;
     const failure = failureFile(installation).read();
     if (installation.upgrading || installation.active !== version) return undefined;
@@ -152,7 +153,8 @@ export class UpgradeFollower {
     }
     const full = (diskOf(installation.home)?.freeBytes ?? Infinity) < NEEDED_MIB * 2 ** 20;
     if (full) return `The disk that holds the agent has less than ${NEEDED_MIB} MiB free. Free some space there.`;
-    const written = tryIgnoring(isSystemError, () => requestFile(stateDir).write({ ...request, url }) ?? true);
+    const forwarded = { ...request, url, fingerprint: store.current.server.fingerprint };
+    const written = tryIgnoring(isSystemError, () => requestFile(store.stateDir).write(forwarded) ?? true);
     if (!written) return "The agent cannot write to its state folder. Free some space there.";
     upgradable.startUpgrader();
     return undefined;

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { mkdir, rm, symlink } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { readIdentity } from "../../agent/identity/file.ts";
-import { requireSameServer } from "../../agent/identity/open.ts";
+import { requireSameServer, underPinnedCa } from "../../agent/identity/open.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { formatJoinString, type JoinDetails, parseJoinString } from "../../schemas/protocol/join-string.ts";
 import { writeDurably } from "../../system/durable-file.ts";
@@ -81,7 +81,7 @@ export async function installService(flags: InstallFlags, beforeWriting: () => u
   const stateDir = join(root, STATE_DIR);
   const saved = await readIdentity(stateDir);
   const identity = saved && "secret" in saved ? saved : undefined;
-  if (identity && joining) requireSameServer(stateDir, identity, joining);
+  if (identity && joining) requireSameServer(stateDir, identity, await underPinnedCa(joining, identity.server));
 
   beforeWriting();
   await writeFiles(root, files, joining).catch((cause: unknown) => {

@@ -1,7 +1,9 @@
 // Root's own record of the server that the service's code may come from. It is never taken from the state folder.
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import type { ReleaseSource } from "../../agent/upgrade/download.ts";
+import { fetchSuccessions, type ReleaseSource } from "../../agent/upgrade/download.ts";
+import { fingerprintOf } from "../../client/transport/pinning.ts";
+import { followSuccessions } from "../../client/transport/succession.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { isIngress } from "../../schemas/protocol/http.ts";
 import { formatJoinString, type JoinDetails, parseJoinString } from "../../schemas/protocol/join-string.ts";
@@ -14,12 +16,28 @@ export function pinServer(installation: Installation, { urls, fingerprint }: Joi
   return writeDurably(pathIn(installation), `${formatJoinString({ urls, fingerprint })}\n`, 0o644);
 }
 
-/** A hint is an address to try first, where the pinned CA must still be shown. An ingress has none to show. */
-export async function pinnedSource(installation: Installation, hints: string[]): Promise<ReleaseSource> {
+/**
+ * `claimed` is what the agent says of its server. Its addresses are tried first, but must show the pinned CA, which an
+ * ingress does not. Its CA counts only if the pinned one has signed it as a successor, and the pin then moves on.
+ */
+export async function pinnedSource(
+  installation: Installation,
+  claimed: ReleaseSource,
+  signal: AbortSignal,
+): Promise<ReleaseSource> {
   const text = await readFile(pathIn(installation), "utf8").catch((cause: unknown) => {
     const advice = "Run the line from `muster installer --agent` on the host, as root.";
     throw new Problem(`Root has not been told which server to take upgrades from. ${advice}`, { cause });
   });
-  const { urls, fingerprint } = parseJoinString(text);
-  return { fingerprint, urls: [...hints.filter((url) => !isIngress(url)), ...urls] };
+  const pinned = parseJoinString(text);
+  const urls = [...claimed.urls.filter((url) => !isIngress(url)), ...pinned.urls];
+  if (claimed.fingerprint !== pinned.fingerprint) {
+    const successions = await fetchSuccessions({ urls, fingerprint: claimed.fingerprint }, signal);
+    const successor = fingerprintOf(followSuccessions(pinned.fingerprint, successions) ?? "");
+    if (successor) {
+      pinned.fingerprint = successor;
+      await pinServer(installation, pinned);
+    }
+  }
+  return { urls, fingerprint: pinned.fingerprint };
 }

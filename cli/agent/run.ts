@@ -1,3 +1,4 @@
+import { statSync } from "node:fs";
 import { type OnlineHost, runAgent } from "../../agent/index.ts";
 import type { Upgradable } from "../../agent/upgrade/follower.ts";
 import { keepInspectorClosed } from "../../system/disable-debugger.ts";
@@ -8,6 +9,7 @@ import { createLogger } from "../logger.ts";
 import { stopSignal } from "../stop-signal.ts";
 import { escapeControls, print } from "../terminal.ts";
 import type { AgentFlags } from "./flags.ts";
+import { isService } from "./service-files.ts";
 import { stopWithSupervisor, supervise, upgraderStarter } from "./supervise.ts";
 
 function announce({ host_id: hostId, state }: OnlineHost): void {
@@ -32,14 +34,19 @@ function runHere({ config, label, ...flags }: AgentFlags, signal: AbortSignal, u
   });
 }
 
+/** An agent that is run by hand leaves alone an installation that is the service's, or another user's. */
+function isOwn(installation: Installation): boolean {
+  return statSync(installation.home).uid === process.getuid?.() && !isService(installation);
+}
+
 /** An agent that another release replaces ends. If nothing supervises it, this process then runs that release. */
 export async function run(flags: AgentFlags): Promise<void> {
   keepInspectorClosed();
   const signal = stopSignal();
   const installation = Installation.holding(packageFolder);
-  if (!installation) return runHere(flags, signal);
-
   const supervisor = process.env.MUSTER_SUPERVISOR;
+  if (!installation || (!supervisor && !isOwn(installation))) return runHere(flags, signal);
+
   if (supervisor === "muster") stopWithSupervisor();
   // For the service, a path unit starts it as root.
   const startUpgrader = supervisor === "systemd" ? () => {} : upgraderStarter(installation, flags, signal);

@@ -1,3 +1,4 @@
+import { existsSync, readFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { validNameAndLabels } from "../../agent/identity/open.ts";
@@ -10,6 +11,14 @@ export const UNITS = "/etc/systemd/system";
 export const UNIT = "muster-agent.service";
 export const UPGRADE_TRIGGER = "muster-agent-upgrade.path";
 export const STATE_DIR = "/var/lib/muster-agent";
+
+/** Whether systemd runs an agent from this installation. */
+export function isService({ home }: Installation): boolean {
+  const path = join(UNITS, UNIT);
+  return (
+    existsSync("/run/systemd/system") && existsSync(path) && readFileSync(path, "utf8").includes(` ${home}/current/`)
+  );
+}
 
 function readDeployFile(path: string): Promise<string> {
   return readFile(join(packageFolder, "deploy", path), "utf8");

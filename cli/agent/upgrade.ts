@@ -1,5 +1,4 @@
-import { closeSync, existsSync } from "node:fs";
-import { readFile } from "node:fs/promises";
+import { closeSync } from "node:fs";
 import { join } from "node:path";
 import { loadConfig } from "../../agent/config/load.ts";
 import { printableText } from "../../agent/discovery/usb-device.ts";
@@ -19,12 +18,10 @@ import { escapeControls, print } from "../terminal.ts";
 import type { UpgradeFlags } from "./flags.ts";
 import { runTool } from "./install-service.ts";
 import { pinnedSource } from "./pinned-server.ts";
-import { STATE_DIR, UNIT, UNITS } from "./service-files.ts";
+import { isService, STATE_DIR, UNIT } from "./service-files.ts";
 import { adoptServiceProxy } from "./service-proxy.ts";
 
 const ROLLED_BACK = "The new agent did not come online in time, so the old one runs again. The host's log says why.";
-
-const UNIT_PATH = join(UNITS, UNIT);
 
 interface Context extends UpgraderOptions {
   upgrader: Upgrader;
@@ -48,11 +45,6 @@ function foreground(stateDir: string): Supervisor {
   return { starts: false, isRunning, restart: async () => {} };
 }
 
-async function isService({ home }: Installation): Promise<boolean> {
-  if (!existsSync("/run/systemd/system") || !existsSync(UNIT_PATH)) return false;
-  return (await readFile(UNIT_PATH, "utf8")).includes(` ${home}/current/`);
-}
-
 async function agentsSource(stateDir: string): Promise<ReleaseSource> {
   const server = (await readIdentity(stateDir))?.server;
   if (!server)
@@ -60,11 +52,12 @@ async function agentsSource(stateDir: string): Promise<ReleaseSource> {
   return { ...server, urls: [...server.urls, ...(server.learnt_urls ?? [])] };
 }
 
-/** The service's user can point its identity at any server, so root takes only addresses from there. */
-async function trustedSource({ service, installation, stateDir }: Context, hints: string[]): Promise<ReleaseSource> {
-  if (service) return pinnedSource(installation, hints);
-  const source = await agentsSource(stateDir);
-  return { ...source, urls: [...hints, ...source.urls] };
+/** The service's user can point its files at any server, so root does not take their word. */
+async function trustedSource(
+  { service, installation, signal }: Context,
+  claimed: ReleaseSource,
+): Promise<ReleaseSource> {
+  return service ? pinnedSource(installation, claimed, signal) : claimed;
 }
 
 /** Does what the server has asked of the agent. The agent reports the result. */
@@ -77,7 +70,8 @@ async function serveRequest(context: Context, configFile: string | undefined): P
       throw new Problem("The host's config cannot be loaded, so it allows no upgrade. Correct it.", { cause });
     });
     if (!config.remote_upgrade) throw new Problem("The host's config does not have `remote_upgrade: true`.");
-    await upgrader.prepare(await trustedSource(context, [request.url]), request);
+    const claimed = { urls: [request.url], fingerprint: request.fingerprint };
+    await upgrader.prepare(await trustedSource(context, claimed), request);
     // Written now, so that a rollback needs no free space.
     failure.write({ id: request.id, message: ROLLED_BACK });
   } catch (error) {
@@ -95,7 +89,7 @@ async function takeServersRelease(context: Context): Promise<Outcome | undefined
   const release = await fetchRelease(source, signal);
   if (release.version === installation.active)
     return void say(`The agent has the server's version, ${release.version}.`);
-  await upgrader.prepare(await trustedSource(context, source.urls), release);
+  await upgrader.prepare(await trustedSource(context, source), release);
   return upgrader.finish().finally(() => signal.aborted && installation.unlink("next"));
 }
 
@@ -110,7 +104,7 @@ export async function upgrade(flags: UpgradeFlags): Promise<void> {
   if (!installation) {
     throw new Problem("The install line did not install this copy. Run the line from `muster installer --agent`.");
   }
-  const service = await isService(installation);
+  const service = isService(installation);
   if (service && process.getuid?.() !== 0) throw new Problem("The agent is a service, so run this as root.");
   if (service) await adoptServiceProxy();
   // The agent's user must be able to read what this writes.

@@ -6,6 +6,9 @@ import { Installation } from "../../system/releases/installation.ts";
 import { version } from "../../system/version.ts";
 import { finished, spawnProgram, tempDir } from "./process.ts";
 
+/** Shared, which saves each machine from compiling the command. */
+const codeCache = tempDir();
+
 const which = (name) =>
   process.env.PATH.split(":")
     .map((folder) => join(folder, name))
@@ -15,10 +18,11 @@ const which = (name) =>
 export function bareMachine(t, programs = ["sh", "curl", "node"], prefix = tempDir()) {
   const [home, bin] = [tempDir(), tempDir()];
   for (const name of programs) fs.symlinkSync(name === "node" ? process.execPath : which(name), join(bin, name));
-  const stateDir = join(home, "state");
+  const stateDir = tempDir();
   const env = {
     PATH: bin,
     HOME: home,
+    XDG_CACHE_HOME: codeCache,
     NODE_EXTRA_CA_CERTS: "",
     MUSTER_PREFIX: prefix,
     MUSTER_STATE_DIR: stateDir,

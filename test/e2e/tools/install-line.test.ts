@@ -3,9 +3,10 @@ import * as fs from "node:fs";
 import { createServer } from "node:https";
 import { join } from "node:path";
 import test from "ava";
+import { parse } from "yaml";
 import { version } from "../../../system/version.ts";
 import { fleetOf } from "../../support/agent.ts";
-import { run } from "../../support/deploy.ts";
+import { readDeployed, run } from "../../support/deploy.ts";
 import { bareMachine } from "../../support/installed.ts";
 import { finished, freePort, tempDir } from "../../support/process.ts";
 import { startServer } from "../../support/server.ts";
@@ -57,6 +58,15 @@ test("the line with no token installs the command, with the binaries of every ho
   fs.writeFileSync(join(release, "dist/command/program.cjs"), "damaged");
   t.is((await machine.run(line)).code, 0);
   t.is((await finished(machine.muster(`hosts list --profile ${server.profilePath}`))).code, 0);
+});
+
+test("the workflow for GitHub puts the server's own command on the runner's PATH", async (t) => {
+  const machine = bareMachine(t);
+  const step = parse(readDeployed("github-actions.yaml")).jobs.test.steps.find(({ env }) => env?.INSTALL_LINE);
+  const env = { RUNNER_TEMP: machine.home, GITHUB_PATH: join(machine.home, "path") };
+  t.is((await machine.run(step.run, { ...env, INSTALL_LINE: (await server.cli("installer")).stdout })).code, 0);
+  const added = fs.readFileSync(env.GITHUB_PATH, "utf8").trim();
+  t.is((await machine.run("muster --version", { PATH: `${added}:${machine.bin}` })).stdout, `${version}\n`);
 });
 
 test("with no Node or an old one, the line names the command that installs one, and spends no token", async (t) => {

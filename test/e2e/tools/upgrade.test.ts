@@ -2,12 +2,15 @@
 import * as fs from "node:fs";
 import { join } from "node:path";
 import test from "ava";
+import { fingerprintOf } from "../../../client/transport/pinning.ts";
+import { Installation } from "../../../system/releases/installation.ts";
 import { version } from "../../../system/version.ts";
-import { fleetOf } from "../../support/agent.ts";
+import { fleetOf, newMachine } from "../../support/agent.ts";
 import { bareMachine, makeOutdated, sabotage } from "../../support/installed.ts";
 import { finished, spawnMuster, tempDir, until } from "../../support/process.ts";
 import { awaiting, BOARD, EXEC, newLab, sh } from "../../support/real-host.ts";
 import { startServer } from "../../support/server.ts";
+import { smallDisk } from "../../support/small-disk.ts";
 
 const server = await startServer({ args: ["--heartbeat-seconds", "1"] });
 const fleet = fleetOf(server);
@@ -93,7 +96,7 @@ test("a release that does not come online is rolled back, and stops the rollout"
 test("agent upgrade takes the server's version whatever the config allows, which a request alone cannot", async (t) => {
   const host = await outdatedHost(t, "manual", { allowed: false });
   const { sha256 } = await server.admin.request("server/release", {});
-  const request = { id: "made-up", version, sha256, url: server.url };
+  const request = { id: "made-up", version, sha256, url: server.url, fingerprint: fingerprintOf(server.ca) };
   fs.writeFileSync(join(host.stateDir, "upgrade-request.json"), JSON.stringify(request));
   t.regex((await finished(host.muster("agent upgrade --requested"))).stderr, /does not have `remote_upgrade: true`/);
   t.deepEqual(host.releases(), [host.old]);
@@ -107,6 +110,28 @@ test("agent upgrade takes the server's version whatever the config allows, which
   // The new agent is a child of the old process, and must not outlive it.
   await host.agent.stop("SIGKILL");
   await until(async () => !(await host.view()).online);
+});
+
+test("a full disk leaves the old release whole, and a rollback needs no space", async (t) => {
+  const [disk, machine] = [await smallDisk(t, 40), newMachine(t)];
+  await machine.visit("--join", (await fleet.newToken()).join);
+  fs.cpSync(join(template, "lib/muster"), disk.outside("muster"), { recursive: true, verbatimSymlinks: true });
+  const installation = new Installation(disk.outside("muster"));
+  const old = makeOutdated(installation);
+  const main = join(disk.path, "muster/current/dist/cli/main.js");
+  const upgrade = (...flags) =>
+    finished(disk.spawn([process.execPath, main, "agent", "upgrade", "--state-dir", machine.stateDir, ...flags]));
+  const releases = () => fs.readdirSync(disk.outside("muster/releases"));
+  t.regex((await upgrade()).stderr, /Cannot write to .*ENOSPC/);
+  t.deepEqual([releases(), installation.active, installation.upgrading], [[old], old, false]);
+
+  fs.mkdirSync(installation.folderOf(version));
+  installation.point("next", version);
+  disk.keepFull();
+  t.regex((await upgrade("--requested")).stdout, /The agent is not running. It tries/);
+  t.is(installation.active, version);
+  t.regex((await upgrade("--requested", "--trial-time", "1ms")).stderr, /the old one runs again/);
+  t.deepEqual([releases(), installation.active, installation.upgrading], [[old], old, false]);
 });
 
 test("drain --wait returns once the host's work has ended", async (t) => {
