@@ -73,7 +73,7 @@ test("a key with one device of a host can use it, and learns nothing of the host
     ["run", lab.action, "--on", "board=lent"],
     withKey(await newKey(server, "runner", ["guest", "x"])),
   );
-  t.regex(several.stderr, /Name one in the selector, as in pool=guest/);
+  t.regex(several.stderr, /confined to these pools: guest, x\. It matches in the pool guest: use pool=guest/);
 });
 
 test("a task for a device is left behind when that device leaves the key's pool", async (t) => {
