@@ -153,7 +153,8 @@ export class Relay {
       freshness
         .interruptible(new Promise<void>((resolve) => stream.onEnd(resolve)))
         .catch((why: MusterError) => stream.abort(why));
-      const revoked = (): void => stream.abort(new MusterError("revoked", "This key was revoked or has expired, or its login ended."));
+      const revoked = (): void =>
+        stream.abort(new MusterError("revoked", "This key was revoked or has expired, or its login ended."));
       const { operator, release } = await keys.authenticate(hello.key_id, hello.secret, address, revoked);
       stream.onEnd(release);
       // Another server may have told the holder of the grant before this server's change stream delivered it.

@@ -154,7 +154,8 @@ test("a join string for another CA never replaces the identity", async (t) => {
   t.is(code, 1);
   t.regex(stderr, new RegExp(`${hostId}.*another CA.*muster agent reset`));
   t.deepEqual(machine.identity(), before);
-  t.deepEqual(other.steps, []);
+  // It only looks whether this is its own server, in a rotation of the CA.
+  t.true(other.steps.every(({ name }) => name === "handshake"));
 });
 
 test("a secret that one server may have seen is never sent to another", async (t) => {
