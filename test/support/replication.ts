@@ -1,4 +1,5 @@
 // In a pair of servers, a change takes a moment to reach the other. With one server, these waits are over at once.
+import { batched } from "../../control-plane/storage/batcher.ts";
 import { until } from "./process.ts";
 import { asController, watching } from "./raw-client.ts";
 
@@ -14,9 +15,22 @@ async function sendMarker(server, from, to) {
   await Promise.all([sender.end(), watcher.end()]);
 }
 
+const senders = new Map();
+
+/** A marker takes two connections, so concurrent tests share the next one. */
+function nextMarker(server, from, to) {
+  const route = `${from} ${to} ${server.dataDir}`;
+  if (!senders.has(route))
+    senders.set(
+      route,
+      batched((waiting) => sendMarker(server, from, to).then(() => waiting)),
+    );
+  return senders.get(route)();
+}
+
 /** Resolves once the hosts' server knows all that controllers have done so far. */
-export const hostServerCaughtUp = (server) => apart(server) && sendMarker(server, server.controllerUrl, server.url);
+export const hostServerCaughtUp = (server) => apart(server) && nextMarker(server, server.controllerUrl, server.url);
 
 /** Resolves once the controllers' server knows all that hosts have done so far. */
 export const controllerServerCaughtUp = (server) =>
-  apart(server) && sendMarker(server, server.url, server.controllerUrl);
+  apart(server) && nextMarker(server, server.url, server.controllerUrl);

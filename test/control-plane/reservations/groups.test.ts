@@ -5,7 +5,8 @@ import { until } from "../../support/process.ts";
 import { times } from "../../support/raw-client.ts";
 import { sharedServer } from "../../support/shared-server.ts";
 
-const server = await sharedServer(test);
+// The hosts that these tests play send no heartbeats, and on a slow machine would go offline.
+const server = await sharedServer(test, { args: ["--heartbeat-seconds", "600"] });
 const PAIR = { tx: "", rx: "" };
 const SUCCEEDED = { outcome: "succeeded" };
 

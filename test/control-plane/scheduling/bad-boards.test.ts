@@ -7,7 +7,8 @@ import { awaiting, EXEC, newLab, sh } from "../../support/real-host.ts";
 import { hostServerCaughtUp } from "../../support/replication.ts";
 import { sharedServer } from "../../support/shared-server.ts";
 
-const server = await sharedServer(test);
+// The hosts that these tests play send no heartbeats, and on a slow machine would go offline.
+const server = await sharedServer(test, { args: ["--heartbeat-seconds", "600"] });
 const ask = (operation, fields = {}) => server.admin.request(operation, fields, { retryMs: 30_000 });
 const FAILED = { outcome: "failed", cause: "action", exit_code: 1 };
 
