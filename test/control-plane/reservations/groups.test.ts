@@ -14,7 +14,7 @@ async function heldPair(t, fields = {}) {
   const bench = benchOn(t, server);
   const [[tx], [rx]] = [await bench.host({ role: "tx" }), await bench.host({ role: "rx" })];
   const group = await bench.group({ tx: "role=tx", rx: "role=rx" }, fields);
-  const leases = [await tx.hold(), await rx.hold()];
+  const leases = await Promise.all([tx.hold(), rx.hold()]);
   return { bench, tx, rx, leases, group: await bench.becomes(group, "held") };
 }
 
@@ -65,7 +65,8 @@ test("groups that want the same devices in opposite orders take turns", async (t
   for (const group of groups) await bench.reaches(group, "succeeded");
 });
 
-test("a group goes after the tasks that are ahead of it, and before those that came later", async (t) => {
+// Alone, since a device is kept for a group only for `keepDevicesMs`.
+test.serial("a group goes after the tasks that are ahead of it, and before those that came later", async (t) => {
   const bench = benchOn(t, server);
   const [one, two] = await bench.host({}, {});
   const single = (fields = {}) => bench.submit({ selector: bench.selector, ...fields });
@@ -127,7 +128,8 @@ test("when one member fails all end, the holder is told which, and each device i
   await tx.host.work();
 });
 
-test("a member whose host goes silent keeps only its own device locked, until that host is back", async (t) => {
+// Alone, since the leases must last until both devices are held.
+test.serial("a member whose host goes silent keeps only its own device locked, until that host is back", async (t) => {
   const { bench, tx, rx, leases, group } = await heldPair(t, { lease_ms: 3000 });
   await until(async () => (await tx.host.link.call("renew", leases[0])).cancel);
   await tx.finish(leases[0]);
