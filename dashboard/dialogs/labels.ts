@@ -10,17 +10,21 @@ function refuse(message: string): never {
   throw new FieldProblem("labels", message);
 }
 
+function refuseUnreadable(rest: string): never {
+  const [first = ""] = rest.split(/[\s,]/);
+  if (LABEL_KEY.test(first)) refuse(`The label ${first} has no value. Write ${first}=VALUE.`);
+  refuse(
+    `"${rest.slice(0, 40)}" is not a label. Write key=value, with "double quotes" around a value that holds , or =.`,
+  );
+}
+
 /** The field `labels`, as it is typed: `key=value` between commas or spaces, with quotes as in a selector. */
 export function parseLabels(entry: FormDataEntryValue | null): Labels {
   const text = String(entry ?? "").trim();
   const labels = new Map<string, string>();
   for (let position = 0; position < text.length; position = LABEL.lastIndex) {
     LABEL.lastIndex = position;
-    const [, key = "", quoted, plain = ""] =
-      LABEL.exec(text) ??
-      refuse(
-        `"${text.slice(position, position + 40)}" is not a label. Write key=value, with "double quotes" around a value that holds , or =.`,
-      );
+    const [, key = "", quoted, plain = ""] = LABEL.exec(text) ?? refuseUnreadable(text.slice(position));
     const value = quoted ? quoted.slice(1, -1).replace(/\\(.)/g, "$1") : plain.trim();
     if (!LABEL_KEY.test(key) || key.length > limits.labelKeyLength) {
       refuse(

@@ -29,7 +29,7 @@ function taskVerdict(inspection: Inspection, { state, ended_at, attempts, waitin
     return {
       tone: last?.upload_error ? "warn" : "good",
       title: "It succeeded",
-      findings: [`It ran on ${last?.device_id}.`, ...diagnosis],
+      findings: last ? [`It ran on ${last.device_id}.`, ...diagnosis] : diagnosis,
     };
   if (ended_at) {
     const findings = last?.message ? [...diagnosis, last.message] : diagnosis;

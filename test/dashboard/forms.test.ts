@@ -102,7 +102,7 @@ test.serial("every mistake is shown in plain words, in view on a small screen", 
   await field(page, "Priority").fill("1");
   const labels = {
     "pool=": "has no value",
-    urgent: "is not a label",
+    "a=b=c": "is not a label",
     "-a=1": "cannot be a label's key",
     "a=1 a=2": "twice",
   };
