@@ -12,6 +12,7 @@ import { resolveHost } from "../model/search.ts";
 import { taskLifecycle } from "../model/task-machine.ts";
 import { isGroup, isReservation, lockOf, type WorkRecord } from "../model/work.ts";
 import { lifecycleOf } from "../model/work-changes.ts";
+import { ReservationViews } from "../reservations/views.ts";
 import { describeUnreported } from "../scheduling/waiting-reasons.ts";
 import { describeTask, resolveTask } from "../tasks/operations.ts";
 import { diagnoseDevice, diagnoseHost, diagnoseTask } from "./diagnosis.ts";
@@ -78,7 +79,7 @@ async function inspectDevice(
 
 async function inspectTask(services: InspectionServices, record: WorkRecord, operator: Operator): Promise<Findings> {
   const [task, host, device, timeline] = await Promise.all([
-    describeTask(services, record, operator),
+    describeTask({ ...services, reservations: new ReservationViews(services, services.keys) }, record, operator),
     record.lease && services.hosts.find(record.lease.host_id),
     record.lease && services.devices.find(record.lease.device_id),
     wholeHistory(services, record),

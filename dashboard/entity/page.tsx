@@ -50,7 +50,10 @@ export interface Verdict {
 }
 
 /** The server's diagnosis if it has one, and otherwise the `allClear` text. */
-export function verdictOf({ diagnosis }: Inspection, allClear: string): Verdict {
+export function verdictOf({ diagnosis, task }: Inspection, allClear: string): Verdict {
+  // A group's diagnosis names each of its members, and a member's its group. Neither is trouble.
+  const links = task?.roles?.filter(({ task_id }) => task_id).length ?? Number(task?.group !== undefined);
+  if (links > 0 && diagnosis.length === links) return { tone: "busy", title: "In use", findings: diagnosis };
   return diagnosis.length > 0
     ? { tone: "warn", title: "Why is it stuck?", findings: diagnosis }
     : { tone: "good", title: "Nothing is in its way", findings: [allClear] };

@@ -6,7 +6,7 @@ import { href } from "../data/router.ts";
 import { Panel } from "../ui/layout.tsx";
 import { Ref } from "../ui/text.tsx";
 
-function Roles({ groupId }: { groupId: string }): VNode {
+function Roles({ groupId, member }: { groupId: string; member: boolean }): VNode {
   const { value } = useLive(
     () => Promise.all([call("tasks/get", { task_id: groupId }), call("reservations/get", { task_id: groupId })]),
     groupId,
@@ -29,7 +29,7 @@ function Roles({ groupId }: { groupId: string }): VNode {
     );
   });
   return (
-    <Panel title="Roles" aside={<Ref id={groupId} names={{ [groupId]: "The whole reservation" }} />}>
+    <Panel title="Roles" aside={member && <Ref id={groupId} names={{ [groupId]: "The whole reservation" }} />}>
       <ul class="items">{rows}</ul>
     </Panel>
   );
@@ -38,5 +38,5 @@ function Roles({ groupId }: { groupId: string }): VNode {
 /** For a reservation of several devices, or one of its members: each role, with its device or what it asks for. */
 export function RolesPanel({ task: { task_id, roles, group } }: { task: Task }): VNode | null {
   const groupId = roles ? task_id : group;
-  return groupId ? <Roles groupId={groupId} /> : null;
+  return groupId ? <Roles groupId={groupId} member={!roles} /> : null;
 }

@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { Inspection, TimelineEntry } from "../../schemas/entities/monitoring.ts";
+import { hasRole } from "../data/session.ts";
 import { capitalize, formatTime } from "../ui/format.ts";
 import { Icon } from "../ui/icons.tsx";
 import { Panel } from "../ui/layout.tsx";
@@ -57,7 +58,8 @@ export function TimelinePanel({ inspection }: { inspection: Inspection }): VNode
       title="Timeline"
       aside={
         <span class="faint">
-          Newest first <AuditLink id={inspection.id} />
+          Newest first{hasRole("admin") && " · "}
+          <AuditLink id={inspection.id} />
         </span>
       }
     >

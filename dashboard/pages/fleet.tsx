@@ -21,7 +21,7 @@ const COUNTED_TASKS = 1000;
 
 const TONES: Record<Concern["severity"], Tone> = { error: "bad", warning: "warn", notice: "quiet" };
 
-export function total(states: Record<string, number>): number {
+function sumOf(states: Record<string, number>): number {
   return Object.values(states).reduce((sum, count) => sum + count, 0);
 }
 
@@ -83,7 +83,7 @@ function Tally(props: TallyProps): VNode {
           </li>
         )}
       </ul>
-      {kind === "task" && total(states) >= COUNTED_TASKS && (
+      {kind === "task" && sumOf(states) >= COUNTED_TASKS && (
         <small>Finished ones count among the last {formatNumber(COUNTED_TASKS)}.</small>
       )}
     </section>
@@ -126,13 +126,13 @@ function RecentTasks(): VNode {
   return (
     <Panel title="Recent tasks" aside={<a href={href("tasks")}>See all</a>}>
       <Failure error={error} />
-      {value && (value.items.length > 0 ? <TaskTable tasks={value.items} /> : <NoTasks />)}
+      {value && (value.items.length > 0 ? <TaskTable tasks={value.items} names={value.names} /> : <NoTasks />)}
     </Panel>
   );
 }
 
 function Overview({ hosts, devices, tasks, attention }: FleetStatus): VNode {
-  if (total(hosts.states) + total(tasks.states) + attention.length === 0) return <NoHosts />;
+  if (sumOf(hosts.states) + sumOf(tasks.states) + attention.length === 0) return <NoHosts />;
   const online = ({ online, offline, total, states }: FleetStatus["hosts" | "devices"]): Omit<TallyProps, "kind"> => ({
     figure: online,
     caption: `of ${formatNumber(total)} online`,

@@ -44,8 +44,8 @@ function buttonsFor(host: Host): Record<string, EventButton> {
 }
 
 function HostDevices({ host_id }: { host_id: string }): VNode {
-  const { value } = useLive(() => call("devices/list", { host_id, limit: DEVICES_SHOWN }), host_id);
-  const devices = value?.items.toSorted((one, other) => one.name.localeCompare(other.name, "en", { numeric: true }));
+  const { value } = useLive(() => call("devices/list", { host_id, limit: DEVICES_SHOWN, order: "name" }), host_id);
+  const devices = value?.items;
   return (
     <Panel
       title="Devices"

@@ -50,12 +50,16 @@ function Advice({ command }: { command: string }): VNode {
 
 /** A sentence from the server, with its commands, ids and times set as such. */
 export function Prose({ text, names }: { text: string; names?: Names }): VNode {
-  const pieces = text.split(MARKUP).map((piece, index) => {
-    if (index % 2 === 0) return piece;
-    if (piece.startsWith("`")) return <Advice key={index} command={piece.slice(1, -1)} />;
-    if (piece[1] === "_") return <Ref key={index} id={piece} names={names} />;
-    return Number.isNaN(Date.parse(piece)) ? piece : formatTime(piece);
-  });
+  // The server follows a key's name with its id, for commands.
+  const pieces = text
+    .replace(/ \(k_\w{16}\)/g, "")
+    .split(MARKUP)
+    .map((piece, index) => {
+      if (index % 2 === 0) return piece;
+      if (piece.startsWith("`")) return <Advice key={index} command={piece.slice(1, -1)} />;
+      if (piece[1] === "_") return <Ref key={index} id={piece} names={names} />;
+      return Number.isNaN(Date.parse(piece)) ? piece : formatTime(piece);
+    });
   return <>{pieces}</>;
 }
 

@@ -129,7 +129,7 @@ test.serial("a reserved board shows its holder and that it was unplugged, and re
   const [listed] = (await ask("tasks/list", { states: ["queued"] })).items;
   t.regex(listed.waiting.message, new RegExp(`alice .* holds .* until ${ends_at}`));
   await visit(page, `tasks/${waiting.task_id}`);
-  await shows(diagnosis(page), /alice .* holds .* until/);
+  await shows(diagnosis(page), /alice holds .* until/);
   await lab.cancel(waiting);
 
   await visit(page, `devices/${lab.deviceId}`);
@@ -222,6 +222,7 @@ test.serial("a group reservation shows what each role asks for, and then its dev
   await shows(roles, "kind=probe");
   const devices = await bench.host({ kind: "board" }, { kind: "probe" });
   await Promise.all(devices.map((device) => device.hold()));
+  await shows(diagnosis(page), "In use");
   await roles.getByRole("link", { name: "usb-1" }).click();
   await shows(page, "Reserved by admin as probe");
   t.true(page.url().endsWith(devices[1].id));
