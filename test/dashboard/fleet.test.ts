@@ -139,8 +139,7 @@ test.serial("a device is labelled, quarantined and released, and says why it is 
   await page.keyboard.press("Enter");
   await button(page, "Remove the label rev").click();
   await button(page, "Remove the label rev").waitFor({ state: "detached" });
-  await button(page, "Remove the label room").click();
-  await shows(page, "comes from the host or its token");
+  t.is(await button(page, "Remove the label room").count(), 0);
   t.deepEqual((await deviceOf(server, device_id)).labels, { room: "4", note: "a, b" });
 
   await confirm(page, "Quarantine", () => page.getByLabel("Reason").fill("loose connector"));
