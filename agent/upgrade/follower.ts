@@ -131,8 +131,7 @@ export class UpgradeFollower {
   #onRequest(request: UpgradeRequest, url: string): void {
     const { id } = request;
     if (!this.#allowed || request.version === version || this.#failure?.id === id) return;
-    if (this.#request?.id !== id) this.#request = { id, since: performance.now() };
-    const message = this.#forward(request, url, this.#request.since);
+    const message = this.#forward(request, url);
     if (!message) return;
     this.#options.log.error(`The upgrade to ${request.version} failed. ${message}`);
     this.#failure = { id, message };
@@ -140,7 +139,7 @@ export class UpgradeFollower {
   }
 
   /** Returns why the upgrade has failed, if it has. */
-  #forward(request: UpgradeRequest, url: string, since: number): string | undefined {
+  #forward(request: UpgradeRequest, url: string): string | undefined {
     const { upgradable, store } = this.#options;
     if (!upgradable)
       return "The install line did not install this agent for the user that runs it. Run the line from `muster installer --agent`.";
@@ -148,11 +147,15 @@ export class UpgradeFollower {
     const failure = failureFile(installation).read();
     if (installation.upgrading || installation.active !== version) return undefined;
     if (failure?.id === request.id) return failure.message;
-    if (performance.now() - since > DOWNLOAD_MS + 60_000) {
+    if (this.#request?.id !== request.id) {
+      // Only at first, since the download itself takes space.
+      const full = (diskOf(installation.home)?.freeBytes ?? Infinity) < NEEDED_MIB * 2 ** 20;
+      if (full) return `The disk that holds the agent has less than ${NEEDED_MIB} MiB free. Free some space there.`;
+      this.#request = { id: request.id, since: performance.now() };
+    }
+    if (performance.now() - this.#request.since > DOWNLOAD_MS + 60_000) {
       return "Nothing took the request up. On the host, see: journalctl --unit muster-agent-upgrade";
     }
-    const full = (diskOf(installation.home)?.freeBytes ?? Infinity) < NEEDED_MIB * 2 ** 20;
-    if (full) return `The disk that holds the agent has less than ${NEEDED_MIB} MiB free. Free some space there.`;
     const forwarded = { ...request, url, fingerprint: store.current.server.fingerprint };
     const written = tryIgnoring(isSystemError, () => requestFile(store.stateDir).write(forwarded) ?? true);
     if (!written) return "The agent cannot write to its state folder. Free some space there.";

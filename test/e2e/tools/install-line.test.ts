@@ -1,7 +1,10 @@
 import { once } from "node:events";
 import * as fs from "node:fs";
+import { createServer as createProxy } from "node:http";
 import { createServer } from "node:https";
+import { connect } from "node:net";
 import { join } from "node:path";
+import { pipeline } from "node:stream";
 import test from "ava";
 import { parse } from "yaml";
 import { version } from "../../../system/version.ts";
@@ -109,6 +112,21 @@ test("nothing runs that was altered on the way, and an ingress that alters nothi
 
   alter = (_path, body) => body;
   t.is((await machine.run(line)).code, 0);
+});
+
+test("the line goes through HTTPS_PROXY to a name that only the proxy knows", async (t) => {
+  const proxy = createProxy().listen(0, "127.0.0.1");
+  proxy.on("connect", (_request, client) => {
+    client.write("HTTP/1.1 200 OK\r\n\r\n");
+    const upstream = connect(server.httpPort, "127.0.0.1");
+    pipeline(client, upstream, client, () => upstream.destroy());
+  });
+  t.teardown(() => proxy.close());
+  await once(proxy, "listening");
+  const line = (await server.cli("installer", "--websocket", "lab.invalid:443")).stdout;
+  const address = `http://127.0.0.1:${proxy.address().port}`;
+  const env = { HTTPS_PROXY: address, https_proxy: "", NO_PROXY: "", no_proxy: "" };
+  t.like(await bareMachine(t).run(line, env), { code: 0, stderr: "" });
 });
 
 test("on a disk that is too small the line says so, leaves nothing, and spends no token", async (t) => {
