@@ -43,16 +43,15 @@ const summary: Columns<Host> = {
   STATE: ({ state }) => state,
   PRESENCE: describePresence,
   ADDRESS: ({ address }) => address,
-  AGENT: ({ agent_version }) => agent_version,
 };
-const labels: Columns<Host> = { LABELS: (host) => formatLabels(host.labels) };
-export const columns = { ...summary, ...labels };
+const details: Columns<Host> = { AGENT: (host) => host.agent_version, LABELS: (host) => formatLabels(host.labels) };
+export const columns = { ...summary, ...details };
 /** What an operator checks before approving a host. */
 const pendingColumns: Columns<Host> = {
   ...summary,
   HOSTNAME: ({ hostname }) => hostname,
   SERIAL: ({ hardware_serial }) => hardware_serial,
-  ...labels,
+  ...details,
 };
 
 export function list({ selector, search, state, ...flags }: HostListFlags): Promise<void> {

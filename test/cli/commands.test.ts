@@ -96,7 +96,7 @@ test("a name or a unique prefix stands for an id, and an ambiguous one changes n
   t.is((await json("devices", "show", "named/usb-1")).device_id, host.device_id);
   t.regex(
     (await cli("devices", "list", "--host", "named")).stdout,
-    /usb-1 +named +serial +enrolled +online +site=oslo/,
+    /usb-1 +named +serial +enrolled +online +- +site=oslo/,
   );
   const { code, stderr } = await cli("hosts", "revoke", "same");
   t.is(code, 1);

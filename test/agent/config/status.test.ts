@@ -31,7 +31,12 @@ test("a host shows its version, the config in force, and why a newer one is not"
   t.like(broken, { config_digest: first, config_error: "A key or value is wrong or missing at line 2." });
   t.regex(lab.agent.output(), /hunter2/);
   const shown = (await server.cli("hosts", "show", lab.hostId)).stdout;
-  t.regex(shown, new RegExp(`Agent +${version}\nConfig +sha256 ${first}\nConfig error +A key or value`));
+  t.regex(
+    shown,
+    new RegExp(
+      `Agent +${version.replace("+", "\\+")}\nUpgrade +only on the host\nConfig +sha256 ${first}\nConfig error +A key or value`,
+    ),
+  );
   const inspection = JSON.stringify(await server.admin.request("fleet/inspect", { reference: lab.hostId }));
   t.regex(inspection, /Its config was not reloaded.*line 2/);
   t.notRegex(shown + inspection, /hunter2/);
