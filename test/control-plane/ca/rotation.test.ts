@@ -156,10 +156,10 @@ test("a server that was killed between the database and its folder finishes each
   const { fingerprint } = await killedDuring(rotate);
   t.deepEqual(fingerprintsIn(server.dataDir), [old, fingerprint]);
   t.is(fingerprintInProfile(server.profilePath), fingerprint);
-  t.is(server.ca.match(/BEGIN/g).length, 2);
+  t.is(readFileSync(files[1], "utf8").match(/BEGIN/g).length, 2);
   await killedDuring(retire);
   t.deepEqual(fingerprintsIn(server.dataDir), [fingerprint]);
-  t.is(server.ca, authoritiesIn(server.dataDir)[0].certificate);
+  t.is(readFileSync(files[1], "utf8"), authoritiesIn(server.dataDir)[0].certificate);
 
   const second = await rotate(server);
   const successions = await until(async () => {
