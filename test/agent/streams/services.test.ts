@@ -104,7 +104,7 @@ test.serial("a debug server runs beside actions that need no probe, and is stopp
 
   const first = await serve("gdb");
   for (const action of ["power-cycle", "relay"]) t.like(await lab.run(action, inside), { state: "succeeded" });
-  t.like(await lab.run("exec", inside), { state: "failed" }, "a run with bad inputs");
+  await t.throwsAsync(lab.run("exec", inside), { code: "rejected" }, "a run with bad inputs");
   await answers(first);
 
   const flash = await lab.sh(`[ ! -e /proc/${first.pid}/fd/0 ]`, inside);
