@@ -1,8 +1,11 @@
 import * as fs from "node:fs";
 import { join } from "node:path";
 import test from "ava";
+import { Installation } from "../../../system/releases/installation.ts";
+import { version } from "../../../system/version.ts";
 import { fleetOf, writeTree } from "../../support/agent.ts";
 import { CHECKOUT, deployed, run, settingsOf, spawnWithMounts, testWithMounts } from "../../support/deploy.ts";
+import { makeOutdated } from "../../support/installed.ts";
 import { finished, runMuster, tempDir, until } from "../../support/process.ts";
 import { startServer } from "../../support/server.ts";
 
@@ -34,7 +37,7 @@ function newHost(t, image?) {
   const root = tempDir();
   if (image) fs.cpSync(image, root, { recursive: true, verbatimSymlinks: true });
   const record = '#!/bin/sh\necho "$(basename "$0") $*" >>/run/calls\n';
-  for (const folder of ["etc", "var/lib", "boot/firmware", "run/systemd/system", "mnt/muster"]) {
+  for (const folder of ["etc", "var/lib", "boot/firmware", "run/systemd/system", "mnt/muster", "usr/local/lib"]) {
     fs.mkdirSync(join(root, folder), { recursive: true });
   }
   writeTree(root, {
@@ -49,7 +52,10 @@ function newHost(t, image?) {
   const mounts = [
     [CHECKOUT, join(root, "mnt/muster")],
     [process.execPath, join(root, "usr/local/bin/node")],
-    ...["mnt", "usr/local/bin", "var/lib", "boot", "run", "etc"].map((folder) => [join(root, folder), `/${folder}`]),
+    ...["mnt", "usr/local/bin", "usr/local/lib", "var/lib", "boot", "run", "etc"].map((folder) => [
+      join(root, folder),
+      `/${folder}`,
+    ]),
   ];
 
   function start(argv, env = {}) {
@@ -72,11 +78,11 @@ function newHost(t, image?) {
     return { ...agent, before, online, restarts };
   }
 
-  /** Runs `muster agent install`, and boots the service when it asks for that. */
-  async function install(args, { stays = true } = {}) {
+  /** Runs `muster agent install` or an install line, and boots the service when it asks for that. */
+  async function install(args, { stays = true, line = "" } = {}) {
     writeTree(root, { "run/calls": "" });
     fs.rmSync(join(root, "run/state"), { force: true });
-    const installer = start(["muster", "agent", "install", ...args]);
+    const installer = start(line ? ["sh", "-c", line] : ["muster", "agent", "install", ...args]);
     await until(() => {
       if (installer.child.exitCode !== null) throw new Error(installer.output());
       return read(root, "run/calls").includes("restart");
@@ -88,7 +94,7 @@ function newHost(t, image?) {
     return { ...(await finished(installer)), agent };
   }
 
-  return { root, boot, install, muster: (...args) => finished(start(["muster", ...args])) };
+  return { root, start, boot, install, muster: (...args) => finished(start(["muster", ...args])) };
 }
 
 testWithMounts("an installed agent joins as its own user, works, and is not restarted once revoked", async (t) => {
@@ -113,6 +119,38 @@ testWithMounts("an installed agent joins as its own user, works, and is not rest
   t.is(fs.statSync(join(host.root, STATE, "identity.json")).uid, uid);
   const again = await host.install(["--join", (await fleet.newToken()).join]);
   t.not(await again.agent.online(), hostId);
+});
+
+testWithMounts("as root the line installs a service, whose code only root's upgrader changes", async (t) => {
+  const host = newHost(t);
+  fs.rmSync(join(host.root, "usr/local/bin/muster"));
+  const issued = JSON.parse((await server.cli("token", "create", "--json")).stdout);
+  const installed = await host.install([], { line: issued.install });
+  t.is(installed.code, 0, installed.stderr);
+  const hostId = await installed.agent.online();
+  t.regex(read(host.root, "run/calls"), /restart muster-agent.service muster-agent-upgrade.path/);
+  t.deepEqual(await filesHolding(join(host.root, "etc"), issued.token), []);
+  const writable =
+    "setpriv --reuid muster-agent --regid muster-agent --init-groups find /usr/local/lib /etc/muster -writable";
+  t.deepEqual(await finished(host.start(writable.split(" "))), { code: 0, stdout: "", stderr: "" });
+
+  await installed.agent.stop();
+  const installation = new Installation(join(host.root, "usr/local/lib/muster"));
+  makeOutdated(installation);
+  fs.appendFileSync(join(host.root, "etc/muster/agent.yaml"), "remote_upgrade: true\n");
+  const old = await host.boot();
+  await until(async () => (await fleet.host(hostId)).upgrade.allowed);
+  const rollout = server.cli("hosts", "upgrade", hostId);
+  const [watched] = settingsOf(read(host.root, UNIT.replace(".service", "-upgrade.path")), "PathChanged");
+  await until(() => fs.existsSync(join(host.root, watched)));
+  const unit = read(host.root, UNIT.replace(".service", "-upgrade.service"));
+  const upgrader = host.start(["sh", "-c", `${settingsOf(unit, "Environment")} exec ${settingsOf(unit, "ExecStart")}`]);
+  await upgrader.waitFor("Starting");
+  t.true(await old.restarts());
+  await host.boot();
+  t.is(await upgrader.exited, 0, upgrader.output());
+  t.is((await rollout).code, 0);
+  t.deepEqual([installation.versionAt("current"), (await fleet.host(hostId)).agent_version], [version, version]);
 });
 
 testWithMounts("an install whose token is refused says so, and another server's string changes nothing", async (t) => {
