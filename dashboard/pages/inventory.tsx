@@ -50,7 +50,7 @@ function troublesOf(row: Host | Device): string[] {
 
 function stateCell(row: Host | Device): VNode {
   const troubles = troublesOf(row);
-  const usual = troubles.length === 0 && !("device_id" in row && row.blocked);
+  const usual = troubles.length === 0 && !("device_id" in row && (row.blocked || row.holder));
   return (
     <div class="label-line">
       {toneOf(row.state) !== "good" ? (
@@ -95,10 +95,10 @@ const hostColumns: Column<Host>[] = [
 
 const deviceColumns = (names: Names | undefined): Column<Device>[] => [
   { title: "Device", cell: ({ device_id: id, name }) => <RowTitle href={pageOf(id)} name={name} detail={id} /> },
-  { title: "Host", width: "13%", minor: true, cell: ({ host_id }) => <Ref id={host_id} names={names} /> },
+  { title: "Host", width: "12%", minor: true, cell: ({ host_id }) => <Ref id={host_id} names={names} /> },
   {
     title: "State and holder",
-    width: "21%",
+    width: "18%",
     cell: (device) => (
       <>
         {stateCell(device)}
@@ -106,7 +106,7 @@ const deviceColumns = (names: Names | undefined): Column<Device>[] => [
       </>
     ),
   },
-  { title: "Labels", width: "21%", minor: true, cell: ({ labels }) => <LabelLine labels={labels} section="devices" /> },
+  { title: "Labels", width: "26%", minor: true, cell: ({ labels }) => <LabelLine labels={labels} section="devices" /> },
   { title: "Recent runs", width: "135px", minor: true, cell: ({ device_id }) => <RunStrip deviceId={device_id} /> },
   { title: "Presence", width: "10%", cell: ({ online }) => <Presence online={online} /> },
 ];
@@ -170,7 +170,7 @@ export function DevicesPage(): VNode {
         list={list}
         filters={
           <Filters
-            hint="Search by name, id, serial, host, holder or label"
+            hint="Search by name, serial, host or holder"
             states={[...Object.keys(stateTones.device), ...TROUBLES.device]}
           >
             <Choice name="presence" any="Any presence" choices={PRESENCE} />

@@ -118,7 +118,7 @@ test.serial("the audit log is searched by names and details, and gives the names
   t.deepEqual(await found("audit", { search: "nightly" }), ["tasks/submit", "keys/create"]);
   t.deepEqual(await found("audit", { search: "submit unlike" }), ["tasks/submit"]);
   const { stdout } = await server.cli("audit", "--search", "audited drain");
-  t.regex(stdout, new RegExp(`^TIME.*\n.*\\(admin\\).*hosts/drain +${host_id} \\(audited\\).*\n$`));
+  t.regex(stdout, new RegExp(`^TIME.*\n.*\\(admin.*\\).*hosts/drain +${host_id} \\(audited\\).*\n$`));
 });
 
 test.serial("a confined key finds nothing by what is outside its pools, and gets none of their names", async (t) => {

@@ -162,7 +162,12 @@ test.serial("a host leads to its audit log, which has names and a search, and fi
   await link(page, "Its audit log").click();
   await become("hosts/rotate,hosts/label");
   const newest = page.locator("tbody tr").first();
-  for (const cell of [link(newest, "a-real-one"), newest.getByText("admin"), newest.locator("time")]) {
+  for (const cell of [
+    link(page, "Audit log"),
+    link(newest, "a-real-one"),
+    newest.getByText("admin"),
+    newest.locator("time"),
+  ]) {
     const { x, width } = await cell.boundingBox();
     t.true(width > 0 && x + width <= PHONE.width);
   }
