@@ -4,7 +4,7 @@ import { task } from "../entities/task.ts";
 import type { Operation, Operations } from "../operations/define.ts";
 import { operations } from "../operations/index.ts";
 import { MQTT_PATH } from "../protocol/http.ts";
-import { FLEET_SYNCED, type FleetKind, fleetTopic, type Scope, scopePrefix } from "../protocol/topics.ts";
+import { FLEET_SYNCED, type FleetKind, fleetTopic, goneTopic, type Scope, scopePrefix } from "../protocol/topics.ts";
 import { accessOf, identifierOf, type Json, jsonSchemaOf, namedSchemas, wireError } from "./shapes.ts";
 
 const CLIENT_IDS: Record<Scope, string> = {
@@ -81,6 +81,17 @@ export function asyncApiDocument(version: string): Json {
     fleet("hosts", host),
     fleet("devices", device),
     fleet("tasks", task),
+    ...(["hosts", "devices"] as const).map((kind) =>
+      announcement(
+        identifierOf(`fleet/gone/${kind}`),
+        "One that was sent has been deleted, or has left the key's pools.",
+        {
+          address: goneTopic(kind, "{id}"),
+          parameters: { id: { description: "The entity's id." } },
+          messages: { gone: message(z.object({ id: z.string() })) },
+        },
+      ),
+    ),
     announcement("fleetSynced", "All that existed at the subscription has been sent.", {
       address: FLEET_SYNCED,
       messages: { synced: message(z.object({})) },

@@ -32,8 +32,8 @@ export const dashboard: Scenario = async (bench, scope) => {
   await time("one host's page", visit(`hosts/${last.id}`), "Timeline");
   // Only a row has a selector. The states' names are in the filter before any task has come.
   await time("tasks", visit("tasks"), "board=x");
-  await time("first rows of the devices", visit("devices"), "board-");
-  await time("all the rest of them", async () => {}, `${devices} devices`);
+  await time("hosts", visit("hosts"), "host-");
+  await time("devices", visit("devices"), "board-");
   const search = () => page.getByLabel("Search").fill(`host-${last.index}/`);
   await time("searching them", search, `${DEVICES_PER_HOST} of ${devices} devices`);
 };
