@@ -40,7 +40,7 @@ const installLine = async () => JSON.parse((await server.cli("token", "create", 
 async function makeOutdated() {
   const sha256 = createHash("sha256").update("old").digest("hex");
   const old = `0.0.1+${sha256.slice(0, 12)}`;
-  await guest.sh(`cd ${HOME} && systemctl stop muster-agent && mv releases/${version} releases/${old} &&
+  await guest.sh(`cd ${HOME} && systemctl stop muster-agent && rm -rf releases/${old} && mv releases/${version} releases/${old} &&
     echo '${JSON.stringify({ version: old, sha256 })}' > releases/${old}/dist/release/release.json &&
     ln -sfn releases/${old} current && sync && systemctl start muster-agent`);
   await eventually(async () => (await host()).online && (await host()).agent_version === old);
@@ -92,7 +92,6 @@ test.serial("muster hosts upgrade gives the host the server's version", async (t
 });
 
 test.serial("an upgrade that a power cut interrupts is finished at the next boot", async (t) => {
-  await guest.sh(`rm -rf ${HOME}/releases/0.0.1+*`);
   await makeOutdated();
   void guest.run("muster agent upgrade");
   await guest.sh(`until [ -L ${HOME}/trial ]; do sleep 0.1; done`);
@@ -100,6 +99,24 @@ test.serial("an upgrade that a power cut interrupts is finished at the next boot
   await eventually(async () => (await guest.sh(`readlink ${HOME}/current`)).endsWith(version));
   t.like(await exec("echo new"), { state: "succeeded", output: "new\n" });
   t.is((await host()).agent_version, version);
+});
+
+test.serial("a new agent that crashes is rolled back, though the upgrader is killed and the disk fills", async (t) => {
+  const dropIn = (unit) => `/etc/systemd/system/${unit}.service.d/test.conf`;
+  const setIn = (unit, setting) =>
+    `printf '[Service]\\nEnvironment=${setting}\\n' | install -D /dev/stdin ${dropIn(unit)}`;
+  await guest.sh(`set -e; echo 'if (process.argv[1].includes("/trial/")) process.exit(7)' > /etc/muster/crash.cjs
+    ${setIn("muster-agent", "NODE_OPTIONS=--require=/etc/muster/crash.cjs")}
+    ${setIn("muster-agent-upgrade", "MUSTER_TRIAL_TIME=30s")}
+    systemctl daemon-reload`);
+  const old = await makeOutdated();
+  const rollout = server.cli("hosts", "upgrade", "guest");
+  await guest.sh(`until [ -L ${HOME}/trial ]; do sleep 0.2; done; systemctl kill --signal=KILL muster-agent-upgrade
+    fallocate -l 100G /filler; cat /dev/zero >> /filler; true`);
+  t.like(await rollout, { code: 1 });
+  t.regex((await rollout).stdout, /failed .*the old one runs again/);
+  t.like(await host(), { online: true, agent_version: old });
+  await guest.sh(`rm /filler ${dropIn("muster-agent")} && systemctl daemon-reload`);
 });
 
 test.serial("root resets the identity as the service's user, and a new line joins a new host", async (t) => {

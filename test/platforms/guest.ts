@@ -16,7 +16,7 @@ export async function startGuest(serverPort: number) {
   const toServer = `guestfwd=tcp:${SERVER_ADDRESS}:${serverPort}-cmd:socat - TCP:127.0.0.1:${serverPort}`;
   const options = {
     accel: "tcg",
-    cpu: "max",
+    cpu: "Nehalem",
     m: "1536",
     display: "none",
     serial: "stdio",

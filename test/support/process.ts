@@ -10,7 +10,6 @@ import { fileURLToPath } from "node:url";
 
 /** The `muster` command, as it is shipped. */
 export const MAIN = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
-export const SHIPPED_MAIN = MAIN;
 /** Under MUSTER_TEST_SLOW_LINK all the tests of a file share one slow link. */
 const TIMEOUT_MS = process.env.MUSTER_TEST_SLOW_LINK ? 200_000 : 100_000;
 

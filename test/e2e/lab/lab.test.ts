@@ -3,7 +3,7 @@ import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import test from "ava";
-import { SHIPPED_MAIN, spawnProgram, tempDir, until } from "../../support/process.ts";
+import { MAIN, spawnProgram, tempDir, until } from "../../support/process.ts";
 import { PYTEST } from "../../support/pytest.ts";
 import { isRunning } from "../../support/real-host.ts";
 import { commandWith, expecter, outputOf, startLab } from "./start-lab.ts";
@@ -58,7 +58,7 @@ test("a Linux board is switched on, stopped in U-Boot, booted, logged in to and 
   const content = randomBytes(300_000);
   writeFileSync(join(folder, "app"), content);
   const options = ["-o", `UserKnownHostsFile=${folder}/known_hosts`, "-o", "BatchMode=yes"];
-  const proxy = ["-o", `ProxyCommand="${process.execPath}" "${SHIPPED_MAIN}" ssh --proxy %n`];
+  const proxy = ["-o", `ProxyCommand="${process.execPath}" "${MAIN}" ssh --proxy %n`];
   const scp = [...options, ...proxy, "-o", "StrictHostKeyChecking=accept-new", "app", "root@linux-1.muster:/tmp/"];
   await outputOf(spawnProgram("scp", scp, { env, cwd: folder }));
   const digest = createHash("sha256").update(content).digest("hex");
@@ -98,7 +98,7 @@ test("two Cortex-M boards are reserved together and talk, and GDB stops one as a
 test("a suite that was written for a labgrid coordinator boots a Linux board, and uses its shell and SSH", async (t) => {
   const cwd = tempDir();
   cpSync(join(import.meta.dirname, "../../../examples/lab/labgrid-suite"), cwd, { recursive: true });
-  const reserving = [SHIPPED_MAIN, "reserve", "linux-2", "--labgrid", "--", ...PYTEST];
+  const reserving = [MAIN, "reserve", "linux-2", "--labgrid", "--", ...PYTEST];
   t.regex(await outputOf(spawnProgram(process.execPath, reserving, { env: lab.env, cwd })), / 2 passed/);
   await commandWith(lab.env).run("power", "off", "linux-2");
 });

@@ -1,7 +1,7 @@
 import { randomInt } from "node:crypto";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { finished, freePort, SHIPPED_MAIN, spawnProgram, tempDir, until } from "../../support/process.ts";
+import { finished, freePort, MAIN, spawnProgram, tempDir, until } from "../../support/process.ts";
 
 const START = fileURLToPath(new URL("../../../examples/lab/start.js", import.meta.url));
 /** For a first download, or an emulated boot on a busy machine. */
@@ -36,7 +36,7 @@ export async function startLab() {
 
 /** The `muster` command, with these variables. */
 export function commandWith(env) {
-  const start = (...args) => spawnProgram(process.execPath, [SHIPPED_MAIN, ...args], { env, stdio: "pipe" });
+  const start = (...args) => spawnProgram(process.execPath, [MAIN, ...args], { env, stdio: "pipe" });
   return { start, run: (...args) => outputOf(start(...args)) };
 }
 

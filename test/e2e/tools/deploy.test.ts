@@ -106,7 +106,7 @@ test("cloud-init accepts the user data once it is filled in", async (t) => {
 });
 
 test("ShellCheck accepts the scripts", async (t) => {
-  const scripts = ["factory/stamp.sh", "fetch-checkers.sh"].map(deployed);
+  const scripts = ["factory/stamp.sh", "fetch-checkers.sh", "install.sh", "systemd/start-agent.sh"].map(deployed);
   t.deepEqual(await run(checker("conda/bin/shellcheck"), scripts), SILENT);
 });
 

@@ -4,7 +4,7 @@ import { createServer } from "node:net";
 import { join } from "node:path";
 import test from "ava";
 import { newPty, RESERVE } from "../../support/consoles.ts";
-import { finished, SHIPPED_MAIN, spawnProgram, until } from "../../support/process.ts";
+import { finished, MAIN, spawnProgram, until } from "../../support/process.ts";
 import { folderWith, installPlugin, PYTEST, startPytest } from "../../support/pytest.ts";
 import { newLab, sh } from "../../support/real-host.ts";
 import { sharedServer } from "../../support/shared-server.ts";
@@ -12,7 +12,7 @@ import { sharedServer } from "../../support/shared-server.ts";
 const server = await sharedServer(test);
 const env = { ...installPlugin(), MUSTER_PROFILE: server.profilePath };
 const pytest = (t, tests, args, under = []) => startPytest(t, tests, args, { env, under });
-const reserve = (...args) => [process.execPath, SHIPPED_MAIN, "reserve", ...args, "--"];
+const reserve = (...args) => [process.execPath, MAIN, "reserve", ...args, "--"];
 const held = async () => (await server.admin.request("reservations/list", {})).items;
 const deviceOf = (entry) => /"muster_device" value="(.*?)"/.exec(entry)[1];
 const reservationOf = (entry) => /"muster_reservation" value="(.*?)"/.exec(entry)[1];
@@ -230,7 +230,7 @@ test.serial("a session refuses what it cannot use, with the reason, and goes on"
   const board = await server.admin.reserve({ selector: "kind=pair" });
   t.teardown(() => board.release());
   const start = (...args) =>
-    spawnProgram(process.execPath, [SHIPPED_MAIN, "session", "--reservation", board.id, ...args], {
+    spawnProgram(process.execPath, [MAIN, "session", "--reservation", board.id, ...args], {
       env,
       stdio: "pipe",
     });
