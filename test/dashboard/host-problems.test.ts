@@ -14,6 +14,8 @@ test("a host's problem shows on the overview, in the list and on its page", asyn
   const page = await dashboard.open(t, "");
   await shows(panel(page, "Needs attention"), "1 host with a problem");
   await panel(page, "Needs attention")
+    .getByRole("listitem")
+    .filter({ hasText: "with a problem" })
     .getByRole("link", { name: /troubled/ })
     .click();
   await Promise.all([shows(page, "Config error"), shows(page, "Line 7 is not valid YAML.")]);

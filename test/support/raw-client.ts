@@ -147,9 +147,11 @@ export async function watching(server, ...filters) {
   return watcher;
 }
 
-/** Every document in the database, as one text. */
+/** Every document in the database, as one text. It leaves out the times that servers rewrite unasked. */
 export async function dump(server) {
-  const collections = (await server.db.collections()).sort((a, b) => a.collectionName.localeCompare(b.collectionName));
+  const collections = (await server.db.collections())
+    .filter(({ collectionName }) => collectionName !== "heard")
+    .sort((a, b) => a.collectionName.localeCompare(b.collectionName));
   return JSON.stringify(await Promise.all(collections.map((each) => each.find().sort({ _id: 1 }).toArray())));
 }
 
