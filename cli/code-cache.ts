@@ -4,10 +4,12 @@ import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
 import { deserialize, serialize } from "node:v8";
 import { Script } from "node:vm";
+import { crc32 } from "node:zlib";
 import { codeCacheDir } from "../system/user-folders.ts";
 
 /** A cache is about 1 MB. */
 const FILES_KEPT = 40;
+const CHECKSUM_BYTES = 4;
 
 /** The cache only saves time, so a home folder that is missing, full or read-only is no error. */
 function ifPossible<T>(work: () => T): T | undefined {
@@ -24,10 +26,18 @@ function isOwn({ uid, mode }: fs.Stats): boolean {
   return !process.geteuid || (uid === process.geteuid() && (mode & 0o022) === 0);
 }
 
+/** V8 has no checksum on a cache, and would run a damaged one. */
+function checksumOf(data: Buffer): Buffer {
+  return Buffer.from(Uint32Array.of(crc32(data)).buffer);
+}
+
 function read(path: string): Buffer | undefined {
   const descriptor = fs.openSync(path, "r");
   try {
-    return isOwn(fs.fstatSync(descriptor)) ? fs.readFileSync(descriptor) : undefined;
+    if (!isOwn(fs.fstatSync(descriptor))) return undefined;
+    const content = fs.readFileSync(descriptor);
+    const data = content.subarray(0, -CHECKSUM_BYTES);
+    return data.length > 0 && checksumOf(data).equals(content.subarray(-CHECKSUM_BYTES)) ? data : undefined;
   } finally {
     fs.closeSync(descriptor);
   }
@@ -45,8 +55,7 @@ function makeOwnFolder(folder: string): boolean {
 function write(path: string, data: Buffer): void {
   const temporary = `${path}.${process.pid}`;
   try {
-    // V8 has no checksum on a cache, so a power cut must not leave half of one.
-    fs.writeFileSync(temporary, data, { mode: 0o600, flag: "wx", flush: true });
+    fs.writeFileSync(temporary, Buffer.concat([data, checksumOf(data)]), { mode: 0o600, flag: "wx" });
     fs.renameSync(temporary, path);
   } finally {
     fs.rmSync(temporary, { force: true });

@@ -7,6 +7,7 @@ import { firstAnswer } from "../../client/transport/first-answer.ts";
 import { fetchPinnedCa, WrongServer } from "../../client/transport/pinning.ts";
 import { ServerList } from "../../client/transport/server-list.ts";
 import type { ServerAddress } from "../../schemas/entities/fleet.ts";
+import type { UpgradeRequest } from "../../schemas/entities/upgrade.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import type { HostEvent } from "../../schemas/operations/host.ts";
 import { isIngress } from "../../schemas/protocol/http.ts";
@@ -22,8 +23,8 @@ const TIMING = { headStartMs: 2000, timeoutMs: ADDRESS_TIMEOUT_MS };
 export interface ConnectedServer {
   url: string;
   connection: Connection<"host">;
-  /** The events that the server pushes, and at last the connection that follows this one. */
-  events: EventEmitter<{ event: [HostEvent]; replaced: [ConnectedServer] }>;
+  /** The events that the server pushes, the upgrade in each heartbeat's reply, and at last the next connection. */
+  events: EventEmitter<{ event: [HostEvent]; upgrade: [UpgradeRequest | undefined]; replaced: [ConnectedServer] }>;
 }
 
 function noneReached(urls: string[], failures: Map<string, unknown>): Error {

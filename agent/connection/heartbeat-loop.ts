@@ -130,6 +130,7 @@ export class HeartbeatLoop {
       if (reply.servers) this.#options.onServers(reply.servers);
       if (reply.rotate || store.current.next_secret) void this.#rotate();
       if (enrolled) onSynced(reply.state);
+      server.events.emit("upgrade", reply.upgrade);
     } catch (error) {
       // Until the devices are enrolled, the ids from an earlier connection may well be unknown.
       const staleIds = !enrolled && error instanceof MusterError && error.code === "not_found";

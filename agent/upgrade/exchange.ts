@@ -39,6 +39,10 @@ class JsonFile<T> {
   write(content: T): void {
     writeFileSync(this.#path, JSON.stringify(content));
   }
+
+  clear(): void {
+    writeFileSync(this.#path, "");
+  }
 }
 
 /** With the address of the server that asked, which has the release, and the CA that the agent knows it by. */
@@ -47,20 +51,28 @@ const forwardedRequest = upgradeRequest.extend({
   fingerprint: z.string().regex(/^[0-9a-f]{64}$/),
 });
 
+/** With the stamp of the `next` that it led to. */
+const takenRequest = upgradeReport.shape.failure.unwrap().extend({ stamp: z.string().optional() });
+
 export type ForwardedRequest = z.infer<typeof forwardedRequest>;
 export type UpgradeFailure = NonNullable<z.infer<typeof upgradeReport>["failure"]>;
 
-/** From the agent: what the server asks for. */
+/** From the agent: what the server asks for. In a service, any write to it starts the upgrader. */
 export function requestFile(stateDir: string): JsonFile<ForwardedRequest> {
   return new JsonFile(join(stateDir, "upgrade-request.json"), forwardedRequest);
 }
 
-/** From the agent: the stamp of `next` once its work has ended, or of `trial` once it is online. */
+export const withdrawalOf = (stamp: string): string => `withdrawn ${stamp}`;
+
+/**
+ * From the agent: the stamp of `next` once its work has ended, or of `trial` once it is online. Or the withdrawal of a
+ * `next` that the server no longer asks for.
+ */
 export function readyFile(stateDir: string): JsonFile<string> {
   return new JsonFile(join(stateDir, "upgrade-ready.json"), z.string());
 }
 
 /** To the agent: the last request that was taken up, and why it failed if it ends with the old version running. */
-export function failureFile({ home }: Installation): JsonFile<UpgradeFailure> {
-  return new JsonFile(join(home, "last-request.json"), upgradeReport.shape.failure.unwrap());
+export function failureFile({ home }: Installation): JsonFile<z.infer<typeof takenRequest>> {
+  return new JsonFile(join(home, "last-request.json"), takenRequest);
 }

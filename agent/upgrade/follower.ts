@@ -1,6 +1,6 @@
 import type { Logger } from "pino";
 import { type UpgradeRequest, upgradeRequest } from "../../schemas/entities/upgrade.ts";
-import { isSystemError, reportUnless } from "../../system/bugs.ts";
+import { isProblem, isSystemError, reportUnless } from "../../system/bugs.ts";
 import { diskOf } from "../../system/disk-size.ts";
 import type { Installation } from "../../system/releases/installation.ts";
 import { tryIgnoring } from "../../system/try.ts";
@@ -11,13 +11,15 @@ import type { IdentityStore } from "../identity/store.ts";
 import type { HostStatus } from "../status/host-status.ts";
 import type { Work } from "../tasks/index.ts";
 import { DOWNLOAD_MS } from "./download.ts";
-import { failureFile, readyFile, requestFile, type UpgradeFailure } from "./exchange.ts";
+import { failureFile, readyFile, requestFile, type UpgradeFailure, withdrawalOf } from "./exchange.ts";
+import { pinnedServer } from "./pinned-server.ts";
 
 const POLL_MS = 1000;
 /** An agent on trial must outlive its first heartbeat. */
 const POLLS_ONLINE = 3;
 /** About twice what a release takes. */
 const NEEDED_MIB = 64;
+const PIN_CHECK_MS = 10 * 60_000;
 
 /** For an agent that the install line installed. */
 export interface Upgradable {
@@ -46,6 +48,9 @@ export class UpgradeFollower {
   #pollsOnline = 0;
   #request: { id: string; since: number } | undefined;
   #failure: UpgradeFailure | undefined;
+  /** What the last heartbeat's reply asked for. Undefined until there has been one. */
+  #asked: { id: string | undefined } | undefined;
+  #pinChecked: { fingerprint: string; at: number } | undefined;
   /** Set while the gate is closed. */
   #pause: { idle: boolean } | undefined;
 
@@ -59,9 +64,15 @@ export class UpgradeFollower {
   synced(server: ConnectedServer): void {
     if (server === this.#server) return;
     this.#server = server;
-    server.events.on("event", (event) => {
-      const request = event?.type === "upgrade" && upgradeRequest.safeParse(event).data;
+    server.events.on("upgrade", (asked) => {
+      const request = asked && upgradeRequest.safeParse(asked).data;
+      this.#asked = { id: request?.id };
       if (request) this.#onRequest(request, server.url);
+      else
+        tryIgnoring(
+          (error) => isSystemError(error) || isProblem(error),
+          () => this.#checkPin(),
+        );
     });
   }
 
@@ -105,9 +116,27 @@ export class UpgradeFollower {
     if (replaced) return void (this.#pause?.idle && onReplaced());
     if (next) startUpgrader();
     const passed = trial ? this.#pollsOnline >= POLLS_ONLINE && "trial" : this.#pause?.idle && "next";
-    const stamp = passed && installation.stampOf(passed);
+    const answer = (next && this.#withdrawal(installation)) || (passed && installation.stampOf(passed));
     const ready = readyFile(this.#options.store.stateDir);
-    if (stamp && ready.read() !== stamp) ready.write(stamp);
+    if (answer && ready.read() !== answer) ready.write(answer);
+  }
+
+  /** Defined if `next` came of a request that the server no longer makes. */
+  #withdrawal(installation: Installation): string | undefined {
+    const taken = failureFile(installation).read();
+    if (!this.#asked || !taken?.stamp || taken.stamp !== installation.stampOf("next")) return undefined;
+    return taken.id === this.#asked.id ? undefined : withdrawalOf(taken.stamp);
+  }
+
+  /** While root's pin names a CA that has been replaced, that CA's key could choose what root runs. The upgrader moves it. */
+  #checkPin(): void {
+    const { upgradable, store } = this.#options;
+    const [{ fingerprint }, last, at] = [store.current.server, this.#pinChecked, performance.now()];
+    if (!upgradable || (last?.fingerprint === fingerprint && at - last.at < PIN_CHECK_MS)) return;
+    this.#pinChecked = { fingerprint, at };
+    if ((pinnedServer(upgradable.installation)?.fingerprint ?? fingerprint) === fingerprint) return;
+    requestFile(store.stateDir).clear();
+    upgradable.startUpgrader();
   }
 
   #pauseFor(coming: string | undefined): void {

@@ -9,7 +9,7 @@ import { openLocked } from "../../system/file-lock.ts";
 import { unpack } from "../../system/releases/archive.ts";
 import { COMMAND, type Installation, type Link } from "../../system/releases/installation.ts";
 import { fetchArchive, type ReleaseSource } from "./download.ts";
-import { readyFile } from "./exchange.ts";
+import { readyFile, withdrawalOf } from "./exchange.ts";
 
 const POLL_MS = 500;
 const START_MS = 120_000;
@@ -33,7 +33,7 @@ export interface UpgraderOptions {
 }
 
 /** `postponed` leaves the trial to the agent's next start. */
-export type Outcome = "upgraded" | "rolled back" | "postponed";
+export type Outcome = "upgraded" | "rolled back" | "postponed" | "cancelled";
 
 /**
  * Changes an installation's release. It always runs from the current one, and all its state is in the links, so any
@@ -85,7 +85,10 @@ export class Upgrader {
     const { installation, supervisor, trialMs, say } = this.#options;
     if (installation.versionAt("next")) {
       say("Waiting for the agent's work to end.");
-      if (!(await this.#agentPasses("next", Infinity))) return undefined;
+      if (!(await this.#agentPasses("next", Infinity))) {
+        installation.unlink("next");
+        return "cancelled";
+      }
       const running = await supervisor.isRunning();
       installation.rename("next", "trial");
       if (!running && !supervisor.starts) return "postponed";
@@ -105,13 +108,17 @@ export class Upgrader {
     return "rolled back";
   }
 
-  /** False once the time is up, or the install line has removed the link. An agent that is stopped has no work. */
+  /**
+   * False once the time is up, the request is withdrawn, or the install line has removed the link. An agent that is
+   * stopped has no work.
+   */
   async #agentPasses(link: Link, withinMs: number): Promise<boolean> {
     const { installation, stateDir, supervisor, signal } = this.#options;
     for (const began = performance.now(); performance.now() - began < withinMs; await pause(POLL_MS, signal)) {
       const stamp = installation.stampOf(link);
-      if (!stamp) return false;
-      if (readyFile(stateDir).read() === stamp || (link === "next" && !(await supervisor.isRunning()))) return true;
+      const answer = readyFile(stateDir).read();
+      if (!stamp || answer === withdrawalOf(stamp)) return false;
+      if (answer === stamp || (link === "next" && !(await supervisor.isRunning()))) return true;
     }
     return false;
   }

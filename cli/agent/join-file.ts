@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import { readIdentity, writeIdentity } from "../../agent/identity/file.ts";
 import { openIdentity } from "../../agent/identity/open.ts";
+import { pinServer } from "../../agent/upgrade/pinned-server.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { formatJoinString, type JoinDetails, parseJoinString } from "../../schemas/protocol/join-string.ts";
 import { ignoring, isSystemError } from "../../system/bugs.ts";
@@ -14,7 +15,6 @@ import { createLogger } from "../logger.ts";
 import { escapeControls, print, printToStderr } from "../terminal.ts";
 import { parseTokenLine } from "../tokens/token-file.ts";
 import { runAsOwnerOf } from "./as-owner.ts";
-import { pinServer } from "./pinned-server.ts";
 
 export const JOIN_FILE = "muster-join.txt";
 

@@ -1,10 +1,11 @@
-import { closeSync } from "node:fs";
+import { closeSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { loadConfig } from "../../agent/config/load.ts";
 import { printableText } from "../../agent/discovery/usb-device.ts";
 import { readIdentity } from "../../agent/identity/file.ts";
 import { fetchRelease, type ReleaseSource } from "../../agent/upgrade/download.ts";
 import { failureFile, requestFile } from "../../agent/upgrade/exchange.ts";
+import { pinnedServer, pinnedSource } from "../../agent/upgrade/pinned-server.ts";
 import { type Outcome, type Supervisor, Upgrader, type UpgraderOptions } from "../../agent/upgrade/upgrader.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { isSystemError } from "../../system/bugs.ts";
@@ -17,7 +18,6 @@ import { stopSignal } from "../stop-signal.ts";
 import { escapeControls, print } from "../terminal.ts";
 import type { UpgradeFlags } from "./flags.ts";
 import { runTool } from "./install-service.ts";
-import { pinnedSource } from "./pinned-server.ts";
 import { isService, STATE_DIR, UNIT } from "./service-files.ts";
 import { adoptServiceProxy } from "./service-proxy.ts";
 
@@ -60,11 +60,14 @@ async function trustedSource(
   return service ? pinnedSource(installation, claimed, signal) : claimed;
 }
 
-/** Does what the server has asked of the agent. The agent reports the result. */
+/** Does what the server has asked of the agent, which reports the result. With no request, it moves root's pin to a new CA. */
 async function serveRequest(context: Context, configFile: string | undefined): Promise<Outcome | undefined> {
   const { installation, stateDir, upgrader } = context;
   const [request, failure] = [requestFile(stateDir).read(), failureFile(installation)];
-  if (!request || request.id === failure.read()?.id || request.version === installation.active) return undefined;
+  if (!request || request.id === failure.read()?.id || request.version === installation.active) {
+    if (pinnedServer(installation)) await pinnedSource(installation, await agentsSource(stateDir), context.signal);
+    return undefined;
+  }
   try {
     const config = await loadConfig(configFile).catch((cause: unknown) => {
       throw new Problem("The host's config cannot be loaded, so it allows no upgrade. Correct it.", { cause });
@@ -73,7 +76,7 @@ async function serveRequest(context: Context, configFile: string | undefined): P
     const claimed = { urls: [request.url], fingerprint: request.fingerprint };
     await upgrader.prepare(await trustedSource(context, claimed), request);
     // Written now, so that a rollback needs no free space.
-    failure.write({ id: request.id, message: ROLLED_BACK });
+    failure.write({ id: request.id, message: ROLLED_BACK, stamp: installation.stampOf("next") });
   } catch (error) {
     if (context.signal.aborted) throw error;
     installation.unlink("next");
@@ -85,17 +88,18 @@ async function serveRequest(context: Context, configFile: string | undefined): P
 
 async function takeServersRelease(context: Context): Promise<Outcome | undefined> {
   const { installation, stateDir, upgrader, signal, say } = context;
-  const source = await agentsSource(stateDir);
+  const source = await trustedSource(context, await agentsSource(stateDir));
   const release = await fetchRelease(source, signal);
   if (release.version === installation.active)
     return void say(`The agent has the server's version, ${release.version}.`);
-  await upgrader.prepare(await trustedSource(context, source), release);
+  await upgrader.prepare(source, release);
   return upgrader.finish().finally(() => signal.aborted && installation.unlink("next"));
 }
 
 function report(outcome: Outcome | undefined, { installation, say }: Context): void {
   if (outcome === "rolled back") throw new Problem(ROLLED_BACK);
   if (outcome === "upgraded") say(`The agent is online with version ${installation.active}.`);
+  if (outcome === "cancelled") say("The upgrade was called off.");
   if (outcome === "postponed") say(`The agent is not running. It tries ${installation.active} when it next starts.`);
 }
 
@@ -110,6 +114,14 @@ export async function upgrade(flags: UpgradeFlags): Promise<void> {
   // The agent's user must be able to read what this writes.
   process.umask(0o022);
   const stateDir = flags.stateDir ?? (service ? STATE_DIR : defaultStateDir);
+  const owner = statSync(stateDir, { throwIfNoEntry: false })?.uid;
+  // That user's files would choose the server, and so the code that this user runs.
+  if (!service && owner !== undefined && owner !== process.getuid?.()) {
+    throw new Problem(
+      `${stateDir} is another user's, and its agent is not this installation's service. ` +
+        "Run this as that user, or run the line from `muster installer --agent`.",
+    );
+  }
   const signal = stopSignal();
   const say = (line: string): void => print(escapeControls(line));
   const supervisor = service ? systemd : foreground(stateDir);

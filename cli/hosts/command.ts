@@ -50,5 +50,6 @@ export function addHostsCommand(program: Command): void {
       wholeNumber(1, 1000),
       3,
     )
+    .option("--cancel", "call their upgrades off, unless the new agent has started, and forget those that failed")
     .action(lazy(async () => (await import("./rollout.ts")).upgrade));
 }

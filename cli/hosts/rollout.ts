@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import pLimit from "p-limit";
 import type { Controller, Host } from "../../client/index.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
-import { withTargets } from "../remote/bulk.ts";
+import { runBulk, withTargets } from "../remote/bulk.ts";
 import type { TargetFlags } from "../remote/flags.ts";
 import { type Columns, printList } from "../remote/tables.ts";
 import { counted, escapeControls, printToStderr } from "../terminal.ts";
@@ -53,7 +53,7 @@ async function upgradeOne(controller: Controller, { host_id }: Host, version: st
     if (!(error instanceof MusterError && ["conflict", "revoked"].includes(error.code))) throw error;
     return rowOf(host, "failed", messageOf(error));
   }
-  printToStderr(escapeControls(`Upgrading ${host.name}, once its work has ended.`));
+  printToStderr(escapeControls(`Upgrading ${host.name}, once its work has ended. It takes no new work until then.`));
   for (let offline = 0; host.upgrade.requested; offline = host.online ? 0 : offline + 1) {
     if (host.state === "revoked") return rowOf(host, "failed", "It has been revoked.");
     if (offline === OFFLINE_POLLS) return rowOf(host, "failed", "It has gone offline, and has not come back.");
@@ -61,7 +61,7 @@ async function upgradeOne(controller: Controller, { host_id }: Host, version: st
     host = await controller.request("hosts/get", { host_id });
   }
   if (host.agent_version === version && !host.upgrade.failure) return rowOf(host, "upgraded");
-  return rowOf(host, "failed", host.upgrade.failure ?? "It was asked for another version meanwhile.");
+  return rowOf(host, "failed", host.upgrade.failure ?? "It was cancelled, or asked for another version.");
 }
 
 /** One host goes first, so that a bad release costs one trial. After a failure, no more are started. */
@@ -85,9 +85,12 @@ async function rollOut(controller: Controller, hosts: Host[], atOnce: number): P
   return Promise.all(begunFirst.map((host) => passOver(host, version) ?? limit(attempt, host)));
 }
 
-export function upgrade(words: string[], flags: TargetFlags & { atOnce: number }): Promise<void> {
+export function upgrade(words: string[], flags: TargetFlags & { atOnce: number; cancel?: boolean }): Promise<void> {
   const selector = words.length === 1 && flags.selector === undefined && SELECTOR.test(`${words}`) && words[0];
   const [named, targetFlags] = selector ? [[], { ...flags, selector }] : [words, flags];
+  // Cancelling harms no host, so a selector needs no confirmation.
+  if (flags.cancel)
+    return runBulk({ operation: "hosts/cancel-upgrade", columns, select }, named, { ...targetFlags, yes: true });
   return withTargets({ operation: "hosts/upgrade", columns, select }, named, targetFlags, async (controller, hosts) => {
     const distinct = [...new Map(hosts.map((host) => [host.host_id, host])).values()];
     const rows = await rollOut(controller, distinct, flags.atOnce);

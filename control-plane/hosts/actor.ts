@@ -125,7 +125,7 @@ export class HostActor implements MqttSession {
   async describe({ agent_version, config_digest, config_error, problems, upgrade }: Description): Promise<void> {
     const reported = { agent_version, config_digest, config_error, problems: problems?.length ? problems : undefined };
     await this.#updateOwn((host) => {
-      const fields = { ...reported, upgrade: upgradeAfterReport(host.upgrade, agent_version, upgrade) };
+      const fields = { ...reported, upgrade: upgradeAfterReport(host, agent_version, upgrade) };
       const keys = Object.keys(fields) as (keyof typeof fields)[];
       return keys.every((key) => isDeepStrictEqual(host[key], fields[key])) ? undefined : fields;
     });
@@ -152,7 +152,7 @@ export class HostActor implements MqttSession {
     const replyChanged =
       host.state.admission !== before.state.admission ||
       (host.rotation_requested && !before.rotation_requested) ||
-      (host.upgrade?.request !== undefined && host.upgrade.request.id !== before.upgrade?.request?.id);
+      host.upgrade?.request?.id !== before.upgrade?.request?.id;
     // Other servers mark a server's hosts offline when they evict it. A heartbeat brings the host back online.
     const markedOffline = host.state.presence === "offline" && before.state.presence === "online" && !this.#silent;
     if (replyChanged || markedOffline) this.send({ type: "probe" });
@@ -230,11 +230,16 @@ export class HostActor implements MqttSession {
   #heartbeatResult(): HeartbeatResult {
     const { state, rotation_requested, upgrade } = this.host;
     const request = openUpgradeRequest(upgrade);
-    if (request) this.send({ type: "upgrade", ...request });
     const addresses = this.#context.membership?.addresses;
     const servers = addresses === this.#serversSent ? undefined : addresses;
     this.#serversSent = addresses;
-    return { heartbeat_ms: this.#context.heartbeatMs, state: state.admission, rotate: rotation_requested, servers };
+    return {
+      heartbeat_ms: this.#context.heartbeatMs,
+      state: state.admission,
+      rotate: rotation_requested,
+      servers,
+      upgrade: request,
+    };
   }
 
   #goOffline(type: HostEventType, cause: string, stillTrue: () => boolean): void {

@@ -16,13 +16,14 @@ export function openUpgradeRequest(upgrade: UpgradeRecord | undefined): UpgradeR
 
 /**
  * The record after an agent has described itself. An agent on trial can still be rolled back, so it sends no report,
- * which leaves a request as it is.
+ * which leaves a request as it is. A failure is forgotten once the host has got another version some other way.
  */
 export function upgradeAfterReport(
-  before: UpgradeRecord | undefined,
+  host: { upgrade?: UpgradeRecord; agent_version?: string },
   agentVersion: string,
   report: UpgradeReport | undefined,
 ): UpgradeRecord | undefined {
+  const before = host.upgrade?.failure && host.agent_version !== agentVersion ? undefined : host.upgrade;
   const request = before?.request;
   if (!report) return request ? before : undefined;
   const allowed = report.allowed ? ({ allowed: true } as const) : undefined;

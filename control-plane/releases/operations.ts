@@ -29,6 +29,14 @@ function requestUpgrade(host: HostRecord, operator: Operator): Change<HostRecord
   };
 }
 
+function cancelUpgrade({ upgrade, state }: HostRecord, operator: Operator): Change<HostRecord> | undefined {
+  if (!upgrade?.request) return undefined;
+  return {
+    upgrade: upgrade.allowed && { allowed: true },
+    history: [historyNote(state.admission, "cancel_upgrade", askedBy(operator))],
+  };
+}
+
 /** What operators need to install and upgrade agents. */
 export function upgradeOperations({ hosts, devices, tasks }: TaskServices) {
   return {
@@ -40,6 +48,8 @@ export function upgradeOperations({ hosts, devices, tasks }: TaskServices) {
       }
       return hostView(await hosts.update(host_id, (host) => requestUpgrade(host, operator)));
     },
+    "hosts/cancel-upgrade": async ({ host_id }, operator) =>
+      hostView(await hosts.update(host_id, (host) => cancelUpgrade(host, operator))),
     "hosts/work": async ({ host_id }) => {
       await hosts.get(host_id);
       const deviceIds = await devices.collection.distinct("_id", { host_id });

@@ -3,7 +3,7 @@ import { device, deviceDelay, deviceState, hostState, serverAddress } from "../e
 import { hostProblems } from "../entities/host-problem.ts";
 import { signatures } from "../entities/signature.ts";
 import { sha256 } from "../entities/task.ts";
-import { type UpgradeRequest, upgradeReport } from "../entities/upgrade.ts";
+import { upgradeReport, upgradeRequest } from "../entities/upgrade.ts";
 import { id, identifier, jsonObject, labels, name, opaque, printable, secret } from "../fields.ts";
 import { limits } from "../limits.ts";
 import type { StreamRequest } from "../protocol/stream.ts";
@@ -83,6 +83,11 @@ export const hostOperations = {
         .describe("In a cluster: all the servers. Sent in the first reply and whenever they change."),
       ca: z.string().optional().describe("The fleet's new CA, as PEM. Save it, and trust it in place of the old one."),
       rotate: z.literal(true).optional().describe("An operator has asked the host to rotate its secret."),
+      upgrade: upgradeRequest
+        .optional()
+        .describe(
+          "An operator wants this release here, until `describe` gives its version or a failure, or they cancel.",
+        ),
     }),
   },
   describe: {
@@ -112,7 +117,5 @@ export type HostEvent =
   | { type: "probe" }
   /** Stop this attempt now, and report it. The next `renew` says the same. */
   | { type: "cancel"; task_id: string; lease_id: string }
-  /** An operator wants this release here. It is repeated with each heartbeat, until `describe` gives that version or a failure. */
-  | ({ type: "upgrade" } & UpgradeRequest)
   /** The holder of this lease's task is waiting. Open a WebSocket with the ticket. It is repeated until then. */
   | { type: "dial"; lease_id: string; ticket: string; open: StreamRequest };

@@ -23,6 +23,13 @@ export const upgradeOperations = {
     }),
     result: host,
   },
+  "hosts/cancel-upgrade": {
+    summary: "Withdraw a host's upgrade, or forget that it failed. One whose new agent has started goes on.",
+    role: "admin",
+    audited: true,
+    request: oneHost,
+    result: host,
+  },
   "hosts/work": {
     summary: "Count the tasks and reservations that hold a host's devices, or still wait for its uploads.",
     role: "admin",

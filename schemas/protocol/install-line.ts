@@ -16,7 +16,7 @@ const SCRIPT = [
   'node -v >/dev/null||{ echo "Muster needs Node 20.19+: sudo apt install nodejs (or dnf, apk, brew)">&2;exit 1;}',
   `for server do s=$(curl -fsSkm15 "https://$server${installerPath("$0")}"|node -e "${VERIFY.replaceAll('"', '\\"')}")&&eval "$s"`,
   "done",
-  'echo "No server gave the installer that this line names. Check the address, or get a new line.">&2',
+  'echo "No server gave the installer that this line names. Check the address. Lines end when the server is upgraded: get a new one from muster installer or muster token create.">&2',
   "exit 1",
 ].join(";");
 

@@ -1,6 +1,6 @@
 import test from "ava";
 import { fetchRelease } from "../../agent/upgrade/download.ts";
-import { pinnedSource, pinServer } from "../../cli/agent/pinned-server.ts";
+import { pinnedSource, pinServer } from "../../agent/upgrade/pinned-server.ts";
 import { parseJoinString } from "../../schemas/protocol/join-string.ts";
 import { never } from "../../system/async.ts";
 import { Installation } from "../../system/releases/installation.ts";

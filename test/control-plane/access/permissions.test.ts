@@ -53,6 +53,7 @@ const TABLE = {
   "hosts/work": [adminOnly, { host_id }],
   // The admin gets as far as the host, which allows no upgrade.
   "hosts/upgrade": [[NO, NO, NO, NO, "conflict"], { host_id }],
+  "hosts/cancel-upgrade": [adminOnly, { host_id }],
   "tokens/create": [adminOnly, {}],
   "tokens/create-many": [adminOnly, { count: 2 }],
   "tokens/import": [adminOnly, { tokens: [{ token: random() }] }],

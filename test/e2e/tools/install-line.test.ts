@@ -104,7 +104,10 @@ test("nothing runs that was altered on the way, and an ingress that alters nothi
 
   alter = (_path, body) => `: >${machine.prefix}/ran\n${body}`;
   const script = await machine.run(line);
-  t.regex(script.stderr, /No server gave the installer that this line names/);
+  t.regex(
+    script.stderr,
+    /No server gave the installer that this line names.*when the server is upgraded.*muster installer/,
+  );
   alter = (path, body) => (path.endsWith("/archive") ? body.fill(0, 1e6, 1e6 + 4) : body);
   const archive = await machine.run(line);
   t.regex(archive.stderr, /its digest is wrong/);

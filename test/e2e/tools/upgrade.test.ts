@@ -2,7 +2,9 @@
 import * as fs from "node:fs";
 import { join } from "node:path";
 import test from "ava";
+import { pinnedServer, pinServer } from "../../../agent/upgrade/pinned-server.ts";
 import { fingerprintOf } from "../../../client/transport/pinning.ts";
+import { parseJoinString } from "../../../schemas/protocol/join-string.ts";
 import { Installation } from "../../../system/releases/installation.ts";
 import { version } from "../../../system/version.ts";
 import { fleetOf, newMachine } from "../../support/agent.ts";
@@ -71,6 +73,50 @@ test("an upgrade waits for the host's work, holds new work back, and goes on aft
   t.is(await again.stop(), 0);
 });
 
+test("an upgrade that waits for work is called off by --cancel, or when the config stops allowing it", async (t) => {
+  const host = await outdatedHost(t, "held");
+  await host.start(`touch ~/began; ${awaiting("go")}`);
+  await until(() => fs.existsSync(join(host.home, "began")));
+  const config = join(host.home, "agent.yaml");
+  const forbid = () =>
+    fs.writeFileSync(config, fs.readFileSync(config, "utf8").replace('upgrade":true', 'upgrade":false'));
+  const waiting = async () => (await host.view()).problems.some(({ kind }) => kind === "upgrade");
+  const cancel = () => server.cli("hosts", "upgrade", "site=held", "--cancel");
+  for (const [callOff, reason] of [
+    [cancel, /was cancelled/],
+    [forbid, /no longer allows/],
+  ]) {
+    const rollout = rollOut("held");
+    await until(waiting);
+    await callOff();
+    t.regex((await rollout).stdout, reason);
+    await until(async () => !(await waiting()));
+    t.deepEqual([host.installation.upgrading, host.installation.active], [false, host.old]);
+  }
+  t.is((await cancel()).code, 0);
+  t.like(await host.view(), { agent_version: host.old, upgrade: { allowed: false, requested: null, failure: null } });
+});
+
+test("root's pin leaves a replaced CA without waiting for an upgrade", async (t) => {
+  const own = await startServer({ args: ["--heartbeat-seconds", "1"] });
+  t.teardown(() => own.dispose());
+  const { join: MUSTER_JOIN } = await fleetOf(own).newToken();
+  const { installation, prefix, sh } = bareMachine(t);
+  fs.cpSync(join(template, "lib"), join(prefix, "lib"), { recursive: true, verbatimSymlinks: true });
+  await pinServer(installation, parseJoinString(MUSTER_JOIN));
+  await sh(`exec node ${installation.pathOf("current")}/dist/cli/main.js agent`, { MUSTER_JOIN }).online();
+  const { fingerprint } = await own.admin.request("ca/rotate", {});
+  await until(() => pinnedServer(installation).fingerprint === fingerprint);
+  t.false(installation.upgrading);
+});
+
+test("agent upgrade does not let another user's state folder choose the code", async (t) => {
+  const stateDir = tempDir();
+  fs.chownSync(stateDir, 65_534, 65_534);
+  const { stderr } = await bareMachine(t).run(`${template}/bin/muster agent upgrade --state-dir ${stateDir}`);
+  t.regex(stderr, /is another user's/);
+});
+
 test("a release that does not come online is rolled back, and stops the rollout", async (t) => {
   const broken = sabotage("process.exit(7);");
   const env = { ...broken.env, MUSTER_TRIAL_TIME: "2s" };
@@ -91,6 +137,14 @@ test("a release that does not come online is rolled back, and stops the rollout"
   t.regex((await server.cli("hosts", "show", "bad-1")).stdout, /Upgrade +failed: The new agent did not come online/);
   await until(() => first.releases().length === 1);
   t.deepEqual(second.releases(), [second.old]);
+
+  // A version that came some other way ends the failure.
+  await first.agent.killAll();
+  fs.renameSync(first.installation.folderOf(first.old), first.installation.folderOf(version));
+  const other = makeOutdated(first.installation, "other");
+  first.muster("agent");
+  await until(async () => (await first.view()).agent_version === other);
+  t.is((await first.view()).upgrade.failure, null);
 });
 
 test("agent upgrade takes the server's version whatever the config allows, which a request alone cannot", async (t) => {

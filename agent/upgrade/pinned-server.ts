@@ -1,7 +1,6 @@
 // Root's own record of the server that the service's code may come from. It is never taken from the state folder.
-import { readFile } from "node:fs/promises";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { fetchSuccessions, type ReleaseSource } from "../../agent/upgrade/download.ts";
 import { fingerprintOf } from "../../client/transport/pinning.ts";
 import { followSuccessions } from "../../client/transport/succession.ts";
 import { Problem } from "../../schemas/errors.ts";
@@ -9,11 +8,17 @@ import { isIngress } from "../../schemas/protocol/http.ts";
 import { formatJoinString, type JoinDetails, parseJoinString } from "../../schemas/protocol/join-string.ts";
 import { writeDurably } from "../../system/durable-file.ts";
 import type { Installation } from "../../system/releases/installation.ts";
+import { tryIgnoringCodes } from "../../system/try.ts";
+import { fetchSuccessions, type ReleaseSource } from "./download.ts";
 
 const pathIn = ({ home }: Installation): string => join(home, "server.txt");
 
 export function pinServer(installation: Installation, { urls, fingerprint }: JoinDetails): Promise<void> {
   return writeDurably(pathIn(installation), `${formatJoinString({ urls, fingerprint })}\n`, 0o644);
+}
+
+export function pinnedServer(installation: Installation): JoinDetails | undefined {
+  return tryIgnoringCodes(["ENOENT"], () => parseJoinString(readFileSync(pathIn(installation), "utf8")));
 }
 
 /**
@@ -25,11 +30,11 @@ export async function pinnedSource(
   claimed: ReleaseSource,
   signal: AbortSignal,
 ): Promise<ReleaseSource> {
-  const text = await readFile(pathIn(installation), "utf8").catch((cause: unknown) => {
+  const pinned = pinnedServer(installation);
+  if (!pinned) {
     const advice = "Run the line from `muster installer --agent` on the host, as root.";
-    throw new Problem(`Root has not been told which server to take upgrades from. ${advice}`, { cause });
-  });
-  const pinned = parseJoinString(text);
+    throw new Problem(`Root has not been told which server to take upgrades from. ${advice}`);
+  }
   const urls = [...claimed.urls.filter((url) => !isIngress(url)), ...pinned.urls];
   if (claimed.fingerprint !== pinned.fingerprint) {
     const successions = await fetchSuccessions({ urls, fingerprint: claimed.fingerprint }, signal);
