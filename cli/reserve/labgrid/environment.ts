@@ -1,5 +1,7 @@
+import { join } from "node:path";
 import { Document, isAlias, isMap, isScalar, isSeq, parseDocument, Scalar, visit, YAMLMap, YAMLSeq } from "yaml";
 import { Problem } from "../../../schemas/errors.ts";
+import { packageFolder } from "../../../system/version.ts";
 
 /** How labgrid reaches one reserved device. */
 export interface Access {
@@ -8,7 +10,7 @@ export interface Access {
   services: string[];
   forward(service: string): Promise<{ address: string; port: number }>;
   /** The command lines that switch it, if it can be switched. */
-  power: { cmd_on: string; cmd_off: string; cmd_cycle: string } | undefined;
+  power: Record<`cmd_${"on" | "off" | "cycle" | "get"}`, string> | undefined;
 }
 
 /** A resource or a driver. */
@@ -20,6 +22,8 @@ interface Item {
 const SERIAL_PORT = /^(Raw|USB|Network)SerialPort$/;
 const POWER_PORT = /PowerPort$|^PDUDaemonPort$/;
 const POWER_DRIVER = /PowerDriver$|^PDUDaemonDriver$/;
+/** It defines `MusterX` for each power driver `X` that is known by then, so it is imported last. */
+const POWER_DRIVERS_FILE = join(packageFolder, "integrations/pytest/src/muster_labgrid.py");
 /** labgrid reads YAML 1.1, and tells 1.0 from 1. With this schema every scalar is text, and is written as it was read. */
 const AS_WRITTEN = { schema: "failsafe", logLevel: "error" } as const;
 
@@ -111,6 +115,8 @@ export class Environment {
     const document = text === undefined ? new Document({}, AS_WRITTEN) : parseDocument(text, AS_WRITTEN);
     if (document.errors[0]) throw new Problem(document.errors[0].message);
     expandAliases(document);
+    if (!document.has("imports")) document.set("imports", new YAMLSeq());
+    document.addIn(["imports"], nodeOf(POWER_DRIVERS_FILE));
     this.#document = document;
   }
 
@@ -131,7 +137,7 @@ export class Environment {
     const target = this.#document.getIn(["targets", name]) as YAMLMap;
     const { power } = access;
     const drivers = itemsOf(target.get("drivers")).map((one) =>
-      power && POWER_DRIVER.test(one.cls) ? item("ExternalPowerDriver", { name: textAt(one, "name"), ...power }) : one,
+      power && POWER_DRIVER.test(one.cls) ? item(`Muster${one.cls}`, { name: textAt(one, "name"), ...power }) : one,
     );
     const resources = itemsOf(target.get("resources"));
     const isService = ({ cls }: Item): boolean => cls === "NetworkService";

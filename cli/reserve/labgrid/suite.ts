@@ -46,7 +46,7 @@ async function accessTo(controller: Controller, member: Reservation, options: Se
   return {
     services,
     power: actions.includes(POWER)
-      ? { cmd_on: power("on"), cmd_off: power("off"), cmd_cycle: power("cycle") }
+      ? { cmd_on: power("on"), cmd_off: power("off"), cmd_cycle: power("cycle"), cmd_get: power("status") }
       : undefined,
     async serial(port = options.port) {
       if (driver.type === "none") return undefined;
