@@ -20,6 +20,8 @@ const LATER_PAGES = 1000;
 /** How long a free device is given to take work that an uncompared one could have. */
 const HEAD_START_MS = 2000;
 const LONG_RESERVATION_MS = 300_000;
+/** A command may be somebody's shell, and one failed attempt is too little to wait days for. */
+const LONG_FOR_RETRY_MS = 3_600_000;
 
 /** What counts against a device, as bits. The lower the sum, the better the device. */
 export const UNCOMPARED = 1;
@@ -45,11 +47,20 @@ export function doubtAbout(recentRuns: RecentRuns, deviceId: string, action: str
   return finding.passing + finding.running + finding.failing === 0 ? UNCOMPARED : 0;
 }
 
+function heldForMs({ attempts, created_at }: WorkRecord): number {
+  return Date.now() - (attempts.at(-1)?.started_at ?? created_at).getTime();
+}
+
 /** A lost task, or a person's reservation, may keep its device for days. */
 export function mayStayForLong(holder: WorkRecord): boolean {
   if (isFinal(holder.state)) return true;
-  const since = holder.attempts.at(-1)?.started_at ?? holder.created_at;
-  return isReservation(holder) && !holder.runs_command && Date.now() - since.getTime() > LONG_RESERVATION_MS;
+  return isReservation(holder) && !holder.runs_command && heldForMs(holder) > LONG_RESERVATION_MS;
+}
+
+/** Whether a busy device is waited for, by its rank and that of a free one. Being uncompared is no evidence. */
+function isWorthWaitingFor(holder: WorkRecord, free: number, busy: number): boolean {
+  if (free - busy === UNCOMPARED || mayStayForLong(holder)) return false;
+  return free >= SUSPECT || heldForMs(holder) < LONG_FOR_RETRY_MS;
 }
 
 /**
@@ -101,7 +112,6 @@ export class DeviceChoice {
     onChange(demand);
   }
 
-  /** Being uncompared is no evidence against a device, so for that alone no busy one is waited for. */
   async #hasBetter(demand: QueuedDemand, rank: number): Promise<boolean> {
     const { tasks, hosts, devices } = this.#parts;
     const inService = { actions: demand.action, "state.admission": "enrolled", "state.presence": "online" };
@@ -109,7 +119,7 @@ export class DeviceChoice {
     const isBetter = async (device: DeviceRecord): Promise<boolean> => {
       const own = this.#rank(device, demand);
       const holder = tasks.holderOf(device._id);
-      if (own >= rank || (holder && (rank - own === UNCOMPARED || mayStayForLong(holder)))) return false;
+      if (own >= rank || (holder && !isWorthWaitingFor(holder, rank, own))) return false;
       const host = await hosts.get(device.host_id);
       return canRun(host, device, demand) && !blockingProblem(host);
     };

@@ -7,8 +7,7 @@ import { awaiting, EXEC, newLab, sh } from "../../support/real-host.ts";
 import { hostServerCaughtUp } from "../../support/replication.ts";
 import { sharedServer } from "../../support/shared-server.ts";
 
-// The hosts that these tests play send no heartbeats, and on a slow machine would go offline.
-const server = await sharedServer(test, { args: ["--heartbeat-seconds", "600"] });
+const server = await sharedServer(test);
 const ask = (operation, fields = {}) => server.admin.request(operation, fields, { retryMs: 30_000 });
 const FAILED = { outcome: "failed", cause: "action", exit_code: 1 };
 
@@ -119,11 +118,27 @@ test.serial("a suspect gets one trial after a pause, and a pass clears it", asyn
   t.true(await until(async () => !(await suspicionOf(ids[0]))));
 });
 
+test.serial("a retry does not wait for a device that one task has held for over an hour", async (t) => {
+  const { lab, host, ids } = await boards(t, 2);
+  const long = await lab.submit({ device_id: ids[1] });
+  await host.start(ids[1]);
+  const { task_id } = await lab.submit({ max_attempts: 2 });
+  await host.work({ outcome: "failed", cause: "lab" });
+  await server.stop();
+  const $set = { "attempts.0.started_at": new Date(Date.now() - 3_700_000) };
+  await server.db.collection("tasks").updateOne({ _id: long.task_id }, { $set });
+  await server.start();
+  await host.connect();
+  t.like(await host.claim(30_000), { task_id });
+  t.like(await lab.get(long), { state: "running" });
+});
+
 test("a suspect takes a task that names it, and passing that clears it", async (t) => {
   const { lab, host, ids, makeSuspect, isPassedOver } = await boards(t, 2);
   await makeSuspect();
   const waiting = await lab.submit();
   t.true(await isPassedOver(ids[0]));
+  t.regex((await lab.get(waiting)).waiting.message, /^\S+ is free, but keeps failing this work.*waits for another/);
   const named = await lab.submit({ device_id: ids[0] });
   t.deepEqual([await host.work(), await host.work()], [named.task_id, waiting.task_id]);
 });
@@ -183,6 +198,7 @@ test("a retry waits for a busy device that it has not tried, and then goes to an
   const fault = { outcome: "failed", cause: "lab" };
   await host.work(fault);
   t.true(await isPassedOver(ids[0]));
+  t.regex((await lab.get(task)).waiting.message, /^\S+ is free, but this task has tried it already.* holds /);
   const later = await lab.submit();
   t.is(await host.work(), later.task_id);
   await host.finish(busy);
