@@ -17,7 +17,7 @@ import { Viewer } from "./viewer.ts";
 /** Viewers that have left are remembered up to this many, in case they come back. */
 const VIEWERS_REMEMBERED = 1024;
 
-/** A reserved device's serial ports. The default one is recorded from the start, others from their first viewer. */
+/** A reserved device's serial ports. Some are recorded from the start, and the others from their first viewer. */
 export class ReservedPorts implements SharedPorts {
   readonly #device: Device;
   readonly #lock: DeviceLock;
@@ -28,12 +28,17 @@ export class ReservedPorts implements SharedPorts {
   /** Why the ports are to stay closed, if they are. */
   #stoppedState: PortState | undefined = { state: "lent", message: "The reservation is being set up." };
 
-  /** `first` names the port to record from the start, instead of the default one. */
-  constructor(device: Device, lock: DeviceLock, onRecorder: (recorder: PortRecorder) => void, first?: string) {
+  /** `first` names the ports to record from the start, with undefined for the default one. */
+  constructor(
+    device: Device,
+    lock: DeviceLock,
+    onRecorder: (recorder: PortRecorder) => void,
+    first: (string | undefined)[],
+  ) {
     this.#device = device;
     this.#lock = lock;
     this.#onRecorder = onRecorder;
-    if (device.resolved.spec.driver !== "none") this.#addRecorder(first);
+    if (device.resolved.spec.driver !== "none") for (const name of first) this.#addRecorder(name);
     // Each viewer that is timing a modem line step adds a listener.
     setMaxListeners(0, this.#closing.signal);
   }

@@ -2,6 +2,8 @@ import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { ActionContext, ActionHandler } from "../actions/action-context.ts";
 import type { Action } from "../config/device-actions.ts";
+import { otherConsolesOf } from "../streams/console-ports.ts";
+import type { PortRecorder } from "../streams/port-recorder.ts";
 import { ReservedPorts } from "../streams/reserved-ports.ts";
 import { StoredConsole } from "../streams/stored-console.ts";
 import type { AttemptInfo } from "../workspace/journal.ts";
@@ -20,10 +22,11 @@ export function reservationHandler(
   { task_id, lease_id, keep_console }: AttemptInfo,
 ): ActionHandler {
   const stored: StoredConsole[] = [];
-  const ports = new ReservedPorts(device, lock, (recorder) => {
-    if (action.keep_console === false || keep_console === false) return;
-    stored.push(new StoredConsole(recorder, workspace.spool, () => device.resolved.spec.vars));
-  });
+  const keeps = action.keep_console !== false && keep_console !== false;
+  function store(recorder: PortRecorder): void {
+    if (keeps) stored.push(new StoredConsole(recorder, workspace.spool, () => device.resolved.spec.vars));
+  }
+  const ports = new ReservedPorts(device, lock, store, [undefined, ...(keeps ? otherConsolesOf(device) : [])]);
   const runs = new ReservedRuns(work, parent, { device, lock });
   return {
     endsWithLease: true,

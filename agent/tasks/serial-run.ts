@@ -16,7 +16,7 @@ export function serialHandler(context: ActionContext): ActionHandler {
     async setUp(before, args) {
       checkPortName(context, asText(args.params.get("port")));
       if (lock.sharedPorts) return;
-      own = new ReservedPorts(device, lock, (port) => port.on("output", log), asText(args.params.get("port")));
+      own = new ReservedPorts(device, lock, (port) => port.on("output", log), [asText(args.params.get("port"))]);
       await own.beginHook(before);
     },
     async run(_context, args, { name }) {

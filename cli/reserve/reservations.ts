@@ -78,6 +78,15 @@ export function waitForDevice(
   );
 }
 
+/** Takes up a reservation that exists already. Whether it stores its consoles was settled when it was made. */
+export async function joinReservation(controller: Controller, id: string, flags: QueueFlags): Promise<Reservation> {
+  const reservation = await controller.reservation(id);
+  if (flags.keepConsole !== false || reservation.info.keep_console === false) return reservation;
+  throw new UsageProblem(
+    `--no-keep-console cannot change ${id}, which was made without it. Reserve again, with that flag.`,
+  );
+}
+
 /** Uses a reservation that was named, or MUSTER_RESERVATION if that holds the target. Otherwise it makes one. */
 export async function findOrReserve(
   controller: Controller,
@@ -87,7 +96,10 @@ export async function findOrReserve(
 ): Promise<{ reservation: Reservation; own: boolean }> {
   if (target === undefined || isTaskId(target)) {
     const id = await findReservation(controller, target, flags.reservation);
-    return { reservation: await controller.reservation(await reservationFor(controller, id, flags.as)), own: false };
+    return {
+      reservation: await joinReservation(controller, await reservationFor(controller, id, flags.as), flags),
+      own: false,
+    };
   }
   if (flags.as !== undefined)
     throw new UsageProblem("--as names a role in a reservation. Give it or a device, not both.");
@@ -98,7 +110,7 @@ export async function findOrReserve(
     (await listReservations(controller, device)).find(
       ({ task_id, group }) => task_id.startsWith(inherited) || group?.startsWith(inherited),
     );
-  if (held) return { reservation: await controller.reservation(held.task_id), own: false };
+  if (held) return { reservation: await joinReservation(controller, held.task_id, flags), own: false };
   const reservation = await waitForDevice(controller, { ...device, client_lease_ms: flags.lease }, flags, signal);
   return { reservation, own: true };
 }

@@ -1,4 +1,4 @@
-import type { Controller } from "../../client/index.ts";
+import type { Controller, Output } from "../../client/index.ts";
 import { DEFAULT_CONSOLE, MOST_CONSOLES } from "../../schemas/entities/stored-console.ts";
 import type { RemoteFlags } from "../remote/flags.ts";
 import { withController } from "../remote/requests.ts";
@@ -19,16 +19,27 @@ async function printLog(
 ): Promise<void> {
   const printers = new Map<string, OutputPrinter>();
   const { onRetry, onUploading } = transferReporter();
+  /** Output with no name is printed as it comes, so a prompt's line may be open when another port speaks. */
+  let unfinished: Output | undefined;
+  async function finishLine(): Promise<void> {
+    if (unfinished) await printers.get("")?.write({ ...unfinished, data: Buffer.from("\n") });
+    unfinished = undefined;
+  }
   for await (const output of controller.logs(taskId, { follow, onRetry, onUploading })) {
     const { stream, console, data } = output;
     const name = [role, console !== DEFAULT_CONSOLE && console].filter(Boolean).join("/");
     if (!printers.has(name) && printers.size <= MOST_CONSOLES)
       printers.set(name, outputPrinter({ prefix: name && `${name}: ` }));
     if (json) print(JSON.stringify({ role, stream, console, data: data.toString("base64") }));
-    else await printers.get(name)?.write(output);
+    else {
+      if (unfinished?.console !== console) await finishLine();
+      await printers.get(name)?.write(output);
+      if (!name) unfinished = data.at(-1) === 0x0a ? undefined : output;
+    }
     await roomToPrint();
     if (process.stdout.errored) break;
   }
+  if (printers.size > 1) await finishLine();
   for (const printer of printers.values()) printer.end();
 }
 

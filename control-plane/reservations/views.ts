@@ -1,4 +1,5 @@
 import type { Reservation, ReservationState } from "../../schemas/entities/reservation.ts";
+import { resultOf } from "../../schemas/entities/stats.ts";
 import { failureCauses, isFinal, type Waiting } from "../../schemas/entities/task.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
@@ -60,6 +61,8 @@ export class ReservationViews {
       latest_end: latest_end?.toISOString(),
       waiting: state === "waiting" ? await this.#waiting(task, operator) : undefined,
       exit_code: task.holder_exit_code,
+      lab_fault: (await this.#endedByLab((group ?? task) as ReservationRecord)) || undefined,
+      keep_console: task.keep_console === false ? false : undefined,
       summary,
     };
   }
@@ -88,13 +91,22 @@ export class ReservationViews {
     const endedWithGroup = group && !isHeld(group) && (group.lost_role ?? member.role) !== member.role;
     if (endedWithGroup) return this.#story(group, operator);
     const summary = await this.summary(task);
-    const lostId = isGroup(task) && task.members?.find(({ role }) => role === task.lost_role)?.task_id;
-    const lost = lostId && (await store.find(lostId));
+    const lost = await this.#lostMember(task);
     if (lost && canSee(operator, lost)) return `${summary} ${await this.#story(lost, operator)}`;
     const { cause, attempts } = task;
     const hostSays =
       (cause === "lab" || cause === "interrupted") && mayReadLogs(operator, task) && attempts.at(-1)?.message;
     return hostSays ? `${summary} ${hostSays}` : summary;
+  }
+
+  async #lostMember(task: WorkRecord): Promise<WorkRecord | undefined> {
+    const id = isGroup(task) && task.members?.find(({ role }) => role === task.lost_role)?.task_id;
+    return id ? this.#work.tasks.store.find(id) : undefined;
+  }
+
+  async #endedByLab(task: ReservationRecord): Promise<boolean> {
+    const { stop, cause } = (await this.#lostMember(task)) ?? task;
+    return !task.hold_ended && resultOf(stop?.cause ?? cause, undefined) === "lab_fault";
   }
 
   #membersOf({ roles, members }: GroupRecord, operator: Operator): Promise<NonNullable<Reservation["members"]>> {

@@ -33,6 +33,8 @@ export const reservation = z.object({
   ends_at: time.nullable().describe("Null until it is held, and if it lasts as long as its client."),
   latest_end: time.optional().describe("When its host's limit ends it, however it is extended."),
   exit_code: z.int().optional().describe("The exit code that its holder gave on release."),
+  lab_fault: z.literal(true).optional().describe("The lab ended it, rather than a person, a program or its time."),
+  keep_console: z.literal(false).optional().describe("It was made with `keep_console: false`."),
   waiting: waiting.optional().describe("Why it is not held yet, and who holds the matching devices."),
   summary: z.string().describe("Who holds what until when, or how it ended."),
 });

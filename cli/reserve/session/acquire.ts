@@ -8,7 +8,14 @@ import { pause } from "../../../system/async.ts";
 import { ignoring, isAbortOf, isProblem } from "../../../system/bugs.ts";
 import { UsageProblem } from "../../exit-codes.ts";
 import { printToStderr } from "../../terminal.ts";
-import { listReservations, type QueueFlags, resolveTarget, resolveTaskId, waitForDevice } from "../reservations.ts";
+import {
+  joinReservation,
+  listReservations,
+  type QueueFlags,
+  resolveTarget,
+  resolveTaskId,
+  waitForDevice,
+} from "../reservations.ts";
 import { deviceTerms, membersOf, type RoleFlags, rolesOf } from "../roles.ts";
 
 export interface SessionFlags extends QueueFlags, RoleFlags {
@@ -27,7 +34,11 @@ export async function inherit(
   target: string | undefined,
   flags: SessionFlags,
 ): Promise<Reservation> {
-  const reservation = await controller.reservation(await resolveTaskId(controller, flags.reservation as string));
+  const reservation = await joinReservation(
+    controller,
+    await resolveTaskId(controller, flags.reservation as string),
+    flags,
+  );
   if (reservation.info.state !== "held") throw new Problem(reservation.info.summary);
   const members = membersOf(reservation);
   for (const [role, wanted] of rolesOf(flags) ?? (target === undefined ? [] : [[undefined, target] as const])) {

@@ -82,6 +82,29 @@ test("a command's reservation leaves each port's output with times, masked, and 
   t.notRegex(printed + (await dump(server)), /unechoed-password|hunter22/);
 });
 
+test("a named port is stored though nobody watches it, and one that a command uses is left closed", async (t) => {
+  const talking = async () => ({ path: await newPty(t, "while echo talk; do sleep 0.2; done") });
+  const parts = { console: await talking(), radio: await talking(), relay: await talking() };
+  const power = { run: { on: ["echo", "{relay.tty}"], off: ["true"] } };
+  const lab = await newLab(t, server, {
+    config: { devices: [{ name: "three-ports", parts, power }], actions: [RESERVE] },
+  });
+  const board = await admin.reserve({ device_id: lab.deviceId });
+  await until(async () => (await saved(board.id))["console-radio.log"]?.includes("talk"));
+  await board.release();
+  t.deepEqual(Object.keys(await saved(board.id)).sort(), ["console-radio.log", "console.log"]);
+});
+
+test("--no-keep-console is refused for a reservation that stores its console already", async (t) => {
+  const lab = await newLab(t, server);
+  for (const keep_console of [true, false]) {
+    const board = await admin.reserve({ device_id: lab.deviceId, keep_console });
+    const { code, stderr } = await server.cli("console", board.id, "--no-keep-console", "--until", "boot: ok");
+    t.deepEqual([code, /cannot change/.test(stderr)], keep_console ? [2, true] : [0, false], stderr);
+    await board.release();
+  }
+});
+
 test("each role has a folder, and the host's config or the holder can keep a console out", async (t) => {
   const devices = ["left", "right", "secret"].map((name) => ({ ...BOARD, name, labels: { side: name } }));
   await newLab(t, server, { config: { devices, actions: [{ ...RESERVE, on: "side=secret", keep_console: false }] } });
