@@ -28,10 +28,15 @@ export async function ownReservationOf(device_id: string): Promise<Reservation |
 }
 
 /** Queues for a device, unless this key has already done so, as from another tab. */
-export async function reserve(device_id: string, for_ms: number): Promise<Reservation> {
+export async function reserve(device_id: string, for_ms: number, keep_console = true): Promise<Reservation> {
   const earlier = await ownReservationOf(device_id);
   if (earlier) return earlier;
-  const made = await call("reservations/create", { device_id, for_ms, waiting_lease_ms: WAITING_LEASE_MS });
+  const made = await call("reservations/create", {
+    device_id,
+    for_ms,
+    keep_console,
+    waiting_lease_ms: WAITING_LEASE_MS,
+  });
   localStorage.setItem(STORAGE_KEY, [...madeHere(), made.task_id].slice(-REMEMBERED).join(" "));
   return made;
 }

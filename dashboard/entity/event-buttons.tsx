@@ -6,7 +6,7 @@ import { hasRole } from "../data/session.ts";
 import { Action, ConfirmedAction } from "../ui/action.tsx";
 import { capitalize } from "../ui/format.ts";
 
-/** How an admin sends one event to an entity's machine. */
+/** How a person sends one event to an entity's machine. */
 export interface EventButton {
   /** It gets the question's form, if there is a question. */
   run(form?: FormData): Promise<unknown>;
@@ -14,6 +14,8 @@ export interface EventButton {
   /** What to say and ask first. Without it, the button acts at once. */
   question?: ComponentChildren;
   look?: "primary" | "danger";
+  /** Whether this key may send it without being an admin. */
+  allowed?: boolean;
 }
 
 interface Props {
@@ -33,10 +35,9 @@ function ifStillAccepted(id: string, event: string, run: EventButton["run"]): Ev
 }
 
 /** A button for each event accepted now. Keys are indexes, so Drain keeps the focus as it becomes Resume. */
-export function EventButtons({ name, inspection: { id, accepts }, buttons }: Props): VNode | null {
-  if (!hasRole("admin")) return null;
+export function EventButtons({ name, inspection: { id, accepts }, buttons }: Props): VNode {
   const shown = Object.entries(buttons)
-    .filter(([event]) => accepts.includes(event))
+    .filter(([event, { allowed }]) => accepts.includes(event) && (allowed || hasRole("admin")))
     .map(([event, { question, run, done, look }], index) =>
       question ? (
         <ConfirmedAction

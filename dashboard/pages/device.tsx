@@ -4,6 +4,7 @@ import type { Inspection } from "../../schemas/entities/monitoring.ts";
 import { ConsolePanel } from "../console/panel.tsx";
 import { call } from "../data/api.ts";
 import { href } from "../data/router.ts";
+import { hasRole, self } from "../data/session.ts";
 import { RunTaskButton } from "../dialogs/run-task.tsx";
 import { BlockedBadge, DeviceUse } from "../entity/device-use.tsx";
 import { type EventButton, EventButtons } from "../entity/event-buttons.tsx";
@@ -18,16 +19,18 @@ import { Facts, Panel } from "../ui/layout.tsx";
 import { Badge, Presence } from "../ui/states.tsx";
 import { Ago, Ref } from "../ui/text.tsx";
 
-function buttonsFor({ device_id }: Device): Record<string, EventButton> {
+function buttonsFor({ device_id, holder }: Device): Record<string, EventButton> {
+  const admin = hasRole("admin");
   return {
     quarantine: {
       run: (form) => call("devices/quarantine", { device_id, reason: String(form?.get("reason")).trim() || undefined }),
       done: "The device is quarantined.",
+      allowed: holder?.key_id !== undefined && holder.key_id === self.value?.key_id,
       question: (
         <>
-          <p>It gets no work but recovery actions, until someone releases it.</p>
-          <Field label="Reason" hint="Optional. Whoever waits for this device sees it.">
-            <input name="reason" maxLength={512} />
+          <p>It gets no work but recovery actions, until an admin releases it.</p>
+          <Field label="Reason" hint={`${admin ? "Optional. " : ""}Whoever waits for this device sees it.`}>
+            <input name="reason" maxLength={512} required={!admin} />
           </Field>
         </>
       ),
