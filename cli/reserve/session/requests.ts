@@ -1,4 +1,5 @@
 import { z } from "zod";
+import type { ReservationInfo } from "../../../client/index.ts";
 import { powerCommands } from "../../../schemas/entities/power.ts";
 import { Problem } from "../../../schemas/errors.ts";
 import { describeFaults } from "../../../schemas/fields.ts";
@@ -48,3 +49,11 @@ export function parseRequest(message: unknown): z.infer<typeof request> {
 
 /** The lab worked, and the board did not do what was expected of it. Any other problem is the lab's or the caller's. */
 export class Unexpected extends Problem {}
+
+/** Somebody ended the reservation, or its time ran out, so the program should not reserve again. */
+export class Released extends Problem {}
+
+/** Why a reservation is no longer held. */
+export function endOf({ lab_fault, summary }: ReservationInfo): Problem {
+  return lab_fault ? new Problem(summary) : new Released(summary);
+}

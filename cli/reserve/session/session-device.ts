@@ -9,7 +9,7 @@ import { isProblem } from "../../../system/bugs.ts";
 import { checkFlag, LAB_FAULT_EXIT_CODE, UsageProblem } from "../../exit-codes.ts";
 import { awaitDownload, describeFailure, exitCodeOf, isRejection, REJECTED_EXIT_CODE } from "../../run/outcome.ts";
 import { requireService } from "../forward.ts";
-import { type DeviceRequest, type RequestTo, Unexpected } from "./requests.ts";
+import { type DeviceRequest, endOf, type RequestTo, Unexpected } from "./requests.ts";
 import { ANSWER_MS, SessionConsole } from "./session-console.ts";
 
 /** Carries out a session's requests for one device, and tells the lab's faults from the board's. */
@@ -137,8 +137,8 @@ export class SessionDevice {
   async #requireLab(since: number): Promise<void> {
     const asking = this.#controller.request("reservations/get", { task_id: this.#reservation.id });
     if (!(await within(ANSWER_MS, asking))) throw new Problem("The server does not answer.");
-    const { state, summary } = await asking;
-    if (state !== "held") throw new Problem(summary);
+    const info = await asking;
+    if (info.state !== "held") throw endOf(info);
     await this.#console.requireHost(since);
   }
 

@@ -8,10 +8,10 @@ import { tryIgnoring } from "../../../system/try.ts";
 import { CANCELLED_EXIT_CODE, LAB_FAULT_EXIT_CODE, USAGE_EXIT_CODE, UsageProblem } from "../../exit-codes.ts";
 import { withController } from "../../remote/requests.ts";
 import { stopping, stopSignal } from "../../stop-signal.ts";
-import { releaseOrWarn, whileHeld } from "../reservations.ts";
+import { releaseOrWarn } from "../reservations.ts";
 import { membersOf, rolesOf } from "../roles.ts";
 import { acquire, inherit, type SessionFlags } from "./acquire.ts";
-import { envelope, parseRequest, Unexpected } from "./requests.ts";
+import { endOf, envelope, parseRequest, Released, Unexpected } from "./requests.ts";
 import { SessionDevice } from "./session-device.ts";
 
 const PARENT_POLL_MS = 1000;
@@ -21,9 +21,14 @@ function send(message: object): void {
   process.stdout.write(`${JSON.stringify(message)}\n`);
 }
 
-function describeError(error: unknown): { kind: "usage" | "unexpected" | "lab"; message: string } {
-  const invalid = error instanceof UsageProblem || (error instanceof MusterError && error.code === "invalid_request");
-  return { kind: invalid ? "usage" : error instanceof Unexpected ? "unexpected" : "lab", message: messageOf(error) };
+function kindOf(error: unknown): "usage" | "unexpected" | "released" | "lab" {
+  if (error instanceof UsageProblem || (error instanceof MusterError && error.code === "invalid_request"))
+    return "usage";
+  return error instanceof Unexpected ? "unexpected" : error instanceof Released ? "released" : "lab";
+}
+
+function describeError(error: unknown): object {
+  return { kind: kindOf(error), message: messageOf(error) };
 }
 
 /** A run waits out any outage of the server, and a test suite must not wait for ever. */
@@ -73,8 +78,7 @@ class Session {
     try {
       const devices = await unlessAborted(this.#open(controller, reservation, flags.uart), signal);
       send({ id: 0, result: { reservation: reservation.id, own, devices } });
-      await whileHeld(reservation, signal);
-      signal.throwIfAborted();
+      throw endOf(await unlessAborted(reservation.ended({ signal }), signal));
     } finally {
       this.#over = true;
       for (const request of this.#running.values()) request.abort();

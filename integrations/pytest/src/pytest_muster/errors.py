@@ -8,6 +8,10 @@ class LabError(Exception):
         return f"Lab fault: {super().__str__()}"
 
 
+class Released(LabError):
+    """Somebody ended the reservation, or its time ran out."""
+
+
 class ExpectTimeout(AssertionError):
     """The lab worked, and the board did not print what was expected."""
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from .dut import Dut
-from .reports import Reporter
+from .errors import LabError, Released
+from .reports import Reporter, Tally
 from .session import Session
 
 CANCELLED_EXIT_CODE = 130
@@ -59,6 +60,8 @@ class Fixtures:
         config.add_cleanup(lambda: os.close(self._stderr))
         self._held = contextlib.ExitStack()
         self._exit_code = CANCELLED_EXIT_CODE
+        self._own = False
+        self._faults_checked = 0
 
     @pytest.fixture(scope="session")
     def dut(self, duts: dict[str, Dut]) -> Dut:
@@ -86,7 +89,8 @@ class Fixtures:
         except ValueError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         self._reporter.duts = [Dut(session, description) for description in granted["devices"]]
-        if xdist_run and not granted["own"]:
+        self._own = granted["own"]
+        if xdist_run and not self._own:
             self._held.enter_context(self._turn(tmp_path_factory.getbasetemp().parent / "muster.lock"))
         return {dut.role or "dut": dut for dut in self._reporter.duts}
 
@@ -100,9 +104,33 @@ class Fixtures:
             print("used", file=lock, flush=True)
             yield
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """Gives up boards that the lab has lost, so that `duts` reserves others."""
+        tally = self._reporter.on_these_boards
+        new_fault, self._faults_checked = len(tally.lab_faults) > self._faults_checked, len(tally.lab_faults)
+        if not (new_fault and self._own and self._boards_are_lost()):
+            return
+        self._exit_code = tally.exit_code
+        self._held.close()
+        # Any fixture may have prepared the old board, as by flashing it, so all are set up again.
+        with contextlib.suppress(Exception, pytest.fail.Exception):
+            item.session._setupstate.teardown_exact(None)
+        self._reporter.duts, self._reporter.on_these_boards = [], Tally()
+        self._exit_code, self._own, self._faults_checked = CANCELLED_EXIT_CODE, False, 0
+
+    def _boards_are_lost(self) -> bool:
+        try:
+            for dut in self._reporter.duts:
+                dut._request("check")
+        except LabError as fault:
+            return not isinstance(fault, Released)
+        return False
+
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, exitstatus: int) -> None:
         """Later than the fixtures' teardown, so that the last test's report can still read the console."""
-        if exitstatus != pytest.ExitCode.INTERRUPTED or self._reporter.exit_code:
-            self._exit_code = self._reporter.exit_code
+        exit_code = self._reporter.on_these_boards.exit_code
+        if exitstatus != pytest.ExitCode.INTERRUPTED or exit_code:
+            self._exit_code = exit_code
         self._held.close()

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Generator
+from dataclasses import dataclass, field
 from typing import Any
 
 import pytest
@@ -12,18 +13,24 @@ from .errors import ExpectTimeout, LabError
 LAB_FAULT_EXIT_CODE = 125
 
 
+@dataclass
+class Tally:
+    failures: int = 0
+    lab_faults: list[str] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        """As for `muster run`, 125 means that only the lab has failed."""
+        return 1 if self.failures else LAB_FAULT_EXIT_CODE if self.lab_faults else 0
+
+
 class Reporter:
     """Runs in each process. Under xdist, the controller has no boards, and sees every worker's reports."""
 
     def __init__(self) -> None:
         self.duts: list[Dut] = []
-        self._failures = 0
-        self._lab_faults: list[str] = []
-
-    @property
-    def exit_code(self) -> int:
-        """As for `muster run`, 125 means that only the lab has failed."""
-        return 1 if self._failures else LAB_FAULT_EXIT_CODE if self._lab_faults else 0
+        self.on_these_boards = Tally()
+        self._in_all = Tally()
 
     def clear_consoles(self) -> None:
         for dut in self.duts:
@@ -49,22 +56,23 @@ class Reporter:
             self.clear_consoles()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if fault := getattr(report, "muster_lab_fault", None):
-            self._lab_faults.append(fault)
-        elif report.failed:
-            self._failures += 1
+        for tally in self._in_all, self.on_these_boards:
+            if fault := getattr(report, "muster_lab_fault", None):
+                tally.lab_faults.append(fault)
+            elif report.failed:
+                tally.failures += 1
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._failures += report.failed
+        self._in_all.failures += report.failed
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._lab_faults:
+        if self._in_all.lab_faults:
             terminalreporter.section("errors of the lab, not of the tests", red=True)
-            for fault in dict.fromkeys(self._lab_faults):
+            for fault in dict.fromkeys(self._in_all.lab_faults):
                 terminalreporter.line(fault)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if session.exitstatus == pytest.ExitCode.TESTS_FAILED and self.exit_code == LAB_FAULT_EXIT_CODE:
+        if session.exitstatus == pytest.ExitCode.TESTS_FAILED and self._in_all.exit_code == LAB_FAULT_EXIT_CODE:
             session.exitstatus = LAB_FAULT_EXIT_CODE
 
 

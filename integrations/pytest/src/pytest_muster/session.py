@@ -10,12 +10,17 @@ import threading
 from concurrent.futures import Future
 from typing import Any
 
-from .errors import ExpectTimeout, LabError
+from .errors import ExpectTimeout, LabError, Released
 
 # A failure's traceback ends at the line of the test.
 __tracebackhide__ = True
 
-ERRORS: dict[str, type[Exception]] = {"usage": ValueError, "unexpected": ExpectTimeout, "lab": LabError}
+ERRORS: dict[str, type[Exception]] = {
+    "usage": ValueError,
+    "unexpected": ExpectTimeout,
+    "released": Released,
+    "lab": LabError,
+}
 RELEASE_SECONDS = 30
 
 
