@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { spawnProgram, tempDir } from "./process.ts";
+import { MAIN, spawnProgram, tempDir } from "./process.ts";
 
 const PYTHON = "/usr/bin/python3";
 /** To try the plugin with another version of pytest, set this to a Python that has it. */
@@ -10,7 +10,7 @@ export const PYTEST = [process.env.PYTEST_PYTHON ?? PYTHON, "-m", "pytest", "-p"
 /** Installs the plugin as a user would. Returns the variables with which pytest finds it, and it finds the command. */
 export function installPlugin() {
   const target = tempDir();
-  const source = String(execFileSync(process.execPath, ["pytest-plugin"])).trim();
+  const source = String(execFileSync(process.execPath, [MAIN, "pytest-plugin"])).trim();
   const offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"];
   execFileSync(PYTHON, ["-m", "pip", "install", ...offline, "--target", target, source], { stdio: "pipe" });
   return { PYTHONPATH: target, MUSTER_COMMAND: `'${process.execPath}' '${MAIN}'` };

@@ -195,18 +195,29 @@ def test_without_board(): pass
   t.regex(output, /errors of the lab.*was not switched on.*has no serial port.\n[^\n]*released/s);
 });
 
-test.serial("a host that stops answering makes an error of an expect", async (t) => {
-  const lab = await newLab(t, server, { config: { devices: [{ name: "doomed", driver: "simulated" }] } });
+test.serial("a host that dies makes an error of one test, and the next gets another board, set up anew", async (t) => {
+  const labWith = (name) =>
+    newLab(t, server, { config: { devices: [{ name, driver: "simulated", labels: { kind: "spare" } }] } });
+  const doomed = await labWith("doomed");
   const tests = `${WAIT_FOR_GO}
-def test_it(dut):
+@pytest.fixture(scope="session")
+def prepared(dut):
+    yield dut.name
+    dut.run("power-cycle")
+def test_it(dut, prepared):
     wait_for_go()
     dut.expect("never", timeout=0.5)
+def test_next(dut, prepared):
+    assert prepared == dut.name == "spare"
 `;
-  const run = pytest(t, tests, ["-s", "--muster-on", "doomed"]);
+  const run = pytest(t, tests, ["-s", "--muster-on", "kind=spare"]);
   await run.waitFor("waiting for go");
-  await lab.agent.stop("SIGKILL");
+  await labWith("spare");
+  await doomed.agent.stop("SIGKILL");
   writeFileSync(join(run.cwd, "go"), "");
-  t.like(await run.ended(), { code: 125, outcomes: { test_it: "error" } });
+  const { code, outcomes, junit } = await run.ended();
+  t.deepEqual([code, outcomes], [125, { test_it: "error", test_next: "passed" }]);
+  t.is(await recordedExitCode(reservationOf(junit.test_next)), 0);
 });
 
 test.serial("a killed pytest frees its board without waiting for its lease, though a child lives on", async (t) => {
@@ -292,10 +303,14 @@ targets:
     drivers: { SerialDriver: *slow }
 `;
   const tests = `
-import os, helper
+import os, pytest, helper, labgrid.driver
 def test_it(env):
     board, peer = env.get_target("board"), env.get_target("peer")
-    board.get_driver("PowerProtocol", name="mains").on()
+    power = board.get_driver("NetworkPowerDriver", name="mains")
+    assert power is board.get_driver("PowerProtocol") is board.get_driver(labgrid.driver.powerdriver.NetworkPowerDriver)
+    power.on()
+    with pytest.raises(RuntimeError, match="cannot tell"): power.get()
+    labgrid.Environment(os.environ["LG_ENV"])
     ssh = board.get_resource("NetworkService")
     assert (ssh.address, ssh.username) == ("127.0.0.1", "007")
     assert env.config.get_image_path("app") == os.path.abspath("lab/app.bin")
