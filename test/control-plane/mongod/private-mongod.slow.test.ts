@@ -292,7 +292,7 @@ test("neither an interrupted nor a corrupt download poisons the cache", async (t
 
   mirror.behaviour = "serve";
   await start(t, { cacheDir: itsCache });
-  t.deepEqual(fs.readdirSync(itsCache).sort(), ["mongodb-8.0", "mongodb-8.0.lock"]);
+  t.deepEqual(fs.readdirSync(itsCache).sort(), ["code", "mongodb-8.0", "mongodb-8.0.lock"]);
 });
 
 test("a processor that cannot run MongoDB is named as the cause, and costs one download", async (t) => {
