@@ -13,6 +13,7 @@ import { counted, escapeControls, print, printToStderr, waitingFor } from "../te
 import type { RunFlags } from "./flags.ts";
 import { awaitDownload, describeFailure, exitCodeOf, isRejection, REJECTED_EXIT_CODE } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
+import { checkBeforeUpload } from "./precheck.ts";
 import { transferReporter } from "./progress.ts";
 
 const DEFAULT_PARALLEL = 8;
@@ -80,10 +81,14 @@ export async function runOnAll(
 ): Promise<number> {
   const devices = await matchesOf(controller, selector);
   const reporter = transferReporter();
-  const files = await waitingFor(
-    "the inputs to be uploaded",
-    uploadAll(controller, job.files, { ...reporter, signal }),
+  // If every device refuses the inputs, nothing is uploaded, and each gets its row.
+  const refused = await checkBeforeUpload(controller, { ...job, selector, require_match: false }).then(
+    () => false,
+    (error: unknown) => isRejection(error) || Promise.reject(error),
   );
+  const files = refused
+    ? job.files
+    : await waitingFor("the inputs to be uploaded", uploadAll(controller, job.files, { ...reporter, signal }));
   setMaxListeners(0, signal);
   let failures = 0;
 
@@ -97,6 +102,7 @@ export async function runOnAll(
       { retryMs: RETRY_FOR_MS },
     );
     if (shouldSkip(waiting)) return unavailable(waiting);
+    if (refused) await checkBeforeUpload(controller, { ...job, device_id });
 
     const skip = new AbortController();
     const printer = outputPrinter({

@@ -2,7 +2,7 @@ import { mkdir } from "node:fs/promises";
 import { outputsOf } from "../../client/files/task-files.ts";
 import type { Controller, Job } from "../../client/index.ts";
 import { submitJob, uploadAll } from "../../client/tasks/run.ts";
-import { MusterError, messageOf } from "../../schemas/errors.ts";
+import { messageOf } from "../../schemas/errors.ts";
 import { onAbort } from "../../system/async.ts";
 import { Interrupted, reportLabFault, UsageProblem } from "../exit-codes.ts";
 import { withController } from "../remote/requests.ts";
@@ -12,6 +12,7 @@ import { counted, escapeControls, print, printJson, printToStderr, waitingFor } 
 import type { RunFlags } from "./flags.ts";
 import { awaitDownload, describeFailure, exitCodeOf, isRejection, REJECTED_EXIT_CODE } from "./outcome.ts";
 import { outputPrinter } from "./output.ts";
+import { checkBeforeUpload } from "./precheck.ts";
 import { transferReporter } from "./progress.ts";
 import { runOnAll } from "./run-on-all.ts";
 
@@ -104,14 +105,7 @@ export async function run(action: string, argv: string[], flags: RunFlags): Prom
       const device = reference === undefined ? undefined : await controller.request("devices/resolve", { reference });
       const target = { selector, device_id: device?.device_id };
       if (flags.reservation) job.reservation = await reservationFor(controller, flags.reservation, flags.as);
-      // The server checks this again. Asking first saves a large upload that nothing could use.
-      const waiting =
-        flags.file &&
-        !flags.wait &&
-        !flags.key &&
-        !flags.reservation &&
-        (await controller.request("tasks/explain", { action, ...target }));
-      if (waiting && waiting.reason === "no_match") throw new MusterError("not_found", waiting.message);
+      await checkBeforeUpload(controller, { ...job, ...target });
       return withGrace(runOnOne(controller, { ...job, ...target }, flags, signal), STILL_STOPPING);
     });
   } catch (error) {

@@ -1,4 +1,5 @@
 import { isFinal, type Task, type Waiting } from "../../schemas/entities/task.ts";
+import { MusterError } from "../../schemas/errors.ts";
 import {
   canSee,
   mayReadLogs,
@@ -76,10 +77,13 @@ export function operatorTaskOperations(services: SubmissionServices) {
   return {
     "tasks/submit": async (request, operator) =>
       wholeTaskView(await submit({ ...services, signatures }, request, operator)),
-    "tasks/explain": async (target, operator) => {
+    "tasks/explain": async ({ inputs, ...target }, operator) => {
       await poolsFor(devices, target, operator);
       const selector = target.selector ?? (target.device_id ? undefined : "");
       const asked = { ...target, selector };
+      const draft = inputs && { ...inputs, action: target.action, params: JSON.stringify(inputs.params) };
+      const refusal = draft && (await signatures.check(asked, draft)).refusal;
+      if (refusal) throw new MusterError("rejected", refusal);
       return nameOtherPools(services, asked, operator, await explainWaiting(hosts, devices, asked));
     },
     "tasks/actions": async (target, operator) => {

@@ -133,7 +133,15 @@ export const controllerTaskOperations = {
   "tasks/explain": {
     summary: "Explain why a task would wait, without submitting it. `busy` means that it only has to queue.",
     role: "viewer",
-    request: z.object({ action: identifier, device_id: id.optional(), selector: selector.optional() }),
+    request: z.object({
+      action: identifier,
+      device_id: id.optional(),
+      selector: selector.optional(),
+      inputs: z
+        .object({ params: jsonObject(limits.paramsBytes), files: boundedMap(inputName, z.null(), limits.inputFiles) })
+        .optional()
+        .describe("Fail with `rejected` if a submission of these would. Files are only named, so need no upload."),
+    }),
     result: waiting,
   },
   "tasks/actions": {

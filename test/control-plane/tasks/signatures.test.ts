@@ -1,3 +1,4 @@
+import { statSync } from "node:fs";
 import test from "ava";
 import { publishedSignatures } from "../../../agent/config/signatures.ts";
 import { runMuster, until } from "../../support/process.ts";
@@ -49,6 +50,21 @@ test("an agent publishes its actions' parameters and files, and none of its conf
   const words = ["run", "login", "--device", lab.deviceId, "--param", "speed=fsat"];
   const { code, stderr } = await runMuster(words, { env });
   t.deepEqual([code, /must be one of slow, fast/.test(stderr), /Submitted/.test(stderr)], [126, true, false]);
+});
+
+test("a run that would be refused uploads nothing", async (t) => {
+  const lab = publishingLab(t);
+  const [device] = (await lab.taking({ ...suites("smoke"), files: { image: {} } })).ids;
+  const stored = () => server.db.collection("files").countDocuments({ size: statSync(import.meta.filename).size });
+  const run = (name, ...words) =>
+    runMuster(["run", lab.action, "--file", `${name}=${import.meta.filename}`, ...words], { env });
+  const one = await run("imgae", "--device", device);
+  t.regex(one.stderr, /has no file "imgae"/);
+  const all = await run("image", "--on", "pool=default", "--all", "--param", "suite=smok");
+  t.regex(all.stdout, /failed.*one of smoke/);
+  t.deepEqual([one.code, all.code, await stored()], [126, 1, 0]);
+  await run("image", "--device", device, "--param", "suite=smoke", "--detach");
+  t.is(await stored(), 1);
 });
 
 test("where devices differ, a task goes to one that accepts it, and is refused only if none would", async (t) => {
