@@ -115,6 +115,20 @@ export async function withTargets<N extends Operation>(
   );
 }
 
+/** The operations are safe to repeat, so they succeed on a host or device that someone else has already changed. */
+function reportUnchanged(noun: string, before: object[], after: object[]): void {
+  if (noun !== "host" && noun !== "device") return;
+  const versionOf = (entity: object): string => {
+    const fields = entity as Record<string, unknown>;
+    return `${fields[`${noun}_id`]} ${fields.revision}`;
+  };
+  const earlier = new Set(before.map(versionOf));
+  const same = after.filter((entity) => earlier.has(versionOf(entity))).length;
+  const which =
+    after.length === 1 ? `The ${noun} was` : `${same} of the ${after.length} ${noun}s ${same === 1 ? "was" : "were"}`;
+  if (same > 0) printToStderr(`muster: ${which} already so, and did not change.`);
+}
+
 /** With `--json`, one named target prints an object and all else an array. */
 export function runBulk<N extends Operation>(
   action: BulkAction<N>,
@@ -122,7 +136,8 @@ export function runBulk<N extends Operation>(
   flags: TargetFlags,
 ): Promise<void> {
   return withTargets(action, named, flags, async (controller, targets) => {
-    const idField = `${nounAndVerb(action.operation)[0]}_id`;
+    const [noun] = nounAndVerb(action.operation);
+    const idField = `${noun}_id`;
     const ids = [...new Set(targets.map((target) => target[idField as keyof Result<N>]))];
     const outcomes = await settleAll(ids, (id) =>
       controller.request(action.operation, { ...action.fields, [idField]: id } as Request<N>),
@@ -136,6 +151,7 @@ export function runBulk<N extends Operation>(
         process.exitCode = exitCodeFor(outcome.reason);
       }
     }
+    reportUnchanged(noun, targets, changed);
     await action.after?.(controller, changed);
     if (flags.json) printJson(named.length === 1 ? changed[0] : changed);
     else if (changed.length > 0) printTable(changed, action.columns);

@@ -1,7 +1,7 @@
 import type { Device } from "../../schemas/entities/fleet.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { type DeviceRecord, type DeviceStore, deviceLabels, deviceView } from "../model/device.ts";
-import { changeAdmission, quarantine } from "../model/device-changes.ts";
+import { changeAdmission, quarantine, rewordQuarantine } from "../model/device-changes.ts";
 import type { HostStore } from "../model/host.ts";
 import { changeOperatorLabels, describeLabelChange, sameLabels } from "../model/labels.ts";
 import { askedBy, historyNote } from "../model/lifecycle.ts";
@@ -71,7 +71,9 @@ export function operatorDeviceOperations(
       change(device_id, (device) => {
         if (device.state.admission === "retired")
           throw new MusterError("conflict", "The device is retired. Restore it first.");
-        return quarantine(device, askedBy(operator, reason), false);
+        const why = askedBy(operator, reason);
+        const mayReword = reason !== undefined && operator.role === "admin";
+        return quarantine(device, why, false) ?? (mayReword ? rewordQuarantine(device, why) : undefined);
       }),
     "devices/release": ({ device_id }, operator) =>
       change(device_id, (device) => ({

@@ -3,7 +3,7 @@ import type { FailureCause } from "../../schemas/entities/task.ts";
 import type { Change } from "../storage/entity.ts";
 import type { DeviceRecord, DeviceStore } from "./device.ts";
 import { type DeviceEventType, deviceLifecycle } from "./device-machine.ts";
-import type { Cause } from "./lifecycle.ts";
+import { type Cause, historyNote } from "./lifecycle.ts";
 
 const LAB_FAULTS_BEFORE_QUARANTINE = 3;
 const FLAPPING_DROPS = 3;
@@ -19,7 +19,19 @@ export function quarantine(device: DeviceRecord, why: Cause, automatic: boolean)
   const fields = { quarantine: { reason: why.cause, by: why.by, automatic } };
   const step = deviceLifecycle.step(device.state, { type: "quarantine" }, why);
   if (step) return { ...step, ...fields };
-  return device.quarantine?.automatic && !automatic ? fields : undefined;
+  return device.quarantine?.automatic && !automatic ? takeOverQuarantine(why) : undefined;
+}
+
+function takeOverQuarantine(why: Cause): DeviceChange {
+  return {
+    quarantine: { reason: why.cause, by: why.by, automatic: false },
+    history: [historyNote("quarantined", "quarantine", why)],
+  };
+}
+
+/** Gives a quarantine another reason. The history keeps the earlier one. */
+export function rewordQuarantine({ quarantine }: DeviceRecord, why: Cause): DeviceChange {
+  return quarantine && quarantine.reason !== why.cause ? takeOverQuarantine(why) : undefined;
 }
 
 /** Any change of admission but a quarantine clears the quarantine and the count of lab faults. */

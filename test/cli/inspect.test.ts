@@ -33,6 +33,18 @@ test("inspect says why a task is stuck, and follows it to its device and to its 
   );
 });
 
+test("a second quarantine says that it changed nothing, unless it gives a new reason", async (t) => {
+  const { device_id, link } = await hostWithDevice(server);
+  t.teardown(link.end);
+  const quarantine = async (...flags) => (await server.cli("devices", "quarantine", device_id, ...flags)).stderr;
+  t.is(await quarantine("--reason", "smoke"), "");
+  t.is(await quarantine(), "muster: The device was already so, and did not change.\n");
+  t.is(await quarantine("--reason", "fire"), "");
+  const { device, timeline } = await inspect(device_id);
+  t.is(device.quarantine.reason, "fire");
+  t.like(timeline.slice(-2), [{ cause: "smoke" }, { cause: "fire" }]);
+});
+
 test("inspect exports the running machine, with the current states lit", async (t) => {
   const { host_id } = await enrollHost(server);
   const [mermaid, stately] = await Promise.all(
