@@ -1,8 +1,9 @@
+import type { Document } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
 import type { HostRecord, HostStore } from "./host.ts";
-import { type Operator, visibleTo } from "./operator.ts";
+import { type Operator, type Viewer, visibleTo } from "./operator.ts";
 
 /** A page of the largest possible entities would otherwise overflow the connection's send buffer. */
 const PAGE_BYTES = 4 * 1024 * 1024;
@@ -54,4 +55,9 @@ export async function resolveHost(hosts: HostStore, reference: string, operator:
     );
   }
   return onlyMatch("host", reference, await named({ admitted_at: { $exists: true } }));
+}
+
+/** Every host or device that a viewer can see, as an index alone can count them. A marker among the hosts is left out. */
+export function allVisibleTo(viewer: Viewer): Document {
+  return visibleTo(viewer)[0] ?? { name: { $gte: "" } };
 }

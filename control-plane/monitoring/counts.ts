@@ -1,9 +1,9 @@
 import type { Document } from "mongodb";
-import { hostState } from "../../schemas/entities/fleet.ts";
+import type { HostState } from "../../schemas/entities/fleet.ts";
 import type { FleetStatus } from "../../schemas/entities/monitoring.ts";
 import { isFinal, type TaskState, taskState } from "../../schemas/entities/task.ts";
-import { ATTACHED } from "../model/device.ts";
 import { canSee, type Viewer, visibleTo } from "../model/operator.ts";
+import { allVisibleTo } from "../model/search.ts";
 import { OPEN, shownState } from "../model/work.ts";
 import type { TaskServices } from "../tasks/index.ts";
 import { countVisible } from "./concerns.ts";
@@ -12,23 +12,34 @@ const RECENT_TASKS = 1000;
 
 export const OFFLINE_HOSTS = { "state.presence": "offline", "state.admission": "active" };
 
+/** The counts are not of one moment, so a difference could be negative. */
+const rest = (whole: number, part: number): number => Math.max(0, whole - part);
+
 export function revokedHostIds({ hosts }: TaskServices): Promise<string[]> {
   return hosts.collection.distinct("_id", { "state.admission": "revoked" });
 }
 
+/** The usual states are what remains of the total, since counting them in a pool would read every host there. */
 async function countHosts({ hosts }: TaskServices, viewer: Viewer): Promise<FleetStatus["hosts"]> {
-  const [online, offline, ...counts] = await Promise.all([
-    countVisible(hosts, viewer, { "state.presence": "online" }),
+  const inState = (state: HostState): Promise<number> => countVisible(hosts, viewer, { "state.admission": state });
+  const [all, absent, offline, pending, draining, revoked] = await Promise.all([
+    hosts.collection.countDocuments(allVisibleTo(viewer)),
+    countVisible(hosts, viewer, { "state.presence": "offline" }),
     countVisible(hosts, viewer, OFFLINE_HOSTS),
-    ...hostState.options.map((state) => countVisible(hosts, viewer, { "state.admission": state })),
+    inState("pending"),
+    inState("draining"),
+    inState("revoked"),
   ]);
-  const states = Object.fromEntries(
-    hostState.options.map((state, index) => [state, counts[index]]),
-  ) as FleetStatus["hosts"]["states"];
-  return { total: states.pending + states.active + states.draining, online, offline, states };
+  const active = rest(all, pending + draining + revoked);
+  return {
+    total: pending + active + draining,
+    online: rest(all, absent),
+    offline,
+    states: { pending, active, draining, revoked },
+  };
 }
 
-/** Most devices are enrolled, so they are counted by presence, which an index answers, and the few others subtracted. */
+/** Likewise, most devices are enrolled and attached, so the few others are counted and subtracted. */
 async function countDevices(services: TaskServices, viewer: Viewer): Promise<FleetStatus["devices"]> {
   const { devices } = services;
   const revoked = await revokedHostIds(services);
@@ -42,8 +53,8 @@ async function countDevices(services: TaskServices, viewer: Viewer): Promise<Fle
     attached: { $ne: ["$state.presence", "offline"] },
     revoked: { $in: ["$host_id", revoked] },
   };
-  const [attached, absent, others] = await Promise.all([
-    countVisible(devices, viewer, ATTACHED),
+  const [all, absent, others] = await Promise.all([
+    devices.collection.countDocuments(allVisibleTo(viewer)),
     countVisible(devices, viewer, { "state.presence": "offline" }),
     devices.collection
       .aggregate<{ _id: { admission: string; attached: boolean; revoked: boolean }; count: number }>([
@@ -55,9 +66,11 @@ async function countDevices(services: TaskServices, viewer: Viewer): Promise<Fle
   const sum = (fits: (group: (typeof others)[number]["_id"]) => boolean): number =>
     others.reduce((total, group) => total + (fits(group._id) ? group.count : 0), 0);
   const isQuarantined: Parameters<typeof sum>[0] = ({ admission, revoked }) => admission === "quarantined" && !revoked;
-  // The counts are not of one moment, so a difference could be negative.
-  const ready = Math.max(0, attached - sum((group) => group.attached));
-  const offline = Math.max(0, absent - sum((group) => !group.attached));
+  const ready = rest(all, absent + sum((group) => group.attached));
+  const offline = rest(
+    absent,
+    sum((group) => !group.attached),
+  );
   const quarantined = sum(isQuarantined);
   return {
     total: ready + offline + quarantined,

@@ -2,7 +2,8 @@ import type { Collection, Document } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
-import { canSee, type Viewer, visibleTo } from "../model/operator.ts";
+import { canSee, type Viewer } from "../model/operator.ts";
+import { allVisibleTo } from "../model/search.ts";
 import type { PageRequest } from "../storage/queries.ts";
 import { IN_TIME } from "./words.ts";
 
@@ -94,8 +95,7 @@ export async function pageByName<Doc extends Row & { tags: string[] }>(
   }
   const [some, total] = await Promise.all([
     read(rows, conditions, limits.pageItems + 1),
-    // Either is counted from an index alone. A marker among the hosts has neither tags nor a name.
-    rows.countDocuments(visibleTo(viewer)[0] ?? { name: { $gte: "" } }, IN_TIME),
+    rows.countDocuments(allVisibleTo(viewer), IN_TIME),
   ]);
   const matches = some.length > limits.pageItems ? undefined : some.length;
   const ordered = await (matches === undefined ? walkHosts(listing, last, limit) : sortFew(listing, some, last));
