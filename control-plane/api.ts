@@ -132,7 +132,7 @@ function routesForControllers(keys: Keys, parts: ApiParts): Routes<Operator> {
       },
       ...operatorTaskOperations({ ...work, reservations: views }),
       ...reservationOperations(work, views, runs.watchers),
-      ...searchOperations({ ...work, keys, reservations: views }, audit, fleetViews),
+      ...searchOperations({ ...work, keys, tokens, reservations: views }, audit, fleetViews),
       "streams/locate": async ({ task_id }, operator) => ({
         places: [...(await relay.locate(task_id, operator)), { host: null, http_port: endpoints().httpPort }],
       }),

@@ -10,11 +10,12 @@ export async function auditConditions(search: string | undefined, names: Names):
   const conditions: AuditConditions = { actions: [], submissions: [] };
   for (const word of wordsOf(search)) {
     const { hosts, devices, keys } = await names.findAll(word);
+    const tokens = await names.tokensOf(word, hosts);
     conditions.actions.push({
       $or: [
         ...inFields(word, "operation", "details", "outcome", "address"),
         ...inIds(word, "target", "by"),
-        ...withIds([...hosts, ...devices, ...keys], "target"),
+        ...withIds([...hosts, ...devices, ...keys, ...tokens], "target"),
         ...withIds(keys, "by"),
       ],
     });

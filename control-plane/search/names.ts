@@ -2,12 +2,14 @@ import type { Collection, Document } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { Keys } from "../access/keys.ts";
+import type { Tokens } from "../access/tokens.ts";
 import { type Viewer, visibleTo } from "../model/operator.ts";
 import type { TaskServices } from "../tasks/index.ts";
 import { containing, IN_TIME, type Pattern } from "./words.ts";
 
 export interface SearchServices extends TaskServices {
   keys: Keys;
+  tokens: Tokens;
 }
 
 type Kind = "host" | "device" | "key" | "task";
@@ -26,9 +28,11 @@ function source(prefix: string, { collection }: { collection: unknown }, conditi
 /** Goes between ids and names for one request, within what its key can see. */
 export class Names {
   readonly #sources: Record<Kind, Source>;
+  readonly #tokens: Tokens;
   #idsLeft: number = limits.searchNames;
 
-  constructor({ hosts, devices, tasks, keys }: SearchServices, viewer: Viewer) {
+  constructor({ hosts, devices, tasks, keys, tokens }: SearchServices, viewer: Viewer) {
+    this.#tokens = tokens;
     const visible = visibleTo(viewer);
     this.#sources = {
       // Until a host is admitted, its name is only its own claim.
@@ -39,7 +43,7 @@ export class Names {
     };
   }
 
-  /** A task goes by its action. What has no name is left out. */
+  /** A task goes by its action, and a token by what became of it. What has no name is left out. */
   async of(mentioned: unknown[]): Promise<Record<string, string>> {
     const ids = [...new Set(mentioned)].filter((id) => typeof id === "string");
     const found = await Promise.all(
@@ -50,7 +54,24 @@ export class Names {
         return named.map((doc: Document) => [doc._id, doc[field]]).toArray();
       }),
     );
-    return Object.fromEntries(found.flat());
+    return Object.fromEntries([...found.flat(), ...(await this.#ofTokens(ids.filter((id) => id.startsWith("tk_"))))]);
+  }
+
+  async #ofTokens($in: string[]): Promise<[string, string][]> {
+    if ($in.length === 0) return [];
+    const records = await this.#tokens.collection.find({ _id: { $in } }).toArray();
+    const tokens = await Promise.all(records.map((record) => this.#tokens.view(record)));
+    const hosts = await this.of(tokens.map(({ used_by }) => used_by));
+    return tokens.map(({ token_id, state, used_by }) => [
+      token_id,
+      used_by && hosts[used_by] ? `token of ${hosts[used_by]}` : `${state} token`,
+    ]);
+  }
+
+  /** The ids of the tokens that these hosts have spent. */
+  async tokensOf(word: string, hostIds: string[]): Promise<string[]> {
+    const { collection } = this.#sources.host;
+    return this.counted("token", word, await collection.distinct("tokens", { _id: { $in: hostIds } }, IN_TIME));
   }
 
   /** The ids of those whose names contain the word. */

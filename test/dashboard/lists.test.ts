@@ -176,6 +176,9 @@ test.serial("a host leads to its audit log, which has names and a search, and fi
   await go(page, "audit");
   await page.getByLabel("Search").fill("real-one shelf");
   await become("hosts/label");
+  await page.getByLabel("Search").fill("real-one tokens/");
+  await become("tokens/create");
+  await shows(newest, "token of a-real-one");
 });
 
 test.serial("a device's hardware is told in words, whatever its host sends", async (t) => {
