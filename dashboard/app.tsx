@@ -163,7 +163,7 @@ function Toasts(): VNode {
         <div key={toast} class={toast.tone}>
           <Icon name={toast.tone === "good" ? "check" : "alert"} />
           <p>
-            <Prose text={toast.text} />
+            <Prose text={toast.text} names={toast.names} />
           </p>
           <Tool name="Dismiss" icon="close" onClick={() => dismiss(toast)} />
         </div>

@@ -48,7 +48,7 @@ export function requireLogReader(operator: Operator, task: Parameters<typeof may
   throw new MusterError(
     "forbidden",
     `Only its submitter, ${task.submitter}, or an admin can read the log and outputs of ${task._id}. ` +
-      "A key that is made with --share-logs lets the runners of its pools read them.",
+      "A key from `muster keys create --share-logs` lets the runners of its pools read them.",
   );
 }
 

@@ -18,9 +18,11 @@ function wentOffline({ history }: Entity): string | undefined {
   return entry && `It has been offline since ${entry.at}: ${entry.cause}.`;
 }
 
-function describeAbsence(device: DeviceRecord): string {
+/** A board that is off may still have its port, and so be online. */
+function describePresence(device: DeviceRecord): string | undefined {
   const downtime = downtimeOf(device);
   if (downtime === "off") return `It has been switched off. To switch it on: \`muster power on ${device._id}\`.`;
+  if (device.state.presence !== "offline") return undefined;
   if (downtime) return "It has been switched on, and is booting.";
   return `${wentOffline(device) ?? "It is not attached."} Check its cable and power.`;
 }
@@ -61,7 +63,7 @@ export function diagnoseDevice(device: DeviceRecord, host: HostRecord, holder: s
   return applicable(
     ...blockers,
     !hostOnline && host.state.admission !== "revoked" && "Its host is offline.",
-    hostOnline && (device.move_hold ? MOVE_HOLD : state.presence === "offline" && describeAbsence(device)),
+    hostOnline && (device.move_hold ? MOVE_HOLD : describePresence(device)),
     fault && `Its host reports a fault: ${fault}`,
     quarantine && `It is quarantined (${quarantine.reason}). To end that: \`muster devices release ${id}\`.`,
     isFlapping(device) && "It keeps dropping off and coming back. Check its cable and its hub's power.",

@@ -58,7 +58,7 @@ async function inspectDevice(
     holder && canSee(operator, holder)
       ? (describeUnreported(holder) ??
         `It is held by ${holder._id} (${holder.action}, from ${holder.submitter})${until}.`)
-      : holder && "It is held by a task.";
+      : holder && `It is held by a ${isReservation(holder) ? "reservation" : "task"}.`;
   const inner = holder && canSee(operator, holder) && services.tasks.holderOf(lockOf(device._id, holder._id));
   const lostInside = inner && describeUnreported(inner);
   const diagnosis = diagnoseDevice(device, host, lostInside ? `${heldBy} ${lostInside}` : heldBy);

@@ -63,11 +63,11 @@ export class QueueBudget {
     if (!overShare && this.hasRoomFor(keyId)) return { left, share };
     const own = `${this.#byKey.get(keyId)?.tasks} unfinished tasks and reservations`;
     const capacity = mebibytes(this.#capacity);
-    const cancel = `Wait for some to end, or cancel some: \`muster tasks cancel\` takes --selector, or --key ${keyId} for all.`;
+    const cancel = `Wait for some to end, or cancel some. To cancel them all: \`muster tasks cancel --key ${keyId}\`.`;
     const seeKeys = "An admin can see which keys fill it with `muster keys list`.";
     let message = `The queue is full: unfinished tasks take its ${capacity}. Wait for some to end. ${seeKeys}`;
     if (overShare) {
-      message = `Key ${keyId} has used its share of the queue, ${queueShare}% of ${capacity}, with ${own}. ${cancel} An admin can make a key with a larger --queue-share.`;
+      message = `Key ${keyId} has used its share of the queue, ${queueShare}% of ${capacity}, with ${own}. ${cancel} An admin can make a key with a larger share: \`muster keys create --queue-share\`.`;
     } else if (this.#percent(this.#bytes) < 100) {
       message = `The queue is over ${limits.crowdedQueuePercent}% full, and the rest is kept for keys that take under ${limits.crowdedKeyPercent}% of its ${capacity}. Key ${keyId} takes more, with ${own}. ${cancel} ${seeKeys}`;
     }

@@ -29,6 +29,8 @@ export class ConsoleConnection {
   readonly #client: ConsoleClient<Uint8Array>;
   #socket: WebSocket | undefined;
   #ready = false;
+  /** Whether a connection has been lost or refused. Input waits for the first one, which follows the screen closely. */
+  #interrupted = false;
   /** Whether the input that is not yet confirmed holds more than a request for the status. */
   #userInput = false;
   readonly #polling = setInterval(() => this.#askStatus(), STATUS_MS);
@@ -53,7 +55,7 @@ export class ConsoleConnection {
   /** Unlike the library, this keeps no input through an outage: nobody expects old keystrokes to reach the board. */
   send(input: Uint8Array<ArrayBuffer> | ConsoleCommand): void {
     const content = input instanceof Uint8Array ? input : JSON.stringify(input);
-    if (!this.#ready) this.#events.failure("The console is not connected, so that was not sent.");
+    if (!this.#ready && this.#interrupted) this.#events.failure("The console is not connected, so that was not sent.");
     else if (content.length > limits.streamFrameBytes || this.#client.input.full) {
       this.#events.failure("That is too much at once, and was not sent. Paste it in smaller parts.");
     } else {
@@ -97,6 +99,7 @@ export class ConsoleConnection {
         this.#events.loss("The last input may not have reached the board.");
       this.#client.input = new InputQueue();
       this.#ready = false;
+      this.#interrupted = true;
       this.#events.status(undefined);
       this.#events.state(`${reason?.message ?? "The connection was lost."}${retry ? " Reconnecting." : ""}`);
       if (retry) this.#retry = setTimeout(() => this.#connect(), RECONNECT_MS);

@@ -6,7 +6,7 @@ import { Problem } from "../../schemas/errors.ts";
 import { call } from "../data/api.ts";
 import { serverNow } from "../data/clock.ts";
 import { useLive } from "../data/live.ts";
-import { ownReservationOf, reserve, withoutKeyIds } from "../data/reservations.ts";
+import { ownReservationOf, reserve } from "../data/reservations.ts";
 import { hasRole, self } from "../data/session.ts";
 import { notifyFailure } from "../data/toasts.ts";
 import { Action, ConfirmedAction } from "../ui/action.tsx";
@@ -54,7 +54,7 @@ function Extend({ reservation: { task_id, ends_at, latest_end } }: { reservation
 /** The server lets a key repeat its own request, so it would not say that another tab had got there first. */
 async function takeBack(task_id: string): Promise<void> {
   const { state, summary } = await call("reservations/get", { task_id });
-  if (state !== "held") throw new Problem(`Nothing was taken back. ${withoutKeyIds(summary)}`);
+  if (state !== "held") throw new Problem(`Nothing was taken back. ${summary}`);
   await call("reservations/release", { task_id, take_back: true });
 }
 
@@ -88,6 +88,7 @@ export function ConsolePanel({ device }: { device: Device }): VNode {
   const awaited = useRef(false);
   /** The last one that it has seen held, and so has a screen for. */
   const lastHeld = useRef<string | undefined>(undefined);
+  const holderLine = useRef<HTMLParagraphElement>(null);
   const { value } = useLive(async () => {
     const [{ items }, open] = await Promise.all([
       call("reservations/list", { device_id }),
@@ -102,31 +103,38 @@ export function ConsolePanel({ device }: { device: Device }): VNode {
   const { held, own } = value ?? {};
   const active = own?.state === "waiting" || own?.state === "held" ? own : undefined;
 
+  /** Until the terminal takes the keyboard, keys that are meant for the board must not act on the page. */
+  function dropKey(event: KeyboardEvent): void {
+    if (event.key.length > 1 || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+
   async function onReserve(): Promise<void> {
+    holderLine.current?.focus({ preventScroll: true });
     const { task_id } = await reserve(device_id, holdMs);
     last.current = task_id;
     awaited.current = true;
     await call("reservations/get", { task_id, while_state: "waiting", wait_ms: 500 });
   }
 
-  const shown = active ?? held;
-  const text = [own !== active && own?.summary, active?.waiting?.message ?? shown?.summary].filter(Boolean).join(" ");
+  const others = held?.task_id === active?.task_id ? undefined : held;
+  const unseen = device.holder?.reserved && !device.holder.task_id && "Someone has reserved this device.";
+  const current = active?.waiting?.message ?? (active ?? held)?.summary ?? unseen;
+  const text = [own !== active && own?.summary, current].filter(Boolean).join(" ");
   return (
     <Panel
       title="Console"
       aside={
         <div class="console-buttons">
-          {shown && <Buttons reservation={shown} name={name} />}
+          {others && <Buttons reservation={others} name={name} />}
+          {active && <Buttons reservation={active} name={name} />}
           {value && !active && hasRole("runner") && <Action run={onReserve}>Reserve for {inWords(holdMs)}</Action>}
         </div>
       }
     >
-      <p class="console-holder">
-        {value && (
-          <Prose
-            text={withoutKeyIds(text) || "Nobody has reserved this device. Its holder gets its serial console here."}
-          />
-        )}
+      <p ref={holderLine} class="console-holder" tabIndex={-1} onKeyDown={dropKey}>
+        {value && <Prose text={text || "Nobody has reserved this device. Its holder gets its serial console here."} />}
       </p>
       {own && own.task_id === lastHeld.current && (
         <LazyTerminal taskId={own.task_id} held={own === active} focus={awaited.current} />

@@ -8,6 +8,8 @@ const MAX_SHOWN = 3;
 export interface Toast {
   text: string;
   tone: keyof typeof SHOWN_MS;
+  /** Of the ids in its text. */
+  names: Record<string, string>;
 }
 
 export const toasts = signal<Toast[]>([]);
@@ -16,8 +18,8 @@ export function dismiss(toast: Toast): void {
   toasts.value = toasts.value.filter((other) => other !== toast);
 }
 
-export function notify(text: string, tone: Toast["tone"] = "good"): void {
-  const toast = { text, tone };
+export function notify(text: string, tone: Toast["tone"] = "good", names: Toast["names"] = {}): void {
+  const toast = { text, tone, names };
   toasts.value = [...toasts.value, toast].slice(-MAX_SHOWN);
   if (SHOWN_MS[tone]) setTimeout(() => dismiss(toast), SHOWN_MS[tone]);
 }

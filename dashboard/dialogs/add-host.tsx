@@ -58,24 +58,26 @@ function AddHost(): VNode {
     setToken({ ...made, install: installLine(installer_sha256, made.join) });
   }
   return (
-    <Dialog title="Add a host" submit={token ? undefined : { text: "Get the command", run: create }}>
+    <Dialog
+      title="Add a host"
+      submit={token ? undefined : { text: "Get the command", run: create }}
+      status={token && <JoinStatus tokenId={token.token_id} />}
+    >
       {token ? (
         <>
-          <p>
-            Run this on the machine that is to join. It needs curl and Node. With <code>sudo</code> in front, it
-            installs a service.
-          </p>
-          <Command text={token.install} />
-          <p>Or, if Muster is installed there:</p>
-          <Command text={`muster agent --join ${shellWord(token.join)}`} />
-          <small>It works once, until {formatTime(token.expires_at)}, and is not shown again.</small>
           {LOOPBACK.test(token.join) && (
             <p class="note warn">
               This address works on the server's machine alone. For others, start the server with{" "}
               <code>--listen 0.0.0.0</code>.
             </p>
           )}
-          <JoinStatus tokenId={token.token_id} />
+          <p>
+            Run this on the machine that is to join. It needs curl and Node. With <code>sudo</code> in front, it
+            installs a service. It works once, until {formatTime(token.expires_at)}, and is not shown again.
+          </p>
+          <Command text={token.install} />
+          <p>Or, if Muster is installed there:</p>
+          <Command text={`muster agent --join ${shellWord(token.join)}`} />
         </>
       ) : (
         <>

@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import type { Device, DeviceBlocker } from "../../schemas/entities/fleet.ts";
+import { SWITCHED_OFF } from "../../schemas/entities/power.ts";
 import { pageOf } from "../data/router.ts";
 import { formatTime } from "../ui/format.ts";
 import { Badge, type Tone } from "../ui/states.tsx";
@@ -14,8 +15,14 @@ const BLOCKERS: Record<DeviceBlocker["reason"], { state: string; tone: Tone }> =
   host_fault: { state: "paused", tone: "warn" },
 };
 
-export function BlockedBadge({ device: { blocked } }: { device: Pick<Device, "blocked"> }): VNode | null {
-  return blocked ? <Badge {...BLOCKERS[blocked.reason]} title={blocked.message} /> : null;
+/** What stands between a device and useful work, besides its state and presence. */
+export function BlockedBadge({
+  device: { blocked, labels },
+}: {
+  device: Pick<Device, "blocked" | "labels">;
+}): VNode | null {
+  if (blocked) return <Badge {...BLOCKERS[blocked.reason]} title={blocked.message} />;
+  return labels[SWITCHED_OFF] ? <Badge state="switched off" tone="warn" /> : null;
 }
 
 /** Who has a device now. Nothing for one that is free. */

@@ -40,7 +40,7 @@ export function PowerPanel({ device }: { device: Device }): VNode | null {
     <Panel title="Power">
       {device.labels[SWITCHED_OFF] && <p class="console-holder">It has been switched off.</p>}
       {hasRole("runner") ? (
-        <div class="console-buttons">
+        <div class="console-buttons power-buttons">
           {BUTTONS.map(([command, text]) => (
             <Action key={command} run={() => switchPower(device, command)}>
               {text}

@@ -5,7 +5,7 @@ import { useLive } from "../data/live.ts";
 import { href, pageOf } from "../data/router.ts";
 import { AddHostButton } from "../dialogs/add-host.tsx";
 import { RunTaskButton } from "../dialogs/run-task.tsx";
-import { capitalize, formatNumber } from "../ui/format.ts";
+import { capitalize, formatNumber, plural } from "../ui/format.ts";
 import { Icon } from "../ui/icons.tsx";
 import { Failure, Loading, PageHeading, Panel } from "../ui/layout.tsx";
 import { Status, stateTones, type Tone, toneOf } from "../ui/states.tsx";
@@ -131,8 +131,30 @@ function RecentTasks(): VNode {
   );
 }
 
+/** A device may well be unplugged or switched off on purpose, so that is no concern. Nor is it a reason for a tick. */
+function AllClear({ absent }: { absent: number }): VNode {
+  if (absent === 0) {
+    return (
+      <p class="all-clear good">
+        <Icon name="check" />
+        Nothing does. No host is offline or waits for approval, no device is in trouble, and every task can be served.
+      </p>
+    );
+  }
+  return (
+    <p class="all-clear quiet">
+      <Icon name="alert" />
+      <span>
+        Nothing does, unless you expect{" "}
+        <a href={href("devices", { state: "enrolled", presence: "offline" })}>{plural(absent, "offline device")}</a> to
+        be attached.
+      </span>
+    </p>
+  );
+}
+
 function Overview({ hosts, devices, tasks, attention }: FleetStatus): VNode {
-  if (sumOf(hosts.states) + sumOf(tasks.states) + attention.length === 0) return <NoHosts />;
+  if ([hosts, devices, tasks].every(({ states }) => sumOf(states) === 0) && attention.length === 0) return <NoHosts />;
   const online = ({ online, offline, total, states }: FleetStatus["hosts" | "devices"]): Omit<TallyProps, "kind"> => ({
     figure: online,
     caption: `of ${formatNumber(total)} online`,
@@ -149,11 +171,7 @@ function Overview({ hosts, devices, tasks, attention }: FleetStatus): VNode {
       </div>
       <Panel title="Needs attention">
         {attention.length === 0 ? (
-          <p class="all-clear good">
-            <Icon name="check" />
-            Nothing does. No host is offline or waits for approval, no device is in trouble, and every task can be
-            served.
-          </p>
+          <AllClear absent={devices.offline} />
         ) : (
           <ul class="concerns">
             {attention.map((concern) => (

@@ -11,7 +11,7 @@ import { LabelsPanel } from "../entity/labels.tsx";
 import { LogPanel } from "../entity/log.tsx";
 import { EntityPage, type Verdict, verdictOf } from "../entity/page.tsx";
 import { Action } from "../ui/action.tsx";
-import { formatDuration } from "../ui/format.ts";
+import { formatDuration, formatTime } from "../ui/format.ts";
 import { DataFacts, Facts, Panel } from "../ui/layout.tsx";
 import { Badge, toneOf } from "../ui/states.tsx";
 import { Ago, type Names, now, Ref } from "../ui/text.tsx";
@@ -116,7 +116,8 @@ export function TaskPage({ inspection }: { inspection: Inspection }): VNode {
               </a>
             ),
             Priority: task.priority,
-            Attempts: `${task.attempts.length} of ${task.max_attempts}`,
+            Attempts: task.roles ? undefined : `${task.attempts.length} of ${task.max_attempts}`,
+            "Held until": !ended_at && task.hold_until && formatTime(task.hold_until),
             "Time limit": task.timeout_ms && formatDuration(task.timeout_ms),
           }}
         />

@@ -8,6 +8,7 @@ const BUTTONS: Record<string, [section: string, button?: string]> = {
   "devices release": ["devices"],
   "devices restore": ["devices"],
   "devices retire": ["devices"],
+  "power on": ["devices", "Power on"],
   "tasks cancel": ["tasks", "Cancel task"],
   "reservations release --take-back": ["devices", "Take back"],
 };
@@ -23,8 +24,11 @@ export function placeOfCommand(command: string): { text: string; href: string } 
   if (["hosts", "devices", "tasks"].includes(noun)) {
     if (verb === "show") return { text: `the ${noun.slice(0, -1)}'s page`, href: pageIn(noun) };
     const state = flags[0] === "--state" ? flags[1] : undefined;
-    if (verb === "list") return { text: `the list of ${noun}`, href: href(noun, { state }) };
+    const device = flags[0] === "--device" ? id : undefined;
+    if (verb === "list")
+      return { text: device ? "its tasks" : `the list of ${noun}`, href: href(noun, { state, device }) };
   }
+  if (words === "reservations list") return { text: "the list of reservations", href: href("tasks", { q: "reserve" }) };
   // With no task named, the advice is about cancelling many at once, which no page does.
   if (!Object.hasOwn(BUTTONS, words) || (noun === "tasks" && !id)) return undefined;
   const [section, button = capitalize(verb)] = BUTTONS[words] as [string, string?];

@@ -11,6 +11,7 @@ import { formatAgo, formatTime } from "./format.ts";
 import { Icon } from "./icons.tsx";
 
 const COPIED_MS = 1500;
+const LINE_CHARACTERS = 36;
 const MARKUP = /(`muster [^`]+`|\b[hdtk]_[0-9a-z]{16,18}\b|\d{4}-\d\d-\d\dT[\d:.]{8,12}Z)/;
 
 export type Names = Record<string, string>;
@@ -104,16 +105,22 @@ interface LabelProps {
   tabIndex?: number;
 }
 
-/** The first few labels, on one line. */
+/** As many labels as can be read on one line. The last come first, since people have set those. */
 export function LabelLine({ labels, section }: { labels: Record<string, string>; section: string }): VNode {
-  const entries = Object.entries(labels);
-  const shown = entries.slice(0, 3);
+  const entries = Object.entries(labels).reverse();
+  const terms = entries.map(([name, value]) => formatTerm(name, value));
+  const fits = (index: number): boolean => terms.slice(0, index + 1).join("   ").length <= LINE_CHARACTERS;
+  const shown = entries.filter((_, index) => index === 0 || fits(index));
   return (
     <div class="label-line">
       {shown.map(([name, value]) => (
         <Label key={name} name={name} value={value} section={section} tabIndex={-1} />
       ))}
-      {entries.length > shown.length && <span class="faint">+{entries.length - shown.length}</span>}
+      {entries.length > shown.length && (
+        <span class="faint" title={terms.slice(shown.length).join(", ")}>
+          +{entries.length - shown.length}
+        </span>
+      )}
     </div>
   );
 }

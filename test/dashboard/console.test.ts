@@ -12,9 +12,14 @@ test.serial("a runner reserves a board and types at its console, until an admin 
   const address = `devices/${lab.deviceId}`;
   const page = await dashboard.open(t, address, { as: client });
   const screen = page.locator(".xterm-rows");
+  let grant;
+  const granted = new Promise((resolve) => (grant = resolve));
+  await page.route("**/reservations/create", (route) => granted.then(() => route.continue()));
   await button(page, "Reserve for 30 minutes").click();
+  await page.keyboard.type("gh? ");
+  t.deepEqual([page.url().endsWith(address), await page.getByRole("dialog").count()], [true, 0]);
+  grant();
   await shows(screen, "boot: ok");
-  await page.locator(".xterm").click();
   await page.keyboard.type("g hello <b>");
   await shows(screen, "g hello <b>");
   await page.getByLabel("Baud rate").selectOption("9600");
@@ -36,9 +41,12 @@ test.serial("a runner reserves a board and types at its console, until an admin 
   const admin = await dashboard.open(t, address);
   await shows(panel(admin, "Console"), /alice holds board until/);
   t.is(await admin.locator(".xterm").count(), 0);
+  await button(admin, "Reserve for 30 minutes").click();
+  await button(admin, "Stop waiting").waitFor();
   await button(admin, "Take back").click();
   await button(admin.getByRole("dialog"), "Take back").click();
   await shows(panel(page, "Console"), /admin.* took board back/);
+  await button(admin, "End reservation").click();
 });
 
 test.serial("the console answers a board's live queries, and none from before it was opened", async (t) => {

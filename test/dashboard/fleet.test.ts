@@ -26,7 +26,10 @@ async function confirm(page, verb, fill = async () => {}) {
 
 test.serial("an empty fleet gives the command that adds a host, and shows the host arrive", async (t) => {
   const empty = await ownServer(t, server, ...PATIENT);
-  const page = await dashboardOf(browser, empty).open(t, "", { permissions: ["clipboard-read", "clipboard-write"] });
+  const page = await dashboardOf(browser, empty).open(t, "", {
+    permissions: ["clipboard-read", "clipboard-write"],
+    viewport: { width: 1366, height: 650 },
+  });
   await shows(page, "No hosts yet");
   await button(page, "Add a host").first().click();
   await page.getByLabel("Labels").fill("site");
@@ -35,6 +38,10 @@ test.serial("an empty fleet gives the command that adds a host, and shows the ho
   await page.getByLabel("Labels").fill("site=oslo");
   await button(page, "Get the command").click();
   await shows(page, "Waiting for the host");
+  for (const text of ["Waiting for the host", "machine alone", "not shown again"]) {
+    const { y, height } = await page.getByText(text).boundingBox();
+    t.true(y + height <= (await button(page, "Close").boundingBox()).y, text);
+  }
   await button(page, "Copy the command").first().click();
   const line = await page.evaluate(() => navigator.clipboard.readText());
   const [, join, installer] = /^MUSTER_JOIN='?(\S+?)'? (sh -c .*)$/.exec(line);

@@ -12,6 +12,11 @@ test("a runner switches a board that is free or its own, and not one that anothe
   const page = await dashboard.open(t, `devices/${lab.deviceId}`, { as: client });
   await button(page, "Power off").click();
   await shows(panel(page, "Power"), "It has been switched off.");
+  // Its port stays attached, so nothing else tells that it is off.
+  await panel(page, "Diagnosis")
+    .getByRole("link", { name: /Power on/ })
+    .waitFor();
+  await shows((await dashboard.open(t, "devices")).locator("tbody"), "Switched off");
 
   const others = await server.admin.reserve({ device_id: lab.deviceId });
   await button(page, "Power cycle").click();

@@ -40,6 +40,8 @@ test.serial("offline hosts need attention by name, and what has left the fleet l
   const attention = panel(page, "Needs attention");
   await Promise.all([shows(attention, "Nothing does"), shows(panel(page, "Devices"), "of 2 online")]);
 
+  await down.link.call("heartbeat", ready());
+  await shows(attention, "1 offline device");
   await down.link.end();
   await shows(attention, "1 host offline");
   await attention.getByRole("link", { name: /down/ }).waitFor();
@@ -213,6 +215,22 @@ test.serial("a confined viewer loses a host that leaves its pool, though another
   await until(async () => `${await rowNames(page)}` === "theirs");
   t.is(await page.getByText("ours", { exact: true }).count(), 0);
 });
+
+test.serial(
+  "a key that sees a device but not its host or holder is shown a fleet, and that it is reserved",
+  async (t) => {
+    const lab = await newLab(t, server);
+    const held = await server.admin.reserve({ device_id: lab.deviceId });
+    await ask("devices/label", { device_id: lab.deviceId, set: { pool: "lent" } });
+    const { client } = await dashboard.newKey(t, { name: "borrower", role: "viewer", pools: ["lent"] });
+    const page = await dashboard.open(t, "", { as: client });
+    await shows(panel(page, "Devices"), "1 of 1 online");
+    await page.goto(`${dashboard.origin}/#/devices/${lab.deviceId}`);
+    await shows(panel(page, "Console"), "Someone has reserved this device");
+    t.notRegex(await page.locator("main").innerText(), new RegExp(held.id));
+    await held.release();
+  },
+);
 
 test.serial("a group reservation shows what each role asks for, and then its device", async (t) => {
   const bench = benchOn(t, server);
