@@ -43,7 +43,8 @@ export function withWaitingReasons(
       if (view.state !== "queued") return view;
       const task = tasks[index] as WorkRecord;
       const { task_id, action, device_id, selector, reservation, roles } = view;
-      const key = roles ? task_id : JSON.stringify([action, device_id, selector, reservation, task.refused_by]);
+      const tried = task.attempts.map((attempt) => attempt.device_id);
+      const key = roles ? task_id : JSON.stringify([action, device_id, selector, reservation, task.refused_by, tried]);
       if (!reasons.has(key)) reasons.set(key, explain(task));
       return { ...view, waiting: await reasons.get(key) };
     }),

@@ -101,6 +101,7 @@ export function ConsolePanel({ device }: { device: Device }): VNode {
     return { held: items.find(({ state }) => state === "held"), own };
   }, device_id);
   const { held, own } = value ?? {};
+  const [storing, setStoring] = useState(true);
   const active = own?.state === "waiting" || own?.state === "held" ? own : undefined;
 
   /** Until the terminal takes the keyboard, keys that are meant for the board must not act on the page. */
@@ -112,7 +113,7 @@ export function ConsolePanel({ device }: { device: Device }): VNode {
 
   async function onReserve(): Promise<void> {
     holderLine.current?.focus({ preventScroll: true });
-    const { task_id } = await reserve(device_id, holdMs);
+    const { task_id } = await reserve(device_id, holdMs, storing);
     last.current = task_id;
     awaited.current = true;
     await call("reservations/get", { task_id, while_state: "waiting", wait_ms: 500 });
@@ -129,7 +130,15 @@ export function ConsolePanel({ device }: { device: Device }): VNode {
         <div class="console-buttons">
           {others && <Buttons reservation={others} name={name} />}
           {active && <Buttons reservation={active} name={name} />}
-          {value && !active && hasRole("runner") && <Action run={onReserve}>Reserve for {inWords(holdMs)}</Action>}
+          {value && !active && hasRole("runner") && (
+            <>
+              <label class="tick">
+                <input type="checkbox" checked={storing} onChange={() => setStoring(!storing)} />
+                Store its output
+              </label>
+              <Action run={onReserve}>Reserve for {inWords(holdMs)}</Action>
+            </>
+          )}
         </div>
       }
     >

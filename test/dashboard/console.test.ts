@@ -67,6 +67,24 @@ test.serial("the console answers a board's live queries, and none from before it
   await board.release();
 });
 
+test.serial(
+  "a runner reserves a board without storing its console, and can quarantine it only meanwhile",
+  async (t) => {
+    const lab = await newLab(t, server);
+    const { client } = await dashboard.newKey(t, { name: "dave", role: "runner" });
+    const page = await dashboard.open(t, `devices/${lab.deviceId}`, { as: client });
+    await page.getByLabel("Store its output").uncheck();
+    t.is(await button(page, "Quarantine").count(), 0);
+    await button(page, "Reserve for 30 minutes").click();
+    await button(page, "Quarantine").click();
+    await page.getByLabel("Reason").fill("loose cable");
+    await button(page.getByRole("dialog"), "Quarantine").click();
+    await shows(page.locator("body"), "The device is quarantined.");
+    t.like((await lab.devices())[0], { quarantine: { reason: "loose cable" } });
+    t.like((await client.request("reservations/list", { own: true })).items, [{ keep_console: false }]);
+  },
+);
+
 test.serial("a teammate sees each role's stored console as text, and downloads it", async (t) => {
   const lab = await newLab(t, server);
   const ci = await dashboard.newKey(t, { name: "ci", role: "runner", share_logs: true });

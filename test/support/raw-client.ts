@@ -6,6 +6,8 @@ import mqtt from "mqtt";
 import { generate, parser } from "mqtt-packet";
 import { until } from "./process.ts";
 
+const DEFAULT_HEARTBEAT_MS = 15_000;
+
 export const random = (bytes = 16) => randomBytes(bytes).toString("hex");
 export const newIdentity = () => ({ instance_id: random(), secret: random(24) });
 export const times = (count, make) => Promise.all(Array.from({ length: count }, (_, index) => make(index)));
@@ -57,8 +59,19 @@ async function open(server, folder, options) {
     });
   const ask = (operation, fields = {}, qos = 0) => {
     const request_id = `${++requests}`;
-    return send(operation, JSON.stringify({ request_id, ...fields }), request_id, qos);
+    const reply = send(operation, JSON.stringify({ request_id, ...fields }), request_id, qos);
+    if (operation === "heartbeat") void repeatHeartbeat(fields, reply);
+    return reply;
   };
+  let lastHeartbeat: unknown;
+  /** Keeps a host online however slowly its test runs. A test that is about silence shortens the server's interval. */
+  async function repeatHeartbeat(fields, reply) {
+    lastHeartbeat = reply;
+    const { result, error } = await reply;
+    const intervalMs = error?.try_elsewhere ? DEFAULT_HEARTBEAT_MS : (result?.heartbeat_ms ?? 0);
+    if (intervalMs < DEFAULT_HEARTBEAT_MS) return;
+    setTimeout(() => lastHeartbeat === reply && client.connected && ask("heartbeat", fields), intervalMs).unref();
+  }
   return {
     client,
     scope,
