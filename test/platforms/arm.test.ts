@@ -4,7 +4,7 @@ import { join } from "node:path";
 import test from "ava";
 import { newPty, RESERVE, watched } from "../support/consoles.ts";
 import { bareMachine } from "../support/installed.ts";
-import { finished, until } from "../support/process.ts";
+import { finished, runMuster, until } from "../support/process.ts";
 import { EXEC, fileWith } from "../support/real-host.ts";
 import { sharedServer } from "../support/shared-server.ts";
 import { fetchPlatform } from "./platform.ts";
@@ -28,7 +28,18 @@ for (const [platform, arch] of [
 
     const selector = `arch=${arch}`;
     await until(async () => (await server.admin.request("devices/list", { selector })).items[0]?.online);
-    t.like(await server.cli("run", "exec", "--on", selector, "--", "/bin/echo", "hi"), { code: 0, stdout: "hi\n" });
+    const run = await runMuster([
+      "run",
+      "exec",
+      "--profile",
+      server.profilePath,
+      "--on",
+      selector,
+      "--",
+      "/bin/echo",
+      "hi",
+    ]);
+    t.like(run, { code: 0, stdout: "hi\n" }, run.stderr + agent.output());
     const reservation = await server.admin.reserve({ selector });
     const { serial, text } = await watched(reservation);
     serial.write("hello\n");

@@ -75,6 +75,13 @@ test.serial("an action can use its port, but not the host's secret or the agent'
   t.regex((await exec(`touch ${HOME}/current/mine`)).output, /Permission denied|Read-only/);
 });
 
+test.serial("root, which checks upgrades, follows the host to a new CA", async (t) => {
+  const { fingerprint } = await server.admin.request("ca/rotate", {});
+  await eventually(async () => (await guest.sh(`cat ${HOME}/server.txt`)).includes(fingerprint));
+  const writable = `setpriv --reuid muster-agent --regid muster-agent --init-groups find ${HOME} /etc/muster -writable ! -type l`;
+  t.is(await guest.sh(`cd / && ${writable}`), "");
+});
+
 test.serial("after a reboot the same host is back, and runs work", async (t) => {
   const { host_id } = await host();
   await guest.restartBy(() => guest.run("systemctl reboot"));

@@ -149,10 +149,10 @@ test("Prometheus scrapes a server with the shipped config, and knows every metri
   const prometheus = spawnProgram(checker("debian/usr/bin/prometheus"), flags, { cwd: folder });
   t.teardown(() => prometheus.stop("SIGKILL"));
   await prometheus.waitFor("ready to receive");
-  const known = await until(async () => {
-    const { data } = await (await fetch(`http://${address}/api/v1/metadata`)).json();
-    return data.muster_hosts && data;
-  });
+  const ask = async (path) => (await (await fetch(`http://${address}/api/v1/${path}`)).json()).data;
+  // Metadata appears piece by piece during the first scrape.
+  await until(async () => (await ask("targets")).activeTargets[0]?.health === "up");
+  const known = await ask("metadata");
   for (const { expr } of alerts()) {
     for (const [name] of expr.matchAll(/\b(muster|process)_\w+/g)) t.truthy(known[name.replace(/_bucket$/, "")], name);
   }
