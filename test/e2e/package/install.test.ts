@@ -68,11 +68,11 @@ test("on a fresh clone, npm start installs, builds and runs, and a signal to npm
   t.notRegex(await bringUp(t, clone, ["npm", "start", "--"]), /Installing dependencies/);
   t.is(builtAt(), firstBuild);
 
-  const outputs = () => fs.readdirSync(join(clone, "dist/cli")).filter((name) => name.startsWith("extra."));
-  fs.writeFileSync(join(clone, "cli/extra.ts"), "export const extra = 1;\n");
+  const outputs = () => fs.readdirSync(join(clone, "dist/client")).filter((name) => name.startsWith("extra."));
+  fs.writeFileSync(join(clone, "client/extra.ts"), "export const extra = 1;\n");
   await run(clone, ["npm", "run", "build"]);
   t.deepEqual(outputs(), ["extra.d.ts", "extra.js"]);
-  fs.rmSync(join(clone, "cli/extra.ts"));
+  fs.rmSync(join(clone, "client/extra.ts"));
   await run(clone, ["npm", "run", "build"]);
   t.deepEqual(outputs(), []);
 });
@@ -87,6 +87,17 @@ test("installed from npm pack, muster up runs and the library imports", async (t
   const program = 'import { connect } from "muster"; console.log(typeof connect);';
   t.is(await run(project, [process.execPath, "--input-type=module", "--eval", program]), "function\n");
   t.true(fs.existsSync(join(project, "node_modules/muster/dist/client/index.d.ts")));
+
+  // Types apart, every package in it has the version of this repository's lock file.
+  const versionsIn = (folder: string): string[] =>
+    Object.entries(JSON.parse(fs.readFileSync(join(folder, "package-lock.json"), "utf8")).packages).map(
+      ([path, { version }]) => `${path.split("node_modules/").at(-1)} ${version}`,
+    );
+  const locked = versionsIn(checkout);
+  t.deepEqual(
+    versionsIn(project).filter((each) => !locked.includes(each) && !/^( |muster |@types\/)/.test(each)),
+    [],
+  );
 });
 
 test("installed globally from a git URL, muster up runs", async (t) => {
