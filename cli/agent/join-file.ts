@@ -22,7 +22,7 @@ export const JOIN_FILE = "muster-join.txt";
 const JOIN_FILE_NAMES = /^muster-join(\.txt){0,2}$/i;
 /** The string itself, a spreadsheet's cell, or the whole command that `muster token create` prints. */
 const JOIN_LINE = /^(?:.*--join[ =]+|[,;\s]*)(?:["'\p{Pi}](muster.*)["'\p{Pf}]|(muster.*?))[,;\s]{0,64}$/u;
-const INSTALL_LINE = /\bMUSTER_JOIN=(\S+) sh -c /;
+const INSTALL_LINE = /\bMUSTER_JOIN=(\S+)\s+sh\s+-c\s/;
 const MAX_LINE_LENGTH = 4096;
 
 interface JoinFile {
