@@ -12,7 +12,7 @@ type Report = CaStatus & Record<"hosts" | "profiles" | "tokens", CaDependent[]>;
 const BEFORE_RETIREMENT: Record<CaDependent["reason"], string> = {
   offline: "Offline. It takes the new CA when it connects.",
   updating: "It takes the new CA at its next heartbeat. If it stays here, see its log.",
-  agent_too_old: "Its agent cannot learn a new CA. Upgrade it.",
+  agent_too_old: "Its agent cannot learn a new CA. Run the line from `muster installer --agent` on it.",
   old_profile: "Use its profile once. Replace one in a variable with what `muster ca profile` prints.",
   old_join_string: "Spend or cancel it, or put the new fingerprint in its join string.",
 };

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import pLimit from "p-limit";
 import type { Controller, Host } from "../../client/index.ts";
+import { reinstallAdvice } from "../../schemas/entities/upgrade.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import { runBulk, withTargets } from "../remote/bulk.ts";
 import type { TargetFlags } from "../remote/flags.ts";
@@ -39,7 +40,10 @@ function passOver(host: Host, version: string): Row | undefined {
   if (host.upgrade.requested === version) return undefined;
   if (host.agent_version === version) return rowOf(host, "current");
   if (host.state === "pending" || host.state === "revoked") return rowOf(host, "skipped", `It is ${host.state}.`);
-  if (!host.upgrade.allowed) return rowOf(host, "skipped", "Its config does not have `remote_upgrade: true`.");
+  if (!host.upgrade.allowed) {
+    const reason = reinstallAdvice(host.agent_version) ?? "Its config does not have `remote_upgrade: true`.";
+    return rowOf(host, "skipped", reason);
+  }
   return host.online ? undefined : rowOf(host, "skipped", "It is offline.");
 }
 

@@ -1,4 +1,5 @@
 import type { Concern } from "../../schemas/entities/monitoring.ts";
+import { reinstallAdvice } from "../../schemas/entities/upgrade.ts";
 import { version } from "../../system/version.ts";
 import type { Viewer } from "../model/operator.ts";
 import type { TaskServices } from "../tasks/index.ts";
@@ -22,7 +23,7 @@ export function upgradeConcerns({ hosts }: TaskServices, viewer: Viewer): Promis
       hosts,
       viewer,
       { ...inFleet, ...differs },
-      (host) => `It runs ${host.agent_version}. ${advice}`,
+      (host) => `It runs ${host.agent_version}. ${reinstallAdvice(host.agent_version) ?? advice}`,
     ),
   ]);
 }

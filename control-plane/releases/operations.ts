@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { reinstallAdvice } from "../../schemas/entities/upgrade.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { release } from "../../system/version.ts";
 import { type HostRecord, hostView, refuseIfRevoked } from "../model/host.ts";
@@ -14,7 +15,9 @@ function requestUpgrade(host: HostRecord, operator: Operator): Change<HostRecord
   refuseIfRevoked(host);
   if ((openUpgradeRequest(host.upgrade)?.version ?? host.agent_version) === release.version) return undefined;
   if (!host.upgrade?.allowed) {
-    const advice = "Set `remote_upgrade: true` in its config, or run `muster agent upgrade` on it.";
+    const advice =
+      reinstallAdvice(host.agent_version) ??
+      "Set `remote_upgrade: true` in its config, or run `muster agent upgrade` on it.";
     throw new MusterError("conflict", `Host ${host._id} does not allow upgrades. ${advice}`);
   }
   if (host.state.presence !== "online") {

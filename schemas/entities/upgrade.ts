@@ -10,6 +10,12 @@ export const release = z.object({
     .describe("Of its archive, uncompressed."),
 });
 
+/** Undefined for an agent that can upgrade itself. One whose version names no build cannot, and refuses `remote_upgrade`. */
+export function reinstallAdvice(agentVersion: string | null | undefined): string | undefined {
+  if (!agentVersion || release.shape.version.safeParse(agentVersion).success) return undefined;
+  return "Its agent is too old to upgrade itself. Run the line from `muster installer --agent` on it.";
+}
+
 const requestId = z.string().regex(/^[\w-]{1,64}$/);
 
 /** Asks a host for a release. The id tells a new request from one that has failed before. */

@@ -93,6 +93,8 @@ test("an agent that cannot learn a CA is listed, works until a forced retirement
   t.teardown(link.end);
   t.is((await link.call("heartbeat", ready())).ca, undefined);
   await until(async () => (await dependents(server, "hosts"))[host.host_id] === "agent_too_old");
+  await link.call("describe", { agent_version: "0.1.0" });
+  t.regex((await server.cli("hosts", "upgrade", host.host_id)).stdout, /skipped .*`muster installer --agent`/);
   t.deepEqual(await dependents(server, "tokens"), {});
   await t.throwsAsync(retire(server), { code: "conflict" });
 
