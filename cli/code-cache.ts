@@ -77,7 +77,8 @@ export class CachingLoader {
   /** `name` must change with the files' contents, of which V8 checks only the length. */
   constructor(folder: string, name: string) {
     this.#folder = folder;
-    this.#path = join(codeCacheDir, `${name}-${process.version}-${process.arch}`);
+    // A cache also holds the files' paths, for stacks, so two copies of one build do not share it.
+    this.#path = join(codeCacheDir, [name, fs.statSync(folder).ino, process.version, process.arch].join("-"));
     this.#requirePackage = createRequire(join(folder, "index.cjs"));
     const saved = ifPossible(() => read(this.#path));
     this.#cache = saved ? deserialize(saved) : new Map();

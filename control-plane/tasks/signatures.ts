@@ -58,9 +58,14 @@ function faultsOf(variants: Variant[], stored: StoredInputs): (InputFault[] | un
   const specs = variants.flatMap(({ signature }) => Object.values(signature?.params ?? {}));
   if (!specs.some(({ pattern }) => pattern)) return work();
   sandbox.work = work;
-  return tryIgnoringCodes(["ERR_SCRIPT_EXECUTION_TIMEOUT"], () =>
-    callWork.runInContext(sandbox, { timeout: CHECK_MS }),
-  );
+  // The timeout is by the clock, which also runs while a busy machine gives this process no CPU.
+  for (const before = process.cpuUsage(); process.cpuUsage(before).user < (CHECK_MS / 2) * 1000; ) {
+    const faults = tryIgnoringCodes(["ERR_SCRIPT_EXECUTION_TIMEOUT"], () =>
+      callWork.runInContext(sandbox, { timeout: CHECK_MS }),
+    );
+    if (faults) return faults;
+  }
+  return undefined;
 }
 
 /** What hosts have published about their actions, and the check of a task against it. */

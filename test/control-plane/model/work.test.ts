@@ -96,7 +96,12 @@ test("the queue gives each device what a search of every task would", (t) => {
     fc.array(task, { minLength: 40, maxLength: 40 }),
     fc.array(step, { maxLength: 400, size: "max" }),
     (drafts, steps) => {
-      const tasks = drafts.map(({ target, ...rest }, age) => ({ _id: `t_${100 + age}`, ...target, ...rest }));
+      const tasks = drafts.map(({ target, ...rest }, age) => ({
+        _id: `t_${100 + age}`,
+        attempts: [],
+        ...target,
+        ...rest,
+      }));
       const queue = new TaskQueue();
       const model = new Set();
       for (const { add, remove, take } of steps) {

@@ -20,7 +20,7 @@ async function post(server, path, { key_id, secret }, init = {}) {
 test("a bug is `internal` to a controller by every way in, and its stack is logged once", async (t) => {
   const server = await ownServer(t, shared);
   const { host_id } = await hostWithDevice(server);
-  await server.db.collection("hosts").updateOne({ _id: host_id }, { $set: { state: null } });
+  await server.db.collection("hosts").updateOne({ _id: host_id }, { $set: { created_at: null } });
   const operator = await asController(server);
   t.teardown(operator.end);
 

@@ -225,7 +225,7 @@ test.serial("a reservation and its console outlast a killed server, with no byte
   await until(() => notices.some(({ up }) => up));
   clearInterval(typing);
   serial.write("end");
-  await serial.expect("end");
+  await until(() => text().endsWith("end"));
   t.is(text(), `${banner}${sent}end`);
   t.is((await board.run(exec("true"))).state, "succeeded");
   t.like(await own.admin.request("reservations/get", { task_id: board.id }), { ends_at: board.info.ends_at });
