@@ -2,6 +2,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import test from "ava";
 import fc from "fast-check";
+import { otherConsolesOf } from "../../../agent/streams/console-ports.ts";
 import { Spool } from "../../../agent/workspace/spool.ts";
 import { limits } from "../../../schemas/limits.ts";
 import { StampedLines } from "../../../system/stamped-lines.ts";
@@ -93,6 +94,16 @@ test("a named port is stored though nobody watches it, and one that a command us
   await until(async () => (await saved(board.id))["console-radio.log"]?.includes("talk"));
   await board.release();
   t.deepEqual(Object.keys(await saved(board.id)).sort(), ["console-radio.log", "console.log"]);
+});
+
+test("of an adapter's ports only those that a rule names are opened, and of parts none that is shared or has no port", (t) => {
+  const part = (name, ports, spec = {}) => ({ name, spec, ports: ports.map((each) => ({ name: each })) });
+  const opened = (...parts) => otherConsolesOf({ resolved: { parts, spec: {} }, actions: { byName: new Map() } });
+  const portNames = { console: "if1", radio: "if2" };
+  t.deepEqual(opened(part("main", ["if0", "console", "radio"], { portNames })), ["radio"]);
+  t.deepEqual(opened(part("main", ["radio"], { portNames })), []);
+  const off = part("modem", [], { path: "/dev/serial/by-id/modem" });
+  t.deepEqual(opened(part("probe", []), part("relay", ["relay"], { shared: true }), off), ["modem"]);
 });
 
 test("--no-keep-console is refused for a reservation that stores its console already", async (t) => {
