@@ -41,19 +41,14 @@ export async function reserve(device_id: string, for_ms: number, keep_console = 
   return made;
 }
 
-/** The server gives each key's id beside its name. */
-export function withoutKeyIds(text: string): string {
-  return text.replace(/ \(k_\w+\)/g, "");
-}
-
 /** Tells the holder of a change that they did not make themselves. */
 async function announce(before: Reservation, now: Reservation | undefined): Promise<void> {
   const { task_id, state, device_id, device_name } = before;
   const ownChoice = madeHere().includes(task_id);
   if (now?.state === "held") {
     const looking = device_id && location.hash.includes(device_id);
-    if (state === "waiting" && ownChoice && !looking)
-      notify(`${device_name} is yours now. Its console is at ${device_id}.`);
+    if (state === "waiting" && ownChoice && device_id && !looking)
+      notify(`${device_id} is yours now. Its page has the console.`, "warn", { [device_id]: device_name ?? device_id });
     return;
   }
   if (now?.state === "waiting") return;
@@ -63,7 +58,7 @@ async function announce(before: Reservation, now: Reservation | undefined): Prom
   ]);
   const by = history.findLast(({ event }) => event === "request_stop" || event === "cancel")?.by;
   const takenBack = by?.startsWith("k_");
-  if (by !== ended.holder.key_id && (ownChoice || takenBack)) notify(withoutKeyIds(ended.summary), "warn");
+  if (by !== ended.holder.key_id && (ownChoice || takenBack)) notify(ended.summary, "warn");
 }
 
 /** On every page: keeps this browser's places in queues, and says when a reservation begins or is ended. */
