@@ -106,7 +106,8 @@ export class ReservationViews {
 
   async #endedByLab(task: ReservationRecord): Promise<boolean> {
     const { stop, cause } = (await this.#lostMember(task)) ?? task;
-    return !task.hold_ended && resultOf(stop?.cause ?? cause, undefined) === "lab_fault";
+    // A member that is lost is then told to stop, as its group ends.
+    return !task.hold_ended && resultOf(cause ?? stop?.cause, undefined) === "lab_fault";
   }
 
   #membersOf({ roles, members }: GroupRecord, operator: Operator): Promise<NonNullable<Reservation["members"]>> {

@@ -6,8 +6,7 @@ import { random } from "../../support/raw-client.ts";
 import { http, labOn } from "../../support/raw-host.ts";
 import { sharedServer } from "../../support/shared-server.ts";
 
-// The hosts that these tests play send no heartbeats, and on a slow machine would go offline.
-const server = await sharedServer(test, { args: ["--heartbeat-seconds", "600"] });
+const server = await sharedServer(test);
 const ask = (operation, fields = {}) => server.admin.request(operation, fields);
 const HOUR_MS = 3_600_000;
 const hoursAgo = (hours) => new Date(Date.now() - hours * HOUR_MS);

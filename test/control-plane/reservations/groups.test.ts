@@ -5,8 +5,7 @@ import { until } from "../../support/process.ts";
 import { times } from "../../support/raw-client.ts";
 import { sharedServer } from "../../support/shared-server.ts";
 
-// The hosts that these tests play send no heartbeats, and on a slow machine would go offline.
-const server = await sharedServer(test, { args: ["--heartbeat-seconds", "600"] });
+const server = await sharedServer(test);
 const PAIR = { tx: "", rx: "" };
 const SUCCEEDED = { outcome: "succeeded" };
 
@@ -134,6 +133,7 @@ test.serial("a member whose host goes silent keeps only its own device locked, u
   await until(async () => (await tx.host.link.call("renew", leases[0])).cancel);
   await tx.finish(leases[0]);
   await bench.reaches(group, "lost");
+  for (const each of [group, ...leases]) t.like(await bench.info(each), { lab_fault: true });
   t.deepEqual((await bench.stored(group)).held_devices, [rx.id]);
   const { task_id } = await bench.submit({ device_id: rx.id });
   t.is(await rx.host.work(), task_id);
@@ -148,6 +148,7 @@ test("extending, releasing or taking back one member does so for the group", asy
   const [runner, admin] = [await newKey(t, server, "bob"), await newKey(t, server, "root", "admin")];
   await t.throwsAsync(runner.client.request("reservations/release", { task_id }), { code: "forbidden" });
   await admin.client.request("reservations/release", { task_id, take_back: true });
+  t.like(await bench.info(group), { lab_fault: undefined });
   t.like(await bench.info(leases[1]), { state: "ending" });
   t.regex((await bench.info(group)).summary, /^root .* took the devices for tx, rx back/);
   await Promise.all([tx.finish(leases[0]), rx.finish(leases[1])]);
