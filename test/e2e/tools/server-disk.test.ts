@@ -86,7 +86,10 @@ test("uploads that cannot fit, alone or together, are refused, and the fleet's r
   await until(async () => (await server.put(randomBytes(8 * MIB))).status === 409);
   t.true(disk.freeBytes() > 8 * MIB, `${disk.freeBytes()}`);
   t.true((await server.metric("disk_room_bytes")) < (await server.metric("disk_reserve_bytes")));
-  t.regex((await server.cli("status")).stdout, /1 server short of disk space:\n.*the disk of .* is kept for the fleet's/);
+  t.regex(
+    (await server.cli("status")).stdout,
+    /1 server short of disk space:\n.*the disk of .* is kept for the fleet's/,
+  );
   t.truthy((await server.admin.request("tokens/create", {})).token);
   t.is((await server.backUp()).code, 0);
   t.notRegex(server.process.output(), /stopped unexpectedly/);
