@@ -59,7 +59,8 @@ async function newPool(t, server = shared) {
   return { pool, attach, notices };
 }
 
-test("a quarantined board is quarantined on its next host before a waiting task can start on it", async (t) => {
+// It runs first, since the status names only a few of the moves that all these tests make.
+test.serial("a quarantined board is quarantined on its next host before a waiting task can start on it", async (t) => {
   const board = hardware.ft232(`FT${random(4)}`);
   const machines = [fakeMachine(), fakeMachine()];
   machines[0].plug("1", board);
