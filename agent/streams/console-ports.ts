@@ -1,5 +1,4 @@
 import { DEFAULT_CONSOLE, MOST_CONSOLES } from "../../schemas/entities/stored-console.ts";
-import { variableSuffix } from "../config/placeholders.ts";
 import type { Device } from "../devices/device.ts";
 import type { ResolvedPart } from "../discovery/resolve-devices.ts";
 
@@ -13,15 +12,11 @@ function namedPorts(parts: ResolvedPart[]): string[] {
 }
 
 /**
- * The ports beside the default one that are taken to be consoles. Opening a port locks it and raises DTR, so one that
- * has no name, or that a command mentions, is left alone: it may be a debugger's or a relay's.
+ * The ports beside the default one whose names say that they are consoles. Opening a port locks it and raises DTR, so
+ * any other is left alone: it may be a debugger's or a relay's.
  */
-export function otherConsolesOf({ resolved: { parts, spec }, actions }: Device): string[] {
-  const { byName, before, after } = actions;
-  const commands = JSON.stringify([spec.power, before, after, ...byName.values()]);
-  const isMentioned = (name: string): boolean =>
-    [`{${name}.`, `MUSTER_DEVICE_${variableSuffix(name)}_`].some((text) => commands.includes(text));
-  return namedPorts(parts)
-    .filter((name) => name !== DEFAULT_CONSOLE && !isMentioned(name))
+export function otherConsolesOf({ resolved }: Device): string[] {
+  return namedPorts(resolved.parts)
+    .filter((name) => name !== DEFAULT_CONSOLE && name.includes(DEFAULT_CONSOLE))
     .slice(0, MOST_CONSOLES - 1);
 }

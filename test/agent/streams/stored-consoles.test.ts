@@ -83,15 +83,14 @@ test("a command's reservation leaves each port's output with times, masked, and 
   t.notRegex(printed + (await dump(server)), /unechoed-password|hunter22/);
 });
 
-test("a named port is stored though nobody watches it, and one that a command uses is left closed", async (t) => {
+test("a port that is named as a console is stored though nobody watches it, and any other is left closed", async (t) => {
   const talking = async () => ({ path: await newPty(t, "while echo talk; do sleep 0.2; done") });
-  const parts = { console: await talking(), radio: await talking(), relay: await talking() };
-  const power = { run: { on: ["echo", "{relay.tty}"], off: ["true"] } };
+  const parts = { console: await talking(), radio_console: await talking(), relay: await talking() };
   const lab = await newLab(t, server, {
-    config: { devices: [{ name: "three-ports", parts, power }], actions: [RESERVE] },
+    config: { devices: [{ name: "three-ports", parts }], actions: [RESERVE] },
   });
   const board = await admin.reserve({ device_id: lab.deviceId });
-  await until(async () => (await saved(board.id))["console-radio.log"]?.includes("talk"));
+  await until(async () => (await saved(board.id))["console-radio_console.log"]?.includes("talk"));
   await board.release();
   t.deepEqual(Object.keys(await saved(board.id)).sort(), ["console-radio.log", "console.log"]);
 });
