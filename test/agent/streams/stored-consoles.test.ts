@@ -92,17 +92,19 @@ test("a port that is named as a console is stored though nobody watches it, and 
   const board = await admin.reserve({ device_id: lab.deviceId });
   await until(async () => (await saved(board.id))["console-radio_console.log"]?.includes("talk"));
   await board.release();
-  t.deepEqual(Object.keys(await saved(board.id)).sort(), ["console-radio.log", "console.log"]);
+  t.deepEqual(Object.keys(await saved(board.id)).sort(), ["console-radio_console.log", "console.log"]);
 });
 
 test("of an adapter's ports only those that a rule names are opened, and of parts none that is shared or has no port", (t) => {
   const part = (name, ports, spec = {}) => ({ name, spec, ports: ports.map((each) => ({ name: each })) });
-  const opened = (...parts) => otherConsolesOf({ resolved: { parts, spec: {} }, actions: { byName: new Map() } });
-  const portNames = { console: "if1", radio: "if2" };
-  t.deepEqual(opened(part("main", ["if0", "console", "radio"], { portNames })), ["radio"]);
-  t.deepEqual(opened(part("main", ["radio"], { portNames })), []);
-  const off = part("modem", [], { path: "/dev/serial/by-id/modem" });
-  t.deepEqual(opened(part("probe", []), part("relay", ["relay"], { shared: true }), off), ["modem"]);
+  const opened = (...parts) => otherConsolesOf({ resolved: { parts } });
+  const portNames = { console: "if1", radio_console: "if2" };
+  t.deepEqual(opened(part("main", ["if0", "console", "radio_console"], { portNames })), ["radio_console"]);
+  t.deepEqual(opened(part("main", ["radio_console"], { portNames })), []);
+  const off = part("modem_console", [], { path: "/dev/serial/by-id/modem" });
+  t.deepEqual(opened(part("probe_console", []), part("shared_console", ["shared_console"], { shared: true }), off), [
+    "modem_console",
+  ]);
 });
 
 test("--no-keep-console is refused for a reservation that stores its console already", async (t) => {
