@@ -2,9 +2,9 @@ import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import test from "ava";
-import { isFinal } from "../../schemas/entities/task.ts";
+import { isFinal } from "../../schemas/entities/work-constants.ts";
 import { spawnMuster, tempDir, until } from "../support/process.ts";
-import { awaiting, EXEC, fileWith, newLab, sh } from "../support/real-host.ts";
+import { awaiting, fileWith, newLab, sh } from "../support/real-host.ts";
 import { newLink, startShapedLink } from "../support/shaped-link.ts";
 import { sharedServer } from "../support/shared-server.ts";
 
@@ -71,7 +71,12 @@ test("an agent says that it is connecting, and a signal ends that", async (t) =>
 test("a console, forward or upload that gets no answer says so, and a signal frees the board", async (t) => {
   const lab = await newLab(t, server, {
     link: await startShapedLink(t, server),
-    config: { actions: [EXEC, { name: "gdb", run: sh(awaiting("end")), forward: "auto" }] },
+    config: {
+      actions: [
+        { name: "flash", run: ["true"], files: { image: {} } },
+        { name: "gdb", run: sh(awaiting("end")), forward: "auto" },
+      ],
+    },
   });
   const viewer = start(t, await withSilentStreams(t), ["console", lab.deviceId, ...LEASE]);
   await viewer.waitFor("Waiting for the console to open");
@@ -80,7 +85,7 @@ test("a console, forward or upload that gets no answer says so, and a signal fre
   await until(() => hasEnded(task_id));
 
   const file = `image=${fileWith(randomBytes(1 << 20))}`;
-  const run = start(t, await withSilentStreams(t), ["run", "exec", "--device", lab.deviceId, "--file", file]);
+  const run = start(t, await withSilentStreams(t), ["run", "flash", "--device", lab.deviceId, "--file", file]);
   await run.waitFor("Waiting for the inputs to be uploaded");
   t.is(await run.stop("SIGHUP"), 130);
 

@@ -113,7 +113,8 @@ test.serial("the audit log is searched by names and details, and gives the names
   const { host_id } = await enrollHost(server, { name: "audited" });
   await admin.request("hosts/drain", { host_id });
   await admin.request("hosts/label", { host_id, set: { shelf: "top" } });
-  t.deepEqual(await found("audit", { search: "audited" }, { limit: 1 }), ["hosts/label", "hosts/drain"]);
+  const aboutHost = ["hosts/label", "hosts/drain", "tokens/create"];
+  t.deepEqual(await found("audit", { search: "audited" }, { limit: 1 }), aboutHost);
   t.deepEqual(await found("audit", { search: "shelf admin" }), ["hosts/label"]);
   t.deepEqual(await found("audit", { search: "nightly" }), ["tasks/submit", "keys/create"]);
   t.deepEqual(await found("audit", { search: "submit unlike" }), ["tasks/submit"]);

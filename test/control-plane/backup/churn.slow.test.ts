@@ -1,5 +1,5 @@
 import test from "ava";
-import { isFinal } from "../../../schemas/entities/task.ts";
+import { isFinal } from "../../../schemas/entities/work-constants.ts";
 import { startMongoRelay } from "../../support/mongo-relay.ts";
 import { until } from "../../support/process.ts";
 import * as raw from "../../support/raw-client.ts";
@@ -80,9 +80,8 @@ test("a backup that is read while hosts join and tasks run restores to a coheren
   // Every collection is read at another moment, with new hosts, devices, tasks, logs and files in between.
   const acknowledged = { hosts: [...hosts], tasks: structuredClone(tasks) };
   const delayed = [];
-  relay.delayReads(
-    (name) => !["meta", "file_usage", "keys", "audit"].includes(name) && delayed.push(name) && fleet.lap(),
-  );
+  const unchanging = ["meta", "ca_rotations", "file_usage", "keys", "audit"];
+  relay.delayReads((name) => !unchanging.includes(name) && delayed.push(name) && fleet.lap());
   const file = newFile();
   await succeeds(muster("backup", file, { dataDir: old.dataDir, uri: `${relay.uri}?directConnection=true` }));
   await fleet.lap();
