@@ -4,14 +4,13 @@ import type { Profile } from "../schemas/entities/profile.ts";
 import type { InputFile, Task } from "../schemas/entities/task.ts";
 import { isRetryable, NotServing, Problem } from "../schemas/errors.ts";
 import { limits } from "../schemas/limits.ts";
-import { controllerOperations } from "../schemas/operations/controller.ts";
 import type { Operation } from "../schemas/operations/define.ts";
 import type { Page } from "../schemas/operations/paging.ts";
 import type { FleetKind } from "../schemas/protocol/topics.ts";
 import { settled } from "../system/bugs.ts";
 import { pagesOf } from "../system/pages.ts";
 import type { ForwardOptions, LocalPort } from "./console/local-port.ts";
-import { downloadOutputs, type FileOptions, uploadInput } from "./files/task-files.ts";
+import type { FileOptions } from "./files/task-files.ts";
 import { openProfile } from "./profile.ts";
 import { cancelMatching, type TaskFilter } from "./tasks/cancel.ts";
 import { type LogOptions, type Output, readLog } from "./tasks/logs.ts";
@@ -34,6 +33,12 @@ const NOT_SERVING_RETRY_MS = 12_000;
 
 type ListOperation = Extract<ControllerOperation, `${string}/list`>;
 type ItemOf<N extends ListOperation> = Result<N> extends Page<infer Item> ? Item : never;
+
+/** The definitions take longer to load than a request takes, so they are left until one has failed. */
+async function isRepeatable(operation: ControllerOperation, fields: object): Promise<boolean> {
+  const { controllerOperations } = await import("../schemas/operations/controller.ts");
+  return !(controllerOperations[operation] as Operation).unrepeatable?.(fields);
+}
 
 /** A typed client for a controller's operations. If its connection is lost, the next request opens another. */
 export class Controller implements ControllerApi {
@@ -73,8 +78,7 @@ export class Controller implements ControllerApi {
   ): Promise<Result<N>> {
     const replyMs = REPLY_MS + ((fields as { wait_ms?: number }).wait_ms ?? 0);
     let mayHaveRun = false;
-    const repeatable = (): boolean =>
-      !mayHaveRun || !(controllerOperations[operation] as Operation).unrepeatable?.(fields);
+    let repeatable = true;
     const attempt = async (): Promise<Result<N>> => {
       for (let failovers = 0; ; failovers++) {
         const { connection, monitor } = this.#current.connection.open ? this.#current : await this.#redial();
@@ -82,14 +86,17 @@ export class Controller implements ControllerApi {
           return await connection.request(operation, fields, replyMs);
         } catch (error) {
           if (error instanceof NotServing) await monitor.firstProbe;
-          else mayHaveRun = true;
+          else {
+            mayHaveRun = true;
+            repeatable = isRetryable(error) && (await isRepeatable(operation, fields));
+          }
           const anotherMayWork = this.#servers.several || connection.abandoned.aborted || !mayHaveRun;
           const failedOver = !connection.open && anotherMayWork && !this.closing.aborted;
-          if (!failedOver || !isRetryable(error) || !repeatable() || failovers === MAX_FAILOVERS) throw error;
+          if (!failedOver || !isRetryable(error) || !repeatable || failovers === MAX_FAILOVERS) throw error;
         }
       }
     };
-    if (options.retryMs) return retrying(attempt, options, repeatable);
+    if (options.retryMs) return retrying(attempt, options, () => repeatable);
     return retrying(attempt, { ...options, retryMs: NOT_SERVING_RETRY_MS }, (error) => error instanceof NotServing);
   }
 
@@ -146,14 +153,14 @@ export class Controller implements ControllerApi {
   }
 
   /** Uploads a file unless the server has it, and returns what goes into a task's `files`. */
-  upload(path: string, options?: FileOptions): Promise<InputFile> {
-    return uploadInput(this, path, options);
+  async upload(path: string, options?: FileOptions): Promise<InputFile> {
+    return (await import("./files/task-files.ts")).uploadInput(this, path, options);
   }
 
   /** Saves the files of a task's last attempt, or a reservation's consoles, and returns their paths. A string is an id. */
   async download(task: Task | string, folder: string, options?: FileOptions): Promise<string[]> {
     const found = typeof task === "string" ? await this.request("tasks/get", { task_id: task }, options) : task;
-    return downloadOutputs(this, found, folder, options);
+    return (await import("./files/task-files.ts")).downloadOutputs(this, found, folder, options);
   }
 
   /** The HTTP API of the server that this client is connected to. */

@@ -1,15 +1,8 @@
 export type { Device, HistoryEntry, Host, Token } from "../schemas/entities/fleet.ts";
 export type { PowerCommand, PowerState } from "../schemas/entities/power.ts";
 export type { Profile } from "../schemas/entities/profile.ts";
-export type {
-  Attempt,
-  FailureCause,
-  InputFile,
-  OutputFile,
-  Task,
-  TaskState,
-  Waiting,
-} from "../schemas/entities/task.ts";
+export type { Attempt, InputFile, OutputFile, Task, TaskState, Waiting } from "../schemas/entities/task.ts";
+export type { FailureCause } from "../schemas/entities/work-constants.ts";
 export { ConnectionRefused, type ErrorCode, MusterError } from "../schemas/errors.ts";
 export type { LineStep, PortStatus, SerialSettings } from "../schemas/protocol/stream.ts";
 export { BREAK_PULSE, ESP32_BOOTLOADER, RESET_PULSE } from "../schemas/protocol/stream-constants.ts";

@@ -1,7 +1,7 @@
 import type { Logger } from "pino";
 import type { Gateway } from "../schemas/protocol/gateway.ts";
 import { formatJoinString } from "../schemas/protocol/join-string.ts";
-import { SUCCESSIONS_PATH } from "../schemas/protocol/tls.ts";
+import { SUCCESSIONS_PATH } from "../schemas/protocol/succession.ts";
 import type { Audit } from "./access/audit.ts";
 import { keyOperations } from "./access/key-operations.ts";
 import type { Keys } from "./access/keys.ts";

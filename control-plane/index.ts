@@ -14,8 +14,8 @@ import { HostEnrollment } from "./hosts/enrollment.ts";
 import { LastHeard } from "./hosts/last-heard.ts";
 import type { HttpApp } from "./http/app.ts";
 import type { Upgrade } from "./http/websocket.ts";
-import { type DeviceRecord, deviceIndexes } from "./model/device.ts";
-import { type HostRecord, hostIndexes } from "./model/host.ts";
+import { type DeviceRecord, deviceAudience, deviceIndexes } from "./model/device.ts";
+import { type HostRecord, hostAudience, hostIndexes } from "./model/host.ts";
 import { watchDisk } from "./monitoring/disk-watch.ts";
 import { Relay } from "./relay/relay.ts";
 import { createErrorHandler } from "./requests/error-handler.ts";
@@ -72,8 +72,8 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const handleError = createErrorHandler(log, () => diskSpace.explainOutage());
 
   const [hosts, devices] = await Promise.all([
-    EntityStore.open<HostRecord>(database, "host", hostIndexes),
-    EntityStore.open<DeviceRecord>(database, "device", deviceIndexes),
+    EntityStore.open<HostRecord>(database, "host", hostIndexes, hostAudience),
+    EntityStore.open<DeviceRecord>(database, "device", deviceIndexes, deviceAudience),
   ]);
   const [authorities, holders] = await Promise.all([Authorities.open(database, folder, log), CaHolders.open(database)]);
   const inheritance = new LabelInheritance(hosts, devices);
@@ -88,7 +88,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     endpoints,
     handleError,
   });
-  const { membership, hostLocations, freshness } = cluster;
+  const { membership, otherServers, freshness } = cluster;
   const connectedHosts = new ConnectedHosts({
     hosts,
     devices,
@@ -99,7 +99,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     handleError,
     log,
   });
-  const taskOptions = { database, diskSpace, hosts, devices, connectedHosts, hostLocations, retention, handleError };
+  const taskOptions = { database, diskSpace, hosts, devices, connectedHosts, otherServers, retention, handleError };
   const work = await startTasks(taskOptions);
   const connections = new OpenConnections(hosts);
   const [keys, tokens, audit] = await Promise.all([

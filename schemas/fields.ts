@@ -33,6 +33,11 @@ export const identifier = z
   .string()
   .regex(IDENTIFIER, "must be 1 to 64 letters, digits or . _ : / -, and start with no punctuation");
 
+/** It becomes part of a variable's name, so it has one case and no dashes. */
+export const roleName = z
+  .string()
+  .regex(/^[a-z][a-z0-9_]{0,31}$/, "must be a lower-case letter, then up to 31 lower-case letters, digits or _");
+
 export const labelKey = z
   .string()
   .max(limits.labelKeyLength)

@@ -8,3 +8,8 @@ export const INPUT_NAME = /^[A-Za-z][\w-]{0,63}$/;
 
 /** The longest value of a text parameter. */
 export const TEXT_LENGTH = 1024;
+
+/** Whether a path has a root, a drive or a `..` part, as Linux or Windows would read it. */
+export function leadsOut(path: string): boolean {
+  return /^([A-Za-z]:)?[\\/]|(^|[\\/])\.\. *([\\/]|$)/.test(path);
+}

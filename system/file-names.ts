@@ -1,5 +1,5 @@
 import { isUtf8 } from "node:buffer";
-import { leadsOut } from "../schemas/entities/task.ts";
+import { leadsOut } from "../schemas/patterns.ts";
 
 /** Writes each match as in a URL: `%` and two hex digits for each byte. */
 function percentEncode(text: string, characters: RegExp, encoding: BufferEncoding = "utf8"): string {

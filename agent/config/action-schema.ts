@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { RESERVE } from "../../schemas/entities/reservation.ts";
 import { inputName } from "../../schemas/entities/task.ts";
+import { RESERVE } from "../../schemas/entities/work-constants.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { boundedMap, identifier } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";

@@ -75,7 +75,7 @@ export class DeviceLock {
     this.#free = free;
   }
 
-  /** The device's parts and ports, from a scan begun after this call. It rejects rather than guess. */
+  /** The device's parts and ports, as they are after this call. It rejects rather than guess. */
   async resolve(): Promise<Part[]> {
     const { parts, conflicting, fault } = await this.#rescan();
     if (this.#released) throw new Problem(`${this.#name} has been released.`);

@@ -2,9 +2,8 @@ import { isDeepStrictEqual } from "node:util";
 import { type Actor, createActor } from "xstate";
 import type { DeviceDelay } from "../../schemas/entities/fleet.ts";
 import type { Downtime } from "../../schemas/entities/power.ts";
-import { RESERVE } from "../../schemas/entities/reservation.ts";
+import { RESERVE } from "../../schemas/entities/work-constants.ts";
 import { Problem } from "../../schemas/errors.ts";
-import { reportBug } from "../../system/bugs.ts";
 import { actionNames, type DeviceActions, deviceActionsOf } from "../config/device-actions.ts";
 import type { AgentConfig } from "../config/schema.ts";
 import { publishedSignatures } from "../config/signatures.ts";
@@ -23,8 +22,10 @@ export interface DeviceOwner {
   readonly config: AgentConfig;
   readonly devices: ReadonlyMap<string, Device>;
   readonly remotePorts: RemotePorts;
-  /** Resolves once a scan begun after the call has reached every device. */
-  rescan(): Promise<void>;
+  /** Resolves once the device is as its hardware was at some time after the call. */
+  refresh(device: Device): Promise<void>;
+  /** A change that waited for its work to end can apply now. */
+  deviceFreed(device: Device): void;
   deviceChanged(device: Device, what: "description" | "status"): void;
 }
 
@@ -49,8 +50,7 @@ export class Device {
     this.description = this.#describeDevice();
     let wasInUse = false;
     this.#actor.subscribe((snapshot) => {
-      // A change of config that waited for the work to end applies now.
-      if (wasInUse && !this.inUse) owner.rescan().catch(reportBug);
+      if (wasInUse && !this.inUse) owner.deviceFreed(this);
       wasInUse = this.inUse;
       if (isDeepStrictEqual(statusOf(snapshot), this.status)) return;
       const both = [this.status, statusOf(snapshot)];
@@ -118,7 +118,7 @@ export class Device {
     if (this.#actor.getSnapshot().status !== "active") throw new Problem(`${name} is no longer a device of this host.`);
     if (this.#lock) throw new Problem(`${name} is in use. Wait for its work to end.`);
     if (this.resolved.conflicting) throw new Problem(`${name} cannot be used. ${this.resolved.fault}`);
-    const rescan = (): Promise<ResolvedDevice> => this.#owner.rescan().then(() => this.resolved);
+    const rescan = (): Promise<ResolvedDevice> => this.#owner.refresh(this).then(() => this.resolved);
     const { remotePorts } = this.#owner;
     const endUses = this.resolved.parts.flatMap(({ spec }) => remotePorts.get(spec.path)?.use() ?? []);
     this.#lock = new DeviceLock(name, remotePorts, rescan, async () => {

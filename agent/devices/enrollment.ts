@@ -18,6 +18,8 @@ const RETRY_MS = 5000;
 export class DeviceEnrollment {
   /** By local reference. */
   readonly ids = new Map<string, string>();
+  /** By id. */
+  readonly localRefs = new Map<string, string>();
   /** Whether the server's device list has been read. Until then identities are guesses, neither enrolled nor saved. */
   synced = false;
   #connection: Connection<"host"> | undefined;
@@ -68,7 +70,7 @@ export class DeviceEnrollment {
         connection.request("devices/list", { limit: limits.pageItems, cursor: cursor ?? null }),
       );
       for await (const page of pages) enrolled.push(...page);
-      for (const device of enrolled) this.ids.set(device.local_ref, device.device_id);
+      for (const device of enrolled) this.#learn(device.local_ref, device.device_id);
       await this.#inventory.reidentify(restoreKnownUsb(enrolled, this.#cached));
       // The server remembers which devices an earlier agent switched off.
       for (const { local_ref, driver } of enrolled)
@@ -85,7 +87,7 @@ export class DeviceEnrollment {
     try {
       const { device_id } = await connection.request("devices/enroll", description);
       if (this.ids.get(description.local_ref) !== device_id) {
-        this.ids.set(description.local_ref, device_id);
+        this.#learn(description.local_ref, device_id);
         this.#log.info(`Enrolled ${description.name} as ${device_id}.`);
         this.#onChange();
       }
@@ -97,6 +99,12 @@ export class DeviceEnrollment {
       else this.#log.error(`The server refused the device ${description.name}. ${messageOf(error)}`);
     }
     this.#sent.add(description);
+  }
+
+  #learn(localRef: string, deviceId: string): void {
+    this.localRefs.delete(this.ids.get(localRef) ?? "");
+    this.ids.set(localRef, deviceId);
+    this.localRefs.set(deviceId, localRef);
   }
 
   #postpone(refusal: unknown): void {

@@ -88,7 +88,8 @@ export async function startDevices(options: DeviceOptions): Promise<Devices> {
       listeners.add(listener);
       return () => listeners.delete(listener);
     },
-    get: (deviceId) => byId().find(([id]) => id === deviceId)?.[1],
+    get: (deviceId) =>
+      enrollment.synced ? inventory.devices.get(enrollment.localRefs.get(deviceId) ?? "") : undefined,
     byId,
     config: () => inventory.config,
     rescan: () => inventory.rescan(),

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import pLimit from "p-limit";
 import type { Logger } from "pino";
 import { messageOf, Problem } from "../../schemas/errors.ts";
@@ -6,7 +7,7 @@ import type { AgentConfig } from "../config/schema.ts";
 import { declaredSpec } from "../discovery/device-spec.ts";
 import type { KnownUsb } from "../discovery/known-usb.ts";
 import { type Platform, scanUsb } from "../discovery/platform.ts";
-import { resolveDevices } from "../discovery/resolve-devices.ts";
+import { isSameResolution, type Resolution, resolveDevices } from "../discovery/resolve-devices.ts";
 import type { UsbDevice } from "../discovery/usb-device.ts";
 import { Device, type DeviceOwner } from "./device.ts";
 import { RemotePorts } from "./remote-ports.ts";
@@ -19,6 +20,10 @@ export class Inventory implements DeviceOwner {
   config: AgentConfig;
   known: KnownUsb[];
   #attached: UsbDevice[] = [];
+  /** Undefined while a scan is under way. */
+  #lastScan: (Pick<Resolution, "resolveAgain"> & { config: AgentConfig }) | undefined;
+  /** The devices that were in use when something changed, and so may have kept a spec or hardware that is out of date. */
+  readonly #heldBack = new WeakSet<Device>();
   #failure: string | undefined;
   #stopped = false;
   readonly #mutex = pLimit(1);
@@ -52,6 +57,22 @@ export class Inventory implements DeviceOwner {
     return this.#nextScan;
   }
 
+  /** Reads one device afresh. Only if anything may have changed does that take a scan, whose cost grows with the host. */
+  async refresh({ resolved }: Device): Promise<void> {
+    const last = this.#lastScan;
+    const unchanged =
+      last?.config === this.config &&
+      resolved.parts.every(({ present }) => present) &&
+      (await this.#platform.usb.isUnchanged(resolved.parts.flatMap(({ usb }) => usb ?? []))) &&
+      last === this.#lastScan &&
+      isSameResolution(last.resolveAgain(resolved), resolved);
+    if (!unchanged) await this.rescan();
+  }
+
+  deviceFreed(device: Device): void {
+    if (this.#heldBack.delete(device)) this.rescan().catch(reportBug);
+  }
+
   /** Discards the identities found so far, and identifies the hardware again from these records. */
   reidentify(known: KnownUsb[]): Promise<void> {
     return this.#mutex(() => {
@@ -83,13 +104,16 @@ export class Inventory implements DeviceOwner {
 
   async #scan({ fromScratch = false } = {}): Promise<void> {
     if (this.#stopped) return;
+    const [earlierConfig, earlierAttached] = [this.#lastScan?.config, this.#attached];
+    this.#lastScan = undefined;
     await this.#scanUsb();
     const current = [...this.devices];
     const specsInUse = current.flatMap(([, device]) => (device.inUse ? device.resolved.spec : []));
-    const declared = this.config.devices.map((device) => declaredSpec(this.config, device));
+    const { config } = this;
+    const declared = config.devices.map((device) => declaredSpec(config, device));
     await this.remotePorts.keep([...declared, ...specsInUse]);
-    const { known, resolvedDevices } = resolveDevices({
-      config: this.config,
+    const { known, resolvedDevices, resolveAgain } = resolveDevices({
+      config,
       devices: this.#attached,
       devRoot: this.#platform.devRoot,
       known: this.known,
@@ -98,6 +122,15 @@ export class Inventory implements DeviceOwner {
       inUse: new Set(current.filter(([, device]) => device.inUse).map(([localRef]) => localRef)),
     });
     this.known = known;
+    this.#lastScan = { resolveAgain, config };
+    const changed =
+      config !== earlierConfig ||
+      !isDeepStrictEqual(this.#attached, earlierAttached) ||
+      current.some(([localRef, { resolved }]) => {
+        const now = resolvedDevices.get(localRef);
+        return !now || !isSameResolution(now, resolved);
+      });
+    if (changed) for (const [, device] of current) if (device.inUse) this.#heldBack.add(device);
     const dropped = current.filter(([localRef]) => !resolvedDevices.has(localRef));
     for (const [localRef] of dropped) this.devices.delete(localRef);
     for (const [localRef, resolved] of resolvedDevices) {

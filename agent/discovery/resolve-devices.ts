@@ -1,4 +1,5 @@
 import { existsSync, realpathSync } from "node:fs";
+import { isDeepStrictEqual } from "node:util";
 import { isSystemError } from "../../system/bugs.ts";
 import { tryIgnoring } from "../../system/try.ts";
 import { parsePortUrl } from "../config/port-url.ts";
@@ -61,6 +62,8 @@ export interface ResolvedDevice {
 export interface Resolution extends Identified {
   /** By local reference. */
   resolvedDevices: Map<string, ResolvedDevice>;
+  /** Resolves one device again, as one in use. It looks at its files afresh, but at no USB device and no other device. */
+  resolveAgain(device: ResolvedDevice): ResolvedDevice;
 }
 
 /** A port on a terminal server has a `path` while it is connected, and a `fault` if this host can never use it. */
@@ -208,6 +211,15 @@ function resolveDevice(
   return { spec: deviceSpec, parts, present, fault: present ? fault : undefined };
 }
 
+/** Whether a device has the same hardware, files and faults in both. */
+export function isSameResolution(one: ResolvedDevice, other: ResolvedDevice): boolean {
+  const comparable = ({ parts, ...rest }: ResolvedDevice): unknown => [
+    rest,
+    parts.map(({ pinned: _, ...part }) => part),
+  ];
+  return isDeepStrictEqual(comparable(one), comparable(other));
+}
+
 /** Who has which hardware, so that no two devices can be leased with the same. */
 class Claims {
   readonly #holders = new Map<string, { owner: ResolvedDevice; part: ResolvedPart; port: string | undefined }[]>();
@@ -279,5 +291,6 @@ export function resolveDevices({
     if (!isEnrollable(config, record, record.usb_port)) continue;
     for (const spec of discoveredSpecs(config, record)) add(spec, true);
   }
-  return { ...identified, resolvedDevices };
+  const resolveAgain = (device: ResolvedDevice): ResolvedDevice => resolveDevice(device.spec, hardware, device, true);
+  return { ...identified, resolvedDevices, resolveAgain };
 }

@@ -1,6 +1,7 @@
 import { existsSync, lstatSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { messageOf } from "../../schemas/errors.ts";
 import { isLibraryError, isSystemError, reportUnless } from "../../system/bugs.ts";
 import { classify, type UsbInterface } from "./classify.ts";
@@ -86,11 +87,15 @@ export class SysfsSource implements UsbSource {
   readonly #folder: string;
   readonly #ttyFolder: string;
   readonly #devRoot: string;
+  readonly #kernelFolder: string;
   #readings: Map<string, Reading> | undefined;
+  /** The kernel's count of events on any device, from before the last whole scan. */
+  #events: string | undefined;
 
   constructor(sysfsRoot: string, devRoot: string) {
     this.#folder = join(sysfsRoot, "bus/usb/devices");
     this.#ttyFolder = join(sysfsRoot, "class/tty");
+    this.#kernelFolder = join(sysfsRoot, "kernel");
     this.#devRoot = devRoot;
   }
 
@@ -107,7 +112,31 @@ export class SysfsSource implements UsbSource {
     }
   }
 
+  async isUnchanged(devices: UsbDevice[]): Promise<boolean> {
+    try {
+      for (const device of devices) {
+        if (!isDeepStrictEqual((await this.#read(device.busPath)).device, device)) return false;
+      }
+      return this.#events !== undefined && this.#events === this.#countEvents();
+    } catch (error) {
+      reportUnless(error, isLibraryError);
+      return false;
+    }
+  }
+
   async scan(): Promise<UsbDevice[]> {
+    this.#events = undefined;
+    const events = this.#countEvents();
+    const devices = await this.#readAll();
+    this.#events = events;
+    return devices;
+  }
+
+  #countEvents(): string | undefined {
+    return optionalAttribute(this.#kernelFolder, "uevent_seqnum");
+  }
+
+  async #readAll(): Promise<UsbDevice[]> {
     // A machine with no USB bus has no such folder.
     if (!this.#readings && !existsSync(this.#folder)) return [];
     const names = readdirSync(this.#folder).filter((name) => DEVICE_NAME.test(name));

@@ -35,6 +35,8 @@ export interface UsbDevice extends UsbIds {
 export interface UsbSource {
   /** Rejects if it cannot tell what is attached: a failed scan is not an empty one. Never opens a serial port. */
   scan(): Promise<UsbDevice[]>;
+  /** Whether a scan is sure to find what the last one did. It reads only these devices again, so it may not know. */
+  isUnchanged(devices: UsbDevice[]): Promise<boolean>;
   /** Far cheaper than a scan, and different whenever something was plugged or unplugged. */
   fingerprint(): string;
 }

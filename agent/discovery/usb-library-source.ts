@@ -104,6 +104,10 @@ export class PortableSource implements UsbSource {
     return "";
   }
 
+  async isUnchanged(): Promise<boolean> {
+    return false;
+  }
+
   async scan(): Promise<UsbDevice[]> {
     const [devices, ports] = await this.#list();
     this.#readings = new Map(

@@ -1,8 +1,8 @@
 import ms from "ms";
 import { createActor, toPromise, waitFor } from "xstate";
 import { POWER } from "../../schemas/entities/power.ts";
-import { RESERVE } from "../../schemas/entities/reservation.ts";
 import type { Assignment } from "../../schemas/entities/task.ts";
+import { RESERVE } from "../../schemas/entities/work-constants.ts";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { at, never, onAbort, unlessAborted } from "../../system/async.ts";
 import { ignoring, isSystemError } from "../../system/bugs.ts";

@@ -1,5 +1,5 @@
 import ms from "ms";
-import { RESERVE } from "../../schemas/entities/reservation.ts";
+import { RESERVE } from "../../schemas/entities/work-constants.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { withTimeLimit } from "../../system/async.ts";
 import type { ActionArgs, ActionContext, ActionHandler } from "../actions/action-context.ts";

@@ -6,7 +6,7 @@ import { type Release, release } from "../../schemas/entities/upgrade.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
 import { authorityOf, isIngress } from "../../schemas/protocol/http.ts";
 import { archivePath, RELEASE_PATH } from "../../schemas/protocol/install-line.ts";
-import { SUCCESSIONS_PATH, type Succession, succession } from "../../schemas/protocol/tls.ts";
+import { SUCCESSIONS_PATH, type Succession, succession } from "../../schemas/protocol/succession.ts";
 import { ignoring, isLibraryError, isSyntaxError } from "../../system/bugs.ts";
 import { readArchive } from "../../system/releases/archive.ts";
 import { tryIgnoring } from "../../system/try.ts";

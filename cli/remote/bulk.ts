@@ -1,4 +1,3 @@
-import { createInterface } from "node:readline/promises";
 import type { Controller, ControllerOperation, Request, Result } from "../../client/index.ts";
 import { isRetryable, messageOf, Problem } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
@@ -53,6 +52,7 @@ export async function confirm<N extends Operation>(
   if (!process.stdin.isTTY) throw new UsageProblem(`This would ${what}. Add --yes to go ahead.`);
   printTable(matches, columns, printToStderr);
   if (total > matches.length) printToStderr(`and ${total - matches.length} more`);
+  const { createInterface } = await import("node:readline/promises");
   const terminal = createInterface({ input: process.stdin, output: process.stderr });
   const answer = (await terminal.question(`This will ${what}. Go ahead? [y/N] `).catch(ignoring(isAbort))) ?? "";
   terminal.close();

@@ -4,7 +4,6 @@ import { Interrupted } from "../exit-codes.ts";
 import { stopping } from "../stop-signal.ts";
 import { printToStderr, waitingFor } from "../terminal.ts";
 import type { RemoteFlags } from "./flags.ts";
-import { rethrowWithCause } from "./outage-cause.ts";
 import { watchServerWaits } from "./server-waits.ts";
 
 const OLD_CA =
@@ -18,8 +17,8 @@ export async function withController<Result>(
   { warnOfOldCa = true } = {},
 ): Promise<Result> {
   const profile = await openProfile(flags.profile ?? localProfilePath(flags.dataDir));
-  const connecting = connect(profile, { signal: stopping }).catch((error: unknown) =>
-    rethrowWithCause(error, profile, stopping),
+  const connecting = connect(profile, { signal: stopping }).catch(async (error: unknown) =>
+    (await import("./outage-cause.ts")).rethrowWithCause(error, profile, stopping),
   );
   const controller = await waitingFor(`a connection to ${profile.urls.join(" or ")}`, connecting).catch(
     (error: unknown) => Promise.reject(stopping.aborted ? new Interrupted("Stopped while connecting.") : error),

@@ -1,5 +1,5 @@
 import type { Controller } from "../../client/index.ts";
-import { RESERVE } from "../../schemas/entities/reservation.ts";
+import { RESERVE } from "../../schemas/entities/work-constants.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { parseSelector, withinPool } from "../../schemas/selector.ts";
 import { UsageProblem } from "../exit-codes.ts";

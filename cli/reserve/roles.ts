@@ -1,6 +1,5 @@
 import type { Controller, Reservation, ReservationTerms } from "../../client/index.ts";
-import { roleName } from "../../schemas/entities/reservation.ts";
-import { describeFaults } from "../../schemas/fields.ts";
+import { describeFaults, roleName } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { resolveTarget } from "./reservations.ts";

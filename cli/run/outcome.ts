@@ -1,4 +1,5 @@
-import { failureCauses, type Task } from "../../schemas/entities/task.ts";
+import type { Task } from "../../schemas/entities/task.ts";
+import { failureCauses } from "../../schemas/entities/work-constants.ts";
 import { MusterError, Problem } from "../../schemas/errors.ts";
 import { CANCELLED_EXIT_CODE, LAB_FAULT_EXIT_CODE } from "../exit-codes.ts";
 import { escapeControls, printToStderr, waitingFor } from "../terminal.ts";

@@ -9,7 +9,6 @@ import { withTimeLimit } from "../../system/async.ts";
 import { isSyntaxError, reportUnless } from "../../system/bugs.ts";
 import { Liveness } from "../transport/liveness.ts";
 import { bytesReceived, connectVerified, type Route } from "../transport/pinning.ts";
-import { openWebSocket } from "../transport/websocket.ts";
 
 const CHECK_MS = 3000;
 const PATIENCE_MS = 2000;
@@ -19,6 +18,7 @@ const SILENT_CHECKS = (3 * STREAM_PING_MS) / CHECK_MS;
 function connect(route: Route, cancel: AbortSignal): Promise<{ socket: WebSocket; tls: TLSSocket }> {
   const timedOut = (): Error => new MusterError("unavailable", `The server at ${route.url} did not answer in time.`);
   return withTimeLimit(limits.handshakeMs, timedOut, cancel, async (signal) => {
+    const { openWebSocket } = await import("../transport/websocket.ts");
     const tls = await connectVerified(route, "http", signal);
     const maxPayload = limits.streamFrameBytes + STAMP_BYTES;
     const socket = await openWebSocket({ url: route.url, socket: tls, path: STREAM_PATH }, signal, { maxPayload });

@@ -1,20 +1,21 @@
 import { lstat, mkdir, mkdtemp, rmdir, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { RESERVE, roleName } from "../../schemas/entities/reservation.ts";
 import { consoleFileName } from "../../schemas/entities/stored-console.ts";
 import {
   type InputFile,
   inputFile,
-  type OutputFile,
   relativePath,
   type Task,
   type UploadProgress,
 } from "../../schemas/entities/task.ts";
+import { RESERVE } from "../../schemas/entities/work-constants.ts";
 import { MusterError, messageOf, Problem } from "../../schemas/errors.ts";
+import { roleName } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { FileDigest } from "../../schemas/protocol/pieces.ts";
 import { portableName, transferName } from "../../system/file-names.ts";
+import { outputsOf } from "../tasks/outputs.ts";
 import type { ControllerApi } from "../transport/controller-api.ts";
 import type { HttpEndpoint } from "../transport/http-endpoint.ts";
 import { RETRY_FOR_MS, type RetryOptions, retrying } from "../transport/retry.ts";
@@ -92,11 +93,6 @@ async function safePathIn(folder: string, path: string): Promise<string> {
       throw new Error(`${parent} is a link, which could lead out of the folder`);
   }
   return join(folder, ...parts);
-}
-
-export function outputsOf({ attempts }: Task): OutputFile[] {
-  const last = attempts.at(-1);
-  return last?.files ?? last?.late?.files ?? [];
 }
 
 /** Waits until the host has finished uploading, and returns the task as it is then. */

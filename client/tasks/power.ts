@@ -1,5 +1,5 @@
 import { POWER, POWER_START_WITHIN_MS, type PowerCommand, type PowerState } from "../../schemas/entities/power.ts";
-import { failureCauses } from "../../schemas/entities/task.ts";
+import { failureCauses } from "../../schemas/entities/work-constants.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { FileApi } from "../files/task-files.ts";
 import { type RunOptions, runJob } from "./run.ts";

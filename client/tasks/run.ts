@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { InputFile, Task, TaskState, Waiting } from "../../schemas/entities/task.ts";
 import { onAbort } from "../../system/async.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
-import { type FileApi, type FileOptions, uploadInput } from "../files/task-files.ts";
+import type { FileApi, FileOptions } from "../files/task-files.ts";
 import type { Request } from "../transport/controller-api.ts";
 import { RETRY_FOR_MS } from "../transport/retry.ts";
 import { type Output, readLog } from "./logs.ts";
@@ -31,6 +31,7 @@ export async function uploadAll(
 ): Promise<Record<string, InputFile>> {
   const uploaded: [string, InputFile][] = [];
   for (const [name, file] of Object.entries(files)) {
+    const { uploadInput } = await import("../files/task-files.ts");
     uploaded.push([name, typeof file === "string" ? await uploadInput(controller, file, options) : file]);
   }
   return Object.fromEntries(uploaded);

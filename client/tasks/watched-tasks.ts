@@ -1,4 +1,5 @@
-import { finalStates, isFinal, type Task } from "../../schemas/entities/task.ts";
+import type { Task } from "../../schemas/entities/task.ts";
+import { finalStates, isFinal } from "../../schemas/entities/work-constants.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { pagesOf } from "../../system/pages.ts";

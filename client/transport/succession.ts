@@ -1,5 +1,5 @@
 import { verify, X509Certificate } from "node:crypto";
-import { type Succession, successionStatement } from "../../schemas/protocol/tls.ts";
+import { type Succession, successionStatement } from "../../schemas/protocol/succession.ts";
 import { isLibraryError } from "../../system/bugs.ts";
 import { tryIgnoring } from "../../system/try.ts";
 import { fingerprintOf } from "./pinning.ts";

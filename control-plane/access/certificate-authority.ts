@@ -13,7 +13,8 @@ import { isIP } from "node:net";
 import type { SecureContextOptions } from "node:tls";
 import * as x509 from "@peculiar/x509";
 import { Problem } from "../../schemas/errors.ts";
-import { SERVER_NAME, type Succession, successionStatement, TLS_CURVES } from "../../schemas/protocol/tls.ts";
+import { type Succession, successionStatement } from "../../schemas/protocol/succession.ts";
+import { SERVER_NAME, TLS_CURVES } from "../../schemas/protocol/tls.ts";
 import { isLibraryError } from "../../system/bugs.ts";
 import { tryIgnoring } from "../../system/try.ts";
 

@@ -2,7 +2,7 @@ import type { Collection } from "mongodb";
 import pLimit from "p-limit";
 import type { Logger } from "pino";
 import { messageOf, Problem } from "../../schemas/errors.ts";
-import type { Succession } from "../../schemas/protocol/tls.ts";
+import type { Succession } from "../../schemas/protocol/succession.ts";
 import { Authority, newAuthorityPem } from "../access/certificate-authority.ts";
 import type { DataFolder } from "../data-folder.ts";
 import type { Database } from "../storage/database.ts";

@@ -4,9 +4,10 @@ import { type Authorities, ROTATIONS } from "../ca/authorities.ts";
 import type { ConnectedHosts } from "../hosts/connected-hosts.ts";
 import type { FleetPublisher } from "../sessions/fleet-publisher.ts";
 import type { TaskServices } from "../tasks/index.ts";
+import { CarriedChanges } from "./carried-changes.ts";
 import type { ChangeSubscriber } from "./change-feed.ts";
-import type { HostLocations } from "./host-locations.ts";
 import type { Membership } from "./membership.ts";
+import type { OnDemandSubscriber } from "./on-demand-feed.ts";
 
 export interface CachingParts {
   work: TaskServices;
@@ -21,9 +22,10 @@ export interface CachingParts {
  * Keeps this server's memory in step with the other servers' writes. They reach `onChange` listeners just like local
  * writes, so the actors, the scheduler and the fleet topics need not know where a change was made.
  */
-export function cacheSync(membership: Membership, hostLocations: HostLocations, parts: CachingParts): ChangeSubscriber {
+export function cacheSync(membership: Membership, parts: CachingParts): ChangeSubscriber {
   const { work, connectedHosts, keys, authorities, connections, publisher } = parts;
   const { hosts, devices, tasks, logs } = work;
+  const taskChanges = new CarriedChanges(tasks.store, (id) => tasks.cached(id));
   tasks.shareWith(membership);
 
   // A task waits for earlier host and device changes, or it could be offered to a device that was quarantined first.
@@ -44,15 +46,13 @@ export function cacheSync(membership: Membership, hostLocations: HostLocations, 
       return beforeTasks(hosts.refresh(id));
     },
     devices: ({ id }) => beforeTasks(devices.refresh(id)),
-    tasks: ({ id, removed }) => !removed && earlierReads.then(() => tasks.store.refresh(id)),
-    logs: ({ id, removed }) => !removed && logs.wakeReaders(id.split(":")[0] as string),
+    tasks: (change) => taskChanges.add(change, () => earlierReads),
     keys: ({ id, removed, revokes }) => (removed || revokes) && connections.closeAll(id),
     [ROTATIONS]: () => authorities.keepUp(),
     logins: ({ id, removed }) => removed && keys.closeSession(id),
   };
 
   async function catchUp(): Promise<void> {
-    hostLocations.forget();
     const owners = connections.keys();
     // Revocations are loaded first, so that nothing below is sent to a revoked host or key.
     await Promise.all([
@@ -63,9 +63,27 @@ export function cacheSync(membership: Membership, hostLocations: HostLocations, 
       ...owners.filter((id) => id.startsWith("h_")).map((id) => hosts.refresh(id)),
     ]);
     await tasks.reload();
-    for (const { _id } of tasks.values()) logs.wakeReaders(_id);
-    publisher.resend();
+    logs.wakeAllReaders();
+    publisher.resend({ tasksMissed: true });
   }
 
-  return { handlers, catchUp, answered: () => membership.responseCount++ };
+  return { handlers, changes: "addressed", catchUp, answered: () => membership.responseCount++ };
+}
+
+/** For subscribers to fleet topics: the changes to other servers' hosts and devices. */
+export function fleetSync({ work: { hosts, devices }, publisher }: CachingParts): OnDemandSubscriber {
+  return {
+    handlers: { hosts: ({ id }) => hosts.refresh(id), devices: ({ id }) => devices.refresh(id) },
+    changes: "unaddressed",
+    onOpen: (again) => again && publisher.resend({ tasksMissed: false }),
+  };
+}
+
+/** For those who follow a log. */
+export function logSync({ work: { logs } }: CachingParts): OnDemandSubscriber {
+  return {
+    handlers: { logs: ({ id }) => logs.wakeReaders(id.split(":")[0] as string) },
+    changes: "inserted",
+    onOpen: () => logs.wakeAllReaders(),
+  };
 }

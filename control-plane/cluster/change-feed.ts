@@ -1,9 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { ChangeStream, Document } from "mongodb";
+import type { ChangeStream, Document, UpdateDescription } from "mongodb";
 import type { ErrorHandler } from "../requests/error-handler.ts";
+import { foreignWriter } from "../storage/audience.ts";
 import type { Database } from "../storage/database.ts";
 
 const REOPEN_MS = 200;
+/** Retention deletes from these in bulk, and nothing that is cached depends on it. */
+const EXPIRING = ["tasks", "logs"];
 
 /** A change that this server did not make itself. */
 export interface ForeignChange {
@@ -11,47 +14,56 @@ export interface ForeignChange {
   removed: boolean;
   /** It revokes a host or a key. */
   revokes: boolean;
-  /** The whole document. Only the `servers` collection has it. */
-  document?: Document;
+  /** MongoDB reports a change in whichever form is smallest: the whole document, whole fields, or dotted paths. */
+  document?: Document | undefined;
+  update?: UpdateDescription | undefined;
 }
 
 export interface ChangeSubscriber {
   /** By collection. If a handler rejects, the change counts as missed. */
   handlers: Record<string, (change: ForeignChange) => unknown>;
+  /**
+   * `addressed`: those with this server in their audience or with no audience at all, and removals, each with what was
+   * written. `unaddressed`: the rest. `inserted`: every insertion. The last two give only the id.
+   */
+  changes: "addressed" | "unaddressed" | "inserted";
   /** Reloads everything that is cached. It runs whenever changes may have been missed. */
   catchUp(): Promise<unknown>;
   /** Called on each response from the change stream, even an empty one. */
-  answered(): void;
+  answered?(): void;
 }
 
-/** MongoDB reports an update in whichever form is smallest: the whole document, whole fields, or dotted paths. */
-const WRITTEN = { $ifNull: ["$updateDescription.updatedFields", "$fullDocument"] };
-const SIGNS_OF_REVOCATION = [
-  { $eq: ["$$written.state.admission", "revoked"] },
-  { $eq: [{ $getField: { field: "state.admission", input: "$$written" } }, "revoked"] },
-  "$$written.revoked_at",
-];
-
-function pipelineFor(collections: string[], serverId: string): Document[] {
-  const foreign = { $not: new RegExp(`^${serverId} `) };
+/** MongoDB tests these on the oplog, before it builds an event. It could not do that with a `$not`. */
+function writtenBy(...$in: (RegExp | null)[]): Document[] {
   return [
-    {
-      $match: {
-        "ns.coll": { $in: collections },
-        "fullDocument.writer": foreign,
-        "updateDescription.updatedFields.writer": foreign,
-      },
-    },
-    {
-      $project: {
-        collection: "$ns.coll",
-        id: "$documentKey._id",
-        removed: { $eq: ["$operationType", "delete"] },
-        revokes: { $let: { vars: { written: WRITTEN }, in: { $or: SIGNS_OF_REVOCATION } } },
-        document: { $cond: [{ $eq: ["$ns.coll", "servers"] }, "$fullDocument", "$$REMOVE"] },
-      },
-    },
+    { operationType: "update", "updateDescription.updatedFields.writer": { $in } },
+    { operationType: { $in: ["insert", "replace"] }, "fullDocument.writer": { $in } },
   ];
+}
+
+function pipelineFor({ handlers, changes }: ChangeSubscriber, serverId: string): Document[] {
+  const removals = { operationType: "delete", "ns.coll": { $nin: EXPIRING } };
+  const $or = {
+    addressed: [...writtenBy(foreignWriter(serverId, true), null), removals],
+    unaddressed: writtenBy(foreignWriter(serverId, false)),
+    inserted: [{ operationType: "insert" }],
+  }[changes];
+  const written = changes === "addressed" && { fullDocument: 1, updateDescription: 1 };
+  return [
+    { $match: { "ns.coll": { $in: Object.keys(handlers) }, $or } },
+    { $project: { "ns.coll": 1, documentKey: 1, operationType: 1, ...written } },
+  ];
+}
+
+function changeOf({ documentKey, operationType, fullDocument, updateDescription }: Document): ForeignChange {
+  const written = updateDescription?.updatedFields ?? fullDocument ?? {};
+  return {
+    id: documentKey._id,
+    removed: operationType === "delete",
+    revokes: Boolean(written.revoked_at) || (written["state.admission"] ?? written.state?.admission) === "revoked",
+    document: fullDocument,
+    update: updateDescription,
+  };
 }
 
 /** The other servers' changes, from a change stream. After a gap it reopens the stream, then reloads the caches. */
@@ -64,6 +76,8 @@ export class ChangeFeed {
   #source: string | undefined;
   /** Each opening reloads the caches, which makes up for any earlier change that failed. */
   #openings = 0;
+  /** Changes that are applied together share a promise. */
+  #lastHandled: Promise<unknown> | undefined;
   #stopped = false;
 
   constructor(database: Database, subscriber: ChangeSubscriber, handleError: ErrorHandler) {
@@ -75,7 +89,7 @@ export class ChangeFeed {
   /** Resolves once memory is up to date, and from then on keeps it so. */
   async start(): Promise<void> {
     await this.#open();
-    void this.#follow();
+    void this.follow();
   }
 
   async stop(): Promise<void> {
@@ -84,7 +98,7 @@ export class ChangeFeed {
   }
 
   #watch(resumeAfter?: unknown): ChangeStream<Document, Document> {
-    const pipeline = pipelineFor(Object.keys(this.#subscriber.handlers), this.#database.serverId);
+    const pipeline = pipelineFor(this.#subscriber, this.#database.serverId);
     this.#source = this.#database.primary;
     this.#stream = this.#database.watch(pipeline, resumeAfter);
     return this.#stream;
@@ -105,13 +119,14 @@ export class ChangeFeed {
     if (first) this.#handle(first);
   }
 
-  async #follow(): Promise<void> {
+  /** Like `start`, but it keeps trying to open the stream, and resolves only after `stop`. */
+  async follow(): Promise<void> {
     while (!this.#stopped) {
       try {
         if (!this.#stream) await this.#open();
         while (this.#stream && !this.#stream.closed) {
           const change = await this.#stream.tryNext();
-          this.#subscriber.answered();
+          this.#subscriber.answered?.();
           if (change) this.#handle(change);
           this.#followPrimary();
         }
@@ -123,10 +138,11 @@ export class ChangeFeed {
     }
   }
 
-  #handle(change: Document): void {
+  #handle(event: Document): void {
     const opening = this.#openings;
-    const handled = this.#subscriber.handlers[change.collection]?.(change as ForeignChange);
-    if (!(handled instanceof Promise)) return;
+    const handled = this.#subscriber.handlers[event.ns.coll]?.(changeOf(event));
+    if (!(handled instanceof Promise) || handled === this.#lastHandled) return;
+    this.#lastHandled = handled;
     handled.catch((error: unknown) => {
       this.#report(error);
       if (opening === this.#openings) void this.#close();

@@ -8,10 +8,11 @@ import type { HostStore } from "../model/host.ts";
 import type { ErrorHandler } from "../requests/error-handler.ts";
 import { FreshnessGate } from "../requests/freshness-gate.ts";
 import type { Database } from "../storage/database.ts";
-import { type CachingParts, cacheSync } from "./cache-sync.ts";
+import type { OtherServers } from "../tasks/deadlines.ts";
+import { type CachingParts, cacheSync, fleetSync, logSync } from "./cache-sync.ts";
 import { ChangeFeed } from "./change-feed.ts";
-import { HostLocations } from "./host-locations.ts";
 import { Membership } from "./membership.ts";
+import { OnDemandFeed } from "./on-demand-feed.ts";
 
 /** How others reach this server. The ports are final only once it listens. */
 export type Endpoints = () => { urls: string[]; httpPort: number; plainHttp: boolean };
@@ -30,7 +31,7 @@ interface ClusterOptions {
 /** The servers that share the database. On a standalone MongoDB this is the only one, and there is no `membership`. */
 export interface Cluster {
   membership: Membership | undefined;
-  hostLocations: HostLocations | undefined;
+  otherServers: OtherServers | undefined;
   freshness: FreshnessGate;
   /** This server comes first, here and in `urls`. */
   servers(): ServerAddress[];
@@ -52,18 +53,30 @@ export async function openCluster(options: ClusterOptions): Promise<Cluster> {
   const membership = database.shared
     ? await Membership.open(database, { authorities, address, release, handleError })
     : undefined;
-  const hostLocations = membership && new HostLocations(membership, hosts, handleError);
+  const findHost = hosts.lookupWithoutHistory("_id");
+  const otherServers: OtherServers | undefined = membership && {
+    isCurrent: () => membership.current,
+    isLive: (serverId) => membership.live(serverId) !== undefined,
+    availability: (serverIds) => membership.availability(serverIds),
+    serverOf: async (hostId) => (await findHost(hostId))[0]?.server_id,
+  };
   const servers = (): ServerAddress[] => [address(), ...(membership?.addresses.slice(1) ?? [])];
   const urls = (): string[] => [...new Set(servers().flatMap((server) => server.urls))];
-  let changeFeed: ChangeFeed | undefined;
+  const feeds: { stop(): Promise<void> }[] = [];
+  const stopFollowing = (): Promise<unknown> => Promise.all([membership?.stop(), ...feeds.map((feed) => feed.stop())]);
 
   async function join(parts: CachingParts): Promise<void> {
-    if (membership && hostLocations) {
+    if (membership) {
       await membership.evictPredecessors(await serversInUse(hosts, devices));
-      changeFeed = new ChangeFeed(database, cacheSync(membership, hostLocations, parts), handleError);
+      const changeFeed = new ChangeFeed(database, cacheSync(membership, parts), handleError);
+      const fleetFeed = new OnDemandFeed(database, fleetSync(parts), handleError);
+      const logFeed = new OnDemandFeed(database, logSync(parts), handleError);
+      feeds.push(changeFeed, fleetFeed, logFeed);
+      parts.publisher.followOthersWith(fleetFeed.hold);
+      parts.work.logs.followOthersWith(logFeed.hold);
       await changeFeed.start();
       await membership.join().catch(async (error: unknown) => {
-        await Promise.all([membership.stop(), changeFeed?.stop()]);
+        await stopFollowing();
         // If this fails, the other servers evict this one.
         await membership.leave().catch(handleError);
         throw error;
@@ -73,12 +86,12 @@ export async function openCluster(options: ClusterOptions): Promise<Cluster> {
   }
 
   async function leave(): Promise<void> {
-    await Promise.all([membership?.stop(), changeFeed?.stop()]);
+    await stopFollowing();
     if (!(await database.reachable())) return;
     await markOffline(hosts, devices, "the server stopped", [database.serverId], lastHeard)
       .then(() => membership?.leave())
       .catch(handleError);
   }
 
-  return { membership, hostLocations, freshness: new FreshnessGate(membership), servers, urls, join, leave };
+  return { membership, otherServers, freshness: new FreshnessGate(membership), servers, urls, join, leave };
 }

@@ -229,10 +229,11 @@ export class HostDevices {
   }
 
   /** Changes a device only if no newer connection of its host has reported on it. */
-  #updateOwn(id: string, decide: Decide<DeviceRecord>, known?: DeviceRecord): Promise<DeviceRecord> {
+  async #updateOwn(id: string, decide: Decide<DeviceRecord>, known?: DeviceRecord): Promise<void> {
     const decideIfCurrent = (device: DeviceRecord): DeviceChange =>
       device.connection <= this.#owner.connectionNumber ? decide(device) : undefined;
-    return this.#store.update(id, decideIfCurrent, known);
+    // If there was nothing to change, what was read may still be news: see `deviceAudience`.
+    this.observe(await this.#store.update(id, decideIfCurrent, known));
   }
 
   /** Undefined if the device turns out to exist, in which case it is now known. */

@@ -39,15 +39,15 @@ export async function markOffline(
     for (const [server_id, at] of await lastHeard.byServer()) {
       if (!used.includes(server_id)) continue;
       const heardSince = { "state.presence": "online", server_id, last_seen_at: { $lt: at } };
-      await hosts.updateAll(heardSince, { ...fieldsOf(hostStep), last_seen_at: at });
+      await hosts.updateAll(heardSince, { ...fieldsOf(hostStep), last_seen_at: at }, serverIds);
     }
-    await hosts.updateAll(among("online"), fieldsOf(hostStep));
+    await hosts.updateAll(among("online"), fieldsOf(hostStep), serverIds);
   }
   await Promise.all([
     markHosts(),
     ...(["online", "faulty"] as const).map((presence) => {
       const step = deviceLifecycle.step({ admission: "enrolled", presence }, { type: "lose_host" }, why);
-      return devices.updateAll(among(presence), { ...fieldsOf(step), fault: undefined, delay: undefined });
+      return devices.updateAll(among(presence), { ...fieldsOf(step), fault: undefined, delay: undefined }, serverIds);
     }),
   ]);
 }

@@ -1,5 +1,5 @@
 import type { Downtime } from "../../schemas/entities/power.ts";
-import type { FailureCause } from "../../schemas/entities/task.ts";
+import type { FailureCause } from "../../schemas/entities/work-constants.ts";
 import type { Change } from "../storage/entity.ts";
 import type { DeviceRecord, DeviceStore } from "./device.ts";
 import { type DeviceEventType, deviceLifecycle } from "./device-machine.ts";

@@ -1,7 +1,8 @@
 import type { IndexDescription } from "mongodb";
 import type { Device, DeviceDelay } from "../../schemas/entities/fleet.ts";
 import type { Labels } from "../../schemas/fields.ts";
-import type { Entity } from "../storage/entity.ts";
+import { type Audience, EVERY_SERVER } from "../storage/audience.ts";
+import type { Change, Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 import type { DeviceStateValue } from "./device-machine.ts";
 import type { HostLabelLayers } from "./host.ts";
@@ -72,10 +73,24 @@ export const deviceIndexes: IndexDescription[] = [
     key: { "state.admission": 1, _id: 1 },
     partialFilterExpression: { "state.admission": { $in: ["quarantined", "retired"] } },
   },
+  { key: { removed: 1 }, sparse: true },
   { key: { flapped_at: 1 }, sparse: true },
   { key: { "moved.from": 1 }, sparse: true },
   { key: { tags: 1, _id: 1 } },
 ];
+
+/**
+ * An attached device concerns the server that it was reported to: a host that moves has it rewritten, and so read, by its
+ * first heartbeat. An absent one's host may be anywhere. Every scheduler must know of a device that leaves or is forgiven.
+ */
+export function deviceAudience(device: DeviceRecord, change?: Change<DeviceRecord>): Audience {
+  if (!change) return [];
+  const { state, removed, released_at } = { ...device, ...change };
+  const forSchedulers =
+    state.admission !== device.state.admission || removed !== device.removed || released_at !== device.released_at;
+  const located = device.state.presence !== "offline" || change.server_id !== undefined;
+  return located && !forSchedulers ? [device.server_id] : EVERY_SERVER;
+}
 
 /** An operator's labels outrank a token's, which outrank the host's own. Within a rank, the device's beat its host's. */
 export function deviceLabels(

@@ -1,6 +1,6 @@
 // A group reserves several devices. One write locks them all and fixes its members' ids. Every later step is decided
 // from what is stored, so any server can take it, and can take it again.
-import { failureCauses, isFinal } from "../../schemas/entities/task.ts";
+import { failureCauses, isFinal } from "../../schemas/entities/work-constants.ts";
 import { limits } from "../../schemas/limits.ts";
 import { newOrderedId } from "../storage/ids.ts";
 import type { DeviceRecord } from "./device.ts";

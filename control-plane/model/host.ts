@@ -3,6 +3,7 @@ import type { Host } from "../../schemas/entities/fleet.ts";
 import type { HostProblem } from "../../schemas/entities/host-problem.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { Labels } from "../../schemas/fields.ts";
+import { type Audience, EVERY_SERVER } from "../storage/audience.ts";
 import type { Change, Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 import { type HostEventType, type HostStateValue, hostLifecycle } from "./host-machine.ts";
@@ -67,6 +68,11 @@ export const hostIndexes: IndexDescription[] = [
   { key: { "upgrade.failure": 1 }, sparse: true },
   { key: { relabelling: 1 }, sparse: true },
 ];
+
+/** A revoked host may have transfers and streams on any server. Otherwise only the one with its connection caches it. */
+export function hostAudience({ server_id }: HostRecord, change?: Change<HostRecord>): Audience {
+  return change?.state?.admission === "revoked" ? EVERY_SERVER : [server_id];
+}
 
 export function hostLabels({ own_labels, token_labels, operator_labels }: HostLabelLayers): Labelled {
   return mergeLabels(own_labels, token_labels, operator_labels);

@@ -1,5 +1,5 @@
 // Each function here decides one change from a task or reservation as stored. Undefined means that there is nothing to do.
-import { type FailureCause, failureCauses, isFinal } from "../../schemas/entities/task.ts";
+import { type FailureCause, failureCauses, isFinal } from "../../schemas/entities/work-constants.ts";
 import type { Change } from "../storage/entity.ts";
 import { newId } from "../storage/ids.ts";
 import { groupLifecycle } from "./group-machine.ts";

@@ -1,15 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { IndexDescription } from "mongodb";
-import { RESERVE } from "../../schemas/entities/reservation.ts";
-import {
-  type Attempt,
-  type FailureCause,
-  type InputFile,
-  isFinal,
-  type OutputFile,
-  type TaskState,
-  type UploadProgress,
-} from "../../schemas/entities/task.ts";
+import type { Attempt, InputFile, OutputFile, TaskState, UploadProgress } from "../../schemas/entities/task.ts";
+import { type FailureCause, isFinal, RESERVE } from "../../schemas/entities/work-constants.ts";
 import { DEFAULT_POOL, parseSelector, type Selector } from "../../schemas/selector.ts";
 import type { Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";

@@ -1,7 +1,8 @@
 import type { Document } from "mongodb";
 import type { HostState } from "../../schemas/entities/fleet.ts";
 import type { FleetStatus } from "../../schemas/entities/monitoring.ts";
-import { isFinal, type TaskState, taskState } from "../../schemas/entities/task.ts";
+import { type TaskState, taskState } from "../../schemas/entities/task.ts";
+import { isFinal } from "../../schemas/entities/work-constants.ts";
 import { canSee, type Viewer, visibleTo } from "../model/operator.ts";
 import { allVisibleTo } from "../model/search.ts";
 import { OPEN, shownState } from "../model/work.ts";

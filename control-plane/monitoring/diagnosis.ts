@@ -1,5 +1,6 @@
 import { describeHostProblem } from "../../schemas/entities/host-problem.ts";
-import { failureCauses, type Task } from "../../schemas/entities/task.ts";
+import type { Task } from "../../schemas/entities/task.ts";
+import { failureCauses } from "../../schemas/entities/work-constants.ts";
 import { blockersOf, DELAYS } from "../model/blockers.ts";
 import type { DeviceRecord } from "../model/device.ts";
 import { downtimeOf, isFlapping } from "../model/device-changes.ts";

@@ -1,6 +1,7 @@
 import { Hono } from "hono";
 import { collectDefaultMetrics, Gauge, Registry } from "prom-client";
-import { isFinal, type TaskState } from "../../schemas/entities/task.ts";
+import type { TaskState } from "../../schemas/entities/task.ts";
+import { isFinal } from "../../schemas/entities/work-constants.ts";
 import { ConnectionRefused, MusterError } from "../../schemas/errors.ts";
 import { type Credential, METRICS_PATH, parseBearer } from "../../schemas/protocol/http.ts";
 import { addressOf } from "../../system/listen.ts";

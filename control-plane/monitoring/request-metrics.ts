@@ -1,5 +1,5 @@
 import { Counter, Histogram, Registry } from "prom-client";
-import { isFinal } from "../../schemas/entities/task.ts";
+import { isFinal } from "../../schemas/entities/work-constants.ts";
 import { ConnectionRefused } from "../../schemas/errors.ts";
 import type { Gateway } from "../../schemas/protocol/gateway.ts";
 import type { Scope } from "../../schemas/protocol/topics.ts";

@@ -1,6 +1,6 @@
 import type { Collection, Document } from "mongodb";
 import { resultOf } from "../../schemas/entities/stats.ts";
-import type { FailureCause } from "../../schemas/entities/task.ts";
+import type { FailureCause } from "../../schemas/entities/work-constants.ts";
 import type { WorkRecord } from "../model/work.ts";
 import type { RunBatch } from "./run-tally.ts";
 

@@ -1,6 +1,6 @@
 import type { AuditEntry } from "../../schemas/entities/access.ts";
 import type { TimelineEntry } from "../../schemas/entities/monitoring.ts";
-import { failureCauses } from "../../schemas/entities/task.ts";
+import { failureCauses } from "../../schemas/entities/work-constants.ts";
 import type { Audit } from "../access/audit.ts";
 import type { DeviceRecord } from "../model/device.ts";
 import type { HostRecord } from "../model/host.ts";

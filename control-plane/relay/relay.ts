@@ -25,6 +25,7 @@ import { keepAlive } from "./keepalive.ts";
 import { hostnamesOf, proxyTo } from "./proxy.ts";
 import { closeWithError, passOn, RelayedStream } from "./relayed-stream.ts";
 
+const POLL_HOST_MS = 1000;
 /** A host misses the `dial` event while it is setting a task up or reconnecting, so the event is repeated. */
 const REPEAT_DIAL_MS = 100;
 const MOST_UNAUTHENTICATED = 1024;
@@ -86,12 +87,7 @@ export class Relay {
 
   constructor(parts: RelayParts) {
     this.#parts = parts;
-    parts.work.hosts.onChange((host) => {
-      // A host that has reconnected has most likely lost these sockets too, with no close frame.
-      for (const [stream, { connection }] of this.#streams.get(host._id) ?? []) {
-        if (!isOnline(host) || host.connection > connection) stream.abort(hostGone(host));
-      }
-    });
+    parts.work.hosts.onChange((host) => this.#observe(host));
   }
 
   readonly upgrade: Upgrade = (request, socket, head) =>
@@ -106,6 +102,21 @@ export class Relay {
     const { server_id } = await work.hosts.get((task.lease as Lease).host_id);
     const server = membership?.live(server_id);
     return server ? hostnamesOf(server).map((host) => ({ host, http_port: server.http_port })) : [];
+  }
+
+  /** A host that has reconnected has most likely lost these sockets too, with no close frame. */
+  #observe(host: HostRecord): void {
+    for (const [stream, { connection }] of this.#streams.get(host._id) ?? []) {
+      if (!isOnline(host) || host.connection > connection) stream.abort(hostGone(host));
+    }
+  }
+
+  /** This server is not told of another's hosts, and that server may freeze with the stream open. */
+  #pollHost(stream: RelayedStream, hostId: string): void {
+    const { work, handleError } = this.#parts;
+    const poll = (): unknown => work.hosts.get(hostId).then((host) => this.#observe(host), handleError);
+    const timer = setInterval(poll, POLL_HOST_MS).unref();
+    stream.onEnd(() => clearInterval(timer));
   }
 
   #awaitHello(webSocket: WebSocket, socket: Socket): void {
@@ -165,8 +176,9 @@ export class Relay {
       this.#abortWhenHoldEnds(stream, task, host, hello.open.type === "service");
       if (!stream.isOpen) return;
       const elsewhere = hello.hopped ? undefined : membership?.live(host.server_id);
-      if (elsewhere) stream.join(await proxyTo(elsewhere, authorities, hello));
-      else this.#requestDial(stream, task.lease as Lease, hello);
+      if (!elsewhere) return this.#requestDial(stream, task.lease as Lease, hello);
+      this.#pollHost(stream, host._id);
+      stream.join(await proxyTo(elsewhere, authorities, hello));
     } catch (error) {
       if (!(error instanceof ConnectionRefused)) stream.abort(handleError(error));
       else stream.abort(new MusterError(error.reason === "revoked" ? "revoked" : "invalid_token", error.message));

@@ -1,4 +1,4 @@
-import { RESERVE } from "../../schemas/entities/reservation.ts";
+import { RESERVE } from "../../schemas/entities/work-constants.ts";
 import { DEVICE_RETIRED } from "../model/reservation-changes.ts";
 import { membershipOf, UNFINISHED } from "../model/work.ts";
 import { requestStop } from "../model/work-changes.ts";

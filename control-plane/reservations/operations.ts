@@ -1,5 +1,5 @@
 import type { Document } from "mongodb";
-import { RESERVE } from "../../schemas/entities/reservation.ts";
+import { RESERVE } from "../../schemas/entities/work-constants.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
 import { requireRole } from "../access/role-checks.ts";

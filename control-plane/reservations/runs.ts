@@ -1,4 +1,5 @@
-import { type Assignment, isFinal } from "../../schemas/entities/task.ts";
+import type { Assignment } from "../../schemas/entities/task.ts";
+import { isFinal } from "../../schemas/entities/work-constants.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import type { HostActor } from "../hosts/actor.ts";

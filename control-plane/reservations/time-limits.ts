@@ -1,4 +1,4 @@
-import { RESERVE } from "../../schemas/entities/reservation.ts";
+import { RESERVE } from "../../schemas/entities/work-constants.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { formatSpan } from "../../schemas/spans.ts";
 import type { DeviceStore } from "../model/device.ts";

@@ -1,6 +1,7 @@
 import type { Reservation, ReservationState } from "../../schemas/entities/reservation.ts";
 import { resultOf } from "../../schemas/entities/stats.ts";
-import { failureCauses, isFinal, type Waiting } from "../../schemas/entities/task.ts";
+import type { Waiting } from "../../schemas/entities/task.ts";
+import { failureCauses, isFinal } from "../../schemas/entities/work-constants.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { parseSelector, selectorMatches } from "../../schemas/selector.ts";
 import type { Keys } from "../access/keys.ts";

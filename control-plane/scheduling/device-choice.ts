@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { isFinal } from "../../schemas/entities/task.ts";
+import { isFinal } from "../../schemas/entities/work-constants.ts";
 import { pagesOf } from "../../system/pages.ts";
 import type { DeviceRecord, DeviceStore } from "../model/device.ts";
 import { blockingProblem, type HostStore } from "../model/host.ts";

@@ -1,5 +1,5 @@
 import { LRUCache } from "lru-cache";
-import { RESERVE } from "../../schemas/entities/reservation.ts";
+import { RESERVE } from "../../schemas/entities/work-constants.ts";
 import { DEFAULT_POOL, selectorMatches } from "../../schemas/selector.ts";
 import type { DeviceRecord, DeviceStore } from "../model/device.ts";
 import { blockingProblem, type HostRecord, type HostStore } from "../model/host.ts";

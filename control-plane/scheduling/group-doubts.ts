@@ -1,4 +1,4 @@
-import { RESERVE } from "../../schemas/entities/reservation.ts";
+import { RESERVE } from "../../schemas/entities/work-constants.ts";
 import type { GroupTerms } from "../model/work.ts";
 import { doubtAbout, mayStayForLong, SUSPECT, UNCOMPARED } from "./device-choice.ts";
 import { type Candidate, canFill } from "./group-candidates.ts";

@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import pLimit from "p-limit";
-import { isFinal, type Waiting } from "../../schemas/entities/task.ts";
+import type { Waiting } from "../../schemas/entities/task.ts";
+import { isFinal } from "../../schemas/entities/work-constants.ts";
 import { limits } from "../../schemas/limits.ts";
 import { reportBug } from "../../system/bugs.ts";
 import type { DeviceRecord, DeviceStore } from "../model/device.ts";

@@ -1,5 +1,5 @@
-import { RESERVE } from "../../schemas/entities/reservation.ts";
 import type { Waiting } from "../../schemas/entities/task.ts";
+import { RESERVE } from "../../schemas/entities/work-constants.ts";
 import type { DeviceStore } from "../model/device.ts";
 import type { HostStore } from "../model/host.ts";
 import type { GroupTerms } from "../model/work.ts";

@@ -110,11 +110,15 @@ export class TaskQueue {
     return best === before ? undefined : best?.id;
   }
 
-  /** Like `first`, but removes the task. */
-  take(deviceId: string, actions: string[], accepts: Accepts, before?: Place): string | undefined {
-    const id = this.first(deviceId, actions, accepts, before);
-    if (id) this.remove(id);
-    return id;
+  demandOf(id: string): QueuedDemand | undefined {
+    return this.#entries.get(id)?.group;
+  }
+
+  /** A task at random from those with a demand that this queue gave out. The draw may find none. */
+  drawFrom(demand: Demand): string | undefined {
+    const { data } = (demand as DemandGroup).heap;
+    const entry = data[Math.floor(Math.random() * data.length)];
+    return entry && this.#entries.get(entry.id) === entry ? entry.id : undefined;
   }
 
   /** The first task of each group, with the group's size. */

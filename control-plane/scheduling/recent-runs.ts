@@ -1,5 +1,5 @@
 import { LRUCache } from "lru-cache";
-import type { FailureCause } from "../../schemas/entities/task.ts";
+import type { FailureCause } from "../../schemas/entities/work-constants.ts";
 import type { DeviceStore } from "../model/device.ts";
 import { type AttemptRecord, isReservation, type WorkRecord } from "../model/work.ts";
 import { firstOrderedId } from "../storage/ids.ts";

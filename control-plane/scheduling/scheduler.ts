@@ -14,6 +14,7 @@ import { DeviceChoice } from "./device-choice.ts";
 import { canRun, runnableActions } from "./eligibility.ts";
 import { GroupMembers } from "./group-members.ts";
 import { GroupPlanner } from "./group-planner.ts";
+import { LostRaces } from "./lost-races.ts";
 import type { OpenTasks } from "./open-tasks.ts";
 import { ParkedClaims } from "./parked-claims.ts";
 import { demandOf, type QueuedDemand, TaskQueue } from "./queue.ts";
@@ -33,6 +34,7 @@ export class Scheduler {
   readonly recentRuns: RecentRuns;
   readonly #tasks: OpenTasks;
   readonly #choice: DeviceChoice;
+  readonly #lostRaces: LostRaces;
   readonly #removedDevices: RemovedDevices;
   readonly #handleError: ErrorHandler;
   readonly #parked = new ParkedClaims<Claim>();
@@ -47,6 +49,7 @@ export class Scheduler {
     this.recentRuns = new RecentRuns(tasks, devices);
     const parts = { tasks, hosts, devices, recentRuns: this.recentRuns, handleError };
     this.planner = new GroupPlanner({ ...parts, queue: this.queue, wake });
+    this.#lostRaces = new LostRaces(tasks, this.queue);
     this.members = new GroupMembers(tasks, handleError);
     this.#removedDevices = new RemovedDevices(tasks, devices, this.planner);
     this.#choice = new DeviceChoice({ ...parts, onChange: (demand) => this.#wakeClaimsFor(demand) });
@@ -136,13 +139,17 @@ export class Scheduler {
       claim.fail(new MusterError("conflict", message));
     } else {
       this.#parked.remove(deviceId)?.answer(null);
-      const taskId = holder
-        ? this.#waitingMember(holder, claim)
-        : this.queue.take(deviceId, actions, (demand) => this.#accepts(claim, demand), this.planner.keeperOf(deviceId));
+      const taskId = holder ? this.#waitingMember(holder, claim) : this.#nextFor(claim, actions);
       if (taskId) void this.#offer(taskId, claim);
       else if (claim.mayWait) this.#park(claim, device);
       else claim.answer(null);
     }
+  }
+
+  #nextFor(claim: Claim, actions: string[]): string | undefined {
+    const keeper = this.planner.keeperOf(claim.deviceId);
+    const first = this.queue.first(claim.deviceId, actions, (demand) => this.#accepts(claim, demand), keeper);
+    return first && !keeper ? this.#lostRaces.choose(this.queue.demandOf(first) as QueuedDemand, first) : first;
   }
 
   #waitingMember({ members }: GroupRecord, { actor, deviceId }: Claim): string | undefined {
@@ -164,6 +171,8 @@ export class Scheduler {
   async #offer(taskId: string, claim: Claim): Promise<void> {
     const { actor, deviceId } = claim;
     const claims = [claim];
+    const demand = this.queue.demandOf(taskId);
+    this.queue.remove(taskId);
     this.#offering.set(deviceId, claims);
     try {
       await this.#tasks
@@ -175,6 +184,7 @@ export class Scheduler {
     this.#offering.delete(deviceId);
     const task = this.#tasks.cached(taskId);
     if (task?.state === "queued") this.#enqueue(task);
+    else if (demand && task?.lease && task.lease.device_id !== deviceId) this.#lostRaces.note(demand);
     for (const waiting of claims) this.#advance(waiting);
   }
 

@@ -1,6 +1,6 @@
 import type { Document } from "mongodb";
-import { RESERVE } from "../../schemas/entities/reservation.ts";
 import type { Waiting } from "../../schemas/entities/task.ts";
+import { RESERVE } from "../../schemas/entities/work-constants.ts";
 import { pagesOf } from "../../system/pages.ts";
 import { ATTACHED, type DeviceRecord, type DeviceStore, REMOVED_FROM_CONFIG } from "../model/device.ts";
 import { blockingProblem, type HostRecord, type HostStore } from "../model/host.ts";

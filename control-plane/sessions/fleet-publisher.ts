@@ -1,4 +1,4 @@
-import { isFinal } from "../../schemas/entities/task.ts";
+import { isFinal } from "../../schemas/entities/work-constants.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import type { Reply } from "../../schemas/protocol/envelope.ts";
 import type { MqttConnection } from "../../schemas/protocol/gateway.ts";
@@ -18,6 +18,7 @@ import { UNFINISHED } from "../model/work.ts";
 import { FOR_TASK_VIEW, taskView } from "../model/work-views.ts";
 import { type ErrorHandler, toWire } from "../requests/error-handler.ts";
 import type { FreshnessGate } from "../requests/freshness-gate.ts";
+import type { Hold } from "../storage/audience.ts";
 import type { Entity } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 import type { TaskServices } from "../tasks/index.ts";
@@ -42,6 +43,8 @@ interface Subscriber {
   /** Filters whose snapshot has yet to be sent. */
   unsent: Set<string>;
   sending: boolean;
+  /** On other servers' hosts and devices, from its first subscription to any. */
+  following?: Hold | undefined;
 }
 
 /** Publishes the fleet topics: a snapshot for each new subscription, and then every stored change. */
@@ -52,6 +55,7 @@ export class FleetPublisher {
   readonly #freshness: FreshnessGate;
   /** Each entity's latest change, held back while this server lags, since a subscriber's key may have been revoked. */
   readonly #withheld = new Map<string, { since: number; broadcast(): void }>();
+  #followOthers: (() => Hold) | undefined;
 
   constructor({ hosts, devices, tasks }: TaskServices, freshness: FreshnessGate, handleError: ErrorHandler) {
     this.#freshness = freshness;
@@ -118,7 +122,7 @@ export class FleetPublisher {
   subscribe(connection: MqttConnection, operator: Operator, filters: string[]): void {
     const wanted = filters.filter((filter) => filter.startsWith(FLEET_ROOT));
     if (wanted.length === 0) return;
-    const subscriber = this.#subscribers.get(connection) ?? {
+    const subscriber: Subscriber = this.#subscribers.get(connection) ?? {
       connection,
       operator,
       revisions: { hosts: new Map(), devices: new Map(), tasks: new Map() },
@@ -128,19 +132,26 @@ export class FleetPublisher {
     };
     this.#subscribers.set(connection, subscriber);
     for (const filter of wanted) subscriber.unsent.add(filter);
+    if (wanted.some((filter) => fleetCoverage(filter, "hosts") ?? fleetCoverage(filter, "devices")))
+      subscriber.following ??= this.#followOthers?.();
     if (!subscriber.sending) void this.#catchUp(subscriber);
   }
 
   /** Sends every subscriber its snapshots again, after a gap in the change stream. */
-  resend(): void {
+  resend({ tasksMissed }: { tasksMissed: boolean }): void {
     for (const { connection, operator } of this.#subscribers.values()) {
       // No snapshot holds a task that began and ended in the gap. A lost connection tells a client to look for those.
-      if (connection.wants(fleetTopic("tasks", "*"))) connection.close("it may have missed tasks");
+      if (tasksMissed && connection.wants(fleetTopic("tasks", "*"))) connection.close("it may have missed tasks");
       else this.subscribe(connection, operator, [...connection.filters]);
     }
   }
 
+  followOthersWith(hold: () => Hold): void {
+    this.#followOthers = hold;
+  }
+
   leave(connection: MqttConnection): void {
+    this.#subscribers.get(connection)?.following?.release();
     this.#subscribers.delete(connection);
   }
 
@@ -197,6 +208,7 @@ export class FleetPublisher {
       while (subscriber.unsent.size > 0) {
         const filters = [...subscriber.unsent];
         subscriber.unsent.clear();
+        if (subscriber.following) await subscriber.following.ready;
         for (const source of this.#sources) await this.#sendSnapshot(subscriber, source, filters);
       }
       subscriber.connection.send(FLEET_SYNCED, "{}");

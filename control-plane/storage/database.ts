@@ -11,6 +11,7 @@ import {
   MongoServerError,
 } from "mongodb";
 import { messageOf, Problem } from "../../schemas/errors.ts";
+import { type Audience, BULK, formatWriter } from "./audience.ts";
 import { batched } from "./batcher.ts";
 import { digestOf, newId } from "./ids.ts";
 import { connectedServers, migrate, serverAppName } from "./migrate.ts";
@@ -142,9 +143,10 @@ export class Database {
     return collection;
   }
 
-  /** Marks a write as this server's, so its change stream skips it. The counter puts the field in every diff. */
-  stamped(fields: Document): Document {
-    return this.shared ? { ...fields, writer: `${this.serverId} ${this.#stamps++}` } : fields;
+  /** Says who made a write, and which servers' change streams are to have it. */
+  stamped<Fields extends object>(fields: Fields, audience: Audience, { bulk = false } = {}): Fields {
+    if (!this.shared) return fields;
+    return { ...fields, writer: formatWriter(bulk ? BULK + this.serverId : this.serverId, this.#stamps++, audience) };
   }
 
   watch(pipeline: Document[], resumeAfter?: unknown): ChangeStream<Document, Document> {

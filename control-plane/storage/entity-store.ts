@@ -2,6 +2,7 @@ import type { Collection, Document, Filter, IndexDescription } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import { isProblem, notifyAll, reportBug, reportUnless } from "../../system/bugs.ts";
+import { type Audience, EVERY_SERVER } from "./audience.ts";
 import type { Database, WriteOutcome } from "./database.ts";
 import { applied, type Change, type Entity, lacksHistory, toMongoUpdate, withoutHistory } from "./entity.ts";
 import { KeyedQueue } from "./keyed-queue.ts";
@@ -12,6 +13,9 @@ const CONFIRM_RETRY_MS = 500;
 
 /** Thrown by `update` when a unique index refuses the change. */
 export class DuplicateKey extends Error {}
+
+/** The servers that must hear of a change. With no change, the entity is new. */
+export type AudienceOf<Doc extends Entity> = (doc: Doc, change?: Change<Doc>) => Audience;
 
 /** A collection may hold bare markers beside its entities; only entities have a state. */
 const IS_ENTITY = { state: { $exists: true } };
@@ -38,6 +42,7 @@ export class EntityStore<Doc extends Entity> {
   readonly find: (id: string) => Promise<Doc | undefined>;
   readonly #database: Database;
   readonly #noun: string;
+  readonly #audienceOf: AudienceOf<Doc>;
   readonly #queue = new KeyedQueue<Doc | undefined>();
   readonly #refreshing = new Map<string, Promise<unknown>>();
   readonly #listeners: ((doc: Doc) => void)[] = [];
@@ -53,12 +58,19 @@ export class EntityStore<Doc extends Entity> {
     database: Database,
     noun: string,
     indexes: IndexDescription[],
+    audienceOf?: AudienceOf<Doc>,
   ): Promise<EntityStore<Doc>> {
-    return new EntityStore(database, await database.collection<Doc>(`${noun}s`, indexes), noun);
+    return new EntityStore(database, await database.collection<Doc>(`${noun}s`, indexes), noun, audienceOf);
   }
 
-  constructor(database: Database, collection: Collection<Doc>, noun: string) {
+  constructor(
+    database: Database,
+    collection: Collection<Doc>,
+    noun: string,
+    audienceOf: AudienceOf<Doc> = () => EVERY_SERVER,
+  ) {
     this.#database = database;
+    this.#audienceOf = audienceOf;
     this.collection = collection;
     this.#noun = noun;
     this.find = lookupOne(collection, "_id", IS_ENTITY as Filter<Doc>);
@@ -102,9 +114,10 @@ export class EntityStore<Doc extends Entity> {
   }
 
   /** False if a unique index refuses it. */
-  async insert(doc: Doc): Promise<boolean> {
+  async insert(unstamped: Doc): Promise<boolean> {
+    const doc = this.#database.stamped(unstamped, this.#audienceOf(unstamped));
     const inserted = await this.#queue.run(doc._id, () =>
-      this.#database.insert(this.collection, this.#database.stamped(doc)).then(
+      this.#database.insert(this.collection, doc).then(
         (outcome) => {
           if (outcome !== "written") return undefined;
           this.#notify(doc);
@@ -140,21 +153,29 @@ export class EntityStore<Doc extends Entity> {
     const waiting = this.#refreshing.get(id);
     if (waiting) return waiting;
     let started = false;
-    const refreshed = this.#queue.run(id, async () => {
+    const refreshed = this.adopt(id, () => {
       started = true;
       this.#refreshing.delete(id);
-      const doc = await this.find(id);
-      if (doc) this.#notify(doc);
-      else notifyAll(this.#removalListeners, id);
-      return doc;
+      return undefined;
     });
     if (!started) this.#refreshing.set(id, refreshed);
     return refreshed;
   }
 
+  /** Notifies the listeners of the version that `latest` gives, in turn with this server's writes. With none, it reads. */
+  adopt(id: string, latest: () => Doc | "known" | undefined): Promise<unknown> {
+    return this.#queue.run(id, async (previous) => {
+      const doc = latest() ?? (await this.find(id));
+      if (doc === "known") return previous;
+      if (doc) this.#notify(doc);
+      else notifyAll(this.#removalListeners, id);
+      return doc;
+    });
+  }
+
   /** One change for all that match. Listeners learn of it only through the change stream, if there is one. */
-  async updateAll(filter: Document, change: Document): Promise<void> {
-    await this.#longRunning.updateMany(filter, toMongoUpdate(change));
+  async updateAll(filter: Document, change: Document, audience: Audience = EVERY_SERVER): Promise<void> {
+    await this.#longRunning.updateMany(filter, toMongoUpdate(this.#database.stamped(change, audience, { bulk: true })));
   }
 
   async remove(ids: string[]): Promise<void> {
@@ -176,7 +197,8 @@ export class EntityStore<Doc extends Entity> {
     return this.#database.longRunning.collection(this.collection.collectionName);
   }
 
-  #write(doc: Doc, change: Change<Doc>): Promise<Doc | undefined> {
+  #write(doc: Doc, decided: Change<Doc>): Promise<Doc | undefined> {
+    const change = this.#database.stamped(decided, this.#audienceOf(doc, decided));
     const { _id } = doc;
     const fail = (error: unknown): never => this.#failUnconfirmed(_id, error);
     const conclude = (outcome: WriteOutcome): Doc | undefined | Promise<Doc | undefined> => {
@@ -195,7 +217,7 @@ export class EntityStore<Doc extends Entity> {
       const mustRead = lacksHistory(changed) && this.#wantsHistory(_id);
       return mustRead ? this.find(_id).then((stored) => stored && notify(stored), fail) : notify(changed);
     };
-    const update = toMongoUpdate(this.#database.stamped(change), doc);
+    const update = toMongoUpdate(change, doc);
     return this.#database.update(this.collection, _id, update, doc.revision).then(conclude, fail);
   }
 

@@ -8,7 +8,7 @@ export interface Entity extends Identified {
   created_at: Date;
   revision: number;
   history: HistoryEntry[];
-  /** On a replica set: which server wrote it last. See `Database.stamped`. */
+  /** On a replica set: which server wrote it last, and for which others. See audience.ts. */
   writer?: string;
 }
 

@@ -1,4 +1,4 @@
-import { isFinal } from "../../schemas/entities/task.ts";
+import { isFinal } from "../../schemas/entities/work-constants.ts";
 import { limits } from "../../schemas/limits.ts";
 import { endHold } from "../model/reservation-changes.ts";
 import { abandonUploads } from "../model/upload-changes.ts";
@@ -11,6 +11,7 @@ import {
 } from "../model/work.ts";
 import { giveUpWaiting, lose, OFFER_MS, overrun, requestStop } from "../model/work-changes.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
+import { serverOfWriter } from "../storage/audience.ts";
 import type { Change } from "../storage/entity.ts";
 import type { Deadlines } from "./deadlines.ts";
 
@@ -118,6 +119,7 @@ export function enforceDeadlines(tasks: OpenTasks, deadlines: Deadlines): void {
       ms: tasks.loaded && spanMs !== undefined ? spanMs : Math.min(rule.ms(task), spanMs ?? Infinity),
       afterInterruptionMs: rule.afterInterruptionMs(task),
       setWhileInterrupted,
+      owner: serverOfWriter(task.writer),
       hostId: rule.hostId?.(task),
       expire: (stillDue) =>
         tasks.update(id, (stored) => (stillDue() && stampOf(rule, stored) === stamp ? rule.expire(stored) : undefined)),

@@ -9,6 +9,8 @@ const STALL_MS = 2000;
 const SAVE_EVERY_MS = 1000;
 /** The most serving time by which a deadline is postponed beyond `afterInterruptionMs`. It outlasts an eviction. */
 const CAP_MS = 30_000;
+/** How long the other servers leave a deadline to its owner. */
+const STANDBY_MS = 1000;
 
 export interface Deadline {
   /** Tells this deadline from earlier ones with its key, on any server and in any run. */
@@ -19,6 +21,8 @@ export interface Deadline {
   afterInterruptionMs: number;
   /** It was set during an interruption that has only now ended. */
   setWhileInterrupted: boolean;
+  /** The server whose write set it. The others act only if that one does not. */
+  owner: string | undefined;
   /** The only host that can meet it. If undefined, the holder is a client, which may be on any server. */
   hostId: string | undefined;
   /** Called until it resolves. It may wait behind a renewal that then fails, so it asks `stillDue` before it acts. */
@@ -33,14 +37,15 @@ export interface Availability {
   reportedAt: number;
 }
 
-/** The availability of the other servers that a host uses. cluster/host-locations.ts implements it. */
-export interface HostAvailability {
+/** The other servers on the database. cluster/index.ts implements it. */
+export interface OtherServers {
   /** False while this server's own change stream lags, so that the answers may be out of date. */
-  readonly current: boolean;
-  /** Starts noting which servers a host uses. */
-  track(hostId: string): void;
-  /** Of the servers that a host has used since a moment, or with no host of all servers. */
-  availability(hostId: string | undefined, since: number): Availability;
+  isCurrent(): boolean;
+  isLive(serverId: string | undefined): boolean;
+  /** Of these servers, or of all. */
+  availability(serverIds: string[] | undefined): Availability;
+  /** Reads which server a host last connected to. */
+  serverOf(hostId: string): Promise<string | undefined>;
 }
 
 interface Armed extends Omit<Deadline, "ms" | "setWhileInterrupted"> {
@@ -51,6 +56,8 @@ interface Armed extends Omit<Deadline, "ms" | "setWhileInterrupted"> {
   /** For how long a server has served since `dueAt`. */
   overdueMs: number;
   expiring: boolean;
+  /** The servers other than the owner on which its host has been found. */
+  movedTo?: string[];
 }
 
 /**
@@ -62,21 +69,16 @@ export class Deadlines {
   readonly #armed = new Map<string, Armed>();
   readonly #database: Database;
   readonly #overdue: OverdueStore;
-  readonly #hosts: HostAvailability | undefined;
+  readonly #others: OtherServers | undefined;
   readonly #handleError: ErrorHandler;
   #failuresSeen = 0;
   #savedAt = -Infinity;
   #stopped = false;
 
-  constructor(
-    database: Database,
-    overdue: OverdueStore,
-    hosts: HostAvailability | undefined,
-    handleError: ErrorHandler,
-  ) {
+  constructor(database: Database, overdue: OverdueStore, others: OtherServers | undefined, handleError: ErrorHandler) {
     this.#database = database;
     this.#overdue = overdue;
-    this.#hosts = hosts;
+    this.#others = others;
     this.#handleError = handleError;
   }
 
@@ -90,7 +92,6 @@ export class Deadlines {
 
   set(key: string, { ms, setWhileInterrupted, ...deadline }: Deadline): void {
     const now = performance.now();
-    if (deadline.hostId) this.#hosts?.track(deadline.hostId);
     this.#armed.set(key, {
       ...deadline,
       setAt: now,
@@ -130,7 +131,7 @@ export class Deadlines {
     const answered = await (mustSave ? this.#save(postponed) : this.#database.reachable());
     const noneFailed = this.#database.failures === this.#failuresSeen;
     this.#failuresSeen = this.#database.failures;
-    return answered && noneFailed && (this.#hosts?.current ?? true);
+    return answered && noneFailed && (this.#others?.isCurrent() ?? true);
   }
 
   async #save(postponed: OverdueEntry[]): Promise<boolean> {
@@ -151,26 +152,40 @@ export class Deadlines {
       if (armed.dueAt > now || armed.expiring) continue;
       armed.overdueMs += servedMs;
       const capped = armed.overdueMs >= armed.afterInterruptionMs + CAP_MS;
-      if (capped || !this.#mustWait(armed, now)) void this.#fire(key, armed);
+      if (capped || !this.#mustWait(armed, now)) void this.#fire(key, armed, capped);
       // A wait for another server's next report is too short to be worth a write.
       else if (armed.overdueMs > SAVE_EVERY_MS) postponed.push([`${key} ${armed.stamp}`, Math.round(armed.overdueMs)]);
     }
     return postponed;
   }
 
-  #mustWait({ hostId, setAt, dueAt, interruptedAt, afterInterruptionMs }: Armed, now: number): boolean {
-    const { absentAt = -Infinity, reportedAt = Infinity } = this.#hosts?.availability(hostId, setAt) ?? {};
+  #mustWait(armed: Armed, now: number): boolean {
+    const { hostId, owner, movedTo = [], setAt, dueAt, interruptedAt, afterInterruptionMs } = armed;
+    const used = hostId === undefined ? undefined : movedTo.concat(owner ?? []);
+    const { absentAt = -Infinity, reportedAt = Infinity } = this.#others?.availability(used) ?? {};
+    const standbyMs = this.#others?.isLive(owner) ? STANDBY_MS : 0;
     const lastInterruption = Math.max(interruptedAt, absentAt > setAt ? absentAt : -Infinity);
     // A server that has just died looks like any other, until it fails to report.
-    return Math.max(dueAt, lastInterruption + afterInterruptionMs) > Math.min(now, reportedAt);
+    return Math.max(dueAt, lastInterruption + afterInterruptionMs) > Math.min(now - standbyMs, reportedAt);
   }
 
-  async #fire(key: string, armed: Armed): Promise<void> {
+  /** Whether its host turns out to be on another server than was known, whose absence would postpone it too. */
+  async #hasMoved(armed: Armed): Promise<boolean> {
+    const { hostId, owner, movedTo = [] } = armed;
+    const serverId = hostId && (await this.#others?.serverOf(hostId));
+    if (!serverId || serverId === owner || movedTo.includes(serverId)) return false;
+    armed.movedTo = [...movedTo, serverId];
+    return true;
+  }
+
+  async #fire(key: string, armed: Armed, capped: boolean): Promise<void> {
     armed.expiring = true;
     const failures = this.#failuresSeen;
     const stillDue = (): boolean => this.#database.failures === failures;
-    // After an outage it stays armed, and a later tick tries again.
-    const settled = await armed.expire(stillDue).then(stillDue, (error: unknown) => {
+    const expire = async (): Promise<boolean> =>
+      (capped || !(await this.#hasMoved(armed))) && armed.expire(stillDue).then(stillDue);
+    // After an outage or a move it stays armed, and a later tick tries again.
+    const settled = await expire().catch((error: unknown) => {
       return !this.#stopped && this.#handleError(error).code !== "unavailable";
     });
     if (settled && this.#armed.get(key) === armed) this.#armed.delete(key);

@@ -12,7 +12,7 @@ import { EntityStore } from "../storage/entity-store.ts";
 import { FileStore } from "../storage/file-store.ts";
 import { sendCancellations } from "./cancellations.ts";
 import { enforceDeadlines } from "./deadline-rules.ts";
-import { Deadlines, type HostAvailability } from "./deadlines.ts";
+import { Deadlines, type OtherServers } from "./deadlines.ts";
 import { type LogChunk, Logs } from "./logs.ts";
 import { OverdueStore } from "./overdue-store.ts";
 import { type Retention, startSweeping } from "./retention.ts";
@@ -38,12 +38,12 @@ interface TaskOptions {
   connectedHosts: ConnectedHosts;
   retention: Retention;
   handleError: ErrorHandler;
-  hostLocations: HostAvailability | undefined;
+  otherServers: OtherServers | undefined;
 }
 
 /** Creates the task cache, scheduler, logs, files and deadlines, and loads the open tasks from the database. */
 export async function startTasks(options: TaskOptions): Promise<TaskServices> {
-  const { database, hosts, devices, connectedHosts, retention, handleError, hostLocations } = options;
+  const { database, hosts, devices, connectedHosts, retention, handleError, otherServers } = options;
   const [store, logCollection, files, overdue] = await Promise.all([
     EntityStore.open<WorkRecord>(database, "task", taskIndexes),
     database.collection<LogChunk>("logs", []),
@@ -55,7 +55,7 @@ export async function startTasks(options: TaskOptions): Promise<TaskServices> {
   const scheduler = new Scheduler(tasks, hosts, devices, handleError);
   const logs = new Logs(database, options.diskSpace, logCollection, tasks, retention.filesMs);
 
-  const deadlines = new Deadlines(database, overdue, hostLocations, handleError);
+  const deadlines = new Deadlines(database, overdue, otherServers, handleError);
   enforceDeadlines(tasks, deadlines);
   await scheduler.recentRuns.load();
   await tasks.load();

@@ -1,11 +1,13 @@
 import { LRUCache } from "lru-cache";
 import type { Collection } from "mongodb";
-import { isFinal, type LogPart } from "../../schemas/entities/task.ts";
+import type { LogPart } from "../../schemas/entities/task.ts";
+import { isFinal } from "../../schemas/entities/work-constants.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { ResultOf, ValidRequest } from "../../schemas/operations/index.ts";
 import { KeyedListeners } from "../../system/keyed-listeners.ts";
 import { isRunning, shownState, uploadInProgress, type WorkRecord } from "../model/work.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
+import type { Hold } from "../storage/audience.ts";
 import type { Database } from "../storage/database.ts";
 import type { DiskSpace } from "../storage/disk-space.ts";
 import { FileSpace, type LogCharge } from "../storage/file-space.ts";
@@ -49,6 +51,7 @@ export class Logs {
   readonly #ends = new LRUCache<string, number>({ max: ATTEMPTS_REMEMBERED });
   readonly #appends = new KeyedQueue();
   readonly #readers = new KeyedListeners();
+  #followOthers: (() => Hold) | undefined;
 
   constructor(
     database: Database,
@@ -121,6 +124,7 @@ export class Logs {
       wake = resolve;
     });
     const stopListening = this.#readers.add(taskId, wake);
+    const following = waitMs > 0 ? this.#followOthers?.() : undefined;
     const timer = setTimeout(wake, waitMs).unref();
     try {
       const page = await this.#readNow(await this.#tasks.get(taskId), cursor, format);
@@ -130,6 +134,7 @@ export class Logs {
     } finally {
       clearTimeout(timer);
       stopListening();
+      following?.release();
     }
   }
 
@@ -208,5 +213,14 @@ export class Logs {
 
   wakeReaders(taskId: string): void {
     this.#readers.notify(taskId);
+  }
+
+  wakeAllReaders(): void {
+    for (const taskId of this.#readers.keys()) this.wakeReaders(taskId);
+  }
+
+  /** A reader that waits holds the stream of what other servers append. */
+  followOthersWith(hold: () => Hold): void {
+    this.#followOthers = hold;
   }
 }

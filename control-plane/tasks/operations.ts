@@ -1,4 +1,5 @@
-import { isFinal, type Task, type Waiting } from "../../schemas/entities/task.ts";
+import type { Task, Waiting } from "../../schemas/entities/task.ts";
+import { isFinal } from "../../schemas/entities/work-constants.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import {
   canSee,

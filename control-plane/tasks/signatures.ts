@@ -1,8 +1,8 @@
 import { createContext, Script } from "node:vm";
 import { LRUCache } from "lru-cache";
 import type { Document } from "mongodb";
-import { RESERVE } from "../../schemas/entities/reservation.ts";
 import type { ActionVariant, Signature, Signatures } from "../../schemas/entities/signature.ts";
+import { RESERVE } from "../../schemas/entities/work-constants.ts";
 import { type InputFault, type Inputs, readInputs } from "../../schemas/inputs.ts";
 import { tryIgnoringCodes } from "../../system/try.ts";
 import { ATTACHED, type DeviceStore } from "../model/device.ts";

@@ -1,5 +1,5 @@
-import { RESERVE } from "../../schemas/entities/reservation.ts";
 import type { Waiting } from "../../schemas/entities/task.ts";
+import { RESERVE } from "../../schemas/entities/work-constants.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import type { ValidRequest } from "../../schemas/operations/index.ts";
 import { DEFAULT_POOL } from "../../schemas/selector.ts";

@@ -1,16 +1,8 @@
 import { z } from "zod";
-import { id, time } from "../fields.ts";
+import { id, roleName, time } from "../fields.ts";
 import { waiting } from "./task.ts";
 
-/** The action of a task that is a reservation. A device has it only if its host's config says so. */
-export const RESERVE = "reserve";
-
 export const reservationState = z.enum(["waiting", "held", "ending", "ended"]);
-
-/** It becomes part of a variable's name, so it has one case and no dashes. */
-export const roleName = z
-  .string()
-  .regex(/^[a-z][a-z0-9_]{0,31}$/, "must be a lower-case letter, then up to 31 lower-case letters, digits or _");
 
 const member = z.object({
   role: roleName,

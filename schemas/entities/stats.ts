@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { id, time } from "../fields.ts";
-import type { FailureCause } from "./task.ts";
+import type { FailureCause } from "./work-constants.ts";
 
 export const statsGrouping = z.enum(["device", "pool", "action", "key"]);
 

@@ -1,16 +1,12 @@
 import { z } from "zod";
 import { id, printable, time } from "../fields.ts";
 import { limits } from "../limits.ts";
-import { INPUT_NAME } from "../patterns.ts";
+import { INPUT_NAME, leadsOut } from "../patterns.ts";
 import { historyEntry } from "./fleet.ts";
+import { type FailureCause, failureCauses } from "./work-constants.ts";
 
 export const sha256 = z.string().regex(/^[0-9a-f]{64}$/, "must be a SHA-256 in lower-case hex");
 export const inputName = z.string().regex(INPUT_NAME, "must be a letter, then letters, digits, _ or -");
-
-/** Whether a path has a root, a drive or a `..` part, as Linux or Windows would read it. */
-export function leadsOut(path: string): boolean {
-  return /^([A-Za-z]:)?[\\/]|(^|[\\/])\.\. *([\\/]|$)/.test(path);
-}
 
 /** A path that stays inside whatever folder it is joined to. */
 export const relativePath = printable(1, limits.pathLength).refine(
@@ -31,26 +27,10 @@ export const inputFile = z.object({
 export const outputFile = z.object({ path: relativePath, sha256, size });
 
 export const taskState = z.enum(["queued", "offered", "running", "succeeded", "failed", "cancelled", "lost"]);
-export const finalStates: readonly TaskState[] = ["succeeded", "failed", "cancelled", "lost"];
 
 /** Why a host says that an attempt failed. */
 export const reportedCause = z.enum(["action", "timeout", "rejected", "lab", "interrupted"]);
 
-/** Why a task did not succeed. */
-export const failureCauses = {
-  action: "The action ran and failed.",
-  timeout: "The action ran past its time limit.",
-  rejected: "The host refused the task's parameters or files. Nothing ran.",
-  lab: "The lab is at fault: a hook failed, or a device, tool or file was missing.",
-  interrupted: "The agent stopped, or was cut off, while the action ran.",
-  lease_lost: "The host stopped renewing its lease, so the outcome is unknown.",
-  not_started: "No device took the task before its deadline.",
-  device_removed: "The devices that could run it were removed from their hosts' configs, or retired, while it waited.",
-  cancelled: "It was cancelled.",
-  client_gone: "The client that was waiting for it went away.",
-} as const;
-
-export type FailureCause = keyof typeof failureCauses;
 const failureCause = z.enum(Object.keys(failureCauses) as [FailureCause, ...FailureCause[]]);
 
 export const reportedOutcome = z.enum(["succeeded", "failed", "cancelled"]);
@@ -182,7 +162,3 @@ export type InputFile = z.infer<typeof inputFile>;
 export type OutputFile = z.infer<typeof outputFile>;
 export type UploadProgress = z.infer<typeof uploadProgress>;
 export type LogPart = z.infer<typeof logPart>;
-
-export function isFinal(state: string): boolean {
-  return finalStates.includes(state as TaskState);
-}

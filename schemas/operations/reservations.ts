@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { reservation, reservationState, roleName } from "../entities/reservation.ts";
+import { reservation, reservationState } from "../entities/reservation.ts";
 import { assignment } from "../entities/task.ts";
 import { anyOf, oneOf, requiring } from "../field-rules.ts";
-import { boundedMap, id, labelKey, labels, opaque } from "../fields.ts";
+import { boundedMap, id, labelKey, labels, opaque, roleName } from "../fields.ts";
 import { limits } from "../limits.ts";
 import type { ControllerOperations, Operations } from "./define.ts";
 import { page, pageRequest } from "./paging.ts";

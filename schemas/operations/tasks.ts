@@ -1,5 +1,4 @@
 import { z } from "zod";
-import { RESERVE } from "../entities/reservation.ts";
 import { actionVariant } from "../entities/signature.ts";
 import {
   assignment,
@@ -15,6 +14,7 @@ import {
   uploadProgress,
   waiting,
 } from "../entities/task.ts";
+import { RESERVE } from "../entities/work-constants.ts";
 import { anyOf, oneOf, requiring } from "../field-rules.ts";
 import { boundedMap, id, identifier, jsonObject, jsonValue, labels, name, opaque, printable } from "../fields.ts";
 import { limits } from "../limits.ts";

@@ -1,5 +1,3 @@
-import { z } from "zod";
-
 /**
  * Every server certificate carries this name, and Muster's own clients check for it, whatever name they dial. The CA
  * signs nothing but Muster servers, so they work through any address, tunnel or port forward that reaches one.
@@ -18,16 +16,4 @@ export const FLEET_HTTP = "muster-http";
 /** The ALPN name by which a client says which CA it trusts. A server never selects it, but shows that CA's certificate. */
 export function caProtocol(fingerprint: string): string {
   return `muster-ca-${fingerprint.slice(0, 16)}`;
-}
-
-/** One CA's word that another replaces it. Both are PEM, and the signature is of `successionStatement(to)`. */
-export const succession = z.object({ from: z.string(), to: z.string(), signature: z.base64() });
-
-export type Succession = z.infer<typeof succession>;
-
-/** Lists them all, to anyone. */
-export const SUCCESSIONS_PATH = "/successions";
-
-export function successionStatement(certificate: string): string {
-  return `Muster CA succeeded by\n${certificate}`;
 }

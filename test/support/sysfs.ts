@@ -53,6 +53,9 @@ export function fakeMachine() {
   for (const folder of [listing, join(sys, "class/tty"), dev]) mkdirSync(folder, { recursive: true });
   const plugged = new Map();
   let lastAddress = 1;
+  let events = 0;
+  const countEvent = () => write(join(sys, "kernel/uevent_seqnum"), `${++events}\n`);
+  countEvent();
 
   /** Like the kernel, it gives out the lowest free number. */
   function freeTty(prefix) {
@@ -113,12 +116,14 @@ export function fakeMachine() {
       }
       link(join(listing, kernelName), relative(listing, folder));
       plugged.set(kernelName, device);
+      countEvent();
       return device;
     },
 
     unplug(chain, bus = 1) {
       for (const path of plugged.get(`${bus}-${chain}`).made) rmSync(path, { recursive: true, force: true });
       plugged.delete(`${bus}-${chain}`);
+      countEvent();
     },
 
     /** Lays down a tree that was captured from a real kernel. */
@@ -129,6 +134,7 @@ export function fakeMachine() {
         link(join(sys, path), target);
         if (path.startsWith("class/tty/")) write(join(dev, path.slice("class/tty/".length)), "");
       }
+      countEvent();
     },
   };
 }

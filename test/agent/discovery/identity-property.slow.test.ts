@@ -49,7 +49,10 @@ function newWorld() {
       return { device_id };
     },
   };
-  const platform = { devRoot: "/nowhere", usb: { scan: async () => [...sockets.values()] } };
+  const platform = {
+    devRoot: "/nowhere",
+    usb: { scan: async () => [...sockets.values()], isUnchanged: async () => false },
+  };
   let inventory;
   let enrollment;
   return {

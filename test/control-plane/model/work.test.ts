@@ -4,7 +4,7 @@ import { getSimplePaths } from "xstate/graph";
 import { reservationLifecycle, reservationMachine } from "../../../control-plane/model/reservation-machine.ts";
 import { taskLifecycle, taskMachine } from "../../../control-plane/model/task-machine.ts";
 import { TaskQueue } from "../../../control-plane/scheduling/queue.ts";
-import { isFinal } from "../../../schemas/entities/task.ts";
+import { isFinal } from "../../../schemas/entities/work-constants.ts";
 import { selectorMatches } from "../../../schemas/selector.ts";
 
 const events = taskMachine.events.flatMap((type) =>
@@ -116,11 +116,11 @@ test("the queue gives each device what a search of every task would", (t) => {
             take.actions.includes(action) && (device_id ? device_id === take.id : selectors[selector](take.labels));
           const [best] = tasks.filter((each) => model.has(each) && fits(each)).sort((a, b) => b.priority - a.priority);
           if (model.delete(best)) taken++;
-          if (
-            queue.take(take.id, take.actions, ({ requirements }) => selectorMatches(requirements, take.labels)) !==
-            best?._id
-          )
-            return false;
+          const id = queue.first(take.id, take.actions, ({ requirements }) =>
+            selectorMatches(requirements, take.labels),
+          );
+          if (id !== best?._id) return false;
+          queue.remove(id);
         }
       }
       return [...queue.heads()].reduce((sum, { size }) => sum + size, 0) === model.size;

@@ -142,7 +142,11 @@ test.serial(
   "the feed shows each foreign change and marks a revocation, in every form that MongoDB reports",
   async (t) => {
     const heard = [];
-    const reader = { handlers: { hosts: (change) => void heard.push(change) }, catchUp: async () => {}, answered() {} };
+    const reader = {
+      handlers: { hosts: (change) => void heard.push(change) },
+      changes: "addressed",
+      catchUp: async () => {},
+    };
     const feed = new ChangeFeed(database, reader, (error) => t.fail(error.message));
     await feed.start();
     t.teardown(() => feed.stop());
@@ -157,7 +161,7 @@ test.serial(
     const revoke = { state: { admission: "revoked", presence: "online" }, [long]: "$$REMOVE" };
     const forms = [];
     for (const { _id } of docs) {
-      await elsewhere.collection.updateOne({ _id }, [{ $set: other.stamped(revoke) }]);
+      await elsewhere.collection.updateOne({ _id }, [{ $set: other.stamped(revoke, "*") }]);
       const { operationType, updateDescription } = await raw.next();
       forms.push(
         Object.keys(updateDescription?.updatedFields ?? {}).find((key) => key.startsWith("state")) ?? operationType,
