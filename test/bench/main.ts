@@ -9,7 +9,7 @@ import { formatRow, formatTable } from "./harness/table.ts";
 import { scenarioGroups } from "./scenarios/index.ts";
 import { fullSizes, smokeSizes } from "./sizes.ts";
 
-async function bench(names: string[], { smoke, peers, markdown, profile }): Promise<void> {
+async function bench(names: string[], { smoke, peers, markdown, profile, against }): Promise<void> {
   const chosen = scenarioGroups.map((group) =>
     Object.entries(group).filter(([name]) => names.length === 0 || names.includes(name)),
   );
@@ -22,6 +22,7 @@ async function bench(names: string[], { smoke, peers, markdown, profile }): Prom
       mongod,
       peers,
       profileDir: profile && fromCaller(profile),
+      against: against && fromCaller(against),
       onRow: (row) => console.error(formatRow(row)),
     });
     const caveats = [
@@ -51,6 +52,7 @@ const program = new Command("npm run bench --")
   .addArgument(new Argument("[scenarios...]", "all by default").choices(scenarioGroups.flatMap(Object.keys)))
   .option("--smoke", "use tiny sizes, to see that everything works")
   .option("--no-peers", "time Muster alone")
+  .option("--against <folder>", "another checkout, already built, to time beside this one")
   .option("--markdown", "print the table as Markdown")
   .option("--profile <folder>", "save a CPU profile of the server for each measured phase")
   .option("--top <profiles...>", "print the functions with the most self time in these profiles, and run nothing")

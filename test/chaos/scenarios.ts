@@ -1,7 +1,7 @@
 // Short sequences of real use, each on a board of its own. They judge nothing: the checker reads what they leave.
 import { rmSync, writeFileSync } from "node:fs";
 import { connect } from "../../client/index.ts";
-import { isFinal } from "../../schemas/entities/task.ts";
+import { isFinal } from "../../schemas/entities/work-constants.ts";
 import { MusterError } from "../../schemas/errors.ts";
 import { ignoring } from "../../system/bugs.ts";
 import { random } from "../support/raw-client.ts";

@@ -1,6 +1,5 @@
 // Compares what the servers say of each task with what its programs wrote in the action logs.
-import { RESERVE } from "../../schemas/entities/reservation.ts";
-import { isFinal } from "../../schemas/entities/task.ts";
+import { isFinal, RESERVE } from "../../schemas/entities/work-constants.ts";
 import { byId, granted } from "./evidence.ts";
 
 /** A connected host gets this long, and this many granted heartbeats, to stop a cancelled action. */

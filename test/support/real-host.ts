@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { isFinal } from "../../schemas/entities/task.ts";
+import { isFinal } from "../../schemas/entities/work-constants.ts";
 import { newMachine, proxyTo } from "./agent.ts";
 import { tempDir, until } from "./process.ts";
 import { fakeMachine } from "./sysfs.ts";

@@ -30,7 +30,7 @@ export interface Row {
 export interface Peer {
   name: string;
   /** If it is not installed, the command that installs it. */
-  missing?(): string | undefined;
+  missing?(bench: Bench): string | undefined;
   run(bench: Bench, scope: Scope): Promise<Figure>;
 }
 
@@ -39,6 +39,10 @@ export interface Bench {
   sizes: Sizes;
   mongod: Mongod;
   profileDir: string | undefined;
+  /** The command's entry, in the build that is being timed. */
+  main: string;
+  /** Another checkout, which has been built. */
+  against: string | undefined;
   /** Made once for all the scenarios of a group, and ended after the last of them. */
   shared<T>(key: string, make: (scope: Scope) => Promise<T>): Promise<T>;
   /** Undefined if the peer is skipped or fails, which is reported and spoils no figure of Muster's. */

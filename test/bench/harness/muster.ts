@@ -19,7 +19,7 @@ export async function startMuster(
   scope: Scope,
   { heartbeatSeconds = NEVER_SILENT_SECONDS, sibling = undefined } = {},
 ) {
-  const { mongod, profileDir } = bench;
+  const { mongod, profileDir, main = MAIN } = bench;
   const { db, uri } = sibling ?? mongod.newDatabase(scope);
   const dataDir = tempDir();
   if (sibling) copyFileSync(join(sibling.dataDir, "ca-key.pem"), join(dataDir, "ca-key.pem"));
@@ -35,7 +35,7 @@ export async function startMuster(
   const phases: Phase[] = [];
 
   async function start(): Promise<void> {
-    muster.program = startProgram(scope, process.execPath, [...COLLECTABLE, ...profiling, MAIN, "server", ...flags]);
+    muster.program = startProgram(scope, process.execPath, [...COLLECTABLE, ...profiling, main, "server", ...flags]);
     scope.defer(() => phases.length > 0 && stop());
     await muster.program.waitFor("is ready");
     const admin = await connect(muster.profilePath);
@@ -62,6 +62,7 @@ export async function startMuster(
   }
 
   const muster = {
+    main,
     port,
     httpPort,
     dataDir,

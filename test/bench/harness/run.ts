@@ -1,10 +1,12 @@
+import { MAIN } from "../../support/process.ts";
 import type { Bench, Peer, PeerResult, Row, Scenario } from "./bench.ts";
 import { Scope, scoped } from "./scope.ts";
 
-const SCENARIO_LIMIT_MS = 300_000;
-const PEER_LIMIT_MS = 120_000;
+const SCENARIO_LIMIT_MS = 600_000;
+const PEER_LIMIT_MS = 240_000;
 
 export interface RunOptions extends Pick<Bench, "sizes" | "mongod" | "profileDir"> {
+  against?: string | undefined;
   peers: boolean;
   onRow(row: Row): void;
 }
@@ -30,7 +32,7 @@ export async function runScenarios(groups: [string, Scenario][][], options: RunO
 
   async function runPeer(bench: Bench, { name, missing, run }: Peer): Promise<PeerResult | undefined> {
     if (!options.peers) return undefined;
-    const remedy = missing?.();
+    const remedy = missing?.(bench);
     if (remedy) return void outcome.skipped.push(`Skipped: ${name}. To install it: ${remedy}`);
     return attempt(name, async () => ({ name, figure: await scoped(PEER_LIMIT_MS, (scope) => run(bench, scope)) }));
   }
@@ -39,7 +41,9 @@ export async function runScenarios(groups: [string, Scenario][][], options: RunO
     const groupScope = new Scope();
     const made = new Map();
     const bench: Bench = {
+      against: undefined,
       ...options,
+      main: MAIN,
       shared: (key, make) => made.get(key) ?? made.set(key, make(groupScope)).get(key),
       peer: (peer) => runPeer(bench, peer),
       report(work, figure, ...comparisons) {

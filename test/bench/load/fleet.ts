@@ -29,8 +29,9 @@ export async function newTokens({ admin }: Muster, count: number): Promise<strin
 /**
  * Simulated hosts on a server, and the stages of their life. Each stage runs once, after those that it needs, checks
  * what the server stored, and gives its figure. With an `earlier` fleet, only the hosts beyond it are new.
+ * Hosts connect to each of `servers` in turn.
  */
-export function newFleet(muster: Muster, sizes: Sizes, size: number, earlier: Host[] = []) {
+export function newFleet(muster: Muster, sizes: Sizes, size: number, earlier: Host[] = [], servers = [muster]) {
   requireOpenFiles(size + SPARE_FILES);
   const added = Array.from({ length: size - earlier.length }, (_, index) => new Host(earlier.length + index));
   const hosts = [...earlier, ...added];
@@ -40,7 +41,7 @@ export function newFleet(muster: Muster, sizes: Sizes, size: number, earlier: Ho
   const measureEach = (name: string, these: Host[], atOnce: number, work: (host: Host) => Promise<unknown>) =>
     measure(name, these.length, () => times(these.length, atOnce, (index) => work(these[index])));
   const connectEach = (name: string, these: Host[]) =>
-    measureEach(name, these, sizes.connectingAtOnce, (host) => host.connect(muster.port));
+    measureEach(name, these, sizes.connectingAtOnce, (host) => host.connect(servers[host.index % servers.length].port));
   const attachEach = (name: string, these: Host[]) =>
     measureEach(name, these, sizes.requestsAtOnce / DEVICES_PER_HOST, (host) => host.heartbeat());
 

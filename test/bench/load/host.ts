@@ -44,7 +44,7 @@ export class Host {
       name: `board-${slot}`,
       driver: { type: "serial", metadata: { vendor_id: "0403", product_id: "6001", serial } },
       labels: { board: `b${(this.index * DEVICES_PER_HOST + slot) % BOARDS}` },
-      actions: [ACTION],
+      actions: [ACTION, "reserve"],
     };
   }
 

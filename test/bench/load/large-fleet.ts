@@ -30,7 +30,7 @@ async function addHistory({ muster, hosts }: Fleet, count: number): Promise<stri
 
 /** Connected hosts with their devices, a long history of tasks, and some tasks that nothing can serve. */
 export function sharedLargeFleet(bench: Bench) {
-  return bench.shared("large fleet", async (scope) => {
+  return bench.shared(`large fleet on ${bench.main}`, async (scope) => {
     const { searched } = bench.sizes;
     const muster = await startMuster(bench, scope);
     const { admin } = muster;

@@ -21,13 +21,14 @@ export function openController({ admin, port }: Muster): Promise<Caller> {
   return Caller.open(port, "controller", { clientId: `${key_id}-bench`, username: key_id, password: secret });
 }
 
-/** A server whose devices all wait for tasks, and a controller that submits them. */
-export async function startWorkerPool(bench: Bench, scope: Scope) {
+/** Servers whose devices all wait for tasks, and a controller on each that submits them. By default it starts one. */
+export async function startWorkerPool(bench: Bench, scope: Scope, given?: Muster[]) {
   const { sizes } = bench;
-  const muster = await startMuster(bench, scope);
-  const fleet = newFleet(muster, sizes, sizes.workingHosts);
+  const servers = given ?? [await startMuster(bench, scope)];
+  const [muster] = servers;
+  const fleet = newFleet(muster, sizes, sizes.workingHosts, [], servers);
   await fleet.attach();
-  const controller = await openController(muster);
+  const controllers = await Promise.all(servers.map(openController));
   const submitted: string[] = [];
   let current: { action: Action | undefined; left: number; finish(): void };
 
@@ -55,7 +56,7 @@ export async function startWorkerPool(bench: Bench, scope: Scope) {
 
   async function submit(board: number, index: number): Promise<string> {
     const task = { action: ACTION, selector: `board=b${board}`, params: { index } };
-    return (await controller.request("tasks/submit", task)).task_id;
+    return (await controllers[Math.floor(index / BOARDS) % controllers.length].request("tasks/submit", task)).task_id;
   }
 
   return {

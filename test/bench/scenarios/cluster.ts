@@ -1,27 +1,52 @@
-import type { Scenario } from "../harness/bench.ts";
-import { measure } from "../harness/meter.ts";
+import assert from "node:assert/strict";
+import { until } from "../../support/process.ts";
+import type { Bench, Scenario } from "../harness/bench.ts";
+import { type Figure, measure } from "../harness/meter.ts";
 import { startReplicated } from "../harness/mongod.ts";
-import { startMuster } from "../harness/muster.ts";
+import { type Muster, startMuster } from "../harness/muster.ts";
+import { type Scope, scoped } from "../harness/scope.ts";
+import { times } from "../harness/times.js";
+import { newFleet } from "../load/fleet.ts";
 import { startWorkerPool } from "../load/worker-pool.ts";
+import { DEVICES_PER_HOST } from "../sizes.ts";
+
+const LIMIT_MS = 140_000;
+const SERVERS = 4;
+
+const replicated = async (bench: Bench): Promise<Bench> => ({
+  ...bench,
+  mongod: await bench.shared("replica set", startReplicated),
+});
+
+async function startServers(bench: Bench, scope: Scope, count: number): Promise<Muster[]> {
+  const servers = [await startMuster(bench, scope)];
+  while (servers.length < count) servers.push(await startMuster(bench, scope, { sibling: servers[0] }));
+  return servers;
+}
+
+/** After a run that does not count, since each server compiles its own code. */
+async function measureWarm(bench: Bench, servers: Muster[], count: number, work: () => Promise<unknown>) {
+  await work();
+  const pids = Object.fromEntries(servers.map(({ program }, index) => [`server ${index + 1}`, program.child.pid]));
+  const measured = () => measure({ ...pids, mongod: bench.mongod.pid }, { count }, work);
+  return servers.at(-1).phase(`last-of-${servers.length}-${count}`, measured);
+}
 
 /** What a replica set, a second server and a subscriber each add to the cost of a task. */
 export const cluster: Scenario = async (standalone, scope) => {
-  const bench = { ...standalone, mongod: await startReplicated(scope) };
+  const bench = await replicated(standalone);
   const count = bench.sizes.tasks;
   const { muster, run, checkResults } = await startWorkerPool(bench, scope);
-  const pids = { muster: muster.program.child.pid, mongod: bench.mongod.pid };
-  async function time(title: string, work = () => run(count)): Promise<void> {
-    await run(count / 4);
-    await bench.mongod.checkpoint();
-    bench.report(title, await measure(pids, { count }, work));
-    await checkResults();
-  }
-
-  await time("No-op tasks on a replica set of one member");
+  const alone = await measureWarm(bench, [muster], count, () => run(count));
+  bench.report("No-op tasks on a replica set of one member", alone);
   const other = await startMuster(bench, scope, { sibling: muster });
-  Object.assign(pids, { other: other.program.child.pid });
-  await time("The same beside a second server, which is idle");
-  await time("The same with the library watching every task there", async () => {
+  const time = (work: () => Promise<unknown>) => measureWarm(bench, [muster, other], count, work);
+  const beside = { name: "One server", figure: alone };
+  bench.report("The same beside a second server, which is idle", await time(() => run(count)), {
+    with: beside,
+    atLeast: 0.9,
+  });
+  async function watched(): Promise<void> {
     const ran = new Set<string>();
     const ended = new Set<string>();
     let running: Promise<void> | undefined;
@@ -31,5 +56,58 @@ export const cluster: Scenario = async (standalone, scope) => {
       if (ended.size === count) break;
     }
     await running;
+  }
+  bench.report("The same with the library watching every task there", await time(watched), { with: beside });
+  await checkResults();
+};
+
+async function costOfTasks(bench: Bench, scope: Scope, servers: Muster[]): Promise<Record<string, Figure>> {
+  const count = bench.sizes.tasks;
+  const { run, checkResults } = await startWorkerPool(bench, scope, servers);
+  const figure = await measureWarm(bench, servers, count, () => run(count));
+  await checkResults();
+  return { "No-op tasks": figure };
+}
+
+async function costOfHosts(bench: Bench, _scope: Scope, servers: Muster[]): Promise<Record<string, Figure>> {
+  const { spreadHosts, connectingAtOnce, requestsAtOnce } = bench.sizes;
+  const { hosts, attach, checkOnline } = newFleet(servers[0], bench.sizes, spreadHosts);
+  const { db } = servers[0];
+  await attach();
+  let round = 0;
+  async function reconnect(): Promise<void> {
+    round++;
+    for (const host of hosts) host.caller.wire.close();
+    const online = (name: string) => db.collection(name).findOne({ "state.presence": "online" });
+    await until(async () => !(await online("hosts")) && !(await online("devices")));
+    await times(hosts.length, connectingAtOnce, async (index) => {
+      await hosts[index].connect(servers[(index + round) % servers.length].port);
+      await hosts[index].heartbeat();
+    });
+  }
+  const report = (status: string) =>
+    times(hosts.length, requestsAtOnce / DEVICES_PER_HOST, (index) => hosts[index].heartbeat(status));
+  const reconnecting = await measureWarm(bench, servers, hosts.length, reconnect);
+  await checkOnline();
+  const changing = await measureWarm(bench, servers, 2 * hosts.length * DEVICES_PER_HOST, async () => {
+    await report("fault");
+    await report("ready");
   });
+  assert.equal(await db.collection("devices").countDocuments({ "history.to": { $ne: "faulty" } }), 0);
+  await checkOnline();
+  return { "Hosts drop and reconnect": reconnecting, "Devices change state": changing };
+}
+
+/** The same hosts and work on one server, and spread over several. */
+export const spread: Scenario = async (standalone) => {
+  const bench = await replicated(standalone);
+  for (const costsOf of [costOfTasks, costOfHosts]) {
+    const on = (count: number) =>
+      scoped(LIMIT_MS, async (scope) => costsOf(bench, scope, await startServers(bench, scope, count)));
+    const alone = await on(1);
+    for (const [work, figure] of Object.entries(await on(SERVERS))) {
+      const beside = { with: { name: "One server", figure: alone[work] }, byCpu: true, atMost: 1.3 };
+      bench.report(`${work}, over ${SERVERS} servers`, figure, beside);
+    }
+  }
 };

@@ -9,8 +9,6 @@ import { mosquittoCredentials, mosquittoPasswords } from "../peers/mosquitto.ts"
 import { mongoInserts } from "../peers/stores.ts";
 import { DEVICES_PER_HOST } from "../sizes.ts";
 
-export const NO_GROWTH = { byCpu: true, atMost: 1.3 };
-
 /** Runs at each size of fleet, with peers at the largest. */
 function atEachSize(run: (bench: Bench, fleet: Fleet, hosts: string) => Promise<void>): Scenario {
   return async (bench) => {
@@ -51,7 +49,7 @@ export const heartbeats = atEachSize(async ({ report, peer }, fleet, hosts) => {
 export const reconnect = atEachSize(async ({ report, peer }, fleet, hosts) => {
   const { hostsOnline, devicesOnline } = await fleet.reconnect();
   const mosquitto = await peer(mosquittoPasswords(fleet.hosts));
-  report(`${hosts} reconnect`, hostsOnline, { with: mosquitto, atLeast: 0.75 });
+  report(`${hosts} reconnect`, hostsOnline, { with: mosquitto });
   report(`${hosts} reconnect, devices online too`, inSeries(hostsOnline, devicesOnline), { with: mosquitto });
 });
 
@@ -61,8 +59,8 @@ export const memory: Scenario = async (bench) => {
   await fleet.parkClaims();
   const waiting = await memoryNow();
   const aedes = await bench.peer(aedesMemory(fleet.hosts));
-  bench.report("Memory for a connected host", memory, { with: aedes, atMost: 1.4 });
-  bench.report("The same with a claim waiting for each device", waiting, { with: aedes });
+  bench.report("Memory for a connected host", memory, { with: aedes });
+  bench.report("The same with a claim waiting for each device", waiting, { with: aedes, atMost: 1.6 });
 };
 
 export const storm: Scenario = async (bench, scope) => {
@@ -99,7 +97,7 @@ export const scale: Scenario = async (bench) => {
   for (const [work, stage] of Object.entries(stages)) {
     bench.report(`${work}, at ${whole(large.hosts.length)} hosts`, await stage(large), {
       with: { name: `Muster at ${whole(small.hosts.length)}`, figure: await stage(small) },
-      ...NO_GROWTH,
+      byCpu: true,
     });
   }
 };

@@ -4,13 +4,16 @@ import type { Scenario } from "../harness/bench.ts";
 import { agent } from "./agent.ts";
 import { bulk } from "./bulk.ts";
 import { cli } from "./cli.ts";
-import { cluster } from "./cluster.ts";
+import { cluster, spread } from "./cluster.ts";
 import { dashboard } from "./dashboard.ts";
 import { files } from "./files.ts";
+import { groups } from "./groups.ts";
 import { devices, enroll, heartbeats, memory, reconnect, scale, storm } from "./hosts.ts";
 import { interfaces } from "./interfaces.ts";
+import { largeHost } from "./large-host.ts";
 import { lists } from "./lists.ts";
 import { logs } from "./logs.ts";
+import { newImage } from "./new-image.ts";
 import { latency, queue, tasks } from "./tasks.ts";
 import { images, slowLinks } from "./transfers.ts";
 import { work } from "./work.ts";
@@ -19,16 +22,18 @@ import { work } from "./work.ts";
 export const scenarioGroups: Record<string, Scenario>[] = [
   { enroll, devices, heartbeats, reconnect, memory, storm, scale },
   { tasks, latency, logs, queue },
-  { lists, dashboard, bulk },
-  { interfaces, cluster },
+  { lists, dashboard, groups, bulk },
+  { interfaces, cluster, spread },
   { consoles },
   {
     files,
+    "new-image": newImage,
     images,
     "slow-links": slowLinks,
     cli,
     agent,
     work,
+    "large-host": largeHost,
     discovery: ({ sizes, report }) => benchDiscovery(report, sizes.discovery),
   },
 ];

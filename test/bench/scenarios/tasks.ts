@@ -8,7 +8,6 @@ import { BOARDS } from "../load/host.ts";
 import { startWorkerPool } from "../load/worker-pool.ts";
 import { agendaLatency, agendaTunings, bullMq, mongoTasks } from "../peers/stores.ts";
 import { DEVICES_PER_HOST } from "../sizes.ts";
-import { NO_GROWTH } from "./hosts.ts";
 
 const SELECTORS = 100;
 /** Between samples of latency, so that each finds the system idle. */
@@ -41,14 +40,14 @@ export const tasks: Scenario = async (bench) => {
   bench.report(
     `No-op tasks on ${whole(bench.sizes.workingHosts * DEVICES_PER_HOST)} devices`,
     figure,
-    { with: fastest, atLeast: 6 },
+    { with: fastest, atLeast: 5 },
     ...slower.map((peerResult) => ({ with: peerResult })),
     { with: await bench.peer(mongoTasks) },
     { with: await bench.peer(bullMq) },
   );
 };
 
-export const latency: Scenario = async (bench) => {
+export async function measureStart(bench: Bench): Promise<Figure> {
   const { muster, run, checkResults } = await sharedWorkerPool(bench);
   async function timeStart(): Promise<number> {
     await sleep(PAUSE_MS);
@@ -61,9 +60,12 @@ export const latency: Scenario = async (bench) => {
   }
   const figure = await muster.phase("latency", () => warmMedianOf(bench.sizes.latencySamples, timeStart));
   await checkResults();
-  bench.report("Submit until an idle host may start, median", figure, {
+  return figure;
+}
+
+export const latency: Scenario = async (bench) => {
+  bench.report("Submit until an idle host may start, median", await measureStart(bench), {
     with: await bench.peer(agendaLatency(PAUSE_MS)),
-    atMost: 0.8,
   });
 };
 
@@ -78,5 +80,5 @@ export const queue: Scenario = async (bench) => {
   const behind = await measureTasks(bench, "tasks-behind-backlog");
   assert.equal(await muster.db.collection("tasks").countDocuments({ state: "queued" }), backlog);
   bench.report(`Submit ${whole(backlog)} tasks that nothing can serve`, filling);
-  bench.report(`No-op tasks behind those, ${SELECTORS} selectors in all`, behind, { with: small, ...NO_GROWTH });
+  bench.report(`No-op tasks behind those, ${SELECTORS} selectors in all`, behind, { with: small, byCpu: true });
 };

@@ -27,7 +27,7 @@ async function startLab(bench: Bench, scope: Scope) {
   const urlOf = async (link) => `mqtts://127.0.0.1:${await link.listen({ host: "127.0.0.1", port: muster.port })}`;
   const client = await connect({ ...muster.admin.profile, urls: [await urlOf(links[0])] });
   scope.defer(() => client.close());
-  const { devices } = await startAgent(scope, muster, 1, await urlOf(links[1]));
+  const { devices } = await startAgent(scope, muster, 1, { url: await urlOf(links[1]) });
   const crossed = (): number => links.reduce((sum, { bytes }) => sum + bytes.up + bytes.down, 0);
   return {
     client,

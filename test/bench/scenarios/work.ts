@@ -5,13 +5,14 @@ import { join } from "node:path";
 import { digestFile } from "../../../client/files/digest.ts";
 import { MAIN, tempDir } from "../../support/process.ts";
 import type { Scenario } from "../harness/bench.ts";
-import { measure, medianOf, timed } from "../harness/meter.ts";
+import { measure, medianOf, timed, warmMedianOf } from "../harness/meter.ts";
 import { startMuster } from "../harness/muster.ts";
 import { startProgram } from "../harness/programs.ts";
 import { times } from "../harness/times.js";
 import { ACTION } from "../load/host.ts";
 import { startAgent } from "../load/real-agent.ts";
 import { command } from "./cli.ts";
+import { measureStart } from "./tasks.ts";
 
 const MIB = 2 ** 20;
 
@@ -29,10 +30,12 @@ export const work: Scenario = async (bench, scope) => {
   const timeCommand = (...words: string[]) => medianOf(processRuns, () => timed(() => command(muster, ...words)));
 
   const byLibrary = await muster.phase("agent-tasks", () =>
-    medianOf(agentTasks, () => timed(() => admin.run({ action: ACTION, device_id }))),
+    warmMedianOf(agentTasks, () => timed(() => admin.run({ action: ACTION, device_id }))),
   );
-  report("A no-op task on it, by the library, median", byLibrary);
-  report("The same by `muster run`, whole process", await timeCommand("run", ACTION, "--device", device_id));
+  report("A no-op task on it, by the library, median", byLibrary, {
+    with: { name: "Submit until an idle host may start", figure: await measureStart(bench) },
+    atMost: 4,
+  });
   report("`muster run --all` on every device", await timeCommand("run", ACTION, "--all", "--on", "pool=default"));
   const many = await measure(pids, { count: busyAgent.tasks }, () =>
     times(busyAgent.tasks, 2 * busyAgent.devices, () => admin.run({ action: ACTION, selector: "" })),
@@ -40,10 +43,9 @@ export const work: Scenario = async (bench, scope) => {
   report("No-op tasks on all its devices, by the library", many);
   assert.equal(
     await muster.db.collection("tasks").countDocuments({ state: "succeeded", "attempts.exit_code": 0 }),
-    agentTasks + processRuns * (1 + busyAgent.devices) + busyAgent.tasks,
+    2 * agentTasks + processRuns * busyAgent.devices + busyAgent.tasks,
     "some tasks are not stored as a success",
   );
-  report("`muster reserve` around `true`", await timeCommand("reserve", device_id, "--", "true"));
 
   const folder = tempDir();
   const print = ["run", "print", "--device", device_id, `--param=bytes=${busyAgent.outputBytes}`];
