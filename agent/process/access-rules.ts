@@ -47,9 +47,12 @@ function allowAround(path: string, access: AccessRule["access"], denied: string[
   const inside = denied.filter((each) => isWithin(each, path));
   if (inside.length === 0) return [{ path, access }];
   if (inside.includes(path)) return [];
+  // A large host has hundreds of denied files in one folder.
+  const closed = new Set(inside);
   const entries = entriesOf(path).filter((entry) => !entry.isSymbolicLink());
+  const open = entries.map(({ name }) => `${path === "/" ? "" : path}/${name}`).filter((each) => !closed.has(each));
   // Python lists a script's folder to import what is beside it.
-  return [{ path, access: "list" }, ...entries.flatMap(({ name }) => allowAround(join(path, name), access, inside))];
+  return [{ path, access: "list" }, ...open.flatMap((each) => allowAround(each, access, inside))];
 }
 
 /** Never allows Muster's own files. Others in a state or data folder need a grant of that folder, or within it. */

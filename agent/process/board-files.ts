@@ -32,6 +32,6 @@ export function closedFiles(boards: OtherBoards | undefined, granted: string[], 
     realPaths(paths).filter((path) => !own.includes(path) && !granted.some((folder) => isWithin(path, folder)));
   const [ports, usbNodes] = [closed(boards.ports), sharedUsb ? [] : closed(boards.usbNodes)];
   const deniable = { none: [...ports, ...usbNodes], usb: ports, any: [] }[boards.newFiles];
-  const denied = deniable.filter((path) => !isWithin(path, "/dev/pts"));
-  return { denied, masked: [...ports, ...usbNodes].filter((path) => !denied.includes(path)) };
+  const denied = new Set(deniable.filter((path) => !isWithin(path, "/dev/pts")));
+  return { denied: [...denied], masked: [...ports, ...usbNodes].filter((path) => !denied.has(path)) };
 }

@@ -29,7 +29,7 @@ export function realPaths(paths: string[]): string[] {
 
 /** Whether a path is the folder or lies under it. Both are absolute and normalized. */
 export function isWithin(path: string, folder: string): boolean {
-  return path === folder || path.startsWith(folder === "/" ? folder : `${folder}/`);
+  return path.startsWith(folder) && (folder === "/" || (path[folder.length] ?? "/") === "/");
 }
 
 export function processIds(): number[] {

@@ -1,11 +1,12 @@
-import type { Controller, Device, Host } from "../../client/index.ts";
+import type { Controller, Device, Request } from "../../client/index.ts";
 import { describeSignature } from "../../schemas/inputs.ts";
 import { limits } from "../../schemas/limits.ts";
 import { formatSpan } from "../../schemas/spans.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
+import { pagesOf } from "../../system/pages.ts";
 import { runBulk, splitLabelArguments } from "../remote/bulk.ts";
 import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
-import { collect, settleAll, withController } from "../remote/requests.ts";
+import { collect, withController } from "../remote/requests.ts";
 import {
   byName,
   type Columns,
@@ -51,15 +52,18 @@ function columns(hostNames?: Map<string, string>): Columns<Device> {
   };
 }
 
-/** A pending host is shown by its id, since nobody has checked the name that it chose. */
-async function namesOfHosts(controller: Controller, devices: Device[]): Promise<Map<string, string>> {
-  const ids = [...new Set(devices.map(({ host_id }) => host_id))];
-  const oneByOne = async (): Promise<Host[]> =>
-    (await settleAll(ids, (host_id) => controller.request("hosts/get", { host_id }))).flatMap((outcome) =>
-      outcome.status === "fulfilled" ? [outcome.value] : [],
-    );
-  const hosts = await (ids.length > limits.pageItems ? collect(controller.list("hosts/list")) : oneByOne());
-  return new Map(hosts.filter(({ state }) => state !== "pending").map(({ host_id, name }) => [host_id, name]));
+/** A pending host gets no name, since nobody has checked the one that it chose. */
+async function listWithHosts(
+  controller: Controller,
+  filters: Request<"devices/list">,
+): Promise<{ found: Device[]; hostNames: Map<string, string> }> {
+  const hostNames = new Map<string, string>();
+  const pages = pagesOf(async (cursor) => {
+    const page = await controller.request("devices/list", { ...filters, names: true, limit: limits.pageItems, cursor });
+    for (const [id, name] of Object.entries(page.names ?? {})) hostNames.set(id, name);
+    return page;
+  });
+  return { found: (await collect(pages)).flat(), hostNames };
 }
 
 export function list({ selector, host, search, held, free, mine, all, ...flags }: DeviceListFlags): Promise<void> {
@@ -67,9 +71,8 @@ export function list({ selector, host, search, held, free, mine, all, ...flags }
     const owner = host === undefined ? undefined : await controller.request("hosts/resolve", { reference: host });
     const holder = mine ? controller.profile.key_id : undefined;
     const filters = { selector, host_id: owner?.host_id, search, held: free ? false : held, holder };
-    const found = await collect(controller.list("devices/list", filters));
+    const { found, hostNames } = await listWithHosts(controller, { ...filters, history: flags.json === true });
     const devices = byName(found.filter(({ state }) => all || state !== "retired"));
-    const hostNames = flags.json ? undefined : await namesOfHosts(controller, devices);
     const none = Object.values(filters).some((given) => given !== undefined)
       ? "No device matches."
       : "There are no devices yet.";
@@ -119,13 +122,13 @@ export function replace(old: string, successor: string, flags: RemoteFlags): Pro
     const ids = { device_id: await idOf(old), new_device_id: await idOf(successor) };
     const device = await controller.request("devices/replace", ids);
     if (flags.json) return printJson(device);
-    printTable([device], columns(await namesOfHosts(controller, [device])));
+    printTable([device], columns((await listWithHosts(controller, { host_id: device.host_id })).hostNames));
     printToStderr(`muster: ${ids.device_id} is retired, and ${device.device_id} replaces it.`);
   });
 }
 
 async function select(controller: Controller, selector: string, retired = false): Promise<Device[]> {
-  const devices = await collect(controller.list("devices/list", { selector }));
+  const devices = await collect(controller.list("devices/list", { selector, history: false }));
   return byName(devices.filter(({ state }) => (state === "retired") === retired));
 }
 

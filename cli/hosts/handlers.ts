@@ -56,7 +56,9 @@ const pendingColumns: Columns<Host> = {
 
 export function list({ selector, search, state, ...flags }: HostListFlags): Promise<void> {
   return withController(flags, async (controller) => {
-    const hosts = byName(await collect(controller.list("hosts/list", { selector, search, state })));
+    const hosts = byName(
+      await collect(controller.list("hosts/list", { selector, search, state, history: flags.json === true })),
+    );
     const none =
       selector || search || state ? "No host matches." : "There are no hosts yet. Add one with `muster token create`.";
     printList(flags, hosts, hosts.some((host) => host.state === "pending") ? pendingColumns : columns, none);
@@ -93,7 +95,7 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
 }
 
 export async function select(controller: Controller, selector: string, state?: Host["state"]): Promise<Host[]> {
-  const hosts = await collect(controller.list("hosts/list", { selector, state }));
+  const hosts = await collect(controller.list("hosts/list", { selector, state, history: false }));
   return byName(hosts.filter((host) => host.state !== "revoked"));
 }
 

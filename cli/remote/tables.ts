@@ -17,11 +17,16 @@ export const historyColumns = {
   CAUSE: ({ cause }) => cause,
 } satisfies Columns<HistoryEntry>;
 
+/** The library takes most of a long table's time, and each plain character is one column wide. */
+function widthOf(cell: string): number {
+  return /^[ -~]*\0$/.test(cell) ? cell.length - 1 : stringWidth(cell);
+}
+
 /** Aligns cells in columns, two spaces apart. `align` has "l" or "r" for each column. */
 export function alignColumns(rows: string[][], align?: string[]): string {
   // The library writes Markdown, whose rule and bars are removed here. A NUL ends each cell, so a `|` in one is kept.
   const cells = rows.map((row) => row.map((cell) => `${escapeControls(cell)}\0`));
-  const markdown = markdownTable(cells, { align, stringLength: stringWidth, padding: false, delimiterStart: false });
+  const markdown = markdownTable(cells, { align, stringLength: widthOf, padding: false, delimiterStart: false });
   const lines = markdown.split("\n").toSpliced(1, 1);
   return lines.map((line) => line.replace(/\0( *)\|/g, "$1  ").trimEnd()).join("\n");
 }

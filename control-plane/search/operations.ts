@@ -45,12 +45,13 @@ export function searchOperations(services: SearchServices & SubmissionServices, 
   async function fleetPage<Doc extends HostRecord | DeviceRecord>(
     store: EntityStore<Doc>,
     conditions: Document[],
-    { order, limit, cursor, search }: FleetSearch,
+    { order, limit, cursor, search, history }: FleetSearch,
     operator: Operator,
   ): Promise<Page<Doc>> {
+    const projection = { signatures: 0, ...(!history && { history: 0 }) };
     const page = await (order === "name"
       ? pageByName(hosts, store, conditions, { limit, cursor }, operator)
-      : store.page(conditions as object[], { limit, cursor, ...(search && IN_TIME) }));
+      : store.page(conditions as object[], { limit, cursor, projection, ...(search && IN_TIME) }));
     return viewPage(page, (doc) => doc);
   }
 

@@ -19,7 +19,10 @@ for (const [platform, arch] of [
     const machine = bareMachine(t, ["sh", "curl"]);
     symlinkSync(join(await fetchPlatform(platform), "bin/node"), join(machine.bin, "node"));
     t.is((await machine.run("node -p process.arch")).stdout, `${arch}\n`);
-    const devices = [{ name: platform, path: await newPty(t, "cat"), labels: { arch } }];
+    const devices = [
+      { name: platform, path: await newPty(t, "cat"), labels: { arch } },
+      { name: `sim-${platform}`, driver: "simulated", labels: { simulated_on: arch } },
+    ];
     const env = { MUSTER_CONFIG: fileWith(JSON.stringify({ isolation: "none", devices, actions: [EXEC, RESERVE] })) };
     const { install } = JSON.parse((await server.cli("token", "create", "--json")).stdout);
     const agent = machine.sh(install, env);
@@ -40,11 +43,15 @@ for (const [platform, arch] of [
       "hi",
     ]);
     t.like(run, { code: 0, stdout: "hi\n" }, run.stderr + agent.output());
-    const reservation = await server.admin.reserve({ selector });
-    const { serial, text } = await watched(reservation);
-    serial.write("hello\n");
-    await until(() => text().includes("hello"));
-    await reservation.release();
+    for (const each of [`simulated_on=${arch}`, selector]) {
+      const reservation = await server.admin.reserve({ selector: each });
+      const { serial, text, notices } = await watched(reservation);
+      serial.write("hello\n");
+      // Where QEMU does not pass this ioctl on, that shows only that the port was opened and locked, by native code.
+      const unemulated = () => notices.some(({ message }) => message.includes("TCGETS2 failed with ENOSYS"));
+      await until(() => text().includes("hello") || unemulated());
+      await reservation.release();
+    }
     t.regex((await finished(machine.muster("agent"))).stderr, /Another Muster agent \(process \d+\)/);
   });
 }

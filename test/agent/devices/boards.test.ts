@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { mkdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { mkdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
 import { until } from "../../support/process.ts";
@@ -239,4 +239,36 @@ test("junk in USB descriptors is enrolled as printable text, and keeps devices a
   t.is(devices.filter(({ online }) => online).length, serials.length);
   t.is(devices.filter(({ labels }) => labels.identity === "serial").length, serials.length - 1);
   t.notRegex(devices.flatMap(({ name, labels }) => [name, ...Object.values(labels)]).join(), /[\p{C}\uFFFD]/u);
+});
+
+test("work on a device leaves the others alone, until the hardware changes", async (t) => {
+  const host = await newInProcessHost(t, server);
+  const { ttys } = host.plug("1", ft232("OWN"));
+  host.plug("2", ft232("NEIGHBOUR"));
+  const [own, neighbour] = [await host.at("1"), host.devices.get(await host.idAt("2"))];
+  // The agent's regular scan may fall within one try.
+  await until(async () => {
+    const before = neighbour.resolved;
+    const lock = host.hold(own);
+    await lock.resolve();
+    await lock.release();
+    return neighbour.resolved === before;
+  });
+
+  const lock = host.hold(own);
+  host.unplug("2");
+  const replugged = host.plug("2", ft232("NEIGHBOUR"));
+  t.deepEqual(pathsOf(await lock.resolve()), { if0: ttys[0] });
+  t.is(neighbour.resolved.parts[0].usb.address, replugged.address);
+  await lock.release();
+});
+
+test("a device's own port is looked at afresh, even if the kernel has had no event", async (t) => {
+  const host = await newInProcessHost(t, server);
+  const { folder } = host.plug("1", pico("OWN"));
+  const lock = host.hold(await host.at("1"));
+  await lock.resolve();
+  renameSync(join(folder, "1-1:1.0/tty/ttyACM0"), join(folder, "1-1:1.0/tty/ttyACM7"));
+  t.deepEqual(pathsOf(await lock.resolve()), { if0: join(host.dev, "ttyACM7") });
+  await lock.release();
 });
