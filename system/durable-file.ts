@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { open, rename, rm, writeFile } from "node:fs/promises";
+import { chmod, open, rename, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { ignoring, isSystemError } from "./bugs.ts";
 
@@ -11,6 +11,8 @@ export async function writeDurably(path: string, content: string | AsyncIterable
   const draft = `${path}.${randomUUID()}`;
   try {
     await writeFile(draft, content, { mode, flush: true });
+    // A service's umask must not hide a file that another user needs.
+    if (mode & 0o077) await chmod(draft, mode);
     await rename(draft, path);
   } catch (error) {
     await rm(draft, { force: true }).catch(ignoring(isSystemError));
