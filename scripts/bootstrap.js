@@ -32,7 +32,7 @@ function library() {
     if (!existsSync(source)) rmSync(output, { force: true });
   }
   // Checking types is the job of `npm run typecheck`.
-  run("tsc --noCheck --project tsconfig.library.json");
+  run("tsc --noCheck --project tsconfig.build.json");
 }
 
 function command() {
