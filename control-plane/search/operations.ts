@@ -48,7 +48,7 @@ export function searchOperations(services: SearchServices & SubmissionServices, 
     { order, limit, cursor, search, history }: FleetSearch,
     operator: Operator,
   ): Promise<Page<Doc>> {
-    const projection = { signatures: 0, ...(!history && { history: 0 }) };
+    const projection = { signatures: 0, ...(!history && { history: { $slice: 0 } }) };
     const page = await (order === "name"
       ? pageByName(hosts, store, conditions, { limit, cursor }, operator)
       : store.page(conditions as object[], { limit, cursor, projection, ...(search && IN_TIME) }));

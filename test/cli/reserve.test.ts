@@ -45,7 +45,7 @@ test.serial("reserve --for holds a board across run, console, extend and release
   t.is(refused.code, 125);
   t.regex(refused.stderr, /admin\S* \(k_\w+\) holds board until 20/);
   t.regex((await muster(["reservations", "extend", "--for", "2h"], inside)).stdout, /holds board until/);
-  t.regex((await muster(["reservations", "list"])).stdout, new RegExp(`${id} +held +board +admin .* in 2h`));
+  t.regex((await muster(["reservations", "list"])).stdout, new RegExp(`${id} +held +board +admin.* in 2h`));
   t.regex((await muster(["reservations", "release", lab.deviceId])).stdout, /was released/);
 });
 
