@@ -1,6 +1,8 @@
+const CONTROLS = /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu;
+
 /** Text from hosts and users stays text: control and direction characters are shown as escapes, never obeyed. */
 export function escapeControls(text: string): string {
-  return text.replace(/[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu, escapeCharacter);
+  return text.replace(CONTROLS, escapeCharacter);
 }
 
 function escapeCharacter(character: string): string {
@@ -9,7 +11,7 @@ function escapeCharacter(character: string): string {
 
 /** Like `escapeControls`, for a message that has line breaks of its own. */
 export function escapeControlsInLines(text: string): string {
-  return text.split("\n").map(escapeControls).join("\n");
+  return text.replace(CONTROLS, (character) => (character === "\n" ? character : escapeCharacter(character)));
 }
 
 /** One word for a POSIX shell, whatever it holds. */

@@ -85,11 +85,14 @@ export const deviceIndexes: IndexDescription[] = [
  */
 export function deviceAudience(device: DeviceRecord, change?: Change<DeviceRecord>): Audience {
   if (!change) return [];
-  const { state, removed, released_at } = { ...device, ...change };
   const forSchedulers =
-    state.admission !== device.state.admission || removed !== device.removed || released_at !== device.released_at;
-  const located = device.state.presence !== "offline" || change.server_id !== undefined;
-  return located && !forSchedulers ? [device.server_id] : EVERY_SERVER;
+    (change.state ?? device.state).admission !== device.state.admission ||
+    ("removed" in change && change.removed !== device.removed) ||
+    change.released_at !== undefined;
+  if (forSchedulers) return EVERY_SERVER;
+  if (device.state.presence !== "offline") return [device.server_id];
+  // Only its host's own server sets this.
+  return change.server_id ? [] : EVERY_SERVER;
 }
 
 /** An operator's labels outrank a token's, which outrank the host's own. Within a rank, the device's beat its host's. */

@@ -39,11 +39,12 @@ export class FleetViews {
       Promise.all(records.map(({ _id }) => this.#holderOf(_id, viewer))),
     ]);
     const hosts = new Map(blocking.map((host) => [host._id, host]));
-    return records.map((record, index) => ({
-      ...deviceView(record),
-      holder: holders[index],
-      blocked: blockersOf(record, hosts.get(record.host_id))[0],
-    }));
+    return records.map((record, index) =>
+      Object.assign(deviceView(record), {
+        holder: holders[index],
+        blocked: blockersOf(record, hosts.get(record.host_id))[0],
+      }),
+    );
   }
 
   async device(record: DeviceRecord, viewer: Viewer): Promise<Device> {

@@ -33,6 +33,11 @@ export class RunTally {
     }
   }
 
+  /** Below 0 if this one comes first in a list: more runs that went wrong, and then more runs. */
+  compare(other: RunTally): number {
+    return other.#failures + other.#labFaults - this.#failures - this.#labFaults || other.#runs - this.#runs;
+  }
+
   counts(): Omit<Figures, "busy_ms" | "utilisation"> {
     const buckets = [...this.#buckets].sort(([one], [other]) => one - other);
     const percentile = (share: number): number | null => {

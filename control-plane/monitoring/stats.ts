@@ -33,8 +33,9 @@ type Services = TaskServices & { keys: Keys };
 type Request = ValidRequest<"controller", "fleet/stats">;
 
 interface Row {
+  id: string;
   name: string;
-  host_id?: string;
+  host_id: string | undefined;
   availableMs: number;
   tally: RunTally;
 }
@@ -102,10 +103,10 @@ async function compute(services: Services, request: Request, viewer: Viewer): Pr
     const device = byDevice ? devices.get(value) : undefined;
     // The devices of a simulation are deleted, though its tasks stay.
     const id = device ? rowIdOf(by, device) : by === "pool" ? "" : value;
-    const named = by === "device" && device ? { name: device.name, host_id: device.host_id } : { name: id };
-    const row = rows.get(id) ?? { ...named, availableMs: 0, tally: new RunTally() };
-    rows.set(id, row);
-    return row;
+    const named = by === "device" ? device : undefined;
+    if (!rows.has(id))
+      rows.set(id, { id, name: named?.name ?? id, host_id: named?.host_id, availableMs: 0, tally: new RunTally() });
+    return rows.get(id) as Row;
   }
   const total = new RunTally();
   const series = Array.from({ length: intervals ?? 0 }, () => new RunTally());
@@ -124,18 +125,10 @@ async function compute(services: Services, request: Request, viewer: Viewer): Pr
     if (inFleet) fleetMs += availableMs;
     if (byDevice && (inFleet || used.has(_id))) rowFor(_id).availableMs += availableMs;
   }
-  const items = [...rows]
-    .map(([id, { name, host_id, availableMs, tally }]) => ({
-      ...{ id, name, host_id },
-      ...tally.figures(byDevice ? availableMs : fleetMs),
-    }))
-    .sort(
-      (one, other) =>
-        other.failures + other.lab_faults - one.failures - one.lab_faults ||
-        other.runs - one.runs ||
-        (one.name < other.name ? -1 : 1),
-    )
-    .slice(0, limits.pageItems);
+  const items = [...rows.values()]
+    .sort((one, other) => one.tally.compare(other.tally) || (one.name < other.name ? -1 : 1))
+    .slice(0, limits.pageItems)
+    .map(({ availableMs, tally, ...named }) => ({ ...named, ...tally.figures(byDevice ? availableMs : fleetMs) }));
   if (by === "key")
     await Promise.all(items.map(async (item) => (item.name = (await services.keys.find(item.id))?.name ?? item.id)));
   const startOf = (index: number): string => new Date(+from + (index * (+to - +from)) / series.length).toISOString();

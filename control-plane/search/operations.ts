@@ -34,11 +34,8 @@ export function searchOperations(services: SearchServices & SubmissionServices, 
     return async (request, operator) => {
       const names = new Names(services, operator);
       const page = await list(request, operator, names).catch(explainTimeout);
-      return {
-        ...page,
-        ...(request.history === false && { items: page.items.map((item) => ({ ...item, history: [] })) }),
-        ...(request.names && { names: await names.of(page.items.flatMap(mentions)) }),
-      };
+      if (request.history === false) for (const item of page.items) Object.assign(item, { history: [] });
+      return request.names ? { ...page, names: await names.of(page.items.flatMap(mentions)) } : page;
     };
   }
 
@@ -48,7 +45,7 @@ export function searchOperations(services: SearchServices & SubmissionServices, 
     { order, limit, cursor, search, history }: FleetSearch,
     operator: Operator,
   ): Promise<Page<Doc>> {
-    const projection = { signatures: 0, ...(!history && { history: { $slice: 0 } }) };
+    const projection = { signatures: 0, own_labels: 0, ...(!history && { history: { $slice: 0 } }) };
     const page = await (order === "name"
       ? pageByName(hosts, store, conditions, { limit, cursor }, operator)
       : store.page(conditions as object[], { limit, cursor, projection, ...(search && IN_TIME) }));

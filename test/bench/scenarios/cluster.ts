@@ -24,12 +24,12 @@ async function startServers(bench: Bench, scope: Scope, count: number): Promise<
   return servers;
 }
 
-/** After a run that does not count, since each server compiles its own code. */
-async function measureWarm(bench: Bench, servers: Muster[], count: number, work: () => Promise<unknown>) {
+/** After a run that does not count, since each server compiles its own code. The last server is profiled. */
+async function measureWarm(name: string, bench: Bench, servers: Muster[], count: number, work: () => Promise<unknown>) {
   await work();
   const pids = Object.fromEntries(servers.map(({ program }, index) => [`server ${index + 1}`, program.child.pid]));
   const measured = () => measure({ ...pids, mongod: bench.mongod.pid }, { count }, work);
-  return servers.at(-1).phase(`last-of-${servers.length}-${count}`, measured);
+  return servers.at(-1).phase(`${name}-on-${servers.length}`, measured);
 }
 
 /** What a replica set, a second server and a subscriber each add to the cost of a task. */
@@ -37,12 +37,12 @@ export const cluster: Scenario = async (standalone, scope) => {
   const bench = await replicated(standalone);
   const count = bench.sizes.tasks;
   const { muster, run, checkResults } = await startWorkerPool(bench, scope);
-  const alone = await measureWarm(bench, [muster], count, () => run(count));
+  const alone = await measureWarm("alone", bench, [muster], count, () => run(count));
   bench.report("No-op tasks on a replica set of one member", alone);
   const other = await startMuster(bench, scope, { sibling: muster });
-  const time = (work: () => Promise<unknown>) => measureWarm(bench, [muster, other], count, work);
+  const time = (name: string, work: () => Promise<unknown>) => measureWarm(name, bench, [muster, other], count, work);
   const beside = { name: "One server", figure: alone };
-  bench.report("The same beside a second server, which is idle", await time(() => run(count)), {
+  bench.report("The same beside a second server, which is idle", await time("idle", () => run(count)), {
     with: beside,
     atLeast: 0.9,
   });
@@ -57,14 +57,14 @@ export const cluster: Scenario = async (standalone, scope) => {
     }
     await running;
   }
-  bench.report("The same with the library watching every task there", await time(watched), { with: beside });
+  bench.report("The same with the library watching every task there", await time("watched", watched), { with: beside });
   await checkResults();
 };
 
 async function costOfTasks(bench: Bench, scope: Scope, servers: Muster[]): Promise<Record<string, Figure>> {
   const count = bench.sizes.tasks;
   const { run, checkResults } = await startWorkerPool(bench, scope, servers);
-  const figure = await measureWarm(bench, servers, count, () => run(count));
+  const figure = await measureWarm("tasks", bench, servers, count, () => run(count));
   await checkResults();
   return { "No-op tasks": figure };
 }
@@ -87,9 +87,9 @@ async function costOfHosts(bench: Bench, _scope: Scope, servers: Muster[]): Prom
   }
   const report = (status: string) =>
     times(hosts.length, requestsAtOnce / DEVICES_PER_HOST, (index) => hosts[index].heartbeat(status));
-  const reconnecting = await measureWarm(bench, servers, hosts.length, reconnect);
+  const reconnecting = await measureWarm("reconnect", bench, servers, hosts.length, reconnect);
   await checkOnline();
-  const changing = await measureWarm(bench, servers, 2 * hosts.length * DEVICES_PER_HOST, async () => {
+  const changing = await measureWarm("devices", bench, servers, 2 * hosts.length * DEVICES_PER_HOST, async () => {
     await report("fault");
     await report("ready");
   });

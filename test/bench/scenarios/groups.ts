@@ -34,10 +34,12 @@ export const groups: Scenario = async (bench) => {
     await muster.admin.request("reservations/release", { task_id });
     return Date.parse(history[1].at) - +began;
   }
-  const figure = await muster.phase("groups", () => medianOf(bench.sizes.processRuns, match));
+  const first = await muster.phase("groups", () => medianOf(1, match));
+  const later = await medianOf(bench.sizes.processRuns, match);
   measuring = false;
   await beating;
   const fleet = whole(hosts.length * DEVICES_PER_HOST);
-  bench.report(`Choosing devices for ${ROLES} roles among ${fleet}, from the request`, figure, { atMost: 50 });
+  bench.report(`Choosing devices for ${ROLES} roles among ${fleet}, from the request`, first, { atMost: 50 });
+  bench.report("The same again at once, while the server still has the fleet in memory", later);
   bench.report("The slowest heartbeat meanwhile", { value: Math.max(...heartbeats), unit: "ms" }, { atMost: 50 });
 };
