@@ -22,6 +22,7 @@ export const keyIndexes: IndexDescription[] = [
   { key: { name: 1 } },
   { key: { unique_name: 1 }, unique: true, sparse: true },
   { key: { expiry_handled: 1, expires_at: 1 } },
+  { key: { expires_at: 1 }, sparse: true },
 ];
 
 /** Whether it has been neither revoked nor outlived. */

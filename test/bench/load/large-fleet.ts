@@ -1,6 +1,7 @@
 import { newOrderedId } from "../../../control-plane/storage/ids.ts";
 import type { Bench } from "../harness/bench.ts";
 import { startMuster } from "../harness/muster.ts";
+import type { Scope } from "../harness/scope.ts";
 import { type Fleet, newFleet } from "./fleet.ts";
 import { ACTION } from "./host.ts";
 
@@ -29,20 +30,22 @@ async function addHistory({ muster, hosts }: Fleet, count: number): Promise<stri
 }
 
 /** Connected hosts with their devices, a long history of tasks, and some tasks that nothing can serve. */
+export async function startLargeFleet(bench: Bench, scope: Scope) {
+  const { searched } = bench.sizes;
+  const muster = await startMuster(bench, scope);
+  const { admin } = muster;
+  const fleet = newFleet(muster, bench.sizes, searched.hosts);
+  await fleet.attach();
+  const task_id = await addHistory(fleet, searched.finishedTasks);
+  for (let line = 0; line < STUCK_LINES; line++) {
+    await admin.request(
+      "tasks/submit",
+      line % 2 ? { action: ACTION, selector: `board=x${line}` } : { action: `x${line}`, selector: "" },
+    );
+  }
+  return { muster, hosts: fleet.hosts, task_id };
+}
+
 export function sharedLargeFleet(bench: Bench) {
-  return bench.shared(`large fleet on ${bench.main}`, async (scope) => {
-    const { searched } = bench.sizes;
-    const muster = await startMuster(bench, scope);
-    const { admin } = muster;
-    const fleet = newFleet(muster, bench.sizes, searched.hosts);
-    await fleet.attach();
-    const task_id = await addHistory(fleet, searched.finishedTasks);
-    for (let line = 0; line < STUCK_LINES; line++) {
-      await admin.request(
-        "tasks/submit",
-        line % 2 ? { action: ACTION, selector: `board=x${line}` } : { action: `x${line}`, selector: "" },
-      );
-    }
-    return { muster, hosts: fleet.hosts, task_id };
-  });
+  return bench.shared("large fleet", (scope) => startLargeFleet(bench, scope));
 }

@@ -32,7 +32,7 @@ export const agent: Scenario = async (bench, scope) => {
   const muster = await startMuster(bench, scope, { heartbeatSeconds: 1 });
 
   const counter = await startByteCounter(scope, muster.port);
-  const idle = await startAgent(scope, muster, DEVICES_PER_HOST, counter.url);
+  const idle = await startAgent(scope, muster, DEVICES_PER_HOST, { url: counter.url });
   const before = await counter.bytesAfter(2);
   const heartbeatBytes = ((await counter.bytesAfter(idleHeartbeats)) - before) / idleHeartbeats;
   await idle.program.stop();

@@ -3,14 +3,16 @@ import { join } from "node:path";
 import { tempDir } from "../../support/process.ts";
 import type { Bench, Scenario, Target } from "../harness/bench.ts";
 import { type Figure, medianOf, timed } from "../harness/meter.ts";
-import type { Scope } from "../harness/scope.ts";
+import type { Muster } from "../harness/muster.ts";
+import { type Scope, scoped } from "../harness/scope.ts";
 import { whole } from "../harness/table.ts";
-import { sharedLargeFleet } from "../load/large-fleet.ts";
+import { sharedLargeFleet, startLargeFleet } from "../load/large-fleet.ts";
 import { earlierBuild } from "../peers/earlier-build.ts";
 import { DEVICES_PER_HOST } from "../sizes.ts";
 import { command, node } from "./cli.ts";
 
 const BACKUP = "`muster backup`";
+const LIMIT_MS = 240_000;
 
 async function count<Item>(items: AsyncIterable<Item>, isLast = (_item: Item) => false): Promise<number> {
   let seen = 0;
@@ -21,19 +23,17 @@ async function count<Item>(items: AsyncIterable<Item>, isLast = (_item: Item) =>
   return seen;
 }
 
-/** Gives a way to time work on the large fleet. Commands are timed as whole processes. */
-async function timerFor(bench: Bench) {
-  const { muster } = await sharedLargeFleet(bench);
+/** Gives a way to time work on a server. Commands are timed as whole processes. */
+function timerFor(bench: Bench, muster: Muster) {
   return (title: string, work: () => Promise<unknown>, runs = Math.min(bench.sizes.processRuns, 3)): Promise<Figure> =>
     muster.phase(title.replace(/\W+/g, "-").replace(/^-|-$/g, ""), () => medianOf(runs, () => timed(work)));
 }
 
-/** What is also timed on an earlier build. */
-async function longCommands(bench: Bench, scope: Scope): Promise<Map<string, Figure>> {
-  const { muster, hosts } = await sharedLargeFleet(bench);
+async function timeLongCommands(bench: Bench, scope: Scope): Promise<Map<string, Figure>> {
+  const { muster, hosts } = await startLargeFleet(bench, scope);
   const { db, main } = muster;
   const devices = hosts.length * DEVICES_PER_HOST;
-  const timer = await timerFor(bench);
+  const timer = timerFor(bench, muster);
   const figures = new Map<string, Figure>();
   const time = async (title: string, work: () => Promise<unknown>, runs?: number) =>
     figures.set(title, await timer(title, work, runs));
@@ -64,12 +64,12 @@ async function longCommands(bench: Bench, scope: Scope): Promise<Map<string, Fig
 }
 
 /** Whatever reads or changes much of a large fleet at once. */
-export const bulk: Scenario = async (bench, scope) => {
+export const bulk: Scenario = async (bench) => {
   const { muster, hosts } = await sharedLargeFleet(bench);
   const { admin, db } = muster;
   const { tokens, searched } = bench.sizes;
   const devices = hosts.length * DEVICES_PER_HOST;
-  const timer = await timerFor(bench);
+  const timer = timerFor(bench, muster);
   const time = async (title: string, work: () => Promise<unknown>, ...targets: Target[]) =>
     bench.report(title, await timer(title, work), ...targets);
 
@@ -97,17 +97,20 @@ export const bulk: Scenario = async (bench, scope) => {
     await time(`\`muster stats --by ${by}\``, stats, { atMost: 1000 });
   }
 
-  let earlier: Promise<Map<string, Figure>> | undefined;
-  for (const [title, figure] of await longCommands(bench, scope)) {
-    const peer = earlierBuild(async (...given) => {
-      earlier ??= longCommands(...given);
-      return (await earlier).get(title);
-    });
-    bench.report(title, figure, { with: await bench.peer(peer), ...(title !== BACKUP && { atMost: 0.5 }) });
-  }
-
   const tokensBefore = await db.collection("tokens").countDocuments();
   const title = `\`muster token create\` of ${whole(tokens)}`;
   bench.report(title, await timer(title, () => command(muster, "token", "create", `--count=${tokens}`), 1));
   assert.equal(await db.collection("tokens").countDocuments(), tokensBefore + tokens);
+};
+
+/** Beside an earlier build. Each has a fleet of its own, one after the other, since both would take too many open files. */
+export const longCommands: Scenario = async (bench) => {
+  let earlier: Promise<Map<string, Figure>> | undefined;
+  for (const [title, figure] of await scoped(LIMIT_MS, (scope) => timeLongCommands(bench, scope))) {
+    const peer = earlierBuild(async (...given) => {
+      earlier ??= timeLongCommands(...given);
+      return (await earlier).get(title);
+    });
+    bench.report(title, figure, { with: await bench.peer(peer), ...(title !== BACKUP && { atMost: 0.5 }) });
+  }
 };

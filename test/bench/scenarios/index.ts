@@ -2,7 +2,7 @@ import { consoles } from "../console.ts";
 import { benchDiscovery } from "../discovery.ts";
 import type { Scenario } from "../harness/bench.ts";
 import { agent } from "./agent.ts";
-import { bulk } from "./bulk.ts";
+import { bulk, longCommands } from "./bulk.ts";
 import { cli } from "./cli.ts";
 import { cluster, spread } from "./cluster.ts";
 import { dashboard } from "./dashboard.ts";
@@ -20,9 +20,12 @@ import { work } from "./work.ts";
 
 /** In the order that they run. A group shares its servers, so `scale`, `queue` and `bulk`, which grow them, come last. */
 export const scenarioGroups: Record<string, Scenario>[] = [
+  // First, since a generator that has grown takes longer to start any process, which would flatter the ratios.
+  { cli },
   { enroll, devices, heartbeats, reconnect, memory, storm, scale },
   { tasks, latency, logs, queue },
   { lists, dashboard, groups, bulk },
+  { "long-commands": longCommands },
   { interfaces, cluster, spread },
   { consoles },
   {
@@ -30,7 +33,6 @@ export const scenarioGroups: Record<string, Scenario>[] = [
     "new-image": newImage,
     images,
     "slow-links": slowLinks,
-    cli,
     agent,
     work,
     "large-host": largeHost,

@@ -36,9 +36,9 @@ function overHttp({ admin, httpPort: port }: Muster, scope: Scope) {
 
 /** The same read and the same write through each way in. */
 export const interfaces: Scenario = async (bench, scope) => {
-  const { requests: count, latencySamples, listedHosts } = bench.sizes;
+  const { requests: count, latencySamples, fleets } = bench.sizes;
   const muster = await startMuster(bench, scope);
-  const { hosts, connect } = newFleet(muster, bench.sizes, listedHosts);
+  const { hosts, connect } = newFleet(muster, bench.sizes, fleets[0]);
   await connect();
   const controller = await openController(muster);
   const ways = {
