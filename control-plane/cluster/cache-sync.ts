@@ -53,6 +53,7 @@ export function cacheSync(membership: Membership, parts: CachingParts): ChangeSu
   };
 
   async function catchUp(): Promise<void> {
+    taskChanges.dropPending();
     const owners = connections.keys();
     // Revocations are loaded first, so that nothing below is sent to a revoked host or key.
     await Promise.all([

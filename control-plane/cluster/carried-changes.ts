@@ -38,12 +38,18 @@ export class CarriedChanges<Doc extends Entity> {
   readonly #cached: (id: string) => Doc | undefined;
   /** What listeners last got. A change can arrive after this server has itself read or written a later one. */
   readonly #announced = new LRUCache<string, number>({ max: REVISIONS_KEPT });
+  #gaps = 0;
   #batch: { changes: Map<string, ForeignChange[]>; applied: Promise<unknown> } | undefined;
 
   constructor(store: EntityStore<Doc>, cached: (id: string) => Doc | undefined) {
     this.#store = store;
     this.#cached = cached;
     store.onChange(({ _id, revision }) => void this.#announced.set(_id, revision));
+  }
+
+  /** Call it before a reload. A change from before a gap could bring back an entity that ended in the gap. */
+  dropPending(): void {
+    this.#gaps++;
   }
 
   /** `earlier` gives whatever must be done before the batch is applied. */
@@ -56,17 +62,19 @@ export class CarriedChanges<Doc extends Entity> {
 
   #beginBatch(earlier: () => Promise<unknown>): { changes: Map<string, ForeignChange[]>; applied: Promise<unknown> } {
     const changes = new Map<string, ForeignChange[]>();
+    const gaps = this.#gaps;
     const apply = async (): Promise<unknown> => {
       await new Promise(setImmediate);
       this.#batch = undefined;
       await earlier();
-      return Promise.all(Array.from(changes, ([id, each]) => this.#apply(id, each)));
+      return Promise.all(Array.from(changes, ([id, each]) => this.#apply(id, each, gaps)));
     };
     return { changes, applied: apply() };
   }
 
-  #apply(id: string, changes: ForeignChange[]): Promise<unknown> {
+  #apply(id: string, changes: ForeignChange[], gaps: number): Promise<unknown> {
     return this.#store.adopt(id, () => {
+      if (gaps !== this.#gaps) return "known";
       const announced = this.#announced.peek(id) ?? 0;
       const news = changes.filter((change) => (revisionOf(change) ?? Infinity) > announced);
       return news.length === 0 ? "known" : news.reduce<Doc | undefined>(replayed, this.#cached(id));

@@ -82,13 +82,15 @@ export const deviceIndexes: IndexDescription[] = [
 /**
  * An attached device concerns the server that it was reported to: a host that moves has it rewritten, and so read, by its
  * first heartbeat. An absent one's host may be anywhere. Every scheduler must know of a device that leaves or is forgiven.
+ * So with new labels, since a former server's late write can make an absent device seem attached there.
  */
 export function deviceAudience(device: DeviceRecord, change?: Change<DeviceRecord>): Audience {
   if (!change) return [];
   const forSchedulers =
     (change.state ?? device.state).admission !== device.state.admission ||
     ("removed" in change && change.removed !== device.removed) ||
-    change.released_at !== undefined;
+    change.released_at !== undefined ||
+    change.labels !== undefined;
   if (forSchedulers) return EVERY_SERVER;
   if (device.state.presence !== "offline") return [device.server_id];
   // Only its host's own server sets this.

@@ -110,7 +110,7 @@ async function twoStores(t) {
     await until(() => arrived.length >= count);
     await Promise.all(arrived.splice(0, count).map((change) => carried.add(change, async () => {})));
   }
-  return { _id, written, store, cache, heard, deliver };
+  return { _id, written, store, cache, heard, carried, arrived, deliver };
 }
 
 test.serial("changes that are applied from the stream give what is stored, with no read", async (t) => {
@@ -132,6 +132,12 @@ test.serial("a change that arrives after a later one of this server's is dropped
   await store.update(_id, () => ({ state: "ended" }));
   await deliver(1);
   t.deepEqual([heard, cache.size], [[2], 0]);
+});
+
+test.serial("a change that is still waiting when the stream has a gap is dropped", async (t) => {
+  const { heard, carried, arrived } = await twoStores(t);
+  await carried.add(await until(() => arrived[0]), async () => carried.dropPending());
+  t.deepEqual(heard, []);
 });
 
 test.serial("a change that cannot be applied from the stream is read", async (t) => {
