@@ -1,6 +1,6 @@
 import { mkdir } from "node:fs/promises";
+import { outputsOf } from "../../client/files/outputs.ts";
 import type { Controller, Job } from "../../client/index.ts";
-import { outputsOf } from "../../client/tasks/outputs.ts";
 import { submitJob, uploadAll } from "../../client/tasks/run.ts";
 import { messageOf } from "../../schemas/errors.ts";
 import { onAbort } from "../../system/async.ts";

@@ -1,7 +1,7 @@
+import { outputsOf } from "../../client/files/outputs.ts";
 import { firstPages } from "../../client/first-pages.ts";
 import type { Attempt, Controller, Task } from "../../client/index.ts";
 import { cancelMatching } from "../../client/tasks/cancel.ts";
-import { outputsOf } from "../../client/tasks/outputs.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { confirm, refuseEmptySelector, runBulk } from "../remote/bulk.ts";

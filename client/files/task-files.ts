@@ -15,12 +15,12 @@ import { roleName } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { FileDigest } from "../../schemas/protocol/pieces.ts";
 import { portableName, transferName } from "../../system/file-names.ts";
-import { outputsOf } from "../tasks/outputs.ts";
 import type { ControllerApi } from "../transport/controller-api.ts";
 import type { HttpEndpoint } from "../transport/http-endpoint.ts";
 import { RETRY_FOR_MS, type RetryOptions, retrying } from "../transport/retry.ts";
 import { type LogApi, saveConsoles } from "./consoles.ts";
 import { digestFile } from "./digest.ts";
+import { outputsOf } from "./outputs.ts";
 import type { DownloadFile } from "./partial-file.ts";
 import type { Retry } from "./transfer.ts";
 

@@ -1,7 +1,7 @@
 import { stat } from "node:fs/promises";
 import { StringDecoder } from "node:string_decoder";
+import { outputsOf } from "../../../client/files/outputs.ts";
 import type { Controller, LocalPort, Output, Reservation } from "../../../client/index.ts";
-import { outputsOf } from "../../../client/tasks/outputs.ts";
 import { messageOf, Problem } from "../../../schemas/errors.ts";
 import { limits } from "../../../schemas/limits.ts";
 import { unlessAborted, within } from "../../../system/async.ts";
