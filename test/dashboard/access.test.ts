@@ -59,7 +59,9 @@ test.serial(
     await button(other, "Sign out").click();
     await Promise.all([signedOut(other), signedOut(waiting)]);
     const headers = { authorization: `Bearer ${key_id}.${secret}` };
-    t.is((await fetch(`${origin}/v1/keys/self`, { method: "POST", headers })).status, 401);
+    // Shortly after a logout the server cuts the session's connections, and with them any request that it is checking.
+    const answer = await until(() => fetch(`${origin}/v1/keys/self`, { method: "POST", headers }).catch(() => false));
+    t.is(answer.status, 401);
   },
 );
 
