@@ -20,6 +20,7 @@ import { ParkedClaims } from "./parked-claims.ts";
 import { demandOf, type QueuedDemand, TaskQueue } from "./queue.ts";
 import { RecentRuns } from "./recent-runs.ts";
 import { RemovedDevices } from "./removed-devices.ts";
+import { unlockRevokedHolders } from "./revoked-holders.ts";
 
 /**
  * Matches claims with queued tasks. Invariant: between events, no parked claim can run any queued task. So a new task
@@ -33,6 +34,7 @@ export class Scheduler {
   readonly members: GroupMembers;
   readonly recentRuns: RecentRuns;
   readonly #tasks: OpenTasks;
+  readonly #hosts: HostStore;
   readonly #choice: DeviceChoice;
   readonly #lostRaces: LostRaces;
   readonly #removedDevices: RemovedDevices;
@@ -44,6 +46,7 @@ export class Scheduler {
   /** ConnectedHosts must be listening to the stores already: see `startControlPlane`. */
   constructor(tasks: OpenTasks, hosts: HostStore, devices: DeviceStore, handleError: ErrorHandler) {
     this.#tasks = tasks;
+    this.#hosts = hosts;
     this.#handleError = handleError;
     const wake = (deviceId: string): void => this.#wake(deviceId);
     this.recentRuns = new RecentRuns(tasks, devices);
@@ -68,6 +71,7 @@ export class Scheduler {
   start(): () => void {
     const stopping = new AbortController();
     void loadDeferredTasks(this.#tasks, this.#handleError, stopping.signal);
+    void unlockRevokedHolders(this.#tasks, this.#hosts, this.#handleError, stopping.signal);
     void this.#removedDevices.run(this.#handleError, stopping.signal);
     this.planner.start(stopping.signal);
     this.members.start(stopping.signal);

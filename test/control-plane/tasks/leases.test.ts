@@ -70,6 +70,16 @@ test("a lease that is not renewed is lost, and a late result is kept and changes
   t.is(await host.claim(), null);
 });
 
+test("a lost task gives its device up once its host is revoked, and not while it is only away", async (t) => {
+  const [away, revoked] = await times(2, () => running(t, { lease_ms: 1000 }));
+  await away.host.link.end();
+  for (const { lab, task } of [away, revoked]) await lab.reaches(task, "lost");
+  await server.admin.request("hosts/revoke", { host_id: revoked.host.host_id });
+  await until(async () => (await revoked.lab.get(revoked.task)).holds === null);
+  t.like(await revoked.lab.get(revoked.task), { state: "lost", attempts: [{ outcome: "lost" }] });
+  t.like(await away.lab.get(away.task), { holds: away.host.ids[0] });
+});
+
 test("a lost task is queued again while attempts remain, and the old lease cannot end the new attempt", async (t) => {
   const { lab, host, task, lease } = await running(t, { lease_ms: 2000, max_attempts: 2 });
   const other = await lab.host();
