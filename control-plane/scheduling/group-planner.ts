@@ -3,22 +3,15 @@ import pLimit from "p-limit";
 import type { Waiting } from "../../schemas/entities/task.ts";
 import { isFinal } from "../../schemas/entities/work-constants.ts";
 import { limits } from "../../schemas/limits.ts";
-import { reportBug } from "../../system/bugs.ts";
-import type { DeviceRecord, DeviceStore } from "../model/device.ts";
+import type { DeviceStore } from "../model/device.ts";
 import { lockDevices } from "../model/group-changes.ts";
-import type { HostRecord, HostStore } from "../model/host.ts";
+import type { HostStore } from "../model/host.ts";
 import { type GroupRecord, type GroupTerms, isGroup, type WorkRecord } from "../model/work.ts";
 import type { ErrorHandler } from "../requests/error-handler.ts";
 import { DuplicateKey } from "../storage/entity-store.ts";
 import { canRun } from "./eligibility.ts";
-import {
-  type Candidate,
-  FleetReader,
-  type FleetSnapshot,
-  type Options,
-  optionsAmong,
-  shapeOf,
-} from "./group-candidates.ts";
+import { FleetSnapshot } from "./fleet-snapshot.ts";
+import { type Candidate, type HostedDevice, type Options, optionsAmong, shapeOf } from "./group-candidates.ts";
 import { preferTrusted } from "./group-doubts.ts";
 import { explainGroup } from "./group-reasons.ts";
 import { match } from "./matching.ts";
@@ -58,15 +51,15 @@ export interface PlannerParts {
  * those that it has chosen are kept from later work. Every server plans alike, and the unique index settles any race.
  */
 export class GroupPlanner {
-  readonly #fleet: FleetReader;
   readonly #parts: PlannerParts;
   readonly #waiters = new Map<string, Waiter>();
   /** When each lock was taken, if that was while a group waited. */
   readonly #lockedAt = new Map<string, number>();
   readonly #oneAtATime = pLimit(1);
   #kept = new Map<string, Waiter>();
+  /** The one that plans use, until the next refresh. */
   #snapshot: FleetSnapshot | undefined;
-  #refreshing = false;
+  #newest: WeakRef<FleetSnapshot> | undefined;
   #planDue = false;
   #planning = false;
   #pausedUntil = 0;
@@ -74,16 +67,15 @@ export class GroupPlanner {
 
   constructor(parts: PlannerParts) {
     this.#parts = parts;
-    this.#fleet = new FleetReader(parts.hosts, parts.devices);
     parts.tasks.onChange((task, before) => this.#observe(task, before));
   }
 
   /** Call it once the tasks are loaded. */
   start(stopped: AbortSignal): void {
     this.#stopped = stopped;
-    const timer = setInterval(() => void this.#refresh(), REFRESH_MS).unref();
+    const timer = setInterval(() => this.#refresh(), REFRESH_MS).unref();
     stopped.addEventListener("abort", () => clearInterval(timer));
-    void this.#refresh();
+    this.#refresh();
   }
 
   /** The waiting group for which a device is kept. Only work that is ahead of it in the queue may have the device. */
@@ -102,13 +94,22 @@ export class GroupPlanner {
 
   /** Whether the devices that are enrolled could ever serve it. A no rests on what is stored now. */
   async isPossible(terms: GroupTerms): Promise<boolean> {
-    return (await this.#optionsFor(terms)).possible || (await this.#optionsFor(terms, true)).possible;
+    const asked = performance.now();
+    return (await this.#optionsFor(terms)).possible || (await this.#optionsFor(terms, asked)).possible;
   }
 
   /** Each answer may go through the whole fleet, so other requests get a turn between them. */
-  async #optionsFor(terms: GroupTerms, fresh = false): Promise<Options> {
-    const snapshot = await this.#fleet.read(fresh);
-    return this.#oneAtATime(() => nextTurn().then(() => snapshot.optionsFor(terms)));
+  #optionsFor(terms: GroupTerms, since = 0): Promise<Options> {
+    return this.#oneAtATime(() => nextTurn().then(() => this.#recentSnapshot(since).optionsFor(terms)));
+  }
+
+  /** It has every change that was stored before `since`, on the monotonic clock. */
+  #recentSnapshot(since = 0): FleetSnapshot {
+    const newest = this.#newest?.deref();
+    if (newest && newest.began >= since && !newest.expired) return newest;
+    const snapshot = new FleetSnapshot(this.#parts.hosts, this.#parts.devices);
+    this.#newest = new WeakRef(snapshot);
+    return snapshot;
   }
 
   #observe(task: WorkRecord, before: WorkRecord | undefined): void {
@@ -116,7 +117,7 @@ export class GroupPlanner {
     if (isGroup(task) && state === "queued") {
       const known = this.#waiters.get(id);
       this.#waiters.set(id, Object.assign(known ?? { id, priority }, { group: task }));
-      if (!known) void this.#refresh();
+      if (!known) this.#refresh();
     } else if (this.#waiters.size === 0) return;
     else this.#waiters.delete(id);
     if (before?.state === state && before.held_devices?.length === held_devices?.length) return;
@@ -125,16 +126,10 @@ export class GroupPlanner {
     this.#planSoon();
   }
 
-  async #refresh(): Promise<void> {
-    if (this.#waiters.size === 0 || this.#refreshing || this.#stopped?.aborted !== false) return;
-    this.#refreshing = true;
-    try {
-      this.#snapshot = await this.#fleet.read();
-      this.#planSoon();
-    } catch (error) {
-      if (!this.#stopped.aborted) this.#parts.handleError(error);
-    }
-    this.#refreshing = false;
+  #refresh(): void {
+    if (this.#waiters.size === 0 || this.#stopped?.aborted !== false) return;
+    this.#snapshot = this.#recentSnapshot();
+    this.#planSoon();
   }
 
   #planSoon(): void {
@@ -148,9 +143,12 @@ export class GroupPlanner {
       await sleep(Math.max(0, this.#pausedUntil - performance.now()), undefined, { ref: false });
       if (this.#stopped?.aborted) return;
       this.#planDue = false;
-      const began = performance.now();
-      await this.#plan().catch(reportBug);
-      this.#pausedUntil = performance.now() + Math.min(PAUSE_FACTOR * (performance.now() - began), LONGEST_PAUSE_MS);
+      const snapshot = this.#snapshot;
+      // Reading has a pause of its own, which is the life of a snapshot.
+      const clock = (): number => performance.now() - (snapshot?.readingMs ?? 0);
+      const began = clock();
+      await this.#plan().catch((error: unknown) => this.#stopped?.aborted || this.#parts.handleError(error));
+      this.#pausedUntil = performance.now() + Math.min(PAUSE_FACTOR * (clock() - began), LONGEST_PAUSE_MS);
     }
     this.#planning = false;
   }
@@ -165,7 +163,9 @@ export class GroupPlanner {
     const exhausted = new Set<string>();
     let turnEnds = performance.now() + TURN_MS;
     for (const waiter of [...this.#waiters.values()].sort(precedence)) {
-      const sets = snapshot?.optionsFor(waiter.group).sets;
+      const isFirstChoice = (each: HostedDevice): boolean => this.#isFirstChoice(each, waiter, kept);
+      const sets = (await snapshot?.optionsFor(waiter.group, isFirstChoice))?.sets;
+      if (!this.#waiters.has(waiter.id)) continue;
       waiter.unservable = sets?.length === 0;
       waiter.servableSince = sets?.length ? (waiter.servableSince ?? performance.now()) : undefined;
       const shape = shapeOf(waiter.group);
@@ -213,7 +213,14 @@ export class GroupPlanner {
     for (const candidate of busy) if (now < this.#worthWaitingUntil(candidate.device._id, waiter)) yield candidate;
   }
 
-  #isFree({ device, host }: Candidate, waiter: Waiter): boolean {
+  /** Whether no other device could be better for it. */
+  #isFirstChoice(candidate: HostedDevice, waiter: Waiter, kept: Map<string, Waiter>): boolean {
+    const { _id } = candidate.device;
+    if (kept.has(_id) || waiter.group.passed_over?.includes(_id)) return false;
+    return !this.#parts.recentRuns.keepsFailing(_id) && this.#isFree(candidate, waiter);
+  }
+
+  #isFree({ device, host }: HostedDevice, waiter: Waiter): boolean {
     const { tasks, queue } = this.#parts;
     const accepts = (demand: Demand): boolean =>
       canRun(host, device, demand) && (demand.deviceId !== undefined || device.state.presence === "online");
@@ -238,10 +245,10 @@ export class GroupPlanner {
     waiter.locking = chosen;
     try {
       const current = await Promise.all(
-        chosen.map(
-          ({ device, host }): Promise<[DeviceRecord, HostRecord]> =>
-            Promise.all([devices.get(device._id), hosts.get(host._id)]),
-        ),
+        chosen.map(async (each) => {
+          const [device, host] = await Promise.all([devices.get(each.device._id), hosts.get(each.host._id)]);
+          return { device, host };
+        }),
       );
       // The snapshot may be older than a drain, a quarantine or a change of labels.
       const [set = []] = optionsAmong(waiter.group, current).sets;

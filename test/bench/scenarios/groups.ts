@@ -40,6 +40,6 @@ export const groups: Scenario = async (bench) => {
   await beating;
   const fleet = whole(hosts.length * DEVICES_PER_HOST);
   bench.report(`Choosing devices for ${ROLES} roles among ${fleet}, from the request`, first, { atMost: 50 });
-  bench.report("The same again at once, while the server still has the fleet in memory", later);
+  bench.report("The same again at once", later);
   bench.report("The slowest heartbeat meanwhile", { value: Math.max(...heartbeats), unit: "ms" }, { atMost: 50 });
 };

@@ -49,6 +49,23 @@ test("the devices can be kept to one host, or to one value of a label", async (t
   });
 });
 
+test("among hundreds of devices, a group finds the few that are free, or that go together", async (t) => {
+  const bench = benchOn(t, server);
+  const ids = (await bench.host(...Array(520).fill({}))).map(({ id }) => id).sort();
+  const idsOf = async (...terms: Parameters<typeof bench.group>) =>
+    Object.values(await bench.devicesOf(await bench.group(...terms))).sort();
+  const sixteen = Object.fromEntries(Array.from({ length: 16 }, (_, role) => [`r${role}`, ""]));
+  await Promise.all(ids.slice(0, 30).map((device_id) => bench.ask("devices/quarantine", { device_id })));
+  for (const from of [30, 46]) t.deepEqual(await idsOf(sixteen), ids.slice(from, from + 16));
+
+  for (const device_id of ids.slice(-2)) await bench.ask("devices/label", { device_id, set: { rack: "z" } });
+  t.deepEqual(await idsOf(PAIR, { same: "rack", require_match: true }), ids.slice(-2));
+
+  const pair = await bench.host({ rare: "y" }, {});
+  const beside = await idsOf({ tx: "", rx: "rare" }, { same_host: true, require_match: true });
+  t.deepEqual(beside, pair.map(({ id }) => id).sort());
+});
+
 test("groups that want the same devices in opposite orders take turns", async (t) => {
   const bench = benchOn(t, server);
   const devices = [...(await bench.host({ n: "0" })), ...(await bench.host({ n: "1" }))];
