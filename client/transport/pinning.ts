@@ -1,9 +1,8 @@
-import { createHash, X509Certificate } from "node:crypto";
+import { X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { isIP, type Socket } from "node:net";
 import {
   type ConnectionOptions,
-  checkServerIdentity,
   connect,
   createSecureContext,
   type DetailedPeerCertificate,
@@ -16,6 +15,7 @@ import { caProtocol, FLEET_HTTP, SERVER_NAME, TLS_CURVES } from "../../schemas/p
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
 import { tryIgnoring } from "../../system/try.ts";
 import { causeOf, HopFailed } from "./hops.ts";
+import { faultInCertificate } from "./pinned-ca.ts";
 import { HOW_TO_TRUST, systemTrust } from "./system-trust.ts";
 import { connectTcp } from "./tcp.ts";
 
@@ -33,9 +33,19 @@ export interface Route {
   ca: string | undefined;
 }
 
+/** Parsing is slow, and one process rarely trusts more than one CA. */
+let lastParsed: { pem: string; certificate: X509Certificate | undefined } | undefined;
+
+/** A profile that was made from ca.pem during a rotation has the old CA second, and must not go on trusting it. */
+function firstCertificate(pem: string): X509Certificate | undefined {
+  if (lastParsed?.pem !== pem)
+    lastParsed = { pem, certificate: tryIgnoring(isLibraryError, () => new X509Certificate(pem)) };
+  return lastParsed.certificate;
+}
+
 /** Of the first certificate in the text, if it has one. */
 export function fingerprintOf(pem: string): string | undefined {
-  return tryIgnoring(isLibraryError, () => createHash("sha256").update(new X509Certificate(pem).raw).digest("hex"));
+  return firstCertificate(pem)?.fingerprint256.replaceAll(":", "").toLowerCase();
 }
 
 const socketsBeneath = new WeakMap<TLSSocket, Socket>();
@@ -74,40 +84,40 @@ async function handshake(url: string, options: ConnectionOptions, signal: AbortS
     return socket;
   } catch (error) {
     socket.on("error", ignoring(isLibraryError)).destroy();
-    if (socket.authorizationError) throw untrusted(url, messageOf(error));
+    if (options.rejectUnauthorized && socket.authorizationError) throw untrusted(url, messageOf(error));
     const advice = `Check that the server is running, and that any router on the way passes ${host} on to it.`;
     throw new HopFailed("TLS", url, causeOf(error, signal), advice);
   }
 }
 
-/** Building a context costs more than a handshake, and one process rarely trusts more than one CA. */
-let pinned: { ca: string; fingerprint: string | undefined; context: SecureContext } | undefined;
+/** Building a context costs more than a handshake. */
+let trustingNone: SecureContext | undefined;
 
-function trustFor({ url, ca }: Route, protocol: "mqtt" | "http"): ConnectionOptions {
-  if (isIngress(url)) return { secureContext: systemTrust("TLS", url), ALPNProtocols: alpnFor(url, protocol) };
-  // With no CA, Node would trust every public one.
-  if (!ca) throw new Error(`No CA is pinned for ${url}.`);
-  if (pinned?.ca !== ca) {
-    // A profile that was made from ca.pem during a rotation has the old CA second, and must not go on trusting it.
-    const [first] = ca.split(/(?<=-----END CERTIFICATE-----)/);
-    pinned = { ca, fingerprint: fingerprintOf(ca), context: createSecureContext({ ca: first, ecdhCurve: TLS_CURVES }) };
-  }
-  return {
-    secureContext: pinned.context,
-    ALPNProtocols: alpnFor(url, protocol, pinned.fingerprint),
-    checkServerIdentity: (_, certificate) => checkServerIdentity(SERVER_NAME, certificate),
-  };
+/** The caller must verify the certificate, or send nothing. The handshake only proves that the server has its key. */
+function handshakeUnverified(url: string, ALPNProtocols: string[], signal: AbortSignal): Promise<TLSSocket> {
+  trustingNone ??= createSecureContext({ ca: [], ecdhCurve: TLS_CURVES });
+  return handshake(url, { secureContext: trustingNone, rejectUnauthorized: false, ALPNProtocols }, signal);
 }
 
 /** A TLS connection on which the server has been verified. Nothing has been sent on it yet. */
 export async function connectVerified(
-  route: Route,
+  { url, ca }: Route,
   protocol: "mqtt" | "http",
   signal: AbortSignal,
 ): Promise<TLSSocket> {
-  // Spelt out, so that NODE_TLS_REJECT_UNAUTHORIZED cannot turn verification off.
-  const options = { ...trustFor(route, protocol), rejectUnauthorized: true };
-  return handshake(route.url, options, signal);
+  if (isIngress(url)) {
+    const options = { secureContext: systemTrust("TLS", url), ALPNProtocols: alpnFor(url, protocol) };
+    // Spelt out, so that NODE_TLS_REJECT_UNAUTHORIZED cannot turn verification off.
+    return handshake(url, { ...options, rejectUnauthorized: true }, signal);
+  }
+  if (!ca) throw new Error(`No CA is pinned for ${url}.`);
+  const trusted = firstCertificate(ca);
+  if (!trusted) throw untrusted(url, "the CA's own certificate is damaged");
+  const socket = await handshakeUnverified(url, alpnFor(url, protocol, fingerprintOf(ca)), signal);
+  const fault = faultInCertificate(socket.getPeerX509Certificate(), trusted);
+  if (!fault) return socket;
+  socket.on("error", ignoring(isLibraryError)).destroy();
+  throw untrusted(url, fault);
 }
 
 /**
@@ -115,12 +125,7 @@ export async function connectVerified(
  * sends nothing; the server proves itself when the CA is used with `connectVerified`.
  */
 export async function fetchPinnedCa(url: string, fingerprint: string, signal: AbortSignal): Promise<string> {
-  const options = {
-    rejectUnauthorized: false,
-    ecdhCurve: TLS_CURVES,
-    ALPNProtocols: alpnFor(url, "mqtt", fingerprint),
-  };
-  const socket = await handshake(url, options, signal);
+  const socket = await handshakeUnverified(url, alpnFor(url, "mqtt", fingerprint), signal);
   let certificate: DetailedPeerCertificate | undefined = socket.getPeerCertificate(true);
   socket.destroy();
   for (let depth = 0; certificate?.raw && depth < 8; depth++, certificate = certificate.issuerCertificate) {
