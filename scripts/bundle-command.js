@@ -28,6 +28,14 @@ const englishZod = {
   },
 };
 
+/** The MQTT parser's buffer list would bring in a copy of Node's streams, which every command would then load. */
+const nodeStreams = {
+  name: "node-streams",
+  setup({ onResolve }) {
+    onResolve({ filter: /^readable-stream$/ }, () => ({ path: "node:stream", external: true }));
+  },
+};
+
 const bundling = {
   bundle: true,
   platform: "node",
@@ -35,7 +43,7 @@ const bundling = {
   // Libraries' ES modules leave out what is not used.
   mainFields: ["module", "main"],
   external: [...NATIVE, ...UNUSED],
-  plugins: [englishZod],
+  plugins: [englishZod, nodeStreams],
   write: false,
   logLevel: "warning",
 };

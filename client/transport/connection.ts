@@ -1,8 +1,7 @@
 import { randomBytes } from "node:crypto";
 import type { Duplex } from "node:stream";
 import type { TLSSocket } from "node:tls";
-import { ErrorWithReasonCode, MqttClient } from "mqtt";
-import { ConnectionRefused, connackCodes, MusterError, NotServing, type RefusalReason } from "../../schemas/errors.ts";
+import { ConnectionRefused, MusterError, NotServing } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import type { OperationName, RequestOf, ResultOf } from "../../schemas/operations/index.ts";
 import { fromWire, type Reply, type RequestId } from "../../schemas/protocol/envelope.ts";
@@ -16,6 +15,7 @@ import {
 import { never, withTimeLimit } from "../../system/async.ts";
 import { HopFailed } from "./hops.ts";
 import { Liveness } from "./liveness.ts";
+import { type LinkEvents, MqttLink } from "./mqtt-link.ts";
 import { connectVerified, type Route } from "./pinning.ts";
 
 const CONNECT_TIMEOUT_MS = 30_000;
@@ -54,12 +54,6 @@ function clientIdFor({ scope, credential }: ConnectionOptions<Scope>): string {
   return `${credential?.id ?? "join"}-${randomBytes(12).toString("hex")}`;
 }
 
-function refusalFrom(error: Error): ConnectionRefused | undefined {
-  if (!(error instanceof ErrorWithReasonCode)) return undefined;
-  const reason = (Object.keys(connackCodes) as RefusalReason[]).find((key) => connackCodes[key] === error.code);
-  return reason && new ConnectionRefused(reason);
-}
-
 interface Transport {
   /** What carries MQTT: the TLS connection itself, or a WebSocket on it. */
   stream: Duplex;
@@ -84,7 +78,7 @@ export class Connection<S extends Scope> {
   failure: "refused" | "silent" | undefined;
   onFailure: (() => void) | undefined;
   readonly #abandoned = new AbortController();
-  readonly #client: MqttClient;
+  readonly #link: MqttLink;
   readonly #socket: Duplex;
   readonly #liveness: Liveness;
   readonly #prefix: string;
@@ -101,7 +95,7 @@ export class Connection<S extends Scope> {
     return withTimeLimit(connectTimeoutMs, timedOut, cancel, async (signal) => {
       const connection = new Connection(await openTransport(options, signal), options);
       signal.onabort = () => connection.#end(timedOut());
-      await connection.#unlessClosed(new Promise((resolve) => connection.#client.once("connect", resolve)));
+      await connection.#unlessClosed(connection.#link.accepted);
       const channels = scope === "host" ? ["reply", RECEIVING, "event"] : ["reply", RECEIVING];
       await connection.subscribe(channels.map((channel) => connection.#prefix + channel));
       return connection;
@@ -115,37 +109,30 @@ export class Connection<S extends Scope> {
     this.#prefix = scopePrefix(options.scope, clientId);
     this.#maxPayloadBytes =
       (options.scope === "join" ? limits.joinPacketBytes : limits.packetBytes) - PACKET_OVERHEAD_BYTES;
-    this.#client = new MqttClient(() => socket, {
-      clientId,
-      username: options.credential && formatUsername(options.credential.id, options.ids),
-      password: options.credential?.secret,
-      protocolVersion: 4,
-      keepalive: options.keepaliveSeconds ?? 30,
-      connectTimeout: options.connectTimeoutMs ?? CONNECT_TIMEOUT_MS,
-      reconnectPeriod: 0,
-      resubscribe: false,
-      queueQoSZero: false,
-      // The cache costs 65,536 buffers at start-up to save one small allocation a packet.
-      writeCache: false,
-    });
-    const { url } = options;
+    const { url, credential, keepaliveSeconds: keepalive = 30 } = options;
+    const login = credential && {
+      username: formatUsername(credential.id, options.ids),
+      password: Buffer.from(credential.secret),
+    };
+    const [replyTopic, progressTopic] = [`${this.#prefix}reply`, this.#prefix + RECEIVING];
+    const events: LinkEvents = {
+      message: (topic, payload) => {
+        const message: unknown = JSON.parse(payload.toString());
+        if (topic === replyTopic) this.#settle(message as Reply);
+        else if (topic === progressTopic) this.#progressAt = performance.now();
+        else options.onMessage?.(topic, message);
+      },
+      failed: (error) =>
+        this.#end(error instanceof ConnectionRefused ? error : `The connection to ${url} failed (${error.message}).`),
+    };
+    this.#link = new MqttLink(socket, { clientId, keepalive, ...login }, events);
     this.ca = options.ca;
     this.#liveness = new Liveness({
       socket: tls,
-      ping: () => this.#client.sendPing(),
+      ping: () => this.#link.ping(),
       probe: async (signal) => void (await openTransport({ url, ca: this.ca }, signal)).tls.destroy(),
       onDead: () => this.abandon(`The connection to ${url} has stopped answering, though a new one gets through.`),
     });
-    const [replyTopic, progressTopic] = [`${this.#prefix}reply`, this.#prefix + RECEIVING];
-    this.#client.on("message", (topic, payload) => {
-      const message: unknown = JSON.parse(payload.toString());
-      if (topic === replyTopic) this.#settle(message as Reply);
-      else if (topic === progressTopic) this.#progressAt = performance.now();
-      else options.onMessage?.(topic, message);
-    });
-    this.#client.on("error", (error) =>
-      this.#end(refusalFrom(error) ?? `The connection to ${options.url} failed (${error.message}).`),
-    );
     this.closed = new Promise((resolve) =>
       socket.once("close", () => resolve(this.#end(`The server at ${options.url} closed the connection.`))),
     );
@@ -198,12 +185,12 @@ export class Connection<S extends Scope> {
       const dueMs = Math.min(((fields as { wait_ms?: number }).wait_ms ?? 0) + patienceMs, timeoutMs);
       const pending = { resolve: resolve as PendingRequest["resolve"], reject, timer: setTimeout(onOverdue, dueMs) };
       this.#pending.set(requestId, pending);
-      this.#client.publish(this.#prefix + operation, payload);
+      this.#link.publish(this.#prefix + operation, payload);
     });
   }
 
   async subscribe(filters: string[]): Promise<void> {
-    await this.#unlessClosed(this.#client.subscribeAsync(filters));
+    await this.#unlessClosed(this.#link.subscribe(filters));
   }
 
   /** Ends the connection at once. Requests still waiting fail with `unavailable`. */
@@ -243,7 +230,6 @@ export class Connection<S extends Scope> {
   #end(reason: Error | string): Error {
     if (this.#endReason) return this.#endReason;
     this.#endReason = typeof reason === "string" ? new MusterError("unavailable", reason) : reason;
-    this.#client.end(true);
     this.#socket.destroy();
     for (const { reject, timer } of this.#pending.values()) {
       clearTimeout(timer);
