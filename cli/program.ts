@@ -39,23 +39,29 @@ const program = new Command("muster")
   .showHelpAfterError("Add --help to see what this command takes.")
   .exitOverride();
 
-addServerCommands(program);
-addBackupCommands(program);
-addAgentCommand(program);
-addTokenCommand(program);
-addHostsCommand(program);
-addDevicesCommand(program);
-addRunCommand(program);
-addTasksCommand(program);
-addReservationCommands(program);
-addSshCommand(program);
-addPowerCommand(program);
-addMonitoringCommands(program);
-addAccessCommands(program);
-addCaCommand(program);
-addSimulateCommand(program);
-addApiCommand(program);
-addCompletionCommands(program);
+/** In the order of the help, each with the names of the commands that it declares. */
+const groups: [(program: Command) => void, string[]][] = [
+  [addServerCommands, ["up", "server"]],
+  [addBackupCommands, ["backup", "restore"]],
+  [addAgentCommand, ["agent"]],
+  [addTokenCommand, ["token", "installer"]],
+  [addHostsCommand, ["hosts"]],
+  [addDevicesCommand, ["devices"]],
+  [addRunCommand, ["run"]],
+  [addTasksCommand, ["tasks"]],
+  [addReservationCommands, ["reserve", "session", "pytest-plugin", "console", "forward", "reservations"]],
+  [addSshCommand, ["ssh"]],
+  [addPowerCommand, ["power"]],
+  [addMonitoringCommands, ["dashboard", "status", "stats", "inspect", "watch"]],
+  [addAccessCommands, ["keys", "audit"]],
+  [addCaCommand, ["ca"]],
+  [addSimulateCommand, ["simulate"]],
+  [addApiCommand, ["api"]],
+  [addCompletionCommands, []],
+];
+// Declaring them all takes several milliseconds. Only help, completion, an alias or an unknown word needs that.
+const named = groups.find(([, names]) => names.includes(process.argv[2] as string));
+for (const [add] of named ? [named] : groups) add(program);
 
 /** `afterSuccess` is called once a command has done its work, but not after its help. */
 export async function main(afterSuccess: () => void): Promise<void> {

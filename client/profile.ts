@@ -1,9 +1,8 @@
 import { existsSync } from "node:fs";
 import { chmod, chown, realpath, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { type Profile, profile } from "../schemas/entities/profile.ts";
+import { type Profile, profileFrom } from "../schemas/entities/profile.ts";
 import { Problem } from "../schemas/errors.ts";
-import { describeFaults } from "../schemas/fields.ts";
 import { ignoring, isProblem, isSystemError } from "../system/bugs.ts";
 import { writeDurably } from "../system/durable-file.ts";
 import { readTextFile } from "../system/text-file.ts";
@@ -33,9 +32,9 @@ function parseProfile(text: string, what: string): Profile {
       `${what} is ${encoded ? "damaged" : `not JSON, nor a line that starts with ${LINE_PREFIX}`}. ${ADVICE}`,
     );
   }
-  const parsed = profile.safeParse(json);
-  if (!parsed.success) throw new Problem(`${what} is not valid (${describeFaults(parsed.error)}). ${ADVICE}`);
-  return parsed.data;
+  return profileFrom(json, (fault) => {
+    throw new Problem(`${what} is not valid (${fault}). ${ADVICE}`);
+  });
 }
 
 /** The admin's profile of a server on this machine. */

@@ -1,9 +1,10 @@
+import assert from "node:assert";
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import pLimit from "p-limit";
 import { z } from "zod";
-import { type Profile, profile } from "../schemas/entities/profile.ts";
+import { type Profile, profileFrom } from "../schemas/entities/profile.ts";
 import { messageOf, Problem } from "../schemas/errors.ts";
 import { ignoring, isProblem, isSystemError } from "../system/bugs.ts";
 import { writeDurably } from "../system/durable-file.ts";
@@ -95,7 +96,7 @@ export async function openDataFolder(folder: string, { publishCa = true } = {}):
   if (publishCa) await publish(certificatePath, authorities);
 
   const readAdmin = (): Promise<Profile> =>
-    load(adminPath, (text) => profile.parse(JSON.parse(text)), "Delete it, and a new admin key is made.");
+    load(adminPath, (text) => profileFrom(JSON.parse(text), assert.fail), "Delete it, and a new admin key is made.");
   const { key_id, secret } = existsSync(adminPath) ? await readAdmin() : newKeyCredential();
   const mutex = pLimit(1);
   let adminUrls: string[] | undefined;

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { limits } from "./limits.ts";
-import { IDENTIFIER, LABEL_KEY, PRINTABLE } from "./patterns.ts";
+import { ID, IDENTIFIER, LABEL_KEY, NOT_A_ROLE_NAME, NOT_AN_ID, PRINTABLE, ROLE_NAME } from "./patterns.ts";
 
 // Patterns are published in JSON Schemas, so they keep to what other languages can compile: `\p{…}` is not among that.
 // biome-ignore lint/suspicious/noControlCharactersInRegex: it refuses them
@@ -25,7 +25,7 @@ export function opaque(min: number, max: number): z.ZodString {
     .refine((text) => text.isWellFormed(), "must be valid Unicode text");
 }
 
-export const id = z.string().regex(/^\w{1,64}$/, "must be an id: 1 to 64 letters, digits or underscores");
+export const id = z.string().regex(ID, NOT_AN_ID);
 export const name = printable(1, limits.nameLength);
 export const secret = opaque(32, 128);
 export const time = z.iso.datetime();
@@ -33,10 +33,7 @@ export const identifier = z
   .string()
   .regex(IDENTIFIER, "must be 1 to 64 letters, digits or . _ : / -, and start with no punctuation");
 
-/** It becomes part of a variable's name, so it has one case and no dashes. */
-export const roleName = z
-  .string()
-  .regex(/^[a-z][a-z0-9_]{0,31}$/, "must be a lower-case letter, then up to 31 lower-case letters, digits or _");
+export const roleName = z.string().regex(ROLE_NAME, NOT_A_ROLE_NAME);
 
 export const labelKey = z
   .string()

@@ -1,6 +1,6 @@
 import type { Controller, Reservation, ReservationTerms } from "../../client/index.ts";
-import { describeFaults, roleName } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
+import { NOT_A_ROLE_NAME, ROLE_NAME } from "../../schemas/patterns.ts";
 import { UsageProblem } from "../exit-codes.ts";
 import { resolveTarget } from "./reservations.ts";
 
@@ -17,8 +17,7 @@ function parseRoles(values: string[]): Map<string, string> {
   for (const value of values) {
     const [, name = "", target] = /^([^:]*):(.*\S.*)$/s.exec(value) ?? [];
     if (!target) throw new UsageProblem(`--as ${value} lacks a role or a target. Write it as in --as tx:board=nrf.`);
-    const { error } = roleName.safeParse(name);
-    if (error) throw new UsageProblem(`The role "${name}" ${describeFaults(error)}.`);
+    if (!ROLE_NAME.test(name)) throw new UsageProblem(`The role "${name}" ${NOT_A_ROLE_NAME}.`);
     if (roles.has(name)) throw new UsageProblem(`The role ${name} is given twice. Give each device a role of its own.`);
     roles.set(name, target);
   }

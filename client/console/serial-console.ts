@@ -3,16 +3,14 @@ import { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { WebSocket } from "ws";
 import { isRetryable, MusterError, Problem } from "../../schemas/errors.ts";
-import { describeFaults } from "../../schemas/fields.ts";
 import { limits } from "../../schemas/limits.ts";
-import {
-  type ConsoleCommand,
-  consoleCommand,
-  type LineStep,
-  type MarkRequest,
-  type PortState,
-  type PortStatus,
-  type SerialSettings,
+import type {
+  ConsoleCommand,
+  LineStep,
+  MarkRequest,
+  PortState,
+  PortStatus,
+  SerialSettings,
 } from "../../schemas/protocol/stream.ts";
 import { onAbort, unlessAborted } from "../../system/async.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
@@ -21,7 +19,7 @@ import type { ControllerApi } from "../transport/controller-api.ts";
 import { RETRY_FOR_MS, retrying } from "../transport/retry.ts";
 import { ConsoleClient } from "./console-client.ts";
 import { Expecter } from "./expect.ts";
-import type { Done, Input } from "./input-queue.ts";
+import type { Done } from "./input-queue.ts";
 import { openStream, type Ready } from "./open-stream.ts";
 import { readMessage } from "./stream-socket.ts";
 
@@ -59,6 +57,13 @@ export interface ExpectOptions {
   signal?: AbortSignal | undefined;
 }
 
+/** The schema takes longer to load than a console takes to open, so it is left until a command needs it. */
+async function checkCommand(command: ConsoleCommand): Promise<void> {
+  if (command.type === "status") return;
+  const fault = (await import("../../schemas/protocol/stream.ts")).consoleCommand.safeParse(command).error;
+  if (fault) throw new MusterError("invalid_request", (await import("../../schemas/fields.ts")).describeFaults(fault));
+}
+
 /** A reserved device's serial port. It rides out outages with no gap or repeat, and fails when the reservation ends. */
 export class SerialConsole extends Duplex {
   /** Resolves when the host has first answered. If it rejects, the stream fails too. */
@@ -76,7 +81,7 @@ export class SerialConsole extends Duplex {
   readonly #expecter = new Expecter((id) => this.#askForMark(id));
   readonly #closing = new AbortController();
   /** Each command is written as an empty buffer, which keeps its place among the bytes. */
-  readonly #commands = new WeakMap<Buffer, Input>();
+  readonly #commands = new WeakMap<Buffer, () => Promise<void>>();
   #socket: WebSocket | undefined;
   #hostHasMarks = false;
   #warnedOfOldAgent = false;
@@ -141,8 +146,11 @@ export class SerialConsole extends Duplex {
   }
 
   override _write(data: Buffer, _encoding: string, done: () => void): void {
-    const command = this.#commands.get(data);
-    if (command) this.#client.input.add(command);
+    const addCommand = this.#commands.get(data);
+    if (addCommand) {
+      void addCommand().then(() => this.#client.input.whenSent(done));
+      return;
+    }
     // The writer may reuse its buffer before the host has acknowledged it.
     for (let at = 0; at < data.length; at += limits.streamFrameBytes) {
       this.#client.input.add({ content: Buffer.from(data.subarray(at, at + limits.streamFrameBytes)) });
@@ -169,13 +177,13 @@ export class SerialConsole extends Duplex {
   }
 
   async #command(command: ConsoleCommand): Promise<PortStatus> {
-    const fault = consoleCommand.safeParse(command).error;
-    if (fault) throw new MusterError("invalid_request", describeFaults(fault));
     if (this.writableEnded) throw new Problem("The console's input has been ended, so it takes no more commands.");
     if (this.destroyed) throw this.#whyClosed;
-    const acknowledged = new Promise<Done | undefined>((onDone) => {
+    const content = JSON.stringify(command);
+    const acknowledged = new Promise<Done | undefined>((onDone, reject) => {
       const marker = Buffer.alloc(0);
-      this.#commands.set(marker, { content: JSON.stringify(command), onDone });
+      const add = (): void => this.#client.input.add({ content, onDone });
+      this.#commands.set(marker, () => checkCommand(JSON.parse(content)).then(add, reject));
       this.write(marker);
     });
     const done = await unlessAborted(acknowledged, this.#closing.signal);

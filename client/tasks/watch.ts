@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { FleetEntities } from "../../schemas/entities/fleet-topics.ts";
 import type { Profile } from "../../schemas/entities/profile.ts";
 import { isRetryable, MusterError } from "../../schemas/errors.ts";
-import { describeFaults, id as idField } from "../../schemas/fields.ts";
+import { ID, NOT_AN_ID } from "../../schemas/patterns.ts";
 import { FLEET_SYNCED, type FleetKind, fleetKindOf, fleetTopic, goneTopic } from "../../schemas/protocol/topics.ts";
 import { ignoring, isAbort } from "../../system/bugs.ts";
 import { backoffMs } from "../transport/backoff.ts";
@@ -85,8 +85,8 @@ export async function* watchFleet<Kind extends FleetKind>(
   kinds: Kind[],
   { id, signal, onRetry, onGone }: WatchOptions,
 ): AsyncGenerator<FleetEvent<Kind>> {
-  const fault = idField.optional().safeParse(id).error;
-  if (fault) throw new MusterError("invalid_request", `id: ${describeFaults(fault)}`);
+  if (id !== undefined && !(typeof id === "string" && ID.test(id)))
+    throw new MusterError("invalid_request", `id: ${NOT_AN_ID}`);
   const filters = [...kinds.map((kind) => fleetTopic(kind, id ?? "+")), FLEET_SYNCED];
   if (onGone) filters.push(...kinds.map((kind) => goneTopic(kind, id ?? "+")));
   // The snapshot of one task holds it even once it has ended.
