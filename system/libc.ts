@@ -31,8 +31,13 @@ export function cFunction(prototype: string): Declared {
   return found;
 }
 
+/** `errno`, as the call just made left it. */
+export function lastErrno(): number {
+  return library().koffi.errno();
+}
+
 function lastError(name: string): Error {
-  const code = getSystemErrorName(-library().koffi.errno());
+  const code = getSystemErrorName(-lastErrno());
   return Object.assign(new Error(`${name} failed with ${code}`), { code });
 }
 

@@ -12,6 +12,8 @@ export class CannotStart extends Problem {
 export class MissingProgram extends CannotStart {}
 
 function isExecutable(path: string): boolean {
+  // Most folders on PATH lack it, and an error costs many times a system call.
+  if (!existsSync(path)) return false;
   return ifReachable(() => accessSync(path, constants.X_OK) ?? statSync(path).isFile()) ?? false;
 }
 

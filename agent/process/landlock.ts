@@ -1,5 +1,5 @@
-import { closeSync, constants, fstatSync, openSync } from "node:fs";
-import { allocate, syscall } from "../../system/libc.ts";
+import { closeSync, constants, openSync } from "node:fs";
+import { allocate, cFunction, checked, lastErrno, syscall } from "../../system/libc.ts";
 import { CannotStart } from "./executable.ts";
 import type { Call } from "./native-thread.ts";
 import { ifReachable } from "./try-read.ts";
@@ -11,6 +11,7 @@ const RESTRICT_SELF = 446;
 const ASK_VERSION = 1;
 const RULE_PATH_BENEATH = 1;
 const O_PATH = 0o10000000;
+const EINVAL = 22;
 
 const EXECUTE = 1 << 0;
 const WRITE_FILE = 1 << 1;
@@ -70,16 +71,27 @@ export function landlockVersion(): number {
   }
 }
 
+/** `struct landlock_path_beneath_attr`. A root agent adds hundreds of rules for each attempt. */
+const ruleAttributes = allocate(12);
+
 function addRule(ruleset: number, { path, access }: AccessRule, handled: number): void {
   // A link put in its place since the path was resolved grants nothing.
   const target = ifReachable(() => openSync(path, O_PATH | constants.O_NOFOLLOW));
   if (target === undefined) return;
+  const add = (rights: number): number => {
+    ruleAttributes.writeUInt32LE(rights, 0);
+    ruleAttributes.writeInt32LE(target, 8);
+    const call = cFunction("long syscall(long, long, long, void *, long)");
+    return rights && call(ADD_RULE, ruleset, RULE_PATH_BENEATH, ruleAttributes, 0);
+  };
   try {
-    const rights = RIGHTS[access] & handled & (fstatSync(target).isDirectory() ? ~0 : FILE_RIGHTS);
-    const attributes = allocate(12);
-    attributes.writeUInt32LE(rights, 0);
-    attributes.writeInt32LE(target, 8);
-    if (rights) syscall(`landlock_add_rule for ${path}`, ADD_RULE, ruleset, RULE_PATH_BENEATH, attributes, 0);
+    const rights = RIGHTS[access] & handled;
+    // The kernel refuses a folder's rights for a file, which costs less than asking what this is.
+    const result = add(rights);
+    checked(
+      `landlock_add_rule for ${path}`,
+      result === -1 && lastErrno() === EINVAL ? add(rights & FILE_RIGHTS) : result,
+    );
   } finally {
     closeSync(target);
   }

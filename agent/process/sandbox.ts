@@ -50,6 +50,7 @@ export class Sandbox {
   readonly #stderr = new OutputPipe((data) => this.#onOutput?.("stderr", data));
   /** The marks of the programs that may still have processes. */
   readonly #running = new Set<number>();
+  /** The marks of the programs that may have left a shared daemon. */
   readonly #started = new Set<number>();
   #onOutput: Program["onOutput"] | undefined;
   /** Programs share a shell, and so a Landlock domain, unless one has restrictions. */
@@ -150,6 +151,11 @@ export class Sandbox {
     if (programs.length === 0) return;
     const { isSurvivor, onSurvivors } = this.#options;
     const search = this.#search(programs);
+    // Most programs leave nothing at all, and then nothing of theirs can appear later.
+    if (findProcesses({ ...search, daemons: undefined }).length === 0) {
+      for (const mark of programs) for (const marks of [this.#running, this.#started]) marks.delete(mark);
+      return;
+    }
     const find = (): MarkedProcess[] => findProcesses(search).filter(({ pid }) => !isSurvivor(pid));
     const survivors = (await untilNone(find, graceMs)).length > 0 ? await endProcesses(find) : [];
     for (const mark of programs) this.#running.delete(mark);
