@@ -111,7 +111,7 @@ export async function checkHost(options: DoctorOptions): Promise<Finding[]> {
     finding("clock", checkClock),
     finding("folder", () => checkFolder(options.stateDir)),
     finding("identity", () => checkIdentity(options)),
-    finding("programs", () => checkIsolation(options.configFile)),
+    finding("programs", () => checkIsolation(options.stateDir, options.configFile)),
     checkPorts(options.configFile).then(
       (ports) => ports.map((port): Finding => ({ check: "ports", ...port })),
       failure("ports"),

@@ -4,6 +4,8 @@ import { isSystemError } from "../../system/bugs.ts";
 import { tryIgnoring } from "../../system/try.ts";
 
 const GROUP_READ_WRITE = 0o060;
+/** How every other group looks from inside the service's user namespace. */
+const UNMAPPED_GROUP = 65_534;
 
 /** The name of an id in /etc/passwd or /etc/group, or else the id, which usermod takes too. */
 function nameIn(file: string, id: number): string {
@@ -16,8 +18,10 @@ function adviceFor(path: string): string {
   if (!file || file.gid === 0 || (file.mode & GROUP_READ_WRITE) !== GROUP_READ_WRITE) {
     return 'No ordinary group may use it. Give it one with a udev rule (GROUP="dialout", MODE="0660"), and join that group.';
   }
-  const group = nameIn("/etc/group", file.gid);
   const user = nameIn("/etc/passwd", process.getuid?.() ?? -1);
+  if (file.gid === UNMAPPED_GROUP)
+    return `Join the group that \`ls -lL\` shows for it (sudo usermod -aG GROUP ${user}), and restart the agent.`;
+  const group = nameIn("/etc/group", file.gid);
   return `Join the group ${group} (sudo usermod -aG ${group} ${user}), then log in again and restart the agent.`;
 }
 

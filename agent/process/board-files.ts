@@ -12,6 +12,12 @@ export interface OtherBoards {
   newFiles: "none" | "usb" | "any";
 }
 
+/** What a host that cannot close the `masked` files tells its operator. */
+export const BOARDS_STAY_OPEN =
+  "The agent cannot make a mount namespace, so an action on a board that may re-enumerate can open other boards' " +
+  "ports, and any action can open a board on a pty. To close them, run the agent as the service that " +
+  "`muster agent install` writes, on a host that has user namespaces.";
+
 /** Real paths. */
 export interface ClosedFiles {
   /** Those that Landlock can deny. */

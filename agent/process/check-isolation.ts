@@ -1,12 +1,16 @@
-import { mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { closeSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { Problem } from "../../schemas/errors.ts";
 import { loadConfig } from "../config/load.ts";
 import { grantedPaths } from "./access-rules.ts";
+import { BOARDS_STAY_OPEN } from "./board-files.ts";
+import { mayMount } from "./capabilities.ts";
+import { DeviceMask } from "./device-mask.ts";
 import { landlockVersion, SINCE } from "./landlock.ts";
 import { Sandboxes, type SandboxesOptions } from "./sandboxes.ts";
 import { denialsFor } from "./spawn-confined.ts";
+import { textOf } from "./try-read.ts";
 
 async function runTrial(options: Omit<SandboxesOptions, "stateDir" | "log">): Promise<void> {
   // A state folder of its own, so that it shares no mark with a running agent.
@@ -35,8 +39,19 @@ async function runTrial(options: Omit<SandboxesOptions, "stateDir" | "log">): Pr
   }
 }
 
+/** Goes by the agent that is running, if there is one: the service has rights that its user lacks, and lacks root's. */
+function closesOtherBoards(stateDir: string): boolean {
+  const pid = Number(textOf(join(stateDir, "agent.lock")));
+  if (/\0(agent|up)\0/.test(textOf(`/proc/${pid}/cmdline`))) return mayMount(pid);
+  const mask = new DeviceMask();
+  const namespace = mask.open(["/dev/null"]);
+  mask.close();
+  if (namespace !== undefined) closeSync(namespace);
+  return namespace !== undefined;
+}
+
 /** Runs a program as an action would, and resolves with a description of this host's isolation. */
-export async function checkIsolation(configFile: string | undefined): Promise<string> {
+export async function checkIsolation(stateDir: string, configFile: string | undefined): Promise<string> {
   if (process.platform === "win32") return "An agent on Windows runs no programs.";
   const config = await loadConfig(configFile);
   if (config.isolation === "none") return "The config says `isolation: none`, so programs can read this host's secret.";
@@ -52,6 +67,7 @@ export async function checkIsolation(configFile: string | undefined): Promise<st
     version < SINCE.scopes && "Before Linux 6.12, they can signal this user's other processes.",
     denialsFor(version, unix_sockets).unixSockets &&
       "They get no Unix sockets, since this kernel cannot keep them from this user's service manager.",
+    !closesOtherBoards(stateDir) && BOARDS_STAY_OPEN,
     missing.length > 0 && `The config grants paths that do not exist: ${missing.join(", ")}.`,
   ];
   return notes.filter(Boolean).join(" ");

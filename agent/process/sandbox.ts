@@ -34,7 +34,7 @@ export interface SandboxOptions {
   /** From `daemonPattern`. */
   daemons: string;
   /** Undefined for `isolation: none`. The sandbox closes the namespace's descriptor. */
-  confine: ((restrictions: Restrictions) => Promise<Confinement>) | undefined;
+  confine: ((restrictions: Restrictions) => Confinement) | undefined;
   /** Called at the close if a shared daemon stays behind, and so keeps this sandbox's access. */
   onDaemonLeft(): void;
   /** Whether this unkillable process has already failed an earlier attempt. It must not fail a recovery action too. */
@@ -120,7 +120,7 @@ export class Sandbox {
     if (kind === "common" && earlier && (await earlier.isAlive())) return earlier;
     await earlier?.close();
     this.#shells.delete(kind);
-    const confinement = await confine?.({ otherBoards, listens });
+    const confinement = confine?.({ otherBoards, listens });
     try {
       const shell = await Shell.start(this.#stdout.writer, this.#stderr.writer, confinement);
       this.#shells.set(kind, shell);

@@ -2,11 +2,13 @@ import type { Logger } from "pino";
 import { Problem } from "../../schemas/errors.ts";
 import type { AgentConfig } from "../config/schema.ts";
 import { type AccessPolicy, accessRules, grantedPaths, hasAdb } from "./access-rules.ts";
-import { closedFiles } from "./board-files.ts";
+import { BOARDS_STAY_OPEN, closedFiles } from "./board-files.ts";
+import { withholdMountCapabilities } from "./capabilities.ts";
+import { DeviceMask } from "./device-mask.ts";
 import { endProcesses, findProcesses, type MarkedProcess, type Search, sendSignal } from "./find-and-kill.ts";
 import { landlockVersion } from "./landlock.ts";
 import { agentMark, programMarksOf } from "./process-marks.ts";
-import { DeviceMask, rawDevices } from "./raw-devices.ts";
+import { rawDevices } from "./raw-devices.ts";
 import { type Restrictions, Sandbox } from "./sandbox.ts";
 import { daemonPattern } from "./shared-daemons.ts";
 import type { Confinement } from "./spawn-confined.ts";
@@ -50,10 +52,12 @@ export class Sandboxes {
   readonly #open = new Map<object, Sandbox>();
   /** Processes that could not be killed, by id. */
   readonly #survivors = new Map<number, MarkedProcess>();
+  #warnedOfOpenBoards = false;
 
   constructor(options: SandboxesOptions) {
     this.#options = options;
     this.#mark = agentMark(options.stateDir);
+    withholdMountCapabilities();
   }
 
   /** The workspace's sandbox. A new one keeps the config that is in force now. */
@@ -129,11 +133,7 @@ export class Sandboxes {
     });
   }
 
-  async #confinement(
-    config: AgentConfig,
-    needs: SandboxNeeds,
-    { otherBoards, listens }: Restrictions,
-  ): Promise<Confinement> {
+  #confinement(config: AgentConfig, needs: SandboxNeeds, { otherBoards, listens }: Restrictions): Confinement {
     landlockVersion();
     const { sandbox, shared_daemons, share_adb = true } = config;
     const { stateDir, dataDir, configDir, configFile } = this.#options;
@@ -142,7 +142,11 @@ export class Sandboxes {
     const raw = rawDevices().filter((path) => !granted.includes(path));
     const sharedUsb = !!otherBoards && (shared_daemons.length > 0 || (share_adb && hasAdb(needs)));
     const { denied: deniedBoards, masked } = closedFiles(otherBoards, granted, sharedUsb);
-    const namespace = await this.#mask.open([...raw, ...masked]);
+    const namespace = this.#mask.open([...raw, ...masked]);
+    if (namespace === undefined && masked.length > 0 && !this.#warnedOfOpenBoards) {
+      this.#warnedOfOpenBoards = true;
+      this.#options.log.warn(BOARDS_STAY_OPEN);
+    }
     const deniedDevices = namespace === undefined ? raw : [];
     const rules = accessRules({ sandbox, ...own, deniedDevices, deniedBoards, ...needs });
     for (const path of needs.ownFolders) rules.push({ path, access: "write" });

@@ -5,9 +5,10 @@ import { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { CannotStart, findExecutable } from "./executable.ts";
 import { cannotIsolate } from "./landlock.ts";
+import type { Child } from "./native-spawn.ts";
 import { createPipe } from "./pipes.ts";
 import { MARK_VARIABLE, type ProcessMark, setMark } from "./process-marks.ts";
-import { type Child, type Confinement, spawnConfined } from "./spawn-confined.ts";
+import { type Confinement, spawnConfined } from "./spawn-confined.ts";
 
 const LINUX = process.platform === "linux";
 const ARGV = ["/bin/sh", "-s", "muster-sandbox"];

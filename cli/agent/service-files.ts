@@ -1,3 +1,4 @@
+import { spawnSync } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
@@ -22,6 +23,12 @@ export function isService({ home }: Installation): boolean {
 
 function readDeployFile(path: string): Promise<string> {
   return readFile(join(packageFolder, "deploy", path), "utf8");
+}
+
+/** Without user namespaces systemd could not start the unit, so there it loses the paragraph that asks for one. */
+function forThisHost(unit: string): string {
+  if (process.getuid?.() !== 0 || spawnSync("unshare", ["--user", "true"]).status !== 1) return unit;
+  return unit.replace(/^(#.*\n)*PrivateUsers=yes\n(.+\n)*\n/m, "");
 }
 
 /** One word of a unit's command line, in which systemd expands no specifier or variable. */
@@ -53,7 +60,8 @@ export async function systemFiles(flags: InstallFlags, installation?: Installati
     ...(flags.simulated ? ["--simulated"] : []),
   ];
   const path = `${UNITS}/${UNIT}`;
-  const unit = await readDeployFile(`systemd/${UNIT}`);
+  const shipped = await readDeployFile(`systemd/${UNIT}`);
+  const unit = flags.root === undefined ? forThisHost(shipped) : shipped;
   const units = installation ? await upgradableUnits(unit, installation) : { [path]: unit };
   return {
     ...units,

@@ -75,6 +75,19 @@ test.serial("an action can use its port, but not the host's secret or the agent'
   t.regex((await exec(`touch ${HOME}/current/mine`)).output, /Permission denied|Read-only/);
 });
 
+test.serial("an action that may re-enumerate cannot open another board's port, and has no capability", async (t) => {
+  const unplug = await guest.plug("D4E5F6", 3);
+  const actions = [{ ...CONFIG.actions[0], reenumerates: true }];
+  await guest.sh(`echo '${JSON.stringify({ ...CONFIG, actions })}' > /etc/muster/agent.yaml`);
+  const published = async () =>
+    (await list("devices")).filter((each) => each.online && !each.actions.includes("serial"));
+  await eventually(async () => (await published()).length === 2);
+  const script = 'for port in /dev/serial/by-id/*; do stty -F "$port" speed; done; grep CapPrm /proc/self/status';
+  t.regex((await exec(`exec 2>&1; ${script}`)).output, /^\d+\nstty: .*D4E5F6.*: Permission denied\nCapPrm:\s0+\n$/);
+  t.notRegex((await guest.run("muster agent doctor --state-dir /var/lib/muster-agent")).stdout, /other boards/);
+  await unplug();
+});
+
 test.serial("root, which checks upgrades, follows the host to a new CA", async (t) => {
   const { fingerprint } = await server.admin.request("ca/rotate", {});
   await eventually(async () => (await guest.sh(`cat ${HOME}/server.txt`)).includes(fingerprint));

@@ -19,8 +19,11 @@ export function writeTree(root: string, files: Record<string, string>) {
   }
 }
 
-/** A state folder and hardware of its own, on which real agents run. They are killed when the test ends. */
-export function newMachine(t: ExecutionContext, extraEnv: Record<string, string> = {}) {
+/**
+ * A state folder and hardware of its own, on which real agents run. They are killed when the test ends. `spawn` starts
+ * `muster` for them.
+ */
+export function newMachine(t: ExecutionContext, extraEnv: Record<string, string> = {}, spawn = spawnMuster) {
   const stateDir = join(tempDir(), "state");
   const hardwareRoot = tempDir();
   const identityFile = join(stateDir, "identity.json");
@@ -28,7 +31,7 @@ export function newMachine(t: ExecutionContext, extraEnv: Record<string, string>
   const command = (args: string[]) => ["agent", ...args, "--state-dir", stateDir];
 
   function start(...args: string[]) {
-    const agent = spawnMuster(command(args), { env });
+    const agent = spawn(command(args), { env });
     t.teardown(() => agent.stop("SIGKILL"));
     /** Resolves with the host's id. */
     const online = async (): Promise<string> => (await agent.waitFor(ONLINE))[1];

@@ -32,7 +32,7 @@ export function fileWith(content, name = randomUUID()) {
 export async function newLab(
   t,
   server,
-  { config = {}, proxied = false, link = undefined, machine = fakeMachine(), env = {} } = {},
+  { config = {}, proxied = false, link = undefined, machine = fakeMachine(), env = {}, spawn = undefined } = {},
 ) {
   const home = tempDir();
   const configFile = join(home, "agent.yaml");
@@ -44,7 +44,7 @@ export async function newLab(
         : JSON.stringify({ devices: [BOARD], actions: [EXEC], sandbox: { write: ["~"] }, ...content }),
     );
   save(config);
-  const host = newMachine(t, { ...machine.env, HOME: home, ...env });
+  const host = newMachine(t, { ...machine.env, HOME: home, ...env }, spawn);
   const proxy = proxied ? await proxyTo(t, server) : undefined;
   const { token, join: direct } = await server.admin.request("tokens/create", {});
   const ask = (operation, fields) => server.admin.request(operation, fields, { retryMs: 30_000 });

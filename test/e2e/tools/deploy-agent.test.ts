@@ -121,6 +121,19 @@ testWithMounts("an installed agent joins as its own user, works, and is not rest
   t.not(await again.agent.online(), hostId);
 });
 
+testWithMounts("on a host with no user namespaces, the unit asks for none, and for no capability", async (t) => {
+  const host = newHost(t);
+  const asked = async () =>
+    settingsOf(
+      (await host.muster("agent", "install", "--print")).stdout,
+      "(?:PrivateUsers|\\w*Capabilit\\w+|WantedBy)",
+    );
+  fs.writeFileSync(join(host.root, "usr/local/bin/unshare"), "#!/bin/sh\n", { mode: 0o755 });
+  t.true((await asked()).includes("yes"));
+  fs.appendFileSync(join(host.root, "usr/local/bin/unshare"), "exit 1\n");
+  t.deepEqual(await asked(), ["", "multi-user.target"]);
+});
+
 testWithMounts("as root the line installs a service, whose code only root's upgrader changes", async (t) => {
   const host = newHost(t);
   fs.rmSync(join(host.root, "usr/local/bin/muster"));

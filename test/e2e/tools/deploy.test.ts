@@ -31,7 +31,7 @@ function pathWithMuster() {
 
 for (const [name, worstExposure] of [
   ["server", 20],
-  ["agent", 28],
+  ["agent", 31],
 ]) {
   test(`systemd accepts the ${name}'s unit and user, and rates it as hardened`, async (t) => {
     const unit = deployed(`systemd/muster-${name}.service`);

@@ -1,9 +1,11 @@
-import { existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { execFileSync } from "node:child_process";
+import { chmodSync, chownSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import test from "ava";
 import { newPty } from "../../support/consoles.ts";
-import { until } from "../../support/process.ts";
-import { awaiting, EXEC, newLab, sh } from "../../support/real-host.ts";
+import { CHECKOUT, deployed } from "../../support/deploy.ts";
+import { MAIN, runMuster, spawnProgram, until } from "../../support/process.ts";
+import { awaiting, EXEC, fileWith, newLab, sh } from "../../support/real-host.ts";
 import { sharedServer } from "../../support/shared-server.ts";
 import { fakeMachine, hardware } from "../../support/sysfs.ts";
 
@@ -18,8 +20,8 @@ const opens = (files) =>
     .concat("true");
 
 /** Its device files are plain files, which only Landlock can close. So root gets what a plain user would. */
-async function labWith(t, machine, config) {
-  const lab = await newLab(t, server, { machine, config: { devices: [], share_adb: false, ...config } });
+async function labWith(t, machine, config, spawn?) {
+  const lab = await newLab(t, server, { machine, spawn, config: { devices: [], share_adb: false, ...config } });
   const idOf = async (serial) => (await lab.devices()).find(({ labels }) => labels.serial === serial).device_id;
   return Object.assign(lab, { on: async (serial) => ({ device_id: await idOf(serial) }) });
 }
@@ -82,15 +84,91 @@ test.serial("an action follows a board that may re-enumerate, and is told why if
   t.regex(refused.remarks, /reenumerates: true/);
 });
 
-asRoot("under root, a board that may re-enumerate is kept from other boards' ports too", async (t) => {
+const [USER, DIALOUT] = [54_321, 54_322];
+const UNIT = deployed("systemd/muster-agent.service");
+
+/** Starts `muster` as a plain user, with what this unit gives it. The test's folders become that user's. */
+const underUnit =
+  (unit) =>
+  (args, { env }) => {
+    execFileSync("chown", [
+      "-Rh",
+      `${USER}`,
+      dirname(args.at(-1)),
+      env.HOME,
+      env.MUSTER_HARDWARE_ROOT,
+      dirname(env.MUSTER_DEV_ROOT),
+    ]);
+    const command = [
+      join(CHECKOUT, "test/support/as-service.sh"),
+      unit,
+      `${USER}`,
+      `${DIALOUT}`,
+      process.execPath,
+      MAIN,
+    ];
+    return spawnProgram("sh", [...command, ...args], {
+      env: { ...env, XDG_CACHE_HOME: env.MUSTER_HARDWARE_ROOT },
+      cwd: "/",
+    });
+  };
+
+/** A port that a plain user can open only by its group. */
+async function newPort(t) {
+  const path = await newPty(t, "exec cat");
+  chmodSync(dirname(path), 0o755);
+  chownSync(path, 0, DIALOUT);
+  chmodSync(path, 0o660);
+  return path;
+}
+
+/** Two boards with native USB. `reach` tells whose ports an action on a board can open. */
+async function twoBoards(t, spawn, config = {}) {
   const machine = fakeMachine();
-  const [mine, other] = [await newPty(t, "exec cat"), await newPty(t, "exec cat")];
-  machine.plug("1", hardware.pico("MINE"), { wires: [mine] });
-  machine.plug("2", hardware.pico("OTHER"), { wires: [other] });
-  const lab = await labWith(t, machine, { actions: [EXEC] });
-  const newTerminal = `/usr/bin/python3 -c 'import os; os.openpty()'`;
-  for (const serial of ["MINE", "OTHER"]) {
-    const ended = await lab.sh(`${opens({ MINE: mine, OTHER: other })}; ${newTerminal}`, await lab.on(serial));
-    t.like(ended, { stdout: `${serial} `, state: "succeeded" });
-  }
+  const ports = { MINE: await newPort(t), OTHER: await newPort(t) };
+  machine.plug("1", hardware.pico("MINE"), { wires: [ports.MINE] });
+  machine.plug("2", hardware.pico("OTHER"), { wires: [ports.OTHER] });
+  const lab = await labWith(t, machine, { actions: [EXEC], ...config }, spawn);
+  const reach = async (serial) => (await lab.sh(opens(ports), await lab.on(serial))).stdout;
+  const doctor = async () => (await runMuster(["agent", "doctor", "--state-dir", lab.stateDir])).stdout;
+  return { lab, ports, reach, doctor };
+}
+
+for (const [who, user, spawn] of [
+  ["root", 0, undefined],
+  ["the service's user", USER, underUnit(UNIT)],
+]) {
+  asRoot(
+    `under ${who}, a board that may re-enumerate is kept from other boards' ports, and gets new ones`,
+    async (t) => {
+      const { lab, ports, reach, doctor } = await twoBoards(t, spawn);
+      t.deepEqual([await reach("MINE"), await reach("OTHER")], ["MINE ", "OTHER "]);
+      const newTerminal = `/usr/bin/python3 -c 'import os; os.openpty()'`;
+      const unmask = `umount "$(realpath ${ports.OTHER})" 2> /dev/null`;
+      const later = opens({ new: '"$(cat ~/file)"', OTHER: ports.OTHER });
+      const script = `id -u; touch ~/began; ${awaiting("go")}; ${unmask}; ${later}; ${newTerminal}`;
+      const task = await lab.start(script, await lab.on("MINE"));
+      await until(() => existsSync(join(lab.home, "began")));
+      writeFileSync(join(lab.home, "file"), await newPort(t));
+      lab.touch("go");
+      t.like(await lab.ended(task), { stdout: `${user}\nnew `, state: "succeeded" });
+      t.notRegex(lab.agent.output() + (await doctor()), /other boards/);
+    },
+  );
+}
+
+for (const isolation of ["landlock", "none"]) {
+  asRoot(`the service's programs get none of its capabilities, with isolation: ${isolation}`, async (t) => {
+    const { lab } = await twoBoards(t, underUnit(UNIT), { isolation });
+    const { stdout } = await lab.sh("grep -E '^Cap(Prm|Amb)' /proc/self/status", await lab.on("MINE"));
+    t.regex(stdout, /^CapPrm:\s0+\nCapAmb:\s0+\n$/);
+  });
+}
+
+asRoot("an agent that cannot close other boards' ports says so once, and so does doctor", async (t) => {
+  const unit = fileWith(readFileSync(UNIT, "utf8").replace(/^(PrivateUsers|AmbientCapabilities)=.*/gm, ""));
+  const { lab, reach, doctor } = await twoBoards(t, underUnit(unit));
+  t.deepEqual([await reach("MINE"), await reach("OTHER")], ["MINE OTHER ", "MINE OTHER "]);
+  t.is(lab.agent.output().match(/can open other boards' ports/g)?.length, 1);
+  t.regex(await doctor(), /programs .*can open other boards' ports.*muster agent install/);
 });
