@@ -72,7 +72,7 @@ export async function* packArchive(entries: AsyncIterable<Entry>): AsyncIterable
   yield* pipeline(inBlocks(entries), createGzip({ level: constants.Z_BEST_SPEED, chunkSize: BLOCK_BYTES }), () => {});
 }
 
-async function* splitRecords(chunks: AsyncIterable<Buffer>): AsyncIterable<Buffer> {
+async function* splitRecords(chunks: AsyncIterable<Buffer>): AsyncIterable<Buffer[]> {
   let parts: Buffer[] = [];
   let held = 0;
   let wanted = HEAD_BYTES;
@@ -80,16 +80,19 @@ async function* splitRecords(chunks: AsyncIterable<Buffer>): AsyncIterable<Buffe
     parts.push(chunk);
     held += chunk.length;
     if (held < wanted) continue;
-    let rest = Buffer.concat(parts);
-    for (wanted = HEAD_BYTES; rest.length >= HEAD_BYTES; wanted = HEAD_BYTES) {
-      const size = rest.readUInt32LE(1);
+    const bytes = Buffer.concat(parts);
+    const records: Buffer[] = [];
+    let start = 0;
+    for (wanted = HEAD_BYTES; held - start >= HEAD_BYTES; wanted = HEAD_BYTES) {
+      const size = bytes.readUInt32LE(start + 1);
       if (size < SMALLEST_BSON || size > LARGEST_BSON) throw new Error("a record of an impossible size");
       wanted = 1 + size;
-      if (rest.length < wanted) break;
-      yield rest.subarray(0, wanted);
-      rest = rest.subarray(wanted);
+      if (held - start < wanted) break;
+      records.push(bytes.subarray(start, start + wanted));
+      start += wanted;
     }
-    [parts, held] = [[rest], rest.length];
+    yield records;
+    [parts, held] = [[bytes.subarray(start)], held - start];
   }
   if (held > 0) throw new Error("half a record at the end");
 }
@@ -113,18 +116,23 @@ async function skipFirstLine(file: FileHandle, path: string): Promise<number> {
   );
 }
 
-/** Reads a backup from its start. Damage may show only at the end, so trust nothing before a pass has finished. */
-export async function* unpackArchive(file: FileHandle, path: string): AsyncIterable<Entry> {
+/**
+ * Reads a backup from its start, some entries at a time. Damage may show only at the end, so trust nothing before a
+ * pass has finished.
+ */
+export async function* unpackArchive(file: FileHandle, path: string): AsyncIterable<Entry[]> {
   try {
     const start = await skipFirstLine(file, path);
     const content = pipeline(blocksOf(file, start), createGunzip({ chunkSize: BLOCK_BYTES }), () => {});
     let previous: Entry["kind"] | undefined;
-    for await (const record of splitRecords(content)) {
-      const entry = entryOf(record);
-      const misplaced = entry.kind === "manifest" ? previous : !previous;
-      if (misplaced || (previous === "manifest" && entry.kind === "document")) throw new Error("records out of order");
-      previous = entry.kind;
-      yield entry;
+    for await (const records of splitRecords(content)) {
+      const entries = records.map(entryOf);
+      for (const { kind } of entries) {
+        const misplaced = kind === "manifest" ? previous : !previous;
+        if (misplaced || (previous === "manifest" && kind === "document")) throw new Error("records out of order");
+        previous = kind;
+      }
+      yield entries;
     }
     if (!previous) throw new Error("no records");
   } catch (cause) {

@@ -1,8 +1,9 @@
 import type { Collection, Db, Document } from "mongodb";
 import { cancellationOf, type TokenRecord } from "../access/tokens.ts";
 import { inherit } from "../devices/label-inheritance.ts";
-import type { DeviceRecord } from "../model/device.ts";
+import { type DeviceRecord, deviceLabels } from "../model/device.ts";
 import { type HostRecord, hostIndexes } from "../model/host.ts";
+import { sameLabels } from "../model/labels.ts";
 import { taskIndexes } from "../model/work.ts";
 import { FileStore } from "../storage/file-store.ts";
 
@@ -43,29 +44,34 @@ async function leaveToNewest(
 /** A host's labels, and so its pool, can change between the reading of its devices and its own. */
 async function inheritLabels(db: Db): Promise<void> {
   const devices = db.collection<DeviceRecord>("devices");
-  const withHosts = devices.aggregate<DeviceRecord & { host: HostRecord }>([
-    { $lookup: { from: "hosts", localField: "host_id", foreignField: "_id", as: "host" } },
-    { $unwind: "$host" },
-    { $unset: ["history", "host.history"] },
-  ]);
-  for await (const device of withHosts) {
-    const change = inherit(device.host, device);
-    if (change) await devices.updateOne({ _id: device._id }, { $set: change, $inc: { revision: 1 } });
+  const hosts = db.collection<HostRecord>("hosts");
+  const own = { own_labels: 1, operator_labels: 1 };
+  const layers = await hosts.find({ state: { $exists: true } }, { projection: { ...own, token_labels: 1 } }).toArray();
+  const layersById = new Map(layers.map((host) => [host._id, host]));
+  for await (const { _id, host_id, ...device } of devices.find({}, { projection: { ...own, labels: 1, host_id: 1 } })) {
+    const host = layersById.get(host_id);
+    if (!host || sameLabels(deviceLabels(host, device).labels, device.labels)) continue;
+    const change = inherit(host, (await devices.findOne({ _id })) as DeviceRecord);
+    await devices.updateOne({ _id }, { $set: { ...change }, $inc: { revision: 1 } });
   }
 }
 
 /** Repairs what changed while the backup was read. Building the unique indexes proves that a server will start. */
-export async function reconcile(db: Db): Promise<void> {
-  await leaveToNewest(db.collection("hosts"), "instance_id");
-  await leaveToNewest(db.collection("keys"), "unique_name");
+export async function reconcileTasks(db: Db): Promise<void> {
   await leaveToNewest(db.collection("tasks"), "idempotency_key", ["submitter"]);
   await leaveToNewest(db.collection("tasks"), "held_devices", [], ["stop"]);
+  await db.collection("tasks").createIndexes(taskIndexes);
+}
+
+/** The same for every other collection. */
+export async function reconcileFleet(db: Db): Promise<void> {
+  await leaveToNewest(db.collection("hosts"), "instance_id");
+  await leaveToNewest(db.collection("keys"), "unique_name");
   await Promise.all([
     db.collection("hosts").createIndexes(hostIndexes),
-    db.collection("tasks").createIndexes(taskIndexes),
     FileStore.open(db).then((files) => files.repair()),
+    inheritLabels(db),
   ]);
-  await inheritLabels(db);
 }
 
 /** Any of them may have been spent since the backup. Returns how many there were. */

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { type FileHandle, open, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
-import type { Db, Document } from "mongodb";
+import { BSON, type Db, type Document } from "mongodb";
 import { Problem } from "../../schemas/errors.ts";
 import { settled } from "../../system/bugs.ts";
 import { lockFolder } from "../../system/folder-lock.ts";
@@ -12,10 +12,12 @@ import { FORMAT_ID, metaOf } from "../storage/migrate.ts";
 import { FORMAT_VERSION, migrations } from "../storage/migrations.ts";
 import { type Entry, type Manifest, unpackArchive, unreadable } from "./archive.ts";
 import { collectionNames, type StorageLocation, withDatabase, withPrivateDatabase } from "./connect.ts";
-import { cancelUnspentTokens, reconcile } from "./reconcile.ts";
+import { insertEncoded } from "./insert-encoded.ts";
+import { cancelUnspentTokens, reconcileFleet, reconcileTasks } from "./reconcile.ts";
 import { restoredDocument } from "./restored-document.ts";
 
 const BATCH_BYTES = 4 * 1024 * 1024;
+const BATCH_DOCUMENTS = 10_000;
 const FLEET_FILES = ["ca-key.pem", "ca.pem", "server.json", "admin.json", "mongodb"];
 
 export interface Restored {
@@ -26,19 +28,19 @@ export interface Restored {
 
 interface Source {
   manifest: Manifest;
-  entries(): AsyncIterable<Entry>;
+  entries(): AsyncIterable<Entry[]>;
 }
 
 /** Reads the whole file once, so that a bad one is refused before anything is changed. */
 async function verify(file: FileHandle, path: string, signal: AbortSignal): Promise<Source> {
-  async function* entries(): AsyncIterable<Entry> {
-    for await (const entry of unpackArchive(file, path)) {
+  async function* entries(): AsyncIterable<Entry[]> {
+    for await (const some of unpackArchive(file, path)) {
       signal.throwIfAborted();
-      yield entry;
+      yield some;
     }
   }
   let manifest: Manifest | undefined;
-  for await (const entry of entries()) if (entry.kind === "manifest") manifest = entry.manifest;
+  for await (const [first] of entries()) if (first?.kind === "manifest") manifest = first.manifest;
   if (manifest && manifest.database_format <= FORMAT_VERSION) return { manifest, entries };
   throw new Problem(
     `${path} holds a database in format ${manifest?.database_format}, and this Muster reads format ${FORMAT_VERSION}. ` +
@@ -46,35 +48,43 @@ async function verify(file: FileHandle, path: string, signal: AbortSignal): Prom
   );
 }
 
-/** Stores every document but the format's record, which it returns, with the number of tasks that it cancelled. */
+/** Stores and reconciles all but the format's record, which it returns, with the number of tasks that it cancelled. */
 async function load(db: Db, { manifest, entries }: Source): Promise<{ format: Document; tasks: number }> {
   const found = { format: {}, tasks: 0 };
   let name = "";
-  let batch: Document[] = [];
+  let batch: Uint8Array[] = [];
   let bytes = 0;
   let storing: Promise<unknown> | undefined;
-  /** The next batch is decoded while this one is stored, so its failure shows at the next call. */
+  let tasksReconciled: Promise<void> | undefined;
+  /** The next batch is read while this one is stored, so its failure shows at the next call. */
   async function flush(): Promise<void> {
     await storing;
-    storing = batch.length > 0 ? db.collection(name).insertMany(batch) : undefined;
+    storing = batch.length > 0 ? insertEncoded(db, name, batch) : undefined;
     void settled(storing);
     [batch, bytes] = [[], 0];
   }
-  for await (const entry of entries()) {
-    if (entry.kind === "collection") {
-      await flush();
-      name = entry.name;
-    } else if (entry.kind === "document") {
-      const { doc, cancelled } = restoredDocument(name, entry.bson, manifest);
-      if (cancelled) found.tasks++;
-      if (name === "meta" && doc._id === FORMAT_ID._id) found.format = doc;
-      else batch.push(doc);
-      bytes += entry.bson.length;
-      if (bytes >= BATCH_BYTES) await flush();
+  for await (const some of entries()) {
+    for (const entry of some) {
+      if (entry.kind === "collection") {
+        await flush();
+        // MongoDB indexes the tasks while this process is busy with the devices and hosts.
+        if (name === "tasks") tasksReconciled = Promise.resolve(storing).then(() => reconcileTasks(db));
+        void settled(tasksReconciled);
+        name = entry.name;
+      } else if (entry.kind === "document") {
+        const { bson, cancelled } = restoredDocument(name, entry.bson, manifest);
+        if (cancelled) found.tasks++;
+        const meta = name === "meta" ? BSON.deserialize(bson) : undefined;
+        if (meta?._id === FORMAT_ID._id) found.format = meta;
+        else batch.push(bson);
+        bytes += bson.length;
+        if (bytes >= BATCH_BYTES || batch.length === BATCH_DOCUMENTS) await flush();
+      }
     }
   }
   await flush();
   await storing;
+  await Promise.all([tasksReconciled ?? reconcileTasks(db), reconcileFleet(db)]);
   return found;
 }
 
@@ -119,7 +129,6 @@ async function restoreLocked(source: Source, location: StorageLocation): Promise
     await metaOf(db).deleteMany({ _id: { $ne: FORMAT_ID._id } });
 
     const { format, tasks } = await load(db, source);
-    await reconcile(db);
     for (const each of migrations) if (each.format > source.manifest.database_format) await each.convert?.(db);
     const tokens = await cancelUnspentTokens(db, created_at);
     await metaOf(db).replaceOne(FORMAT_ID, { ...format, migrating_from: undefined, version: FORMAT_VERSION, restore });

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import test from "ava";
-import { reconcile } from "../../../control-plane/backup/reconcile.ts";
+import { reconcileFleet } from "../../../control-plane/backup/reconcile.ts";
 import { asKey, newSession, overWebSocket, post } from "../../support/callers.ts";
 import { newKey, watched } from "../../support/consoles.ts";
 import { runMuster, tempDir, until } from "../../support/process.ts";
@@ -109,7 +109,7 @@ test("keys that were stored with one name still work, keep it from a third, and 
   await own.stop();
   await keys.dropIndexes();
   await keys.updateMany({ name: "ci" }, { $set: { unique_name: "ci" } });
-  await reconcile(own.db);
+  await reconcileFleet(own.db);
   await own.start();
   t.is(await keys.countDocuments({ name: "ci" }), 2);
 });

@@ -45,7 +45,7 @@ async function entriesIn(path) {
   const file = await open(path);
   try {
     const entries = [];
-    for await (const entry of unpackArchive(file, path)) entries.push(entry);
+    for await (const some of unpackArchive(file, path)) entries.push(...some);
     return entries;
   } finally {
     await file.close();
@@ -218,4 +218,26 @@ test("what changed while a backup was being read is made good", async (t) => {
   t.deepEqual(await after.collection("tasks").distinct("held_devices"), []);
   t.not(kept.length, 0);
   t.deepEqual(await after.collection("files").distinct("_id", { size: { $gt: 0 } }), kept);
+});
+
+test("a finished task whose host had not reported, or was still uploading, is not waited for", async (t) => {
+  const { place, db } = await restored(t);
+  const tasks = db.collection("tasks");
+  const task = await tasks.findOne({ state: "succeeded" });
+  await tasks.insertMany([
+    { ...task, _id: "t_unreported", idempotency_key: "a", state: "failed", held_devices: ["d_unreported"] },
+    { ...task, _id: "t_uploading", idempotency_key: "b", upload_expires_at: new Date() },
+  ]);
+  const file = newFile();
+  await backUp(file, place);
+  const after = (await restored(t, file)).db.collection("tasks");
+  t.like(await after.findOne({ _id: "t_unreported" }), { stop: { cause: "cancelled" } });
+  t.is(await after.countDocuments({ upload_expires_at: { $exists: true } }), 0);
+  t.deepEqual(await after.findOne({ _id: task._id }), task);
+});
+
+test("a document that MongoDB refuses fails the restore", async (t) => {
+  const entries = await entriesIn(BACKUP);
+  const twice = entries.flatMap((entry) => (entry.kind === "document" ? [entry, entry] : entry));
+  await refused(t, restore(await fileOf(twice), newPlace()), /MongoDB failed \(E11000/);
 });
