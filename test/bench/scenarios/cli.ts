@@ -1,11 +1,14 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import { createInterface } from "node:readline";
 import { finished, freePort, spawnProgram, tempDir } from "../../support/process.ts";
-import type { Scenario, Target } from "../harness/bench.ts";
-import { medianMs, medianOf, timed } from "../harness/meter.ts";
+import type { Comparison, Scenario, Target } from "../harness/bench.ts";
+import { type Figure, medianMs, medianOf, timed } from "../harness/meter.ts";
 import { type Muster, startMuster } from "../harness/muster.ts";
 import { startProgram } from "../harness/programs.ts";
 import { ACTION } from "../load/host.ts";
 import { startAgent } from "../load/real-agent.ts";
+import { type Lab, labgrid } from "../peers/labgrid.ts";
 
 const SHARED_BOARDS = 4;
 
@@ -20,41 +23,78 @@ export function command({ main, profilePath }: Muster, ...words: string[]): Prom
   return node([main, ...words], { MUSTER_PROFILE: profilePath });
 }
 
+/** Times what the pytest plugin waits for before the first test: `muster session`, until it has a board and its console. */
+async function timeSession({ main, profilePath }: Muster, target: string): Promise<number> {
+  const start = performance.now();
+  const options = { env: { MUSTER_PROFILE: profilePath }, stdio: "pipe" };
+  const session = spawnProgram(process.execPath, [main, "session", target], options);
+  const lines = createInterface({ input: session.child.stdout });
+  const [line] = await Promise.race([once(lines, "line"), once(lines, "close")]);
+  const ms = performance.now() - start;
+  session.child.stdin.end(`${JSON.stringify({ id: 1, do: "end", exit_code: 0 })}\n`);
+  assert.equal(await session.exited, 0, session.output());
+  assert.equal(JSON.parse(line).result.devices.length, 1);
+  return ms;
+}
+
 /** Whole processes, against the real agent. */
 export const cli: Scenario = async (bench, scope) => {
   const { listedBoards, commandRuns, processRuns, queuedJobs } = bench.sizes;
   const muster = await startMuster(bench, scope);
+  const labels = Array.from({ length: listedBoards }, (_, slot) => ({
+    shelf: slot < SHARED_BOARDS ? "shared" : "other",
+  }));
   const declare = (slot: number) => ({
-    labels: { shelf: slot < SHARED_BOARDS ? "shared" : "other" },
+    labels: labels[slot],
     power: { run: { on: ["true"], off: ["true"], status: ["true"] } },
   });
   await startAgent(scope, muster, listedBoards, { declare });
 
   /** The first run fills the cache of compiled code. A bare Node takes turns with the rest, so both meet the same noise. */
-  async function compare(title: string, work: () => Promise<unknown>, target: Target = {}): Promise<void> {
-    await work();
+  async function compare(title: string, sample: () => Promise<number>, target: Target = {}, ...others: Comparison[]) {
+    await sample();
     const [own, bare] = [[], []];
     while (own.length < commandRuns) {
       bare.push(await timed(() => node(["-e", "0"])));
-      own.push(await timed(work));
+      own.push(await sample());
     }
-    bench.report(title, medianMs(own), { with: { name: "A bare Node", figure: medianMs(bare) }, ...target });
+    bench.report(title, medianMs(own), { with: { name: "A bare Node", figure: medianMs(bare) }, ...target }, ...others);
   }
-  const run = (line: string) => () => command(muster, ...line.split(" "));
-  const list = async () => assert.equal((await run("devices list")()).match(/^d_/gm).length, listedBoards);
-  await compare(`\`muster devices list\` of ${listedBoards} boards`, list, { atMost: 2.2 });
-  await compare("`muster reserve` around `true`", run("reserve shelf=other -- true"), { atMost: 2.5 });
-  await compare("`muster run` of a no-op", run(`run ${ACTION} --on shelf=other`));
-  await compare("`muster power status`", run("power status b0"));
-  await compare("`muster console` until the board has spoken", run("console b1 --until ."));
-  await compare("`muster status`", run("status"));
+  const inLabgrid = async (time: (lab: Lab) => Promise<Figure>) => ({ with: await bench.peer(labgrid(labels, time)) });
+  const median = (work: () => Promise<unknown>) => medianOf(processRuns, () => timed(work));
+  const run = (line: string) => command(muster, ...line.split(" "));
+  const timeRun = (line: string) => () => timed(() => run(line));
 
-  const job = run(`reserve shelf=shared -- sleep ${queuedJobs.seconds}`);
-  const floor = { value: (1000 * queuedJobs.seconds * queuedJobs.count) / SHARED_BOARDS, unit: "ms" };
+  const list = async () => assert.equal((await run("devices list")).match(/^d_/gm).length, listedBoards);
+  await compare(
+    `\`muster devices list\` of ${listedBoards} boards`,
+    () => timed(list),
+    { atMost: 2.2 },
+    await inLabgrid((lab) => median(async () => assert.equal((await lab.list()).length, listedBoards))),
+  );
+  await compare(
+    "`muster reserve` around `true`",
+    timeRun("reserve shelf=other -- true"),
+    { atMost: 2.5 },
+    await inLabgrid((lab) => median(() => lab.reserve("shelf=other", "true"))),
+  );
+  await compare("`muster run` of a no-op", timeRun(`run ${ACTION} --on shelf=other`));
+  await compare("`muster power status`", timeRun("power status b0"));
+  await compare("`muster console` until the board has spoken", timeRun("console b1 --until ."));
+  await compare("`muster status`", timeRun("status"));
+  await compare("A pytest session's start, until it has a board", () => timeSession(muster, "shelf=other"));
+
+  const { count, seconds } = queuedJobs;
+  const atOnce = async (job: () => Promise<unknown>): Promise<Figure> => ({
+    value: await timed(() => Promise.all(Array.from({ length: count }, job))),
+    unit: "ms",
+  });
+  const floor = { value: (1000 * seconds * count) / SHARED_BOARDS, unit: "ms" };
   bench.report(
-    `${queuedJobs.count} reservations of ${queuedJobs.seconds} s at once, on ${SHARED_BOARDS} boards`,
-    { value: await timed(() => Promise.all(Array.from({ length: queuedJobs.count }, job))), unit: "ms" },
+    `${count} reservations of ${seconds} s at once, on ${SHARED_BOARDS} boards`,
+    await atOnce(() => run(`reserve shelf=shared -- sleep ${seconds}`)),
     { with: { name: "The floor", figure: floor }, atMost: 1.4 },
+    await inLabgrid((lab) => atOnce(() => lab.reserve("shelf=shared", "sleep", `${seconds}`))),
   );
 
   const flags = [`--data-dir=${tempDir()}`, `--port=${await freePort()}`, `--http-port=${await freePort()}`];
