@@ -71,7 +71,7 @@ export class CachingLoader {
   readonly #path: string;
   readonly #cache: Map<string, Buffer>;
   readonly #maySave: boolean;
-  readonly #loaded = new Map<string, { script: Script; exports: unknown }>();
+  readonly #loaded = new Map<string, { source: string; script: Script; exports: unknown }>();
   readonly #requirePackage: NodeJS.Require;
 
   /** `name` must change with the files' contents, of which V8 checks only the length. */
@@ -92,12 +92,17 @@ export class CachingLoader {
     if (!module) {
       const filename = join(this.#folder, name);
       const source = `(function (module, require, __filename, __dirname) {${fs.readFileSync(filename, "utf8")}\n})`;
-      module = { script: new Script(source, { filename, cachedData: this.#cache.get(name) }), exports: {} };
+      module = { source, script: new Script(source, { filename, cachedData: this.#cache.get(name) }), exports: {} };
       module.script.runInThisContext()(module, this.require, filename, this.#folder);
       this.#loaded.set(name, module);
     }
     return module.exports;
   };
+
+  /** Of a file that has been loaded. */
+  textOf(name: string): string | undefined {
+    return this.#loaded.get(name)?.source;
+  }
 
   /** Call it once the code that is worth keeping has run. It does nothing if the cache had every file. */
   save(): void {

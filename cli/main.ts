@@ -14,4 +14,4 @@ replaceStandardStreams();
 const command = /^[a-z]{1,20}$/.exec(process.argv[2] ?? "")?.[0] ?? "other";
 const loader = new CachingLoader(join(__dirname, "../command"), `${command}-${BUNDLE_HASH}`);
 const { main } = loader.require("./program.cjs") as typeof import("./program.ts");
-void main(() => loader.save());
+void main(loader);

@@ -1,12 +1,14 @@
 import { Command, CommanderError } from "commander";
 import { Problem } from "../schemas/errors.ts";
-import { logBugsWith, reportBug } from "../system/bugs.ts";
+import { logBugsWith, nameSourcesWith, reportBug } from "../system/bugs.ts";
 import { version } from "../system/version.ts";
 import { addAccessCommands } from "./access/command.ts";
 import { addAgentCommand } from "./agent/command.ts";
 import { addApiCommand } from "./api/command.ts";
 import { addBackupCommands } from "./backup/command.ts";
+import { sourceNamer } from "./bundle-sources.ts";
 import { addCaCommand } from "./ca/command.ts";
+import type { CachingLoader } from "./code-cache.ts";
 import { addCompletionCommands } from "./completion/command.ts";
 import { addDevicesCommand } from "./devices/command.ts";
 import { exitCodeFor, LAB_FAULT_EXIT_CODE, USAGE_EXIT_CODE } from "./exit-codes.ts";
@@ -63,10 +65,11 @@ const groups: [(program: Command) => void, string[]][] = [
 const named = groups.find(([, names]) => names.includes(process.argv[2] as string));
 for (const [add] of named ? [named] : groups) add(program);
 
-/** `afterSuccess` is called once a command has done its work, but not after its help. */
-export async function main(afterSuccess: () => void): Promise<void> {
+export async function main(loader: CachingLoader): Promise<void> {
+  nameSourcesWith(sourceNamer((name) => loader.textOf(name)));
+  // The code that is worth keeping is that of a command which has done its work, and not of its help.
   program.hook("postAction", () => {
-    if (!process.exitCode) afterSuccess();
+    if (!process.exitCode) loader.save();
   });
   try {
     await program.parseAsync();

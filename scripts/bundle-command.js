@@ -2,7 +2,7 @@
 // modules, and a bundle also fixes the versions that an installed command runs.
 import { createHash } from "node:crypto";
 import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { join, relative, resolve } from "node:path";
 import { build, transform } from "esbuild";
 
 /** These load native code from beside their own files, so they stay in node_modules. */
@@ -18,6 +18,7 @@ const UNUSED = [
   "snappy",
   "utf-8-validate",
 ];
+const COMMON = ["cli/program.ts", "cli/remote/requests.ts", "cli/remote/targets.ts"];
 const OUTPUT = "dist/command";
 
 /** `import { z }` would bring in the messages of every language. */
@@ -36,6 +37,24 @@ const nodeStreams = {
   },
 };
 
+/**
+ * esbuild makes a part for each set of entries that share some code, and loading a part has a cost of its own. With
+ * this, every entry imports all that a command needs to reach a server, which so becomes one part in place of forty.
+ */
+const oneCommonPart = {
+  name: "one-common-part",
+  setup({ onResolve, onLoad }) {
+    onResolve({ filter: /\.ts$/ }, ({ kind, path, resolveDir }) => {
+      if (kind === "dynamic-import" || kind === "entry-point")
+        return { path: relative(".", resolve(resolveDir, path)), namespace: "entry" };
+    });
+    onLoad({ filter: /./, namespace: "entry" }, ({ path }) => {
+      const imports = COMMON.map((file) => `import "./${file}";`).join("");
+      return { contents: `${imports} export * from ${JSON.stringify(`./${path}`)};`, resolveDir: "." };
+    });
+  },
+};
+
 const bundling = {
   bundle: true,
   platform: "node",
@@ -44,6 +63,7 @@ const bundling = {
   mainFields: ["module", "main"],
   external: [...NATIVE, ...UNUSED],
   plugins: [englishZod, nodeStreams],
+  legalComments: "none",
   write: false,
   logLevel: "warning",
 };
@@ -54,7 +74,6 @@ const commonJs = {
   platform: "node",
   supported: { "dynamic-import": false },
   define: { "import.meta.url": "importMetaUrl" },
-  legalComments: "none",
 };
 
 function licenses(inputs) {
@@ -71,24 +90,40 @@ function licenses(inputs) {
 // esbuild splits only ES modules, so each part is converted afterwards. A command then loads only the parts that it uses.
 const { outputFiles, metafile } = await build({
   ...bundling,
-  entryPoints: { program: "cli/program.ts", "download-mongod": "control-plane/mongod/download.ts" },
+  plugins: [...bundling.plugins, oneCommonPart],
+  entryPoints: { program: "cli/program.ts" },
   outdir: OUTPUT,
   outExtension: { ".js": ".cjs" },
   format: "esm",
   splitting: true,
   metafile: true,
 });
+const downloader = await build({
+  ...bundling,
+  entryPoints: { "download-mongod": "control-plane/mongod/download.ts" },
+  outdir: OUTPUT,
+  outExtension: { ".js": ".cjs" },
+  format: "esm",
+  metafile: true,
+});
 const files = new Map();
-for (const { path, text } of outputFiles) {
+for (const { path, text } of [...outputFiles, ...downloader.outputFiles]) {
   const url = 'const importMetaUrl = require("node:url").pathToFileURL(__filename).href;';
   const banner = `"use strict"; ${text.includes("import.meta.url") ? url : ""}`;
-  files.set(path, (await transform(text, { ...commonJs, banner })).code);
+  // For cli/bundle-sources.ts. esbuild's own marks are comments of a kind that it would now drop.
+  const marked = text.replace(/^\/\/ (\S+)$/gm, (line, file) =>
+    file in metafile.inputs ? `//! source: ${file}` : line,
+  );
+  files.set(path, (await transform(marked, { ...commonJs, banner, legalComments: "inline" })).code);
 }
 const hash = createHash("sha256")
   .update([...files.values()].join())
   .digest("hex")
   .slice(0, 16);
-files.set(resolve(OUTPUT, "licenses.txt"), licenses(Object.keys(metafile.inputs)).join(`\n${"-".repeat(80)}\n`));
+files.set(
+  resolve(OUTPUT, "licenses.txt"),
+  licenses(Object.keys({ ...metafile.inputs, ...downloader.metafile.inputs })).join(`\n${"-".repeat(80)}\n`),
+);
 
 const launcher = await build({
   ...bundling,

@@ -3,6 +3,7 @@ import { messageOf, Problem } from "../schemas/errors.ts";
 
 /** Bugs are told apart by where they were thrown, so only odd stacks could ever fill this many places. */
 const MOST_REMEMBERED = 1000;
+const FRAME = /^\s+at .*/gm;
 const FOREIGN_FRAME = /node:|<anonymous>\)|node_modules[/\\](?!muster[/\\])/;
 
 /** A first report has the stack. A later one only says how often the bug has happened by now. */
@@ -17,17 +18,23 @@ export type Expected = (error: unknown) => boolean;
 
 const counts = new Map<string, number>();
 let write = ({ message, stack }: BugReport): void => console.error(`muster: ${message}${stack ? `\n${stack}` : ""}`);
+let withSource = (frame: string): string => frame;
 
 /** Sends this process's reports somewhere other than standard error. */
 export function logBugsWith(log: (report: BugReport) => void): void {
   write = log;
 }
 
+/** For bundled code, whose frames do not show which package they are from unless this adds it. */
+export function nameSourcesWith(name: (frame: string) => string): void {
+  withSource = name;
+}
+
 /** Logs a bug with its stack the first time, and in one line the 10th, 100th, 1,000th time and so on. */
 export function reportBug(error: unknown): void {
-  const stack = (error instanceof Error && error.stack) || messageOf(error);
+  const stack = ((error instanceof Error && error.stack) || messageOf(error)).replace(FRAME, withSource);
   // The message may hold an id, and the outer frames and even the function's name vary with the caller.
-  const frames = stack.match(/^\s+at .*/gm) ?? [];
+  const frames = stack.match(FRAME) ?? [];
   const origin = frames.find((frame) => !FOREIGN_FRAME.test(frame)) ?? frames[0] ?? stack;
   const key = `${(error as Error | undefined)?.name} ${/[^\s(]+:\d+:\d+/.exec(origin)?.[0] ?? origin}`;
   const count = (counts.get(key) ?? 0) + 1;

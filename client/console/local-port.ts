@@ -1,4 +1,4 @@
-import { createServer, isIPv6, type Socket } from "node:net";
+import { createServer, type Socket } from "node:net";
 import type { WebSocket } from "ws";
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import type { StreamRequest } from "../../schemas/protocol/stream.ts";
@@ -12,6 +12,8 @@ import type { ConsoleOptions, SerialConsole } from "./serial-console.ts";
 import { pipeToTcp } from "./stream-socket.ts";
 
 const LOOPBACK = "127.0.0.1";
+/** Enough for a host that is being listened on. Node takes milliseconds to compile the pattern of its `isIPv6`. */
+const BARE_IPV6 = /^[^[]*:/;
 /** Any web page can make a browser send this to a loopback port. A long path pushes the rest past the first read. */
 const HTTP_REQUEST = /^(GET|HEAD|POST|OPTIONS) \/(\S{1024}|\S* HTTP\/1\.1\r\nhost: )/i;
 
@@ -72,7 +74,7 @@ async function listenLocally(
   });
   const bound = await listen(server, await addressToBind(host, share), port, flag);
   return {
-    url: `${scheme}://${isIPv6(host) ? `[${host}]` : host}:${bound}`,
+    url: `${scheme}://${BARE_IPV6.test(host) ? `[${host}]` : host}:${bound}`,
     port: bound,
     close() {
       server.close();

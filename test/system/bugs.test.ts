@@ -5,10 +5,11 @@ import test from "ava";
 import * as mongodb from "mongodb";
 import { ServerBug, ServerLink } from "../../agent/connection/server-link.ts";
 import { Lease } from "../../agent/tasks/lease.ts";
+import { sourceNamer } from "../../cli/bundle-sources.ts";
 import { batched } from "../../control-plane/storage/batcher.ts";
 import { isOutage } from "../../control-plane/storage/outages.ts";
 import { MusterError } from "../../schemas/errors.ts";
-import { ignoring, isAbort, isSystemError, logBugsWith, reportBug } from "../../system/bugs.ts";
+import { ignoring, isAbort, isSystemError, logBugsWith, nameSourcesWith, reportBug } from "../../system/bugs.ts";
 import { until } from "../support/process.ts";
 
 const ROOT = new URL("../../", import.meta.url);
@@ -44,6 +45,19 @@ test("no handler drops an error without looking at it: use `ignoring` or `report
   for (const code of ["catch {\n}", ".catch(() => {})", ".catch(() => undefined)", '.on("error", () => {})']) {
     t.truthy(code.match(BLIND_HANDLER), code);
   }
+});
+
+test.serial("in a bundle, two callers of one line of a library are two bugs", (t) => {
+  const bundle = ["//! source: node_modules/library/index.js", "throw", "//! source: cli/own.ts", "first", "second"];
+  nameSourcesWith(sourceNamer(() => bundle.join("\n")));
+  t.teardown(() => nameSourcesWith((frame) => frame));
+  const logged = reports();
+  for (const line of [4, 5, 4])
+    reportBug(Object.assign(new Error(), { stack: `Error\n at f (/m/part.cjs:2:1)\n at /m/part.cjs:${line}:1` }));
+  t.deepEqual(
+    logged.map(({ stack }) => stack.split("\n").at(-1)),
+    [" at /m/part.cjs:4:1 in cli/own.ts", " at /m/part.cjs:5:1 in cli/own.ts"],
+  );
 });
 
 test.serial("a bug that repeats has its stack logged once, and hides no other", (t) => {
