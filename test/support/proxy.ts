@@ -11,20 +11,32 @@ import { scopePrefix } from "../../schemas/protocol/topics.ts";
 
 const P256 = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 
-/** A self-signed certificate for Muster's server name, which agents can pin as their CA. */
+/** A server's certificate, followed by the new CA that signed it, which agents can pin. */
 async function makeCertificate() {
-  const keys = await webcrypto.subtle.generateKey(P256, true, ["sign", "verify"]);
-  const certificate = await x509.X509CertificateGenerator.createSelfSigned({
-    name: `CN=${SERVER_NAME}`,
-    keys,
-    signingAlgorithm: P256,
-    notBefore: new Date(Date.now() - 60_000),
-    extensions: [new x509.SubjectAlternativeNameExtension([{ type: "dns", value: SERVER_NAME }])],
+  const newKeys = () => webcrypto.subtle.generateKey(P256, true, ["sign", "verify"]);
+  const [caKeys, keys] = [await newKeys(), await newKeys()];
+  const terms = { signingAlgorithm: P256, notBefore: new Date(Date.now() - 60_000) };
+  const ca = await x509.X509CertificateGenerator.createSelfSigned({
+    ...terms,
+    name: "CN=Proxy CA",
+    keys: caKeys,
+    extensions: [new x509.BasicConstraintsExtension(true, 0, true)],
+  });
+  const certificate = await x509.X509CertificateGenerator.create({
+    ...terms,
+    subject: `CN=${SERVER_NAME}`,
+    issuer: ca.subject,
+    publicKey: keys.publicKey,
+    signingKey: caKeys.privateKey,
+    extensions: [
+      new x509.SubjectAlternativeNameExtension([{ type: "dns", value: SERVER_NAME }]),
+      new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth]),
+    ],
   });
   return {
-    cert: certificate.toString("pem"),
+    cert: `${certificate.toString("pem")}\n${ca.toString("pem")}`,
     key: KeyObject.from(keys.privateKey).export({ type: "pkcs8", format: "pem" }),
-    fingerprint: createHash("sha256").update(new Uint8Array(certificate.rawData)).digest("hex"),
+    fingerprint: createHash("sha256").update(new Uint8Array(ca.rawData)).digest("hex"),
   };
 }
 
