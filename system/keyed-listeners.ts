@@ -1,11 +1,11 @@
 import { notifyAll } from "./bugs.ts";
 
 /** Listeners grouped by a key, such as an id. A key takes no memory once its last listener is removed. */
-export class KeyedListeners {
-  readonly #byKey = new Map<string, Set<() => void>>();
+export class KeyedListeners<News = void> {
+  readonly #byKey = new Map<string, Set<(news: News) => void>>();
 
   /** Returns a function that removes the listener. */
-  add(key: string, listener: () => void): () => void {
+  add(key: string, listener: (news: News) => void): () => void {
     const listeners = this.#byKey.get(key) ?? new Set();
     this.#byKey.set(key, listeners.add(listener));
     return () => {
@@ -17,8 +17,8 @@ export class KeyedListeners {
     return [...this.#byKey.keys()];
   }
 
-  notify(key: string): void {
+  notify(key: string, news: News): void {
     const listeners = this.#byKey.get(key);
-    if (listeners) notifyAll([...listeners]);
+    if (listeners) notifyAll([...listeners], news);
   }
 }

@@ -1,4 +1,4 @@
-import type { LogPart, TaskState } from "../../schemas/entities/task.ts";
+import type { LogPart, Task, TaskState } from "../../schemas/entities/task.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { never } from "../../system/async.ts";
 import { settled } from "../../system/bugs.ts";
@@ -26,6 +26,8 @@ export interface LogOptions extends Omit<RetryOptions, "retryMs">, Pick<FileOpti
   follow?: boolean | undefined;
   /** Gets the task's state each time the server is asked: when it changes, and now and then meanwhile. */
   onState?: (state: TaskState) => unknown;
+  /** Gets the ended task with the last page, which saves asking for it. A server of 0.1.0 does not send it. */
+  onEnded?: (task: Task) => void;
 }
 
 type LogPage = Result<"tasks/logs"> & { outputs: Output[] };
@@ -50,7 +52,7 @@ function outputOf({ stream, console, data, encoding }: LogPart): Output {
 export async function* readLog(
   controller: ControllerApi,
   taskId: string,
-  { follow, onState, onUploading, ...retry }: LogOptions = {},
+  { follow, onState, onEnded, onUploading, ...retry }: LogOptions = {},
 ): AsyncGenerator<Output> {
   const window = new FlowWindow(SMALLEST_PAGE_BYTES, LARGEST_PAGE_BYTES);
   let cursor: string | undefined;
@@ -58,7 +60,14 @@ export async function* readLog(
 
   async function ask(from: string, wait_ms: number): Promise<Asked> {
     const slot = await window.acquire(never());
-    const fields = { task_id: taskId, cursor: from, wait_ms, max_bytes: slot.bytes, compress: true };
+    const fields = {
+      task_id: taskId,
+      cursor: from,
+      wait_ms,
+      max_bytes: slot.bytes,
+      compress: true,
+      with_task: !!onEnded,
+    };
     const request = async (): Promise<LogPage> => {
       const reply = await controller.request("tasks/logs", fields, follow ? { signal: retry.signal } : retry);
       return { ...reply, outputs: reply.parts.map(outputOf) };
@@ -85,6 +94,7 @@ export async function* readLog(
     await onState?.(page.state);
     yield* page.outputs;
     if (page.uploading) onUploading?.(page.uploading, page.state);
+    if (page.task) onEnded?.(page.task);
     if (page.done || (!follow && !page.more)) return;
     cursor = page.cursor;
   }

@@ -79,9 +79,13 @@ export async function runJob(controller: FileApi, job: Job, options: RunOptions 
   const stopListening = signal && onAbort(signal, cancel);
   try {
     onSubmitted?.(submitted);
-    for await (const output of readLog(controller, task_id, { follow: true, onState, onUploading, onRetry }))
+    let ended: Task | undefined;
+    const onEnded = (task: Task): void => {
+      ended = task;
+    };
+    for await (const output of readLog(controller, task_id, { follow: true, onState, onEnded, onUploading, onRetry }))
       await onOutput?.(output);
-    return await controller.request("tasks/get", { task_id }, retryForever);
+    return ended ?? (await controller.request("tasks/get", { task_id }, retryForever));
   } finally {
     finished.abort();
     stopKeepingAlive();

@@ -50,7 +50,7 @@ export class Logs {
   readonly #retentionMs: number;
   readonly #ends = new LRUCache<string, number>({ max: ATTEMPTS_REMEMBERED });
   readonly #appends = new KeyedQueue();
-  readonly #readers = new KeyedListeners();
+  readonly #readers = new KeyedListeners<WorkRecord | undefined>();
   #followOthers: (() => Hold) | undefined;
 
   constructor(
@@ -67,7 +67,7 @@ export class Logs {
     this.#retentionMs = retentionMs;
     tasks.onChange((task, before) => {
       if (task.state === before?.state && task.upload_expires_at === before.upload_expires_at) return;
-      this.wakeReaders(task._id);
+      this.wakeReaders(task._id, task);
       if (before && isRunning(before) && !isRunning(task))
         this.#ends.delete(chunkId(task._id, before.attempts.length, 0));
     });
@@ -117,20 +117,33 @@ export class Logs {
     await this.collection.deleteMany(range);
   }
 
-  /** The log after the cursor. With nothing new, it waits for output, a change of state or uploads, or the timeout. */
-  async read(taskId: string, cursor: string, waitMs: number, format: PageFormat = {}): Promise<LogPage> {
-    let wake = (): void => {};
-    const woken = new Promise<void>((resolve) => {
+  /**
+   * The log after the cursor, and the task as it was just before. With nothing new, it waits for output, a change of
+   * state or uploads, or the timeout.
+   */
+  async read(
+    taskId: string,
+    cursor: string,
+    waitMs: number,
+    format: PageFormat = {},
+  ): Promise<{ page: LogPage; task: WorkRecord }> {
+    const look = async (known?: WorkRecord): Promise<{ page: LogPage; task: WorkRecord }> => {
+      const task = known ?? (await this.#tasks.get(taskId));
+      return { page: await this.#readNow(task, cursor, format), task };
+    };
+    let wake = (_changed?: WorkRecord): void => {};
+    const woken = new Promise<WorkRecord | undefined>((resolve) => {
       wake = resolve;
     });
     const stopListening = this.#readers.add(taskId, wake);
     const following = waitMs > 0 ? this.#followOthers?.() : undefined;
     const timer = setTimeout(wake, waitMs).unref();
     try {
-      const page = await this.#readNow(await this.#tasks.get(taskId), cursor, format);
-      if (page.done || page.parts.length > 0 || waitMs === 0) return page;
-      await woken;
-      return await this.#readNow(await this.#tasks.get(taskId), cursor, format);
+      const found = await look();
+      if (found.page.done || found.page.parts.length > 0 || waitMs === 0) return found;
+      const changed = await woken;
+      // An ended task has left the cache, so this saves a read. An open one may have changed again.
+      return await look(changed && isFinal(changed.state) ? changed : undefined);
     } finally {
       clearTimeout(timer);
       stopListening();
@@ -211,8 +224,8 @@ export class Logs {
     return (await this.collection.findOne({ _id: range }, { sort: { _id: -1 }, projection: { end: 1 } }))?.end ?? 0;
   }
 
-  wakeReaders(taskId: string): void {
-    this.#readers.notify(taskId);
+  wakeReaders(taskId: string, changed?: WorkRecord): void {
+    this.#readers.notify(taskId, changed);
   }
 
   wakeAllReaders(): void {

@@ -107,9 +107,10 @@ export function operatorTaskOperations(services: SubmissionServices) {
       );
       return { state: shownState(state) };
     },
-    "tasks/logs": async ({ task_id, cursor, wait_ms, ...format }, operator) => {
+    "tasks/logs": async ({ task_id, cursor, wait_ms, with_task, ...format }, operator) => {
       await checkReader(task_id, operator);
-      return logs.read(task_id, cursor ?? "1_0", wait_ms, format);
+      const { page, task } = await logs.read(task_id, cursor ?? "1_0", wait_ms, format);
+      return with_task && page.done ? { ...page, task: await describeTask(services, task, operator) } : page;
     },
     "files/keep": async ({ sha256 }, { keyId }) => ({ stored: await files.keep(keyId, sha256) }),
   } satisfies Partial<Handlers<"controller", Operator>>;

@@ -207,6 +207,7 @@ export const controllerTaskOperations = {
         .optional()
         .describe("The most bytes of the log to return. The server returns at most 1 MiB."),
       compress: z.boolean().optional().describe("Allow parts that have an `encoding`."),
+      with_task: z.boolean().optional().describe("Add `task` to the reply that is `done`."),
     }),
     result: z.object({
       parts: z.array(logPart),
@@ -215,6 +216,7 @@ export const controllerTaskOperations = {
       uploading: uploadProgress.optional().describe("An attempt has ended, and its host is still sending."),
       more: z.boolean().optional().describe("The reply was cut short, and more of the log is stored already."),
       done: z.boolean().describe("The task has ended, this is the end of its log, and no more files will come."),
+      task: task.optional().describe("The ended task, as `tasks/get` gives it."),
     }),
   },
   "files/keep": {

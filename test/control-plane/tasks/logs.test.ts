@@ -136,3 +136,18 @@ test("a log counts once against its key, also after a restore, until it is remov
   await until(async () => (await own.db.collection("logs").countDocuments()) === 0 && (await usage())[0].bytes <= 0);
   t.is((await usage())[0].bytes, 0);
 });
+
+test("a reader that asks for the task gets it with the last page, and only then", async (t) => {
+  const { host, task, lease, send } = await logging(t);
+  const read = (fields) => server.admin.request("tasks/logs", { task_id: task.task_id, with_task: true, ...fields });
+  await send(0, part("one"));
+  const { cursor, task: early } = await read({});
+  t.is(early, undefined);
+  const lastPage = async () => {
+    const page = await read({ cursor, wait_ms: 300_000 });
+    return page.done && page;
+  };
+  const [last] = await Promise.all([until(lastPage), host.finish(lease)]);
+  t.deepEqual(last.task, await server.admin.request("tasks/get", { task_id: task.task_id }));
+  t.is((await read({ with_task: false })).task, undefined);
+});
