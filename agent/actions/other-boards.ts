@@ -8,12 +8,20 @@ import type { OtherBoards } from "../process/board-files.ts";
 const SELF_UPDATING = ["1366", "0451", "09fb"];
 const DEVICE_FILE = /(?<![\w./-])\/dev\/[\w.:+/-]+/g;
 
-const portsOf = (parts: Part[]): string[] =>
-  parts.flatMap(({ usb, ports }) => [...ports.flatMap(({ path }) => path ?? []), ...(usb?.hidraw ?? [])]);
-const usbNodesOf = (parts: Part[]): string[] => parts.flatMap(({ usb }) => usb?.node ?? []);
+/** Each action does this for every other board, and `flatMap` takes several times as long as a loop. */
+function filesByKind(parts: Part[]): Pick<OtherBoards, "ports" | "usbNodes"> {
+  const [ports, usbNodes]: [string[], string[]] = [[], []];
+  for (const part of parts) {
+    for (const { path } of part.ports) if (path) ports.push(path);
+    ports.push(...(part.usb?.hidraw ?? []));
+    if (part.usb?.node) usbNodes.push(part.usb.node);
+  }
+  return { ports, usbNodes };
+}
 
 export function filesOf(parts: Part[]): string[] {
-  return [...portsOf(parts), ...usbNodesOf(parts)];
+  const { ports, usbNodes } = filesByKind(parts);
+  return [...ports, ...usbNodes];
 }
 
 /** An adapter or a probe stays on the bus whatever its board does. A board with native USB does not. */
@@ -31,8 +39,8 @@ function newFilesOf({ present, usb, record }: ResolvedPart): OtherBoards["newFil
 export function otherBoardsOf(device: Device, action: Action): OtherBoards | undefined {
   if (action.recovery && action.run) return undefined;
   const others = device.neighbours.filter(({ actions }) => actions.byName.size > 0);
-  const theirs = others.flatMap(({ resolved }) => resolved.parts);
-  if (filesOf(theirs).length === 0) return undefined;
+  const theirs = filesByKind(others.flatMap(({ resolved }) => resolved.parts));
+  if (theirs.ports.length + theirs.usbNodes.length === 0) return undefined;
   const { parts } = device.resolved;
   const words = [...(action.run ?? []), ...Object.values(action.env ?? {})];
   const named = words.flatMap((word) => word.match(DEVICE_FILE) ?? []);
@@ -41,8 +49,7 @@ export function otherBoardsOf(device: Device, action: Action): OtherBoards | und
   const switchesPower = words.some((word) => /\{(\w+\.)?hub\}/.test(word));
   const declared = action.reenumerates ?? (switchesPower || undefined);
   return {
-    ports: portsOf(theirs),
-    usbNodes: usbNodesOf(theirs),
+    ...theirs,
     except: [...filesOf(parts), ...named.map((path) => underDevRoot(path, thisPlatform().devRoot))],
     newFiles: declared === undefined ? guess : declared ? "any" : "none",
   };

@@ -1,4 +1,5 @@
-import { isWithin, realPaths } from "./try-read.ts";
+import { dirname } from "node:path";
+import { entriesOf, isWithin, realPaths } from "./try-read.ts";
 
 /** The device files of the boards that an action has not leased. */
 export interface OtherBoards {
@@ -26,6 +27,17 @@ export interface ClosedFiles {
   masked: string[];
 }
 
+/** As `realPaths`. A large host has hundreds of files in a few folders, and a listing shows which are not links. */
+function realFiles(paths: string[]): string[] {
+  const plain = new Set<string>();
+  for (const folder of realPaths([...new Set(paths.map(dirname))])) {
+    for (const entry of entriesOf(folder)) if (!entry.isSymbolicLink()) plain.add(`${folder}/${entry.name}`);
+  }
+  return [
+    ...new Set([...paths.filter((path) => plain.has(path)), ...realPaths(paths.filter((path) => !plain.has(path)))]),
+  ];
+}
+
 /**
  * Landlock can allow a file that does not exist yet only by allowing its whole folder. So it denies nothing in a folder
  * where the action's board may get a new file, or in /dev/pts, where programs make terminals of their own. With
@@ -35,7 +47,7 @@ export function closedFiles(boards: OtherBoards | undefined, granted: string[], 
   if (!boards) return { denied: [], masked: [] };
   const own = realPaths(boards.except);
   const closed = (paths: string[]): string[] =>
-    realPaths(paths).filter((path) => !own.includes(path) && !granted.some((folder) => isWithin(path, folder)));
+    realFiles(paths).filter((path) => !own.includes(path) && !granted.some((folder) => isWithin(path, folder)));
   const [ports, usbNodes] = [closed(boards.ports), sharedUsb ? [] : closed(boards.usbNodes)];
   const deniable = { none: [...ports, ...usbNodes], usb: ports, any: [] }[boards.newFiles];
   const denied = new Set(deniable.filter((path) => !isWithin(path, "/dev/pts")));

@@ -8,6 +8,14 @@ const STACK_BYTES = 64 * 1024;
 /** A function of the C library, and its arguments. */
 export type Call = [name: string, ...args: Word[]];
 
+interface Frame {
+  context: Buffer;
+  stack: Buffer;
+}
+
+/** Only one thread runs at a time, so each uses the memory of the last. */
+const frames: Frame[] = [];
+
 /**
  * Makes the calls in order on a new thread, and returns once that has ended. Their results are lost and a failure
  * stops nothing, so the caller must check the effect.
@@ -18,24 +26,22 @@ export type Call = [name: string, ...args: Word[]];
  */
 export function callOnNewThread(calls: Call[]): void {
   const all: Call[] = [...calls, ["pthread_exit", 0]];
-  const frames = all.map((call) => ({
-    call,
-    context: allocate(CONTEXT_BYTES),
-    stack: Buffer.allocUnsafeSlow(STACK_BYTES),
-  }));
-  for (const [index, { call, context, stack }] of frames.entries()) {
-    const [name, ...args] = call;
+  while (frames.length < all.length)
+    frames.push({ context: allocate(CONTEXT_BYTES), stack: Buffer.allocUnsafeSlow(STACK_BYTES) });
+  for (const [index, [name, ...args]] of all.entries()) {
+    const { context, stack } = frames[index] as Frame;
     cFunction("int getcontext(void *)")(context);
     // After uc_flags, on every Linux port: uc_link, then uc_stack's address, flags and size.
     words(frames[index + 1]?.context ?? 0, stack, 0, STACK_BYTES).copy(context, WORD_BYTES);
-    const typed = args.flatMap((arg) => ["uintptr_t", wordOf(arg)]);
-    cFunction("void makecontext(void *, void *, int, ...)")(context, addressOfFunction(name), args.length, ...typed);
+    // Linux passes variadic words as it does declared ones, and koffi is much faster with those.
+    const makecontext = cFunction(`void makecontext(void *, void *, int${", uintptr_t".repeat(args.length)})`);
+    makecontext(context, addressOfFunction(name), args.length, ...args.map(wordOf));
   }
   const thread = [0];
   const create = cFunction("int pthread_create(_Out_ uintptr_t *, void *, void *, void *)");
   const error: number = create(thread, null, addressOfFunction("setcontext"), frames[0]?.context);
   if (error !== 0) throw new Error(`pthread_create failed with ${getSystemErrorName(-error)}`);
   cFunction("int pthread_join(uintptr_t, void *)")(thread[0], null);
-  // The thread had only addresses, so this use keeps its memory from being garbage collected until now.
-  frames.length = 0;
+  // The thread had only addresses, so this use keeps its arguments from being garbage collected until now.
+  all.length = 0;
 }

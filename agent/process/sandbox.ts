@@ -1,6 +1,6 @@
 import { closeSync } from "node:fs";
 import { unlessAborted, within } from "../../system/async.ts";
-import { isAbortOf } from "../../system/bugs.ts";
+import { isAbortOf, reportBug } from "../../system/bugs.ts";
 import type { OtherBoards } from "./board-files.ts";
 import { requireExecutable } from "./executable.ts";
 import { endProcesses, findProcesses, type MarkedProcess, type Search, untilNone } from "./find-and-kill.ts";
@@ -109,7 +109,8 @@ export class Sandbox {
       this.#guard?.stop();
       this.#stdout.close();
       this.#stderr.close();
-      await Promise.all([...this.#shells.values()].map((shell) => shell.close()));
+      // A shell holds no device, and starts nothing once it is sent SIGKILL, so the result need not wait for its end.
+      for (const shell of this.#shells.values()) shell.close().catch(reportBug);
     }
   }
 
