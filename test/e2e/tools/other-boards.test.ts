@@ -1,10 +1,10 @@
 import { execFileSync } from "node:child_process";
 import { chmodSync, chownSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { dirname, join, relative } from "node:path";
 import test from "ava";
 import { newPty } from "../../support/consoles.ts";
-import { CHECKOUT, deployed } from "../../support/deploy.ts";
-import { MAIN, runMuster, spawnProgram, until } from "../../support/process.ts";
+import { CHECKOUT, deployed, spawnWithMounts } from "../../support/deploy.ts";
+import { MAIN, runMuster, tempDir, until } from "../../support/process.ts";
 import { awaiting, EXEC, fileWith, newLab, sh } from "../../support/real-host.ts";
 import { sharedServer } from "../../support/shared-server.ts";
 import { fakeMachine, hardware } from "../../support/sysfs.ts";
@@ -88,30 +88,24 @@ const [USER, DIALOUT] = [54_321, 54_322];
 const UNIT = deployed("systemd/muster-agent.service");
 
 /** Starts `muster` as a plain user, with what this unit gives it. The test's folders become that user's. */
-const underUnit =
-  (unit) =>
-  (args, { env }) => {
-    execFileSync("chown", [
-      "-Rh",
-      `${USER}`,
-      dirname(args.at(-1)),
-      env.HOME,
-      env.MUSTER_HARDWARE_ROOT,
-      dirname(env.MUSTER_DEV_ROOT),
-    ]);
-    const command = [
-      join(CHECKOUT, "test/support/as-service.sh"),
-      unit,
-      `${USER}`,
-      `${DIALOUT}`,
-      process.execPath,
-      MAIN,
+function underUnit(unit) {
+  return (args, { env }) => {
+    // The checkout and Node may be in root's home folder.
+    const own = tempDir();
+    const [checkout, node] = [join(own, "muster"), join(own, "node")];
+    mkdirSync(checkout);
+    writeFileSync(node, "");
+    const folders = [own, dirname(args.at(-1)), env.HOME, env.MUSTER_HARDWARE_ROOT, dirname(env.MUSTER_DEV_ROOT)];
+    execFileSync("chown", ["-Rh", `${USER}`, ...folders]);
+    const asService = ["sh", join(CHECKOUT, "test/support/as-service.sh"), unit, `${USER}`, `${DIALOUT}`];
+    const mounts = [
+      [CHECKOUT, checkout],
+      [process.execPath, node],
     ];
-    return spawnProgram("sh", [...command, ...args], {
-      env: { ...env, XDG_CACHE_HOME: env.MUSTER_HARDWARE_ROOT },
-      cwd: "/",
-    });
+    const command = [...asService, node, join(checkout, relative(CHECKOUT, MAIN)), ...args];
+    return spawnWithMounts(mounts, command, { env: { ...env, XDG_CACHE_HOME: own }, cwd: "/" });
   };
+}
 
 /** A port that a plain user can open only by its group. */
 async function newPort(t) {
