@@ -1,12 +1,11 @@
-import type { Controller, Device, Request } from "../../client/index.ts";
+import type { Controller, Device } from "../../client/index.ts";
 import { describeSignature } from "../../schemas/inputs.ts";
-import { limits } from "../../schemas/limits.ts";
 import { formatSpan } from "../../schemas/spans.ts";
 import { ignoring, isProblem } from "../../system/bugs.ts";
-import { pagesOf } from "../../system/pages.ts";
 import { runBulk, splitLabelArguments } from "../remote/bulk.ts";
 import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
-import { collect, withController } from "../remote/requests.ts";
+import { listAll } from "../remote/lists.ts";
+import { withController } from "../remote/requests.ts";
 import {
   byName,
   type Columns,
@@ -52,31 +51,19 @@ function columns(hostNames?: Map<string, string>): Columns<Device> {
   };
 }
 
-/** A pending host gets no name, since nobody has checked the one that it chose. */
-async function listWithHosts(
-  controller: Controller,
-  filters: Request<"devices/list">,
-): Promise<{ found: Device[]; hostNames: Map<string, string> }> {
-  const hostNames = new Map<string, string>();
-  const pages = pagesOf(async (cursor) => {
-    const page = await controller.request("devices/list", { ...filters, names: true, limit: limits.pageItems, cursor });
-    for (const [id, name] of Object.entries(page.names ?? {})) hostNames.set(id, name);
-    return page;
-  });
-  return { found: (await collect(pages)).flat(), hostNames };
-}
-
 export function list({ selector, host, search, held, free, mine, all, ...flags }: DeviceListFlags): Promise<void> {
   return withController(flags, async (controller) => {
     const owner = host === undefined ? undefined : await controller.request("hosts/resolve", { reference: host });
     const holder = mine ? controller.profile.key_id : undefined;
     const filters = { selector, host_id: owner?.host_id, search, held: free ? false : held, holder };
-    const { found, hostNames } = await listWithHosts(controller, { ...filters, history: flags.json === true });
-    const devices = byName(found.filter(({ state }) => all || state !== "retired"));
+    // A pending host gets no name, since nobody has checked the one that it chose.
+    const wanted = flags.json ? {} : { names: true, history: false, details: false };
+    const { items, names } = await listAll(controller, "devices", { ...filters, ...wanted });
+    const devices = byName(items.filter(({ state }) => all || state !== "retired"));
     const none = Object.values(filters).some((given) => given !== undefined)
       ? "No device matches."
       : "There are no devices yet.";
-    printList(flags, devices, columns(hostNames), none);
+    printList(flags, devices, columns(names), none);
   });
 }
 
@@ -122,14 +109,15 @@ export function replace(old: string, successor: string, flags: RemoteFlags): Pro
     const ids = { device_id: await idOf(old), new_device_id: await idOf(successor) };
     const device = await controller.request("devices/replace", ids);
     if (flags.json) return printJson(device);
-    printTable([device], columns((await listWithHosts(controller, { host_id: device.host_id })).hostNames));
+    const { names } = await listAll(controller, "devices", { host_id: device.host_id, names: true });
+    printTable([device], columns(names));
     printToStderr(`muster: ${ids.device_id} is retired, and ${device.device_id} replaces it.`);
   });
 }
 
 async function select(controller: Controller, selector: string, retired = false): Promise<Device[]> {
-  const devices = await collect(controller.list("devices/list", { selector, history: false }));
-  return byName(devices.filter(({ state }) => (state === "retired") === retired));
+  const { items } = await listAll(controller, "devices", { selector, history: false });
+  return byName(items.filter(({ state }) => (state === "retired") === retired));
 }
 
 export function change(verb: DeviceChange, references: string[], flags: DeviceChangeFlags): Promise<void> {

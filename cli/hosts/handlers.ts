@@ -3,6 +3,7 @@ import type { Controller, Host } from "../../client/index.ts";
 import { Problem } from "../../schemas/errors.ts";
 import { runBulk, splitLabelArguments } from "../remote/bulk.ts";
 import type { RemoteFlags, TargetFlags } from "../remote/flags.ts";
+import { listAll } from "../remote/lists.ts";
 import { collect, withController } from "../remote/requests.ts";
 import { byName, type Columns, formatLabels, printDetails, printList, relativeTime } from "../remote/tables.ts";
 import { printJson, printToStderr } from "../terminal.ts";
@@ -56,9 +57,8 @@ const pendingColumns: Columns<Host> = {
 
 export function list({ selector, search, state, ...flags }: HostListFlags): Promise<void> {
   return withController(flags, async (controller) => {
-    const hosts = byName(
-      await collect(controller.list("hosts/list", { selector, search, state, history: flags.json === true })),
-    );
+    const { items } = await listAll(controller, "hosts", { selector, search, state, history: flags.json === true });
+    const hosts = byName(items);
     const none =
       selector || search || state ? "No host matches." : "There are no hosts yet. Add one with `muster token create`.";
     printList(flags, hosts, hosts.some((host) => host.state === "pending") ? pendingColumns : columns, none);
@@ -95,8 +95,8 @@ export function show(reference: string, flags: RemoteFlags): Promise<void> {
 }
 
 export async function select(controller: Controller, selector: string, state?: Host["state"]): Promise<Host[]> {
-  const hosts = await collect(controller.list("hosts/list", { selector, state, history: false }));
-  return byName(hosts.filter((host) => host.state !== "revoked"));
+  const { items } = await listAll(controller, "hosts", { selector, state, history: false });
+  return byName(items.filter((host) => host.state !== "revoked"));
 }
 
 async function awaitDrained(controller: Controller, hosts: Host[]): Promise<void> {

@@ -1,5 +1,4 @@
 import stringWidth from "fast-string-width";
-import { markdownTable } from "markdown-table";
 import ms from "ms";
 import type { Device, HistoryEntry } from "../../schemas/entities/fleet.ts";
 import type { Labels } from "../../schemas/fields.ts";
@@ -17,18 +16,24 @@ export const historyColumns = {
   CAUSE: ({ cause }) => cause,
 } satisfies Columns<HistoryEntry>;
 
-/** The library takes most of a long table's time, and each plain character is one column wide. */
-function widthOf(cell: string): number {
-  return /^[ -~]*\0$/.test(cell) ? cell.length - 1 : stringWidth(cell);
-}
+const PLAIN = /^[ -~]*$/;
 
 /** Aligns cells in columns, two spaces apart. `align` has "l" or "r" for each column. */
-export function alignColumns(rows: string[][], align?: string[]): string {
-  // The library writes Markdown, whose rule and bars are removed here. A NUL ends each cell, so a `|` in one is kept.
-  const cells = rows.map((row) => row.map((cell) => `${escapeControls(cell)}\0`));
-  const markdown = markdownTable(cells, { align, stringLength: widthOf, padding: false, delimiterStart: false });
-  const lines = markdown.split("\n").toSpliced(1, 1);
-  return lines.map((line) => line.replace(/\0( *)\|/g, "$1  ").trimEnd()).join("\n");
+export function alignColumns(rows: string[][], align: string[] = []): string {
+  const widths: number[] = [];
+  // Nearly every cell is plain, and so is as wide as it is long.
+  const widthOf = (cell: string): number => (PLAIN.test(cell) ? cell.length : stringWidth(cell));
+  function measured(cell: string, column: number): string {
+    const text = PLAIN.test(cell) ? cell : escapeControls(cell);
+    widths[column] = Math.max(widths[column] ?? 0, widthOf(text));
+    return text;
+  }
+  function padded(cell: string, column: number): string {
+    const padding = " ".repeat((widths[column] as number) - widthOf(cell));
+    return align[column] === "r" ? padding + cell : cell + padding;
+  }
+  const cells = rows.map((row) => row.map(measured));
+  return cells.map((row) => row.map(padded).join("  ").trimEnd()).join("\n");
 }
 
 export function printTable<Row>(rows: Row[], columns: Columns<Row>, write: (text: string) => void = print): void {

@@ -1,5 +1,6 @@
 import type { Document } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
+import type { Labels } from "../../schemas/fields.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import { idPrefix, onlyMatch } from "../storage/queries.ts";
 import type { HostRecord, HostStore } from "./host.ts";
@@ -12,14 +13,15 @@ const CANDIDATES = 20;
 
 interface Listed {
   _id: string;
-  history: unknown[];
-  tags?: string[];
+  history?: unknown[];
+  labels?: Labels;
   driver?: { metadata?: string };
 }
 
-function roughBytes({ history, tags = [], driver }: Listed): number {
-  const tagBytes = tags.reduce((sum, tag) => sum + tag.length, 0);
-  return history.length * BYTES_PER_HISTORY_ENTRY + tagBytes + (driver?.metadata?.length ?? 0);
+function roughBytes({ history = [], labels = {}, driver }: Listed): number {
+  let labelBytes = 0;
+  for (const key in labels) labelBytes += key.length + (labels[key] as string).length;
+  return history.length * BYTES_PER_HISTORY_ENTRY + labelBytes + (driver?.metadata?.length ?? 0);
 }
 
 /** A page as clients see it. It ends early, with a cursor, if its items are unusually large. */

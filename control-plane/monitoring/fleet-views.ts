@@ -1,4 +1,4 @@
-import type { Device, DeviceHolder, Host } from "../../schemas/entities/fleet.ts";
+import { type Device, type DeviceHolder, type Host, hostState } from "../../schemas/entities/fleet.ts";
 import type { Keys } from "../access/keys.ts";
 import type { LastHeard } from "../hosts/last-heard.ts";
 import { blockersOf } from "../model/blockers.ts";
@@ -8,7 +8,13 @@ import { canSee, type Viewer } from "../model/operator.ts";
 import { isGroup, isReservation, membershipOf, type ReservationRecord } from "../model/work.ts";
 import type { TaskServices } from "../tasks/index.ts";
 
-const GIVES_NO_WORK = { $or: [{ "state.admission": { $ne: "active" } }, { "problems.blocks_work": true }] };
+/** Each way has an index, so where few hosts are like this, the others are not read. */
+const GIVES_NO_WORK = {
+  $or: [
+    { "state.admission": { $in: hostState.options.filter((state) => state !== "active") } },
+    { "problems.kind": { $exists: true }, "problems.blocks_work": true },
+  ],
+};
 
 /** Hosts and devices as operators read them: the record, and what is known only in memory or from other records. */
 export class FleetViews {
@@ -32,19 +38,21 @@ export class FleetViews {
 
   async devices(records: DeviceRecord[], viewer: Viewer): Promise<Device[]> {
     const ids = [...new Set(records.map(({ host_id }) => host_id))];
-    const [blocking, holders] = await Promise.all([
+    const held = records.filter(({ _id }) => this.#work.tasks.holderOf(_id));
+    const [blocking, holdings] = await Promise.all([
       this.#work.hosts.collection
         .find({ _id: { $in: ids }, ...GIVES_NO_WORK }, { projection: { state: 1, problems: 1 } })
         .toArray(),
-      Promise.all(records.map(({ _id }) => this.#holderOf(_id, viewer))),
+      Promise.all(held.map(async ({ _id }) => [_id, await this.#holderOf(_id, viewer)] as const)),
     ]);
     const hosts = new Map(blocking.map((host) => [host._id, host]));
-    return records.map((record, index) =>
-      Object.assign(deviceView(record), {
-        holder: holders[index],
-        blocked: blockersOf(record, hosts.get(record.host_id))[0],
-      }),
-    );
+    const holders = new Map(holdings);
+    return records.map((record) => {
+      const view = deviceView(record);
+      view.holder = holders.get(record._id);
+      view.blocked = blockersOf(record, hosts.get(record.host_id))[0];
+      return view;
+    });
   }
 
   async device(record: DeviceRecord, viewer: Viewer): Promise<Device> {

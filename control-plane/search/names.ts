@@ -46,15 +46,19 @@ export class Names {
   /** A task goes by its action, and a token by what became of it. What has no name is left out. */
   async of(mentioned: unknown[]): Promise<Record<string, string>> {
     const ids = [...new Set(mentioned)].filter((id) => typeof id === "string");
-    const found = await Promise.all(
+    // With no prototype V8 makes it a hash table at once, and not a new class for each id.
+    const names: Record<string, string> = Object.create(null);
+    await Promise.all(
       Object.values(this.#sources).map(async ({ prefix, collection, field, conditions }) => {
         const $in = ids.filter((id) => id.startsWith(prefix));
-        if ($in.length === 0) return [];
-        const named = collection.find({ $and: [{ _id: { $in } }, ...conditions] }, { projection: { [field]: 1 } });
-        return named.map((doc: Document) => [doc._id, doc[field]]).toArray();
+        if ($in.length === 0) return;
+        const options = { projection: { [field]: 1 }, batchSize: $in.length + 1 };
+        const named = collection.find<Document>({ $and: [{ _id: { $in } }, ...conditions] }, options);
+        for (const doc of await named.toArray()) names[doc._id] = doc[field];
       }),
     );
-    return Object.fromEntries([...found.flat(), ...(await this.#ofTokens(ids.filter((id) => id.startsWith("tk_"))))]);
+    for (const [id, name] of await this.#ofTokens(ids.filter((id) => id.startsWith("tk_")))) names[id] = name;
+    return names;
   }
 
   async #ofTokens($in: string[]): Promise<[string, string][]> {

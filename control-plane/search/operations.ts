@@ -22,6 +22,29 @@ import { explainTimeout, IN_TIME } from "./words.ts";
 
 type FleetSearch = ValidRequest<"controller", "hosts/list" | "devices/list">;
 
+/** Decoding is most of what a long list costs, so what no view of a host or device shows is not read. */
+const NOT_SHOWN = Object.fromEntries(
+  [
+    "signatures",
+    "own_labels",
+    "token_labels",
+    "tags",
+    "tokens",
+    "instance_id",
+    "secret_digest",
+    "connection",
+    "writer",
+  ].map((field) => [field, 0]),
+);
+
+const DETAILS = { "driver.metadata": 0, actions: 0, recovery_actions: 0, services: 0, operator_labels: 0 };
+
+function clearDetails(device: DeviceRecord): void {
+  device.driver.metadata = undefined;
+  device.actions = device.recovery_actions = device.services = [];
+  device.operator_labels = {};
+}
+
 /** The lists that can be searched. */
 export function searchOperations(services: SearchServices & SubmissionServices, audit: Audit, views: FleetViews) {
   const { hosts, devices, tasks } = services;
@@ -44,8 +67,9 @@ export function searchOperations(services: SearchServices & SubmissionServices, 
     conditions: Document[],
     { order, limit, cursor, search, history }: FleetSearch,
     operator: Operator,
+    unread: Document = {},
   ): Promise<Page<Doc>> {
-    const projection = { signatures: 0, own_labels: 0, ...(!history && { history: { $slice: 0 } }) };
+    const projection = { ...NOT_SHOWN, ...unread, ...(!history && { history: 0 }) };
     const page = await (order === "name"
       ? pageByName(hosts, store, conditions, { limit, cursor }, operator)
       : store.page(conditions as object[], { limit, cursor, projection, ...(search && IN_TIME) }));
@@ -63,7 +87,8 @@ export function searchOperations(services: SearchServices & SubmissionServices, 
     "devices/list": searchable(
       async (request: ValidRequest<"controller", "devices/list">, operator, names) => {
         const conditions = await deviceConditions(request, operator, names, tasks);
-        const page = await fleetPage(devices, conditions, request, operator);
+        const page = await fleetPage(devices, conditions, request, operator, request.details ? {} : DETAILS);
+        if (!request.details) for (const device of page.items) clearDetails(device);
         return { ...page, items: await views.devices(page.items, operator) };
       },
       ({ host_id }) => [host_id],

@@ -143,6 +143,12 @@ export const controllerOperations = {
       trouble: z.enum(["fault"]).optional(),
       held: z.boolean().optional().describe("Whether a reservation or a task holds it."),
       holder: id.optional().describe("Devices that this key's reservations and tasks hold."),
+      details: z
+        .boolean()
+        .default(true)
+        .describe(
+          "False leaves out each item's driver metadata, and leaves its `actions`, `recovery_actions`, `services` and `removable_labels` empty.",
+        ),
     }),
     result: namedPage(device).extend(counts),
   },

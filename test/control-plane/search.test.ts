@@ -1,7 +1,8 @@
 import test from "ava";
 import { connect } from "../../client/index.ts";
-import { newOrderedId } from "../../control-plane/storage/ids.ts";
+import { newId, newOrderedId } from "../../control-plane/storage/ids.ts";
 import { limits } from "../../schemas/limits.ts";
+import { runMuster } from "../support/process.ts";
 import { board, enrollHost, hostWithDevice, registerHost } from "../support/raw-client.ts";
 import { sharedServer } from "../support/shared-server.ts";
 
@@ -184,6 +185,27 @@ test.serial("pages in the order of names hold each once, whether few match or ma
   for (const word of ["port-", "port-1"]) t.deepEqual(await ids("device", word), having(devices, word));
   t.is((await admin.request("hosts/list", { ...fields, search: "rack-549" })).matches, 2);
   t.is((await admin.request("hosts/list", fields)).matches, undefined);
+});
+
+test.serial("the command lists each of several thousand devices once, with its host's name", async (t) => {
+  const { device_id } = await newHost(t, "crowded", { batch: "thousands" });
+  const device = await db.collection("devices").findOne({ _id: device_id });
+  const ids = ["d_b", "d_p", ...Array.from({ length: 4500 }, () => newId("d"))];
+  await db.collection("devices").insertMany(ids.map((_id) => ({ ...device, _id, local_ref: _id })));
+  const { stdout } = await runMuster(["devices", "list", "-l", "batch=thousands", "--profile", server.profilePath]);
+  t.deepEqual(stdout.match(/^d_\w+(?= .* crowded )/gm), [device_id, ...ids].sort());
+  await db.collection("devices").deleteMany({ _id: { $in: ids } });
+});
+
+test.serial("a list without details has the rest of each device", async (t) => {
+  const host = await newHost(t, "brief");
+  await admin.request("devices/label", { device_id: host.device_id, set: { shelf: "1" } });
+  const [whole] = await all("devices/list", { host_id: host.host_id });
+  const empty = { actions: [], recovery_actions: [], services: [], removable_labels: [] };
+  for (const order of ["id", "name"]) {
+    const brief = await all("devices/list", { host_id: host.host_id, details: false, order });
+    t.deepEqual(brief, [{ ...whole, ...empty, driver: { type: whole.driver.type } }]);
+  }
 });
 
 test.serial("one request searches only so many tasks, and its cursor goes on from there", async (t) => {
