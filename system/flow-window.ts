@@ -6,6 +6,8 @@ const QUEUE_MS = 700;
 const LONGEST_ROUND_TRIP_MS = 1000;
 const MOST_GROWTH = 4;
 const MOST_REQUESTS = 4;
+/** Both ends hold what is in flight in memory. */
+const MOST_BYTES = 8.125 * 1024 * 1024;
 /** After this long unused, the link's speed is found afresh. */
 const STALE_MS = 10_000;
 
@@ -65,7 +67,7 @@ export class FlowWindow {
   }
 
   #resize(bytes: number): void {
-    this.#bytes = Math.max(this.#smallest, Math.min(bytes, MOST_REQUESTS * this.#largest));
+    this.#bytes = Math.max(this.#smallest, Math.min(bytes, MOST_REQUESTS * this.#largest, MOST_BYTES));
     // Two requests hide the round trip. A cut loses part of each, so there are more only once those are full.
     const full = Math.ceil(this.#bytes / this.#largest);
     this.#slots.concurrency = this.#bytes < 2 * this.#smallest ? 1 : Math.max(2, full);

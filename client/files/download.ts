@@ -1,5 +1,5 @@
 import { isRetryable, MusterError } from "../../schemas/errors.ts";
-import { PAGE_BYTES, type PageName } from "../../schemas/protocol/pieces.ts";
+import { PAGE_BYTES, PAGE_SPAN_BYTES, type PageName } from "../../schemas/protocol/pieces.ts";
 import { type Packed, unpack } from "../../system/compression.ts";
 import {
   bytesOf,
@@ -31,7 +31,10 @@ interface Use {
 
 function byPage(uses: Use[]): Map<FilePage, Piece[]> {
   const groups = new Map<FilePage, Piece[]>();
-  for (const { page, piece } of uses) groups.set(page, [...(groups.get(page) ?? []), piece]);
+  for (const { page, piece } of uses) {
+    if (!groups.has(page)) groups.set(page, []);
+    groups.get(page)?.push(piece);
+  }
   return groups;
 }
 
@@ -44,7 +47,7 @@ export class Download extends Transfer {
   readonly #held = new Map<PartialFile, number>();
 
   constructor(files: DownloadFile[], options: TransferOptions) {
-    super(options);
+    super(options, PAGE_SPAN_BYTES);
     this.#unfinished = new Set(files.map((file) => new PartialFile(file)));
     this.#signal = options.signal;
   }

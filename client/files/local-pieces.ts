@@ -1,11 +1,11 @@
 import { lstat } from "node:fs/promises";
+import { PAGE_SPAN_BYTES } from "../../schemas/protocol/pieces.ts";
 import { ignoring, isSystemError } from "../../system/bugs.ts";
 import {
   bytesOf,
   cutPage,
   decodeList,
   ENTRY_BYTES,
-  PAGE_SPAN_BYTES,
   type Page,
   type Piece,
   pieceId,

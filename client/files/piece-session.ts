@@ -6,6 +6,7 @@ import { fromWire, type WireError } from "../../schemas/protocol/envelope.ts";
 import { formatBearer } from "../../schemas/protocol/http.ts";
 import {
   BODY_BYTES,
+  PAGE_SPAN_BYTES,
   type PieceReplies,
   type PieceRequest,
   type PieceStep,
@@ -20,10 +21,16 @@ import { tryIgnoring } from "../../system/try.ts";
 import type { HttpEndpoint } from "../transport/http-endpoint.ts";
 
 const SMALLEST_BATCH_BYTES = 24 * 1024;
-/** Leaves room in a body for its JSON. */
-const LARGEST_BATCH_BYTES = BODY_BYTES - 128 * 1024;
 const MOST_CONNECTIONS = 6;
 const ERROR_BYTES = 16 * 1024;
+
+interface SessionOptions {
+  taskId: string | undefined;
+  stallMs: number;
+  /** The most that one request moves. */
+  requestBytes: number;
+  signal: AbortSignal | undefined;
+}
 
 /** Nothing was heard for as long as a request may take. */
 export class Stalled extends MusterError {
@@ -50,7 +57,7 @@ async function refusalIn(response: IncomingMessage): Promise<Problem> {
 /** One try of a transfer: its requests to one server, over connections that it reuses. The first failure ends them all. */
 export class PieceSession {
   /** Paces the requests that carry pieces. */
-  readonly window = new FlowWindow(SMALLEST_BATCH_BYTES, LARGEST_BATCH_BYTES);
+  readonly window: FlowWindow;
   readonly #server: HttpEndpoint;
   readonly #taskId: string | undefined;
   readonly #stallMs: number;
@@ -58,7 +65,8 @@ export class PieceSession {
   readonly #agent = new Agent({ keepAlive: true, maxSockets: MOST_CONNECTIONS });
   readonly #stopListening: ((() => void) | undefined)[];
 
-  constructor(server: HttpEndpoint, taskId: string | undefined, stallMs: number, signal: AbortSignal | undefined) {
+  constructor(server: HttpEndpoint, { taskId, stallMs, requestBytes, signal }: SessionOptions) {
+    this.window = new FlowWindow(SMALLEST_BATCH_BYTES, requestBytes);
     this.#server = server;
     this.#taskId = taskId;
     this.#stallMs = stallMs;
@@ -125,7 +133,7 @@ export class PieceSession {
           yield chunk;
         }
       }
-      const { head, pieces } = await decodeBody(heard(), 2 * BODY_BYTES);
+      const { head, pieces } = await decodeBody(heard(), PAGE_SPAN_BYTES + BODY_BYTES);
       await receive?.(pieces);
       // Only a reply that has been read to its end frees the connection.
       for await (const _ of pieces);

@@ -2,6 +2,7 @@ import type { PathLike } from "node:fs";
 import { isRetryable, messageOf, Problem } from "../../schemas/errors.ts";
 import { type FileDigest, PAGE_BYTES, PAGES_PER_REQUEST } from "../../schemas/protocol/pieces.ts";
 import { isSystemError, settled } from "../../system/bugs.ts";
+import { withHeapRoom } from "../../system/heap-room.ts";
 import type { HttpEndpoint } from "../transport/http-endpoint.ts";
 import { PieceSession, Stalled } from "./piece-session.ts";
 
@@ -87,11 +88,14 @@ export async function pipelined<Batch, Result>(
 /** Files on their way to or from the server. It outlasts any number of failures, so long as it moves between them. */
 export abstract class Transfer {
   readonly #options: TransferOptions;
+  readonly #requestBytes: number;
   readonly #reported = new Map<TransferFile, number>();
   #progress = 0;
 
-  constructor(options: TransferOptions) {
+  /** `requestBytes` is the most that one request moves. */
+  constructor(options: TransferOptions, requestBytes: number) {
     this.#options = options;
+    this.#requestBytes = requestBytes;
   }
 
   /** `retry` starts afresh after each try that made progress, so its limits count only failures in a row. */
@@ -99,10 +103,10 @@ export abstract class Transfer {
     let stallMs = STALL_MS;
     const attempt = async (server: HttpEndpoint): Promise<boolean> => {
       const { taskId, signal } = this.#options;
-      const session = new PieceSession(server, taskId, stallMs, signal);
+      const session = new PieceSession(server, { taskId, stallMs, signal, requestBytes: this.#requestBytes });
       const before = this.#progress;
       try {
-        await this.resume(session);
+        await withHeapRoom(() => this.resume(session));
         return true;
       } catch (error) {
         if (this.#progress > before && isRetryable(error) && !signal?.aborted) return false;

@@ -1,21 +1,25 @@
 import type { PathLike } from "node:fs";
 import { MusterError, Problem } from "../../schemas/errors.ts";
 import {
+  BODY_BYTES,
   type FileDigest,
   PAGE_BYTES,
+  PAGE_SPAN_BYTES,
   PAGES_PER_REQUEST,
   type PageName,
   type UploadStatus,
 } from "../../schemas/protocol/pieces.ts";
 import { unlessAborted } from "../../system/async.ts";
 import { type Packed, pack } from "../../system/compression.ts";
-import { bytesOf, cutPage, encodeList, PAGE_SPAN_BYTES, type Page, pageNumber } from "../../system/pieces/chunking.ts";
+import { bytesOf, cutPage, encodeList, type Page, pageNumber } from "../../system/pieces/chunking.ts";
 import { readInto, withFile } from "./digest.ts";
 import type { PieceSession } from "./piece-session.ts";
 import { inBatches, onDisk, pipelined, Transfer, type TransferFile, type TransferOptions } from "./transfer.ts";
 
 /** How many pieces are being compressed ahead of the request that is being filled. */
 const PACK_AHEAD = 16;
+/** Leaves room in a body for its JSON. */
+const REQUEST_BYTES = BODY_BYTES - 128 * 1024;
 
 export interface UploadFile extends TransferFile {
   path: PathLike;
@@ -63,7 +67,7 @@ export class Upload extends Transfer {
   readonly #held = new Map<UploadFile, number>();
 
   constructor(files: UploadFile[], options: UploadOptions = {}) {
-    super(options);
+    super(options, REQUEST_BYTES);
     this.unfinished = new Set(files);
     this.#beforeSending = options.beforeSending;
   }

@@ -6,6 +6,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import { limits } from "../../schemas/limits.ts";
 import { taskFilePath, uploadPath } from "../../schemas/protocol/http.ts";
 import { ignoring, isLibraryError } from "../../system/bugs.ts";
+import { withHeapRoom } from "../../system/heap-room.ts";
 import type { OpenTasks } from "../scheduling/open-tasks.ts";
 import type { FileRecord, FileStore } from "../storage/file-store.ts";
 import type { HttpEnvironment } from "./app.ts";
@@ -15,6 +16,7 @@ import { pieceRoutes } from "./pieces.ts";
 type HttpContext = Context<HttpEnvironment>;
 
 const PROGRESS_MS = 5000;
+const BULK_PATHS = ["/v1", "/v1/tasks/:task_id"].flatMap((start) => [`${start}/files/*`, `${start}/pieces/*`]);
 
 /**
  * Sends `102 Processing` while a body keeps arriving. On a slow link the sender's last byte can wait in buffers for
@@ -72,6 +74,7 @@ export function fileRoutes(tasks: OpenTasks, files: FileStore): Hono<HttpEnviron
   }
 
   return new Hono<HttpEnvironment>()
+    .on("ALL", BULK_PATHS, (_, next) => withHeapRoom(next))
     .put(uploadPath(":sha256"), receive)
     .put(taskFilePath(":task_id", ":sha256"), receive)
     .get(taskFilePath(":task_id", ":sha256"), send)

@@ -4,6 +4,7 @@ import { MusterError } from "../../schemas/errors.ts";
 import { describeFaults } from "../../schemas/fields.ts";
 import {
   BODY_BYTES,
+  PAGE_SPAN_BYTES,
   type PageName,
   PIECES_PER_REQUEST,
   type PieceReplies,
@@ -95,7 +96,7 @@ export function pieceRoutes(access: FileAccess, files: FileStore): Hono<HttpEnvi
         return { ...piece, owner };
       }),
     );
-    if (wanted.length > PIECES_PER_REQUEST || totalSize(wanted) > BODY_BYTES) throw tooMuch();
+    if (wanted.length > PIECES_PER_REQUEST || totalSize(wanted) > PAGE_SPAN_BYTES) throw tooMuch();
     const found = new Map<string, Map<string, Packed>>();
     for (const owner of new Set(wanted.map(({ owner }) => owner)))
       found.set(owner, await files.pieces.read(owner, idsOf(wanted.filter((piece) => piece.owner === owner))));

@@ -9,6 +9,8 @@ import { payerOf } from "./file-owners.ts";
 /** An upload that stands still for this long no longer keeps others out. */
 const HOLD_MS = 30_000;
 const MOST_HOLDS = 10_000;
+/** As long as a measurement of the disk lasts. */
+const USAGE_LASTS_MS = 1000;
 
 /** What a chunk of a log was counted as, and against which key. Chunks from format 1 were not counted. */
 export interface LogCharge {
@@ -24,6 +26,8 @@ export class FileSpace {
   readonly #disk: DiskSpace | undefined;
   /** What each upload that this server admitted has yet to store. Other servers' uploads show only as they are stored. */
   readonly #holds = new LRUCache<string, { payer: string; bytes: number }>({ max: MOST_HOLDS, ttl: HOLD_MS });
+  /** What each key that is writing had stored after this server's last count. */
+  readonly #counted = new LRUCache<string, number>({ max: MOST_HOLDS, ttl: USAGE_LASTS_MS });
   readonly #admitting = pLimit(1);
 
   /** Without `disk` nothing is refused, which suits files that are only being converted. */
@@ -112,19 +116,22 @@ export class FileSpace {
   async replaceUsage(usage: Map<string, number>): Promise<void> {
     const totals = new Map((await this.chargesOfLogs()).map(({ payer, bytes }) => [payer, bytes]));
     for (const [owner, bytes] of usage) totals.set(payerOf(owner), (totals.get(payerOf(owner)) ?? 0) + bytes);
+    this.#counted.clear();
     await this.#usage.deleteMany({});
     if (totals.size > 0) await this.#usage.insertMany([...totals].map(([_id, bytes]) => ({ _id, bytes })));
   }
 
   /** It does not wait for the journal: the next write of the same upload does. */
   async #count(owner: string, bytes: number): Promise<void> {
-    const writeConcern = { w: 1, journal: false };
-    await this.#usage.updateOne({ _id: payerOf(owner) }, { $inc: { bytes } }, { upsert: true, writeConcern });
+    const _id = payerOf(owner);
+    const options = { upsert: true, returnDocument: "after", writeConcern: { w: 1, journal: false } } as const;
+    this.#counted.set(_id, (await this.#usage.findOneAndUpdate({ _id }, { $inc: { bytes } }, options))?.bytes);
   }
 
   async #requireShare(payer: string, bytes: number, held = { own: 0, all: 0 }, extraBytes = 0): Promise<void> {
     if (!this.#disk || bytes === 0) return;
-    const used = Math.max(0, (await this.#usage.findOne({ _id: payer }))?.bytes ?? 0) + held.own;
+    const counted = this.#counted.get(payer) ?? (await this.#usage.findOne({ _id: payer }))?.bytes ?? 0;
+    const used = Math.max(0, counted) + held.own;
     const fraction = limits.fileSharePercent / 100;
     const roomBytes = extraBytes + (await this.#disk.room((used + bytes) / fraction - used + held.all - extraBytes));
     const share = (used + Math.max(0, roomBytes - held.all)) * fraction;

@@ -46,11 +46,11 @@ export function idsOf(pieces: Piece[]): string[] {
 }
 
 /** The bytes of each piece in order, or undefined if one is absent or not of its listed size. */
-export function contentOf(pieces: Piece[], found: Map<string, Packed>): Buffer[] | undefined {
+export function contentOf(pieces: Piece[], find: (id: string) => Packed | undefined): Buffer[] | undefined {
   const unpacked = new Map<string, Buffer>();
   const content: Buffer[] = [];
   for (const { id, size } of pieces) {
-    const packed = found.get(id);
+    const packed = find(id);
     const data = unpacked.get(id) ?? (packed && unpack(packed, size));
     if (data?.length !== size) return undefined;
     unpacked.set(id, data);
@@ -163,7 +163,8 @@ export class FileStore {
   async *content({ _id, owner, size }: FileRecord): AsyncIterable<Buffer> {
     for (let offset = 0; offset < size; ) {
       const [page] = (await this.pieces.pages([pageKey(_id, pageNumber(offset))])).values();
-      const content = page && contentOf(page.pieces, await this.pieces.read(owner, idsOf(page.pieces)));
+      const found = await this.pieces.read(owner, idsOf(page?.pieces ?? []));
+      const content = page && contentOf(page.pieces, (id) => found.get(id));
       if (!page || !content) throw noLongerKept();
       yield Buffer.concat(content);
       offset += totalSize(page.pieces);
@@ -222,6 +223,6 @@ export class FileStore {
     const packed = [...missing].map(
       async ([id, piece]): Promise<[string, Packed]> => [id, await pack(bytesOf(page, piece))],
     );
-    await this.pieces.add(owner, await Promise.all(packed));
+    await this.pieces.add(owner, new Map(await Promise.all(packed)));
   }
 }

@@ -17,6 +17,7 @@ import { decodeList, type Piece, pageNumber, pieceId, totalSize } from "../../sy
 import { malformed, writeAsTheyCome } from "../../system/pieces/frames.ts";
 import { DiskFull } from "./disk-space.ts";
 import { contentMismatch, contentOf, type FileRecord, type FileStore, idsOf, RECORD_BYTES } from "./file-store.ts";
+import { type OfferedPage, OfferedPages } from "./offered-pages.ts";
 import { reportUnlessOutage } from "./outages.ts";
 import { pageKey, type StoredPage } from "./piece-store.ts";
 
@@ -29,6 +30,13 @@ const TOUCH_AFTER_MS = 60_000;
 interface RunningHash {
   hash: Hash;
   offset: number;
+}
+
+interface ArrivedPiece {
+  id: string;
+  frame: Packed;
+  /** The frame's content, unpacked. */
+  data: Buffer;
 }
 
 function uploadName(owner: string, { sha256, size }: FileDigest): string {
@@ -53,6 +61,7 @@ function parsePage({ size, page, offset, list }: PieceRequest<"offer">["pages"][
 /** The steps of an upload in pieces. Each can be repeated, and sent to any server. */
 export class FileUploads {
   readonly #files: FileStore;
+  readonly #offered = new OfferedPages();
   readonly #hashes = new LRUCache<string, RunningHash>({ max: HASHES_REMEMBERED });
 
   constructor(files: FileStore) {
@@ -80,30 +89,48 @@ export class FileUploads {
       }
     });
     const present = await this.#files.pieces.present(owner, idsOf([...open.values()].flatMap(({ pieces }) => pieces)));
-    return keys.map((key) => open.get(key)?.pieces.flatMap(({ id }, index) => (present.has(id) ? [] : index)) ?? []);
+    return offered.map(({ page: number }, index) => {
+      const page = open.get(keys[index] as string);
+      if (!page) return [];
+      const awaited = new Set(idsOf(page.pieces).filter((id) => !present.has(id)));
+      this.#offered.set(number, { ...page, file: files[index] as FileRecord, awaited, inserted: new Map() });
+      return page.pieces.flatMap(({ id }, position) => (awaited.has(id) ? position : []));
+    });
   }
 
   /** Stores each piece that arrives whole, if one of these pages lists it. */
   async store(owner: string, names: PageName[], frames: AsyncIterable<Packed>): Promise<void> {
-    const files = await this.#find(owner, names);
+    const known = names.map((name) => this.#offered.get(owner, name)?.file);
+    const files = known.includes(undefined) ? await this.#find(owner, names) : known;
     if (!files.every((file) => file !== undefined)) throw startAgain();
-    const keys = names.map(({ page }, index) => pageKey((files[index] as FileRecord)._id, page));
-    const pages = await this.#files.pieces.pages(keys);
-    if (keys.some((key) => !pages.has(key))) throw startAgain();
-    const listed = new Set(idsOf([...pages.values()].flatMap(({ pieces }) => pieces)));
+    const pages = await this.#pagesOf(names.map(({ page }, index) => [files[index] as FileRecord, page]));
+    if (!pages.every((page) => page !== undefined)) throw startAgain();
+    const listed = new Map(pages.flatMap((page) => page.pieces.map(({ id }) => [id, page])));
     const arrived: string[] = [];
-    async function* verified(): AsyncIterable<[string, Packed]> {
+    async function* verified(): AsyncIterable<ArrivedPiece> {
       for await (const frame of frames) {
         const data = unpack(frame, LARGEST_PIECE_BYTES);
         if (!data || frame.data.length > data.length || arrived.length === PIECES_PER_REQUEST) throw malformed();
         const id = pieceId(data);
         if (!listed.has(id)) throw contentMismatch();
         arrived.push(id);
-        yield [id, frame];
+        yield { id, frame, data };
       }
     }
-    const add = (batch: [string, Packed][]): Promise<void> => this.#files.pieces.add(owner, batch);
-    await this.#writing(files, arrived, () => writeAsTheyCome(verified(), add));
+    const add = async (batch: ArrivedPiece[]): Promise<void> => {
+      const inserted = await this.#files.pieces.add(owner, new Map(batch.map(({ id, frame }) => [id, frame])));
+      for (const { id, data } of batch) {
+        const page = listed.get(id) as OfferedPage;
+        page.awaited.delete(id);
+        if (inserted.has(id)) page.inserted.set(id, data);
+      }
+    };
+    try {
+      await this.#writing(files, arrived, () => writeAsTheyCome(verified(), add));
+    } catch (error) {
+      for (const [index, { page }] of names.entries()) this.#offered.delete(files[index] as FileRecord, page);
+      throw error;
+    }
     for (const name of names)
       this.#files.space.progress(uploadName(owner, name), name.size - (name.page + 1) * PAGE_BYTES);
   }
@@ -139,27 +166,50 @@ export class FileUploads {
     const batch = files.flatMap(([file, running]) => {
       if (bytes >= PAGE_BYTES) return [];
       bytes += file.size - running.offset;
-      return { file, running, offset: running.offset, key: pageKey(file._id, pageNumber(running.offset)) };
+      return { file, running, offset: running.offset };
     });
-    const pages = await this.#files.pieces.pages(batch.map(({ key }) => key));
-    const present = await this.#files.pieces.present(owner, idsOf([...pages.values()].flatMap(({ pieces }) => pieces)));
-    const whole = [...pages.values()].filter(({ pieces }) => pieces.every(({ id }) => present.has(id)));
-    const found = await this.#files.pieces.read(owner, idsOf(whole.flatMap(({ pieces }) => pieces)));
+    const pages = await this.#pagesOf(batch.map(({ file, offset }) => [file, pageNumber(offset)]));
+    const present = await this.#files.pieces.present(
+      owner,
+      pages.flatMap((page) => [...(page?.awaited ?? [])]),
+    );
+    const whole = pages.flatMap((page) => (page && [...page.awaited].every((id) => present.has(id)) ? page : []));
+    const unseen = whole.flatMap(({ pieces, inserted }) => idsOf(pieces).filter((id) => !inserted.has(id)));
+    const stored = await this.#files.pieces.read(owner, unseen);
     const incomplete: FileRecord[] = [];
-    for (const { file, running, offset, key } of batch) {
-      const page = pages.get(key);
+    for (const [index, { file, running, offset }] of batch.entries()) {
+      const page = pages[index];
       // Another request has hashed it meanwhile.
       if (running.offset !== offset) continue;
-      if (!page?.pieces.every(({ id }) => found.has(id))) {
+      const find = (id: string): Packed | undefined => {
+        const data = page?.inserted.get(id);
+        return data ? { data, deflated: false } : stored.get(id);
+      };
+      if (!page?.pieces.every(({ id }) => find(id))) {
         incomplete.push(file);
         continue;
       }
-      const content = page.offset === offset && contentOf(page.pieces, found);
+      const content = page.offset === offset && contentOf(page.pieces, find);
       if (!content) return this.#refuse([file]);
       for (const data of content) running.hash.update(data);
       running.offset += totalSize(page.pieces);
+      this.#offered.delete(file, pageNumber(offset));
     }
     return incomplete;
+  }
+
+  /** Each page, unless it has not been offered. */
+  async #pagesOf(wanted: [file: FileRecord, page: number][]): Promise<(OfferedPage | undefined)[]> {
+    const known = wanted.map(([file, page]) => {
+      const offered = this.#offered.get(file.owner, { ...file, page });
+      return offered?.file._id.equals(file._id) ? offered : undefined;
+    });
+    const keys = wanted.map(([{ _id }, page]) => pageKey(_id, page));
+    const stored = await this.#files.pieces.pages(keys.filter((_, index) => !known[index]));
+    return wanted.map(([file], index) => {
+      const page = stored.get(keys[index] as string);
+      return page ? { ...page, file, awaited: new Set(idsOf(page.pieces)), inserted: new Map() } : known[index];
+    });
   }
 
   async #record(open: Map<FileRecord, RunningHash>): Promise<void> {
@@ -216,25 +266,27 @@ export class FileUploads {
   /** Leaves nothing behind of an upload that does not fit, or that another request has dropped during the write. */
   async #writing(files: FileRecord[], pieceIds: string[], write: () => Promise<void>): Promise<void> {
     const { records, pieces } = this.#files;
-    const removeStrays = async (): Promise<void> => {
+    const removeStrays = async (): Promise<number> => {
       const live = await records.distinct("_id", {
         _id: { $in: files.map(({ _id }) => _id) },
         state: { $ne: "removed" },
       });
       const liveIds = new Set(live.map(String));
-      for (const { _id, owner } of files.filter(({ _id }) => !liveIds.has(`${_id}`))) {
+      const dropped = files.filter(({ _id }) => !liveIds.has(`${_id}`));
+      for (const { _id, owner } of dropped) {
         await pieces.removePagesOf(`${_id}`);
         await pieces.removeUnlisted(owner, pieceIds);
       }
+      return dropped.length;
     };
     try {
       await write();
     } catch (error) {
       if (error instanceof DiskFull) await this.#drop(files);
-      throw error;
-    } finally {
       await removeStrays();
+      throw error;
     }
+    if ((await removeStrays()) > 0) throw startAgain();
   }
 
   /** Removing a large upload takes a while, so the caller waits only until no request can find it. */

@@ -99,25 +99,29 @@ export class PieceStore {
   }
 
   async pages(keys: string[]): Promise<Map<string, StoredPage>> {
+    if (keys.length === 0) return new Map();
     const found = await this.#pages.find({ _id: { $in: keys } }, { ...WHOLE, projection: { refs: 0 } }).toArray();
     return new Map(found.map(({ _id, offset, list }) => [_id, { offset, pieces: decodeList(list, offset) }]));
   }
 
-  /** A page must list them already. */
-  async add(owner: string, pieces: [id: string, content: Packed][]): Promise<void> {
-    const records = [...new Map(pieces)].map(([id, content]) => ({ _id: `${owner}/${id}`, ...content }));
+  /** A page must list them already. Returns the ids of the new ones, which stay for as long as that page. */
+  async add(owner: string, pieces: Map<string, Packed>): Promise<Set<string>> {
+    const records = [...pieces].map(([id, content]) => ({ _id: `${owner}/${id}`, ...content }));
     const cost = ({ data }: PieceRecord): number => data.length;
-    await this.#space.spend(owner, records, cost, () => insertNew(this.#pieces, records));
+    const added = await this.#space.spend(owner, records, cost, () => insertNew(this.#pieces, records));
+    return new Set(added.map(({ _id }) => idOf(_id)));
   }
 
   /** Which of them the owner has. It reads only the index, so it may count one that is about to be deleted. */
   async present(owner: string, ids: string[]): Promise<Set<string>> {
+    if (ids.length === 0) return new Set();
     const found = this.#pieces.find({ _id: { $in: keysOf(owner, ids) } }, { ...WHOLE, projection: { _id: 1 } });
     return new Set((await found.toArray()).map(({ _id }) => idOf(_id)));
   }
 
   /** Those that it returns stay for as long as any page that listed them before the call. */
   async read(owner: string, ids: string[], { content = true } = {}): Promise<Map<string, Packed>> {
+    if (ids.length === 0) return new Map();
     const filter = { _id: { $in: keysOf(owner, ids) } };
     const find = (): Promise<PieceRecord[]> =>
       this.#pieces.find(filter, { ...WHOLE, ...(!content && { projection: { data: 0 } }) }).toArray();

@@ -14,6 +14,8 @@ export const PAGES_PER_REQUEST = 320;
 export const PIECES_PER_REQUEST = 1024;
 /** nginx refuses a larger body by default. */
 export const BODY_BYTES = 1024 * 1024;
+/** The most that the pieces of one page come to, and so what one `fetch` may ask for. */
+export const PAGE_SPAN_BYTES = PAGE_BYTES + LARGEST_PIECE_BYTES;
 
 const position = z.int().min(0).max(limits.fileBytes);
 const file = z.object({ sha256, size: position });

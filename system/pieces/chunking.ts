@@ -1,5 +1,10 @@
-import { createHash } from "node:crypto";
-import { LARGEST_PIECE_BYTES, PAGE_BYTES, SMALLEST_PIECE_BYTES } from "../../schemas/protocol/pieces.ts";
+import { createHash, hash } from "node:crypto";
+import {
+  LARGEST_PIECE_BYTES,
+  PAGE_BYTES,
+  PAGE_SPAN_BYTES,
+  SMALLEST_PIECE_BYTES,
+} from "../../schemas/protocol/pieces.ts";
 
 /** Half of a SHA-256 keeps lists short. A collision could only fail an upload, since the whole file is verified too. */
 const ID_BYTES = 16;
@@ -28,7 +33,7 @@ export interface Page {
 }
 
 export function pieceId(data: Uint8Array): string {
-  return createHash("sha256").update(data).digest().toString("hex", 0, ID_BYTES);
+  return hash("sha256", data).slice(0, 2 * ID_BYTES);
 }
 
 export function pageNumber(offset: number): number {
@@ -46,16 +51,13 @@ export function totalSize(items: { size: number }[]): number {
 function nextCut(data: Uint8Array, start: number): number {
   const end = Math.min(data.length, start + LARGEST_PIECE_BYTES);
   const earliest = start + SMALLEST_PIECE_BYTES;
-  let hash = 0;
+  let gear = 0;
   for (let at = earliest - HASHED_BYTES; at < end; at++) {
-    hash = ((hash << 1) + (GEAR[data[at] as number] as number)) | 0;
-    if (hash >>> CUT_SHIFT === 0 && at >= earliest) return at + 1;
+    gear = ((gear << 1) + (GEAR[data[at] as number] as number)) | 0;
+    if (gear >>> CUT_SHIFT === 0 && at >= earliest) return at + 1;
   }
   return end;
 }
-
-/** How much `cutPage` needs to see of a file, from the start of a page. */
-export const PAGE_SPAN_BYTES = PAGE_BYTES + LARGEST_PIECE_BYTES;
 
 /** Cuts the page that starts at `offset`. `data` is the next `PAGE_SPAN_BYTES` of the file, or all the rest. */
 export function cutPage(data: Buffer, offset: number): Page {
