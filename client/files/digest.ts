@@ -33,12 +33,18 @@ export async function readInto(file: FileHandle, buffer: Buffer, position: numbe
 export function digestFile(path: PathLike): Promise<FileDigest> {
   return withFile(path, "r", async (file) => {
     const hash = createHash("sha256");
-    const buffer = Buffer.allocUnsafe(Math.min(READ_BYTES, (await file.stat()).size + 1));
-    for (let size = 0; ; ) {
-      const chunk = await readInto(file, buffer, size);
+    const bytes = Math.min(READ_BYTES, (await file.stat()).size + 1);
+    // One buffer fills while the other is hashed.
+    let [filling, hashing] = [Buffer.allocUnsafe(bytes), Buffer.allocUnsafe(bytes)];
+    let chunk = await readInto(file, hashing, 0);
+    let size = chunk.length;
+    while (chunk.length === bytes) {
+      const next = readInto(file, filling, size);
       hash.update(chunk);
+      chunk = await next;
       size += chunk.length;
-      if (chunk.length < buffer.length) return { sha256: hash.digest("hex"), size };
+      [filling, hashing] = [hashing, filling];
     }
+    return { sha256: hash.update(chunk).digest("hex"), size };
   });
 }
