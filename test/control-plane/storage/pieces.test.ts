@@ -165,6 +165,40 @@ test("an unfinished upload outlasts retention, until it has been left for a day"
   t.deepEqual(await left(), [0, 0, 0, 0]);
 });
 
+test("an upload's steps can go to different servers", async (t) => {
+  const { store, read } = await newStore(t);
+  const [one, other] = [new FileUploads(store), new FileUploads(store)];
+  const content = randomBytes(200_000);
+  const { digest, pages, pieces } = partsOf(content);
+  await one.offer("k_a", pages);
+  await one.store("k_a", pages, pieces.slice(2));
+  t.deepEqual(await one.verify("k_a", [digest]), [{ state: "incomplete", offset: 0 }]);
+  await other.store("k_a", pages, pieces.slice(0, 2));
+  t.deepEqual(await one.verify("k_a", [digest]), [{ state: "stored", offset: content.length }]);
+  t.true(content.equals(await read("k_a", content)));
+});
+
+test("what a server remembers of an upload counts for nothing once another has dropped it", async (t) => {
+  const { store, read, left } = await newStore(t);
+  const [one, other] = [new FileUploads(store), new FileUploads(store)];
+  const content = randomBytes(200_000);
+  const { digest, pages, pieces } = partsOf(content);
+  const drop = async () => store.remove({ _id: (await store.records.findOne())._id });
+  await one.offer("k_a", pages);
+  await drop();
+  await t.throwsAsync(one.store("k_a", pages, pieces), { code: "unavailable" });
+  t.deepEqual(await left(), [0, 0, 0, 0]);
+
+  await one.offer("k_a", pages);
+  await one.store("k_a", pages, pieces);
+  await drop();
+  await other.offer("k_a", pages);
+  t.deepEqual(await one.verify("k_a", [digest]), [{ state: "incomplete", offset: 0 }]);
+  await other.store("k_a", pages, pieces);
+  t.like(await one.verify("k_a", [digest]), [{ state: "stored" }]);
+  t.true(content.equals(await read("k_a", content)));
+});
+
 function diskOf(roomBytes) {
   let written = 0;
   return {
