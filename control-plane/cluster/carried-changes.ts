@@ -1,6 +1,6 @@
 import { LRUCache } from "lru-cache";
 import type { Document } from "mongodb";
-import type { Entity } from "../storage/entity.ts";
+import { type Entity, merged } from "../storage/entity.ts";
 import type { EntityStore } from "../storage/entity-store.ts";
 import type { ForeignChange } from "./change-feed.ts";
 
@@ -19,7 +19,7 @@ export function replayed<Doc extends Entity>(doc: Doc | undefined, change: Forei
   if (doc && doc.revision >= revision) return doc;
   if (document) return document as Doc;
   if (doc?.revision !== revision - 1 || !update || update.truncatedArrays?.length) return undefined;
-  const next: Document = { ...doc };
+  const next = merged<Document>(doc);
   for (const [path, value] of Object.entries(update.updatedFields ?? {})) {
     if (!path.includes(".")) next[path] = value;
     else if (path === `history.${next.history.length}`) next.history = [...next.history, value];

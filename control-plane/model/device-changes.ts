@@ -42,7 +42,7 @@ export function changeAdmission({ state }: DeviceRecord, type: DeviceEventType, 
 
 export function loseHost({ state }: Pick<DeviceRecord, "state">, why: Cause): DeviceChange {
   const step = deviceLifecycle.step(state, { type: "lose_host" }, why);
-  return step && { ...step, fault: undefined, delay: undefined };
+  return step && { fault: undefined, delay: undefined, ...step };
 }
 
 export function healthChange(device: DeviceRecord, healthy: boolean, message: string | undefined): DeviceChange {

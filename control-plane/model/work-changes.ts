@@ -1,6 +1,6 @@
 // Each function here decides one change from a task or reservation as stored. Undefined means that there is nothing to do.
 import { type FailureCause, failureCauses, isFinal } from "../../schemas/entities/work-constants.ts";
-import type { Change } from "../storage/entity.ts";
+import { type Change, merged } from "../storage/entity.ts";
 import { newId } from "../storage/ids.ts";
 import { groupLifecycle } from "./group-machine.ts";
 import { type Cause, historyNote } from "./lifecycle.ts";
@@ -55,12 +55,12 @@ export function advance(
     ? lifecycleOf(task).step(task.state, event, why)
     : taskLifecycle.step(task.state, event, why);
   if (!step) return undefined;
-  if (step.state !== "queued" && !isFinal(step.state)) return { ...fields, ...step } as WorkChange;
+  if (step.state !== "queued" && !isFinal(step.state)) return merged<object>(fields, step) as WorkChange;
   const ending = isFinal(step.state) ? { ended_at: new Date(), client_expires_at: undefined } : { cause: undefined };
   const withdrawn = task.state === "offered" && {
     withdrawn: [...(task.withdrawn ?? []), task.lease as Lease].slice(-WITHDRAWN_OFFERS_KEPT),
   };
-  return { ...fields, ...step, ...RELEASED, ...ending, ...withdrawn } as WorkChange;
+  return merged<object>(fields, step, RELEASED, ending, withdrawn) as WorkChange;
 }
 
 export function offer(task: WorkRecord, host_id: string, device_id: string): WorkChange {
@@ -97,8 +97,8 @@ function endAttempt(
 ): WorkChange {
   const change = advance(task, event, why, { cause });
   const answered = ending.outcome === "lost" ? undefined : change?.state && shownState(change.state);
-  const ended = { ...(task.attempts.at(-1) as AttemptRecord), ...ending, ended_at: new Date(), answered };
-  return change && { ...change, attempts: task.attempts.with(-1, ended) };
+  const ended = merged(task.attempts.at(-1) as AttemptRecord, ending, { ended_at: new Date(), answered });
+  return change && merged(change, { attempts: task.attempts.with(-1, ended) });
 }
 
 function attemptsRemain(task: WorkRecord): boolean {

@@ -13,6 +13,7 @@ import {
 import { messageOf, Problem } from "../../schemas/errors.ts";
 import { type Audience, BULK, formatWriter } from "./audience.ts";
 import { batched } from "./batcher.ts";
+import { merged } from "./entity.ts";
 import { digestOf, newId } from "./ids.ts";
 import { connectedServers, migrate, serverAppName } from "./migrate.ts";
 import { isOutage, reportUnlessOutage } from "./outages.ts";
@@ -146,7 +147,8 @@ export class Database {
   /** Says who made a write, and which servers' change streams are to have it. */
   stamped<Fields extends object>(fields: Fields, audience: Audience, { bulk = false } = {}): Fields {
     if (!this.shared) return fields;
-    return { ...fields, writer: formatWriter(bulk ? BULK + this.serverId : this.serverId, this.#stamps++, audience) };
+    const writer = formatWriter(bulk ? BULK + this.serverId : this.serverId, this.#stamps++, audience);
+    return merged<Document>(fields, { writer }) as Fields;
   }
 
   watch(pipeline: Document[], resumeAfter?: unknown): ChangeStream<Document, Document> {

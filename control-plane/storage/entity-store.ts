@@ -4,7 +4,15 @@ import type { Page } from "../../schemas/operations/paging.ts";
 import { isProblem, notifyAll, reportBug, reportUnless } from "../../system/bugs.ts";
 import { type Audience, EVERY_SERVER } from "./audience.ts";
 import type { Database, WriteOutcome } from "./database.ts";
-import { applied, type Change, type Entity, lacksHistory, toMongoUpdate, withoutHistory } from "./entity.ts";
+import {
+  applied,
+  type Change,
+  type Decide,
+  type Entity,
+  lacksHistory,
+  toMongoUpdate,
+  withoutHistory,
+} from "./entity.ts";
 import { KeyedQueue } from "./keyed-queue.ts";
 import { isOutage, reportUnlessOutage } from "./outages.ts";
 import { findPage, lookupAll, lookupOne, type PageRequest } from "./queries.ts";
@@ -21,12 +29,12 @@ export type AudienceOf<Doc extends Entity> = (doc: Doc, change?: Change<Doc>) =>
 const IS_ENTITY = { state: { $exists: true } };
 
 /** A stale copy is safe only for a write, which checks the revision. A refusal or a no-op would go unchecked. */
-function wouldWrite<Doc>(decide: (doc: Doc) => unknown, doc: Doc): boolean {
+function decideOnCopy<Doc extends Entity>(decide: Decide<Doc>, doc: Doc): Change<Doc> | undefined {
   try {
-    return decide(doc) !== undefined;
+    return decide(doc);
   } catch (error) {
     reportUnless(error, isProblem, (thrown) => thrown instanceof DuplicateKey);
-    return false;
+    return undefined;
   }
 }
 
@@ -137,8 +145,14 @@ export class EntityStore<Doc extends Entity> {
   update(id: string, decide: (doc: Doc) => Change<Doc> | undefined, known?: Doc): Promise<Doc> {
     return this.#queue.run(id, async (previous) => {
       const latest = later(known, previous);
-      const usable = latest && !this.#unconfirmed.has(id) && (!this.shared || wouldWrite(decide, latest));
-      for (let doc = usable ? latest : await this.get(id); ; doc = await this.get(id)) {
+      if (latest && !this.#unconfirmed.has(id)) {
+        const change = this.shared ? decideOnCopy(decide, latest) : decide(latest);
+        if (!change && !this.shared) return latest;
+        const changed = change && (await this.#write(latest, change));
+        if (changed) return changed;
+      }
+      for (;;) {
+        const doc = await this.get(id);
         // An empty change fences off an unconfirmed write: it raises the revision, so that write can no longer apply.
         const change = decide(doc) ?? (this.#unconfirmed.has(id) ? ({} as Change<Doc>) : undefined);
         if (!change) return doc;

@@ -32,17 +32,27 @@ export function withoutHistory<Doc extends Entity>(doc: Doc): Doc {
   return lacksHistory(doc) ? doc : { ...doc, history: LEFT_OUT };
 }
 
+/**
+ * Like `{ ...base, ...parts }`, for what every task or connection goes through. If a literal starts with a spread and
+ * then gains a property, V8 gives each result a hidden class of its own, which slows all code that reads it.
+ */
+export function merged<Base extends object>(base: Base, ...parts: (Partial<Base> | false | undefined)[]): Base {
+  return Object.assign({}, base, ...parts);
+}
+
 /** The next version of an entity, just as MongoDB makes it from `toMongoUpdate`. */
 export function applied<Doc extends Entity>(doc: Doc, change: Change<Doc>): Doc {
   const added = lacksHistory(doc) ? undefined : change.history;
   const history = added ? doc.history.concat(added).slice(-limits.historyEntries) : doc.history;
-  return { ...doc, ...change, history, revision: doc.revision + 1 };
+  return merged<Entity>(doc, change as Partial<Entity>, { history, revision: doc.revision + 1 }) as Doc;
 }
 
 /** A change as update operators. Given the version that it was decided on, it removes only the fields that it has. */
-export function toMongoUpdate({ history, ...change }: Document, decidedOn?: Document): Document {
+export function toMongoUpdate(change: Document, decidedOn?: Document): Document {
+  const { history } = change;
   const [$set, $unset]: [Document, Document] = [{}, {}];
   for (const field in change) {
+    if (field === "history") continue;
     if (change[field] !== undefined) $set[field] = change[field];
     else if (!decidedOn || decidedOn[field] !== undefined) $unset[field] = true;
   }

@@ -48,7 +48,7 @@ export interface OtherServers {
   serverOf(hostId: string): Promise<string | undefined>;
 }
 
-interface Armed extends Omit<Deadline, "ms" | "setWhileInterrupted"> {
+interface Armed extends Deadline {
   setAt: number;
   dueAt: number;
   /** The last moment at which this server itself was not serving. */
@@ -90,11 +90,12 @@ export class Deadlines {
     void this.#run();
   }
 
-  set(key: string, { ms, setWhileInterrupted, ...deadline }: Deadline): void {
+  set(key: string, deadline: Deadline): void {
+    const { ms, setWhileInterrupted } = deadline;
     const now = performance.now();
     this.#armed.set(key, {
-      ...deadline,
       setAt: now,
+      ...deadline,
       dueAt: now + ms,
       interruptedAt: setWhileInterrupted ? now : -Infinity,
       overdueMs: setWhileInterrupted ? this.#overdue.inheritedMs(`${key} ${deadline.stamp}`) : 0,

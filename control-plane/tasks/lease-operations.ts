@@ -45,6 +45,8 @@ function asNoSuchLease(error: unknown): never {
 
 /** What a host does with tasks. */
 export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices }: TaskServices) {
+  const [findHost, findDevice] = [hosts.lookupWithoutHistory("_id"), devices.lookupWithoutHistory("_id")];
+
   function update(task_id: string, decide: Decide<WorkRecord>): Promise<WorkRecord> {
     return tasks.update(task_id, decide).catch(asNoSuchLease);
   }
@@ -57,7 +59,9 @@ export function leaseOperations({ tasks, scheduler, logs, files, hosts, devices 
     const cached = tasks.cached(task_id);
     const task = cached?.lease?.lease_id === lease_id ? cached : await tasks.store.find(task_id);
     if (task?.state !== "offered" || task.lease?.lease_id !== lease_id) return undefined;
-    return Promise.all([hosts.get(task.lease.host_id), devices.get(task.lease.device_id)]);
+    const [[host], [device]] = await Promise.all([findHost(task.lease.host_id), findDevice(task.lease.device_id)]);
+    if (!host || !device) throw leaseLost();
+    return [host, device];
   }
 
   /** An exit code that is meant for a broken board can come from a bad commit too, which must not quarantine them all. */

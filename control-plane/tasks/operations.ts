@@ -63,6 +63,7 @@ export async function describeTask(services: SubmissionServices, task: WorkRecor
 export function operatorTaskOperations(services: SubmissionServices) {
   const { tasks, hosts, devices, files, logs } = services;
   const signatures = new PublishedSignatures(hosts, devices);
+  const withSignatures = { ...services, signatures };
   const visible = (id: string, operator: Operator): Promise<WorkRecord> =>
     tasks.store.get(id, (task) => canSee(operator, task));
 
@@ -77,8 +78,7 @@ export function operatorTaskOperations(services: SubmissionServices) {
   }
 
   return {
-    "tasks/submit": async (request, operator) =>
-      wholeTaskView(await submit({ ...services, signatures }, request, operator)),
+    "tasks/submit": async (request, operator) => wholeTaskView(await submit(withSignatures, request, operator)),
     "tasks/explain": async ({ inputs, ...target }, operator) => {
       await poolsFor(devices, target, operator);
       const selector = target.selector ?? (target.device_id ? undefined : "");

@@ -137,7 +137,7 @@ export function submit(services: SubmissionServices, request: Submission, operat
   const id = newOrderedId("t");
   const { idempotency_key } = request;
   const request_digest = idempotency_key && requestDigest(request);
-  const draft = { ...request, params: JSON.stringify(request.params), request_digest };
+  const draft = { request_digest, ...request, params: JSON.stringify(request.params) };
   // The caller holds the request until the reply, and parsed JSON can take 20 times the memory of its text.
   request.params = {};
   const store = (): Promise<WorkRecord> => storeOrFind(services, id, draft, operator);
