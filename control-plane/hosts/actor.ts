@@ -260,7 +260,7 @@ export class HostActor implements MqttSession {
   #step(type: HostEventType, cause: Cause): Promise<HostRecord> {
     return this.#updateOwn((host) => {
       const step = stepHost(host, type, cause);
-      return step && { ...step, last_seen_at: new Date(this.heardAt) };
+      return step && { last_seen_at: new Date(this.heardAt), disconnected: this.#closed || undefined, ...step };
     });
   }
 

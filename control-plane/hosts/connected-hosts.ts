@@ -183,6 +183,7 @@ export class ConnectedHosts {
           connection: host.connection + 1,
           connection_id: ids?.id,
           server_id: serverId,
+          disconnected: undefined,
           address: connection.address,
           challenger: undefined,
           last_seen_at: new Date(),

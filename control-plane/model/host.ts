@@ -34,6 +34,8 @@ export interface HostRecord extends Entity, Labelled, HostLabelLayers {
   /** What the agent calls its newest connection. Its next login may name it, to replace it at once. */
   connection_id?: string;
   server_id?: string;
+  /** That server has closed the newest connection, and so keeps no copy. */
+  disconnected?: true;
   /** While it is online this is not kept up to date: see hosts/last-heard.ts. */
   last_seen_at?: Date;
   conflict?: { address: string; at: Date };
@@ -70,8 +72,9 @@ export const hostIndexes: IndexDescription[] = [
 ];
 
 /** A revoked host may have transfers and streams on any server. Otherwise only the one with its connection caches it. */
-export function hostAudience({ server_id }: HostRecord, change?: Change<HostRecord>): Audience {
-  return change?.state?.admission === "revoked" ? EVERY_SERVER : [server_id];
+export function hostAudience({ server_id, disconnected }: HostRecord, change?: Change<HostRecord>): Audience {
+  if (change?.state?.admission === "revoked") return EVERY_SERVER;
+  return disconnected ? [] : [server_id];
 }
 
 export function hostLabels({ own_labels, token_labels, operator_labels }: HostLabelLayers): Labelled {
