@@ -5,6 +5,9 @@ import { foreignWriter } from "../storage/audience.ts";
 import type { Database } from "../storage/database.ts";
 
 const REOPEN_MS = 200;
+/** Fetching costs as much as ten changes do, so a busy stream is fetched only this often. A short burst is not held up. */
+const FETCH_EVERY_MS = 25;
+const BURST_FETCHES = 12;
 /** Retention deletes from these in bulk, and nothing that is cached depends on it. */
 const EXPIRING = ["tasks", "logs"];
 
@@ -78,6 +81,7 @@ export class ChangeFeed {
   #openings = 0;
   /** Changes that are applied together share a promise. */
   #lastHandled: Promise<unknown> | undefined;
+  #nextFetchAt = -Infinity;
   #stopped = false;
 
   constructor(database: Database, subscriber: ChangeSubscriber, handleError: ErrorHandler) {
@@ -129,6 +133,7 @@ export class ChangeFeed {
           this.#subscriber.answered?.();
           if (change) this.#handle(change);
           this.#followPrimary();
+          if (this.#stream?.bufferedCount() === 0) await this.#pace();
         }
       } catch (error) {
         this.#report(error);
@@ -136,6 +141,12 @@ export class ChangeFeed {
       void this.#close();
       await sleep(REOPEN_MS, undefined, { ref: false });
     }
+  }
+
+  async #pace(): Promise<void> {
+    const now = performance.now();
+    this.#nextFetchAt = Math.max(this.#nextFetchAt + FETCH_EVERY_MS, now - BURST_FETCHES * FETCH_EVERY_MS);
+    if (this.#nextFetchAt > now) await sleep(this.#nextFetchAt - now);
   }
 
   #handle(event: Document): void {

@@ -1,33 +1,45 @@
+import { LRUCache } from "lru-cache";
 import type { WorkRecord } from "../model/work.ts";
 import type { OpenTasks } from "./open-tasks.ts";
-import type { Demand, TaskQueue } from "./queue.ts";
+import type { QueuedDemand, TaskQueue } from "./queue.ts";
 
-const REMEMBERED_MS = 1000;
+const REMEMBERED_MS = 5000;
+const KINDS_REMEMBERED = 256;
+/** Time for another server to store an offer, and for a busy change stream to bring it. */
+const HEAD_START_MS = 50;
 /** Tasks of one priority that were submitted this close together may change places while servers race for them. */
 const SAME_MOMENT_MS = 1000;
 const DRAWS = 8;
 
+const kindOf = ({ action, selector }: QueuedDemand): string => `${action} ${selector}`;
+
 /**
- * Servers with free devices all offer the first task of a burst, and all but one write in vain. So a server that has just
- * lost such a race draws from the burst at random.
+ * Servers with free devices would all offer the same task, and all but one write in vain. So a server that has lately lost
+ * such a race gives the others a head start on new work of that kind, and draws from a burst of it at random.
  */
 export class LostRaces {
   readonly #tasks: OpenTasks;
   readonly #queue: TaskQueue;
-  readonly #lostAt = new WeakMap<Demand, number>();
+  readonly #lost = new LRUCache<string, true>({ max: KINDS_REMEMBERED, ttl: REMEMBERED_MS });
 
   constructor(tasks: OpenTasks, queue: TaskQueue) {
     this.#tasks = tasks;
     this.#queue = queue;
   }
 
-  note(demand: Demand): void {
-    this.#lostAt.set(demand, performance.now());
+  note(demand: QueuedDemand): void {
+    this.#lost.set(kindOf(demand), true);
+  }
+
+  /** Calls `begin` when this server should offer a task whose demand is new. The server that stored it goes first. */
+  inTurn(task: WorkRecord, demand: QueuedDemand, begin: () => void): void {
+    if (!this.#hasLost(demand) || this.#tasks.store.wroteLast(task)) begin();
+    else setTimeout(begin, HEAD_START_MS * (1 + Math.random())).unref();
   }
 
   /** The task to offer, given the first that waits with this demand. */
-  choose(demand: Demand, firstId: string): string {
-    if (performance.now() - (this.#lostAt.get(demand) ?? -Infinity) > REMEMBERED_MS) return firstId;
+  choose(demand: QueuedDemand, firstId: string): string {
+    if (!this.#hasLost(demand)) return firstId;
     const first = this.#tasks.cached(firstId) as WorkRecord;
     for (let draw = 0; draw < DRAWS; draw++) {
       const other = this.#tasks.cached(this.#queue.drawFrom(demand) ?? "");
@@ -35,5 +47,9 @@ export class LostRaces {
         return other._id;
     }
     return firstId;
+  }
+
+  #hasLost(demand: QueuedDemand): boolean {
+    return this.#lost.size > 0 && demand.deviceId === undefined && this.#lost.has(kindOf(demand));
   }
 }

@@ -26,7 +26,7 @@ import { unlockRevokedHolders } from "./revoked-holders.ts";
  * Matches claims with queued tasks. Invariant: between events, no parked claim can run any queued task. So a new task
  * is checked against the claims only if it starts a group, and a claim again only if its device or host changes.
  * The exception is a device that a group holds or waits for, whose claim is looked at whenever that may have changed.
- * So is a device that `DeviceChoice` passes over.
+ * So is a device that `DeviceChoice` passes over, and for a moment, work that `LostRaces` leaves to other servers.
  */
 export class Scheduler {
   readonly queue = new TaskQueue();
@@ -116,7 +116,7 @@ export class Scheduler {
     const membership = membershipOf(task);
     if (membership) return void this.#wake(membership.device_id);
     const demand = this.queue.add(task);
-    if (demand) this.#wakeClaimsFor(demand);
+    if (demand) this.#lostRaces.inTurn(task, demand, () => this.#wakeClaimsFor(demand));
   }
 
   #wakeClaimsFor(demand: QueuedDemand): void {

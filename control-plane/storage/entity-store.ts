@@ -2,7 +2,7 @@ import type { Collection, Document, Filter, IndexDescription } from "mongodb";
 import { MusterError } from "../../schemas/errors.ts";
 import type { Page } from "../../schemas/operations/paging.ts";
 import { isProblem, notifyAll, reportBug, reportUnless } from "../../system/bugs.ts";
-import { type Audience, EVERY_SERVER } from "./audience.ts";
+import { type Audience, EVERY_SERVER, serverOfWriter } from "./audience.ts";
 import type { Database, WriteOutcome } from "./database.ts";
 import {
   applied,
@@ -119,6 +119,11 @@ export class EntityStore<Doc extends Entity> {
   /** Whether other servers write too, so that cached copies may be stale. */
   get shared(): boolean {
     return this.#database.shared;
+  }
+
+  /** On a replica set: whether this version is this server's own write. */
+  wroteLast({ writer }: Doc): boolean {
+    return serverOfWriter(writer) === this.#database.serverId;
   }
 
   /** False if a unique index refuses it. */

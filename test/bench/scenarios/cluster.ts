@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../../support/process.ts";
 import type { Bench, Scenario } from "../harness/bench.ts";
 import { type Figure, measure } from "../harness/meter.ts";
@@ -12,6 +13,7 @@ import { DEVICES_PER_HOST } from "../sizes.ts";
 
 const LIMIT_MS = 140_000;
 const SERVERS = 4;
+const STEADY_PER_SECOND = 40;
 
 const replicated = async (bench: Bench): Promise<Bench> => ({
   ...bench,
@@ -65,8 +67,12 @@ async function costOfTasks(bench: Bench, scope: Scope, servers: Muster[]): Promi
   const count = bench.sizes.tasks;
   const { run, checkResults } = await startWorkerPool(bench, scope, servers);
   const figure = await measureWarm("tasks", bench, servers, count, () => run(count));
+  const { steadyTasks } = bench.sizes;
+  const steady = await measureWarm("steady-tasks", bench, servers, steadyTasks, () =>
+    times(steadyTasks, 1, () => Promise.all([run(1), sleep(1000 / STEADY_PER_SECOND)])),
+  );
   await checkResults();
-  return { "No-op tasks": figure };
+  return { "No-op tasks": figure, [`No-op tasks with no queue, ${STEADY_PER_SECOND} a second`]: steady };
 }
 
 async function costOfHosts(bench: Bench, _scope: Scope, servers: Muster[]): Promise<Record<string, Figure>> {

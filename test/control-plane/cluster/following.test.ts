@@ -7,7 +7,7 @@ import { newId } from "../../../control-plane/storage/ids.ts";
 import { limits } from "../../../schemas/limits.ts";
 import { until } from "../../support/process.ts";
 import { asHost, hostWithDevice, ready, watching } from "../../support/raw-client.ts";
-import { labOn } from "../../support/raw-host.ts";
+import { labOn, leaseOf } from "../../support/raw-host.ts";
 import { startReplicaSet } from "../../support/replica-set.ts";
 import { startServer } from "../../support/server.ts";
 import { anotherDatabase } from "../../support/stored.ts";
@@ -50,6 +50,31 @@ test.serial("a server reads nothing of another's hosts, devices and tasks", asyn
     return [host.host_id, host.ids[0], task_id];
   });
   t.is(readers, 1);
+});
+
+test.serial("a server reads nothing of a host that has left it for another", async (t) => {
+  const host = await hostWithDevice(one);
+  await host.link.end();
+  await until(async () => !(await one.admin.request("hosts/get", { host_id: host.host_id })).online);
+  const readers = await serversThatSent(["query"], async () => {
+    t.teardown((await asHost(other, host)).end);
+    return [host.host_id];
+  });
+  t.is(readers, 1);
+});
+
+test.serial("a server that has lost a race for a task still takes the next, which no other can", async (t) => {
+  const lab = labOn(t, one);
+  const hosts = [await lab.host(), await labOn(t, other).host({ device: { actions: [lab.action] } })];
+  for (let round = 0; round < 5; round++) {
+    const claims = hosts.map((host) => host.claim(60_000));
+    const first = await lab.submit();
+    await Promise.race(claims);
+    const second = await lab.submit();
+    const offers = await Promise.all(claims);
+    t.deepEqual(offers.map(({ task_id }) => task_id).sort(), [first.task_id, second.task_id]);
+    await Promise.all(hosts.map((host, index) => host.finish(leaseOf(offers[index]))));
+  }
 });
 
 test.serial("only the server that set a deadline acts on it", async (t) => {
