@@ -9,13 +9,16 @@ const KINDS_REMEMBERED = 256;
 const HEAD_START_MS = 50;
 /** Tasks of one priority that were submitted this close together may change places while servers race for them. */
 const SAME_MOMENT_MS = 1000;
-const DRAWS = 8;
+const DRAWS = 24;
+/** How many of the first tasks are drawn from. */
+const REACH = 256;
 
 const kindOf = ({ action, selector }: QueuedDemand): string => `${action} ${selector}`;
 
 /**
  * Servers with free devices would all offer the same task, and all but one write in vain. So a server that has lately lost
- * such a race gives the others a head start on new work of that kind, and draws from a burst of it at random.
+ * such a race gives the others a head start on new work of that kind. From a burst of it, it draws at random, and prefers
+ * the tasks that it stored itself.
  */
 export class LostRaces {
   readonly #tasks: OpenTasks;
@@ -41,12 +44,15 @@ export class LostRaces {
   choose(demand: QueuedDemand, firstId: string): string {
     if (!this.#hasLost(demand)) return firstId;
     const first = this.#tasks.cached(firstId) as WorkRecord;
+    let drawn: string | undefined;
     for (let draw = 0; draw < DRAWS; draw++) {
-      const other = this.#tasks.cached(this.#queue.drawFrom(demand) ?? "");
-      if (other?.priority === first.priority && Math.abs(+other.created_at - +first.created_at) <= SAME_MOMENT_MS)
-        return other._id;
+      const other = this.#tasks.cached(this.#queue.drawFrom(demand, REACH) ?? "");
+      if (other?.priority !== first.priority || Math.abs(+other.created_at - +first.created_at) > SAME_MOMENT_MS)
+        continue;
+      if (this.#tasks.store.wroteLast(other)) return other._id;
+      drawn ??= other._id;
     }
-    return firstId;
+    return drawn ?? firstId;
   }
 
   #hasLost(demand: QueuedDemand): boolean {

@@ -114,10 +114,10 @@ export class TaskQueue {
     return this.#entries.get(id)?.group;
   }
 
-  /** A task at random from those with a demand that this queue gave out. The draw may find none. */
-  drawFrom(demand: Demand): string | undefined {
+  /** A task at random from roughly the first `reach` with a demand that this queue gave out. The draw may find none. */
+  drawFrom(demand: Demand, reach: number): string | undefined {
     const { data } = (demand as DemandGroup).heap;
-    const entry = data[Math.floor(Math.random() * data.length)];
+    const entry = data[Math.floor(Math.random() * Math.min(data.length, reach))];
     return entry && this.#entries.get(entry.id) === entry ? entry.id : undefined;
   }
 
