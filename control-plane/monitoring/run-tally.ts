@@ -18,7 +18,8 @@ export class RunTally {
   #labFaults = 0;
   #busyMs = 0;
   #waits = 0;
-  readonly #buckets = new Map<number, number>();
+  /** Made on first use, since most rows of a large fleet may have no runs. */
+  #buckets: Map<number, number> | undefined;
 
   add({ result, runs, busyMs, waitsMs }: RunBatch): void {
     this.#runs += runs;
@@ -29,6 +30,7 @@ export class RunTally {
     for (const waitMs of waitsMs) {
       // Two servers' clocks may differ.
       const bucket = Math.round(BUCKETS_PER_E * Math.log1p(Math.max(0, waitMs)));
+      this.#buckets ??= new Map();
       this.#buckets.set(bucket, (this.#buckets.get(bucket) ?? 0) + 1);
     }
   }
@@ -39,7 +41,7 @@ export class RunTally {
   }
 
   counts(): Omit<Figures, "busy_ms" | "utilisation"> {
-    const buckets = [...this.#buckets].sort(([one], [other]) => one - other);
+    const buckets = [...(this.#buckets ?? [])].sort(([one], [other]) => one - other);
     const percentile = (share: number): number | null => {
       let remaining = share * this.#waits;
       for (const [bucket, count] of buckets) {

@@ -16,7 +16,8 @@ import { RunTally } from "./run-tally.ts";
 
 /** Only a task's submission is indexed, so one that has ended is looked for no further than this before the period. */
 const LOOK_BACK_MS = 86_400_000;
-const SLICES = 8;
+/** As many as run at once. Each more gives another row for every device. */
+const SLICES = 4;
 const FIELDS = {
   device: "attempts.device_id",
   pool: "attempts.device_id",
@@ -25,7 +26,7 @@ const FIELDS = {
 } as const;
 
 /** Each scan keeps one of MongoDB's cores busy. */
-const fewAtATime = pLimit(4);
+const fewAtATime = pLimit(SLICES);
 /** A request holds the fleet in memory. */
 const oneAtATime = pLimit(1);
 
@@ -89,12 +90,14 @@ async function compute(services: Services, request: Request, viewer: Viewer): Pr
   const from = new Date(Math.max(0, +to - since_ms));
   const narrowing = [...selectorConditions(selector), ...visibleTo(viewer)];
   const projection = { name: 1, host_id: 1, "labels.pool": 1, "state.admission": 1, removed: 1, created_at: 1 };
-  const [fleet, revoked] = await Promise.all([
-    services.devices.collection.find({ $and: [{}, ...narrowing] }, { projection, batchSize: 10_000 }).toArray(),
-    revokedHostIds(services).then((ids) => new Set(ids)),
-  ]);
-  const devices = new Map(fleet.map((device) => [device._id, device]));
-  const deviceIds = narrowing.length > 0 ? [...devices.keys()] : undefined;
+  const reading = services.devices.collection
+    .find({ $and: [{}, ...narrowing] }, { projection, batchSize: 10_000 })
+    .toArray();
+  const deviceIds = narrowing.length > 0 ? (await reading).map(({ _id }) => _id) : undefined;
+  const devices = new Map<string, DeviceRecord>();
+  const fleetRead = reading.then((fleet) => {
+    for (const device of fleet) devices.set(device._id, device);
+  });
   const scan = { field: FIELDS[by], from, to, visible: visibleTo(viewer), deviceIds };
   const byDevice = scan.field === "attempts.device_id";
 
@@ -111,15 +114,22 @@ async function compute(services: Services, request: Request, viewer: Viewer): Pr
   const total = new RunTally();
   const series = Array.from({ length: intervals ?? 0 }, () => new RunTally());
   const used = new Set<string>();
-  await fewAtATime.map(await slicesOf(services, scan, intervals), async ({ ids, interval, mayBeEarlier }) => {
+  async function count({ ids, interval, mayBeEarlier }: Slice): Promise<void> {
     for await (const [value, batch] of scanRuns(services.taskScans, scan, ids, mayBeEarlier)) {
+      // MongoDB scans while this process decodes the fleet.
+      await fleetRead;
       for (const tally of [rowFor(value).tally, total, series[interval]]) tally?.add(batch);
       used.add(value);
     }
-  });
+  }
+  const [revoked] = await Promise.all([
+    revokedHostIds(services).then((ids) => new Set(ids)),
+    fleetRead,
+    slicesOf(services, scan, intervals).then((slices) => fewAtATime.map(slices, count)),
+  ]);
 
   let fleetMs = 0;
-  for (const { _id, host_id, state, removed, created_at } of fleet) {
+  for (const { _id, host_id, state, removed, created_at } of devices.values()) {
     const inFleet = state.admission !== "retired" && !removed && !revoked.has(host_id);
     const availableMs = +to - Math.max(+from, +created_at);
     if (inFleet) fleetMs += availableMs;
