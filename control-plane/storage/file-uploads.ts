@@ -6,6 +6,7 @@ import {
   type FileDigest,
   LARGEST_PIECE_BYTES,
   PAGE_BYTES,
+  PAGE_SPAN_BYTES,
   type PageName,
   PIECES_PER_REQUEST,
   type PieceRequest,
@@ -35,8 +36,9 @@ interface RunningHash {
 interface ArrivedPiece {
   id: string;
   frame: Packed;
-  /** The frame's content, unpacked. */
-  data: Buffer;
+  page: OfferedPage;
+  /** The frame's content, unpacked. A small request can unpack to much, so this is kept only for a page's worth. */
+  data: Buffer | undefined;
 }
 
 function uploadName(owner: string, { sha256, size }: FileDigest): string {
@@ -105,24 +107,26 @@ export class FileUploads {
     if (!files.every((file) => file !== undefined)) throw startAgain();
     const pages = await this.#pagesOf(names.map(({ page }, index) => [files[index] as FileRecord, page]));
     if (!pages.every((page) => page !== undefined)) throw startAgain();
-    const listed = new Map(pages.flatMap((page) => page.pieces.map(({ id }) => [id, page])));
+    const listed = new Map(pages.flatMap((page) => page.pieces.map(({ id, size }) => [id, { page, size }])));
     const arrived: string[] = [];
+    let unpackedBytes = 0;
     async function* verified(): AsyncIterable<ArrivedPiece> {
       for await (const frame of frames) {
         const data = unpack(frame, LARGEST_PIECE_BYTES);
         if (!data || frame.data.length > data.length || arrived.length === PIECES_PER_REQUEST) throw malformed();
         const id = pieceId(data);
-        if (!listed.has(id)) throw contentMismatch();
+        const entry = listed.get(id);
+        if (entry?.size !== data.length) throw contentMismatch();
         arrived.push(id);
-        yield { id, frame, data };
+        unpackedBytes += data.length;
+        yield { id, frame, page: entry.page, data: unpackedBytes <= PAGE_SPAN_BYTES ? data : undefined };
       }
     }
     const add = async (batch: ArrivedPiece[]): Promise<void> => {
       const inserted = await this.#files.pieces.add(owner, new Map(batch.map(({ id, frame }) => [id, frame])));
-      for (const { id, data } of batch) {
-        const page = listed.get(id) as OfferedPage;
+      for (const { id, page, data } of batch) {
         page.awaited.delete(id);
-        if (inserted.has(id)) page.inserted.set(id, data);
+        if (data && inserted.has(id)) page.inserted.set(id, data);
       }
     };
     try {

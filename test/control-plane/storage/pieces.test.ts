@@ -7,7 +7,7 @@ import { FileStore } from "../../../control-plane/storage/file-store.ts";
 import { FileUploads } from "../../../control-plane/storage/file-uploads.ts";
 import { moveFilesOutOfGridFs } from "../../../control-plane/storage/gridfs-migration.ts";
 import { piecesPath } from "../../../schemas/protocol/pieces.ts";
-import { bytesOf, cutPage, encodeList } from "../../../system/pieces/chunking.ts";
+import { bytesOf, cutPage, encodeList, pieceId } from "../../../system/pieces/chunking.ts";
 import { decodeBody, encodeBody } from "../../../system/pieces/frames.ts";
 import { digestOf, http, labOn, sha256Of, upload } from "../../support/raw-host.ts";
 import { anotherDatabase } from "../../support/server.ts";
@@ -90,6 +90,27 @@ test("a piece is refused unless it is listed and within its limit, and a file un
   t.deepEqual(await call("store", { pages }, { pieces }), {});
   t.regex((await call("verify", { files: [digest] })).error.message, /does not match its SHA-256/);
   t.deepEqual(await server.admin.request("files/keep", digest), { stored: false });
+});
+
+test("a piece is refused if it is larger than its list says", async (t) => {
+  const piece = randomBytes(10_000);
+  const list = encodeList([{ id: pieceId(piece), size: 1 }]).toString("base64");
+  const pages = [{ size: 1, sha256: sha256Of(piece), page: 0, offset: 0, list }];
+  t.deepEqual(await call("offer", { pages }), { missing: [[0]] });
+  t.like(await call("store", { pages }, { pieces: [plain(piece)] }), { error: { code: "invalid_request" } });
+});
+
+test("files whose one request unpacks to more than a page are stored whole", async (t) => {
+  const block = () => Buffer.concat([randomBytes(16), Buffer.alloc(60_000)]);
+  const files = [1, 2].map(() => partsOf(Buffer.concat(Array.from({ length: 60 }, block))));
+  const pages = files.flatMap((file) => file.pages);
+  const pieces = files
+    .flatMap((file) => file.pieces)
+    .map(({ data }) => ({ data: deflateRawSync(data), deflated: true }));
+  await call("offer", { pages });
+  t.deepEqual(await call("store", { pages }, { pieces }), {});
+  await call("verify", { files: files.map(({ digest }) => digest) });
+  for (const { digest } of files) t.deepEqual(await server.admin.request("files/keep", digest), { stored: true });
 });
 
 test("a list of pieces that are too small, or that do not fill their page, is refused", async (t) => {
