@@ -17,8 +17,8 @@ export function statusOf(pid: number | "self"): (field: string) => bigint {
 }
 
 /** True of root, and of the service, which has these capabilities inside a user namespace of its own. */
-export function mayMount(pid: number | "self"): boolean {
-  const effective = statusOf(pid)("CapEff");
+export function mayMount(): boolean {
+  const effective = statusOf("self")("CapEff");
   return FOR_MOUNTS.every((capability) => effective & (1n << BigInt(capability)));
 }
 

@@ -1,12 +1,11 @@
-import { closeSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { Problem } from "../../schemas/errors.ts";
 import { loadConfig } from "../config/load.ts";
 import { grantedPaths } from "./access-rules.ts";
 import { BOARDS_STAY_OPEN } from "./board-files.ts";
-import { mayMount } from "./capabilities.ts";
-import { DeviceMask } from "./device-mask.ts";
+import { DeviceMask, MASK_WORKS_FILE } from "./device-mask.ts";
 import { landlockVersion, SINCE } from "./landlock.ts";
 import { Sandboxes, type SandboxesOptions } from "./sandboxes.ts";
 import { denialsFor } from "./spawn-confined.ts";
@@ -42,12 +41,11 @@ async function runTrial(options: Omit<SandboxesOptions, "stateDir" | "log">): Pr
 /** Goes by the agent that is running, if there is one: the service has rights that its user lacks, and lacks root's. */
 function closesOtherBoards(stateDir: string): boolean {
   const pid = Number(textOf(join(stateDir, "agent.lock")));
-  if (/\0(agent|up)\0/.test(textOf(`/proc/${pid}/cmdline`))) return mayMount(pid);
+  if (/\0(agent|up)\0/.test(textOf(`/proc/${pid}/cmdline`))) return existsSync(join(stateDir, MASK_WORKS_FILE));
   const mask = new DeviceMask();
-  const namespace = mask.open(["/dev/null"]);
+  const works = mask.works();
   mask.close();
-  if (namespace !== undefined) closeSync(namespace);
-  return namespace !== undefined;
+  return works;
 }
 
 /** Runs a program as an action would, and resolves with a description of this host's isolation. */

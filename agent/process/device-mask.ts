@@ -19,6 +19,9 @@ const MOUNT_ATTR_NODEV = 4;
 const NODES_PER_THREAD = 32;
 const MOST_NAMESPACES = 64;
 
+/** An empty file in the state folder of an agent whose mask works. */
+export const MASK_WORKS_FILE = "closes-boards";
+
 export function enterNamespace(descriptor: number): Call[] {
   return [
     ["unshare", CLONE_FS],
@@ -92,7 +95,7 @@ function createNamespace(stamps: Map<string, string | undefined>): number | unde
  * only by allowing all of /dev, so this is what lets programs follow a board that re-enumerates, and no other.
  */
 export class DeviceMask {
-  readonly #allowed = mayMount("self");
+  readonly #allowed = mayMount();
   readonly #namespaces = new LRUCache<string, number>({
     max: MOST_NAMESPACES,
     dispose: (namespace) => closeSync(namespace),
@@ -107,6 +110,13 @@ export class DeviceMask {
     if (namespace === undefined) return undefined;
     this.#namespaces.set(key, namespace);
     return openSync(`/proc/self/fd/${namespace}`, "r");
+  }
+
+  /** Finds out by trying, since a chroot or a container can refuse even a process that has the capabilities. */
+  works(): boolean {
+    const namespace = this.open(["/dev/null"]);
+    if (namespace !== undefined) closeSync(namespace);
+    return namespace !== undefined;
   }
 
   close(): void {

@@ -1,10 +1,13 @@
+import { rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import type { Logger } from "pino";
 import { Problem } from "../../schemas/errors.ts";
+import { ignoring, isSystemError } from "../../system/bugs.ts";
 import type { AgentConfig } from "../config/schema.ts";
 import { type AccessPolicy, accessRules, grantedPaths, hasAdb } from "./access-rules.ts";
 import { BOARDS_STAY_OPEN, closedFiles } from "./board-files.ts";
 import { withholdMountCapabilities } from "./capabilities.ts";
-import { DeviceMask } from "./device-mask.ts";
+import { DeviceMask, MASK_WORKS_FILE } from "./device-mask.ts";
 import { endProcesses, findProcesses, type MarkedProcess, type Search, sendSignal } from "./find-and-kill.ts";
 import { landlockVersion } from "./landlock.ts";
 import { agentMark, programMarksOf } from "./process-marks.ts";
@@ -100,6 +103,13 @@ export class Sandboxes {
     this.#options.log.warn(`Ending what the last agent left running: process ${describe(leftovers)}.`);
     const survivors = await endProcesses(find);
     if (survivors.length > 0) this.#noteSurvivors(survivors);
+  }
+
+  /** Leaves word for doctor, which has other rights than the agent and so cannot try it. */
+  async recordWhetherMaskWorks(): Promise<void> {
+    const file = join(this.#options.stateDir, MASK_WORKS_FILE);
+    const recorded = this.isolates && this.#mask.works() ? writeFile(file, "") : rm(file, { force: true });
+    await recorded.catch(ignoring(isSystemError));
   }
 
   async stop(): Promise<void> {

@@ -56,6 +56,7 @@ export async function startWork({ store, devices, status, configFile, dataDir, l
   const configDir = configFile ? dirname(resolve(configFile)) : stateDir;
   const sandboxes = new Sandboxes({ stateDir, dataDir, configDir, configFile, config: devices.config, log });
   const leftovers = await endLeftovers(attemptsDir, sandboxes, log);
+  await sandboxes.recordWhetherMaskWorks();
   const cache = new InputCache(
     join(stateDir, "cache"),
     () => (devices.config().cache_mib ?? DEFAULT_CACHE_MIB) * 2 ** 20,

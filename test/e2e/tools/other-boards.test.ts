@@ -4,7 +4,7 @@ import { dirname, join, relative } from "node:path";
 import test from "ava";
 import { newPty } from "../../support/consoles.ts";
 import { CHECKOUT, deployed, spawnWithMounts } from "../../support/deploy.ts";
-import { MAIN, runMuster, tempDir, until } from "../../support/process.ts";
+import { MAIN, runMuster, spawnProgram, tempDir, until } from "../../support/process.ts";
 import { awaiting, EXEC, fileWith, newLab, sh } from "../../support/real-host.ts";
 import { sharedServer } from "../../support/shared-server.ts";
 import { fakeMachine, hardware } from "../../support/sysfs.ts";
@@ -165,4 +165,12 @@ asRoot("an agent that cannot close other boards' ports says so once, and so does
   t.deepEqual([await reach("MINE"), await reach("OTHER")], ["MINE OTHER ", "MINE OTHER "]);
   t.is(lab.agent.output().match(/can open other boards' ports/g)?.length, 1);
   t.regex(await doctor(), /programs .*can open other boards' ports.*muster agent install/);
+});
+
+asRoot("doctor warns of an agent that has the capabilities, but is refused a mount namespace", async (t) => {
+  const refusing = ["--map-root-user", "sh", "-c", 'echo 0 > /proc/sys/user/max_mnt_namespaces && exec "$@"', "sh"];
+  const spawn = (args, options) => spawnProgram("unshare", [...refusing, process.execPath, MAIN, ...args], options);
+  const { reach, doctor } = await twoBoards(t, spawn);
+  t.regex(await doctor(), /programs .*can open other boards' ports/);
+  t.is(await reach("MINE"), "MINE OTHER ");
 });
