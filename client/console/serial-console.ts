@@ -183,7 +183,10 @@ export class SerialConsole extends Duplex {
     const acknowledged = new Promise<Done | undefined>((onDone, reject) => {
       const marker = Buffer.alloc(0);
       const add = (): void => this.#client.input.add({ content, onDone });
-      this.#commands.set(marker, () => checkCommand(JSON.parse(content)).then(add, reject));
+      const checked = checkCommand(JSON.parse(content));
+      // The refusal must not wait behind bytes that cannot be sent yet.
+      checked.catch(reject);
+      this.#commands.set(marker, () => checked.then(add, reject));
       this.write(marker);
     });
     const done = await unlessAborted(acknowledged, this.#closing.signal);

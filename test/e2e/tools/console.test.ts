@@ -83,6 +83,7 @@ test.serial("a late viewer is told exactly how much the replay has lost", async 
 test.serial("the console follows a board that is unplugged, and keeps its baud rate and its input", async (t) => {
   const lab = await labWith(t, ["exec cat"]);
   const { serial, notices, text } = await watched(await lab.reserve());
+  await t.throwsAsync(serial.configure({ baud: -1 }), { code: "invalid_request" });
   await serial.configure({ baud: 57_600 });
   serial.write("one ");
   await serial.expect("one");
