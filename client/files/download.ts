@@ -1,7 +1,15 @@
 import { isRetryable, MusterError } from "../../schemas/errors.ts";
 import { PAGE_BYTES, PAGE_SPAN_BYTES, type PageName } from "../../schemas/protocol/pieces.ts";
 import { type Packed, unpack } from "../../system/compression.ts";
-import { bytesOf, decodeList, type Page, type Piece, pageNumber, totalSize } from "../../system/pieces/chunking.ts";
+import {
+  bytesOf,
+  decodeList,
+  type Page,
+  type Piece,
+  pageNumber,
+  pieceId,
+  totalSize,
+} from "../../system/pieces/chunking.ts";
 import { writeAsTheyCome } from "../../system/pieces/frames.ts";
 import { LocalPieces } from "./local-pieces.ts";
 import { type DownloadFile, damaged, PartialFile } from "./partial-file.ts";
@@ -147,8 +155,7 @@ export class Download extends Transfer {
         if (!uses) break;
         const { page, piece } = uses[0] as Use;
         const data = unpack(frame, piece.size);
-        // The whole file's SHA-256 covers what is in it.
-        if (data?.length !== piece.size) throw damaged(page.file.wanted.path);
+        if (data?.length !== piece.size || pieceId(data) !== piece.id) throw damaged(page.file.wanted.path);
         for (const use of uses) data.copy(bytesOf(use.page, use.piece));
         yield uses;
       }
