@@ -1,6 +1,7 @@
 import { Command, CommanderError } from "commander";
 import { Problem } from "../schemas/errors.ts";
 import { logBugsWith, nameSourcesWith, reportBug } from "../system/bugs.ts";
+import { allowHeapRoom } from "../system/heap-room.ts";
 import { version } from "../system/version.ts";
 import { addAccessCommands } from "./access/command.ts";
 import { addAgentCommand } from "./agent/command.ts";
@@ -67,6 +68,7 @@ for (const [add] of named ? [named] : groups) add(program);
 
 export async function main(loader: CachingLoader): Promise<void> {
   nameSourcesWith(sourceNamer((name) => loader.textOf(name)));
+  allowHeapRoom();
   // The code that is worth keeping is that of a command which has done its work, and not of its help.
   program.hook("postAction", () => {
     if (!process.exitCode) loader.save();
