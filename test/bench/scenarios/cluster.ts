@@ -13,6 +13,7 @@ import { DEVICES_PER_HOST } from "../sizes.ts";
 
 const LIMIT_MS = 140_000;
 const SERVERS = 4;
+const IDLE_ROUNDS = 3;
 const STEADY_PER_SECOND = 40;
 
 const replicated = async (bench: Bench): Promise<Bench> => ({
@@ -39,15 +40,22 @@ export const cluster: Scenario = async (standalone, scope) => {
   const bench = await replicated(standalone);
   const count = bench.sizes.tasks;
   const { muster, run, checkResults } = await startWorkerPool(bench, scope);
-  const alone = await measureWarm("alone", bench, [muster], count, () => run(count));
-  bench.report("No-op tasks on a replica set of one member", alone);
-  const other = await startMuster(bench, scope, { sibling: muster });
-  const time = (name: string, work: () => Promise<unknown>) => measureWarm(name, bench, [muster, other], count, work);
+  // In turns, since a machine's speed drifts by more than the target allows.
+  const rounds: { alone: Figure; idle: Figure }[] = [];
+  while (rounds.length < IDLE_ROUNDS) {
+    const alone = await measureWarm("alone", bench, [muster], count, () => run(count));
+    const idle = await scoped(LIMIT_MS, async (round) => {
+      const other = await startMuster(bench, round, { sibling: muster });
+      return measureWarm("idle", bench, [muster, other], count, () => run(count));
+    });
+    rounds.push({ alone, idle });
+  }
+  const share = ({ alone, idle }): number => idle.value / alone.value;
+  const { alone, idle } = rounds.sort((a, b) => share(a) - share(b))[Math.floor(IDLE_ROUNDS / 2)];
   const beside = { name: "One server", figure: alone };
-  bench.report("The same beside a second server, which is idle", await time("idle", () => run(count)), {
-    with: beside,
-    atLeast: 0.9,
-  });
+  bench.report("No-op tasks on a replica set of one member", alone);
+  bench.report("The same beside a second server, which is idle", idle, { with: beside, atLeast: 0.9 });
+  const other = await startMuster(bench, scope, { sibling: muster });
   async function watched(): Promise<void> {
     const ran = new Set<string>();
     const ended = new Set<string>();
@@ -59,7 +67,8 @@ export const cluster: Scenario = async (standalone, scope) => {
     }
     await running;
   }
-  bench.report("The same with the library watching every task there", await time("watched", watched), { with: beside });
+  const watching = await measureWarm("watched", bench, [muster, other], count, watched);
+  bench.report("The same with the library watching every task there", watching, { with: beside });
   await checkResults();
 };
 

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { digestFile } from "../../../client/files/digest.ts";
@@ -40,6 +41,8 @@ async function startLab(bench: Bench, scope: Scope) {
     },
     async costOf(work: () => Promise<unknown>): Promise<Cost> {
       await bench.mongod.checkpoint();
+      // Muster waits for the disk, and so would wait for what rsync has left unwritten.
+      execFileSync("sync");
       const before = crossed();
       const time = { value: await timed(work), unit: "ms" };
       return { time, bytes: { value: (crossed() - before) / 1000, unit: "kB" } };
