@@ -193,10 +193,11 @@ export async function inflictFaults(testbed, clients, workload, { rounds, longes
 }
 
 /** Cuts every host off at the same moment, for long enough that each has been refused several times. */
-export async function cutEveryLink({ nodes }) {
+export async function cutEveryLink({ nodes }, hosts: number) {
   for (const { front } of nodes) front.cut();
   const sent = now();
-  await sleep(5000);
+  // The agents share a machine, which their first retries saturate. Until those are over, they dial in step.
+  await sleep(Math.max(5000, 40 * hosts));
   note({ op: "fault", kind: "every host cut off", sent });
   for (const { front } of nodes) front.heal();
 }

@@ -72,7 +72,7 @@ export async function runChaos(testbed, { hosts, rounds, longestMs }, report = (
     report(`${initialAgents} agents are online`);
     await workload.start();
     await inflictFaults(testbed, clients, workload, { rounds, longestMs, lateAgents: hosts - initialAgents, report });
-    await cutEveryLink(testbed);
+    await cutEveryLink(testbed, hosts);
     report("the faults have stopped");
     await recover(testbed, workload, report);
     await scenarios.close();
