@@ -91,8 +91,9 @@ test.serial("a heartbeat that changes nothing writes and publishes nothing", asy
   watcher.messages.length = 0;
   await server.db.command({ profile: 2 });
   await times(100, () => host.link.call("heartbeat", ready(host.device_id)));
-  const operations = () =>
-    server.db.collection("system.profile").countDocuments({ appName: /^muster /, ns: /\.(hosts|devices)$/ });
+  // Soon after its start, a server reads the removed devices once.
+  const filter = { appName: /^muster /, ns: /\.(hosts|devices)$/, "command.filter.$or.removed": { $ne: true } };
+  const operations = () => server.db.collection("system.profile").countDocuments(filter);
   t.is(await operations(), 0);
   await host.link.call("heartbeat", ready());
   t.not(await operations(), 0);
