@@ -26,6 +26,10 @@ interface Entry {
   whole: boolean;
 }
 
+function sha256Of(name: string): string {
+  return name.replace(/\.(part|list)$/, "");
+}
+
 /**
  * An LRU cache of input files, by SHA-256, which also holds unfinished downloads. Each attempt gets its own copy, which
  * is verified, so neither an action nor a crash can spoil another's input through the cache. It takes only space that
@@ -60,8 +64,9 @@ export class InputCache {
         signal.throwIfAborted();
         await this.#evict(file.size, 0);
         if (await this.#copyOut(file, path)) return;
-        await download(await this.#targetFor(file, path));
-        await this.#store(file, path);
+        await download(await this.#targetFor(file, path))
+          .then(() => this.#store(file, path))
+          .finally(() => (this.#heldBytes = Infinity));
       } finally {
         if (mutex.pendingCount === 0) this.#fileMutexes.delete(file.sha256);
       }
@@ -103,7 +108,6 @@ export class InputCache {
 
   async #targetFor({ sha256, size }: FileDigest, path: string): Promise<DownloadFile> {
     const own = join(this.#folder, sha256);
-    this.#heldBytes = Infinity;
     // A cache that cannot be written, or is on another disk, must not fail the attempt.
     const usable = await mkdir(this.#folder, { recursive: true, mode: 0o700 })
       .then(() => access(this.#folder, constants.W_OK))
@@ -126,7 +130,6 @@ export class InputCache {
     try {
       await rm(join(this.#folder, sha256), { force: true });
       if (!(await this.#evict(0, size))) return await this.#drop(sha256);
-      this.#heldBytes = Infinity;
       await copyFile(path, join(this.#folder, sha256), constants.COPYFILE_FICLONE);
     } catch (error) {
       reportUnless(error, isSystemError);
@@ -161,13 +164,14 @@ export class InputCache {
     });
   }
 
-  /** The most recently used first. */
+  /** The most recently used first. A download under way is left out: its space is work's, until it ends. */
   async #entries(): Promise<Entry[]> {
     const entries = new Map<string, Entry>();
-    const names = (await readdir(this.#folder).catch(ignoring(isSystemError))) ?? [];
+    const listed = (await readdir(this.#folder).catch(ignoring(isSystemError))) ?? [];
+    const names = listed.filter((name) => !name.endsWith(PARTIAL) || !this.#fileMutexes.has(sha256Of(name)));
     const found = await Promise.all(names.map((name) => stat(join(this.#folder, name)).catch(ignoring(isSystemError))));
     names.forEach((name, index) => {
-      const sha256 = name.replace(/\.(part|list)$/, "");
+      const sha256 = sha256Of(name);
       const { bytes = 0, usedAt = 0, whole = false } = entries.get(sha256) ?? {};
       const { size = 0, mtimeMs = 0 } = found[index] ?? {};
       entries.set(sha256, {
