@@ -47,7 +47,7 @@ export class Download extends Transfer {
   readonly #held = new Map<PartialFile, number>();
 
   constructor(files: DownloadFile[], options: TransferOptions) {
-    super(options, PAGE_SPAN_BYTES);
+    super(options);
     this.#unfinished = new Set(files.map((file) => new PartialFile(file)));
     this.#signal = options.signal;
   }
@@ -60,6 +60,10 @@ export class Download extends Transfer {
       for (const file of this.#unfinished) await file.abandon(resumable);
       throw error;
     }
+  }
+
+  protected requestBytes(): number {
+    return PAGE_SPAN_BYTES;
   }
 
   protected async resume(session: PieceSession): Promise<void> {

@@ -6,7 +6,6 @@ import { fromWire, type WireError } from "../../schemas/protocol/envelope.ts";
 import { formatBearer } from "../../schemas/protocol/http.ts";
 import {
   BODY_BYTES,
-  PAGE_SPAN_BYTES,
   type PieceReplies,
   type PieceRequest,
   type PieceStep,
@@ -133,7 +132,7 @@ export class PieceSession {
           yield chunk;
         }
       }
-      const { head, pieces } = await decodeBody(heard(), PAGE_SPAN_BYTES + BODY_BYTES);
+      const { head, pieces } = await decodeBody(heard(), BODY_BYTES);
       await receive?.(pieces);
       // Only a reply that has been read to its end frees the connection.
       for await (const _ of pieces);

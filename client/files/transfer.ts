@@ -88,14 +88,11 @@ export async function pipelined<Batch, Result>(
 /** Files on their way to or from the server. It outlasts any number of failures, so long as it moves between them. */
 export abstract class Transfer {
   readonly #options: TransferOptions;
-  readonly #requestBytes: number;
   readonly #reported = new Map<TransferFile, number>();
   #progress = 0;
 
-  /** `requestBytes` is the most that one request moves. */
-  constructor(options: TransferOptions, requestBytes: number) {
+  constructor(options: TransferOptions) {
     this.#options = options;
-    this.#requestBytes = requestBytes;
   }
 
   /** `retry` starts afresh after each try that made progress, so its limits count only failures in a row. */
@@ -103,7 +100,7 @@ export abstract class Transfer {
     let stallMs = STALL_MS;
     const attempt = async (server: HttpEndpoint): Promise<boolean> => {
       const { taskId, signal } = this.#options;
-      const session = new PieceSession(server, { taskId, stallMs, signal, requestBytes: this.#requestBytes });
+      const session = new PieceSession(server, { taskId, stallMs, signal, requestBytes: this.requestBytes(server) });
       const before = this.#progress;
       try {
         await withHeapRoom(() => this.resume(session));
@@ -118,6 +115,9 @@ export abstract class Transfer {
     };
     while (!(await retry(attempt)));
   }
+
+  /** The most that one request to this server moves. */
+  protected abstract requestBytes(server: HttpEndpoint): number;
 
   /** Goes on from whatever the receiver has. */
   protected abstract resume(session: PieceSession): Promise<void>;

@@ -1,8 +1,9 @@
 import type { PathLike } from "node:fs";
 import { MusterError, Problem } from "../../schemas/errors.ts";
 import {
-  BODY_BYTES,
   type FileDigest,
+  FRAMING_BYTES,
+  INGRESS_BODY_BYTES,
   PAGE_BYTES,
   PAGE_SPAN_BYTES,
   PAGES_PER_REQUEST,
@@ -12,14 +13,13 @@ import {
 import { unlessAborted } from "../../system/async.ts";
 import { type Packed, pack } from "../../system/compression.ts";
 import { bytesOf, cutPage, encodeList, type Page, pageNumber } from "../../system/pieces/chunking.ts";
+import type { HttpEndpoint } from "../transport/http-endpoint.ts";
 import { readInto, withFile } from "./digest.ts";
 import type { PieceSession } from "./piece-session.ts";
 import { inBatches, onDisk, pipelined, Transfer, type TransferFile, type TransferOptions } from "./transfer.ts";
 
 /** How many pieces are being compressed ahead of the request that is being filled. */
 const PACK_AHEAD = 16;
-/** Leaves room in a body for its JSON. */
-const REQUEST_BYTES = BODY_BYTES - 128 * 1024;
 
 export interface UploadFile extends TransferFile {
   path: PathLike;
@@ -67,9 +67,13 @@ export class Upload extends Transfer {
   readonly #held = new Map<UploadFile, number>();
 
   constructor(files: UploadFile[], options: UploadOptions = {}) {
-    super(options, REQUEST_BYTES);
+    super(options);
     this.unfinished = new Set(files);
     this.#beforeSending = options.beforeSending;
+  }
+
+  protected requestBytes({ throughIngress }: HttpEndpoint): number {
+    return throughIngress ? INGRESS_BODY_BYTES - FRAMING_BYTES : PAGE_SPAN_BYTES;
   }
 
   protected async resume(session: PieceSession): Promise<void> {

@@ -1,5 +1,5 @@
 import type { TLSSocket } from "node:tls";
-import { authorityOf, type Credential } from "../../schemas/protocol/http.ts";
+import { authorityOf, type Credential, isIngress } from "../../schemas/protocol/http.ts";
 import { connectVerified } from "./pinning.ts";
 
 /** How to reach the HTTP API of the server that a client is connected to. */
@@ -7,6 +7,8 @@ export interface HttpEndpoint {
   /** For the `Host` header. */
   authority: string;
   credential: Credential;
+  /** Whether TLS ends at an ingress, which may limit the size of a request. */
+  throughIngress: boolean;
   /** Aborts when the client gives its connection up for another. Requests should then fail, as if their connection were lost. */
   abandoned?: AbortSignal;
   /** Opens a TLS connection on which the server has been verified. */
@@ -20,5 +22,5 @@ export function httpEndpointOf(
   credential: Credential,
 ): HttpEndpoint {
   const connect = (signal: AbortSignal): Promise<TLSSocket> => connectVerified({ url, ca }, "http", signal);
-  return { authority: authorityOf(url), credential, abandoned, connect };
+  return { authority: authorityOf(url), credential, throughIngress: isIngress(url), abandoned, connect };
 }

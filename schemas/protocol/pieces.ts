@@ -12,10 +12,13 @@ export const PAGE_BYTES = 4 * 1024 * 1024;
 export const PAGES_PER_REQUEST = 320;
 /** Enough for one full page, or for small files that are as large together. */
 export const PIECES_PER_REQUEST = 1024;
-/** nginx refuses a larger body by default. */
-export const BODY_BYTES = 1024 * 1024;
-/** The most that the pieces of one page come to, and so what one `fetch` may ask for. */
+/** The most that the pieces of one page come to, and so what one request moves. */
 export const PAGE_SPAN_BYTES = PAGE_BYTES + LARGEST_PIECE_BYTES;
+/** A body's room for its JSON and the heads of its frames. */
+export const FRAMING_BYTES = 128 * 1024;
+export const BODY_BYTES = PAGE_SPAN_BYTES + FRAMING_BYTES;
+/** nginx refuses a larger body by default. */
+export const INGRESS_BODY_BYTES = 1024 * 1024;
 
 const position = z.int().min(0).max(limits.fileBytes);
 const file = z.object({ sha256, size: position });

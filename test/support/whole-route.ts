@@ -21,10 +21,12 @@ interface Route {
   /** Where the ports are mapped to: it replaces the address in the join string and the profile. */
   address?: string;
   env?: Record<string, string>;
+  fileBytes?: number;
 }
 
 /** Joins a real agent by a route, and runs real commands by it: a task with files both ways, a console and a forward. */
-export async function useWholeRoute(t: ExecutionContext, server, { flags = [], address, env: extra = {} }: Route) {
+export async function useWholeRoute(t: ExecutionContext, server, route: Route) {
+  const { flags = [], address, env: extra = {}, fileBytes = 2 << 20 } = route;
   const [token, key] = await Promise.all([
     server.cli("token", "create", "--json", ...flags),
     server.cli("keys", "create", randomBytes(6).toString("hex"), "--role", "runner", "--json", ...flags),
@@ -37,7 +39,7 @@ export async function useWholeRoute(t: ExecutionContext, server, { flags = [], a
   const lab = await newLab(t, server, { link: { join: () => joinString }, env: extra, config });
   const device = ["--device", lab.deviceId];
 
-  const [image, folder] = [randomBytes(2 << 20), tempDir()];
+  const [image, folder] = [randomBytes(fileBytes), tempDir()];
   const files = ["--file", `image=${fileWith(image)}`, "--out", folder];
   const run = await runMuster(["run", "exec", ...device, ...files, "--", "cp", "in/image", "out/copy"], { env });
   t.is(run.code, 0, run.stderr);

@@ -64,13 +64,14 @@ function haproxy(t: ExecutionContext) {
   );
 }
 
-function nginx(t: ExecutionContext, upstreamPort = server.httpPort) {
+function nginx(t: ExecutionContext, upstreamPort = server.httpPort, changes = {}) {
   return startTool(t, ["nginx", "-e", "stderr", "-c"], (port, folder) => {
     const site = documented("nginx", {
       "listen 443": `listen 127.0.0.1:${port}`,
       ":8443": `:${upstreamPort}`,
       "/etc/nginx/ca.pem": join(server.dataDir, "ca.pem"),
       "/etc/nginx": certificates,
+      ...changes,
     });
     const temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((use) => `${use}_temp_path ${folder};`);
     return `daemon off; master_process off; pid ${folder}/pid; events {} http { access_log off; ${temporary.join(" ")} ${site} }`;
@@ -126,6 +127,11 @@ test.serial("everything passes nginx, which ends TLS, for a token and a key that
   const address = `localhost:${(await nginx(t)).port}`;
   const { env } = await useWholeRoute(t, server, { flags: ["--ingress", address], env: TRUSTING });
   t.true((await runMuster(["dashboard"], { env })).stdout.startsWith(`https://${address}/#login=`));
+});
+
+test.serial("a large input and output pass nginx with its default limit on a body", async (t) => {
+  const { port } = await nginx(t, server.httpPort, { "client_max_body_size 0;": "" });
+  await useWholeRoute(t, server, { flags: ["--ingress", `localhost:${port}`], env: TRUSTING, fileBytes: 24 << 20 });
 });
 
 test.serial("a pinned host or key never accepts an ingress, though the system trusts it", async (t) => {
