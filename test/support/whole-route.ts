@@ -60,5 +60,6 @@ export async function useWholeRoute(t: ExecutionContext, server, route: Route) {
   );
   await forward.stop();
   await lab.cancel(task);
+  await lab.ended(task);
   return { lab, env, joinString };
 }
