@@ -76,6 +76,12 @@ const commonJs = {
   define: { "import.meta.url": "importMetaUrl" },
 };
 
+/** esbuild wraps each export's getter in a second one, which V8 cannot inline, so that every use between parts is slow. */
+const DIRECT_EXPORTS = [
+  /^module\.exports = __toCommonJS\((\w+)\);$/m,
+  'module.exports = Object.defineProperty($1, "__esModule", { value: true });',
+];
+
 function licenses(inputs) {
   const folders = new Set(inputs.flatMap((input) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(input)?.[0] ?? []));
   return [...folders].sort().map((folder) => {
@@ -114,7 +120,8 @@ for (const { path, text } of [...outputFiles, ...downloader.outputFiles]) {
   const marked = text.replace(/^\/\/ (\S+)$/gm, (line, file) =>
     file in metafile.inputs ? `//! source: ${file}` : line,
   );
-  files.set(path, (await transform(marked, { ...commonJs, banner, legalComments: "inline" })).code);
+  const { code } = await transform(marked, { ...commonJs, banner, legalComments: "inline" });
+  files.set(path, code.replace(...DIRECT_EXPORTS));
 }
 const hash = createHash("sha256")
   .update([...files.values()].join())
