@@ -66,7 +66,8 @@ export class InputCache {
         if (await this.#copyOut(file, path)) return;
         await download(await this.#targetFor(file, path))
           .then(() => this.#store(file, path))
-          .finally(() => (this.#heldBytes = Infinity));
+          // In turn, since an eviction under way has left this download out of its total.
+          .finally(() => this.#evictionMutex(() => (this.#heldBytes = Infinity)));
       } finally {
         if (mutex.pendingCount === 0) this.#fileMutexes.delete(file.sha256);
       }
@@ -152,6 +153,8 @@ export class InputCache {
       // A download evicts only what it must, since it may need the pieces.
       const allowance = workBytes > 0 ? held + freeBytes - RESERVE_BYTES : this.#allowance(held, freeBytes);
       const fits = newBytes <= allowance;
+      // What would not fit even alone goes first, which may spare the rest.
+      entries.sort((a, b) => Number(a.bytes > allowance) - Number(b.bytes > allowance));
       for (let count = entries.length; count > 0; count--) {
         if (held + (fits ? newBytes : 0) <= allowance && count < MOST_FILES) break;
         const { sha256, bytes } = entries[count - 1] as Entry;

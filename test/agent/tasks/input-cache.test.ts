@@ -38,13 +38,15 @@ test("a download under way evicts nothing while the disk has room", async (t) =>
   t.deepEqual(names(), [a, b, small].map(({ sha256 }) => sha256).sort());
 });
 
-test("what a failed download leaves counts towards the cache's size", async (t) => {
+test("a failed download that left more than the cache holds is evicted, and nothing else is", async (t) => {
   const { cache, provide, names } = newCache();
+  const older = fileOf(400);
+  await provide(older);
   const broken = provide(fileOf(1100), async () => {
     await cache.makeRoom();
     throw new Error("the link broke");
   });
   await t.throwsAsync(broken, { message: "the link broke" });
   await cache.makeRoom();
-  t.deepEqual(names(), []);
+  t.deepEqual(names(), [older.sha256]);
 });
