@@ -37,7 +37,10 @@ function newServer(signer, { name = SERVER_NAME, usage = x509.ExtendedKeyUsage.s
 /** Serves the first certificate, with the rest as its chain. */
 async function serve(t, chain) {
   const key = KeyObject.from(chain[0].keys.privateKey).export({ type: "pkcs8", format: "pem" });
-  const server = createServer({ key, cert: chain.map(({ pem }) => pem).join("") }, (socket) => socket.destroySoon());
+  const server = createServer({ key, cert: chain.map(({ pem }) => pem).join("") }, (socket) =>
+    // The client may reset the connection straight after the handshake.
+    socket.on("error", () => {}).destroySoon(),
+  );
   await once(server.listen(0, "127.0.0.1"), "listening");
   t.teardown(() => server.close());
   const { port } = server.address();
