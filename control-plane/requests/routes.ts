@@ -1,4 +1,4 @@
-import type { z } from "zod";
+import { z } from "zod";
 import type { Operations } from "../../schemas/operations/define.ts";
 import { type OperationName, operations, type ResultOf, type ValidRequest } from "../../schemas/operations/index.ts";
 import type { Scope } from "../../schemas/protocol/topics.ts";
@@ -9,7 +9,7 @@ export type Handlers<S extends Scope, Caller> = {
 };
 
 export interface Route<Caller> {
-  request: z.ZodType;
+  readonly request: z.ZodType;
   handle(request: unknown, caller: Caller): unknown;
   /** Later requests on the connection wait until this one has finished. Otherwise they only start after it. */
   exclusive: boolean;
@@ -32,7 +32,17 @@ export function routesFor<S extends Scope, Caller>(
     Object.entries(definitions).map(([name, { request }]) => {
       const operation = name as OperationName<S>;
       const handle = handlers[operation] as Route<Caller>["handle"];
-      return [name, { request, handle, exclusive: exclusive.includes(operation) }];
+      let compiled: z.ZodType | undefined;
+      const route = {
+        // Compiling every schema at once would slow the server's start.
+        get request(): z.ZodType {
+          compiled ??= z.compile(request);
+          return compiled;
+        },
+        handle,
+        exclusive: exclusive.includes(operation),
+      };
+      return [name, route];
     }),
   );
 }
