@@ -22,6 +22,11 @@ interface Waiter {
   onRefusal?(): void;
 }
 
+/** Something that waits for long, and must end if this server stops or can no longer receive changes. */
+export interface Interruptible {
+  interrupt(reason: Error): void;
+}
+
 export const staleServerError = (): NotServing =>
   new NotServing("This server is out of touch with its database. Try another, or again shortly.", 250);
 
@@ -34,8 +39,9 @@ export const stoppingError = (): NotServing => new NotServing("The server is sto
 export class FreshnessGate {
   /** The server is shutting down: it accepts no connections, and is closing the rest. */
   draining = false;
+  /** Each is removed when it is interrupted, and removes itself if its wait ends first. */
+  readonly interruptibles = new Set<Interruptible>();
   readonly #progress: ReplicationProgress | undefined;
-  readonly #longPolls = new Set<(reason: Error) => void>();
   readonly #waiters: Waiter[] = [];
   #seen: ReplicationProgress = { caughtUpTo: -Infinity, responseCount: 0 };
   #standstillMs = 0;
@@ -81,17 +87,18 @@ export class FreshnessGate {
     this.#waiters.push({ since, onFresh });
   }
 
-  /** Wraps a long poll, which is rejected if this server stops or can no longer receive changes. */
+  /** Wraps a long wait, which is rejected when it is interrupted. */
   interruptible<Value>(wait: Promise<Value>): Promise<Value> {
     return new Promise((resolve, reject) => {
-      this.#longPolls.add(reject);
-      void wait.then(resolve, reject).then(() => this.#longPolls.delete(reject));
+      const waiting = { interrupt: reject };
+      this.interruptibles.add(waiting);
+      void wait.then(resolve, reject).then(() => this.interruptibles.delete(waiting));
     });
   }
 
   interruptAll(reason: Error): void {
-    for (const reject of this.#longPolls) reject(reason);
-    this.#longPolls.clear();
+    for (const waiting of this.interruptibles) waiting.interrupt(reason);
+    this.interruptibles.clear();
   }
 
   #tick({ caughtUpTo, responseCount }: ReplicationProgress): void {

@@ -4,7 +4,7 @@ import { limits } from "../../schemas/limits.ts";
 import type { Reply, RequestId } from "../../schemas/protocol/envelope.ts";
 import type { MqttConnection } from "../../schemas/protocol/gateway.ts";
 import { type ErrorHandler, toWire } from "./error-handler.ts";
-import { type FreshnessGate, staleServerError, stoppingError } from "./freshness-gate.ts";
+import { type FreshnessGate, type Interruptible, staleServerError, stoppingError } from "./freshness-gate.ts";
 import { parseBody, validate } from "./parsing.ts";
 import { isLongPoll, type Route, type Routes } from "./routes.ts";
 
@@ -37,14 +37,14 @@ function requestIdOf({ request_id: id }: { request_id?: unknown }): RequestId | 
 }
 
 /** One connection's requests: validated, started in the order sent, bounded, and answered to that connection alone. */
-export class Mailbox<Caller> {
+export class Mailbox<Caller> implements Interruptible {
   readonly #options: MailboxOptions<Caller>;
   readonly #connection: MqttConnection;
   readonly #caller: Caller;
   readonly #waiting: QueuedRequest<Caller>[] = [];
   #blocked = false;
   #awaitingFreshness = false;
-  /** The number of requests in progress, not counting long polls. */
+  /** The number of requests in progress, not counting long polls that still wait. */
   #working = 0;
   #longPolls: Set<QueuedRequest<Caller>> | undefined;
   /** Set once the server has begun to drain this connection. */
@@ -95,6 +95,10 @@ export class Mailbox<Caller> {
     this.#finished = true;
   }
 
+  interrupt(reason: Error): void {
+    for (const queued of this.#longPolls ?? []) this.#endLongPoll(queued, Promise.reject(reason));
+  }
+
   #advance(): void {
     while (this.#waiting.length > 0 && !this.#connection.closed && !this.#onIdle) {
       const { arrivedAt } = this.#waiting[0] as QueuedRequest<Caller>;
@@ -120,7 +124,11 @@ export class Mailbox<Caller> {
   #start(queued: QueuedRequest<Caller>): void {
     try {
       const outcome = queued.route.handle(queued.request, this.#caller);
-      if (outcome instanceof Promise) return void this.#await(queued, outcome);
+      if (outcome instanceof Promise) {
+        if (isLongPoll(queued.request)) this.#beginLongPoll(queued, outcome);
+        else void this.#await(queued, outcome);
+        return;
+      }
       this.#answer(queued.requestId, outcome);
     } catch (error) {
       this.#refuse(queued.requestId, error);
@@ -128,14 +136,27 @@ export class Mailbox<Caller> {
     this.#release(queued);
   }
 
+  /** Not `async`: every idle device has a claim waiting, and each suspended function would take memory. */
+  #beginLongPoll(queued: QueuedRequest<Caller>, outcome: Promise<unknown>): void {
+    this.#longPolls = (this.#longPolls ?? new Set<QueuedRequest<Caller>>()).add(queued);
+    this.#options.freshness.interruptibles.add(this);
+    const end = (): void => this.#endLongPoll(queued, outcome);
+    outcome.then(end, end);
+  }
+
+  /** `outcome` has settled. Of a result and an interruption, only the first counts. */
+  #endLongPoll(queued: QueuedRequest<Caller>, outcome: Promise<unknown>): void {
+    if (!this.#longPolls?.delete(queued)) return;
+    if (this.#longPolls.size === 0) this.#options.freshness.interruptibles.delete(this);
+    void this.#await(queued, outcome);
+  }
+
   async #await(queued: QueuedRequest<Caller>, outcome: Promise<unknown>): Promise<void> {
     const { freshness } = this.#options;
-    const longPoll = isLongPoll(queued.request);
-    this.#blocked = queued.route.exclusive;
-    if (longPoll) this.#longPolls = (this.#longPolls ?? new Set<QueuedRequest<Caller>>()).add(queued);
-    else this.#working++;
+    if (queued.route.exclusive) this.#blocked = true;
+    this.#working++;
     try {
-      const result = await (longPoll ? freshness.interruptible(outcome) : outcome);
+      const result = await outcome;
       if (this.#connection.behind) await this.#waitForSendBuffer();
       if (!freshness.isFresh) await freshness.requireFreshForReply();
       this.#answer(queued.requestId, result);
@@ -143,8 +164,7 @@ export class Mailbox<Caller> {
       this.#refuse(queued.requestId, error);
     }
     this.#release(queued);
-    if (longPoll) this.#longPolls?.delete(queued);
-    else if (--this.#working === 0) this.#onIdle?.();
+    if (--this.#working === 0) this.#onIdle?.();
     if (!queued.route.exclusive) return;
     this.#blocked = false;
     this.#advance();
